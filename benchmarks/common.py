@@ -1,0 +1,48 @@
+"""What the benchmarks share: their command line, a fair stopwatch, and the report."""
+
+import argparse
+import os
+import platform
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import jax
+
+
+def arguments(description: str | None, *, data: bool = True) -> argparse.Namespace:
+    """Parse the data folder, if one is needed, and the folder for pictures; name the machine."""
+    parser = argparse.ArgumentParser(description=description)
+    if data:
+        parser.add_argument("data", type=Path, help="the folder that docs/benchmarks.md describes")
+    parser.add_argument("--out", type=Path, default=Path("out/benchmarks"), help="for pictures")
+    parsed = parser.parse_args()
+    parsed.out.mkdir(parents=True, exist_ok=True)
+    print(
+        f"{platform.machine()}, {os.cpu_count()} cores, JAX {jax.__version__} "
+        f"on {jax.devices()[0].device_kind}"
+    )
+    return parsed
+
+
+def race(runners: Mapping[str, Callable[[], object]], repeats: int = 9) -> dict[str, float]:
+    """Each runner's median seconds after a warm-up. They take turns, so noise hits all alike."""
+    times: dict[str, list[float]] = {name: [] for name in runners}
+    for _ in range(repeats + 1):
+        for name, run in runners.items():
+            time.sleep(0.1)  # Lets the last runner's threads stop spinning.
+            times[name].append(timed(run)[1])
+    return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+
+
+def timed(run: Callable[[], object]) -> tuple[object, float]:
+    """The result of one call, and the seconds until it was ready."""
+    start = time.perf_counter()
+    result = jax.block_until_ready(run())
+    return result, time.perf_counter() - start
+
+
+def report(what: str, value: float, target: str = "") -> None:
+    """Print one figure."""
+    print(f"{what:<64}{value:>12.4g}  {f'(target {target})' if target else ''}", flush=True)

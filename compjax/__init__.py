@@ -1,0 +1,39 @@
+"""Compositional vision in JAX: learn parts from unaligned images, compose them, parse scenes."""
+
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from compjax import datasets, io, templates
+from compjax.io import storage as _storage
+from compjax.io.atomic import PathLike as _PathLike
+from compjax.io.storage import save
+from compjax.templates import TemplateMixture
+
+__all__ = [
+    "TemplateMixture",
+    "datasets",
+    "io",
+    "load",
+    "save",
+    "templates",
+]
+
+# These pull in NumPyro, optax or matplotlib, so they wait until they are asked for.
+_ON_DEMAND = ("distributions", "inference", "models", "plots")
+
+
+def load(path: _PathLike) -> Any:
+    """Read a model that `save` wrote.
+
+    Raises:
+        ValueError: The file is cut off, damaged, foreign, or from a newer compjax.
+    """
+    import_module("compjax.models")  # The zoo registers its types as it is imported.
+    return _storage.load(path)
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in _ON_DEMAND:
+        return import_module(f"compjax.{name}")
+    raise AttributeError(f"module 'compjax' has no attribute {name!r}")

@@ -1,0 +1,21 @@
+"""The files in this folder."""
+
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from compjax.io import read_image
+
+_HERE = Path(__file__).parent
+
+
+def digits() -> tuple[Float[np.ndarray, "2000 28 28"], Int[np.ndarray, " 2000"]]:
+    """MNIST digits with ink in 0..1, and their labels, which run 0 to 9 and begin again."""
+    with np.load(_HERE / "digits.npz") as archive:
+        return archive["images"].astype(np.float32) / 255, archive["labels"].astype(int)
+
+
+def photos() -> list[Float[np.ndarray, "row column"]]:
+    """Eight grey photographs of people, things and textures, in 0..1."""
+    return [read_image(path) for path in sorted((_HERE / "photos").glob("*.png"))]

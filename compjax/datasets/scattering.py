@@ -1,0 +1,48 @@
+"""Making tidy images untidy, to see whether a method can put them back."""
+
+import jax
+import numpy as np
+from jaxtyping import ArrayLike, Float, PRNGKeyArray
+from scipy import ndimage
+
+
+def scatter(
+    key: PRNGKeyArray,
+    images: Float[ArrayLike, "image row column"],
+    *,
+    shift: int = 4,
+    rotation: float = 15.0,
+    scale: float = 0.1,
+    noise: float = 0.1,
+) -> Float[np.ndarray, "image padded_row padded_column"]:
+    """Give each image a random pose in a larger frame, then noise and a random light.
+
+    Args:
+        key: The source of randomness.
+        images: Ink in 0..1 on a background of 0.
+        shift: The most pixels to move along each axis; the frame grows by as many on each side.
+        rotation: The most degrees to turn, either way.
+        scale: The largest share by which to grow or shrink.
+        noise: The standard deviation of the Gaussian noise that is added to the ink.
+
+    Returns:
+        The noisy images, each times a gain in 60..160 and plus an offset in 30..70.
+    """
+    images = np.asarray(images, np.float32)
+    if images.ndim != 3:
+        raise ValueError(f"images must be a stack of grey 2-D images, not of shape {images.shape}")
+    size = np.array(images.shape[1:])
+    frame = tuple(size + 2 * shift)
+    pose_key, noise_key = jax.random.split(key)
+    draws = np.asarray(jax.random.uniform(pose_key, (len(images), 6), minval=-1))
+    grain = np.asarray(jax.random.normal(noise_key, (len(images), *frame)))
+
+    scattered = np.empty(grain.shape, np.float32)
+    for index, (turn, growth, *move, gain, offset) in enumerate(draws):
+        cos, sin = np.cos(np.radians(rotation * turn)), np.sin(np.radians(rotation * turn))
+        matrix = np.array([[cos, sin], [-sin, cos]]) / (1 + scale * growth)
+        center = (np.array(frame) - 1) / 2 + shift * np.array(move)
+        origin = (size - 1) / 2 - matrix @ center
+        ink = ndimage.affine_transform(images[index], matrix, origin, frame, order=1)
+        scattered[index] = (ink + noise * grain[index]) * (110 + 50 * gain) + 50 + 20 * offset
+    return scattered

@@ -1,0 +1,6 @@
+"""Files in and out: pictures, stacks of arrays and models."""
+
+from compjax.io.pictures import read_image
+from compjax.io.sources import NamedImages, read_images
+
+__all__ = ["NamedImages", "read_image", "read_images"]

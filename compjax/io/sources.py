@@ -1,0 +1,113 @@
+"""Gathering images from folders, picture files and NumPy stacks."""
+
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from compjax.io.atomic import PathLike
+from compjax.io.pictures import read_image
+
+PICTURE_SUFFIXES = frozenset(
+    {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif"}
+    | {".tiff", ".webp"}
+)
+
+
+class NamedImages(NamedTuple):
+    """Images, and for each the name by which its owner knows it."""
+
+    names: list[str]
+    images: np.ndarray | list[np.ndarray]
+
+
+def read_images(
+    sources: PathLike | Sequence[PathLike], *, ndim: int = 2, color: bool = False
+) -> NamedImages:
+    """Read every image of some folders, picture files, `.npy` stacks or `.npz` archives.
+
+    A folder gives its pictures in natural order (2 before 10), and its other files are passed
+    over. An archive holds one stack, or one array an image; `archive.npz:NAME` picks one stack.
+
+    Args:
+        sources: One path or several.
+        ndim: The number of spatial axes of an image, which tells a stack from a single image.
+        color: Read pictures as RGB. Arrays are returned as they were stored.
+
+    Raises:
+        ValueError: A source holds no images, or a damaged one. The message names it.
+    """
+    paths = [Path(sources)] if isinstance(sources, str | os.PathLike) else map(Path, sources)
+    parts = [_read_source(path, ndim, color) for path in paths]
+    if len(parts) == 1:
+        return parts[0]
+    return NamedImages(
+        [name for part in parts for name in part.names],
+        [image for part in parts for image in part.images],
+    )
+
+
+def _read_source(path: Path, ndim: int, color: bool) -> NamedImages:
+    if path.is_dir():
+        files = _pictures_in(path)
+    elif path.suffix.lower() in (".npy", ".npz"):
+        return _read_arrays(path, None, ndim)
+    elif picked := re.fullmatch(r"(.*\.npz):(.+)", str(path), re.IGNORECASE):
+        return _read_arrays(Path(picked[1]), picked[2], ndim)
+    else:
+        files = [path]
+    return NamedImages([str(f) for f in files], [read_image(f, color=color) for f in files])
+
+
+def _pictures_in(folder: Path) -> list[Path]:
+    visible = [path for path in folder.iterdir() if not path.name.startswith(".")]
+    names = [p.name for p in visible if p.suffix.lower() in PICTURE_SUFFIXES and not p.is_dir()]
+    if not names:
+        hint = "; its subfolders are not searched" if any(p.is_dir() for p in visible) else ""
+        raise ValueError(f"{folder}: no pictures in this folder{hint}")
+    return [folder / name for name in _naturally_sorted(names)]
+
+
+def _naturally_sorted(names: Iterable[str]) -> list[str]:
+    def padded(name: str) -> tuple[str, str]:
+        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.casefold()), name
+
+    return sorted(names, key=padded)
+
+
+def _read_arrays(path: Path, picked: str | None, ndim: int) -> NamedImages:
+    arrays = _load_arrays(path)
+    listing = ", ".join(list(arrays)[:8]) or "nothing"
+    if picked is not None:
+        if picked not in arrays:
+            raise ValueError(f"{path}: no array named {picked!r}; it holds {listing}")
+        return _name_stack(f"{path}:{picked}", arrays[picked], ndim)
+    if len(arrays) == 1:
+        return _name_stack(str(path), next(iter(arrays.values())), ndim)
+    if not arrays or any(array.ndim != ndim for array in arrays.values()):
+        raise ValueError(f"{path}: holds {listing}; name the stack of images, as in {path}:NAME")
+    names = _naturally_sorted(arrays)
+    return NamedImages([f"{path}:{name}" for name in names], [arrays[name] for name in names])
+
+
+def _load_arrays(path: Path) -> dict[str, np.ndarray]:
+    try:
+        if path.suffix.lower() == ".npy":
+            return {path.stem: np.lib.format.open_memmap(path, mode="r")}
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            return {name: np.asarray(array) for name, array in archive.items()}
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(f"{path}: damaged, or not plain NumPy arrays ({error})") from error
+
+
+def _name_stack(name: str, stack: np.ndarray, ndim: int) -> NamedImages:
+    if stack.ndim == ndim:
+        return NamedImages([name], stack[None])
+    if stack.ndim - ndim not in (1, 2) or len(stack) == 0:
+        raise ValueError(f"{name}: shape {stack.shape} is not a stack of {ndim}-D images")
+    return NamedImages([f"{name}[{index}]" for index in range(len(stack))], stack)

@@ -1,0 +1,118 @@
+"""The model file: safetensors for the arrays, with a JSON tree that says how they fit together.
+
+The tree can name only types that were registered with `storable`, so a file cannot name code.
+"""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from compjax.io.atomic import PathLike, replacing
+
+FORMAT_VERSION = 1
+
+_T = TypeVar("_T", bound=type)
+_TYPES: dict[str, Any] = {}
+
+
+def storable(name: str) -> Callable[[_T], _T]:
+    """Let a dataclass be saved under `name`. That name and its fields' names are the format."""
+
+    def register(cls: _T) -> _T:
+        _TYPES[name] = cls
+        return cls
+
+    return register
+
+
+def save(path: PathLike, model: Any) -> None:
+    """Write `model` to one file. An earlier file at `path` survives any failure."""
+    if type(model) not in _TYPES.values():
+        hint = "; save its .model" if hasattr(model, "model") else ""
+        raise TypeError(f"a {type(model).__name__} is not a model that can be saved{hint}")
+    arrays: dict[str, np.ndarray] = {}
+    tree = json.dumps(_encode(model, "model", arrays))
+    header = {"compjax": str(FORMAT_VERSION), "tree": tree, "sha256": _digest(tree, arrays)}
+    with replacing(path) as scratch:
+        scratch.write_bytes(safetensors.numpy.save(arrays, header))
+
+
+def load(path: PathLike) -> Any:
+    """Read a model whose types are registered already; `compjax.load` sees to that."""
+    tree, arrays = _read(path)
+    try:
+        return _decode(json.loads(tree), arrays)
+    except (KeyError, TypeError, ValueError, RecursionError) as error:
+        raise ValueError(f"{path}: cannot rebuild the model: {error}") from error
+
+
+def _read(path: PathLike) -> tuple[str, dict[str, np.ndarray]]:
+    Path(path).open("rb").close()  # Python's errors name the path; those of safetensors may not.
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            header = file.metadata() or {}
+            version = header.get("compjax", "")
+            if not version.isdecimal():
+                raise ValueError(f"{path}: not a compjax model file")
+            if int(version) > FORMAT_VERSION:
+                raise ValueError(
+                    f"{path}: written in format {version} by a newer compjax; "
+                    f"this one reads up to format {FORMAT_VERSION}, so upgrade it"
+                )
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"{path}: cut off, or not a compjax model file ({error})") from error
+    tree = header.get("tree", "")
+    if header.get("sha256") != _digest(tree, arrays):
+        raise ValueError(f"{path}: damaged: its contents do not match its checksum")
+    return tree, arrays
+
+
+def _digest(tree: str, arrays: Mapping[str, np.ndarray]) -> str:
+    digest = hashlib.sha256(tree.encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype.name} {array.shape}".encode())
+        digest.update(array.tobytes())
+    return digest.hexdigest()
+
+
+def _encode(value: Any, where: str, arrays: dict[str, np.ndarray]) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, np.ndarray | jax.Array):
+        arrays[where] = np.asarray(value, order="C")
+        return {"array": where}
+    if isinstance(value, tuple):
+        return [_encode(item, f"{where}.{index}", arrays) for index, item in enumerate(value)]
+    for name, cls in _TYPES.items():
+        if type(value) is cls:
+            fields = {
+                field.name: _encode(getattr(value, field.name), f"{where}.{field.name}", arrays)
+                for field in dataclasses.fields(cls)
+            }
+            return {"type": name, "fields": fields}
+    raise TypeError(f"{where} is a {type(value).__name__}, which cannot be saved")
+
+
+def _decode(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    if isinstance(node, list):
+        return tuple(_decode(item, arrays) for item in node)
+    if not isinstance(node, dict):
+        return node
+    if "array" in node:
+        return jnp.asarray(arrays[node["array"]])
+    if node["type"] not in _TYPES:
+        raise ValueError(f"it holds a {node['type']!r}, which needs a newer compjax")
+    fields = {name: _decode(field, arrays) for name, field in dict(node["fields"]).items()}
+    return _TYPES[node["type"]](**fields)

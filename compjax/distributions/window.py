@@ -1,0 +1,83 @@
+"""A window under a mixture of templates."""
+
+import math
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from numpyro.distributions import Distribution, constraints
+from numpyro.distributions.util import validate_sample
+
+from compjax.templates.laws import ExponentialLaw, Law
+from compjax.templates.matching import einsum, unit
+from compjax.templates.nulls import sphere_null
+from compjax.templates.sampling import sample_window
+
+
+class TemplateWindow(Distribution):
+    """A window that follows one of some templates, with no shift, scale or rotation.
+
+    The window picks template t with probability `weights[t]`, draws its correlation s from `law`,
+    and is uniform given s. `log_prob` is a normalised density on centred windows of norm 1,
+    against the uniform law on them: log sum_t weights[t] * p(s_t) / p0(s_t), with the sphere null.
+    It centres and scales a window first, so raw crops can be observed as they are.
+
+    Args:
+        templates: A stack of templates, whose shape is the event's.
+        law: An `ExponentialLaw` or `BetaLaw`, or the rate (lambda) of an exponential one. The last
+            axis of a parameter is the template, and any before it are the batch.
+        weights: P(t), likewise; even by default.
+    """
+
+    arg_constraints: ClassVar[dict[str, Any]] = {"weights": constraints.simplex}
+    pytree_data_fields = ("templates", "law", "weights")
+
+    def __init__(
+        self,
+        templates: Float[ArrayLike, "template *shape"],
+        law: Law | Float[ArrayLike, "*#batch #template"],
+        weights: Float[ArrayLike, "*#batch template"] | None = None,
+        *,
+        validate_args: bool | None = None,
+    ) -> None:
+        templates = jnp.asarray(templates, float)
+        count = len(templates)
+        if math.prod(templates.shape[1:]) < 4:
+            raise ValueError(
+                f"shape {templates.shape} is no stack of templates of 4 or more pixels"
+            )
+        law = law if isinstance(law, Law) else ExponentialLaw(jnp.asarray(law, float))
+        weights = jnp.full(count, 1 / count) if weights is None else jnp.asarray(weights, float)
+        shape = jnp.broadcast_shapes((count,), weights.shape, *map(jnp.shape, jax.tree.leaves(law)))
+
+        self.templates = unit(templates.reshape(count, -1))
+        self.law, self.weights = jax.tree.map(lambda x: jnp.broadcast_to(x, shape), (law, weights))
+        super().__init__(shape[:-1], templates.shape[1:], validate_args=validate_args)
+
+    @property
+    def support(self) -> constraints.Constraint:
+        """Any finite window, since `log_prob` normalises it."""
+        return constraints.independent(constraints.real, len(self.event_shape))
+
+    def sample(self, key: PRNGKeyArray, sample_shape: tuple[int, ...] = ()) -> Float[Array, "..."]:
+        """Draw centred windows of norm 1."""
+        choice_key, s_key, window_key = jax.random.split(key, 3)
+        shape = (*sample_shape, *self.batch_shape)
+        choice = jax.random.categorical(choice_key, jnp.log(self.weights), shape=shape)
+        s = jnp.take_along_axis(self.law.sample(s_key, sample_shape), choice[..., None], axis=-1)
+        windows = sample_window(window_key, self.templates[choice], s[..., 0])
+        return windows.reshape(*shape, *self.event_shape)
+
+    @validate_sample
+    def log_prob(self, value: Float[ArrayLike, "..."]) -> Float[Array, "*batch"]:
+        """The log-density of each window."""
+        value = jnp.asarray(value)
+        n = self.templates.shape[-1]
+        windows = unit(value.reshape(*value.shape[: value.ndim - len(self.event_shape)], n))
+        s = jnp.clip(einsum("...n,tn->...t", windows, self.templates), -1, 1)
+        shape = jnp.broadcast_shapes(s.shape, self.weights.shape)
+        s, law, weights = jax.tree.map(
+            lambda x: jnp.broadcast_to(x, shape), (s, self.law, self.weights)
+        )
+        return jax.nn.logsumexp(law.log_prob(s) - sphere_null(s, n) + jnp.log(weights), axis=-1)

@@ -1,0 +1,27 @@
+"""Templates: patterns matched with image windows by normalised correlation, in many poses."""
+
+from compjax.templates.alignment import Alignment
+from compjax.templates.images import ImageError
+from compjax.templates.laws import BetaLaw, ExponentialLaw
+from compjax.templates.matching import correlation
+from compjax.templates.mixture import TemplateMixture
+from compjax.templates.nulls import gaussian_null, sphere_null
+from compjax.templates.poses import PoseGrid
+from compjax.templates.posterior import PosePosterior
+from compjax.templates.projection import project
+from compjax.templates.sampling import sample_window
+
+__all__ = [
+    "Alignment",
+    "BetaLaw",
+    "ExponentialLaw",
+    "ImageError",
+    "PoseGrid",
+    "PosePosterior",
+    "TemplateMixture",
+    "correlation",
+    "gaussian_null",
+    "project",
+    "sample_window",
+    "sphere_null",
+]

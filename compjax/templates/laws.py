@@ -1,0 +1,126 @@
+"""Laws of the correlation s between a window and the template that made it."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import digamma, gammaln, polygamma
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from compjax.io.storage import storable
+
+_NEWTON_STEPS = 12
+_SMALL_RATE = 0.1
+
+
+def log_one_plus(s: Float[ArrayLike, "*batch"]) -> Float[Array, "*batch"]:
+    """log(1 + s), held finite where s is within rounding of -1."""
+    s = jnp.asarray(s, float)
+    return jnp.log1p(jnp.maximum(s, 16 * jnp.finfo(s.dtype).eps - 1))
+
+
+@storable("exponential_law")
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class ExponentialLaw:
+    """p(s) = rate * exp(-rate * (1 - s)) / (1 - exp(-2 * rate)) on [-1, 1].
+
+    Attributes:
+        rate: Lambda, above 0. The larger it is, the closer windows keep to their template.
+    """
+
+    rate: Float[Array, "*batch"]
+
+    # The log-ratio to either null is convex in s, which makes EM's tangent step safe.
+    convex: ClassVar[bool] = True
+
+    def log_prob(self, s: Float[ArrayLike, "*#batch"]) -> Float[Array, "*batch"]:
+        """The log-density at `s`."""
+        rate = self.rate
+        return jnp.log(rate / -jnp.expm1(-2 * rate)) - rate * (1 - jnp.asarray(s))
+
+    @property
+    def mean(self) -> Float[Array, "*batch"]:
+        """coth(rate) - 1 / rate, by its series where the two terms would cancel."""
+        large = jnp.maximum(self.rate, _SMALL_RATE)
+        series = self.rate / 3 - self.rate**3 / 45 + 2 * self.rate**5 / 945
+        return jnp.where(self.rate < _SMALL_RATE, series, 1 / jnp.tanh(large) - 1 / large)
+
+    def sample(self, key: PRNGKeyArray, shape: tuple[int, ...] = ()) -> Float[Array, "..."]:
+        """Draw an array of `shape` followed by the law's own shape."""
+        rate = jnp.broadcast_to(self.rate, (*shape, *jnp.shape(self.rate)))
+        return 1 + jnp.log1p(jax.random.uniform(key, rate.shape) * jnp.expm1(-2 * rate)) / rate
+
+    @staticmethod
+    def statistics(s: Float[Array, "*batch"]) -> Float[Array, "*batch 1"]:
+        """What `fit` needs the mean of."""
+        return s[..., None]
+
+    @classmethod
+    def fit(cls, means: Float[Array, "*batch 1"]) -> Self:
+        """The maximum-likelihood law, or a nearly uniform one if the mean of s is not positive."""
+        target = jnp.clip(means[..., 0], 1e-4, 1 - 16 * jnp.finfo(means.dtype).eps)
+
+        def newton(_: int, rate: Array) -> Array:
+            mean, slope = jax.jvp(lambda x: cls(x).mean, (rate,), (jnp.ones_like(rate),))
+            return rate - (mean - target) / slope
+
+        guess = target * (3 - target**2) / (1 - target**2)
+        return cls(jax.lax.fori_loop(0, _NEWTON_STEPS, newton, guess))
+
+
+@storable("beta_law")
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class BetaLaw:
+    """(1 + s) / 2 follows Beta(alpha, beta), so the peak of s can lie short of 1."""
+
+    alpha: Float[Array, "*batch"]
+    beta: Float[Array, "*batch"]
+
+    convex: ClassVar[bool] = False
+
+    def log_prob(self, s: Float[ArrayLike, "*#batch"]) -> Float[Array, "*batch"]:
+        """The log-density at `s`."""
+        alpha, beta, s = self.alpha, self.beta, jnp.asarray(s)
+        log_beta = gammaln(alpha) + gammaln(beta) - gammaln(alpha + beta)
+        normaliser = log_beta + (alpha + beta - 1) * jnp.log(2)
+        return (alpha - 1) * log_one_plus(s) + (beta - 1) * log_one_plus(-s) - normaliser
+
+    @property
+    def mean(self) -> Float[Array, "*batch"]:
+        """The mean of s."""
+        return (self.alpha - self.beta) / (self.alpha + self.beta)
+
+    def sample(self, key: PRNGKeyArray, shape: tuple[int, ...] = ()) -> Float[Array, "..."]:
+        """Draw an array of `shape` followed by the law's own shape."""
+        shape = (*shape, *jnp.broadcast_shapes(jnp.shape(self.alpha), jnp.shape(self.beta)))
+        alpha, beta = jnp.broadcast_to(self.alpha, shape), jnp.broadcast_to(self.beta, shape)
+        return 2 * jax.random.beta(key, alpha, beta) - 1
+
+    @staticmethod
+    def statistics(s: Float[Array, "*batch"]) -> Float[Array, "*batch 2"]:
+        """What `fit` needs the mean of."""
+        return jnp.stack([log_one_plus(s), log_one_plus(-s)], axis=-1) - jnp.log(2)
+
+    @classmethod
+    def fit(cls, means: Float[Array, "*batch 2"]) -> Self:
+        """The maximum-likelihood law, by Newton's method from the usual closed-form guess."""
+
+        def newton(_: int, shapes: Array) -> Array:
+            total = shapes.sum(axis=-1, keepdims=True)
+            error = digamma(shapes) - digamma(total) - means
+            # The Hessian is diagonal less a constant, so Sherman and Morrison invert it.
+            inverse = 1 / polygamma(1, shapes)
+            slack = 1 / polygamma(1, total) - inverse.sum(axis=-1, keepdims=True)
+            step = inverse * (error + (inverse * error).sum(axis=-1, keepdims=True) / slack)
+            return jnp.maximum(shapes - step, shapes / 4)
+
+        geometric = jnp.exp(means)
+        guess = 0.5 + 0.5 * geometric / (1 - geometric.sum(axis=-1, keepdims=True))
+        shapes = jax.lax.fori_loop(0, _NEWTON_STEPS, newton, guess)
+        return cls(shapes[..., 0], shapes[..., 1])
+
+
+Law = ExponentialLaw | BetaLaw

@@ -1,0 +1,142 @@
+"""Normalised correlation: of one window with one template, and of all windows with many."""
+
+import math
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+# GPUs and TPUs round the factors of a product to fewer bits unless they are told not to.
+einsum = partial(jnp.einsum, precision="highest")
+
+# A window is flat when its variance is under this many roundings of the sums that it came from.
+_FLAT_ROUNDINGS = 32
+_MIN_TILE_ROWS = 64
+
+
+def unit(
+    values: Float[ArrayLike, "*batch n"], mask: Float[ArrayLike, "*#batch n"] | None = None
+) -> Float[Array, "*batch n"]:
+    """Centre the last axis and scale it to length 1, over the entries where `mask` is 1.
+
+    Entries outside the mask become 0, and so does all of a constant vector.
+    """
+    x = jnp.asarray(values, float)
+    inside = jnp.broadcast_to(True if mask is None else jnp.asarray(mask) > 0, x.shape)
+    # Subtracting one of the values is exact for those near it, whatever their offset.
+    x = x - jnp.max(x, axis=-1, keepdims=True, where=inside, initial=-jnp.inf)
+    x = jnp.where(inside, x - jnp.mean(x, axis=-1, keepdims=True, where=inside), 0)
+    largest = jax.lax.stop_gradient(jnp.abs(x).max(axis=-1, keepdims=True))
+    x = x / jnp.where(largest > 0, largest, 1)
+    return x * jax.lax.rsqrt(jnp.where(largest > 0, (x * x).sum(axis=-1, keepdims=True), 1))
+
+
+def correlation(
+    window: Float[ArrayLike, "*#batch n"],
+    template: Float[ArrayLike, "*#batch n"],
+    mask: Float[ArrayLike, "*#batch n"] | None = None,
+) -> Float[Array, "*batch"]:
+    """The normalised correlation s along the last axis: in [-1, 1], and 0 if either is flat."""
+    window, template = jnp.broadcast_arrays(unit(window, mask), unit(template, mask))
+    return jnp.clip((window * template).sum(axis=-1), -1, 1)
+
+
+def correlation_maps(
+    images: Float[Array, "row *column channel image"],
+    templates: Float[Array, "pose template *frame channel"],
+    footprints: Float[Array, "pose *frame"],
+    places: tuple[int, ...],
+) -> tuple[Float[Array, "row pose template *column image"], Float[Array, "row pose *column image"]]:
+    """Correlate templates with the window at each of the first `places` corners of the images.
+
+    Images should be centred, and each template a unit vector over its pose's footprint. Where a
+    footprint leaves the image the result means nothing. The axes are in the order in which the
+    matrix products leave them, since moving them would cost as much as the products.
+
+    Returns:
+        The correlations, and 1 / the norm of each centred window. Both are 0 for a flat window.
+    """
+    height = footprints.shape[1]
+    tile = max(_MIN_TILE_ROWS, 2 * height)
+    if len(images) <= tile * 3 // 2:
+        return _correlate_tile(images, templates, footprints, places)
+
+    # The transform's cost grows with the number of rows, so tall images go in overlapping tiles.
+    stride = tile - height + 1
+    rows = np.arange(0, places[0], stride)[:, None] + np.arange(tile)
+    tiles = jnp.take(images, rows, axis=0, mode="clip")
+    tiles -= tiles.mean(axis=range(1, tiles.ndim - 1), keepdims=True)
+    maps = jax.vmap(lambda x: _correlate_tile(x, templates, footprints, (stride, *places[1:])))
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: places[0]], maps(tiles))
+
+
+def _correlate_tile(
+    images: Array, templates: Array, footprints: Array, places: tuple[int, ...]
+) -> tuple[Array, Array]:
+    n_poses, n_templates, *frame, channels = templates.shape
+    # Each footprint rides along as one more template, to give the windows' sums.
+    ones = jnp.broadcast_to(footprints[:, None, ..., None], (n_poses, 1, *frame, channels))
+    filters = jnp.concatenate([templates, ones], axis=1).reshape(-1, *frame, channels)
+    products = _slide(images, filters, places)
+    products = products.reshape(places[0], n_poses, n_templates + 1, *products.shape[2:])
+    products, sums = products[:, :, :-1], products[:, :, -1]
+
+    squares = images * images
+    energy = _slide(squares.sum(axis=-2, keepdims=True), footprints[..., None], places)
+    n = channels * footprints.reshape(n_poses, -1).sum(axis=-1)
+    n = n.reshape(1, n_poses, *[1] * len(places))
+    spread = energy - sums * sums / n
+
+    typical = n * squares.mean(axis=range(images.ndim - 1)).reshape(*[1] * (n.ndim - 1), -1)
+    varies = spread > _FLAT_ROUNDINGS * jnp.finfo(images.dtype).eps * (energy + typical)
+    inverse_norms = jnp.where(varies, jax.lax.rsqrt(jnp.where(varies, spread, 1)), 0)
+    return jnp.clip(products * inverse_norms[:, :, None], -1, 1), inverse_norms
+
+
+def _slide(
+    images: Float[Array, "row *column channel image"],
+    filters: Float[Array, "filter *frame channel"],
+    places: tuple[int, ...],
+) -> Float[Array, "row filter *column image"]:
+    """The inner product of each filter with each window.
+
+    Down the rows this is a Fourier transform, and along the other axes it is explicit windows.
+    All of it is matrix products, with a third to a half of a convolution's arithmetic.
+    """
+    n_filters, height, *widths, _ = filters.shape
+    forward, turn, inverse = (
+        jnp.asarray(matrix, images.dtype) for matrix in _fourier_matrices(len(images), height)
+    )
+    spare = np.maximum(np.add(places[1:], widths) - 1 - images.shape[1:-2], 0).astype(int)
+    images = jnp.pad(
+        jnp.moveaxis(images, -2, 1), [(0, 0), (0, 0), *((0, n) for n in spare), (0, 0)]
+    )
+    spectra = einsum("fcr,r...->fc...", forward, images)
+    for axis in range(-1, -len(places), -1):
+        # With the later axes flattened, each slice is one long run in memory.
+        shape, run = spectra.shape, math.prod(spectra.shape[axis:])
+        flat = spectra.reshape(*shape[: axis - 1], -1)
+        lags = [flat[..., lag * run : (lag + places[axis]) * run] for lag in range(widths[axis])]
+        spectra = jnp.stack(lags, axis=2)
+        spectra = spectra.reshape(*spectra.shape[:-1], places[axis], *shape[axis:])
+
+    gains = einsum("fdcr,krw->fdkcw", turn, filters.reshape(n_filters, height, -1))
+    gains = gains.reshape(len(forward), 2 * n_filters, -1)
+    windows = spectra.reshape(len(forward), gains.shape[-1], -1)
+    products = einsum("fkw,fwm->fkm", gains, windows).reshape(2 * len(forward), -1)
+    maps = einsum("rf,fm->rm", inverse[: places[0]], products)
+    return maps.reshape(places[0], n_filters, *places[1:], images.shape[-1])
+
+
+def _fourier_matrices(length: int, height: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The real transform of a column, the rotation of its parts by each lag, and the inverse."""
+    frequencies = np.arange(length // 2 + 1)
+    angles = 2 * math.pi / length * np.outer(frequencies, np.arange(max(length, height)))
+    cos, sin = np.cos(angles), np.sin(angles)
+    waves = np.stack([cos, sin], axis=1)
+    turn = np.stack([waves, np.stack([-sin, cos], axis=1)], axis=1)[..., :height]
+    forward = waves[..., :length]
+    copies = np.where(2 * frequencies % length == 0, 1, 2)  # The others stand for a mirror image.
+    return forward, turn, (forward * copies[:, None, None] / length).reshape(-1, length).T

@@ -1,0 +1,26 @@
+"""Laws of the correlation s between a template and a window that has nothing to do with it."""
+
+import jax.numpy as jnp
+from jax.scipy.special import betaln
+from jaxtyping import Array, ArrayLike, Float
+
+from compjax.templates.laws import log_one_plus
+
+
+def gaussian_null(
+    s: Float[ArrayLike, "*#batch"], n: Float[ArrayLike, "*#batch"]
+) -> Float[Array, "*batch"]:
+    """The log-density of N(0, 1 / n): the limit for white noise in windows of many values."""
+    n = jnp.asarray(n, float)
+    return 0.5 * jnp.log(n / (2 * jnp.pi)) - 0.5 * n * jnp.square(s)
+
+
+def sphere_null(
+    s: Float[ArrayLike, "*#batch"], n: Float[ArrayLike, "*#batch"]
+) -> Float[Array, "*batch"]:
+    """The exact log-density for white Gaussian noise in a window of `n` values."""
+    s, n = jnp.asarray(s), jnp.asarray(n, float)
+    return (n - 4) / 2 * (log_one_plus(s) + log_one_plus(-s)) - betaln(0.5, (n - 2) / 2)
+
+
+NULLS = {"gaussian": gaussian_null, "sphere": sphere_null}

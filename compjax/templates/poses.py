@@ -1,0 +1,144 @@
+"""The poses that a template may take, and the image pixels that it covers in each."""
+
+import itertools
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from compjax.io.storage import storable
+
+MAX_SCALES = 16
+MAX_POSES = 4096
+MAX_SIDE = 1024
+MAX_POSED_PIXELS = 2**21
+MIN_PIXELS = 4
+
+
+@storable("pose_grid")
+@dataclass(frozen=True, repr=False)
+class PoseGrid:
+    """A template's outline, and every scale, rotation and sub-pixel offset that it may take.
+
+    Attributes:
+        shape: The template's size along each of one to three spatial axes.
+        scales: Sizes of a template pixel, in image pixels.
+        rotations: Degrees anticlockwise, in the plane of the last two axes.
+        subpixel: The number of places a pixel along each axis; 1 means whole-pixel shifts.
+        mask: Which of the template's pixels belong to it, or None for all.
+    """
+
+    shape: tuple[int, ...]
+    scales: tuple[float, ...] = (1.0,)
+    rotations: tuple[float, ...] = (0.0,)
+    subpixel: int = 1
+    mask: Any = None
+
+    def __post_init__(self) -> None:
+        # Tuples throughout, so that a grid can be hashed and serve jit as a static argument.
+        shape = tuple(whole_number("each side of shape", n) for n in np.ravel(self.shape))
+        object.__setattr__(self, "shape", shape)
+        object.__setattr__(self, "scales", _distinct_numbers("scales", self.scales))
+        object.__setattr__(self, "rotations", _distinct_numbers("rotations", self.rotations))
+        object.__setattr__(self, "subpixel", whole_number("subpixel", self.subpixel))
+        self._check_geometry()
+        self._check_limits()
+        if self.mask is not None:
+            object.__setattr__(self, "mask", _nested_tuples(_checked_mask(self.mask, shape)))
+
+    def _check_geometry(self) -> None:
+        if not 1 <= self.ndim <= 3:
+            raise ValueError(f"shape must have one, two or three sides, not {self.shape}")
+        if min(self.scales) <= 0:
+            raise ValueError(f"scales must be above 0, not {min(self.scales):g}")
+        if self.ndim == 1 and self.rotations != (0.0,):
+            raise ValueError("a 1-D template cannot rotate")
+
+    def _check_limits(self) -> None:
+        n_poses = len(self.scales) * len(self.rotations) * self.subpixel**self.ndim
+        if len(self.scales) > MAX_SCALES:
+            raise ValueError(f"{len(self.scales)} scales are over the limit of {MAX_SCALES}")
+        if n_poses > MAX_POSES:
+            raise ValueError(
+                f"{n_poses:,} poses (scales x rotations x sub-pixel offsets) "
+                f"are over the limit of {MAX_POSES:,}"
+            )
+        sides = [side * max(*self.scales, 1) for side in self.shape]
+        if max(sides) > MAX_SIDE or n_poses * math.prod(sides) > MAX_POSED_PIXELS:
+            raise ValueError(
+                f"a template of {size_text(self.shape)} in {n_poses:,} poses is over the limit of "
+                f"{MAX_SIDE:,} pixels a side or {MAX_POSED_PIXELS:,} over all poses; "
+                "shrink the images, or use fewer poses"
+            )
+
+    @property
+    def ndim(self) -> int:
+        """The number of spatial axes."""
+        return len(self.shape)
+
+    @property
+    def projects(self) -> bool:
+        """Whether templates pass through the Blackman window, as all poses do or none."""
+        return (self.scales, self.rotations, self.subpixel) != ((1.0,), (0.0,), 1)
+
+    @property
+    def support(self) -> np.ndarray:
+        """The mask as a Boolean array of the template's shape."""
+        return np.ones(self.shape, bool) if self.mask is None else np.array(self.mask)
+
+    @property
+    def offsets(self) -> Float[np.ndarray, "offset axis"]:
+        """The sub-pixel shifts, each in [0, 1) along every axis."""
+        steps = np.arange(self.subpixel) / self.subpixel
+        return np.array(list(itertools.product(steps, repeat=self.ndim)))
+
+    def __repr__(self) -> str:
+        return (
+            f"PoseGrid({size_text(self.shape)}, scales={self.scales}, rotations={self.rotations}, "
+            f"subpixel={self.subpixel}{'' if self.mask is None else ', masked'})"
+        )
+
+
+def rotation_matrix(degrees: float, ndim: int) -> Float[np.ndarray, "axis axis"]:
+    """Turns (..., row, column) vectors anticlockwise as seen with row 0 at the top."""
+    matrix = np.eye(ndim)
+    if ndim > 1:
+        cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+        matrix[-2:, -2:] = [[cos, -sin], [sin, cos]]
+    return matrix
+
+
+def size_text(shape: Sequence[int]) -> str:
+    """A shape as people write it: 15x18."""
+    return "x".join(str(side) for side in shape)
+
+
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    """`value` as an int, or an error that says what `name` must be."""
+    if not isinstance(value, int | np.integer) or value < least:
+        raise ValueError(f"{name} must be a whole number, {least} or more, not {value}")
+    return operator.index(value)
+
+
+def _distinct_numbers(name: str, values: Any) -> tuple[float, ...]:
+    numbers = np.ravel(np.asarray(values, np.float64))
+    if not numbers.size or not np.isfinite(numbers).all() or np.unique(numbers).size < numbers.size:
+        raise ValueError(f"{name} must be one or more finite numbers, with no repeats")
+    return tuple(numbers.tolist())
+
+
+def _checked_mask(mask: Any, shape: tuple[int, ...]) -> np.ndarray:
+    mask = np.asarray(mask)
+    if mask.shape != shape:
+        raise ValueError(f"the mask is {size_text(mask.shape)}, the template {size_text(shape)}")
+    if not mask.any() or not np.isin(mask, (0, mask.max())).all():
+        raise ValueError("the mask must be true or 1 on the template's pixels, and 0 elsewhere")
+    return mask != 0
+
+
+def _nested_tuples(array: np.ndarray) -> tuple[Any, ...]:
+    return tuple(array.tolist()) if array.ndim == 1 else tuple(map(_nested_tuples, array))

@@ -1,0 +1,159 @@
+"""Laying a template onto the image's pixel grid in each pose, through a Blackman window."""
+
+import functools
+import itertools
+import math
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from compjax.templates.matching import unit
+from compjax.templates.poses import MIN_PIXELS, PoseGrid, rotation_matrix, size_text
+
+_WINDOW_RADIUS = 1.6
+_MAX_TAPS = 2**26
+
+
+@dataclass(frozen=True, eq=False)
+class Bank:
+    """The poses of one scale: every rotation, and within each every sub-pixel offset.
+
+    They are nearly of one size, so they share a frame and are computed together. Each footprint
+    sits in the frame's first corner, and a *place* is where that corner lies in the image.
+
+    Attributes:
+        footprints: 1 on the frame's pixels that the template covers, and 0 elsewhere.
+        extents: The size of each footprint's bounding box.
+        centers: The template's centre, from the frame's first pixel.
+        sources: For each pixel of the frame, the template pixels that it blends.
+        blends: Their weights, which sum to 1 on the footprint.
+    """
+
+    footprints: Float[np.ndarray, "pose *frame"]
+    extents: Int[np.ndarray, "pose axis"]
+    centers: Float[np.ndarray, "pose axis"]
+    sources: Int[np.ndarray, "tap pose *frame"]
+    blends: Float[np.ndarray, "tap pose *frame"]
+
+    @property
+    def frame(self) -> tuple[int, ...]:
+        """The size of the box that holds any of the footprints."""
+        return self.footprints.shape[1:]
+
+    @property
+    def n_pixels(self) -> Float[np.ndarray, " pose"]:
+        """The size of each footprint."""
+        return self.footprints.reshape(len(self.footprints), -1).sum(axis=-1)
+
+    def centred(self, values: Float[Array, "pose any value"]) -> Float[Array, "pose any value"]:
+        """Flattened frames less their mean over each pose's footprint, and 0 outside it."""
+        inside = self._inside(values.shape[-1])
+        return jnp.where(inside, values - values.mean(axis=-1, keepdims=True, where=inside), 0)
+
+    def _inside(self, n_values: int) -> Bool[np.ndarray, "pose 1 value"]:
+        pixels = self.footprints.reshape(len(self.footprints), 1, -1) > 0
+        return pixels.repeat(n_values // pixels.shape[-1], axis=-1)
+
+    def places(self, size: tuple[int, ...]) -> tuple[int, ...]:
+        """How many places along each axis of an image of `size` may hold a footprint."""
+        return tuple(np.maximum(np.subtract(size, self.extents.min(axis=0)) + 1, 1).tolist())
+
+    def project(
+        self, templates: Float[Array, "template *shape channel"]
+    ) -> Float[Array, "pose template *frame channel"]:
+        """Each template in each pose, as a centred unit vector over the footprint."""
+        n_templates, channels = len(templates), templates.shape[-1]
+        # The barrier keeps XLA from spending compile time on folding these tables.
+        sources, blends = jax.lax.optimization_barrier(
+            (self.sources, jnp.asarray(self.blends, templates.dtype))
+        )
+        pixels = jnp.moveaxis(templates, 0, -2).reshape(-1, n_templates * channels)
+        taps = pixels[sources.reshape(len(sources), -1)] * blends.reshape(len(blends), -1, 1)
+        posed = taps.sum(axis=0).reshape(*self.footprints.shape, n_templates, channels)
+        posed = jnp.moveaxis(posed, -2, 1)
+        values = posed.reshape(len(posed), n_templates, -1)
+        return unit(values, self._inside(values.shape[-1])).reshape(posed.shape)
+
+
+def project(
+    template: Float[Array, "*shape"], scale: float = 1.0, rotation: float = 0.0
+) -> tuple[Float[Array, "*frame"], Float[Array, "*frame"]]:
+    """A template as it appears in an image, through the Blackman window, and its footprint.
+
+    The result is a centred unit vector over the footprint, and 0 outside it.
+    """
+    template = jnp.asarray(template, float)
+    bank = _bank(PoseGrid(template.shape, (scale,), (rotation,)), scale, blur=True)
+    return bank.project(template[None, ..., None])[0, 0, ..., 0], jnp.asarray(bank.footprints[0])
+
+
+@functools.lru_cache(maxsize=32)
+def banks(grid: PoseGrid) -> tuple[Bank, ...]:
+    """The grid's poses, a bank for each scale."""
+    return tuple(_bank(grid, scale, blur=grid.projects) for scale in grid.scales)
+
+
+def _bank(grid: PoseGrid, scale: float, blur: bool) -> Bank:
+    poses = itertools.product(grid.rotations, grid.offsets)
+    covered = [_footprint(grid, scale, rotation, offset) for rotation, offset in poses]
+    extents = np.array([pixels.max(axis=0) + 1 for pixels, _, _ in covered])
+    footprints = np.zeros((len(covered), *extents.max(axis=0)), np.float32)
+    taps = [_taps(grid, points, scale, blur) for _, points, _ in covered]
+    blends = np.zeros((max(len(weights) for _, weights in taps), *footprints.shape))
+    sources = np.zeros(blends.shape, np.int32)
+    for pose, ((pixels, _, _), (indices, weights)) in enumerate(zip(covered, taps, strict=True)):
+        footprints[pose, *pixels.T] = 1
+        sources[:, pose][: len(weights), *pixels.T] = indices
+        blends[:, pose][: len(weights), *pixels.T] = weights
+    return Bank(footprints, extents, np.array([center for *_, center in covered]), sources, blends)
+
+
+def _footprint(
+    grid: PoseGrid, scale: float, rotation: float, offset: np.ndarray
+) -> tuple[Int[np.ndarray, "pixel axis"], Float[np.ndarray, "pixel axis"], np.ndarray]:
+    """The pixels whose centres the template covers, where they fall on it, and its centre."""
+    shape = np.array(grid.shape)
+    middle = (shape - 1) / 2
+    center = middle % 1 + offset
+    turn = rotation_matrix(rotation, grid.ndim)
+    reach = np.ceil(scale * np.abs(turn) @ shape / 2).astype(int) + 2
+    pixels = np.indices(2 * reach + 1).reshape(grid.ndim, -1).T - reach
+    points = (pixels - center) @ turn / scale + middle
+    # A centre exactly on an edge belongs to the pixel after it, whatever the rounding.
+    nearest = np.floor(points + 0.5 + 1e-9).astype(int)
+    inside = _on_template(grid, nearest)
+    if inside.sum() < MIN_PIXELS:
+        raise ValueError(
+            f"at scale {scale:g} a template of {size_text(grid.shape)} covers {inside.sum()} "
+            f"pixels, and a correlation needs {MIN_PIXELS}"
+        )
+    corner = pixels[inside].min(axis=0)
+    return pixels[inside] - corner, points[inside], center - corner
+
+
+def _taps(
+    grid: PoseGrid, points: Float[np.ndarray, "pixel axis"], scale: float, blur: bool
+) -> tuple[Int[np.ndarray, "tap pixel"], Float[np.ndarray, "tap pixel"]]:
+    """The template pixels near each point, and their weights, heaviest first."""
+    radius = _WINDOW_RADIUS * max(scale, 1) / scale if blur else 1.0  # In template pixels.
+    width = math.ceil(2 * radius)
+    if width**grid.ndim * len(points) > _MAX_TAPS:
+        raise ValueError(f"scale {scale:g} is too small for a template this large")
+    steps = np.indices((width,) * grid.ndim).reshape(grid.ndim, -1, 1).transpose(1, 2, 0)
+    near = np.floor(points - radius).astype(int) + 1 + steps
+    d = np.linalg.norm(near - points, axis=-1) / radius
+    weights = 0.42 + 0.5 * np.cos(np.pi * d) + 0.08 * np.cos(2 * np.pi * d)
+    weights *= (d < 1) & _on_template(grid, near)
+    indices = np.ravel_multi_index(tuple(np.moveaxis(near, -1, 0)), grid.shape, mode="clip")
+
+    order = np.argsort(-weights, axis=0)[: (weights > 0).sum(axis=0).max()]
+    weights = np.take_along_axis(weights, order, axis=0)
+    return np.take_along_axis(indices, order, axis=0), weights / weights.sum(axis=0)
+
+
+def _on_template(grid: PoseGrid, pixels: Int[np.ndarray, "*batch axis"]) -> np.ndarray:
+    clipped = np.clip(pixels, 0, np.array(grid.shape) - 1)
+    return (clipped == pixels).all(axis=-1) & grid.support[*np.moveaxis(clipped, -1, 0)]

@@ -1,0 +1,13 @@
+"""Algorithms that fit and apply models. None of them knows what the pictures show."""
+
+from compjax.inference.fit import Fit, FitWarning, Status
+from compjax.inference.templates.fitting import fit_templates
+from compjax.inference.templates.step import em_step
+
+__all__ = [
+    "Fit",
+    "FitWarning",
+    "Status",
+    "em_step",
+    "fit_templates",
+]

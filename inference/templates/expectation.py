@@ -1,0 +1,129 @@
+"""The E-step: sums over images that hold all that the M-step needs."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from compjax.templates.batches import Batch, sum_chunks
+from compjax.templates.matching import einsum
+from compjax.templates.mixture import TemplateMixture
+from compjax.templates.projection import Bank, banks
+from compjax.templates.scoring import Scores, pose_templates, score_chunk, window_log_ratio
+
+_WINDOWS_PER_IMAGE = 4
+
+
+class BankSums(NamedTuple):
+    """Sums over the windows of one bank, each weighted by its responsibility.
+
+    A window w is divided by its norm but not centred, since whatever meets it is.
+
+    Attributes:
+        counts: Of 1.
+        statistics: Of the law's statistics of the correlation s.
+        slopes: Of |l'(s)|, which tells how much rounding in s moves the objective.
+        windows: Of w.
+        tangents: Of l'(s) * w.
+        scatter: Of the outer product of w with itself, for the exact M-step alone.
+    """
+
+    counts: Float[Array, "pose template"]
+    statistics: Float[Array, "pose template statistic"]
+    slopes: Float[Array, ""]
+    windows: Float[Array, "pose template value"]
+    tangents: Float[Array, "pose template value"]
+    scatter: Float[Array, "template value value"] | None
+
+
+class Sums(NamedTuple):
+    """What a set of images says about a model. Sums for separate sets simply add."""
+
+    n_images: Float[Array, ""]
+    log_ratio: Float[Array, ""]
+    banks: list[BankSums]
+
+
+def expect(model: TemplateMixture, batches: Sequence[Batch], *, scatter: bool = False) -> Sums:
+    """Add up the sums of every chunk of every batch."""
+    of_chunk = partial(_chunk_sums, model, pose_templates(model), scatter)
+    return jax.tree.map(lambda *x: sum(x), *[sum_chunks(of_chunk, batch) for batch in batches])
+
+
+def _chunk_sums(model: TemplateMixture, posed: list[Array], scatter: bool, chunk: Batch) -> Sums:
+    scores = score_chunk(model, posed, chunk)
+    by_place = [jax.nn.logsumexp(bank.log_joint, axis=(1, 2)) for bank in scores]
+    every_place = jnp.concatenate([x.reshape(-1, x.shape[-1]) for x in by_place])
+    log_ratio = jax.nn.logsumexp(every_place, axis=0)
+
+    # Responsibilities are nearly one-hot. All the places skipped in an image together hold less
+    # of it than the rounding of its log-ratio, and that is the most that the objective can lose.
+    present = chunk.indices >= 0
+    rounding = jnp.finfo(log_ratio.dtype).eps * jnp.maximum(jnp.abs(log_ratio), 1)
+    negligible = jnp.where(present, log_ratio + jnp.log(rounding / len(every_place)), jnp.inf)
+    images = jnp.moveaxis(chunk.standardised(), -1, 0)
+    sums = [
+        _bank_sums(model, bank, images, table, log_ratio, place > negligible[None, None], scatter)
+        for bank, table, place in zip(banks(model.poses), scores, by_place, strict=True)
+    ]
+    return Sums(present.sum(dtype=float), log_ratio.sum(where=present), sums)
+
+
+def _bank_sums(
+    model: TemplateMixture,
+    bank: Bank,
+    images: Float[Array, "image *size channel"],
+    scores: Scores,
+    log_ratio: Float[Array, " image"],
+    wanted: Array,
+    scatter: bool,
+) -> BankSums:
+    """Visit the wanted places a block at a time, so that the cost follows their number."""
+    places = bank.places(images.shape[1:-1])
+    images = jnp.pad(images, [(0, 0), *((0, side) for side in bank.frame), (0, 0)])
+    block = min(max(_WINDOWS_PER_IMAGE * len(images), 16), wanted.size)
+    ranks = jnp.cumsum(wanted.ravel())
+
+    def window(image: Array, place: Array) -> Array:
+        corner = jnp.stack([image, *jnp.unravel_index(place, places), 0])
+        return jax.lax.dynamic_slice(
+            images, list(corner), (1, *bank.frame, images.shape[-1])
+        ).ravel()
+
+    def block_sums(start: Array | int) -> BankSums:
+        rank = start + 1 + jnp.arange(block)
+        row, column, image = jnp.unravel_index(jnp.searchsorted(ranks, rank), wanted.shape)
+        log_joint = scores.log_joint[row, :, :, column, image].transpose(1, 2, 0)
+        s = scores.correlation[row, :, :, column, image].transpose(1, 2, 0)
+        inverse_norm = scores.inverse_norm[row, :, column, image].T[:, None]
+        shortfall = jnp.where(rank <= ranks[-1], log_ratio[image], jnp.inf)
+        share = jnp.exp(log_joint - shortfall[None, None])
+        _, slope = jax.jvp(partial(window_log_ratio, model, bank), (s,), (jnp.ones_like(s),))
+
+        windows = jax.vmap(window)(image, row * math.prod(places[1:]) + column)
+        weight = share * inverse_norm
+        return BankSums(
+            counts=share.sum(axis=-1),
+            statistics=(share[..., None] * model.law.statistics(s)).sum(axis=2),
+            slopes=(share * jnp.abs(slope)).sum(),
+            windows=einsum("ptw,wv->ptv", weight, windows),
+            tangents=einsum("ptw,wv->ptv", weight * slope, windows),
+            scatter=_scatter(bank, (weight * inverse_norm)[0], windows) if scatter else None,
+        )
+
+    def add(index: Array, total: BankSums) -> BankSums:
+        return jax.tree.map(jnp.add, total, block_sums(index * block))
+
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(block_sums, 0))
+    return jax.lax.fori_loop(0, -(-ranks[-1] // block), add, zeros)
+
+
+def _scatter(
+    bank: Bank, weights: Float[Array, "template window"], windows: Float[Array, "window value"]
+) -> Float[Array, "template value value"]:
+    centred = bank.centred(windows[None])[0]
+    return einsum("tvw,wu->tvu", weights[:, None] * centred.T[None], centred)

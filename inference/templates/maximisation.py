@@ -1,0 +1,116 @@
+"""The M-step: a better model from the E-step's sums, with no further look at the images.
+
+The prior is one imaginary image for each template, spread evenly over its poses, with a middling
+correlation. It keeps every weight above 0, and the law finite for a template with one image.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float
+
+from compjax.inference.templates.expectation import Sums
+from compjax.inference.templates.sphere import maximise_on_sphere
+from compjax.templates.laws import ExponentialLaw
+from compjax.templates.mixture import TemplateMixture, normalise_templates
+from compjax.templates.projection import banks
+from compjax.templates.scoring import pose_templates
+
+_PRIOR_CORRELATIONS = (0.25, 0.75)
+_ASCENT_STEPS = 4
+_MOMENTUM = 0.5
+
+
+def log_prior(model: TemplateMixture) -> Float[Array, ""]:
+    """The log-probability of the imaginary images, which is part of EM's objective."""
+    law = sum(model.law.log_prob(s) for s in _PRIOR_CORRELATIONS) / len(_PRIOR_CORRELATIONS)
+    poses = jnp.log(model.scale_weights).mean(-1) + jnp.log(model.rotation_weights).mean(-1)
+    return (jnp.log(model.weights) + poses + law).sum()
+
+
+def maximise(model: TemplateMixture, sums: Sums) -> TemplateMixture:
+    """New weights, templates and law. Under a convex law the objective cannot fall."""
+    grid = model.poses
+    counts = jnp.stack([bank.counts for bank in sums.banks])
+    counts = counts.reshape(len(grid.scales), len(grid.rotations), -1, counts.shape[-1]).sum(axis=2)
+    total = counts.sum(axis=(0, 1)) + 1
+
+    exact = sums.banks[0].scatter is not None
+    moved = replace(model, templates=_solve(model, sums) if exact else _ascend(model, sums))
+    if isinstance(model.law, ExponentialLaw):
+        # s is linear in the posed template, so its sum is known for the new templates too. The
+        # null hardly sees sign, and a negative would sit at rate 0 for ever: turn it over.
+        summed = _match(moved, [bank.windows for bank in sums.banks])
+        moved = replace(moved, templates=_each(jnp.where(summed < 0, -1, 1), moved.templates))
+        statistics = jnp.abs(summed)[:, None]
+    else:
+        statistics = jnp.stack([bank.statistics for bank in sums.banks]).sum(axis=(0, 1))
+    prior = model.law.statistics(jnp.array(_PRIOR_CORRELATIONS)).mean(axis=0, keepdims=True)
+
+    return replace(
+        moved,
+        weights=total / total.sum(),
+        scale_weights=(counts.sum(axis=1).T + 1 / len(grid.scales)) / total[:, None],
+        rotation_weights=(counts.sum(axis=0).T + 1 / len(grid.rotations)) / total[:, None],
+        law=model.law.fit((statistics + prior) / total[:, None]),
+    )
+
+
+def _match(model: TemplateMixture, targets: Sequence[Array]) -> Float[Array, " template"]:
+    """The sum over poses of each posed template's inner product with its target."""
+    pairs = zip(pose_templates(model), targets, strict=True)
+    products = [(posed.reshape(target.shape) * target).sum(axis=-1) for posed, target in pairs]
+    return jnp.stack(products).sum(axis=(0, 1))
+
+
+def _each(factors: Float[Array, " template"], templates: Array) -> Array:
+    return jax.vmap(jnp.multiply)(factors, templates)
+
+
+def _ascend(model: TemplateMixture, sums: Sums) -> Float[Array, "template *shape"]:
+    """Climb the tangent to l(s), and keep for each template the best point that was visited."""
+    targets = [bank.tangents for bank in sums.banks]
+
+    def height(templates: Array) -> tuple[Array, Array]:
+        each = _match(replace(model, templates=templates), targets)
+        return each.sum(), each
+
+    # Near the top, the curvature is the sum of the targets' lengths.
+    curvature = jnp.zeros_like(model.weights)
+    for bank, target in zip(banks(model.poses), targets, strict=True):
+        curvature += jnp.linalg.norm(bank.centred(target), axis=-1).sum(axis=0)
+    step_size = 1 / jnp.maximum(curvature, 1e-12)
+    optimiser = optax.sgd(1.0, momentum=_MOMENTUM)
+
+    def climb(carry: tuple[Array, optax.OptState], _: None) -> tuple[tuple, tuple[Array, Array]]:
+        templates, state = carry
+        gradient, heights = jax.grad(height, has_aux=True)(templates)
+        updates, state = optimiser.update(_each(-step_size, gradient), state)
+        moved = normalise_templates(optax.apply_updates(templates, updates), model.poses)
+        return (moved, state), (templates, heights)
+
+    start = (model.templates, optimiser.init(model.templates))
+    _, (visited, heights) = jax.lax.scan(climb, start, length=_ASCENT_STEPS + 1)
+    return visited[heights.argmax(axis=0), jnp.arange(len(model.templates))]
+
+
+def _solve(model: TemplateMixture, sums: Sums) -> Float[Array, "template *shape"]:
+    """The global maximum of rate * sum s + n / 2 * sum s^2, where there are only whole shifts."""
+    (bank,), (totals,) = banks(model.poses), sums.banks
+    assert isinstance(model.law, ExponentialLaw)
+    assert totals.scatter is not None
+    linear = model.law.rate[:, None] * bank.centred(totals.windows)[0]
+    quadratic = bank.n_pixels[0] * model.channels / 2 * totals.scatter
+    best = jax.vmap(maximise_on_sphere)(linear, quadratic)
+    # The frame is the mask's bounding box, and each of its pixels has one source.
+    best = best.reshape(len(best), -1, model.channels) * bank.footprints.reshape(1, -1, 1)
+    pixels = jnp.zeros_like(model.pixels).reshape(len(best), -1, model.channels)
+    solved = pixels.at[:, bank.sources.ravel()].add(best).reshape(model.templates.shape)
+    # With no windows there is nothing to maximise, and the eigenvectors are arbitrary.
+    has_windows = jnp.trace(totals.scatter, axis1=1, axis2=2) > 1e-12
+    return jax.vmap(jnp.where)(
+        has_windows, normalise_templates(solved, model.poses), model.templates
+    )

@@ -1,0 +1,5 @@
+"""`python -m compjax`."""
+
+from compjax.cli import main
+
+main()

@@ -1,0 +1,43 @@
+"""The `compjax` command."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import typer
+
+from compjax.cli import demo, show, templates
+
+app = typer.Typer(
+    help="Learn templates from unaligned images, and find them again.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(demo.demo)
+app.command()(templates.fit)
+app.command()(templates.align)
+app.command()(show.show)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command line. Bad input ends it with one line on standard error."""
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            app(arguments, prog_name="compjax")
+        except OSError as error:
+            _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        except ValueError as error:
+            _fail(str(error))
+
+
+def _fail(message: str) -> None:
+    print("compjax:", *message.splitlines(), file=sys.stderr)
+    sys.exit(1)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"compjax: warning: {message}", file=sys.stderr)

@@ -1,0 +1,53 @@
+"""`compjax demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import jax
+import numpy as np
+import typer
+
+from compjax import datasets, inference, plots, save
+from compjax.cli.arguments import Quiet, Seed
+from compjax.cli.output import check_destination, write_picture, write_table
+from compjax.cli.templates import pose_table
+
+_IMAGES = 500
+_TEMPLATES = 20
+
+
+def demo(
+    out: Annotated[Path, typer.Option(help="A folder for the results.")] = Path("compjax-demo"),
+    seed: Seed = 0,
+    quiet: Quiet = False,
+) -> None:
+    """Learn templates from built-in digits that are shifted, tilted, resized and noisy."""
+    check_destination(out / "model.cjx")
+    scatter_key, fit_key = jax.random.split(jax.random.key(seed))
+    digits, labels = (x[:_IMAGES] for x in datasets.digits())
+    images = datasets.scatter(scatter_key, digits)
+    fit = inference.fit_templates(
+        fit_key,
+        images,
+        n_templates=_TEMPLATES,
+        shape=(22, 22),
+        scales=(0.9, 1.0, 1.1),
+        rotations=(-12.0, 0.0, 12.0),
+        keep_history=True,
+        progress=not quiet,
+    )
+    pose = fit.model.align(images)
+
+    save(out / "model.cjx", fit.model)
+    np.save(out / "digits.npy", images)
+    write_table(out / "poses.csv", pose_table([f"digits.npy[{i}]" for i in range(_IMAGES)], pose))
+    write_picture(out / "templates.png", plots.templates(fit.model))
+    write_picture(out / "aligned.png", plots.aligned(fit.model, images, pose))
+    write_picture(out / "evolution.png", plots.evolution(fit))
+    write_picture(out / "objective.png", plots.objective(fit))
+
+    votes = np.zeros((_TEMPLATES, 10), int)
+    np.add.at(votes, (np.asarray(pose.template), labels), 1)
+    print(f"Learned {_TEMPLATES} templates from {_IMAGES} scattered digits, without labels.")
+    print(f"{votes.max(axis=1).sum() / _IMAGES:.0%} of the digits are their template's commonest.")
+    print(f"The model, the poses and four pictures are in {out}; begin with aligned.png.")

@@ -1,0 +1,58 @@
+"""`compjax show`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+from matplotlib.axes import Axes
+
+import compjax
+from compjax import plots
+from compjax.cli.arguments import ModelFile
+from compjax.cli.output import check_picture_destination, write_picture
+from compjax.templates import TemplateMixture
+from compjax.templates.poses import size_text
+
+
+def show(
+    model_file: ModelFile,
+    plot: Annotated[
+        Path | None, typer.Option("--plot", "--out", help="Also draw the model to this file.")
+    ] = None,
+) -> None:
+    """Say what a model file holds."""
+    check_picture_destination(plot, inputs=[model_file])
+    model = compjax.load(model_file)
+    describe, draw = _VIEWS.get(type(model), (repr, None))
+    print(describe(model))
+    if plot:
+        if draw is None:
+            raise ValueError(f"{model_file}: a {type(model).__name__} has no picture")
+        write_picture(plot, draw(model))
+
+
+def _describe_mixture(model: TemplateMixture) -> str:
+    grid = model.poses
+    lines = [
+        f"{len(model.templates)} templates of {size_text(grid.shape)}"
+        + (f", {model.channels} channels" if model.channels > 1 else "")
+        + ("" if grid.mask is None else f", masked to {grid.support.sum()} pixels"),
+        f"scales     {', '.join(f'{scale:g}' for scale in grid.scales)}",
+        f"rotations  {', '.join(f'{rotation:g}' for rotation in grid.rotations)}",
+        f"shifts     every {1 / grid.subpixel:g} px",
+        f"law        {type(model.law).__name__} against the {model.null} null",
+        "",
+        "template  weight  mean correlation  usual scale  usual rotation",
+    ]
+    scales = np.take(grid.scales, np.argmax(model.scale_weights, axis=1))
+    rotations = np.take(grid.rotations, np.argmax(model.rotation_weights, axis=1))
+    rows = zip(model.weights.tolist(), model.law.mean.tolist(), scales, rotations, strict=True)
+    lines += ["{:8}{:8.3f}{:18.3f}{:13g}{:16g}".format(i, *row) for i, row in enumerate(rows)]
+    return "\n".join(lines)
+
+
+_VIEWS: dict[type, tuple[Callable[[Any], str], Callable[[Any], Axes] | None]] = {
+    TemplateMixture: (_describe_mixture, plots.templates),
+}

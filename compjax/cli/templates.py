@@ -1,0 +1,119 @@
+"""`compjax fit` and `compjax align`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import jax
+import numpy as np
+import typer
+
+from compjax import inference, io, plots, save
+from compjax.cli.arguments import (
+    ModelFile,
+    Quiet,
+    Seed,
+    Sources,
+    load_model,
+    naming,
+    parse_numbers,
+    parse_shape,
+)
+from compjax.cli.output import (
+    check_destination,
+    check_picture_destination,
+    write_picture,
+    write_table,
+)
+from compjax.templates import Alignment, TemplateMixture
+
+_DEFAULT_TEMPLATES = 16
+_IMAGES_PER_TEMPLATE = 8
+
+
+def fit(
+    sources: Sources,
+    out: Annotated[Path, typer.Option(help="Where to save the model.")],
+    templates: Annotated[
+        int | None, typer.Option(help="How many to learn. [default: 16, fewer for few images]")
+    ] = None,
+    shape: Annotated[
+        str | None,
+        typer.Option(
+            help="A template's rows x columns, such as 15x18; one number for series, three for "
+            "volumes. [default: three quarters of the smallest image]"
+        ),
+    ] = None,
+    scales: Annotated[str, typer.Option(help="Such as 0.9,1,1.1.")] = "1",
+    rotations: Annotated[str, typer.Option(help="Degrees anticlockwise, such as -10,0,10.")] = "0",
+    subpixel: Annotated[int, typer.Option(help="Places a pixel; 2 adds half-pixel shifts.")] = 1,
+    mask: Annotated[
+        Path | None, typer.Option(help="A picture of the template's shape, white where it counts.")
+    ] = None,
+    color: Annotated[bool, typer.Option("--color", help="Read pictures as RGB.")] = False,
+    restarts: Annotated[int, typer.Option(help="Starts to try; the best is kept.")] = 1,
+    max_steps: Annotated[int, typer.Option(help="The most EM steps from a start.")] = 100,
+    seed: Seed = 0,
+    plot: Annotated[Path | None, typer.Option(help="Also draw the templates to this file.")] = None,
+    quiet: Quiet = False,
+) -> None:
+    """Learn templates from unaligned images."""
+    check_destination(out, inputs=[*sources, *filter(None, [mask])])
+    check_picture_destination(plot, inputs=[*sources, out, *filter(None, [mask])])
+    support = None if mask is None else io.read_image(mask) > 0.5
+    sides = parse_shape(shape) if shape else None if support is None else support.shape
+    names, images = io.read_images(sources, ndim=len(sides) if sides else 2, color=color)
+    if sides is None:
+        sides = tuple(np.maximum(np.min([x.shape[:2] for x in images], axis=0) * 3 // 4, 2))
+    if templates is None:
+        templates = int(np.clip(len(images) // _IMAGES_PER_TEMPLATE, 1, _DEFAULT_TEMPLATES))
+
+    with naming(names):
+        result = inference.fit_templates(
+            jax.random.key(seed),
+            images,
+            templates,
+            sides,
+            scales=parse_numbers("--scales", scales),
+            rotations=parse_numbers("--rotations", rotations),
+            subpixel=subpixel,
+            mask=support,
+            restarts=restarts,
+            max_steps=max_steps,
+            progress=not quiet,
+        )
+    save(out, result.model)
+    if plot:
+        write_picture(plot, plots.templates(result.model))
+    ending = "converged after" if result.converged else "stopped unconverged after"
+    print(f"{out}: {templates} templates from {len(images)} images; {ending} {result.steps} steps")
+
+
+def align(
+    model_file: ModelFile,
+    sources: Sources,
+    out: Annotated[Path | None, typer.Option(help="A CSV file. [default: standard output]")] = None,
+    plot: Annotated[
+        Path | None, typer.Option(help="Also draw the first images and their crops to this file.")
+    ] = None,
+) -> None:
+    """Find each image's template, pose and score."""
+    check_destination(out, inputs=[model_file, *sources])
+    check_picture_destination(plot, inputs=[model_file, *sources, *filter(None, [out])])
+    model = load_model(model_file, TemplateMixture)
+    names, images = io.read_images(sources, ndim=model.poses.ndim, color=model.channels == 3)
+    with naming(names):
+        pose = model.align(images)
+    write_table(out, pose_table(names, pose))
+    if plot:
+        write_picture(plot, plots.aligned(model, images, pose))
+    if out:
+        print(f"{out}: poses of {len(names)} images", file=sys.stderr)
+
+
+def pose_table(names: list[str], pose: Alignment) -> dict[str, Any]:
+    """The columns that `align` writes. x is the last spatial axis, y the one before it."""
+    center = dict(zip("xyz", pose.center.T[::-1], strict=False))
+    rest = {name: getattr(pose, name) for name in ("scale", "rotation", "correlation", "score")}
+    numbers = {"template": pose.template, **center, **rest}
+    return {"file": names, **{name: column.tolist() for name, column in numbers.items()}}

@@ -1,0 +1,11 @@
+"""Pictures of results. Each function draws on `ax`, or on a new figure, and returns the axes."""
+
+from compjax.plots.fits import objective
+from compjax.plots.mixtures import aligned, evolution, templates
+
+__all__ = [
+    "aligned",
+    "evolution",
+    "objective",
+    "templates",
+]

@@ -1,0 +1,86 @@
+"""What all the pictures share: where they are drawn, and how small images are laid out."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import ArrayLike, Float
+from matplotlib.axes import Axes
+
+ACCENT = "#e4572e"
+
+_GAP = 0.12
+_CAPTION = 0.3
+_SERIES_ASPECT = 0.55
+
+
+def axes(ax: Axes | None, size: tuple[float, float] = (5, 3.2)) -> Axes:
+    """`ax`, or the axes of a new figure of `size` inches."""
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot  # Only now, since importing it chooses a backend.
+
+    return pyplot.figure(figsize=size, layout="constrained").add_subplot()
+
+
+def as_picture(image: ArrayLike, ndim: int) -> np.ndarray:
+    """An image with `ndim` spatial axes in a form that can be drawn, stretched over 0..1.
+
+    A series keeps its channels as columns. A volume shows its three middle slices. Three channels
+    are colour, and any other number stand side by side.
+    """
+    image = np.asarray(image, np.float64)
+    image = image.reshape(*image.shape[:ndim], -1)
+    span = np.ptp(image)
+    image = (image - image.min()) / span if span else np.full_like(image, 0.5)
+    if ndim == 1:
+        return image
+    if ndim == 3:
+        image = _side_by_side([image.take(image.shape[axis] // 2, axis) for axis in range(3)])
+    if image.shape[-1] != 3:
+        image = _side_by_side(np.split(image, image.shape[-1], axis=-1)).repeat(3, axis=-1)
+    return image
+
+
+def _side_by_side(panels: Sequence[np.ndarray]) -> np.ndarray:
+    height = max(len(panel) for panel in panels)
+    padded = [np.pad(x, [(0, height - len(x)), (0, 1), (0, 0)], constant_values=1) for x in panels]
+    return np.hstack(padded)[:, :-1]
+
+
+class Sheet:
+    """A grid of cells one unit wide, each showing one result of `as_picture`."""
+
+    def __init__(
+        self, ax: Axes | None, rows: int, columns: int, like: np.ndarray, captions: bool = False
+    ) -> None:
+        self.height = _SERIES_ASPECT if like.ndim == 2 else like.shape[0] / like.shape[1]
+        gap = _GAP * min(self.height, 1)
+        self.pitch = np.array(
+            [1 + gap, self.height + gap + captions * _CAPTION * min(self.height, 1)]
+        )
+        width, height = self.pitch * (columns, rows)
+        inches = min(0.85 / min(self.height, 1), 11 / width, 14 / height)
+        self.ax = axes(ax, (max(width * inches, 2) + 0.3, height * inches + 0.4))
+        self.ax.set(xlim=(-gap, width), ylim=(height, -gap), aspect="equal", autoscale_on=False)
+        self.ax.set(xticks=[], yticks=[], frame_on=False)
+
+    def draw(
+        self, row: int, column: int, picture: np.ndarray, caption: str = ""
+    ) -> Float[np.ndarray, "2 2"]:
+        """Fill a cell. Returns the (x, y) of the picture's first corner and of its last."""
+        origin = self.pitch * (column, row)
+        size = np.array([1, self.height])
+        if caption:
+            x, y = origin + size * (0.5, 1.04)
+            self.ax.text(x, y, caption, ha="center", va="top", size=8, parse_math=False)
+        if picture.ndim == 2:
+            x = origin[0] + (np.arange(len(picture)) + 0.5) / len(picture)
+            self.ax.fill_between(origin[0] + [0, 1], origin[1], origin[1] + size[1], color="0.95")
+            self.ax.plot(x, origin[1] + size[1] * (0.95 - 0.9 * picture), color="0.1", linewidth=1)
+            return np.array([origin, origin + size])
+        pixels = np.array(picture.shape[1::-1])
+        filled = pixels * (size / pixels).min()
+        corners = origin + (size - filled) / 2 + [(0, 0), filled]
+        (left, top), (right, bottom) = corners
+        self.ax.imshow(picture, extent=(left, right, bottom, top), interpolation="nearest")
+        return corners

@@ -1,0 +1,19 @@
+"""Pictures of how a fit went."""
+
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from compjax.inference import Fit
+from compjax.plots.canvas import ACCENT, axes
+
+
+def objective(fit: Fit, *, ax: Axes | None = None) -> Axes:
+    """The objective after each step."""
+    ax = axes(ax)
+    ax.plot(fit.objective, marker=".", color=ACCENT)
+    status = fit.status.name.lower().replace("_", " ")
+    ax.set(xlabel="step", ylabel="objective", title=f"{fit.steps} steps: {status}")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.ticklabel_format(useOffset=False)
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax

@@ -7,6 +7,7 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -36,10 +37,10 @@ def race(runners: Mapping[str, Callable[[], object]], repeats: int = 9) -> dict[
     return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
 
 
-def timed(run: Callable[[], object]) -> tuple[object, float]:
+def timed(run: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Any, float]:
     """The result of one call, and the seconds until it was ready."""
     start = time.perf_counter()
-    result = jax.block_until_ready(run())
+    result = jax.block_until_ready(run(*args, **kwargs))
     return result, time.perf_counter() - start
 
 

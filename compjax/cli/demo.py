@@ -1,5 +1,6 @@
 """`compjax demo`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -26,16 +27,19 @@ def demo(
     scatter_key, fit_key = jax.random.split(jax.random.key(seed))
     digits, labels = (x[:_IMAGES] for x in datasets.digits())
     images = datasets.scatter(scatter_key, digits)
-    fit = inference.fit_templates(
+    learn = partial(
+        inference.fit_templates,
         fit_key,
         images,
         n_templates=_TEMPLATES,
         shape=(22, 22),
         scales=(0.9, 1.0, 1.1),
         rotations=(-12.0, 0.0, 12.0),
-        keep_history=True,
         progress=not quiet,
     )
+    fit = learn()
+    # The default start leaves EM little to do, so its progress is shown from the thesis's start.
+    from_noise = learn(start="random", max_steps=8, keep_history=True)
     pose = fit.model.align(images)
 
     save(out / "model.cjx", fit.model)
@@ -43,7 +47,7 @@ def demo(
     write_table(out / "poses.csv", pose_table([f"digits.npy[{i}]" for i in range(_IMAGES)], pose))
     write_picture(out / "templates.png", plots.templates(fit.model))
     write_picture(out / "aligned.png", plots.aligned(fit.model, images, pose))
-    write_picture(out / "evolution.png", plots.evolution(fit))
+    write_picture(out / "evolution.png", plots.evolution(from_noise))
     write_picture(out / "objective.png", plots.objective(fit))
 
     votes = np.zeros((_TEMPLATES, 10), int)

@@ -2,6 +2,8 @@
 
 The prior is one imaginary image for each template, spread evenly over its poses, with a middling
 correlation. It keeps every weight above 0, and the law finite for a template with one image.
+Where templates are projected, the prior also charges for detail that the Blackman window all but
+hides, which EM would otherwise fill with amplified noise.
 """
 
 from collections.abc import Sequence
@@ -9,6 +11,7 @@ from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Float
 
@@ -22,13 +25,14 @@ from compjax.templates.scoring import pose_templates
 _PRIOR_CORRELATIONS = (0.25, 0.75)
 _ASCENT_STEPS = 4
 _MOMENTUM = 0.5
+_ROUGHNESS_COST = 1.5  # Nats a footprint value, for a template that is a pure checkerboard.
 
 
 def log_prior(model: TemplateMixture) -> Float[Array, ""]:
-    """The log-probability of the imaginary images, which is part of EM's objective."""
+    """The prior's part of EM's objective."""
     law = sum(model.law.log_prob(s) for s in _PRIOR_CORRELATIONS) / len(_PRIOR_CORRELATIONS)
     poses = jnp.log(model.scale_weights).mean(-1) + jnp.log(model.rotation_weights).mean(-1)
-    return (jnp.log(model.weights) + poses + law).sum()
+    return (jnp.log(model.weights) + poses + law - _roughness(model)).sum()
 
 
 def maximise(model: TemplateMixture, sums: Sums) -> TemplateMixture:
@@ -66,6 +70,22 @@ def _match(model: TemplateMixture, targets: Sequence[Array]) -> Float[Array, " t
     return jnp.stack(products).sum(axis=(0, 1))
 
 
+def _roughness_cost(model: TemplateMixture) -> float:
+    n = model.channels * np.mean([bank.n_pixels for bank in banks(model.poses)])
+    return _ROUGHNESS_COST * float(n) * model.poses.projects
+
+
+def _roughness(model: TemplateMixture) -> Float[Array, " template"]:
+    """The cost of each template's squared Laplacian, between pixels inside the mask."""
+    grid, pixels = model.poses, model.pixels
+    inside = grid.support[None, ..., None].astype(int)
+    laplacian = jnp.zeros_like(pixels)
+    for axis in range(1, grid.ndim + 1):
+        slope = jnp.diff(pixels, axis=axis) * (np.diff(inside, axis=axis) == 0)
+        laplacian += jnp.diff(slope, axis=axis, prepend=0, append=0) / (4 * grid.ndim)
+    return _roughness_cost(model) * jnp.square(laplacian).reshape(len(pixels), -1).sum(axis=1)
+
+
 def _each(factors: Float[Array, " template"], templates: Array) -> Array:
     return jax.vmap(jnp.multiply)(factors, templates)
 
@@ -75,11 +95,12 @@ def _ascend(model: TemplateMixture, sums: Sums) -> Float[Array, "template *shape
     targets = [bank.tangents for bank in sums.banks]
 
     def height(templates: Array) -> tuple[Array, Array]:
-        each = _match(replace(model, templates=templates), targets)
+        moved = replace(model, templates=templates)
+        each = _match(moved, targets) - _roughness(moved)
         return each.sum(), each
 
-    # Near the top, the curvature is the sum of the targets' lengths.
-    curvature = jnp.zeros_like(model.weights)
+    # Near the top, the curvature is the prior's and the sum of the targets' lengths.
+    curvature = jnp.full_like(model.weights, 2 * _roughness_cost(model))
     for bank, target in zip(banks(model.poses), targets, strict=True):
         curvature += jnp.linalg.norm(bank.centred(target), axis=-1).sum(axis=0)
     step_size = 1 / jnp.maximum(curvature, 1e-12)

@@ -53,7 +53,7 @@ def align_batch(model: TemplateMixture, batch: Batch) -> Alignment:
     """The alignment of each slot of a batch."""
     posed = pose_templates(model)
 
-    def align_chunk(chunk: Batch) -> Alignment:
+    def align_chunk(chunk: Batch) -> tuple[Array, ...]:
         scores = score_chunk(model, posed, chunk)
         by_scale = [jax.nn.logsumexp(bank.log_joint, axis=(0, 1, 3)) for bank in scores]
         evidence = jax.nn.logsumexp(jnp.stack(by_scale), axis=0).T
@@ -62,11 +62,12 @@ def align_batch(model: TemplateMixture, batch: Batch) -> Alignment:
         bests = [_best(model.poses, scale, bank, size) for scale, bank in enumerate(scores)]
         peaks, *fields = (jnp.stack(field) for field in zip(*bests, strict=True))
         winner = (peaks.argmax(axis=0), jnp.arange(len(evidence)))
-        template, center, scale, rotation, s = (field[winner] for field in fields)
-        score = jax.nn.logsumexp(evidence, axis=-1)
-        return Alignment(template, center, scale, rotation, s, score, evidence)
+        *pose, s = (field[winner] for field in fields)
+        # JAX 0.10 cannot differentiate a scan with an unused real output, so they go as one.
+        return *pose, jnp.column_stack([s, jax.nn.logsumexp(evidence, axis=-1), evidence])
 
-    return map_chunks(align_chunk, batch)
+    template, center, scale, rotation, reals = map_chunks(align_chunk, batch)
+    return Alignment(template, center, scale, rotation, reals[:, 0], reals[:, 1], reals[:, 2:])
 
 
 def _best(grid: PoseGrid, scale: int, scores: Scores, size: tuple[int, ...]) -> tuple[Array, ...]:

@@ -6,6 +6,8 @@ from jaxtyping import Array, ArrayLike, Float
 
 from compjax.templates.laws import log_one_plus
 
+_LEAST_ROOM = 1 - 0.999**2
+
 
 def gaussian_null(
     s: Float[ArrayLike, "*#batch"], n: Float[ArrayLike, "*#batch"]
@@ -23,4 +25,16 @@ def sphere_null(
     return (n - 4) / 2 * (log_one_plus(s) + log_one_plus(-s)) - betaln(0.5, (n - 2) / 2)
 
 
-NULLS = {"gaussian": gaussian_null, "sphere": sphere_null}
+def bounded_sphere_null(
+    s: Float[ArrayLike, "*#batch"], n: Float[ArrayLike, "*#batch"]
+) -> Float[Array, "*batch"]:
+    """`sphere_null` up to |s| = 0.999, and its tangent in s^2 from there.
+
+    A perfect match then scores a finite amount that rounding cannot swing, and l(s) stays convex.
+    """
+    room, n = 1 - jnp.square(s), jnp.asarray(n, float)
+    held = jnp.maximum(room, _LEAST_ROOM)
+    return (n - 4) / 2 * (jnp.log(held) + (room - held) / _LEAST_ROOM) - betaln(0.5, (n - 2) / 2)
+
+
+NULLS = {"gaussian": gaussian_null, "sphere": bounded_sphere_null}

@@ -1,0 +1,155 @@
+"""One EM step beside PyTorch and OpenCV, and how its time and memory grow with the images."""
+
+import itertools
+import math
+
+import cv2
+import jax
+import jax.numpy as jnp
+import numpy as np
+import torch
+from common import arguments, race, report, timed
+from crops import face_parts
+from scipy import ndimage
+from torch.nn import functional
+
+from compjax import TemplateMixture, inference
+from compjax.templates.projection import banks
+from compjax.templates.scoring import pose_templates
+
+TORCH_CHUNKS = (16, 32, 64)
+
+
+class TorchStep:
+    """The same step: conv2d for the scores, autograd for the tangents, then ascent on those."""
+
+    def __init__(self, model: TemplateMixture, images: np.ndarray) -> None:
+        self.templates = torch.tensor(np.array(model.templates))
+        self.rate = torch.tensor(np.array(model.law.rate))
+        prior = model.weights[:, None, None] * model.scale_weights[:, :, None]
+        self.log_prior = torch.tensor(np.log(prior * model.rotation_weights[:, None]))
+        self.images = torch.tensor(images - images.mean(axis=(1, 2), keepdims=True))[:, None]
+        self.footprints, self.matrices, self.fits, self.padding = [], [], [], []
+        for bank in banks(model.poses):
+            self.footprints.append(torch.tensor(bank.footprints)[:, None])
+            matrix = np.zeros((bank.footprints.size, self.templates[0].numel()), np.float32)
+            for sources, blends in zip(bank.sources, bank.blends, strict=True):
+                matrix[np.arange(len(matrix)), sources.ravel()] += blends.ravel()
+            self.matrices.append(torch.tensor(matrix))
+            room = images.shape[1:] - bank.extents + 1
+            inside = (np.indices(room.max(axis=0))[None] < room[..., None, None]).all(axis=1)
+            log_place = np.where(inside, -np.log(room.prod(axis=1))[:, None, None], -1e30)
+            self.fits.append(torch.tensor(log_place, dtype=torch.float32))
+            self.padding.append((bank.frame - bank.extents.min(axis=0)).tolist())
+
+    def project(self, templates: torch.Tensor) -> list[torch.Tensor]:
+        posed = []
+        for matrix, footprint in zip(self.matrices, self.footprints, strict=True):
+            x = (templates.flatten(1) @ matrix.T).view(-1, *footprint[:, 0].shape).transpose(0, 1)
+            x = x - footprint * x.sum((2, 3), True) / footprint.sum((2, 3), True)
+            posed.append(x / x.square().sum((2, 3), True).sqrt())
+        return posed
+
+    def log_ratio(self, x: torch.Tensor, posed: list[torch.Tensor]) -> torch.Tensor:
+        by_scale = []
+        for scale, (filters, footprint) in enumerate(zip(posed, self.footprints, strict=True)):
+            rows, columns = self.padding[scale]
+            padded = functional.pad(x, (0, columns, 0, rows))
+            n = footprint.sum((1, 2, 3)).view(-1, 1, 1)
+            sums = functional.conv2d(padded, footprint)
+            inverse = (functional.conv2d(padded**2, footprint) - sums**2 / n).clamp(1e-9).rsqrt()
+            s = functional.conv2d(padded, filters.flatten(0, 1)[:, None])
+            s = s.unflatten(1, filters.shape[:2]) * inverse[:, :, None]
+            own = (self.rate / -torch.expm1(-2 * self.rate)).log() - self.rate
+            constant = (own + self.log_prior[:, scale].T)[..., None, None]
+            constant = constant + (self.fits[scale] - 0.5 * (n / (2 * math.pi)).log())[:, None]
+            slope = torch.addcmul(self.rate.view(-1, 1, 1), s, n[:, None] / 2)
+            by_scale.append(torch.addcmul(constant, s, slope).flatten(1).logsumexp(1))
+        return torch.stack(by_scale).logsumexp(0).sum()
+
+    def __call__(self, chunk: int) -> float:
+        """The summed log-ratio. The new rates and weights would follow from their gradients."""
+        posed = [x.requires_grad_() for x in self.project(self.templates)]
+        self.rate.requires_grad_()
+        self.log_prior.requires_grad_()
+        total = 0.0
+        for x in self.images.split(chunk):
+            value = self.log_ratio(x, posed)
+            value.backward()
+            total += value.item()
+        templates = self.templates.clone().requires_grad_()
+        optimiser = torch.optim.SGD([templates], lr=1e-4, momentum=0.5, maximize=True)
+        for _ in range(4):
+            optimiser.zero_grad()
+            pairs = zip(self.project(templates), posed, strict=True)
+            sum((new * old.grad).sum() for new, old in pairs).backward()
+            optimiser.step()
+        return total
+
+
+def opencv_scores(model: TemplateMixture, images: np.ndarray, masked: bool) -> None:
+    """The correlations alone. Unmasked is OpenCV's fast path, but wrong for a tilted template."""
+    for bank, posed in zip(banks(model.poses), pose_templates(model), strict=True):
+        for footprint, templates in zip(bank.footprints, np.asarray(posed)[..., 0], strict=True):
+            box = ndimage.find_objects(footprint.astype(int))[0]
+            mask = footprint[box].astype(np.uint8) if masked and not footprint[box].all() else None
+            for template, image in itertools.product(templates[:, *box].copy(), images):
+                cv2.matchTemplate(image, template, cv2.TM_CCOEFF_NORMED, mask=mask)
+
+
+def direct_flops(model: TemplateMixture, images: np.ndarray) -> float:
+    """The arithmetic of one pass of plain correlations."""
+    each = [
+        (images.shape[1:] - bank.extents + 1).prod(axis=1) @ bank.n_pixels
+        for bank in banks(model.poses)
+    ]
+    return 2.0 * sum(each) * len(images) * len(model.templates)
+
+
+def main() -> None:
+    options = arguments(__doc__)
+    torch.set_flush_denormal(True)  # As XLA does. Without it PyTorch is several times slower.
+    images = np.stack(face_parts(options.data, "train", "nose", (30, 33), 20, jitter=3)[:512])
+    poses = {"scales": (0.83, 1.0, 1.17), "rotations": (-6.7, 0.0, 6.7)}
+    model = inference.fit_templates(
+        jax.random.key(0),
+        images,
+        16,
+        (15, 18),
+        **poses,
+        start="random",
+        max_steps=5,
+        progress=False,
+    ).model
+    batches, peer = model.pack(images), TorchStep(model, images)
+    np.testing.assert_allclose(peer(64), model.log_ratio(images).sum(), rtol=1e-4)
+
+    many = model.pack(np.tile(images, (10, 1, 1)))
+    matrix, product = jnp.ones((2048, 2048)), jax.jit(jnp.matmul)
+    seconds = race(
+        {
+            "compjax": lambda: inference.em_step(model, batches),
+            "compjax, ten times the images": lambda: inference.em_step(model, many),
+            "matrix product": lambda: product(matrix, matrix),
+            **{f"PyTorch, chunks of {n}": lambda n=n: peer(n) for n in TORCH_CHUNKS},
+        }
+    )
+    for name, masked in (("OpenCV", True), ("OpenCV without masks", False)):
+        seconds[name] = timed(opencv_scores, model, images, masked)[1]
+    for name, value in seconds.items():
+        report(f"{name}: ms", 1000 * value)
+    ours, rate = seconds["compjax"], 2 * 2048**3 / seconds["matrix product"]
+    best = min(value for name, value in seconds.items() if "PyTorch" in name)
+    report("times as fast as PyTorch", best / ours, "1.5")
+    report("times as fast as OpenCV", seconds["OpenCV"] / ours, "20")
+    report("times as fast as OpenCV without masks", seconds["OpenCV without masks"] / ours)
+    report("matrix product: GFLOP/s", rate / 1e9)
+    report("share of that rate, as plain correlations", direct_flops(model, images) / ours / rate)
+    report("time for ten times the images", seconds["compjax, ten times the images"] / ours, "11")
+    for name, packed in (("512", batches), ("5,120", many)):
+        memory = inference.em_step.lower(model, packed).compile().memory_analysis()
+        report(f"working memory for {name} images: MB", memory.temp_size_in_bytes / 1e6)
+
+
+if __name__ == "__main__":
+    main()

@@ -104,9 +104,9 @@ def align(
     names, images = io.read_images(sources, ndim=model.poses.ndim, color=model.channels == 3)
     with naming(names):
         pose = model.align(images)
-    write_table(out, pose_table(names, pose))
     if plot:
         write_picture(plot, plots.aligned(model, images, pose))
+    write_table(out, pose_table(names, pose))
     if out:
         print(f"{out}: poses of {len(names)} images", file=sys.stderr)
 

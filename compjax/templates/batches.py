@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, Real
 
 from compjax.templates.images import CheckedImages, ImageError, image_sizes
+from compjax.templates.matching import MAX_WINDOW_WIDTH
 from compjax.templates.poses import PoseGrid, size_text
 from compjax.templates.projection import banks
 
@@ -136,8 +137,12 @@ def _workspace(size: tuple[int, ...], channels: int, grid: PoseGrid, n_templates
     total = 0
     for bank in banks(grid):
         scores = len(bank.extents) * (n_templates + 2)
-        windows = 2 * (channels + 2) * math.prod(bank.frame[1:])
-        total += size[0] * math.prod(bank.places(size)[1:]) * (scores + windows)
+        width = math.prod(bank.frame[1:])
+        if width > MAX_WINDOW_WIDTH:
+            total += math.prod(size) * scores * (channels + 2)
+        else:
+            windows = 2 * (channels + 2) * width
+            total += size[0] * math.prod(bank.places(size)[1:]) * (scores + windows)
     return total
 
 

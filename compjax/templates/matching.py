@@ -15,6 +15,9 @@ einsum = partial(jnp.einsum, precision="highest")
 _FLAT_ROUNDINGS = 32
 _MIN_TILE_ROWS = 64
 
+# Past this many pixels in a row of a template, explicit windows cost more than a full transform.
+MAX_WINDOW_WIDTH = 128
+
 
 def unit(
     values: Float[ArrayLike, "*batch n"], mask: Float[ArrayLike, "*#batch n"] | None = None
@@ -106,6 +109,8 @@ def _slide(
     All of it is matrix products, with a third to a half of a convolution's arithmetic.
     """
     n_filters, height, *widths, _ = filters.shape
+    if math.prod(widths) > MAX_WINDOW_WIDTH:
+        return _slide_by_transform(images, filters, places)
     forward, turn, inverse = (
         jnp.asarray(matrix, images.dtype) for matrix in _fourier_matrices(len(images), height)
     )
@@ -128,6 +133,15 @@ def _slide(
     products = einsum("fkw,fwm->fkm", gains, windows).reshape(2 * len(forward), -1)
     maps = einsum("rf,fm->rm", inverse[: places[0]], products)
     return maps.reshape(places[0], n_filters, *places[1:], images.shape[-1])
+
+
+def _slide_by_transform(images: Array, filters: Array, places: tuple[int, ...]) -> Array:
+    """`_slide` with a Fourier transform along every axis, for volumes and very wide templates."""
+    size, axes = images.shape[:-2], tuple(range(2, images.ndim))
+    spectra = jnp.fft.rfftn(jnp.moveaxis(images, (-1, -2), (0, 1)), axes=axes)
+    gains = jnp.fft.rfftn(jnp.moveaxis(filters, -1, 1), size, axes).conj()
+    maps = jnp.fft.irfftn((gains[:, None] * spectra[None]).sum(axis=2), size, axes)
+    return jnp.moveaxis(maps[:, :, *map(slice, places)], (0, 1), (1, -1))
 
 
 def _fourier_matrices(length: int, height: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

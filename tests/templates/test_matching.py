@@ -47,7 +47,13 @@ def maps_of(image, template):
 
 @pytest.mark.parametrize(
     ("size", "shape"),
-    [((211,), (7,)), ((13, 11), (5, 4)), ((150, 9), (6, 3)), ((7, 6, 5), (3, 2, 4))],
+    [
+        ((211,), (7,)),
+        ((13, 11), (5, 4)),
+        ((150, 9), (6, 3)),
+        ((7, 6, 5), (3, 2, 4)),
+        ((7, 15, 14), (3, 12, 11)),
+    ],
 )
 def test_maps_match_each_window_taken_alone(size, shape):
     rng = np.random.default_rng(0)

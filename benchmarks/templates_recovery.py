@@ -30,7 +30,7 @@ def plant(seed: int, surround: float) -> tuple[np.ndarray, np.ndarray, np.ndarra
     for image, label in zip(images, labels, strict=True):
         angle, scale = np.radians(rng.uniform(-12, 12)), rng.uniform(0.9, 1.1)
         matrix = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]]) / scale
-        origin = (7, 8.5) - matrix @ ((14.5, 16) + rng.uniform(-4, 4, 2))
+        origin = (7, 8.5) - matrix @ np.add((14.5, 16), rng.uniform(-4, 4, 2))
         pose = (matrix, origin, image.shape)
         pattern = ndimage.affine_transform(templates[label], *pose, mode="nearest")
         inside = ndimage.affine_transform(np.ones((15, 18)), *pose, order=0, mode="grid-constant")

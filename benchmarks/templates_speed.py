@@ -90,7 +90,8 @@ class TorchStep:
 def opencv_scores(model: TemplateMixture, images: np.ndarray, masked: bool) -> None:
     """The correlations alone. Unmasked is OpenCV's fast path, but wrong for a tilted template."""
     for bank, posed in zip(banks(model.poses), pose_templates(model), strict=True):
-        for footprint, templates in zip(bank.footprints, np.asarray(posed)[..., 0], strict=True):
+        filters = np.asarray(posed.filters)[..., 0]
+        for footprint, templates in zip(bank.footprints, filters, strict=True):
             box = ndimage.find_objects(footprint.astype(int))[0]
             mask = footprint[box].astype(np.uint8) if masked and not footprint[box].all() else None
             for template, image in itertools.product(templates[:, *box].copy(), images):

@@ -1,6 +1,7 @@
 """Templates: patterns matched with image windows by normalised correlation, in many poses."""
 
 from compjax.templates.alignment import Alignment
+from compjax.templates.front_end import FrontEnd
 from compjax.templates.images import ImageError
 from compjax.templates.laws import BetaLaw, ExponentialLaw
 from compjax.templates.matching import correlation
@@ -10,14 +11,17 @@ from compjax.templates.poses import PoseGrid
 from compjax.templates.posterior import PosePosterior
 from compjax.templates.projection import project
 from compjax.templates.sampling import sample_window
+from compjax.templates.scanning import ScoreMap
 
 __all__ = [
     "Alignment",
     "BetaLaw",
     "ExponentialLaw",
+    "FrontEnd",
     "ImageError",
     "PoseGrid",
     "PosePosterior",
+    "ScoreMap",
     "TemplateMixture",
     "correlation",
     "gaussian_null",

@@ -15,7 +15,7 @@ from compjax.templates.batches import Batch, map_chunks
 from compjax.templates.images import CheckedImages
 from compjax.templates.poses import PoseGrid, rotation_matrix
 from compjax.templates.projection import banks
-from compjax.templates.scoring import Scores, pose_templates, score_chunk
+from compjax.templates.scoring import Scores, evidence, pose_templates, score_chunk
 
 if TYPE_CHECKING:
     from compjax.templates.mixture import TemplateMixture
@@ -55,16 +55,15 @@ def align_batch(model: TemplateMixture, batch: Batch) -> Alignment:
 
     def align_chunk(chunk: Batch) -> tuple[Array, ...]:
         scores = score_chunk(model, posed, chunk)
-        by_scale = [jax.nn.logsumexp(bank.log_joint, axis=(0, 1, 3)) for bank in scores]
-        evidence = jax.nn.logsumexp(jnp.stack(by_scale), axis=0).T
+        by_template, score = evidence(scores)
 
         size = chunk.pixels.shape[1:-1]
         bests = [_best(model.poses, scale, bank, size) for scale, bank in enumerate(scores)]
         peaks, *fields = (jnp.stack(field) for field in zip(*bests, strict=True))
-        winner = (peaks.argmax(axis=0), jnp.arange(len(evidence)))
+        winner = (peaks.argmax(axis=0), jnp.arange(len(score)))
         *pose, s = (field[winner] for field in fields)
         # JAX 0.10 cannot differentiate a scan with an unused real output, so they go as one.
-        return *pose, jnp.column_stack([s, jax.nn.logsumexp(evidence, axis=-1), evidence])
+        return *pose, jnp.column_stack([s, score, by_template])
 
     template, center, scale, rotation, reals = map_chunks(align_chunk, batch)
     return Alignment(template, center, scale, rotation, reals[:, 0], reals[:, 1], reals[:, 2:])

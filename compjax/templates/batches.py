@@ -37,8 +37,8 @@ class Batch:
     sizes: Int[Array, "*chunk image axis"]
     indices: Int[Array, "*chunk image"]
 
-    def standardised(self) -> Float[Array, "*size channel image"]:
-        """One chunk's images with the batch axis last, each centred and free of its gain."""
+    def standardised(self) -> tuple[Float[Array, "*size channel image"], Float[Array, " image"]]:
+        """One chunk's images, batch axis last, each centred and over its gain; and those gains."""
         x = jnp.moveaxis(self.pixels, 0, -1).astype(float)
         inside = jnp.ones(x.shape, bool)
         for axis, side in enumerate(self.sizes.T):
@@ -50,7 +50,7 @@ class Batch:
         largest = jax.lax.stop_gradient(jnp.abs(x).max(axes, keepdims=True))
         x /= jnp.where(largest > 0, largest, 1)
         mean = x.sum(axes, keepdims=True) / jnp.maximum(inside.sum(axes, keepdims=True), 1)
-        return jnp.where(inside, x - mean, 0)
+        return jnp.where(inside, x - mean, 0), largest.ravel()
 
 
 def map_chunks(function: Callable[[Batch], Any], batch: Batch) -> Any:

@@ -13,7 +13,8 @@ from compjax.templates.projection import banks
 Images = np.ndarray | Array | Sequence[ArrayLike]
 CheckedImages = np.ndarray | Array | list[np.ndarray]
 
-MAX_IMAGE_VALUES = 2**22
+MAX_IMAGE_VALUES = 2**26
+MAX_ALIGNED_VALUES = 2**22
 _CHECK_BLOCK_VALUES = 2**22
 
 
@@ -28,8 +29,8 @@ class ImageError(ValueError):
         return f"image {self.index}: {self.cause}"
 
 
-def check_images(images: Images, grid: PoseGrid, channels: int | None = None) -> CheckedImages:
-    """Refuse what templates on `grid` cannot be matched with, and give each image a channel axis.
+def check_images(images: Images, ndim: int, channels: int | None = None) -> CheckedImages:
+    """Refuse all but finite images with `ndim` spatial axes, and give each a channel axis.
 
     Nothing is copied. Under `jit` the values are unknown, and only shapes are checked.
     """
@@ -38,18 +39,43 @@ def check_images(images: Images, grid: PoseGrid, channels: int | None = None) ->
     if len(images) == 0:
         raise ValueError("there are no images")
     if isinstance(images, Sequence):
-        first = _check_stack(np.asarray(images[0])[None], 0, grid, channels)
         return [
-            _check_stack(np.asarray(image)[None], index, grid, first.shape[-1])[0]
+            _check_stack(np.asarray(image)[None], index, ndim, channels)[0]
             for index, image in enumerate(images)
         ]
     stack: Any = images if isinstance(images, jax.core.Tracer) else np.asarray(images)
-    if stack.ndim == grid.ndim:
+    if stack.ndim == ndim:
         raise ValueError(
-            f"images has shape {stack.shape}, but needs a batch axis before its {grid.ndim} "
+            f"images has shape {stack.shape}, but needs a batch axis before its {ndim} "
             "spatial ones; pass a single image as [image]"
         )
-    return _check_stack(stack, 0, grid, channels)
+    return _check_stack(stack, 0, ndim, channels)
+
+
+def check_room(images: CheckedImages, grid: PoseGrid, stride: int = 1) -> None:
+    """Refuse an image of cells in which no pose of `grid` fits, or that is too large to align."""
+    extents = np.concatenate([bank.extents for bank in banks(grid)])
+    sizes, first = np.unique(image_sizes(images), axis=0, return_index=True)
+    for index, size in sorted(zip(first, sizes, strict=True), key=lambda pair: pair[0]):
+        text = size_text(size * stride)
+        if size.prod() * images[0].shape[-1] > MAX_ALIGNED_VALUES:
+            limit = f"{MAX_ALIGNED_VALUES:,} values"
+            raise ImageError(index, f"{text} is over the limit of {limit}; shrink it")
+        if not (extents <= size).all(axis=1).any():
+            least = size_text(min(extents, key=np.prod) * stride)
+            raise ImageError(
+                index, f"at {text} it is smaller than the template, which needs {least}"
+            )
+
+
+def as_grey(images: Images) -> Any:
+    """2-D images with the mean of their channels in place of them, as an array or a list."""
+
+    def grey(x: Any) -> Any:
+        return x[..., 0] if x.shape[-1] == 1 else x.mean(axis=-1)
+
+    checked = check_images(images, 2)
+    return list(map(grey, checked)) if isinstance(checked, list) else grey(checked)
 
 
 def image_sizes(images: CheckedImages) -> Int[np.ndarray, "image axis"]:
@@ -59,30 +85,22 @@ def image_sizes(images: CheckedImages) -> Int[np.ndarray, "image axis"]:
     return np.broadcast_to(images.shape[1:-1], (len(images), images.ndim - 2))
 
 
-def _check_stack(stack: np.ndarray, first: int, grid: PoseGrid, channels: int | None) -> np.ndarray:
+def _check_stack(stack: np.ndarray, first: int, ndim: int, channels: int | None) -> np.ndarray:
     if stack.dtype.kind in "cOSUMm":
         raise ImageError(first, f"its pixels are {stack.dtype}, not real numbers")
-    if stack.ndim - 1 not in (grid.ndim, grid.ndim + 1) or stack.size == 0:
-        raise ImageError(first, f"shape {stack.shape[1:]} is not that of a {grid.ndim}-D image")
-    if stack.ndim - 1 == grid.ndim:
+    if stack.ndim - 1 not in (ndim, ndim + 1) or stack.size == 0:
+        raise ImageError(first, f"shape {stack.shape[1:]} is not that of a {ndim}-D image")
+    if stack.ndim - 1 == ndim:
         stack = stack[..., None]
     if channels not in (None, stack.shape[-1]):
         raise ImageError(first, f"it has {stack.shape[-1]} channels, where {channels} are expected")
-
-    size, values = stack.shape[1:-1], stack.size // len(stack)
+    values = stack.size // len(stack)
     if values > MAX_IMAGE_VALUES:
-        raise ImageError(
-            first, f"{size_text(size)} is over the limit of {MAX_IMAGE_VALUES:,} values; shrink it"
-        )
-    if not any((bank.extents <= size).all(axis=-1).any() for bank in banks(grid)):
-        least = min((extent for bank in banks(grid) for extent in bank.extents), key=np.prod)
-        raise ImageError(
-            first,
-            f"at {size_text(size)} it is smaller than the template, which needs {size_text(least)}",
-        )
+        size = size_text(stack.shape[1:-1])
+        raise ImageError(first, f"{size} is over the limit of {MAX_IMAGE_VALUES:,} values")
 
     if isinstance(stack, np.ndarray) and stack.dtype.kind not in "biu":
-        block = _CHECK_BLOCK_VALUES // values
+        block = max(_CHECK_BLOCK_VALUES // values, 1)
         for start in range(0, len(stack), block):
             finite = np.isfinite(stack[start : start + block]).reshape(-1, values).all(axis=1)
             if not finite.all():

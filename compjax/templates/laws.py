@@ -52,6 +52,10 @@ class ExponentialLaw:
         rate = jnp.broadcast_to(self.rate, (*shape, *jnp.shape(self.rate)))
         return 1 + jnp.log1p(jax.random.uniform(key, rate.shape) * jnp.expm1(-2 * rate)) / rate
 
+    def sign(self, s: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
+        """The expected sign with which the template was used, given `s`."""
+        return jnp.ones_like(s)
+
     @staticmethod
     def statistics(s: Float[Array, "*batch"]) -> Float[Array, "*batch 1"]:
         """What `fit` needs the mean of."""
@@ -68,6 +72,28 @@ class ExponentialLaw:
 
         guess = target * (3 - target**2) / (1 - target**2)
         return cls(jax.lax.fori_loop(0, _NEWTON_STEPS, newton, guess))
+
+
+@storable("either_sign_law")
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class EitherSignLaw(ExponentialLaw):
+    """The exponential law, for a template or its negative at even odds. `mean` is the former's."""
+
+    def log_prob(self, s: Float[ArrayLike, "*#batch"]) -> Float[Array, "*batch"]:
+        """The log-density at `s`."""
+        size = jnp.abs(s)
+        return super().log_prob(size) + jnp.log(0.5 + 0.5 * jnp.exp(-2 * self.rate * size))
+
+    def sample(self, key: PRNGKeyArray, shape: tuple[int, ...] = ()) -> Float[Array, "..."]:
+        """Draw an array of `shape` followed by the law's own shape."""
+        size_key, sign_key = jax.random.split(key)
+        s = super().sample(size_key, shape)
+        return s * jax.random.rademacher(sign_key, s.shape)
+
+    def sign(self, s: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
+        """The expected sign with which the template was used, given `s`."""
+        return jnp.tanh(self.rate * s)
 
 
 @storable("beta_law")

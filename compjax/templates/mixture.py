@@ -1,8 +1,9 @@
 """A mixture over templates and their poses."""
 
 import math
-from dataclasses import dataclass, field
-from typing import Self
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,14 +13,16 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from compjax.io.storage import storable
 from compjax.templates.alignment import Alignment, align_batch, crops
 from compjax.templates.batches import Batch, in_order, pack
-from compjax.templates.images import Images, check_images
+from compjax.templates.flat import Flat
+from compjax.templates.front_end import FrontEnd
+from compjax.templates.images import CheckedImages, Images, as_grey, check_images, check_room
 from compjax.templates.laws import ExponentialLaw, Law
 from compjax.templates.matching import unit
-from compjax.templates.nulls import NULLS
 from compjax.templates.poses import PoseGrid, size_text
 from compjax.templates.posterior import PosePosterior, empty_posterior, fill_posterior
 from compjax.templates.projection import banks
 from compjax.templates.sampling import sample_images
+from compjax.templates.scanning import ScoreMap, check_picture, scan
 from compjax.templates.scoring import log_joints
 
 
@@ -43,7 +46,11 @@ class TemplateMixture:
         rotation_weights: P(rotation | t).
         law: p(s), with parameters for each template.
         poses: The template's outline, scales, rotations and sub-pixel shifts.
-        null: p0(s): "gaussian" or "sphere".
+        null: p0(s): "gaussian", "sphere", or "natural" after `inference.calibrate`.
+        null_sizes: Under the natural null, the n of each template in each pose.
+        masks: The learned weight of each pixel of each template, in 0..1, or None.
+        front_end: What images pass through first, or None. Templates are then made of its cells.
+        flat: The flat component of a background model, or None.
     """
 
     templates: Float[Array, "template *shape"]
@@ -53,6 +60,10 @@ class TemplateMixture:
     law: Law
     poses: PoseGrid = field(metadata={"static": True})
     null: str = field(default="gaussian", metadata={"static": True})
+    null_sizes: Float[Array, "template pose"] | None = None
+    masks: Float[Array, "template *shape"] | None = None
+    front_end: FrontEnd | None = None
+    flat: Flat | None = None
 
     @classmethod
     def from_templates(
@@ -67,8 +78,8 @@ class TemplateMixture:
         poses = poses or PoseGrid(templates.shape[1:])
         if templates.shape[1 : poses.ndim + 1] != poses.shape or templates.ndim > poses.ndim + 2:
             raise ValueError(f"shape {templates.shape} is no stack of {size_text(poses.shape)}")
-        if null not in NULLS:
-            raise ValueError(f"null must be one of {', '.join(NULLS)}, not {null!r}")
+        if null not in ("gaussian", "sphere"):
+            raise ValueError(f'null must be "gaussian" or "sphere", not {null!r}')
         count = len(templates)
 
         def even(*shape: int) -> Array:
@@ -95,6 +106,11 @@ class TemplateMixture:
         """The number of values a pixel."""
         return math.prod(self.templates.shape[1 + self.poses.ndim :])
 
+    @property
+    def stride(self) -> int:
+        """The side of a template's cell, in pixels at scale 1."""
+        return self.front_end.stride if self.front_end else 1
+
     def log_ratio(self, images: Images) -> Float[Array, " image"]:
         """log P(image | model) - log P(image | null), for each image."""
         return self.align(images).score
@@ -102,31 +118,46 @@ class TemplateMixture:
     def align(self, images: Images) -> Alignment:
         """The most probable template and pose of each image."""
         batches = self.pack(images)
-        return in_order(batches, [align_batch(self, batch) for batch in batches], len(images))
+        pose = in_order(batches, [align_batch(self, batch) for batch in batches], len(images))
+        return replace(pose, center=self._in_pixels(pose.center))
 
     def pose_posterior(self, images: Images) -> PosePosterior:
         """The probability of every template, scale, rotation and centre, for each image."""
-        checked = check_images(images, self.poses, self.channels)
-        posterior = empty_posterior(checked, self.poses, len(self.templates))
-        for batch in pack(checked, self.poses, len(self.templates)):
+        cells = self.features(images)
+        posterior = empty_posterior(cells, self.poses, len(self.templates))
+        for batch in pack(cells, self.poses, len(self.templates)):
             fill_posterior(posterior, self.poses, batch, log_joints(self, batch))
-        return posterior
+        return replace(posterior, centers=tuple(map(self._in_pixels, posterior.centers)))
 
     def crops(self, images: Images, pose: Alignment | None = None) -> Float[np.ndarray, "..."]:
         """Each image resampled onto its template's pixels, in the image's own grey levels.
 
         Pass the result of `align` as `pose` to save finding it again.
         """
-        checked = check_images(images, self.poses, self.channels)
-        aligned = crops(checked, self.poses.shape, pose or self.align(images))
-        return aligned.reshape(-1, *self.templates.shape[1:])
+        shape = tuple(side * self.stride for side in self.poses.shape)
+        aligned = crops(check_images(images, len(shape)), shape, pose or self.align(images))
+        return aligned if np.ndim(images[0]) > len(shape) else aligned[..., 0]
+
+    def scan(
+        self, picture: ArrayLike, scales: Sequence[float] = (1.0,), *, correlations: bool = False
+    ) -> tuple[ScoreMap, ...]:
+        """Score every place of a whole picture: a map for each of `scales`, the object's sizes.
+
+        Scores compare across places and scales only under the natural null. With `correlations`,
+        each map also holds every template's normalised correlation.
+        """
+        if self.poses.ndim != 2:
+            raise ValueError("only 2-D templates can scan a picture")
+        checked, sizes = check_picture(picture, scales)
+        return tuple(scan(self, checked, scale, correlations) for scale in sizes)
 
     def sample(
         self, key: PRNGKeyArray, shape: tuple[int, ...] = (), *, size: tuple[int, ...] | None = None
     ) -> Float[Array, "..."]:
         """Draw an array of `shape` whole images, with standard normal noise around the template.
 
-        `size` is that of an image; by default, the least that holds every pose.
+        `size` is that of an image; by default, the least that holds every pose. A model with a
+        front end draws cells, not pixels. Learned masks and a flat component play no part.
         """
         if size is None:
             size = np.max([bank.frame for bank in banks(self.poses)], axis=0).tolist()
@@ -135,16 +166,36 @@ class TemplateMixture:
         images = sample_images(key, self, math.prod(shape), tuple(size))
         return images.reshape(*shape, *size, *self.templates.shape[1 + self.poses.ndim :])
 
+    def features(self, images: Images, *, whole: bool = True) -> Any:
+        """Images as the templates see them, with a channel axis. If `whole`, each must hold one."""
+        cells: CheckedImages
+        if self.front_end is None:
+            cells = check_images(images, self.poses.ndim, self.channels)
+        else:
+            grey = as_grey(images)
+            cells = list(map(self.front_end, grey)) if type(grey) is list else self.front_end(grey)
+        if whole:
+            check_room(cells, self.poses, self.stride)
+        return cells
+
     def pack(self, images: Images) -> tuple[Batch, ...]:
         """Check images and put them on the device, in the form that `inference.em_step` takes."""
-        checked = check_images(images, self.poses, self.channels)
-        return pack(checked, self.poses, len(self.templates))
+        return pack(self.features(images), self.poses, len(self.templates))
+
+    def _in_pixels(self, centers: Any) -> Any:
+        return centers if self.stride == 1 else (centers + 0.5) * self.stride - 0.5
 
     def __repr__(self) -> str:
         return (
             f"TemplateMixture({size_text(np.shape(self.templates))}, scales={self.poses.scales}, "
             f"rotations={self.poses.rotations}, {type(self.law).__name__}, {self.null} null)"
         )
+
+
+def reordered(model: TemplateMixture, order: np.ndarray) -> TemplateMixture:
+    """The same model with its templates in another order."""
+    moved = jax.tree.map(lambda x: np.asarray(x)[order], replace(model, front_end=None, flat=None))
+    return replace(jax.device_put(moved), front_end=model.front_end, flat=model.flat)
 
 
 def normalise_templates(

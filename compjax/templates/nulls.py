@@ -37,4 +37,4 @@ def bounded_sphere_null(
     return (n - 4) / 2 * (jnp.log(held) + (room - held) / _LEAST_ROOM) - betaln(0.5, (n - 2) / 2)
 
 
-NULLS = {"gaussian": gaussian_null, "sphere": bounded_sphere_null}
+NULLS = {"gaussian": gaussian_null, "sphere": bounded_sphere_null, "natural": bounded_sphere_null}

@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -65,6 +66,14 @@ class Bank:
         self, templates: Float[Array, "template *shape channel"]
     ) -> Float[Array, "pose template *frame channel"]:
         """Each template in each pose, as a centred unit vector over the footprint."""
+        posed = self.blend(templates)
+        values = posed.reshape(*posed.shape[:2], -1)
+        return unit(values, self._inside(values.shape[-1])).reshape(posed.shape)
+
+    def blend(
+        self, templates: Float[Array, "template *shape channel"]
+    ) -> Float[Array, "pose template *frame channel"]:
+        """Each template in each pose, in its own values, and 0 outside the footprint."""
         n_templates, channels = len(templates), templates.shape[-1]
         # The barrier keeps XLA from spending compile time on folding these tables.
         sources, blends = jax.lax.optimization_barrier(
@@ -73,9 +82,7 @@ class Bank:
         pixels = jnp.moveaxis(templates, 0, -2).reshape(-1, n_templates * channels)
         taps = pixels[sources.reshape(len(sources), -1)] * blends.reshape(len(blends), -1, 1)
         posed = taps.sum(axis=0).reshape(*self.footprints.shape, n_templates, channels)
-        posed = jnp.moveaxis(posed, -2, 1)
-        values = posed.reshape(len(posed), n_templates, -1)
-        return unit(values, self._inside(values.shape[-1])).reshape(posed.shape)
+        return jnp.moveaxis(posed, -2, 1)
 
 
 def project(
@@ -94,6 +101,26 @@ def project(
 def banks(grid: PoseGrid) -> tuple[Bank, ...]:
     """The grid's poses, a bank for each scale."""
     return tuple(_bank(grid, scale, blur=grid.projects) for scale in grid.scales)
+
+
+@functools.lru_cache(maxsize=32)
+def centred_bank(grid: PoseGrid) -> Bank:
+    """All the grid's poses in one frame, moved so that a place puts their centres in one pixel."""
+    poses = [(bank, pose) for bank in banks(grid) for pose in range(len(bank.extents))]
+    centers = np.concatenate([bank.centers for bank in banks(grid)])
+    extents = np.concatenate([bank.extents for bank in banks(grid)])
+    pixels = np.floor(centers + 1e-9).astype(int)
+    corners = pixels.max(axis=0) - pixels
+    footprints = np.zeros((len(poses), *(corners + extents).max(axis=0)), np.float32)
+    blends = np.zeros((max(len(bank.blends) for bank in banks(grid)), *footprints.shape))
+    sources = np.zeros(blends.shape, np.int32)
+    for index, (bank, pose) in enumerate(poses):
+        own: Any = (pose, *map(slice, extents[index]))
+        moved: Any = (index, *map(slice, corners[index], corners[index] + extents[index]))
+        footprints[moved] = bank.footprints[own]
+        sources[: len(bank.sources), *moved] = bank.sources[:, *own]
+        blends[: len(bank.blends), *moved] = bank.blends[:, *own]
+    return Bank(footprints, corners + extents, centers + corners, sources, blends)
 
 
 def _bank(grid: PoseGrid, scale: float, blur: bool) -> Bank:

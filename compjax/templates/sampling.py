@@ -13,7 +13,6 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from compjax.templates.matching import unit
 from compjax.templates.poses import size_text
 from compjax.templates.projection import banks
-from compjax.templates.scoring import pose_templates
 
 if TYPE_CHECKING:
     from compjax.templates.mixture import TemplateMixture
@@ -52,7 +51,7 @@ def sample_images(
 
     frame = np.minimum(extents.max(axis=0), size)
     footprints = [bank.footprints[:, None, ..., None] for bank in banks(grid)]
-    posed = jnp.concatenate([_in_frame(x, frame) for x in pose_templates(model)])
+    posed = jnp.concatenate([_in_frame(b.project(model.pixels), frame) for b in banks(grid)])
     covered = jnp.concatenate([_in_frame(jnp.asarray(x), frame) for x in footprints])[:, 0]
 
     def draw(key: PRNGKeyArray) -> Array:

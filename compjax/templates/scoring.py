@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from compjax.templates.batches import Batch, map_chunks
+from compjax.templates.flat import QUANTISATION
 from compjax.templates.matching import correlation_maps
 from compjax.templates.nulls import NULLS
 from compjax.templates.projection import Bank, banks
@@ -21,52 +22,128 @@ if TYPE_CHECKING:
 IMPOSSIBLE = -1e30
 
 
+class Posed(NamedTuple):
+    """Templates in the poses of one bank. With learned masks each has a footprint of its own.
+
+    Attributes:
+        filters: What a window is multiplied by to give its correlation times its norm.
+        footprints: The weight of each pixel in that norm.
+        sizes: n, the number of independent values that the null takes a window to have.
+    """
+
+    filters: Float[Array, "pose template *frame channel"]
+    footprints: Float[Array, "pose #template *frame"]
+    sizes: Float[Array, "pose #template"]
+
+
 class Scores(NamedTuple):
     """One chunk of images against one bank. `column` runs over all spatial axes but the first."""
 
     log_joint: Float[Array, "row pose template column image"]
     correlation: Float[Array, "row pose template column image"]
-    inverse_norm: Float[Array, "row pose column image"]
+    inverse_norm: Float[Array, "row footprint column image"]
+    variance: Float[Array, "row pose column image"] | None = None
+    log_flat: Float[Array, "row pose column image"] | None = None
 
 
-def pose_templates(model: TemplateMixture) -> list[Float[Array, "pose template *frame channel"]]:
+def pose_templates(model: TemplateMixture) -> list[Posed]:
     """The model's templates in every pose, bank by bank."""
-    return [bank.project(model.pixels) for bank in banks(model.poses)]
+    count = len(model.poses.rotations) * len(model.poses.offsets)
+    return [
+        pose(model, bank, slice(index * count, (index + 1) * count))
+        for index, bank in enumerate(banks(model.poses))
+    ]
+
+
+def pose(model: TemplateMixture, bank: Bank, which: slice) -> Posed:
+    """The model's templates in the poses of `bank`, which are `which` among all the grid's."""
+    filters = bank.project(model.pixels)
+    footprints = jnp.asarray(bank.footprints, filters.dtype)[:, None]
+    if model.masks is not None:
+        weights, axes = bank.blend(model.masks[..., None]), range(2, filters.ndim)
+        total = model.channels * weights.sum(axes, keepdims=True)
+        filters -= (weights * filters).sum(axes, keepdims=True) / total
+        energy = (weights * filters**2).sum(axes, keepdims=True)
+        filters *= weights * jax.lax.rsqrt(jnp.maximum(energy, jnp.finfo(energy.dtype).eps))
+        footprints = weights[..., 0]
+    values = footprints.reshape(*footprints.shape[:2], -1)
+    sizes = model.channels * values.sum(axis=-1) ** 2 / jnp.square(values).sum(axis=-1)
+    if model.null_sizes is not None:
+        sizes = model.null_sizes.T[which]
+    return Posed(filters, footprints, sizes)
+
+
+def correlate(
+    posed: Posed, images: Float[Array, "row *column channel image"], places: tuple[int, ...]
+) -> tuple[Float[Array, "row pose template *column image"], Array]:
+    """`correlation_maps` for posed templates, whether or not they share their footprints."""
+    footprints = posed.footprints.reshape(-1, *posed.footprints.shape[2:])
+    filters = posed.filters.reshape(len(footprints), -1, *posed.filters.shape[2:])
+    s, inverse_norm = correlation_maps(images, filters, footprints, places)
+    return s.reshape(len(s), *posed.filters.shape[:2], *s.shape[3:]), inverse_norm
 
 
 def window_log_ratio(
-    model: TemplateMixture, bank: Bank, s: Float[Array, "*batch pose template window"]
+    model: TemplateMixture,
+    sizes: Float[Array, "pose #template"],
+    s: Float[Array, "*batch pose template window"],
 ) -> Float[Array, "*batch pose template window"]:
-    """l(s) = log p(s) - log p0(s), for windows in the poses of `bank`."""
+    """l(s) = log p(s) - log p0(s)."""
     lead = (1,) * (s.ndim - 3)
     law = jax.tree.map(lambda x: x.reshape(*lead, 1, -1, 1), model.law)
-    n = (bank.n_pixels * model.channels).reshape(*lead, -1, 1, 1)
-    return law.log_prob(s) - NULLS[model.null](s, n)
+    return law.log_prob(s) - NULLS[model.null](s, sizes.reshape(*lead, *sizes.shape, 1))
 
 
-def score_chunk(model: TemplateMixture, posed: Sequence[Array], chunk: Batch) -> list[Scores]:
+def log_pose_prior(model: TemplateMixture, scale: int) -> Float[Array, "pose template"]:
+    """log P(template, scale, rotation), repeated for each sub-pixel offset."""
+    weights = model.weights if model.flat is None else model.weights * (1 - model.flat.weight)
+    prior = (weights * model.scale_weights[:, scale])[None] * model.rotation_weights.T
+    return jnp.repeat(jnp.log(prior), len(model.poses.offsets), axis=0)
+
+
+def score_chunk(model: TemplateMixture, posed: Sequence[Posed], chunk: Batch) -> list[Scores]:
     """Score a chunk against each bank; `posed` is `pose_templates(model)`."""
-    images = chunk.standardised()
-    n_offsets = len(model.poses.offsets)
+    images, gains = chunk.standardised()
     scores = []
     for scale, (bank, templates) in enumerate(zip(banks(model.poses), posed, strict=True)):
         places = bank.places(images.shape[:-2])
-        footprints = jnp.asarray(bank.footprints, images.dtype)
-        s, inverse_norm = correlation_maps(images, templates, footprints, places)
+        s, inverse_norm = correlate(templates, images, places)
         s = s.reshape(*s.shape[:3], -1)
 
-        pose_prior = (model.weights * model.scale_weights[:, scale])[
-            None
-        ] * model.rotation_weights.T
-        log_pose = jnp.repeat(jnp.log(pose_prior), n_offsets, axis=0)
-        log_place = _log_place_prior(bank, n_offsets, places, chunk.sizes)
-        log_joint = window_log_ratio(model, bank, s) + log_pose[None, :, :, None]
+        log_place = _log_place_prior(bank, len(model.poses.offsets), places, chunk.sizes)
+        log_joint = window_log_ratio(model, templates.sizes, s)
+        log_joint += log_pose_prior(model, scale)[None, :, :, None]
         log_joint += log_place.reshape(*s.shape[:2], 1, -1)
 
-        shape = (*s.shape[:3], -1, images.shape[-1])
-        inverse_norm = inverse_norm.reshape(*shape[:2], *shape[3:])
-        scores.append(Scores(log_joint.reshape(shape), s.reshape(shape), inverse_norm))
+        shape = (*s.shape[:3], -1, len(gains))
+        inverse_norm = inverse_norm.reshape(*inverse_norm.shape[:2], *shape[3:])
+        table = Scores(log_joint.reshape(shape), s.reshape(shape), inverse_norm)
+        if model.flat is not None:
+            n, varies = float(bank.n_pixels[0]), inverse_norm > 0
+            norm = gains[None, None, None] * varies / jnp.where(varies, inverse_norm, 1)
+            variance = norm**2 / n + QUANTISATION
+            log_flat = model.flat.log_ratio(variance, n) + jnp.log(model.flat.weight)
+            table = table._replace(
+                variance=variance, log_flat=log_flat + log_place.reshape(variance.shape)
+            )
+        scores.append(table)
     return scores
+
+
+def evidence(
+    scores: Sequence[Scores],
+) -> tuple[Float[Array, "image template"], Float[Array, " image"]]:
+    """The log-joint of each image with each template, and its whole log-ratio."""
+    by_scale = [jax.nn.logsumexp(bank.log_joint, axis=(0, 1, 3)) for bank in scores]
+    by_template = jax.nn.logsumexp(jnp.stack(by_scale), axis=0).T
+    return by_template, with_flat(jax.nn.logsumexp(by_template, axis=-1), scores)
+
+
+def with_flat(log_ratio: Float[Array, " image"], scores: Sequence[Scores]) -> Array:
+    """The templates' part of each image's log-ratio, joined by the flat component's."""
+    if scores[0].log_flat is None:
+        return log_ratio
+    return jnp.logaddexp(log_ratio, jax.nn.logsumexp(scores[0].log_flat, axis=(0, 1, 2)))
 
 
 def _log_place_prior(

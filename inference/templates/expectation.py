@@ -10,10 +10,18 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from compjax.templates.batches import Batch, sum_chunks
+from compjax.templates.laws import ExponentialLaw
 from compjax.templates.matching import einsum
 from compjax.templates.mixture import TemplateMixture
 from compjax.templates.projection import Bank, banks
-from compjax.templates.scoring import Scores, pose_templates, score_chunk, window_log_ratio
+from compjax.templates.scoring import (
+    Posed,
+    Scores,
+    pose_templates,
+    score_chunk,
+    window_log_ratio,
+    with_flat,
+)
 
 _WINDOWS_PER_IMAGE = 4
 
@@ -27,7 +35,7 @@ class BankSums(NamedTuple):
         counts: Of 1.
         statistics: Of the law's statistics of the correlation s.
         slopes: Of |l'(s)|, which tells how much rounding in s moves the objective.
-        windows: Of w.
+        windows: Of w, times the sign with which the template was used.
         tangents: Of l'(s) * w.
         scatter: Of the outer product of w with itself, for the exact M-step alone.
     """
@@ -46,6 +54,7 @@ class Sums(NamedTuple):
     n_images: Float[Array, ""]
     log_ratio: Float[Array, ""]
     banks: list[BankSums]
+    flat: Float[Array, " statistic"] | None
 
 
 def expect(model: TemplateMixture, batches: Sequence[Batch], *, scatter: bool = False) -> Sums:
@@ -54,28 +63,34 @@ def expect(model: TemplateMixture, batches: Sequence[Batch], *, scatter: bool = 
     return jax.tree.map(lambda *x: sum(x), *[sum_chunks(of_chunk, batch) for batch in batches])
 
 
-def _chunk_sums(model: TemplateMixture, posed: list[Array], scatter: bool, chunk: Batch) -> Sums:
+def _chunk_sums(model: TemplateMixture, posed: list[Posed], scatter: bool, chunk: Batch) -> Sums:
     scores = score_chunk(model, posed, chunk)
     by_place = [jax.nn.logsumexp(bank.log_joint, axis=(1, 2)) for bank in scores]
     every_place = jnp.concatenate([x.reshape(-1, x.shape[-1]) for x in by_place])
-    log_ratio = jax.nn.logsumexp(every_place, axis=0)
+    log_ratio = with_flat(jax.nn.logsumexp(every_place, axis=0), scores)
 
     # Responsibilities are nearly one-hot. All the places skipped in an image together hold less
     # of it than the rounding of its log-ratio, and that is the most that the objective can lose.
     present = chunk.indices >= 0
     rounding = jnp.finfo(log_ratio.dtype).eps * jnp.maximum(jnp.abs(log_ratio), 1)
     negligible = jnp.where(present, log_ratio + jnp.log(rounding / len(every_place)), jnp.inf)
-    images = jnp.moveaxis(chunk.standardised(), -1, 0)
+    images = jnp.moveaxis(chunk.standardised()[0], -1, 0)
+    wanted = [place > negligible[None, None] for place in by_place]
     sums = [
-        _bank_sums(model, bank, images, table, log_ratio, place > negligible[None, None], scatter)
-        for bank, table, place in zip(banks(model.poses), scores, by_place, strict=True)
+        _bank_sums(model, bank, own.sizes, images, table, log_ratio, places, scatter)
+        for bank, own, table, places in zip(banks(model.poses), posed, scores, wanted, strict=True)
     ]
-    return Sums(present.sum(dtype=float), log_ratio.sum(where=present), sums)
+    flat, (*_, variance, log_flat) = None, scores[0]
+    if model.flat is not None and variance is not None and log_flat is not None:
+        share = jnp.exp(log_flat - jnp.where(present, log_ratio, jnp.inf)[None, None, None])
+        flat = einsum("rpci,rpcik->k", share, model.flat.statistics(variance))
+    return Sums(present.sum(dtype=float), log_ratio.sum(where=present), sums, flat)
 
 
 def _bank_sums(
     model: TemplateMixture,
     bank: Bank,
+    sizes: Float[Array, "pose #template"],
     images: Float[Array, "image *size channel"],
     scores: Scores,
     log_ratio: Float[Array, " image"],
@@ -102,15 +117,17 @@ def _bank_sums(
         inverse_norm = scores.inverse_norm[row, :, column, image].T[:, None]
         shortfall = jnp.where(rank <= ranks[-1], log_ratio[image], jnp.inf)
         share = jnp.exp(log_joint - shortfall[None, None])
-        _, slope = jax.jvp(partial(window_log_ratio, model, bank), (s,), (jnp.ones_like(s),))
+        _, slope = jax.jvp(partial(window_log_ratio, model, sizes), (s,), (jnp.ones_like(s),))
 
         windows = jax.vmap(window)(image, row * math.prod(places[1:]) + column)
         weight = share * inverse_norm
+        law = jax.tree.map(lambda x: x[None, :, None], model.law)
+        signed = weight * law.sign(s) if isinstance(law, ExponentialLaw) else weight
         return BankSums(
             counts=share.sum(axis=-1),
             statistics=(share[..., None] * model.law.statistics(s)).sum(axis=2),
             slopes=(share * jnp.abs(slope)).sum(),
-            windows=einsum("ptw,wv->ptv", weight, windows),
+            windows=einsum("ptw,wv->ptv", signed, windows),
             tangents=einsum("ptw,wv->ptv", weight * slope, windows),
             scatter=_scatter(bank, (weight * inverse_norm)[0], windows) if scatter else None,
         )

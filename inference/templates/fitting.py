@@ -13,12 +13,15 @@ from jaxtyping import ArrayLike, PRNGKeyArray
 from tqdm import tqdm
 
 from compjax.inference.fit import Fit, FitWarning, Status
-from compjax.inference.templates.search import MAX_ROUNDS, Search
+from compjax.inference.templates.calibration import calibrate, fit_front_end
+from compjax.inference.templates.masks import learn_masks
+from compjax.inference.templates.search import MAX_ROUNDS, Search, host_generator
 from compjax.inference.templates.step import em_step, has_exact_step
-from compjax.templates.batches import Batch
+from compjax.templates.batches import Batch, pack
+from compjax.templates.front_end import FrontEnd
 from compjax.templates.images import Images, check_images
 from compjax.templates.laws import BetaLaw, ExponentialLaw, Law
-from compjax.templates.mixture import TemplateMixture
+from compjax.templates.mixture import TemplateMixture, reordered
 from compjax.templates.poses import PoseGrid, whole_number
 
 _EMPTY = 0.5
@@ -35,9 +38,11 @@ def fit_templates(
     scales: Sequence[float] = (1.0,),
     rotations: Sequence[float] = (0.0,),
     subpixel: int = 1,
-    mask: ArrayLike | None = None,
+    mask: ArrayLike | Literal["learn"] | None = None,
+    front_end: FrontEnd | Literal["whiten", "gradients"] | None = None,
     law: Literal["exponential", "beta"] = "exponential",
-    null: Literal["gaussian", "sphere"] = "gaussian",
+    null: Literal["gaussian", "sphere", "natural"] = "gaussian",
+    background: Images | None = None,
     start: Literal["search", "random"] | ArrayLike = "search",
     restarts: int = 1,
     max_steps: int = 100,
@@ -57,9 +62,15 @@ def fit_templates(
         scales: Sizes of a template pixel, in image pixels: 2 is a template half as fine.
         rotations: Degrees anticlockwise, in the plane of the last two spatial axes.
         subpixel: Places a pixel along each axis: 2 adds half-pixel shifts.
-        mask: True on the pixels of `shape` that belong to a template.
+        mask: True on the pixels of `shape` that belong to a template. "learn" gives each template
+            a weight for every pixel, by gradient ascent after EM.
+        front_end: Match templates with whitened grey levels or with oriented gradients, and not
+            with the pixels. With a `FrontEnd` whose stride is over 1, `shape` counts its cells.
         law: The family of p(s), the law of a window's correlation with its template.
         null: p0(s). "gaussian" is bounded, and so the safer objective; "sphere" is exact.
+            "natural" fits under the first, and then calls `calibrate`.
+        background: Photographs without the object, for the front end and the natural null; by
+            default, the built-in ones.
         start: "search" tries windows and averages of the images. "random" is white noise, as in
             Zhang's thesis. An array gives the templates to start from.
         restarts: The number of starts. The fit with the highest objective is returned.
@@ -75,41 +86,72 @@ def fit_templates(
     Raises:
         ValueError: A setting or an image is unusable. The message names it.
     """
-    grid = PoseGrid(
-        tuple(np.ravel(shape)), tuple(np.ravel(scales)), tuple(np.ravel(rotations)), subpixel, mask
-    )
-    whole_number("n_templates", n_templates)
+    learns_masks = isinstance(mask, str) and mask == "learn"
+    outline = tuple(np.ravel(shape)), tuple(np.ravel(scales)), tuple(np.ravel(rotations))
+    grid = PoseGrid(*outline, subpixel, None if learns_masks else mask)
     whole_number("restarts", restarts)
-    whole_number("max_steps", max_steps, least=0)
-    if not tolerance >= 0:
-        raise ValueError(f"tolerance must be 0 or more, not {tolerance}")
-    checked = check_images(images, grid)
-    if n_templates > len(checked):
+    _check_stopping(max_steps, tolerance)
+    if grid.ndim != 2 and (front_end or null == "natural"):
+        raise ValueError("front ends and the natural null are for 2-D images")
+    checked = check_images(images, grid.ndim)
+    if whole_number("n_templates", n_templates) > len(checked):
         raise ValueError(f"{n_templates} templates are more than the {len(checked)} images")
-    channels = checked[0].shape[grid.ndim :] if np.ndim(images[0]) > grid.ndim else ()
-    full_shape = (n_templates, *grid.shape, *channels)
+    front = fit_front_end(front_end, background) if isinstance(front_end, str) else front_end
+    if front is None:
+        channels = np.shape(images[0])[grid.ndim :]
+    else:
+        channels = (front.channels,) * (front.channels > 1)
 
     def begin(key: PRNGKeyArray) -> TemplateMixture:
-        templates = _first_templates(key, start, full_shape)
-        return TemplateMixture.from_templates(templates, grid, _first_law(law), null)
+        templates = _first_templates(key, start, (n_templates, *grid.shape, *channels))
+        white = "gaussian" if null == "natural" else null
+        return TemplateMixture.from_templates(templates, grid, _first_law(law), white)
 
     keys = jax.random.split(key, restarts)
-    batches = begin(keys[0]).pack(checked)
-    searching = isinstance(start, str) and start == "search"
+    cells = replace(begin(keys[0]), front_end=front).features(checked)
+    batches = pack(cells, grid, n_templates)
+    bars = partial(tqdm, leave=False, disable=not progress)
     fits = []
     for start_key in keys:
         model = begin(start_key)
-        rng = np.random.default_rng(np.asarray(jax.random.bits(start_key, (4,), jnp.uint32)))
-        search = Search.on(rng, model, checked, batches)
-        if searching:
-            with tqdm(desc="start", total=MAX_ROUNDS, leave=False, disable=not progress) as bar:
+        search = Search.on(host_generator(start_key), model, cells, batches)
+        if isinstance(start, str) and start == "search":
+            with bars(desc="start", total=MAX_ROUNDS) as bar:
                 model = search.start(model, bar.update)
-        with tqdm(desc="EM", total=max_steps, leave=False, disable=not progress) as bar:
+        with bars(desc="EM", total=max_steps) as bar:
             fits.append(_climb(model, batches, search, max_steps, tolerance, keep_history, bar))
 
     best = max(fits, key=lambda fit: np.nan_to_num(fit.objective[-1], nan=-np.inf))
     _warn_of_trouble(best, len(checked))
-    return _heaviest_first(best)
+    if learns_masks and best.status in (Status.CONVERGED, Status.MAX_STEPS):
+        with bars(desc="masks", total=max_steps) as bar:
+            best = learn_masks(best, batches, max_steps, bar)
+    best = _finished(best, front)
+    return replace(best, model=calibrate(best.model, background)) if null == "natural" else best
+
+
+def refine_templates(
+    model: TemplateMixture,
+    images: Images,
+    *,
+    max_steps: int = 100,
+    tolerance: float = 1e-5,
+    keep_history: bool = False,
+    progress: bool = True,
+) -> Fit[TemplateMixture]:
+    """Carry EM on from `model`, with no search and no reseeding. See `fit_templates`."""
+    _check_stopping(max_steps, tolerance)
+    batches, bare = model.pack(images), replace(model, front_end=None)
+    with tqdm(desc="EM", total=max_steps, leave=False, disable=not progress) as bar:
+        fit = _climb(bare, batches, None, max_steps, tolerance, keep_history, bar)
+    _warn_of_trouble(fit, len(images))
+    return _finished(fit, model.front_end)
+
+
+def _check_stopping(max_steps: int, tolerance: float) -> None:
+    whole_number("max_steps", max_steps, least=0)
+    if not tolerance >= 0:
+        raise ValueError(f"tolerance must be 0 or more, not {tolerance}")
 
 
 def _first_templates(key: PRNGKeyArray, start: object, shape: tuple[int, ...]) -> ArrayLike:
@@ -134,7 +176,7 @@ def _first_law(name: str) -> Law:
 def _climb(
     model: TemplateMixture,
     batches: Sequence[Batch],
-    search: Search,
+    search: Search | None,
     max_steps: int,
     tolerance: float,
     keep_history: bool,
@@ -150,7 +192,7 @@ def _climb(
         gain = float(info.objective) - trace[-1]
         settled = gain <= tolerance * abs(trace[-1])
         empty = np.min(np.asarray(info.counts)) < _EMPTY
-        if empty and reseeds < _MAX_RESEEDS and (settled or step % _RESEED_EVERY == 0):
+        if search and empty and reseeds < _MAX_RESEEDS and (settled or step % _RESEED_EVERY == 0):
             reseeds += 1
             rival = search.improve(proposal)
             rivals_following, rivals_info = step_from(rival)
@@ -190,7 +232,10 @@ def _warn_of_trouble(fit: Fit[TemplateMixture], n_images: int) -> None:
         warnings.warn(message, FitWarning, stacklevel=3)
 
 
-def _heaviest_first(fit: Fit[TemplateMixture]) -> Fit[TemplateMixture]:
+def _finished(fit: Fit[TemplateMixture], front_end: FrontEnd | None) -> Fit[TemplateMixture]:
+    """The fit with its heaviest templates first, and the front end that EM had no need of."""
     order = np.argsort(-np.asarray(fit.model.weights), kind="stable")
-    model, history = jax.tree.map(lambda x: x[order], (fit.model, fit.history))
-    return replace(fit, model=model, history=history)
+    model, *history = (
+        replace(reordered(x, order), front_end=front_end) for x in (fit.model, *fit.history)
+    )
+    return replace(fit, model=model, history=tuple(history))

@@ -20,9 +20,9 @@ from compjax.inference.templates.sphere import maximise_on_sphere
 from compjax.templates.laws import ExponentialLaw
 from compjax.templates.mixture import TemplateMixture, normalise_templates
 from compjax.templates.projection import banks
-from compjax.templates.scoring import pose_templates
 
 _PRIOR_CORRELATIONS = (0.25, 0.75)
+_PRIOR_VARIANCES = (1e-4, 1e-2)
 _ASCENT_STEPS = 4
 _MOMENTUM = 0.5
 _ROUGHNESS_COST = 1.5  # Nats a footprint value, for a template that is a pure checkerboard.
@@ -32,7 +32,11 @@ def log_prior(model: TemplateMixture) -> Float[Array, ""]:
     """The prior's part of EM's objective."""
     law = sum(model.law.log_prob(s) for s in _PRIOR_CORRELATIONS) / len(_PRIOR_CORRELATIONS)
     poses = jnp.log(model.scale_weights).mean(-1) + jnp.log(model.rotation_weights).mean(-1)
-    return (jnp.log(model.weights) + poses + law - _roughness(model)).sum()
+    total = (jnp.log(model.weights) + poses + law - _roughness(model)).sum()
+    if model.flat is not None:
+        total += len(model.weights) * jnp.log1p(-model.flat.weight) + jnp.log(model.flat.weight)
+        total += model.flat.log_prob(jnp.array(_PRIOR_VARIANCES)).mean()
+    return total
 
 
 def maximise(model: TemplateMixture, sums: Sums) -> TemplateMixture:
@@ -53,6 +57,9 @@ def maximise(model: TemplateMixture, sums: Sums) -> TemplateMixture:
     else:
         statistics = jnp.stack([bank.statistics for bank in sums.banks]).sum(axis=(0, 1))
     prior = model.law.statistics(jnp.array(_PRIOR_CORRELATIONS)).mean(axis=0, keepdims=True)
+    if model.flat is not None and sums.flat is not None:
+        flat = sums.flat + model.flat.statistics(jnp.array(_PRIOR_VARIANCES)).mean(axis=0)
+        moved = replace(moved, flat=model.flat.fit(flat, flat[0] + total.sum()))
 
     return replace(
         moved,
@@ -65,7 +72,7 @@ def maximise(model: TemplateMixture, sums: Sums) -> TemplateMixture:
 
 def _match(model: TemplateMixture, targets: Sequence[Array]) -> Float[Array, " template"]:
     """The sum over poses of each posed template's inner product with its target."""
-    pairs = zip(pose_templates(model), targets, strict=True)
+    pairs = zip((bank.project(model.pixels) for bank in banks(model.poses)), targets, strict=True)
     products = [(posed.reshape(target.shape) * target).sum(axis=-1) for posed, target in pairs]
     return jnp.stack(products).sum(axis=(0, 1))
 

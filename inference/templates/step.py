@@ -57,6 +57,8 @@ def em_step(
     Returns:
         The next model, and the objective of the current one.
     """
+    if model.masks is not None:
+        raise ValueError("EM cannot carry on from learned masks; set the model's masks to None")
     sums = expect(model, batches, scatter=exact and has_exact_step(model))
     objective = (sums.log_ratio + log_prior(model)) / sums.n_images
     slope = sum(bank.slopes for bank in sums.banks) / sums.n_images

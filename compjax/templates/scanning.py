@@ -1,0 +1,213 @@
+"""Scoring every place of a large picture, a tile at a time."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
+from PIL import Image
+
+from compjax.templates.front_end import mean_contrast
+from compjax.templates.poses import PoseGrid, size_text
+from compjax.templates.projection import centred_bank
+from compjax.templates.scoring import Posed, correlate, log_pose_prior, pose, window_log_ratio
+
+if TYPE_CHECKING:
+    from compjax.templates.mixture import TemplateMixture
+
+MAX_SCAN_PIXELS = 2**26
+MAX_SCAN_SCALES = 64
+MAX_CORRELATIONS = 2**29
+
+_TILE = (32, 64)
+_BLOCK = 512
+
+
+class Matches(NamedTuple):
+    """What the templates make of each place."""
+
+    log_ratio: Float[Array, "... row column"]
+    template: Int[Array, "... row column"] | None
+    correlations: Float[Array, "... template row column"] | None
+
+
+@dataclass(frozen=True, eq=False)
+class ScoreMap:
+    """A model's verdict on each place of a picture where it fits, for objects of one size.
+
+    Attributes:
+        scale: The size of the object, relative to its size in training.
+        rows: Where the template's centre lies in the picture, for each row of the map.
+        columns: The same for each column.
+        log_ratio: The log-likelihood ratio there, over all templates and their own poses.
+        template: The most probable template there.
+        correlations: Each template's best correlation there, if they were asked for.
+    """
+
+    scale: float
+    rows: Float[np.ndarray, " row"]
+    columns: Float[np.ndarray, " column"]
+    log_ratio: Float[np.ndarray, "row column"]
+    template: Int[np.ndarray, "row column"]
+    correlations: Float[np.ndarray, "template row column"] | None
+
+    def __repr__(self) -> str:
+        best = f", best {self.log_ratio.max():.4g}" if self.log_ratio.size else ""
+        return f"ScoreMap(scale {self.scale:g}, {size_text(self.log_ratio.shape)}{best})"
+
+
+def check_picture(picture: ArrayLike, scales: Sequence[float]) -> tuple[np.ndarray, list[float]]:
+    """A picture with a channel axis and its scales as a list, or an error that says why not."""
+    picture, sizes = np.asarray(picture), np.ravel(np.asarray(scales, float))
+    if picture.ndim not in (2, 3) or not picture.size or picture.dtype.kind not in "biuf":
+        raise ValueError(
+            f"a picture has rows and columns of real numbers, not shape {picture.shape} of "
+            f"{picture.dtype}; compjax.io.read_image reads a file"
+        )
+    if not 0 < len(sizes) <= MAX_SCAN_SCALES or not (np.isfinite(sizes) & (sizes > 0)).all():
+        raise ValueError(f"scales must be 1 to {MAX_SCAN_SCALES} numbers above 0, not {scales}")
+    if picture.shape[0] * picture.shape[1] / min(*sizes, 1) ** 2 > MAX_SCAN_PIXELS:
+        raise ValueError(
+            f"at scale {min(*sizes, 1):g} a picture of {size_text(picture.shape[:2])} is over the "
+            f"limit of {MAX_SCAN_PIXELS:,} pixels"
+        )
+    if not np.isfinite(picture).all():
+        raise ValueError("the picture has NaN or infinite pixels")
+    return np.atleast_3d(picture), list(dict.fromkeys(sizes.tolist()))
+
+
+def shrink(picture: np.ndarray, scale: float) -> Float[np.ndarray, "row column channel"]:
+    """The picture over 0..1, resampled so that an object of size `scale` has size 1."""
+    low, span = float(picture.min()), float(picture.max()) - float(picture.min())
+    wide = np.promote_types(picture.dtype, np.float32)
+    unit = ((picture.astype(wide) - low) / (span or 1)).astype(np.float32, copy=False)
+    rows, columns = (int(side / scale) for side in picture.shape[:2])
+    if scale == 1 or not rows * columns:
+        return unit[:rows, :columns]
+    box = (0, 0, min(columns * scale, unit.shape[1]), min(rows * scale, unit.shape[0]))
+    planes = [
+        Image.fromarray(plane).resize((columns, rows), Image.Resampling.BILINEAR, box)
+        for plane in np.moveaxis(unit, -1, 0)
+    ]
+    return np.stack(planes, axis=-1)
+
+
+def cell_blocks(
+    model: TemplateMixture, picture: np.ndarray, overlap: Sequence[int] = (0, 0)
+) -> Iterator[tuple[int, int, Float[np.ndarray, "row column channel"]]]:
+    """What the model sees of a picture, in blocks that reach `overlap` cells into the next."""
+    front, stride = model.front_end, model.stride
+    halo = front.reach if front else 0
+    if front:
+        picture = picture.mean(axis=-1)
+        contrast = float(mean_contrast(picture))
+    elif picture.shape[-1] != model.channels:
+        raise ValueError(f"the picture has {picture.shape[-1]} channels, not {model.channels}")
+    size = np.array(picture.shape[:2]) // stride
+    for corner in itertools.product(*(range(0, side, _BLOCK) for side in size - overlap)):
+        first = np.maximum(np.subtract(corner, halo), 0)
+        last = np.add(corner, _BLOCK) + overlap
+        piece = picture[*map(slice, first * stride, (last + halo) * stride)]
+        cells = front(piece, contrast) if front else piece
+        yield corner[0], corner[1], cells[*map(slice, corner - first, last - first)]
+
+
+def scan(model: TemplateMixture, picture: np.ndarray, scale: float, correlations: bool) -> ScoreMap:
+    """Score one level of a checked picture."""
+    bank, level = centred_bank(model.poses), shrink(picture, scale)
+    overlap = np.subtract(bank.frame, 1)
+    size = np.maximum(np.array(level.shape[:2]) // model.stride - overlap, 0)
+    if correlations and len(model.templates) * size.prod() > MAX_CORRELATIONS:
+        raise ValueError(f"the correlations would be over the limit of {MAX_CORRELATIONS:,} values")
+    maps = _empty(model, size, correlations)
+    for row, column, cells in cell_blocks(model, level, overlap.tolist()):
+        _fill(model, cells, jax.tree.map(lambda x: x[..., row:, column:], maps))  # noqa: B023
+    rows, columns = (
+        (np.arange(count) + center + 0.5) * model.stride * scale - 0.5
+        for count, center in zip(size, bank.centers[0], strict=True)
+    )
+    return ScoreMap(scale, rows, columns, *maps)
+
+
+def match_cells(model: TemplateMixture, cells: Float[np.ndarray, "row column channel"]) -> Any:
+    """`Matches` for every place where the frame lies within `cells`."""
+    size = np.maximum(np.subtract(cells.shape[:2], centred_bank(model.poses).frame) + 1, 0)
+    maps = _empty(model, size, correlations=False)
+    _fill(model, cells, maps)
+    return maps
+
+
+def _empty(model: TemplateMixture, size: np.ndarray, correlations: bool) -> Any:
+    every: Any = np.empty((len(model.templates), *size), np.float32) if correlations else None
+    return Matches(np.empty(size, np.float32), np.empty(size, np.int32), every)  # type: ignore[arg-type]
+
+
+def _fill(model: TemplateMixture, cells: np.ndarray, maps: Any) -> None:
+    """Tiles have one shape whatever the picture's, so that a model compiles once."""
+    overlap = np.subtract(centred_bank(model.poses).frame, 1)
+    size, full = cells.shape[:2] - overlap, overlap + _TILE
+    posed, keep = pose_centred(model), maps.correlations is not None
+    pending = []
+    for corner in itertools.product(*map(range, (0, 0), size, _TILE)):
+        tile = cells[*map(slice, corner, corner + full)]
+        tile = np.pad(tile, [*((0, n) for n in full - tile.shape[:2]), (0, 0)], mode="edge")
+        pending.append((corner, match(model, posed, tile[None], best=True, correlations=keep)))
+    for corner, found in pending:
+        count = np.minimum(size - corner, _TILE)
+        for target, values in zip(jax.tree.leaves(maps), jax.tree.leaves(found), strict=True):
+            inside = np.asarray(values)[0][..., *map(slice, count)]
+            target[..., *map(slice, corner, corner + count)] = inside
+
+
+@jax.jit
+def pose_centred(model: TemplateMixture) -> Posed:
+    """The templates in all their poses, in one frame and about one centre."""
+    return pose(model, centred_bank(model.poses), slice(None))
+
+
+@partial(jax.jit, static_argnames=("best", "correlations"))
+def match(
+    model: TemplateMixture,
+    posed: Posed,
+    tiles: Float[ArrayLike, "tile row column channel"],
+    *,
+    best: bool = False,
+    correlations: bool = False,
+) -> Matches:
+    """Score every place where the frame lies within each tile."""
+    x = jnp.moveaxis(jnp.asarray(tiles, posed.filters.dtype), 0, -1)
+    x -= x[:1, :1, :1]
+    x -= x.mean(axis=(0, 1, 2), keepdims=True)
+    places = tuple(np.subtract(x.shape[:2], posed.filters.shape[2:4]) + 1)
+    s, _ = correlate(posed, x, places)
+    s = s.reshape(*s.shape[:3], -1)
+    log_joint = window_log_ratio(model, posed.sizes, s) + _log_prior(model)[None, :, :, None]
+
+    def by_tile(values: Array) -> Array:
+        values = jnp.moveaxis(values.reshape(*values.shape[:-1], places[1], -1), 0, -3)
+        return jnp.moveaxis(values, -1, 0)
+
+    by_template = log_joint.max(axis=1)
+    top = by_template.max(axis=1, keepdims=True)
+    total = top[:, 0] + jnp.log(jnp.exp(log_joint - top[:, None]).sum(axis=(1, 2)))
+    # Two plain reductions are several times as fast as an argmax.
+    index = jnp.arange(s.shape[2], dtype=jnp.int32)[None, :, None]
+    winner = jnp.where(by_template >= top, index, 0).max(axis=1)
+    return Matches(
+        by_tile(total),
+        by_tile(winner) if best else None,
+        by_tile(s.max(axis=1)) if correlations else None,
+    )
+
+
+def _log_prior(model: TemplateMixture) -> Float[Array, "pose template"]:
+    grid: PoseGrid = model.poses
+    by_scale = [log_pose_prior(model, scale) for scale in range(len(grid.scales))]
+    return jnp.concatenate(by_scale) - jnp.log(len(grid.offsets))

@@ -1,0 +1,76 @@
+"""Choosing the number of templates by held-out likelihood."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float, PRNGKeyArray
+
+from compjax.inference.fit import Fit, FitWarning
+from compjax.inference.templates.fitting import fit_templates
+from compjax.templates.images import Images, check_images
+from compjax.templates.mixture import TemplateMixture
+from compjax.templates.poses import whole_number
+
+
+@dataclass(frozen=True, eq=False)
+class TemplateCount:
+    """How well each number of templates explained images that it had not seen.
+
+    Attributes:
+        best: The smallest count within one standard error of the highest `held_out`.
+        fit: That many templates, fitted to all the images.
+        counts: The counts that were tried.
+        held_out: For each, the mean log-ratio of the held-out images.
+        errors: For each, the standard error of its difference from the highest.
+    """
+
+    best: int
+    fit: Fit[TemplateMixture]
+    counts: tuple[int, ...]
+    held_out: Float[np.ndarray, " count"]
+    errors: Float[np.ndarray, " count"]
+
+    def __repr__(self) -> str:
+        table = ", ".join(f"{n}: {x:.4g}" for n, x in zip(self.counts, self.held_out, strict=True))
+        return f"TemplateCount(best {self.best}; held out {table})"
+
+
+def choose_n_templates(
+    key: PRNGKeyArray,
+    images: Images,
+    counts: Sequence[int],
+    shape: Sequence[int],
+    *,
+    folds: int = 3,
+    **options: Any,
+) -> TemplateCount:
+    """Cross-validate `fit_templates` for each of `counts`, and fit the best to all the images.
+
+    `options` go to `fit_templates`.
+    """
+    check_images(images, len(shape))
+    counts = tuple(sorted({whole_number("each count", count) for count in counts}))
+    fold_of = np.asarray(jax.random.permutation(key, len(images))) % whole_number("folds", folds, 2)
+    fewest = len(images) - np.bincount(fold_of).max()
+    if not counts or counts[-1] > fewest or folds > len(images):
+        raise ValueError(
+            f"{len(images)} images in {folds} folds allow counts from 1 to {fewest}, not {counts}"
+        )
+    scores = np.zeros((len(counts), len(images)))
+    for fold in range(folds):
+        seen = [images[index] for index in np.flatnonzero(fold_of != fold)]
+        for row, count in enumerate(counts):
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", ".*explain no image", FitWarning)
+                fit = fit_templates(jax.random.fold_in(key, fold), seen, count, shape, **options)
+            scores[row, fold_of == fold] = np.asarray(fit.model.log_ratio(images))[fold_of == fold]
+
+    held_out = scores.mean(axis=1)
+    errors = (scores - scores[held_out.argmax()]).std(axis=1) / np.sqrt(len(images) - 1)
+    best = counts[np.argmax(held_out + errors >= held_out.max())]
+    fit = fit_templates(key, images, best, shape, **options)
+    return TemplateCount(best, fit, counts, held_out, errors)

@@ -99,7 +99,7 @@ def fit_background(
     liveliest = np.argsort(-windows.std(axis=(1, 2)))[: max(len(windows) // 10, n_templates)]
     law = (EitherSignLaw if improved else ExponentialLaw)(jnp.asarray(3.0))
     start = TemplateMixture.from_templates(windows[np.sort(liveliest)[:n_templates]], grid, law)
-    flat = Flat(*jnp.array([0.5, 1.0, 100.0]), learns_shape=improved)
+    flat = Flat(jnp.array(0.5, float), jnp.array(1, float), jnp.array(100, float), improved)
     fit = refine_templates(
         replace(start, flat=flat), patches, max_steps=max_steps, progress=progress
     )

@@ -11,6 +11,8 @@ ACCENT = "#e4572e"
 _GAP = 0.12
 _CAPTION = 0.3
 _SERIES_ASPECT = 0.55
+_MOST_PANELS = 6
+_STROKE_PIXELS = 7
 
 
 def axes(ax: Axes | None, size: tuple[float, float] = (5, 3.2)) -> Axes:
@@ -26,7 +28,7 @@ def as_picture(image: ArrayLike, ndim: int) -> np.ndarray:
     """An image with `ndim` spatial axes in a form that can be drawn, stretched over 0..1.
 
     A series keeps its channels as columns. A volume shows its three middle slices. Three channels
-    are colour, and any other number stand side by side.
+    are colour, a few others stand side by side, and of many the largest is shown.
     """
     image = np.asarray(image, np.float64)
     image = image.reshape(*image.shape[:ndim], -1)
@@ -36,9 +38,20 @@ def as_picture(image: ArrayLike, ndim: int) -> np.ndarray:
         return image
     if ndim == 3:
         image = _side_by_side([image.take(image.shape[axis] // 2, axis) for axis in range(3)])
+    if image.shape[-1] > _MOST_PANELS:
+        image = image.max(axis=-1, keepdims=True)
     if image.shape[-1] != 3:
         image = _side_by_side(np.split(image, image.shape[-1], axis=-1)).repeat(3, axis=-1)
     return image
+
+
+def as_strokes(template: Float[np.ndarray, "row column direction"]) -> np.ndarray:
+    """A template of gradient channels as a picture: in each cell, the edges that it expects."""
+    angles = 2 * np.pi * np.arange(template.shape[-1]) / template.shape[-1]
+    down, right = np.indices((_STROKE_PIXELS,) * 2)[..., None] - (_STROKE_PIXELS - 1) / 2
+    strokes = np.exp(-((down * np.sin(angles) + right * np.cos(angles)) ** 2))
+    cells = np.einsum("rcd,yxd->rycx", np.maximum(template, 0) ** 2, strokes)
+    return as_picture(np.sqrt(cells).reshape(np.multiply(template.shape[:2], _STROKE_PIXELS)), 2)
 
 
 def _side_by_side(panels: Sequence[np.ndarray]) -> np.ndarray:

@@ -90,8 +90,8 @@ class FrontEnd:
 
 def mean_contrast(images: Float[np.ndarray, "*batch row column"]) -> Float[np.ndarray, "*batch"]:
     """About the mean length of an image's gradient."""
-    steps = (np.abs(np.diff(images, axis=axis)).sum(axis=(-2, -1)) for axis in (-2, -1))
-    return 0.6 * sum(steps) / math.prod(images.shape[-2:])
+    down, right = (np.abs(np.diff(images, axis=axis)).sum(axis=(-2, -1)) for axis in (-2, -1))
+    return 0.6 * (down + right) / math.prod(images.shape[-2:])
 
 
 def neighbourhoods(

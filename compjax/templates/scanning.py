@@ -92,7 +92,7 @@ def shrink(picture: np.ndarray, scale: float) -> Float[np.ndarray, "row column c
     if scale == 1 or not rows * columns:
         return unit[:rows, :columns]
     box = (0, 0, min(columns * scale, unit.shape[1]), min(rows * scale, unit.shape[0]))
-    planes = [
+    planes: list[Any] = [
         Image.fromarray(plane).resize((columns, rows), Image.Resampling.BILINEAR, box)
         for plane in np.moveaxis(unit, -1, 0)
     ]

@@ -113,7 +113,7 @@ def _tiles(cells: Sequence[np.ndarray], frame: tuple[int, ...]) -> list[np.ndarr
     if not (room >= places).all(axis=1).any():
         places = np.ones(2, int)
     tiles = []
-    for index in np.flatnonzero((room >= places).all(axis=1)):
+    for index in np.flatnonzero((room >= places).all(axis=1)).tolist():
         views = sliding_window_view(cells[index], (*(places + frame - 1), cells[index].shape[-1]))
         tiles += [tile for row in views[:: places[0], :: places[1], 0] for tile in row]
     count = min(-(-len(tiles) // _TILES_AT_ONCE) * _TILES_AT_ONCE, _TILES)

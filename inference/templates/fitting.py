@@ -87,8 +87,8 @@ def fit_templates(
         ValueError: A setting or an image is unusable. The message names it.
     """
     learns_masks = isinstance(mask, str) and mask == "learn"
-    outline = tuple(np.ravel(shape)), tuple(np.ravel(scales)), tuple(np.ravel(rotations))
-    grid = PoseGrid(*outline, subpixel, None if learns_masks else mask)
+    sides, sizes, angles = (tuple(np.ravel(x).tolist()) for x in (shape, scales, rotations))
+    grid = PoseGrid(sides, sizes, angles, subpixel, None if learns_masks else mask)
     whole_number("restarts", restarts)
     _check_stopping(max_steps, tolerance)
     if grid.ndim != 2 and (front_end or null == "natural"):

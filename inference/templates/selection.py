@@ -62,7 +62,7 @@ def choose_n_templates(
         )
     scores = np.zeros((len(counts), len(images)))
     for fold in range(folds):
-        seen = [images[index] for index in np.flatnonzero(fold_of != fold)]
+        seen = [images[index] for index in np.flatnonzero(fold_of != fold).tolist()]
         for row, count in enumerate(counts):
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".*explain no image", FitWarning)

@@ -4,14 +4,19 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from compjax import datasets, io, templates
+from compjax import bricks, datasets, io, templates
+from compjax.bricks import Backbone, Brick, Constraint
 from compjax.io import storage as _storage
 from compjax.io.atomic import PathLike as _PathLike
 from compjax.io.storage import save
 from compjax.templates import TemplateMixture
 
 __all__ = [
+    "Backbone",
+    "Brick",
+    "Constraint",
     "TemplateMixture",
+    "bricks",
     "datasets",
     "io",
     "load",

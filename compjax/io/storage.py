@@ -25,7 +25,11 @@ _TYPES: dict[str, Any] = {}
 
 
 def storable(name: str) -> Callable[[_T], _T]:
-    """Let a dataclass be saved under `name`. That name and its fields' names are the format."""
+    """Let a dataclass be saved under `name`. That name and its fields' names are the format.
+
+    A type that holds more than its file does, or less, says so with a method `_to_fields()` and a
+    class method `_from_fields(fields, attributes)`. The last is what the caller gave to `load`.
+    """
 
     def register(cls: _T) -> _T:
         _TYPES[name] = cls
@@ -46,11 +50,11 @@ def save(path: PathLike, model: Any) -> None:
         scratch.write_bytes(safetensors.numpy.save(arrays, header))
 
 
-def load(path: PathLike) -> Any:
+def load(path: PathLike, attributes: object = None) -> Any:
     """Read a model whose types are registered already; `compjax.load` sees to that."""
     tree, arrays = _read(path)
     try:
-        return _decode(json.loads(tree), arrays)
+        return _decode(json.loads(tree), arrays, attributes)
     except (KeyError, TypeError, ValueError, RecursionError) as error:
         raise ValueError(f"{path}: cannot rebuild the model: {error}") from error
 
@@ -98,21 +102,28 @@ def _encode(value: Any, where: str, arrays: dict[str, np.ndarray]) -> Any:
     for name, cls in _TYPES.items():
         if type(value) is cls:
             fields = {
-                field.name: _encode(getattr(value, field.name), f"{where}.{field.name}", arrays)
-                for field in dataclasses.fields(cls)
+                field: _encode(item, f"{where}.{field}", arrays)
+                for field, item in _fields(value).items()
             }
             return {"type": name, "fields": fields}
     raise TypeError(f"{where} is a {type(value).__name__}, which cannot be saved")
 
 
-def _decode(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+def _fields(model: Any) -> dict[str, Any]:
+    if hasattr(model, "_to_fields"):
+        return model._to_fields()
+    return {field.name: getattr(model, field.name) for field in dataclasses.fields(model)}
+
+
+def _decode(node: Any, arrays: Mapping[str, np.ndarray], attributes: object) -> Any:
     if isinstance(node, list):
-        return tuple(_decode(item, arrays) for item in node)
+        return tuple(_decode(item, arrays, attributes) for item in node)
     if not isinstance(node, dict):
         return node
     if "array" in node:
         return jnp.asarray(arrays[node["array"]])
     if node["type"] not in _TYPES:
         raise ValueError(f"it holds a {node['type']!r}, which needs a newer compjax")
-    fields = {name: _decode(field, arrays) for name, field in dict(node["fields"]).items()}
-    return _TYPES[node["type"]](**fields)
+    cls, encoded = _TYPES[node["type"]], dict(node["fields"])
+    fields = {name: _decode(field, arrays, attributes) for name, field in encoded.items()}
+    return cls._from_fields(fields, attributes) if hasattr(cls, "_from_fields") else cls(**fields)

@@ -1,0 +1,161 @@
+"""A constraint: the law that an attribute of a brick and its descendants must have."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from numbers import Integral
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from compjax.bricks.brick import Probabilities, as_law
+from compjax.bricks.chunks import map_rows
+from compjax.bricks.graph import Graph
+
+Attribute = Callable[[Mapping[str, Int[Array, ""]]], Any]
+
+# Where an interpretation falls if it is in no cell of a constraint's target.
+OUTSIDE_EVENT = -1
+OUT_OF_RANGE = -2
+
+
+@jax.tree_util.register_pytree_node_class
+@dataclass(frozen=True, eq=False, init=False)
+class Constraint:
+    """Given an event G at one brick, an attribute a(x) must follow the law `target`.
+
+    Args:
+        brick: The brick's name.
+        state: G is that the brick is in this on-state; by default, that it is on.
+        attribute: A JAX function of one interpretation, which it reads as `x[name]`, for the
+            brick and its descendants only. It returns an index into `target`: an integer or a
+            Boolean, or a tuple or vector of them. Bin a continuous quantity.
+        target: r(a), with an axis for each index. It sums to 1, and may be traced.
+    """
+
+    brick: str
+    state: int | None
+    attribute: Attribute
+    target: Float[np.ndarray | Array, "*value"]
+
+    def __init__(
+        self, brick: str, state: int | None = None, *, attribute: Attribute, target: Probabilities
+    ) -> None:
+        if state is not None and not (isinstance(state, Integral) and state >= 1):
+            raise ValueError(
+                f"constraint on {brick!r}: state must be an on-state, 1 or more, "
+                f"or None for any of them; not {state!r}"
+            )
+        vars(self).update(brick=brick, state=state and int(state), attribute=attribute)
+        if not callable(attribute):
+            raise TypeError(f"constraint on {self.event}: attribute must be a function")
+        vars(self).update(target=as_law(target, f"constraint on {self.event}: target"))
+        if not self.target.ndim:
+            raise ValueError(f"constraint on {self.event}: target must list probabilities")
+
+    def tree_flatten(self) -> tuple[tuple[Any], tuple[Any, ...]]:
+        """The pytree protocol: the target is the one leaf."""
+        return (self.target,), (self.brick, self.state, self.attribute)
+
+    @classmethod
+    def tree_unflatten(cls, static: Sequence[Any], leaves: Sequence[Any]) -> Self:
+        """The pytree protocol."""
+        constraint = object.__new__(cls)
+        names = ("brick", "state", "attribute", "target")
+        vars(constraint).update(zip(names, (*static, *leaves), strict=True))
+        return constraint
+
+    @property
+    def event(self) -> str:
+        """G, in words."""
+        return repr(self.brick) + ("" if self.state is None else f" in state {self.state}")
+
+    def __repr__(self) -> str:
+        return f"Constraint(on {self.event}, target of shape {np.shape(self.target)})"
+
+
+@partial(jax.jit, static_argnames="graph")
+def cells(
+    graph: Graph, constraints: tuple[Constraint, ...], x: Int[Array, "*batch brick"]
+) -> Int[Array, "constraint *batch"]:
+    """The index of each attribute in its flattened target, or `OUTSIDE_EVENT` or `OUT_OF_RANGE`."""
+    size = max((constraint.target.size for constraint in constraints), default=1)
+    dtype = np.min_scalar_type(-size - 1)
+
+    def of_row(row: Array) -> Array:
+        return jnp.array([_cell(graph, constraint, row) for constraint in constraints], dtype)
+
+    width = max(len(graph.names), len(constraints))
+    return jnp.moveaxis(map_rows(jax.vmap(of_row), x, width), -1, 0)
+
+
+def attribute_value(graph: Graph, constraint: Constraint, row: Int[Array, " brick"]) -> Array:
+    """a(x) as a vector of indices."""
+    where = f"constraint on {constraint.event}"
+    if constraint.brick not in graph.columns:
+        raise ValueError(f"{where}: the backbone has no such brick")
+    n_states = graph.n_states[graph.columns[constraint.brick]]
+    if (constraint.state or 0) > n_states:
+        raise ValueError(f"{where}: the brick's last state is {n_states}")
+    try:
+        value = jnp.asarray(constraint.attribute(_Family(graph, constraint, row)))
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise TypeError(
+            f"{where}: the attribute must be a JAX function; "
+            "use jnp.where in place of `if`, and index jnp arrays in place of lists"
+        ) from error
+    if jnp.issubdtype(value.dtype, jnp.inexact) or value.ndim > 1:
+        raise ValueError(
+            f"{where}: the attribute must give an integer or a vector of them, not "
+            f"{value.dtype} of shape {value.shape}; jnp.digitize bins a continuous quantity"
+        )
+    return jnp.atleast_1d(value).astype(int)
+
+
+def in_event(graph: Graph, constraint: Constraint, x: Any) -> Any:
+    """Whether each interpretation is in G."""
+    state = x[..., graph.columns[constraint.brick]]
+    return state > 0 if constraint.state is None else state == constraint.state
+
+
+def _cell(graph: Graph, constraint: Constraint, row: Int[Array, " brick"]) -> Int[Array, ""]:
+    value, shape = attribute_value(graph, constraint, row), constraint.target.shape
+    if len(value) != len(shape):
+        raise ValueError(
+            f"constraint on {constraint.event}: the attribute gives {len(value)} "
+            f"indices, but the target has shape {shape}"
+        )
+    in_range = ((value >= 0) & (value < np.array(shape))).all()
+    cell = jnp.where(in_range, jnp.ravel_multi_index(tuple(value), shape, "clip"), OUT_OF_RANGE)
+    return jnp.where(in_event(graph, constraint, row), cell, OUTSIDE_EVENT)
+
+
+class _Family(Mapping[str, Array]):
+    """The states that an attribute may read: those of its brick and the brick's descendants."""
+
+    def __init__(self, graph: Graph, constraint: Constraint, row: Int[Array, " brick"]) -> None:
+        self._graph, self._constraint, self._row = graph, constraint, row
+
+    @cached_property
+    def _members(self) -> set[int]:
+        return self._graph.below([self._graph.columns[self._constraint.brick]])
+
+    def __contains__(self, name: Any) -> bool:
+        return self._graph.columns.get(name) in self._members
+
+    def __getitem__(self, name: str) -> Array:
+        if name not in self:
+            raise ValueError(
+                f"constraint on {self._constraint.event}: the attribute reads {name!r}, "
+                "which is neither that brick nor one of its descendants"
+            )
+        return self._row[self._graph.columns[name]].astype(int)
+
+    def __iter__(self) -> Iterator[str]:
+        return (self._graph.names[brick] for brick in sorted(self._members))
+
+    def __len__(self) -> int:
+        return len(self._members)

@@ -28,14 +28,21 @@ __all__ = [
 _ON_DEMAND = ("distributions", "inference", "models", "plots")
 
 
-def load(path: _PathLike) -> Any:
+def load(path: _PathLike, attributes: Any = None) -> Any:
     """Read a model that `save` wrote.
 
+    Args:
+        path: The file.
+        attributes: For a perturbed prior, the attribute functions, which no file holds: a list in
+            the order of the constraints, or a mapping by brick. With False it loads without them,
+            and can only be inspected.
+
     Raises:
-        ValueError: The file is cut off, damaged, foreign, or from a newer compjax.
+        ValueError: The file is cut off, damaged, foreign, or from a newer compjax; or an attribute
+            function is missing, or is not the one that the prior was saved with.
     """
     import_module("compjax.models")  # The zoo registers its types as it is imported.
-    return _storage.load(path)
+    return _storage.load(path, attributes)
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -1,13 +1,20 @@
 """Algorithms that fit and apply models. None of them knows what the pictures show."""
 
 from compjax.inference.fit import Fit, FitWarning, Status
+from compjax.inference.perturbation.existence import witness
+from compjax.inference.perturbation.fitting import PerturbationFit, perturb
+from compjax.inference.perturbation.loop import perturbation_loop
 from compjax.inference.templates.fitting import fit_templates
 from compjax.inference.templates.step import em_step
 
 __all__ = [
     "Fit",
     "FitWarning",
+    "PerturbationFit",
     "Status",
     "em_step",
     "fit_templates",
+    "perturb",
+    "perturbation_loop",
+    "witness",
 ]

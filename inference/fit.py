@@ -17,6 +17,8 @@ class Status(enum.IntEnum):
     MAX_STEPS = 1
     NOT_FINITE = 2
     NOT_MONOTONE = 3
+    STALLED = 4
+    VANISHED = 5
 
 
 class FitWarning(UserWarning):

@@ -9,17 +9,21 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from compjax.bricks.backbone import Backbone, States, observed
 from compjax.bricks.brick import Probabilities, as_law
 from compjax.bricks.chunks import map_rows
 from compjax.bricks.graph import Graph
+from compjax.bricks.population import populate
 
 Attribute = Callable[[Mapping[str, Int[Array, ""]]], Any]
 
 # Where an interpretation falls if it is in no cell of a constraint's target.
 OUTSIDE_EVENT = -1
 OUT_OF_RANGE = -2
+
+MAX_CELLS = 10_000_000
 
 
 @jax.tree_util.register_pytree_node_class
@@ -55,6 +59,47 @@ class Constraint:
         vars(self).update(target=as_law(target, f"constraint on {self.event}: target"))
         if not self.target.ndim:
             raise ValueError(f"constraint on {self.event}: target must list probabilities")
+
+    @classmethod
+    def from_examples(
+        cls,
+        backbone: Backbone,
+        brick: str,
+        state: int | None = None,
+        *,
+        attribute: Attribute,
+        examples: States,
+        pseudocount: float = 1.0,
+        key: PRNGKeyArray | None = None,
+        draws: int | None = None,
+    ) -> Self:
+        """A constraint whose target is the law of the attribute in some observed interpretations.
+
+        `pseudocount` is added to the count of every value that the backbone allows, and the target
+        reaches up to the largest of those. `key` and `draws` are as in `tabulate`.
+        """
+        draft, graph = cls(brick, state, attribute=attribute, target=[1.0]), backbone.graph
+        if not 0 <= pseudocount < np.inf:
+            raise ValueError(f"pseudocount must be 0 or more, not {pseudocount}")
+
+        def values(x: Any) -> Int[np.ndarray, "row index"]:
+            every = np.asarray(_attribute_values(graph, draft, x))
+            return every[in_event(graph, draft, np.asarray(x))]
+
+        seen = values(observed(backbone, examples))
+        if not len(seen):
+            raise ValueError(f"constraint on {draft.event}: no example shows that event")
+        allowed = np.vstack([seen, values(populate(backbone, [brick], key, draws).states)])
+        shape = allowed.max(axis=0) + 1
+        if allowed.min() < 0 or shape.prod(dtype=float) > MAX_CELLS:
+            raise ValueError(
+                f"constraint on {draft.event}: the attribute runs from {allowed.min()} to "
+                f"{allowed.max()}, which indexes no table of up to {MAX_CELLS:,} cells"
+            )
+        counts = np.zeros(shape)
+        counts[tuple(allowed.T)] = pseudocount
+        np.add.at(counts, tuple(seen.T), 1)
+        return cls(brick, state, attribute=attribute, target=counts / counts.sum())
 
     def tree_flatten(self) -> tuple[tuple[Any], tuple[Any, ...]]:
         """The pytree protocol: the target is the one leaf."""
@@ -113,6 +158,13 @@ def attribute_value(graph: Graph, constraint: Constraint, row: Int[Array, " bric
             f"{value.dtype} of shape {value.shape}; jnp.digitize bins a continuous quantity"
         )
     return jnp.atleast_1d(value).astype(int)
+
+
+@partial(jax.jit, static_argnames="graph")
+def _attribute_values(
+    graph: Graph, constraint: Constraint, x: Int[Array, "row brick"]
+) -> Int[Array, "row index"]:
+    return jax.vmap(partial(attribute_value, graph, constraint))(x)
 
 
 def in_event(graph: Graph, constraint: Constraint, x: Any) -> Any:

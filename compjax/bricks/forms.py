@@ -1,0 +1,112 @@
+"""The perturbations that need no iteration, and the rules for one step.
+
+The functions are pure: they work under `jit`, `vmap` and `grad` in probabilities and targets.
+"""
+
+from collections.abc import Iterable
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from compjax.bricks.backbone import Backbone
+from compjax.bricks.constraint import Constraint
+from compjax.bricks.markov import safe_log
+from compjax.bricks.prior import PerturbedPrior, normalised
+from compjax.bricks.tabulation import (
+    as_constraints,
+    check_support,
+    given_event,
+    log_masses,
+    look_up,
+    pack,
+    tabulate,
+)
+
+
+def scaling(log_law: Float[Array, " cell"], target: Float[Array, " cell"]) -> Float[Array, " cell"]:
+    """The log-factors r(a) / P(a | G), which meet the target and leave P(G) as it was."""
+    return safe_log(target) - jnp.where(jnp.isneginf(log_law), 0, log_law)
+
+
+def projection(
+    log_law: Float[Array, " cell"], target: Float[Array, " cell"]
+) -> Float[Array, " cell"]:
+    """The log-factors that lead to the nearest law, in KL, that meets the target."""
+    step = scaling(log_law, target)
+    return step - jnp.sum(target * jnp.where(target > 0, step, 0))
+
+
+def one_step(
+    prior: Backbone | PerturbedPrior,
+    constraint: Constraint,
+    *,
+    key: PRNGKeyArray | None = None,
+    draws: int | None = None,
+) -> PerturbedPrior:
+    """Multiply a prior, on G, by r(a) / P(a | G). That meets the constraint, and keeps P(G).
+
+    `key` and `draws` are as in `tabulate`.
+    """
+    return one_pass(prior, [constraint], key=key, draws=draws)
+
+
+def one_pass(
+    prior: Backbone | PerturbedPrior,
+    constraints: Iterable[Constraint],
+    *,
+    key: PRNGKeyArray | None = None,
+    draws: int | None = None,
+) -> PerturbedPrior:
+    """One step for each constraint, in order. A step may spoil the constraints before it.
+
+    `key` and `draws` are as in `tabulate`.
+    """
+    new = as_constraints(constraints)
+    backbone, old, tables = (
+        (prior.backbone, prior.constraints, prior.log_factors)
+        if isinstance(prior, PerturbedPrior)
+        else (prior, (), ())
+    )
+    table = tabulate(backbone, old + new, key=key, draws=draws)
+    log_factors = pack([*tables, *[jnp.zeros(1)] * len(new)], table.targets.shape[1])
+    rest = slice(len(old), None)
+    steps, log_laws = _steps(table.perturbed(log_factors), table.cells[rest], table.targets[rest])
+    check_support(new, log_laws, table.exact)
+    return normalised(backbone, old + new, log_factors.at[rest].set(steps), table)
+
+
+def product_form(
+    backbone: Backbone,
+    constraints: Iterable[Constraint],
+    *,
+    key: PRNGKeyArray | None = None,
+    draws: int | None = None,
+) -> PerturbedPrior:
+    """The backbone times every r(a) / P0(a | G). It has no order, and meets constraints roughly.
+
+    The product itself does not sum to 1: its total is the result's normaliser. `key` and `draws`
+    are as in `tabulate`.
+    """
+    constraints = as_constraints(constraints)
+    table = tabulate(backbone, constraints, key=key, draws=draws)
+    log_laws = table.log_laws(table.log_weights)
+    check_support(constraints, log_laws, table.exact)
+    return normalised(backbone, constraints, scaling(log_laws, table.targets), table)
+
+
+@jax.jit
+def _steps(
+    log_weights: Float[Array, " row"],
+    cells: Int[Array, "constraint row"],
+    targets: Float[Array, "constraint cell"],
+) -> tuple[Float[Array, "constraint cell"], Float[Array, "constraint cell"]]:
+    """The log-factors of each step, and the log-law that it found."""
+
+    def step(log_weights: Array, constraint: tuple[Array, Array]) -> tuple[Array, tuple]:
+        cell, target = constraint
+        log_law = given_event(log_masses(log_weights, cell, len(target)))
+        log_factors = scaling(log_law, target)
+        return log_weights + look_up(log_factors, cell), (log_factors, log_law)
+
+    return jax.lax.scan(step, log_weights, (cells, targets))[1]

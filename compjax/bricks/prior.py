@@ -1,0 +1,198 @@
+"""A backbone times one table of factors for each constraint."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from compjax.bricks.backbone import Backbone, States, as_shape
+from compjax.bricks.chunks import map_rows
+from compjax.bricks.constraint import Attribute, Constraint, cells
+from compjax.bricks.enumeration import enumerate_states, row_limit
+from compjax.bricks.population import pick, weighted_draws
+from compjax.bricks.tabulation import Tabulation, look_up, unpack
+from compjax.io.storage import storable
+
+# Resampling takes n draws from a pool that is worth this many times max(n, _LEAST_DRAWS).
+_POOL_RATIO = 10
+_LEAST_DRAWS = 100
+LEAST_EFFICIENCY = 1e-3
+_PROBES = 128
+
+
+@storable("perturbed_prior")
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class PerturbedPrior:
+    """P(x) = P0(x) * prod_c factors_c[a_c(x)] / Z, over the constraints c whose event holds in x.
+
+    `inference.perturb` fits one; `one_step`, `one_pass` and `product_form` build one directly.
+
+    Attributes:
+        backbone: P0.
+        constraints: The events and attributes, with the targets that they were given.
+        log_factors: For each constraint, a table in the shape of its target.
+        log_normaliser: log Z.
+        log_normaliser_error: Its standard error, which is 0 if it is exact.
+        efficiency: The effective share of the draws that it was estimated from, or 1.
+        exact: Whether the backbone was enumerated. If so the normaliser and the samples are exact.
+    """
+
+    backbone: Backbone
+    constraints: tuple[Constraint, ...]
+    log_factors: tuple[Float[Array, "..."], ...]
+    log_normaliser: Float[Array, ""]
+    log_normaliser_error: Float[Array, ""]
+    efficiency: Float[Array, ""]
+    exact: bool = field(metadata={"static": True})
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The bricks, in the order of an interpretation's columns."""
+        return self.backbone.names
+
+    @property
+    def factors(self) -> tuple[Float[Array, "..."], ...]:
+        """For each constraint, what each value of its attribute multiplies the backbone by."""
+        return tuple(jnp.exp(table) for table in self.log_factors)
+
+    def is_valid(self, x: States) -> Bool[Array, "*batch"]:
+        """Whether x is an interpretation of the backbone."""
+        return self.backbone.is_valid(x)
+
+    def log_factor(self, x: States) -> Float[Array, "*batch"]:
+        """The sum of the log-factors of x: log P(x) - log P0(x), but for the normaliser."""
+        return _log_factor(self, self.backbone._check(x))
+
+    def log_prob(self, x: States) -> Float[Array, "*batch"]:
+        """log P(x), which is -inf where x is no interpretation."""
+        return self.backbone.log_prob(x) + self.log_factor(x) - self.log_normaliser
+
+    def sample(self, key: PRNGKeyArray, shape: tuple[int, ...] = ()) -> Int[Array, "*shape brick"]:
+        """Draw an array of `shape` interpretations: exactly, or else by importance resampling."""
+        shape = as_shape(shape)
+        if self.exact:
+            states = enumerate_states(self.backbone.graph)
+            draws = _sample_listed(key, self, states, math.prod(shape))
+        else:
+            draws = _resample(key, self, math.prod(shape))
+        return draws.reshape(*shape, len(self.names))
+
+    def _draws(self, key: PRNGKeyArray, count: int) -> tuple[Array, Array]:
+        watched = [constraint.brick for constraint in self.constraints]
+        return weighted_draws(key, self.backbone, watched, count)
+
+    def _to_fields(self) -> dict[str, Any]:
+        """In place of the attribute functions, keep some of their values to know them by."""
+        graph = self.backbone.graph
+        probes, _ = self._draws(jax.random.key(0), min(_PROBES, row_limit(graph)))
+        return {field.name: getattr(self, field.name) for field in fields(self)} | {
+            "constraints": tuple((c.brick, c.state, c.target) for c in self.constraints),
+            "probes": probes.astype(np.min_scalar_type(graph.n_states.max())),
+            "probe_cells": cells(graph, self.constraints, probes),
+        }
+
+    @classmethod
+    def _from_fields(cls, saved: dict[str, Any], attributes: Any) -> Self:
+        probes, expected = saved.pop("probes"), saved.pop("probe_cells")
+        functions = _match(attributes, [brick for brick, _, _ in saved["constraints"]])
+        constraints = tuple(
+            Constraint.tree_unflatten((brick, state, function), [target])
+            for (brick, state, target), function in zip(
+                saved["constraints"], functions, strict=True
+            )
+        )
+        prior = cls(**saved | {"constraints": constraints})
+        if attributes is not False:
+            differs = (cells(prior.backbone.graph, constraints, probes) != expected).any(axis=1)
+            if differs.any():
+                event = constraints[differs.argmax()].event
+                raise ValueError(f"the attribute for {event} is not the one that it was saved with")
+        return prior
+
+    def __repr__(self) -> str:
+        route = "" if self.exact else ", from draws"
+        return f"PerturbedPrior({self.backbone!r}, {len(self.constraints)} constraints{route})"
+
+
+def normalised(
+    backbone: Backbone,
+    constraints: tuple[Constraint, ...],
+    log_factors: Float[Array, "constraint cell"],
+    table: Tabulation,
+) -> PerturbedPrior:
+    """The prior with these factors, and with the normaliser that `table` gives it."""
+    tables = tuple(map(jnp.asarray, unpack(log_factors, constraints)))
+    log_weights = table.perturbed(log_factors)
+    log_normaliser = jax.nn.logsumexp(log_weights)
+    error, efficiency = jnp.zeros_like(log_normaliser), jnp.ones_like(log_normaliser)
+    prior = PerturbedPrior(backbone, constraints, tables, log_normaliser, error, efficiency, True)
+    if table.exact:
+        return prior
+    weights = jnp.exp(log_weights - log_normaliser)
+    # Z is a ratio of two sums over the same draws, and this is its error by the delta method.
+    error = jnp.linalg.norm(weights - jnp.exp(table.log_weights))
+    efficiency = 1 / (len(weights) * jnp.sum(weights**2))
+    return replace(prior, log_normaliser_error=error, efficiency=efficiency, exact=False)
+
+
+@jax.jit
+def _log_factor(prior: PerturbedPrior, x: Int[Array, "*batch brick"]) -> Float[Array, "*batch"]:
+    def of_rows(rows: Array) -> Array:
+        found = cells(prior.backbone.graph, prior.constraints, rows)
+        terms = (look_up(t.ravel(), c) for t, c in zip(prior.log_factors, found, strict=True))
+        return sum(terms, jnp.zeros(len(rows)))
+
+    return map_rows(of_rows, x, max(len(prior.names), len(prior.constraints)))
+
+
+@partial(jax.jit, static_argnames="count")
+def _sample_listed(
+    key: PRNGKeyArray, prior: PerturbedPrior, states: Int[Array, "row brick"], count: int
+) -> Int[Array, "draw brick"]:
+    return states[pick(key, prior.log_prob(states), count)].astype(jnp.int32)
+
+
+@partial(jax.jit, static_argnames="count")
+def _resample(key: PRNGKeyArray, prior: PerturbedPrior, count: int) -> Int[Array, "draw brick"]:
+    """The pool comes in batches, and each takes over a draw with its share of the weight so far."""
+    size = max(count, _LEAST_DRAWS)
+
+    def add_batch(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        draws, log_total = carry
+        pool_key, pick_key, swap_key = jax.random.split(jax.random.fold_in(key, index), 3)
+        pool, log_weights = prior._draws(pool_key, size)
+        log_weights += prior.log_factor(pool)
+        log_batch = jax.nn.logsumexp(log_weights)
+        log_total = jnp.logaddexp(log_total, log_batch)
+        swap = jax.random.uniform(swap_key, (count, 1)) < jnp.exp(log_batch - log_total)
+        return jnp.where(swap, pool[pick(pick_key, log_weights, count)], draws), log_total
+
+    batches = jnp.ceil(_POOL_RATIO / jnp.fmax(prior.efficiency, LEAST_EFFICIENCY)).astype(int)
+    nothing = jnp.full((count, len(prior.names)), -1, jnp.int32), jnp.array(-jnp.inf, float)
+    return jax.lax.fori_loop(0, batches, add_batch, nothing)[0]
+
+
+def _match(attributes: Any, bricks: Sequence[str]) -> Sequence[Attribute]:
+    """The function that `load` was given for each constraint."""
+    if attributes is False:
+        return [_withheld] * len(bricks)
+    if isinstance(attributes, Mapping):
+        attributes = [attributes.get(brick) for brick in bricks]
+    functions = [] if attributes is None else list(attributes)
+    if len(functions) != len(bricks) or not all(map(callable, functions)):
+        raise ValueError(
+            "attribute functions are never stored; pass attributes=[...] to load, with one for "
+            f"each constraint. They are on {', '.join(map(repr, bricks))}"
+        )
+    return functions
+
+
+def _withheld(x: object) -> None:
+    raise ValueError("this prior was loaded with attributes=False, so it can only be inspected")

@@ -1,0 +1,1 @@
+"""Iterative proportional perturbation of a backbone, with its convergence theorem checked."""

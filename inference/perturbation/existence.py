@@ -1,0 +1,97 @@
+"""Theorem 3 made constructive: a law that meets the constraints, built without iterating.
+
+It is computed on the host in float64, and shares no arithmetic with the loop that it checks.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.special import logsumexp, softmax
+
+from compjax.bricks import Backbone, Constraint, Tabulation, tabulate
+from compjax.bricks.tabulation import as_constraints, check_support
+
+_TOLERANCE = 1e-9
+
+
+class NoWitness(ValueError):
+    """The construction does not apply, though the constraints may still be compatible."""
+
+
+def witness(
+    backbone: Backbone, constraints: Iterable[Constraint]
+) -> Float[np.ndarray, " interpretation"]:
+    """A law that meets every constraint, as the probabilities of `backbone.interpretations()`.
+
+    Starting from the backbone, it visits the constraints parents first. Each is met by adding
+    weight to interpretations in which only its brick and that brick's descendants are on, which
+    can disturb none of the constraints before it.
+
+    That succeeds if a brick's constraints have disjoint events, each target has the support that
+    the backbone gives its attribute, and every brick can be off and can be on unnamed.
+
+    Raises:
+        ValueError: The construction fails. The message names the brick.
+    """
+    constraints = as_constraints(constraints)
+    table = tabulate(backbone, constraints)
+    check_support(constraints, table.log_laws(table.log_weights), exact=True)
+    return construct(backbone, constraints, table)
+
+
+def construct(
+    backbone: Backbone, constraints: Sequence[Constraint], table: Tabulation
+) -> Float[np.ndarray, " row"]:
+    """`witness`, for an enumeration that is tabulated already."""
+    graph, cells = backbone.graph, np.asarray(table.cells)
+    log_p0 = np.asarray(table.log_weights, np.float64)
+    is_on = np.ascontiguousarray((np.asarray(table.states) > 0).T)
+    n_on = is_on.sum(axis=0, dtype=np.int32)
+    targets = [np.asarray(constraint.target, np.float64).ravel() for constraint in constraints]
+    targets = [target / target.sum() for target in targets]
+    bricks = [backbone.index(constraint.brick) for constraint in constraints]
+
+    log_weights = log_p0.copy()
+    for index in np.argsort(graph.generation[bricks], kind="stable"):
+        cell, target = cells[index], targets[index]
+        family_on = is_on[list(graph.below([bricks[index]]))].sum(axis=0, dtype=np.int32)
+        alone = np.flatnonzero((cell >= 0) & (family_on == n_on))
+        shortfall = _log_shortfall(_log_masses(log_weights, cell, len(target)), target)
+        room = _log_masses(log_p0[alone], cell[alone], len(target))
+        with np.errstate(invalid="ignore"):  # Where a cell has no room; the test below sees it.
+            added = log_p0[alone] + (shortfall - room)[cell[alone]]
+            log_weights[alone] = np.logaddexp(log_weights[alone], added)
+
+    for constraint, cell, target in zip(constraints, cells, targets, strict=True):
+        masses = _log_masses(log_weights, cell, len(target))
+        with np.errstate(invalid="ignore"):
+            residual = np.abs(np.exp(masses - logsumexp(masses)) - target).max()
+        if not residual <= _TOLERANCE:
+            raise NoWitness(
+                f"the witness cannot be built at {constraint.event}: it needs disjoint events at "
+                "each brick, targets with no zero where the backbone has mass, and bricks that "
+                "can be off and can be on unnamed"
+            )
+    return softmax(log_weights)
+
+
+def _log_shortfall(
+    log_masses: Float[np.ndarray, " cell"], target: Float[np.ndarray, " cell"]
+) -> Float[np.ndarray, " cell"]:
+    """log(M r - m), for the least M that leaves no cell of the target over its share."""
+    with np.errstate(divide="ignore"):
+        log_target = np.log(target)
+        ratios = log_masses - np.where(target > 0, log_target, np.inf)
+        return log_target + ratios.max() + np.log(-np.expm1(ratios - ratios.max()))
+
+
+def _log_masses(
+    log_weights: Float[np.ndarray, " row"], cell: Int[np.ndarray, " row"], size: int
+) -> Float[np.ndarray, " cell"]:
+    inside = np.flatnonzero(cell >= 0)
+    log_weights, cell = log_weights[inside], cell[inside].astype(np.intp)
+    peak = np.full(size, np.finfo(np.float64).min)
+    np.maximum.at(peak, cell, log_weights)
+    with np.errstate(divide="ignore"):
+        return peak + np.log(np.bincount(cell, np.exp(log_weights - peak[cell]), size))

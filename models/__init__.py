@@ -1,1 +1,8 @@
 """The zoo: ready models, each a short composition of the subject packages and `inference`."""
+
+from compjax.models.strokes import DigitStrings, digit_strings
+
+__all__ = [
+    "DigitStrings",
+    "digit_strings",
+]

@@ -98,7 +98,7 @@ def sample(
         on_key, state_key = jax.random.split(key)
         states = _choose(state_key, wiring, forks, size)
 
-        def spread(on: Array, block: tuple[Array, Array, Array]) -> tuple[Array, None]:
+        def spread(on: Array, block: tuple) -> tuple[Array, None]:
             parent, state, child = block
             return on.at[child].max(on[parent] & (states[parent] == state[:, None])), None
 

@@ -108,7 +108,8 @@ class PerturbedPrior:
                 saved["constraints"], functions, strict=True
             )
         )
-        prior = cls(**saved | {"constraints": constraints})
+        saved["constraints"] = constraints
+        prior = cls(**saved)
         if attributes is not False:
             differs = (cells(prior.backbone.graph, constraints, probes) != expected).any(axis=1)
             if differs.any():

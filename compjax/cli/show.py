@@ -10,7 +10,9 @@ from matplotlib.axes import Axes
 
 import compjax
 from compjax import plots
+from compjax.bricks import Backbone, PerturbedPrior
 from compjax.cli.arguments import ModelFile
+from compjax.cli.bricks import describe_backbone, describe_prior
 from compjax.cli.output import check_picture_destination, write_picture
 from compjax.templates import TemplateMixture
 from compjax.templates.poses import size_text
@@ -24,7 +26,7 @@ def show(
 ) -> None:
     """Say what a model file holds."""
     check_picture_destination(plot, inputs=[model_file])
-    model = compjax.load(model_file)
+    model = compjax.load(model_file, attributes=False)
     describe, draw = _VIEWS.get(type(model), (repr, None))
     print(describe(model))
     if plot:
@@ -54,5 +56,7 @@ def _describe_mixture(model: TemplateMixture) -> str:
 
 
 _VIEWS: dict[type, tuple[Callable[[Any], str], Callable[[Any], Axes] | None]] = {
+    Backbone: (describe_backbone, plots.brick_graph),
+    PerturbedPrior: (describe_prior, plots.brick_graph),
     TemplateMixture: (_describe_mixture, plots.templates),
 }

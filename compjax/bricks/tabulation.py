@@ -21,8 +21,9 @@ from compjax.bricks.constraint import (
 from compjax.bricks.markov import safe_log
 from compjax.bricks.population import populate
 
-# A sum is split into runs of this many terms, since one long running sum drifts in float32.
-_RUN = 64
+# Rows are dealt in turn to partial sums of about this length. One long running sum would drift in
+# float32, and make each addition wait for the last.
+_LANE_LENGTH = 64
 _MAX_PARTIAL_SUMS = 2**22
 
 
@@ -161,14 +162,31 @@ def log_masses(
     log_weights: Float[Array, " row"], cell: Int[Array, " row"], size: int
 ) -> Float[Array, " cell+1"]:
     """The log-mass of each cell, and last of all that outside the event, however small any is."""
-    cell = jnp.where(cell < 0, size, cell.astype(jnp.int32))
-    peak = jnp.full(size + 1, -jnp.inf, log_weights.dtype)
-    peak = peak.at[cell].max(jax.lax.stop_gradient(log_weights))
-    peak = jnp.where(jnp.isfinite(peak), peak, 0)
-    runs = max(min(len(cell) // _RUN, _MAX_PARTIAL_SUMS // size), 1)
-    place = jnp.arange(len(cell), dtype=jnp.int32) // -(-len(cell) // runs) * (size + 1) + cell
-    sums = jnp.zeros(runs * (size + 1), peak.dtype).at[place].add(jnp.exp(log_weights - peak[cell]))
-    return peak + safe_log(sums.reshape(runs, -1).sum(axis=0))
+    lanes = 2 ** (min(len(cell) // _LANE_LENGTH, _MAX_PARTIAL_SUMS // size) // 2).bit_length()
+    fixed = jax.lax.stop_gradient(log_weights)
+    top = jnp.nan_to_num(fixed.max(), neginf=0)
+    scaled = jnp.exp(log_weights - top)
+
+    def slots(cell: Array) -> Array:
+        return jnp.where(cell < 0, size, cell.astype(jnp.int32))
+
+    def log_sums(weights: Array, cell: Array) -> Array:
+        lane = jnp.arange(len(cell), dtype=jnp.int32) & (lanes - 1)
+        sums = jnp.zeros(lanes * (size + 1), weights.dtype)
+        sums = sums.at[lane * (size + 1) + slots(cell)].add(weights)
+        return safe_log(sums.reshape(lanes, -1).sum(axis=0))
+
+    def from_the_top(cell: Array) -> Array:
+        return top + log_sums(scaled, cell)
+
+    def from_each_peak(cell: Array) -> Array:
+        peak = jnp.full(size + 1, -jnp.inf, fixed.dtype).at[slots(cell)].max(fixed)
+        peak = jnp.nan_to_num(peak, neginf=0)
+        return peak + log_sums(jnp.exp(log_weights - peak[slots(cell)]), cell)
+
+    # One scale for all the cells is much faster, and as good unless a weight underflows.
+    lost = jnp.isfinite(fixed) & (scaled < jnp.finfo(fixed.dtype).tiny)
+    return jax.lax.cond(lost.any(), from_each_peak, from_the_top, cell)
 
 
 def given_event(masses: Float[Array, " cell+1"]) -> Float[Array, " cell"]:

@@ -10,10 +10,10 @@ from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.special import entr
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from compjax.bricks.forms import projection, scaling
-from compjax.bricks.markov import safe_log
 from compjax.bricks.tabulation import Tabulation, given_event, log_masses, look_up
 from compjax.inference.fit import Status
 
@@ -116,9 +116,8 @@ def perturbation_loop(
     order = jnp.arange(count) if order is None else jnp.asarray(order, int)
     tolerance = default_tolerance() if tolerance is None else tolerance
     witness = jnp.zeros_like(table.log_weights) if witness is None else jnp.asarray(witness, dtype)
-    check = _Check(
-        witness, safe_log(witness), tolerance if witness_error is None else witness_error
-    )
+    witness_error = tolerance if witness_error is None else witness_error
+    check = _Check(witness, entr(witness).sum(), witness_error)
 
     def rebuilt(law: _Law) -> _Law:
         """Weights from the tables alone, so that rounding cannot part the two."""
@@ -181,17 +180,15 @@ class _Check(NamedTuple):
     """The assertion of Theorem 4."""
 
     witness: Float[Array, " row"]
-    log_witness: Float[Array, " row"]
+    entropy: Float[Array, ""]
     witness_error: Float[ArrayLike, ""]
 
     def divergence(self, log_weights: Float[Array, " row"]) -> Float[Array, ""]:
-        terms = self.witness * (self.log_witness - log_weights)
-        return jnp.where(self.witness > 0, terms, 0).sum()
+        return -jnp.where(self.witness > 0, self.witness * log_weights, 0).sum() - self.entropy
 
     def slack(self, law: _Law, step: Float[Array, " cell"]) -> Float[Array, ""]:
         """The rise that rounding and the witness's own residual can account for."""
-        cross_entropy = -jnp.where(self.witness > 0, self.witness * law.log_weights, 0).sum()
-        sizes = _finite_size(step)
+        cross_entropy, sizes = law.divergence + self.entropy, _finite_size(step)
         return _rounding(1 + cross_entropy + sizes.max()) + self.witness_error * sizes.sum()
 
 
@@ -204,26 +201,24 @@ def _visit(
     log_law = given_event(masses)
     residual = jnp.abs(jnp.exp(log_law) - target).max()
 
-    step = rule(log_law, target)
-    log_total = jax.nn.logsumexp(masses + jnp.append(step, 0))
-    log_weights = law.log_weights + look_up(step, cell) - log_total
-    divergence = check.divergence(log_weights)
+    def take_step(law: _Law) -> _Law:
+        step = rule(log_law, target)
+        log_total = jax.nn.logsumexp(masses + jnp.append(step, 0))
+        log_weights = law.log_weights + look_up(step, cell) - log_total
+        divergence = check.divergence(log_weights)
+        faults = {
+            Status.VANISHED: ((target > 0) & jnp.isneginf(log_law)).any(),
+            Status.NOT_FINITE: ~jnp.isfinite(log_total),
+            Status.NOT_MONOTONE: ~(divergence - law.divergence <= check.slack(law, step)),
+        }
+        status = jnp.select(list(faults.values()), [int(fault) for fault in faults], _RUNNING)
+        sound = status == _RUNNING
+        # A faulty step need only be kept out of the tables, from which the weights are rebuilt.
+        log_factors = law.log_factors.at[index].add(jnp.where(sound, step, 0))
+        return _Law(log_factors, log_weights, divergence, status, law.blamed.at[index].set(~sound))
 
-    faults = {
-        Status.VANISHED: ((target > 0) & jnp.isneginf(log_law)).any(),
-        Status.NOT_FINITE: ~jnp.isfinite(log_total),
-        Status.NOT_MONOTONE: ~(divergence - law.divergence <= check.slack(law, step)),
-    }
-    status = jnp.select(list(faults.values()), [int(fault) for fault in faults], _RUNNING)
     due = (law.status == _RUNNING) & ~(residual <= met_within)
-    sound = due & (status == _RUNNING)
-    law = _Law(
-        law.log_factors.at[index].add(jnp.where(sound, step, 0)),
-        jnp.where(sound, log_weights, law.log_weights),
-        jnp.where(sound, divergence, law.divergence),
-        jnp.where(due, status, law.status),
-        law.blamed.at[index].set(due & ~sound),
-    )
+    law = jax.lax.cond(due, take_step, lambda law: law, law)
     return law, (residual, jax.nn.logsumexp(masses[:-1]))
 
 

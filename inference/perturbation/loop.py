@@ -5,6 +5,7 @@ divergence on the weights themselves after every step, so it owes nothing to the
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -13,6 +14,7 @@ import jax.numpy as jnp
 from jax.scipy.special import entr
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from compjax.bricks.constraint import OUTSIDE_EVENT
 from compjax.bricks.forms import projection, scaling
 from compjax.bricks.tabulation import Tabulation, given_event, log_masses, look_up
 from compjax.inference.fit import Status
@@ -22,6 +24,7 @@ Rule = Literal["scaling", "projection"] | Step
 
 _RULES: dict[object, Step] = {"scaling": scaling, "projection": projection}
 _RUNNING = -1
+_ROW_MULTIPLE = 192
 # The rounding of a logarithm of size 1 that was summed over many rows, in units of epsilon.
 _ROUNDING = 16
 # A stall is this many sweeps in which the residual fell by less than the share _PROGRESS, and a
@@ -116,6 +119,8 @@ def perturbation_loop(
     order = jnp.arange(count) if order is None else jnp.asarray(order, int)
     tolerance = default_tolerance() if tolerance is None else tolerance
     witness = jnp.zeros_like(table.log_weights) if witness is None else jnp.asarray(witness, dtype)
+    rows = len(witness)
+    table, witness = _padded(table, witness)
     witness_error = tolerance if witness_error is None else witness_error
     check = _Check(witness, entr(witness).sum(), witness_error)
 
@@ -166,7 +171,7 @@ def perturbation_loop(
     blamed = jnp.where(out_of_steps, unmet, law.blamed) & (status != Status.CONVERGED)
     return Perturbation(
         law.log_factors,
-        law.log_weights,
+        law.log_weights[:rows],
         log_laws,
         residuals,
         progress.objective,
@@ -174,6 +179,14 @@ def perturbation_loop(
         status,
         blamed,
     )
+
+
+def _padded(table: Tabulation, witness: Float[Array, " row"]) -> tuple[Tabulation, Array]:
+    """Add weightless rows, as XLA does not vectorise a loop that its threads cannot split evenly."""
+    padding = (0, -len(witness) % _ROW_MULTIPLE)
+    log_weights = jnp.pad(table.log_weights, padding, constant_values=-jnp.inf)
+    cells = jnp.pad(table.cells, [(0, 0), padding], constant_values=OUTSIDE_EVENT)
+    return replace(table, log_weights=log_weights, cells=cells), jnp.pad(witness, padding)
 
 
 class _Check(NamedTuple):

@@ -82,7 +82,10 @@ def crowded() -> tuple[cj.Backbone, list[cj.Constraint]]:
     backbone = cj.Backbone(
         {"root": cj.Brick([0.5, 0.5], [list(groups)])}
         | {name: cj.Brick([0.6, 0.4], [members]) for name, members in groups.items()}
-        | {name: cj.Brick(rng.dirichlet([8] * (4 + (i in (0, 8))))) for i, name in enumerate(leaves)}
+        | {
+            name: cj.Brick(rng.dirichlet([8] * (4 + (i in (0, 8)))))
+            for i, name in enumerate(leaves)
+        }
     )
     cases = [(g, *pair) for g in groups for pair in itertools.combinations(groups[g], 2)]
     constraints = [

@@ -58,7 +58,9 @@ def _draw(model: Backbone | PerturbedPrior, x: Int[np.ndarray, " brick"], ax: Ax
     fills = [ACCENT if state else "white" for state in x]
     rims = [2 if name in constrained else 0.6 for name in graph.names]
     if width > _MAX_INCHES or height > 2 * _MAX_INCHES:
-        ax.scatter(places[:, 0], places[:, 1], 25, c=fills, edgecolors="0.2", linewidths=rims, zorder=3)
+        ax.scatter(
+            places[:, 0], places[:, 1], 25, c=fills, edgecolors="0.2", linewidths=rims, zorder=3
+        )
         return ax
     for place, label, fill, rim in zip(places, labels, fills, rims, strict=True):
         box = {

@@ -1,0 +1,16 @@
+from pathlib import Path
+
+import pytest
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [("backbone", "left, right"), ("perturbed_prior", "factors from 0.25 to 1.5")],
+)
+def test_show_describes_and_draws(command, tmp_path, name, line):
+    status, out, _ = command("show", FIXTURES / f"{name}_v1.cjx", "--plot", tmp_path / "graph.png")
+    assert not status
+    assert line in out
+    assert (tmp_path / "graph.png").read_bytes().startswith(b"\x89PNG")

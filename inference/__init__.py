@@ -1,6 +1,9 @@
 """Algorithms that fit and apply models. None of them knows what the pictures show."""
 
 from compjax.inference.fit import Fit, FitWarning, Status
+from compjax.inference.perturbation.existence import witness
+from compjax.inference.perturbation.fitting import PerturbationFit, perturb
+from compjax.inference.perturbation.loop import perturbation_loop
 from compjax.inference.templates.calibration import calibrate, fit_front_end
 from compjax.inference.templates.fitting import fit_templates, refine_templates
 from compjax.inference.templates.selection import TemplateCount, choose_n_templates
@@ -9,6 +12,7 @@ from compjax.inference.templates.step import em_step
 __all__ = [
     "Fit",
     "FitWarning",
+    "PerturbationFit",
     "Status",
     "TemplateCount",
     "calibrate",
@@ -16,5 +20,8 @@ __all__ = [
     "em_step",
     "fit_front_end",
     "fit_templates",
+    "perturb",
+    "perturbation_loop",
     "refine_templates",
+    "witness",
 ]

@@ -4,23 +4,30 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from compjax import bricks, datasets, io, templates
+from compjax import bricks, datasets, io, scenes, templates
 from compjax.bricks import Backbone, Brick, Constraint
 from compjax.io import storage as _storage
 from compjax.io.atomic import PathLike as _PathLike
 from compjax.io.storage import save
+from compjax.scenes import Choice, Composition, Grammar, Part, Terminal
 from compjax.templates import TemplateMixture
 
 __all__ = [
     "Backbone",
     "Brick",
+    "Choice",
+    "Composition",
     "Constraint",
+    "Grammar",
+    "Part",
     "TemplateMixture",
+    "Terminal",
     "bricks",
     "datasets",
     "io",
     "load",
     "save",
+    "scenes",
     "templates",
 ]
 

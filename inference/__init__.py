@@ -1,9 +1,13 @@
 """Algorithms that fit and apply models. None of them knows what the pictures show."""
 
 from compjax.inference.fit import Fit, FitWarning, Status
+from compjax.inference.mcmc import SubtreeMoves
 from compjax.inference.perturbation.existence import witness
 from compjax.inference.perturbation.fitting import PerturbationFit, perturb
 from compjax.inference.perturbation.loop import perturbation_loop
+from compjax.inference.scenes.parsing import parse
+from compjax.inference.scenes.survival import survivors
+from compjax.inference.scenes.uncertainty import ParsePosterior, sample_parses
 from compjax.inference.templates.calibration import calibrate, fit_front_end
 from compjax.inference.templates.fitting import fit_templates, refine_templates
 from compjax.inference.templates.selection import TemplateCount, choose_n_templates
@@ -12,16 +16,21 @@ from compjax.inference.templates.step import em_step
 __all__ = [
     "Fit",
     "FitWarning",
+    "ParsePosterior",
     "PerturbationFit",
     "Status",
+    "SubtreeMoves",
     "TemplateCount",
     "calibrate",
     "choose_n_templates",
     "em_step",
     "fit_front_end",
     "fit_templates",
+    "parse",
     "perturb",
     "perturbation_loop",
     "refine_templates",
+    "sample_parses",
+    "survivors",
     "witness",
 ]

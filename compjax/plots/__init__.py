@@ -3,6 +3,7 @@
 from compjax.plots.fits import objective
 from compjax.plots.hierarchies import brick_graph, interpretation
 from compjax.plots.mixtures import aligned, evolution, score_map, template_count, templates
+from compjax.plots.parses import parse, terminals
 from compjax.plots.perturbations import attribute_laws, digit_strings, kl_trace
 
 __all__ = [
@@ -14,7 +15,9 @@ __all__ = [
     "interpretation",
     "kl_trace",
     "objective",
+    "parse",
     "score_map",
     "template_count",
     "templates",
+    "terminals",
 ]

@@ -18,6 +18,11 @@ if TYPE_CHECKING:
     from compjax.templates.mixture import TemplateMixture
 
 
+def host_generator(key: PRNGKeyArray) -> np.random.Generator:
+    """NumPy's generator, seeded by a JAX key, for choices that are made on the host."""
+    return np.random.default_rng(np.asarray(jax.random.bits(key, (4,), np.uint32)))
+
+
 def sample_window(
     key: PRNGKeyArray,
     template: Float[ArrayLike, "*#batch n"],

@@ -15,7 +15,7 @@ from tqdm import tqdm
 from compjax.inference.fit import Fit, FitWarning, Status
 from compjax.inference.templates.calibration import calibrate, fit_front_end
 from compjax.inference.templates.masks import learn_masks
-from compjax.inference.templates.search import MAX_ROUNDS, Search, host_generator
+from compjax.inference.templates.search import MAX_ROUNDS, Search
 from compjax.inference.templates.step import em_step, has_exact_step
 from compjax.templates.batches import Batch, pack
 from compjax.templates.front_end import FrontEnd
@@ -23,6 +23,7 @@ from compjax.templates.images import Images, check_images
 from compjax.templates.laws import BetaLaw, ExponentialLaw, Law
 from compjax.templates.mixture import TemplateMixture, reordered
 from compjax.templates.poses import PoseGrid, whole_number
+from compjax.templates.sampling import host_generator
 
 _EMPTY = 0.5
 _RESEED_EVERY = 3

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int, PRNGKeyArray
+from jaxtyping import Float, Int
 
 from compjax.inference.templates.candidates import averages, exemplars
 from compjax.inference.templates.step import em_step
@@ -28,11 +28,6 @@ _EXEMPLARS_PER_TEMPLATE = 4
 _SETTLING_STEPS = 3
 _WORTHWHILE_GAIN = 1e-3
 _LEAST_IMAGES = 3
-
-
-def host_generator(key: PRNGKeyArray) -> np.random.Generator:
-    """NumPy's generator, seeded by a JAX key, for choices that are made on the host."""
-    return np.random.default_rng(np.asarray(jax.random.bits(key, (4,), np.uint32)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,69 @@
+"""Pictures of parses and of grammars."""
+
+import math
+
+from jaxtyping import ArrayLike
+from matplotlib import patheffects
+from matplotlib.axes import Axes
+from matplotlib.patches import Rectangle
+
+from compjax.plots.canvas import ACCENT, Sheet, as_picture, axes
+from compjax.plots.mixtures import template_pictures
+from compjax.scenes import Grammar, Node, Parse, Terminal
+
+_PART, _CLUTTER = "#ffd84d", "#5ec8ff"
+_MOST_TERMINALS = 48
+_MOST_TEMPLATES = 4
+
+
+def parse(found: Parse, picture: ArrayLike, *, ax: Axes | None = None) -> Axes:
+    """A parse over its picture: objects in orange, parts in yellow, and clutter in blue.
+
+    A dashed part is missing, and stands where it was expected.
+    """
+    rows, columns = found.shape
+    ax = axes(ax, (6, min(6 * rows / columns, 9) + 0.2))
+    ax.imshow(as_picture(picture, 2))
+    ax.set(xticks=[], yticks=[], autoscale_on=False)
+    for node in found.clutter:
+        _box(ax, node, _CLUTTER, 0.6)
+    for root in found.objects:
+        for path, node in root.walk():
+            if path and not node.parts:
+                _box(ax, node, _PART, 0.6)
+                ax.plot(*node.center[::-1], "+" if node.present else "x", color=_PART)
+        _box(ax, root, ACCENT, 2)
+        sure = f"{root.score:.1f}" if root.probability is None else f"p = {root.probability:.2f}"
+        ax.annotate(
+            f"{root.text or root.kind}  {sure}",
+            (max(root.box[1], 0), max(root.box[0], 0)),
+            (3, -3),
+            textcoords="offset points",
+            va="top",
+            color="white",
+            path_effects=[patheffects.withStroke(linewidth=2, foreground="black")],
+            parse_math=False,
+        )
+    return ax
+
+
+def terminals(grammar: Grammar, *, ax: Axes | None = None) -> Axes:
+    """The first few templates of each terminal kind, under its name."""
+    kinds = [(name, kind) for name, kind in grammar.kinds.items() if isinstance(kind, Terminal)]
+    each = max(min(_MOST_TEMPLATES, _MOST_TERMINALS // len(kinds)), 1)
+    cells = [
+        (name, picture)
+        for name, kind in kinds[:_MOST_TERMINALS]
+        for picture in template_pictures(kind.templates)[:each]
+    ]
+    columns = min(len(cells), 8)
+    sheet = Sheet(ax, math.ceil(len(cells) / columns), columns, cells[-1][1], captions=True)
+    for index, (name, picture) in enumerate(cells):
+        sheet.draw(*divmod(index, columns), picture, name)
+    return sheet.ax
+
+
+def _box(ax: Axes, node: Node, color: str, width: float) -> None:
+    top, left, rows, columns = node.box
+    style = {"color": color, "linewidth": width, "linestyle": "-" if node.present else "--"}
+    ax.add_patch(Rectangle((left - 0.5, top - 0.5), columns, rows, fill=False, **style))  # type: ignore[arg-type]

@@ -1,0 +1,8 @@
+"""Scenes: kinds of bricks, repeated over a lattice of places and scales."""
+
+from compjax.scenes.grammar import Grammar
+from compjax.scenes.kinds import Choice, Composition, Part, Terminal
+from compjax.scenes.scene import Scene
+from compjax.scenes.trees import Node, Parse
+
+__all__ = ["Choice", "Composition", "Grammar", "Node", "Parse", "Part", "Scene", "Terminal"]

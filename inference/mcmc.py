@@ -1,0 +1,217 @@
+"""MCMC over interpretations, with moves that add, remove and swap whole subtrees.
+
+A proposal passes down the hierarchy once. Any root may be born or die, and any on brick may take
+a new state. A brick that becomes named is turned on, and one that loses its parents usually goes
+off. The same pass scores the way back, so Metropolis and Hastings' rule is exact even where
+children are shared.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from numpyro.infer.mcmc import MCMCKernel
+from scipy import special
+
+from compjax.bricks import Backbone, PerturbedPrior, markov
+from compjax.bricks.graph import Graph
+from compjax.inference.scenes.parsing import best_interpretation
+from compjax.scenes import Scene
+from compjax.scenes.posterior import Terms, log_posterior
+from compjax.templates.poses import whole_number
+
+MAX_PROPOSAL_TABLE = 2**26
+MAX_ON_BRICKS = 512
+
+_BIRTHS = 0.6  # The expected number of each kind of change in one proposal.
+_DEATHS = 0.5
+_RESTATES = 0.5
+_ORPHAN_STAYS = 0.1
+_EXPLORATION = 0.1
+
+LogLikelihood = Callable[[Int[Array, " brick"]], Array] | Float[ArrayLike, "brick state"]
+
+
+class SubtreeState(NamedTuple):
+    """One chain's state. `acceptance` is the share of the last sample's moves that changed it."""
+
+    z: dict[str, Array]
+    log_density: Array
+    acceptance: Array
+    rng_key: PRNGKeyArray
+
+
+class SubtreeMoves(MCMCKernel):
+    """A kernel for `numpyro.infer.MCMC`. Its samples are interpretations, under the name "x".
+
+    Args:
+        target: A `Backbone`, a perturbed prior, or a `Scene` from `survivors`.
+        log_likelihood: For a prior: a JAX function of an interpretation, or a table with a row for
+            each brick and a column for each state, off first. A table also guides the proposals.
+        moves: The number of proposals between samples.
+        record: A JAX function of an interpretation, whose dict is recorded in place of "x".
+    """
+
+    model = None  # ArviZ asks every kernel for one.
+
+    def __init__(
+        self,
+        target: Backbone | PerturbedPrior | Scene,
+        log_likelihood: LogLikelihood | None = None,
+        *,
+        moves: int = 16,
+        record: Callable[[Array], dict[str, Array]] | None = None,
+    ) -> None:
+        self._moves, self._record = whole_number("moves", moves), record
+        if isinstance(target, Scene):
+            if log_likelihood is not None:
+                raise ValueError("a Scene holds its own likelihood")
+            self._aim_at_scene(target)
+        else:
+            self._aim_at_prior(target, log_likelihood)
+
+    def _aim_at_prior(self, prior: Backbone | PerturbedPrior, likelihood: Any) -> None:
+        backbone = prior if isinstance(prior, Backbone) else prior.backbone
+        graph, log_on = backbone.graph, np.asarray(backbone.log_on, np.float64)
+        bricks, promise = np.arange(len(log_on)), np.array(backbone.log_given_on, np.float64)
+        if not callable(likelihood):
+            shape = (len(bricks), int(graph.n_states.max()) + 1)
+            table = np.zeros(shape) if likelihood is None else np.asarray(likelihood, np.float64)
+            if table.shape != shape or np.isnan(table).any():
+                raise ValueError(f"log_likelihood must be a function, or a table of shape {shape}")
+            odds = np.clip(table, -1e6, 1e6) - np.clip(table[:, :1], -1e6, 1e6)
+            promise += odds[graph.owner, _rank(graph) + 1]
+
+            def likelihood(x: Array) -> Array:
+                return jnp.asarray(table)[bricks, x].sum()
+
+        self._log_density = lambda x: prior.log_prob(x) + likelihood(x)
+        self._start = lambda key: backbone.sample(key)
+        for brick in np.argsort(-graph.generation):
+            for _, state, child in graph.edges_of(brick):
+                below = special.logsumexp(promise[graph.states_of(child)])
+                promise[graph.first_state[brick] + state - 1] += below
+        self._guide(graph, promise, log_on)
+
+    def _aim_at_scene(self, scene: Scene) -> None:
+        graph, best = scene.graph, np.zeros(len(scene.kind), np.int32)
+        for brick, state in best_interpretation(scene).items():
+            best[brick] = state - scene.first_state[brick] + 1
+        # Only the on bricks are gathered, into room for twice as many as the best parse has.
+        room = min(2 * np.count_nonzero(best) + 2 * scene.children.shape[1] + 16, len(best))
+        if room > MAX_ON_BRICKS:
+            raise ValueError(f"sampling is limited to {MAX_ON_BRICKS} on bricks; crop the picture")
+
+        def log_density(x: Array) -> Array:
+            (bricks,), count = jnp.nonzero(x, size=room), jnp.count_nonzero(x)
+            terms = Terms(*(jnp.asarray(term)[bricks] for term in scene.terms))
+            log_state = jnp.asarray(scene.log_state)[(graph.first_state + x - 1)[bricks]]
+            named = markov.named(graph.wiring, x)[bricks]
+            with jax.default_matmul_precision("highest"):
+                total = log_posterior(terms, jnp.arange(room) < count, named, log_state)
+            return jnp.where(count <= room, total, -jnp.inf)
+
+        self._log_density = log_density
+        # Some chains start from nothing, so that R-hat can tell when they fail to meet.
+        self._start = lambda key: best * jax.random.bernoulli(key)
+        self._guide(graph, scene.promise, scene.terms.log_root)
+
+    def _guide(self, graph: Graph, promise: np.ndarray, log_root: np.ndarray) -> None:
+        """Propose states and births by their promise, but give every possible one a chance."""
+        shape = (len(graph.names), int(graph.n_states.max()))
+        if shape[0] * shape[1] > MAX_PROPOSAL_TABLE:
+            raise ValueError(f"bricks times states are over the limit of {MAX_PROPOSAL_TABLE:,}")
+        logits = np.full(shape, -np.inf)
+        logits[graph.owner, _rank(graph)] = np.where(graph.may_be_chosen, promise, -np.inf)
+        possible = np.isfinite(logits)
+        probs = (1 - _EXPLORATION) * special.softmax(logits, axis=1)
+        probs += _EXPLORATION * possible / possible.sum(axis=1, keepdims=True)
+        appeal = special.expit(special.logsumexp(logits, axis=1) + log_root)
+        appeal = (appeal + _EXPLORATION * appeal.mean() + 1e-30) * graph.may_be_root
+        self._graph, self._state_probs = graph, probs
+        self._births = np.minimum(_BIRTHS * appeal / (appeal.sum() or 1), 0.5)
+
+    @property
+    def sample_field(self) -> str:
+        """NumPyro's protocol."""
+        return "z"
+
+    def postprocess_fn(self, model_args: Any, model_kwargs: Any) -> Callable[[Any], Any]:
+        """NumPyro's protocol."""
+        return lambda z: self._record(z["x"]) if self._record else z
+
+    def init(
+        self,
+        rng_key: PRNGKeyArray,
+        num_warmup: int,
+        init_params: Any = None,
+        model_args: Any = (),
+        model_kwargs: Any = None,
+    ) -> SubtreeState:
+        """Start from `init_params`, an interpretation, or else from a draw."""
+
+        def start(key: PRNGKeyArray, given: Any) -> SubtreeState:
+            key, start_key = jax.random.split(key)
+            x = jnp.asarray(self._start(start_key) if given is None else given, jnp.int32)
+            return SubtreeState({"x": x}, self._log_density(x), jnp.zeros(()), key)
+
+        given = init_params["x"] if isinstance(init_params, dict) else init_params
+        typed = jnp.issubdtype(rng_key.dtype, jax.dtypes.prng_key)
+        return jax.jit(jax.vmap(start) if rng_key.ndim > 1 - typed else start)(rng_key, given)
+
+    def sample(self, state: SubtreeState, model_args: Any, model_kwargs: Any) -> SubtreeState:
+        """Make `moves` proposals, in each chain if they come together."""
+        return (jax.vmap(self._sample) if state.log_density.ndim else self._sample)(state)
+
+    def _sample(self, state: SubtreeState) -> SubtreeState:
+        keys = jax.random.split(state.rng_key, self._moves + 1)
+        start = (state.z["x"], state.log_density)
+        (x, log_density), changed = jax.lax.scan(self._move, start, keys[1:])
+        return SubtreeState({"x": x}, log_density, changed.mean(dtype=float), keys[0])
+
+    def _move(self, now: tuple[Array, Array], key: PRNGKeyArray) -> tuple[Any, Array]:
+        (x, log_density), graph = now, self._graph
+        draws = jax.random.uniform(key, (3 * len(x) + 1,))
+        switch, restate, pick = draws[1:].reshape(3, -1)
+        named = markov.named(graph.wiring, x)
+        p_on, p_restate = self._rates(x, named)
+        passed = pick[:, None] > jnp.asarray(self._state_probs.cumsum(axis=1)[:, :-1])
+        drawn = jnp.minimum(passed.sum(axis=1, dtype=jnp.int32) + 1, graph.n_states)
+        if_on = jnp.where(restate < p_restate, drawn, x)
+
+        def descend(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            y = jnp.where(carry[1] | (switch < p_on), if_on, 0)
+            return y, markov.named(graph.wiring, y)
+
+        y, y_named = jax.lax.fori_loop(0, graph.generation.max() + 1, descend, (x, named))
+        proposed = self._log_density(y)
+        way_back = self._log_proposal(y, y_named, x, named) - self._log_proposal(
+            x, named, y, y_named
+        )
+        lost = jnp.isneginf(log_density)  # A start of no probability wanders until it finds some.
+        accept = lost | (jnp.log(draws[0]) < proposed - log_density + way_back)
+        following = jnp.where(accept, y, x), jnp.where(accept, proposed, log_density)
+        return following, accept & (y != x).any()
+
+    def _rates(self, x: Array, named: Bool[Array, " brick"]) -> tuple[Array, Array]:
+        """The chance of being on next if nothing names it then, and of drawing a state if on."""
+        graph, on = self._graph, x > 0
+        mortal, changeable = on & ~named & graph.may_be_off, on & (graph.n_states > 1)
+        stays = jnp.where(named, _ORPHAN_STAYS, 1 - _DEATHS / jnp.maximum(mortal.sum(), 1))
+        p_on = jnp.where(on, stays, self._births) * graph.may_be_root
+        p_restate = jnp.where(on, _RESTATES / jnp.maximum(changeable.sum(), 1), 1)
+        return jnp.where(graph.may_be_off, p_on, 1), p_restate
+
+    def _log_proposal(self, x: Array, named: Array, y: Array, y_named: Array) -> Array:
+        p_on, p_restate = self._rates(x, named)
+        p_on = jnp.where(y_named, 1, p_on)
+        p_state = jnp.asarray(self._state_probs)[np.arange(len(x)), y - 1]
+        p_state = p_restate * p_state + (1 - p_restate) * (y == x)
+        return jnp.where(y > 0, jnp.log(p_on * p_state), jnp.log1p(-p_on)).sum()
+
+
+def _rank(graph: Graph) -> Int[np.ndarray, " state"]:
+    return np.arange(len(graph.owner)) - graph.first_state[graph.owner]

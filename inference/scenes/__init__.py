@@ -1,0 +1,1 @@
+"""Parsing pictures with a grammar."""

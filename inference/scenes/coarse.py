@@ -1,0 +1,115 @@
+"""The coarse pass: for every place, about how good the best subtree of each kind is.
+
+It treats the parts of a rule as independent, and gives each terminal the share of its pixels that
+it has when all the parts are in their usual places.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from compjax.scenes import Grammar, Terminal
+from compjax.scenes.compilation import CompiledKind
+from compjax.scenes.layout import Layout
+from compjax.scenes.posterior import shares
+from compjax.templates import TemplateMixture
+from compjax.templates.projection import centred_bank
+from compjax.templates.scanning import cell_blocks, match_cells, shrink
+
+
+class Level(NamedTuple):
+    """One scale of a picture, with a map over its cells for each kind.
+
+    Attributes:
+        inside: A terminal's log-ratio, or the promise of another kind's best subtree.
+        template: A terminal's most probable template.
+    """
+
+    scale: float
+    inside: list[Float[np.ndarray, "row column"]]
+    template: list[np.ndarray]
+
+
+def score_level(grammar: Grammar, picture: np.ndarray, scale: float) -> Level | None:
+    """The maps for one scale of a checked picture, or None if that has no cell."""
+    shrunk = shrink(picture, scale)
+    size = np.array(shrunk.shape[:2]) // grammar.stride
+    if not size.all():
+        return None
+    cells = np.empty((*size, grammar.viewer.channels), np.float32)
+    for row, column, block in cell_blocks(grammar.viewer, shrunk):
+        cells[row : row + block.shape[0], column : column + block.shape[1]] = block
+
+    level = Level(scale, [], [])
+    for kind in grammar.compiled:
+        if isinstance(kind.source, Terminal):
+            model = kind.source.templates
+            log_ratio, template, _ = match_cells(model, overhang(model, cells))
+        else:
+            rules = [rule_promise(grammar.compiled, rule, level.inside) for rule in kind.rules]
+            log_ratio, template = np.max(rules, axis=0), np.broadcast_to(0, size)
+        level.inside.append(log_ratio)
+        level.template.append(template)
+    return level
+
+
+def overhang(model: TemplateMixture, cells: np.ndarray) -> np.ndarray:
+    """Cells with a blank margin, wide enough for the templates to be centred on any of them."""
+    bank = centred_bank(model.poses)
+    before = bank.centers[0].astype(int)
+    margin = np.column_stack([before, bank.frame - before - 1])
+    blank = 0 if model.front_end else cells.mean(axis=(-3, -2, -1), keepdims=True)
+    return np.pad(cells - blank, [*[(0, 0)] * (cells.ndim - 3), *margin, (0, 0)])
+
+
+@functools.lru_cache(maxsize=1024)
+def usual_shares(kinds: Sequence[CompiledKind], rule: Layout) -> Float[np.ndarray, " part"]:
+    """Each terminal part's share when all are in their usual places, and 1 for other parts."""
+    parts = [kinds[number] for number in rule.kinds]
+    centers = rule.prior.mean.reshape(-1, 2) + [part.lean for part in parts]
+    halves = np.array([part.extent for part in parts]) / 2
+    terminal = np.array([not part.rules for part in parts])
+    return np.where(terminal, shares(np.hstack([centers - halves, centers + halves]), terminal), 1)
+
+
+def rule_promise(
+    kinds: Sequence[CompiledKind], rule: Layout, inside: Sequence[np.ndarray]
+) -> Float[np.ndarray, "row column"]:
+    """The sum over a rule's parts of the best that each can do, from every place."""
+    total = np.full_like(inside[rule.kinds[0]], rule.log_weight)
+    for part, share in enumerate(usual_shares(kinds, rule).tolist()):
+        around = cut(inside[rule.kinds[part]], *part_region(rule, part, (0, 0), total.shape))
+        total += best_choice(rule, part, share * around)
+    return total
+
+
+def part_region(
+    rule: Layout, part: int, first: Sequence[int] | np.ndarray, size: Sequence[int] | np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The first corner and the size of the places that a part can take, given its parent's."""
+    return first + rule.middles[part] - rule.reach[part], size + 2 * rule.reach[part]
+
+
+def cut(values: np.ndarray, first: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """A region of the last two axes, which is -inf where it leaves them."""
+    low, high = (np.clip(x, 0, values.shape[-2:]) for x in (first, first + size))
+    region = np.full((*values.shape[:-2], *size), -np.inf, values.dtype)
+    if (low < high).all():
+        region[..., *map(slice, low - first, high - first)] = values[..., *map(slice, low, high)]
+    return region
+
+
+def best_choice(
+    rule: Layout, part: int, around: Float[np.ndarray, "*batch wide_row wide_column"]
+) -> Float[np.ndarray, "*batch row column"]:
+    """The best of a part's places less their cost, or of its being missing; an axis at a time."""
+    for axis in (0, 1):
+        costs, lines = rule.log_marginal(part, axis).tolist(), np.moveaxis(around, axis - 2, 0)
+        count = len(lines) - len(costs) + 1
+        moved = (lines[step : step + count] + cost for step, cost in enumerate(costs))
+        around = np.moveaxis(functools.reduce(np.maximum, moved), 0, axis - 2)
+    present, missing = rule.log_presence[part].tolist()
+    return np.maximum(around + present, missing)

@@ -1,0 +1,69 @@
+import jax
+import numpy as np
+import pytest
+from scipy import stats
+from tiny_scenes import PATTERNS, faces, painted, terminal
+
+import compjax as cj
+from compjax import inference
+
+EYE = terminal(PATTERNS[:1])
+
+
+def test_a_layout_is_a_law_with_the_given_covariance():
+    covariance = np.kron([[2, 1.2], [1.2, 1.5]], [[1, 0.3], [0.3, 1]])
+    parts = [cj.Part("eye", (0, -5), role="a", presence=0.6), cj.Part("eye", (1, 5), role="b")]
+    grammar = cj.Grammar({"eye": EYE, "pair": cj.Composition(parts, covariance=covariance)})
+    (rule,) = grammar.compiled[-1].rules
+    first, second = rule.windows
+    choices = np.indices((len(first) + 1, len(second))).reshape(2, -1).T
+    probs = np.exp(rule.log_prob(choices)).reshape(len(first) + 1, -1)
+    assert (probs.sum(), probs[-1].sum()) == pytest.approx((1, 0.4))
+    offsets = np.hstack([first.repeat(len(second), axis=0), np.tile(second, (len(first), 1))])
+    gaussian = stats.multivariate_normal([0, -5, 1, 5], covariance + np.eye(4) / 12)
+    np.testing.assert_allclose(probs[:-1].ravel() / 0.6, gaussian.pdf(offsets), atol=1e-4)
+
+
+def test_sampled_scenes_follow_the_grammar_and_parse_back():
+    grammar, missing, errors = faces(), [], []
+    for key in jax.random.split(jax.random.key(0), 40):
+        picture, truth = grammar.sample(key, (40, 44), {"face": 1})
+        (true,), (found,) = truth.objects, inference.parse(grammar, picture).objects
+        missing.append(not true.parts["mouth"].present)
+        errors.append(np.subtract(found.center, true.center))
+    assert 0.05 < np.mean(missing) < 0.4
+    assert np.median(np.abs(errors)) == 0
+
+
+def test_a_grammar_is_stored(tmp_path):
+    cj.save(tmp_path / "g.cjx", faces().unperturbed())
+    picture = painted((30, 30), (0, 9, 8), (0, 9, 22))
+    loaded, expected = cj.load(tmp_path / "g.cjx"), inference.parse(faces().unperturbed(), picture)
+    assert expected.objects
+    assert inference.parse(loaded, picture).to_json() == expected.to_json()
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [
+        (cj.Composition([cj.Part("ear")]), "'it' names an unknown kind, 'ear'"),
+        (cj.Choice(["it"]), "cycle"),
+        (cj.Choice(["eye"], [1, 2]), "'it': weights"),
+        (cj.Composition([]), "'it' names no other"),
+        (cj.Composition([cj.Part("eye")] * 2), "'it': two parts have one name"),
+        (cj.Composition([cj.Part("eye", presence=0)]), "'it': a part's presence"),
+        (cj.Composition([cj.Part("eye", spread=np.inf)]), "'it': a part's reach is over"),
+        (cj.Composition([cj.Part("eye", (1, 2, 3))]), "'it': at cannot be"),
+        (cj.Composition([cj.Part("eye")], covariance=-np.eye(2)), "no negative variance"),
+        (cj.Terminal(EYE.templates, p_on=1), "'it': p_on"),
+        (cj.Terminal(PATTERNS), "'it': a Terminal takes a TemplateMixture"),
+    ],
+)
+def test_a_faulty_kind_is_named(kind, message):
+    with pytest.raises(ValueError, match=message):
+        cj.Grammar({"eye": EYE, "it": kind})
+
+
+def test_a_large_lattice_is_not_unrolled():
+    with pytest.raises(ValueError, match="too large to unroll"):
+        faces().unroll((480, 640))

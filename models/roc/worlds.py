@@ -1,0 +1,152 @@
+"""A world of objects made of parts, seen through noise."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
+
+from compjax.models.roc import exact, limits
+from compjax.models.roc.curves import Curve
+from compjax.models.roc.decisions import Evidence, Scores, Test, all_on, named
+from compjax.templates.poses import whole_number
+
+MAX_SIMULATION_WORK = 2**31
+_BLOCK_PIXELS = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class World:
+    """Parts take states, and each shows its state in n pixels. Is the object there?
+
+    State 0 is off. A pixel shows the true state with probability 1 - `noise`, and otherwise any
+    other. `flat_world` and `hierarchical_world` build one. Its sums are made in NumPy's float64,
+    whatever JAX is set to.
+
+    A `test` is "optimal", "parts", "parts_max" or "null".
+
+    Attributes:
+        n: Pixels a part.
+        noise: The probability that a pixel is wrong.
+        present: P(states | object), with an axis for each part.
+        absent: P(states | no object).
+        base_rate: P(object).
+    """
+
+    n: int
+    noise: float
+    present: Float[np.ndarray, "*state"]
+    absent: Float[np.ndarray, "*state"]
+    base_rate: float
+
+    @property
+    def parts(self) -> int:
+        """The number of parts."""
+        return self.present.ndim
+
+    @property
+    def prior(self) -> Float[np.ndarray, "*state"]:
+        """P(states)."""
+        return self.base_rate * self.present + (1 - self.base_rate) * self.absent
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether the object is no more than all its parts being on."""
+        return not all_on(self.absent).any()
+
+    def curve(self, test: Test) -> Curve:
+        """The exact ROC curve."""
+        return exact.exact_curve(self, test)
+
+    def area_above(self, test: Test) -> float:
+        """The exact area above the ROC curve."""
+        return self.curve(test).area_above
+
+    def limit_curve(self, test: Test) -> Curve:
+        """The curve as n goes to infinity (Theorem 2)."""
+        return limits.limit_curve(self, test)
+
+    def decay_rate(self, test: Test) -> float:
+        """The limit of -log(area above) / n in a flat world (Theorem 1).
+
+        For two parts it is L_J(1) for the optimal and parts tests, and L_K(1) for the null test.
+        """
+        return limits.decay_rate(self, test)
+
+    def small_noise_ratio(self) -> float:
+        """The parts test's area over the null test's, as the noise of a flat world goes to 0.
+
+        The limit is positive: fading noise does not part the two tests, as growing n does.
+        """
+        return limits.small_noise_ratio(self)
+
+    def work_saved(
+        self, threshold: float = 0.0, costs: ArrayLike | None = None, test: Test = "parts"
+    ) -> float:
+        """The mean share of work saved by testing in sequence, and stopping at the first failure.
+
+        The stages are the parts in order, and then, in a hierarchical world, their arrangement.
+        They cost the same unless `costs` says otherwise. The verdict is that of the whole test.
+        """
+        if test not in ("parts", "parts_max"):
+            raise ValueError(f'only "parts" and "parts_max" have stages, not {test!r}')
+        return exact.work_saved(self, threshold, costs, "sum" if test == "parts" else "max")
+
+    def evidence(self, pixels: Int[ArrayLike, "*batch part n"]) -> Evidence:
+        """For each part, log P(its pixels | each state) up to a constant: what the tests take."""
+        data: Any = pixels if isinstance(pixels, jax.Array) else np.asarray(pixels)
+        if data.shape[-2:] != (self.parts, self.n):
+            raise ValueError(f"pixels must end in shape {(self.parts, self.n)}, not {data.shape}")
+        evidence = []
+        for part, size in enumerate(self.present.shape):
+            counts = [(data[..., part, :] == state).sum(axis=-1) for state in range(size)]
+            if not isinstance(data, jax.core.Tracer) and np.any(sum(counts) != self.n):
+                raise ValueError(f"the pixels of part {part} must be whole numbers 0..{size - 1}")
+            histogram = data.__array_namespace__().stack(counts, axis=-1)
+            evidence.append(histogram * exact.log_odds_of_match(self.noise, size))
+        return evidence
+
+    def score(self, pixels: Int[ArrayLike, "*batch part n"], test: Test) -> Scores:
+        """The log-ratio that `test` compares with its threshold."""
+        return named(test)(self, self.evidence(pixels))
+
+    def sample(
+        self, key: PRNGKeyArray, shape: tuple[int, ...] = (), *, present: bool | None = None
+    ) -> Int[np.ndarray, "*shape part n"]:
+        """Draw scenes with the object, without it, or by default as they come."""
+        rng = np.random.default_rng(np.asarray(jax.random.bits(key, (4,), np.uint32)))
+        table = self.prior if present is None else self.present if present else self.absent
+        cells = rng.choice(table.size, shape, p=table.ravel())
+        states = np.stack(np.unravel_index(cells, table.shape), axis=-1)[..., None]
+        sizes = np.array(table.shape)[:, None]
+        pixels = (*shape, self.parts, self.n)
+        slips = (rng.random(pixels) < self.noise) * rng.integers(1, sizes, pixels)
+        return (states + slips) % sizes
+
+    def simulate(self, key: PRNGKeyArray, test: Test, count: int = 100_000) -> Curve:
+        """The empirical curve of `count` scenes with the object and `count` without.
+
+        One key gives every test the same scenes.
+        """
+        named(test)
+        pixels = self.parts * self.n
+        work = pixels * max(self.present.shape) + self.present.size
+        if whole_number("count", count) * work > MAX_SIMULATION_WORK:
+            raise ValueError(f"count is over this world's limit of {MAX_SIMULATION_WORK // work:,}")
+        block = max(_BLOCK_PIXELS // pixels, 1)
+        sizes = np.diff(np.r_[0:count:block, count])
+
+        def scores(key: PRNGKeyArray, present: bool) -> np.ndarray:
+            blocks = zip(jax.random.split(key, len(sizes)), sizes, strict=True)
+            scenes = (self.sample(key, (size,), present=present) for key, size in blocks)
+            return np.concatenate([self.score(scene, test) for scene in scenes])
+
+        both = np.concatenate(list(map(scores, jax.random.split(key), (True, False))))
+        has_object = np.repeat([1.0, 0.0], count)
+        return Curve._from_masses(both, has_object, 1 - has_object)
+
+    def __repr__(self) -> str:
+        states = tuple(size - 1 for size in self.present.shape)
+        kind = f"flat, {self.parts} parts" if self.is_flat else f"hierarchical, {states} on-states"
+        return f"World({kind}, n={self.n}, noise={self.noise:g})"

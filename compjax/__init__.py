@@ -4,7 +4,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from compjax import bricks, datasets, io, templates
+from compjax import andor, bricks, datasets, io, templates
 from compjax.bricks import Backbone, Brick, Constraint
 from compjax.io import storage as _storage
 from compjax.io.atomic import PathLike as _PathLike
@@ -16,6 +16,7 @@ __all__ = [
     "Brick",
     "Constraint",
     "TemplateMixture",
+    "andor",
     "bricks",
     "datasets",
     "io",

@@ -1,0 +1,184 @@
+"""An AND-OR graph, as a Boolean function and as a generative model."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+
+from compjax.andor import parsing
+from compjax.andor.bits import NOISE_FLOOR, check_bits, check_noise, check_weights
+from compjax.andor.rules import (
+    TERMINAL_MARK,
+    Branch,
+    Circuit,
+    Rules,
+    evaluate,
+    read_rules,
+    terminals_of,
+)
+from compjax.bricks import Backbone, Brick
+from compjax.io.storage import storable
+from compjax.templates.poses import size_text, whole_number
+
+
+@storable("and_or_graph")
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class AndOrGraph:
+    """Nodes that are each an OR of branches, where a branch is an AND of nodes and terminals.
+
+    To generate an example the root picks a branch, then each node that is named picks one, once,
+    however many parents name it. The terminals that are named are 1, and the rest 0. Last, noise
+    turns a 1 off with probability p and a 0 on with probability q.
+
+    `from_rules` builds one, and `inference.fit_graph` learns one. Every method takes any batch
+    axes before those of an example, and works under `jit`.
+
+    Attributes:
+        weights: For each node, the probability of each branch.
+        foreground_noise: p.
+        background_noise: q.
+        names: The nodes, with the root first and parents before children.
+        branches: For each node, the children of each branch.
+        shape: The shape of an example. A terminal is an index into it, once it is flattened.
+    """
+
+    weights: tuple[Float[Array, " branch"], ...]
+    foreground_noise: Float[Array, ""]
+    background_noise: Float[Array, ""]
+    names: tuple[str, ...] = field(metadata={"static": True})
+    branches: tuple[tuple[Branch, ...], ...] = field(metadata={"static": True})
+    shape: tuple[int, ...] = field(metadata={"static": True})
+
+    @classmethod
+    def from_rules(
+        cls,
+        rules: Rules,
+        shape: int | Sequence[int],
+        weights: Mapping[str, Any] | None = None,
+        *,
+        foreground_noise: float = 0.0,
+        background_noise: float = 0.0,
+    ) -> Self:
+        """A graph from each node's list of branches.
+
+        A branch lists names of nodes and indices of terminals, or is a boolean array of `shape`.
+        The root is the one node that nothing names. A node that `weights` omits has even ones.
+        """
+        sides = tuple(whole_number("each side of shape", side) for side in np.ravel(shape))
+        nodes, weights = read_rules(rules, sides), weights or {}
+        if unknown := set(weights) - set(nodes):
+            raise ValueError(f"there are weights for {sorted(unknown)}, but no such nodes")
+        laws = tuple(
+            check_weights(f"the weights of {name!r}", weights.get(name), len(branches))
+            for name, branches in nodes.items()
+        )
+        noises = (
+            np.float64(check_noise("foreground_noise", foreground_noise)),
+            np.float64(check_noise("background_noise", background_noise)),
+        )
+        arrays, (p, q) = jax.device_put((laws, noises))
+        return cls(arrays, p, q, tuple(nodes), tuple(nodes.values()), sides)
+
+    @property
+    def rules(self) -> dict[str, tuple[Branch, ...]]:
+        """Each node's branches, by name."""
+        return dict(zip(self.names, self.branches, strict=True))
+
+    @cached_property
+    def terminals(self) -> Int[np.ndarray, " terminal"]:
+        """The terminals that some branch names, in rising order."""
+        return np.array(terminals_of(*(x for node in self.branches for x in node)), np.int32)
+
+    def accepts(self, bits: ArrayLike) -> Bool[Array, "*batch"]:
+        """The Boolean function: whether all the children of some branch of the root are true."""
+        return evaluate(self._circuit, check_bits(bits, self.shape))
+
+    def backbone(self) -> Backbone:
+        """The noise-free model as bricks: the nodes in order, then `terminals`, named "#0" and up.
+
+        The root is always on, and every other brick only when it is named.
+        """
+        bricks = {
+            name: Brick(
+                children=[[_brick_name(child) for child in branch] for branch in branches],
+                p_on=float(name == self.names[0]),
+                given_on=weights,
+            )
+            for name, branches, weights in zip(self.names, self.branches, self.weights, strict=True)
+        }
+        return Backbone(bricks | {_brick_name(x): Brick(p_on=0.0) for x in self.terminals})
+
+    def render(self, states: Int[ArrayLike, "*batch brick"]) -> Bool[Array, "..."]:
+        """The noise-free bits of interpretations of the backbone."""
+        states = jnp.asarray(states)
+        bricks = len(self.names) + len(self.terminals)
+        if states.shape[-1:] != (bricks,):
+            raise ValueError(f"states need a column for each of {bricks} bricks: {states.shape}")
+        blank = jnp.zeros((*states.shape[:-1], math.prod(self.shape)), bool)
+        bits = blank.at[..., self.terminals].set(states[..., len(self.names) :] > 0)
+        return bits.reshape(*states.shape[:-1], *self.shape)
+
+    def sample(
+        self, key: PRNGKeyArray, shape: tuple[int, ...] = (), *, noisy: bool = True
+    ) -> Bool[Array, "..."]:
+        """Draw an array of `shape` examples. One key gives the same ones with noise and without."""
+        return _sample(self, key, tuple(np.ravel(shape).tolist()), noisy)
+
+    def log_likelihoods(self, bits: ArrayLike) -> Float[Array, "*batch brick state"]:
+        """What each state of each brick adds to log P(bits | interpretation) - log P(bits | empty).
+
+        Only state 1 of a terminal adds anything. A terminal with two parents counts once.
+        """
+        return _log_likelihoods(self, check_bits(bits, self.shape))
+
+    def parse(self, bits: ArrayLike) -> parsing.GraphParse:
+        """The exact posterior, by listing the interpretations of the backbone."""
+        return parsing.parse(self, self.log_likelihoods(bits))
+
+    def log_prob(self, bits: ArrayLike) -> Float[Array, "*batch"]:
+        """log P(bits), summed over the interpretations."""
+        ones = check_bits(bits, self.shape).sum(axis=-1)
+        q = jnp.maximum(self.background_noise, NOISE_FLOOR)
+        if_empty = ones * jnp.log(q) + (math.prod(self.shape) - ones) * jnp.log1p(-q)
+        return self.parse(bits).score + if_empty
+
+    @cached_property
+    def _circuit(self) -> Circuit:
+        return Circuit.of(self.rules, math.prod(self.shape))
+
+    def __repr__(self) -> str:
+        return (
+            f"AndOrGraph({self.names[0]!r}, {len(self.names)} nodes, depth {self._circuit.depth}, "
+            f"{len(self.terminals)} of {size_text(self.shape)} terminals)"
+        )
+
+
+def _brick_name(child: str | int) -> str:
+    return child if isinstance(child, str) else f"{TERMINAL_MARK}{child}"
+
+
+@partial(jax.jit, static_argnames=("shape", "noisy"))
+def _sample(graph: AndOrGraph, key: PRNGKeyArray, shape: tuple[int, ...], noisy: bool) -> Array:
+    state_key, noise_key = jax.random.split(key)
+    clean = graph.render(graph.backbone().sample(state_key, shape))
+    if not noisy:
+        return clean
+    flip = jnp.where(clean, graph.foreground_noise, graph.background_noise)
+    return clean ^ jax.random.bernoulli(noise_key, flip)
+
+
+@jax.jit
+def _log_likelihoods(graph: AndOrGraph, bits: Bool[Array, "*batch bit"]) -> Array:
+    p, q = (jnp.maximum(x, NOISE_FLOOR) for x in (graph.foreground_noise, graph.background_noise))
+    if_seen, if_unseen = jnp.log1p(-p) - jnp.log(q), jnp.log(p) - jnp.log1p(-q)
+    ratios = jnp.where(bits[..., graph.terminals], if_seen, if_unseen)
+    nodes, states = len(graph.names), 1 + max(map(len, graph.branches))
+    table = jnp.zeros((*bits.shape[:-1], nodes + len(graph.terminals), states), ratios.dtype)
+    return table.at[..., nodes:, 1].set(ratios)

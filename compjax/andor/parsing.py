@@ -1,0 +1,83 @@
+"""The exact posterior over a graph's interpretations."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+if TYPE_CHECKING:
+    from compjax.andor.graph import AndOrGraph
+
+_BLOCK_VALUES = 2**20
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class GraphParse:
+    """What an `AndOrGraph` makes of noisy examples. State 0 is off, and state j is branch j - 1.
+
+    Attributes:
+        states: The most probable interpretation, with a column for each brick of the backbone.
+        clean: The bits that it turns on.
+        probability: Its posterior probability.
+        marginals: For each node by name, the posterior probability of each state.
+        score: The log-odds of the graph against an empty background under the same noise.
+    """
+
+    states: Int[Array, "*batch brick"]
+    clean: Bool[Array, "..."]
+    probability: Float[Array, "*batch"]
+    marginals: dict[str, Float[Array, "*batch state"]]
+    score: Float[Array, "*batch"]
+
+    def __repr__(self) -> str:
+        return f"GraphParse({np.size(self.score)} examples, {len(self.marginals)} nodes)"
+
+
+@jax.jit
+def parse(graph: "AndOrGraph", table: Float[Array, "*batch brick state"]) -> GraphParse:
+    """Weigh every interpretation of the graph's backbone by a table of log-likelihoods."""
+    backbone, nodes = graph.backbone(), len(graph.names)
+    try:
+        listed = backbone.interpretations()
+    except ValueError as error:
+        raise ValueError(
+            "this graph has too many interpretations to parse exactly; "
+            "sample its backbone's posterior, given its log_likelihoods"
+        ) from error
+    sizes = [len(branches) + 1 for branches in graph.branches]
+    choices = np.hstack([listed[:, [node]] == np.arange(size) for node, size in enumerate(sizes)])
+    evidence = table[..., nodes:, 1]  # Only the terminals see the data.
+    best, probability, marginals, score = _weigh(
+        backbone.log_prob(listed), listed[:, nodes:] > 0, choices, evidence
+    )
+    states = jnp.asarray(listed)[best]
+    by_node = dict(zip(graph.names, jnp.split(marginals, np.cumsum(sizes)[:-1], -1), strict=True))
+    return GraphParse(states, graph.render(states), probability, by_node, score)
+
+
+def _weigh(
+    log_priors: Float[Array, " interpretation"],
+    on: Bool[np.ndarray, "interpretation terminal"],
+    choices: Bool[np.ndarray, "interpretation choice"],
+    evidence: Float[Array, "*batch terminal"],
+) -> tuple[Array, ...]:
+    product = partial(jnp.matmul, precision="highest")
+    # The barrier keeps XLA from folding these large constants, which it does slowly.
+    tables = jax.lax.optimization_barrier((jnp.asarray(on), jnp.asarray(choices)))
+    turned_on, chosen = (table.astype(evidence.dtype) for table in tables)
+
+    def of_one(evidence: Array) -> tuple[Array, ...]:
+        log_joints = log_priors + product(turned_on, evidence)
+        posterior = jax.nn.softmax(log_joints)
+        total = jax.nn.logsumexp(log_joints)
+        return posterior.argmax(), posterior.max(), product(posterior, chosen), total
+
+    batch = evidence.shape[:-1]
+    rows = evidence.reshape(np.prod(batch, dtype=int), evidence.shape[-1])
+    results = jax.lax.map(of_one, rows, batch_size=max(_BLOCK_VALUES // len(on), 16))
+    return tuple(x.reshape((*batch, *x.shape[1:])) for x in results)

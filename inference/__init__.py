@@ -1,5 +1,8 @@
 """Algorithms that fit and apply models. None of them knows what the pictures show."""
 
+from compjax.inference.andor.fitting import two_round_em
+from compjax.inference.andor.recursive import fit_graph
+from compjax.inference.andor.rounds import bernoulli_em_step, two_rounds
 from compjax.inference.fit import Fit, FitWarning, Status
 from compjax.inference.perturbation.existence import witness
 from compjax.inference.perturbation.fitting import PerturbationFit, perturb
@@ -12,9 +15,13 @@ __all__ = [
     "FitWarning",
     "PerturbationFit",
     "Status",
+    "bernoulli_em_step",
     "em_step",
+    "fit_graph",
     "fit_templates",
     "perturb",
     "perturbation_loop",
+    "two_round_em",
+    "two_rounds",
     "witness",
 ]

@@ -1,10 +1,11 @@
 """The zoo: ready models, each a short composition of the subject packages and `inference`."""
 
-from compjax.models import roc
+from compjax.models import animals, roc
 from compjax.models.strokes import DigitStrings, digit_strings
 
 __all__ = [
     "DigitStrings",
+    "animals",
     "digit_strings",
     "roc",
 ]

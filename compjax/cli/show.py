@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 
 import compjax
 from compjax import plots
+from compjax.andor import AndOrGraph, BernoulliMixture
 from compjax.bricks import Backbone, PerturbedPrior
 from compjax.cli.arguments import ModelFile
 from compjax.cli.bricks import describe_backbone, describe_prior
@@ -59,4 +60,6 @@ _VIEWS: dict[type, tuple[Callable[[Any], str], Callable[[Any], Axes] | None]] = 
     Backbone: (describe_backbone, plots.brick_graph),
     PerturbedPrior: (describe_prior, plots.brick_graph),
     TemplateMixture: (_describe_mixture, plots.templates),
+    AndOrGraph: (repr, plots.and_or_graph),
+    BernoulliMixture: (repr, plots.bernoulli_templates),
 }

@@ -1,5 +1,6 @@
 """Pictures of results. Each function draws on `ax`, or on a new figure, and returns the axes."""
 
+from compjax.plots.andor import and_or_graph, bernoulli_templates, learning_curves, sketches
 from compjax.plots.fits import objective
 from compjax.plots.hierarchies import brick_graph, interpretation
 from compjax.plots.mixtures import aligned, evolution, templates
@@ -8,14 +9,18 @@ from compjax.plots.roc import roc_curves, roc_figure
 
 __all__ = [
     "aligned",
+    "and_or_graph",
     "attribute_laws",
+    "bernoulli_templates",
     "brick_graph",
     "digit_strings",
     "evolution",
     "interpretation",
     "kl_trace",
+    "learning_curves",
     "objective",
     "roc_curves",
     "roc_figure",
+    "sketches",
     "templates",
 ]

@@ -60,8 +60,8 @@ def check_weights(name: str, weights: ArrayLike | None, count: int) -> np.ndarra
     return law / law.sum()
 
 
-def padded_size(size: int) -> int:
+def padded_size(size: int, least: int = 256) -> int:
     """One of a few sizes, so that data of a like size need no new compilation."""
     power = 1 << (size - 1).bit_length()
     step = power if power <= 1024 else power // 16
-    return max(-(-size // step) * step, 256)
+    return max(-(-size // step) * step, least)

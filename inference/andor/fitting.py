@@ -77,7 +77,7 @@ def fit_mixture(
     """`two_round_em` on checked examples, with no warning of spare templates."""
     count, size = extent = len(examples), examples[0].size
     n_seeds = _n_seeds(count, whole_number("n_templates", n_templates), min_weight, delta)
-    padding = [(0, padded_size(side) - side) for side in extent]
+    padding = [(0, padded_size(count, least=128) - count), (0, padded_size(size) - size)]
     bits = jax.device_put(np.pad(examples.reshape(extent), padding))
 
     model = two_rounds(key, bits, int(n_templates), min(n_seeds, len(bits)), extent)

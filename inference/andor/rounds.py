@@ -123,6 +123,8 @@ def _farthest_first(centres: Array, heavy: Array, used: Array, first: Array, cou
         gaps = jnp.minimum(gaps, jnp.abs(centres - centres[index][None]).sum(axis=1))
         fresh = used & (gaps > 0.5)
         eligible = jnp.where((fresh & heavy).any(), fresh & heavy, fresh)
-        return (gaps, jnp.argmax(jnp.where(eligible, gaps, -1))), centres[index]
+        farthest = jnp.argmax(jnp.where(eligible, gaps, -1))
+        return (gaps, farthest), farthest
 
-    return jax.lax.scan(take, (jnp.full_like(centres[:, 0], jnp.inf), first), length=count)[1]
+    start = jnp.full_like(centres[:, 0], jnp.inf), first
+    return centres[jnp.append(first, jax.lax.scan(take, start, length=count - 1)[1])]

@@ -1,15 +1,19 @@
-"""Checking the bits and the noise levels that a caller hands in."""
+"""Arrays of bits: checking them, padding them, and adding noise to them."""
 
+import math
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool
+from jaxtyping import Array, ArrayLike, Bool, PRNGKeyArray
 
 Bits = Bool[np.ndarray | Array, "..."]
 
 # No noise is taken as this much, so that a log-likelihood is always finite.
 NOISE_FLOOR = 1e-6
+
+_BLOCK_BITS = 2**18
 
 
 def check_bits(bits: ArrayLike, shape: tuple[int, ...] | None = None) -> Bits:
@@ -58,6 +62,20 @@ def check_weights(name: str, weights: ArrayLike | None, count: int) -> np.ndarra
     if law.shape != (count,) or not ((law >= 0).all() and abs(law.sum() - 1) < 1e-4):
         raise ValueError(f"{name} must be {count} probabilities that sum to 1, not {weights}")
     return law / law.sum()
+
+
+@jax.jit
+def add_noise(
+    key: PRNGKeyArray, clean: Bool[Array, "example *shape"], p: ArrayLike, q: ArrayLike
+) -> Bool[Array, "example *shape"]:
+    """Turn each 1 off with probability p and each 0 on with q, a block of examples at a time."""
+
+    def flip(pair: tuple[PRNGKeyArray, Array]) -> Array:
+        key, bits = pair
+        return bits ^ jax.random.bernoulli(key, jnp.where(bits, p, q))
+
+    block = max(_BLOCK_BITS // math.prod(clean.shape[1:]), 1)
+    return jax.lax.map(flip, (jax.random.split(key, len(clean)), clean), batch_size=block)
 
 
 def padded_size(size: int, least: int = 256) -> int:

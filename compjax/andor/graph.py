@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from compjax.andor import parsing
-from compjax.andor.bits import NOISE_FLOOR, check_bits, check_noise, check_weights
+from compjax.andor.bits import NOISE_FLOOR, add_noise, check_bits, check_noise, check_weights
 from compjax.andor.rules import (
     TERMINAL_MARK,
     Branch,
@@ -23,6 +23,7 @@ from compjax.andor.rules import (
     terminals_of,
 )
 from compjax.bricks import Backbone, Brick
+from compjax.bricks.backbone import as_shape
 from compjax.io.storage import storable
 from compjax.templates.poses import size_text, whole_number
 
@@ -129,7 +130,7 @@ class AndOrGraph:
         self, key: PRNGKeyArray, shape: tuple[int, ...] = (), *, noisy: bool = True
     ) -> Bool[Array, "..."]:
         """Draw an array of `shape` examples. One key gives the same ones with noise and without."""
-        return _sample(self, key, tuple(np.ravel(shape).tolist()), noisy)
+        return _sample(self, key, as_shape(shape), noisy)
 
     def log_likelihoods(self, bits: ArrayLike) -> Float[Array, "*batch brick state"]:
         """What each state of each brick adds to log P(bits | interpretation) - log P(bits | empty).
@@ -170,8 +171,8 @@ def _sample(graph: AndOrGraph, key: PRNGKeyArray, shape: tuple[int, ...], noisy:
     clean = graph.render(graph.backbone().sample(state_key, shape))
     if not noisy:
         return clean
-    flip = jnp.where(clean, graph.foreground_noise, graph.background_noise)
-    return clean ^ jax.random.bernoulli(noise_key, flip)
+    noises = graph.foreground_noise, graph.background_noise
+    return add_noise(noise_key, clean.reshape(-1, *graph.shape), *noises).reshape(clean.shape)
 
 
 @jax.jit

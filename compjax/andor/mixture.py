@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from compjax.andor.bits import NOISE_FLOOR, check_bits, check_noise, check_weights
+from compjax.andor.bits import NOISE_FLOOR, add_noise, check_bits, check_noise, check_weights
+from compjax.bricks.backbone import as_shape
 from compjax.io.storage import storable
 from compjax.templates.poses import size_text
 
@@ -82,17 +83,19 @@ class BernoulliMixture:
     def sample(self, key: PRNGKeyArray, shape: tuple[int, ...] = ()) -> Bool[Array, "..."]:
         """Draw an array of `shape` noisy examples."""
         choice_key, noise_key = jax.random.split(key)
-        clean = self.patterns[
-            jax.random.choice(choice_key, len(self.weights), shape, p=self.weights)
-        ]
-        return clean ^ jax.random.bernoulli(noise_key, self.noise, clean.shape)
+        shape = as_shape(shape)
+        labels = jax.random.choice(choice_key, len(self.weights), shape, p=self.weights)
+        noisy = add_noise(noise_key, self.patterns[labels.ravel()], self.noise, self.noise)
+        return noisy.reshape(*shape, *self.templates.shape[1:])
 
     def _log_joints(self, flips: Float[Array, "*batch template"]) -> Array:
         return log_joints(flips, self.weights, self.noise, self.templates.size // len(self.weights))
 
     def __repr__(self) -> str:
-        noise = "?" if isinstance(self.noise, jax.core.Tracer) else np.round(self.noise, 4)
-        return f"BernoulliMixture({size_text(np.shape(self.templates))}, noise {noise!s})"
+        noise: object = self.noise
+        if not isinstance(noise, jax.core.Tracer):
+            noise = np.array2string(np.asarray(noise), precision=4)
+        return f"BernoulliMixture({size_text(np.shape(self.templates))}, noise {noise})"
 
 
 def l1_distances(

@@ -4,7 +4,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from compjax import bricks, datasets, io, scenes, templates
+from compjax import andor, bricks, datasets, io, scenes, templates
 from compjax.bricks import Backbone, Brick, Constraint
 from compjax.io import storage as _storage
 from compjax.io.atomic import PathLike as _PathLike
@@ -22,6 +22,7 @@ __all__ = [
     "Part",
     "TemplateMixture",
     "Terminal",
+    "andor",
     "bricks",
     "datasets",
     "io",

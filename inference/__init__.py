@@ -1,5 +1,8 @@
 """Algorithms that fit and apply models. None of them knows what the pictures show."""
 
+from compjax.inference.andor.fitting import two_round_em
+from compjax.inference.andor.recursive import fit_graph
+from compjax.inference.andor.rounds import bernoulli_em_step, two_rounds
 from compjax.inference.fit import Fit, FitWarning, Status
 from compjax.inference.mcmc import SubtreeMoves
 from compjax.inference.perturbation.existence import witness
@@ -21,10 +24,12 @@ __all__ = [
     "Status",
     "SubtreeMoves",
     "TemplateCount",
+    "bernoulli_em_step",
     "calibrate",
     "choose_n_templates",
     "em_step",
     "fit_front_end",
+    "fit_graph",
     "fit_templates",
     "parse",
     "perturb",
@@ -32,5 +37,7 @@ __all__ = [
     "refine_templates",
     "sample_parses",
     "survivors",
+    "two_round_em",
+    "two_rounds",
     "witness",
 ]

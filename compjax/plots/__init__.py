@@ -1,22 +1,30 @@
 """Pictures of results. Each function draws on `ax`, or on a new figure, and returns the axes."""
 
+from compjax.plots.andor import and_or_graph, bernoulli_templates, learning_curves, sketches
 from compjax.plots.fits import objective
 from compjax.plots.hierarchies import brick_graph, interpretation
 from compjax.plots.mixtures import aligned, evolution, score_map, template_count, templates
 from compjax.plots.parses import parse, terminals
 from compjax.plots.perturbations import attribute_laws, digit_strings, kl_trace
+from compjax.plots.roc import roc_curves, roc_figure
 
 __all__ = [
     "aligned",
+    "and_or_graph",
     "attribute_laws",
+    "bernoulli_templates",
     "brick_graph",
     "digit_strings",
     "evolution",
     "interpretation",
     "kl_trace",
+    "learning_curves",
     "objective",
     "parse",
+    "roc_curves",
+    "roc_figure",
     "score_map",
+    "sketches",
     "template_count",
     "templates",
     "terminals",

@@ -15,7 +15,7 @@ from compjax.templates.projection import centred_bank
 
 DEFAULT_P_ON = 1e-6
 MAX_DEPTH = 64
-MAX_PARTS = 64
+MAX_PARTS = 128
 MAX_REACH = 64
 
 _LATTICE_VARIANCE = 1 / 12  # What rounding a place to the lattice adds.

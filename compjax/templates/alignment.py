@@ -96,7 +96,10 @@ def crop(
 ) -> Float[np.ndarray, "*shape channel"]:
     """Resample the part of an image under a posed template onto the template's own pixels."""
     ndim = len(shape)
-    image = image.astype(np.float64)
+    reach = scale * (np.linalg.norm(shape) / 2 + 2) + 2
+    first = np.clip(center - reach, 0, np.array(image.shape[:ndim]) - 1).astype(int)
+    last = np.maximum(center + reach + 1, 1).astype(int)
+    image, center = image[*map(slice, first, last)].astype(np.float64), center - first
     if scale > 1:  # Without this, a coarse template would alias the image's fine detail.
         image = ndimage.gaussian_filter(image, (scale - 1) / 2, mode="nearest", axes=range(ndim))
     matrix = scale * rotation_matrix(rotation, ndim)

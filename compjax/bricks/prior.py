@@ -186,7 +186,7 @@ def _match(attributes: Any, bricks: Sequence[str]) -> Sequence[Attribute]:
         return [_withheld] * len(bricks)
     if isinstance(attributes, Mapping):
         attributes = [attributes.get(brick) for brick in bricks]
-    functions = [] if attributes is None else list(attributes)
+    functions = attributes if isinstance(attributes, Sequence) else [attributes] * len(bricks)
     if len(functions) != len(bricks) or not all(map(callable, functions)):
         raise ValueError(
             "attribute functions are never stored; pass attributes=[...] to load, with one for "

@@ -182,7 +182,7 @@ def perturbation_loop(
 
 
 def _padded(table: Tabulation, witness: Float[Array, " row"]) -> tuple[Tabulation, Array]:
-    """Add weightless rows, as XLA does not vectorise a loop that its threads cannot split evenly."""
+    """Add weightless rows: XLA does not vectorise a loop that its threads split unevenly."""
     padding = (0, -len(witness) % _ROW_MULTIPLE)
     log_weights = jnp.pad(table.log_weights, padding, constant_values=-jnp.inf)
     cells = jnp.pad(table.cells, [(0, 0), padding], constant_values=OUTSIDE_EVENT)

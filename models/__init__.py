@@ -2,6 +2,7 @@
 
 from compjax.models import animals, roc
 from compjax.models.background import Background, fit_background
+from compjax.models.classifier import Classifier, fit_classifier, half_splits
 from compjax.models.detector import fit_detector
 from compjax.models.landmarks import fit_landmarks
 from compjax.models.parts import SceneModel
@@ -9,12 +10,15 @@ from compjax.models.strokes import DigitStrings, digit_strings
 
 __all__ = [
     "Background",
+    "Classifier",
     "DigitStrings",
     "SceneModel",
     "animals",
     "digit_strings",
     "fit_background",
+    "fit_classifier",
     "fit_detector",
     "fit_landmarks",
+    "half_splits",
     "roc",
 ]

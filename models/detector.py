@@ -18,6 +18,7 @@ _CELLS = 250
 _PART_SHARE = 0.2
 _LEAST_SIDE = 8
 _PLAY = 1
+_TURN = 3.0
 _PRESENCE = 0.9
 _P_ON = 1e-5
 
@@ -57,7 +58,7 @@ def fit_detector(
     front = front_end_for(min(np.sqrt(size.prod() / _CELLS), size.min() / 4), photos)
     shape = (size // front.stride).astype(int)
 
-    views = Views.of(host_generator(key), len(examples))
+    views = Views.of(host_generator(key), len(examples), _TURN)
     scales = np.sqrt(sizes.prod(axis=1) / size.prod())
     cells = views.cells(front, examples, (sizes - 1) / 2, scales, shape)
     learner = PartLearner.against(front, photos, views)

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 from tqdm import tqdm
 
+from compjax import datasets
 from compjax.models.parts import PartLearner, SceneModel, Views, front_end_for, layout_covariance
 from compjax.scenes import Composition, Grammar, Part
 from compjax.scenes.compilation import MAX_PARTS
@@ -20,6 +21,7 @@ _PART_CELLS = 11
 _PART_RADII = 2.2
 _MARGIN_CELLS = 3
 _SCALE_STEP = 1.15
+_TURN = 12.0
 _PRESENCE = 0.9
 _P_ON = 1e-5
 
@@ -46,7 +48,7 @@ def fit_landmarks(
         kind: What a parse calls the object.
         part_size: The side of the window around a point, in pixels at the object's usual size. By
             default 2.2 times the points' root-mean-square distance from their centre.
-        background: What else pictures hold; by default, `images` themselves.
+        background: Pictures without the object; by default, the built-in photographs.
         progress: Show a progress bar on standard error.
     """
     pictures = list(as_grey(images))
@@ -62,10 +64,10 @@ def fit_landmarks(
     if not 3 <= part_size <= max(max(picture.shape) for picture in pictures) * _PART_RADII:
         raise ValueError(f"a part_size of {part_size:g} pixels does not suit these pictures")
 
-    photos = pictures if background is None else list(as_grey(background))
+    photos = list(as_grey(datasets.photos() if background is None else background))
     front = front_end_for(part_size / _PART_CELLS, photos)
     side = round(part_size / front.stride)
-    views = Views.of(host_generator(key), len(pictures))
+    views = Views.of(host_generator(key), len(pictures), _TURN)
     learner = PartLearner.against(front, photos, views)
     kinds: dict = {}
     for index, name in enumerate(tqdm(points, "parts", leave=False, disable=not progress)):
@@ -106,4 +108,4 @@ def _checked_points(
 
 def _scales_covering(sizes: np.ndarray) -> tuple[float, ...]:
     low, high = np.log(np.quantile(sizes, [0.02, 0.98])) / math.log(_SCALE_STEP)
-    return tuple(_SCALE_STEP**step for step in range(round(low), round(high) + 1))
+    return tuple(_SCALE_STEP**step for step in range(math.floor(low), math.ceil(high) + 1))

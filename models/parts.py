@@ -19,10 +19,10 @@ from compjax.templates.alignment import crop
 _VIEWS = 600
 _MOST_VIEWS_EACH = 24
 _MOST_EXAMPLES = 4000
-_EXAMPLES_PER_TEMPLATE = 25
+_EXAMPLES_PER_TEMPLATE = 6
 _MOST_TEMPLATES = 8
 _MOST_BACKGROUND_CELLS = 2**18
-_TURN, _GROWTH = 5.0, 0.05
+_GROWTH = 0.06
 _LEAST_SPREAD = 0.06
 CLUTTER_P_ON = 1e-6
 
@@ -79,12 +79,12 @@ class Views:
     shift: Float[np.ndarray, "view 2"]
 
     @classmethod
-    def of(cls, rng: np.random.Generator, count: int) -> "Views":
-        """Views of `count` examples, or of a sample of very many."""
+    def of(cls, rng: np.random.Generator, count: int, degrees: float) -> "Views":
+        """Views of `count` examples, or of a sample of very many, turned by up to `degrees`."""
         each = min(-(-_VIEWS // count), _MOST_VIEWS_EACH)
         example = rng.permutation(count)[:_MOST_EXAMPLES].repeat(each)
         growth, turn, *shift = rng.uniform(-1, 1, (4, len(example)))
-        return cls(example, 1 + _GROWTH * growth, _TURN * turn, np.column_stack(shift) / 2)
+        return cls(example, 1 + _GROWTH * growth, degrees * turn, np.column_stack(shift) / 2)
 
     def cells(
         self,
@@ -124,7 +124,7 @@ class PartLearner:
         windows: Float[np.ndarray, "view row column channel"],
         play: int = 0,
     ) -> tuple[Terminal, Float[np.ndarray, "view 2"]]:
-        """A terminal that moves `play` cells each way in `windows`, and how far it moved in each."""
+        """A terminal that may move `play` cells each way in `windows`, and its move in each."""
         shape = tuple(side - 2 * play for side in windows.shape[1:3])
         count = len(np.unique(self.example)) // _EXAMPLES_PER_TEMPLATE
         count = int(np.clip(count, 1, _MOST_TEMPLATES))

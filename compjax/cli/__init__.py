@@ -7,10 +7,10 @@ from typing import Any
 
 import typer
 
-from compjax.cli import demo, show, templates
+from compjax.cli import apply, demo, show, templates, train
 
 app = typer.Typer(
-    help="Learn templates from unaligned images, and find them again.",
+    help="Learn templates and objects from a few pictures, and find them in others.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -19,6 +19,9 @@ app = typer.Typer(
 app.command()(demo.demo)
 app.command()(templates.fit)
 app.command()(templates.align)
+app.add_typer(train.app, name="train")
+app.command()(apply.classify)
+app.command()(apply.parse)
 app.command()(show.show)
 
 

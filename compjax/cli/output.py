@@ -3,7 +3,8 @@
 import csv
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -46,22 +47,25 @@ def write_picture(path: Path, ax: Axes) -> None:
     pyplot.close(figure)
 
 
-def write_table(path: Path | None, columns: Mapping[str, Iterable[Any]]) -> None:
-    """Write CSV to a file, or to standard output."""
-
-    def write(stream: TextIO) -> None:
-        writer = csv.writer(stream, lineterminator="\n")
-        writer.writerow(columns)
-        writer.writerows(map(_cell, row) for row in zip(*columns.values(), strict=True))
-
+@contextmanager
+def text_output(path: Path | None) -> Iterator[TextIO]:
+    """A file that takes the place of `path` once it is whole, or standard output."""
     if path is None:
-        write(sys.stdout)
+        yield sys.stdout
         return
     with (
         replacing(path) as scratch,
         scratch.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file,
     ):
-        write(file)
+        yield file
+
+
+def write_table(path: Path | None, columns: Mapping[str, Iterable[Any]]) -> None:
+    """Write CSV to a file, or to standard output."""
+    with text_output(path) as stream:
+        writer = csv.writer(stream, lineterminator="\n")
+        writer.writerow(columns)
+        writer.writerows(map(_cell, row) for row in zip(*columns.values(), strict=True))
 
 
 def _cell(value: Any) -> str:

@@ -15,6 +15,8 @@ from compjax.bricks import Backbone, PerturbedPrior
 from compjax.cli.arguments import ModelFile
 from compjax.cli.bricks import describe_backbone, describe_prior
 from compjax.cli.output import check_picture_destination, write_picture
+from compjax.models import Background, Classifier, SceneModel
+from compjax.scenes import Grammar, Terminal
 from compjax.templates import TemplateMixture
 from compjax.templates.poses import size_text
 
@@ -46,6 +48,7 @@ def _describe_mixture(model: TemplateMixture) -> str:
         f"rotations  {', '.join(f'{rotation:g}' for rotation in grid.rotations)}",
         f"shifts     every {1 / grid.subpixel:g} px",
         f"law        {type(model.law).__name__} against the {model.null} null",
+        f"front end  {model.front_end or 'none'}",
         "",
         "template  weight  mean correlation  usual scale  usual rotation",
     ]
@@ -56,10 +59,31 @@ def _describe_mixture(model: TemplateMixture) -> str:
     return "\n".join(lines)
 
 
+def _describe_grammar(grammar: Grammar) -> str:
+    lines = [repr(grammar), f"seen through {grammar.viewer.front_end or 'plain pixels'}", ""]
+    for kind in reversed(grammar.compiled):
+        size = size_text(np.rint(kind.extent * grammar.stride).astype(int))
+        if isinstance(kind.source, Terminal):
+            made_of = f"{len(kind.source.templates.templates)} templates"
+        else:
+            made_of = " or ".join(", ".join(rule.roles) for rule in kind.rules)
+        lines.append(f"{kind.name} ({size} pixels): {made_of}")
+    return "\n".join(lines)
+
+
+def _describe_scene_model(model: SceneModel) -> str:
+    scales = ", ".join(f"{scale:.3g}" for scale in model.scales)
+    return f"{_describe_grammar(model.grammar)}\n\nlooks at scales {scales}"
+
+
 _VIEWS: dict[type, tuple[Callable[[Any], str], Callable[[Any], Axes] | None]] = {
     Backbone: (describe_backbone, plots.brick_graph),
     PerturbedPrior: (describe_prior, plots.brick_graph),
     TemplateMixture: (_describe_mixture, plots.templates),
+    Background: (repr, lambda model: plots.templates(model.mixture)),
+    Classifier: (repr, plots.classes),
+    Grammar: (_describe_grammar, plots.terminals),
+    SceneModel: (_describe_scene_model, lambda model: plots.terminals(model.grammar)),
     AndOrGraph: (repr, plots.and_or_graph),
     BernoulliMixture: (repr, plots.bernoulli_templates),
 }

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import jax
 import numpy as np
@@ -50,6 +50,15 @@ def fit(
     mask: Annotated[
         Path | None, typer.Option(help="A picture of the template's shape, white where it counts.")
     ] = None,
+    learn_masks: Annotated[
+        bool, typer.Option("--learn-masks", help="Learn how much each pixel should count.")
+    ] = False,
+    front_end: Annotated[
+        Literal["whiten", "gradients"] | None, typer.Option(help="Match these, and not the pixels.")
+    ] = None,
+    natural: Annotated[
+        bool, typer.Option("--natural", help="Score against photographs, and not white noise.")
+    ] = False,
     color: Annotated[bool, typer.Option("--color", help="Read pictures as RGB.")] = False,
     restarts: Annotated[int, typer.Option(help="Starts to try; the best is kept.")] = 1,
     max_steps: Annotated[int, typer.Option(help="The most EM steps from a start.")] = 100,
@@ -60,6 +69,8 @@ def fit(
     """Learn templates from unaligned images."""
     check_destination(out, inputs=[*sources, *filter(None, [mask])])
     check_picture_destination(plot, inputs=[*sources, out, *filter(None, [mask])])
+    if mask and learn_masks:
+        raise ValueError("--mask does not go with --learn-masks")
     support = None if mask is None else io.read_image(mask) > 0.5
     sides = parse_shape(shape) if shape else None if support is None else support.shape
     names, images = io.read_images(sources, ndim=len(sides) if sides else 2, color=color)
@@ -77,7 +88,9 @@ def fit(
             scales=parse_numbers("--scales", scales),
             rotations=parse_numbers("--rotations", rotations),
             subpixel=subpixel,
-            mask=support,
+            mask="learn" if learn_masks else support,
+            front_end=front_end,
+            null="natural" if natural else "gaussian",
             restarts=restarts,
             max_steps=max_steps,
             progress=not quiet,

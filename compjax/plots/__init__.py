@@ -4,7 +4,7 @@ from compjax.plots.andor import and_or_graph, bernoulli_templates, learning_curv
 from compjax.plots.fits import objective
 from compjax.plots.hierarchies import brick_graph, interpretation
 from compjax.plots.mixtures import aligned, evolution, score_map, template_count, templates
-from compjax.plots.parses import parse, terminals
+from compjax.plots.parses import classes, parse, terminals
 from compjax.plots.perturbations import attribute_laws, digit_strings, kl_trace
 from compjax.plots.roc import roc_curves, roc_figure
 
@@ -14,6 +14,7 @@ __all__ = [
     "attribute_laws",
     "bernoulli_templates",
     "brick_graph",
+    "classes",
     "digit_strings",
     "evolution",
     "interpretation",

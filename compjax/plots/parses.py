@@ -1,19 +1,23 @@
-"""Pictures of parses and of grammars."""
+"""Pictures of parses, of grammars and of classifiers."""
 
 import math
+from typing import Any
 
+import numpy as np
 from jaxtyping import ArrayLike
 from matplotlib import patheffects
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
-from compjax.plots.canvas import ACCENT, Sheet, as_picture, axes
+from compjax.models import Classifier
+from compjax.plots.canvas import ACCENT, Sheet, as_picture, as_strokes, axes
 from compjax.plots.mixtures import template_pictures
 from compjax.scenes import Grammar, Node, Parse, Terminal
 
 _PART, _CLUTTER = "#ffd84d", "#5ec8ff"
 _MOST_TERMINALS = 48
 _MOST_TEMPLATES = 4
+_MOST_CLASSES = 20
 
 
 def parse(found: Parse, picture: ArrayLike, *, ax: Axes | None = None) -> Axes:
@@ -60,6 +64,25 @@ def terminals(grammar: Grammar, *, ax: Axes | None = None) -> Axes:
     sheet = Sheet(ax, math.ceil(len(cells) / columns), columns, cells[-1][1], captions=True)
     for index, (name, picture) in enumerate(cells):
         sheet.draw(*divmod(index, columns), picture, name)
+    return sheet.ax
+
+
+def classes(classifier: Classifier, *, ax: Axes | None = None) -> Axes:
+    """A row for each of the first classes: its templates, or the mean of each of its parts."""
+    if isinstance(classifier.model, tuple):
+        rows = [template_pictures(mixture) for mixture in classifier.model[:_MOST_CLASSES]]
+    else:
+        kinds: Any = classifier.model.grammar.kinds
+        wholes = [kinds[str(code)] for code in range(len(classifier.classes))[:_MOST_CLASSES]]
+        means = [[kinds[x.kind].templates.pixels.mean(axis=0) for x in w.parts] for w in wholes]
+        rows = [[as_strokes(np.asarray(mean)) for mean in row] for row in means]
+    sheet = Sheet(ax, len(rows), max(map(len, rows)), rows[0][0])
+    for row, pictures in enumerate(rows):
+        for column, picture in enumerate(pictures):
+            sheet.draw(row, column, picture)
+    middles = np.arange(len(rows)) * sheet.pitch[1] + sheet.height / 2
+    sheet.ax.set_yticks(middles, map(str, classifier.classes[: len(rows)]), parse_math=False)
+    sheet.ax.tick_params(length=0)
     return sheet.ax
 
 

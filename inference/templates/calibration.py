@@ -7,7 +7,7 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 from numpy.lib.stride_tricks import sliding_window_view
 
 from compjax import datasets
@@ -128,11 +128,12 @@ def _tiles(cells: Sequence[np.ndarray], frame: tuple[int, ...]) -> list[np.ndarr
 @jax.jit
 def _sixth_moments(
     posed: Posed, tiles: Float[Array, "row column channel tile"]
-) -> tuple[Float[Array, "pose template"], Float[Array, "pose template"]]:
+) -> tuple[Float[Array, "pose template"], Int[Array, "pose #template"]]:
     """Twice the sum of s^6 over positive s, and the number of windows that are not flat."""
     x = tiles - tiles[:1, :1, :1]
     x -= x.mean(axis=(0, 1, 2), keepdims=True)
     x /= jnp.maximum(jnp.abs(x).max(axis=(0, 1, 2), keepdims=True), jnp.finfo(x.dtype).tiny)
     places = tuple(np.subtract(x.shape[:2], posed.filters.shape[2:4]) + 1)
-    s, _ = correlate(posed, x.astype(posed.filters.dtype), places)
-    return 2 * (jnp.maximum(s, 0) ** 6).sum(axis=(0, 3, 4)), (s != 0).sum(axis=(0, 3, 4))
+    s, inverse_norm = correlate(posed, x.astype(posed.filters.dtype), places)
+    varied = (inverse_norm > 0).sum(axis=(0, 2, 3)).reshape(posed.footprints.shape[:2])
+    return 2 * (jnp.maximum(s, 0) ** 6).sum(axis=(0, 3, 4)), varied

@@ -1,0 +1,232 @@
+"""Deciding by likelihood: a model for each class, and the class whose model explains most."""
+
+import warnings
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int, PRNGKeyArray
+from scipy import optimize, special
+from tqdm import tqdm
+
+from compjax import inference
+from compjax.io.storage import storable
+from compjax.models.movable_parts import MovableParts, fit_movable_parts
+from compjax.templates import ImageError, TemplateMixture
+from compjax.templates.images import Images, check_images, image_sizes
+from compjax.templates.poses import whole_number
+from compjax.templates.sampling import host_generator
+
+_IMAGES_PER_TEMPLATE = 8
+_MOST_TEMPLATES = 8
+_HELD_OUT_SHARE = 0.25
+_MOST_HELD_OUT = 500
+_USUAL_TEMPERATURE = 60.0
+
+
+@storable("classifier")
+@dataclass(frozen=True, eq=False)
+class Classifier:
+    """A generative model of each class. All classes are taken to be equally likely.
+
+    Attributes:
+        classes: The labels, in the order of the columns of `predict_proba`.
+        model: A mixture of whole templates for each class, or movable parts for them all.
+        temperature: What log-ratios are divided by to give probabilities. Pixels are far from
+            independent, so without it the classifier would be too sure.
+    """
+
+    classes: tuple[Any, ...]
+    model: tuple[TemplateMixture, ...] | MovableParts
+    temperature: float
+
+    def log_ratios(self, images: Images) -> Float[np.ndarray, "image class"]:
+        """The log-likelihood ratio of each image under each class."""
+        if isinstance(self.model, MovableParts):
+            return self.model.log_ratios(images)
+        return np.column_stack([mixture.log_ratio(images) for mixture in self.model])
+
+    def predict_proba(self, images: Images) -> Float[np.ndarray, "image class"]:
+        """The probability of each of `classes`."""
+        return special.softmax(self.log_ratios(images).astype(float) / self.temperature, axis=1)
+
+    def predict(self, images: Images) -> np.ndarray:
+        """The most probable label of each image."""
+        plain = len(set(map(type, self.classes))) == 1 and np.isscalar(self.classes[0])
+        labels = np.array(self.classes) if plain else np.fromiter(self.classes, object)
+        return labels[self.log_ratios(images).argmax(axis=1)]
+
+    def __repr__(self) -> str:
+        how = "movable parts" if isinstance(self.model, MovableParts) else "whole templates"
+        listing = ", ".join(map(repr, self.classes[:10])) + ", ..." * (len(self.classes) > 10)
+        return f"Classifier({how}; classes {listing})"
+
+
+def fit_classifier(
+    key: PRNGKeyArray,
+    images: Images,
+    labels: Sequence[Hashable] | np.ndarray,
+    *,
+    parts: bool | None = None,
+    n_templates: int | None = None,
+    shape: Sequence[int] | None = None,
+    temperature: float | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> Classifier:
+    """Learn a model of each class from labelled images; one example a class is enough.
+
+    Args:
+        key: The source of randomness.
+        images: An array with a leading batch axis, or a list of arrays of different sizes.
+        labels: One for each image: numbers, text, or anything else that can key a dict.
+        parts: True makes each class a grid of movable parts, which suits 2-D pictures that their
+            object fills. False gives it a mixture of whole templates, which can shift, scale and
+            rotate. By default it is True for 2-D pictures, unless an option below is given.
+        n_templates: The number of whole templates for each class; by default up to 8.
+        shape: Their size; by default, seven eighths of the smallest image.
+        temperature: See `Classifier`. By default it is fitted to a quarter of the images, under a
+            second classifier that learned from the rest.
+        progress: Show a progress bar on standard error.
+        **options: For `inference.fit_templates`, such as `scales` or `front_end`.
+    """
+    ndim = _spatial_axes(images) if shape is None else len(shape)
+    checked = check_images(images, ndim)
+    classes, codes = _encode(labels, len(checked))
+    whole = bool(options) or n_templates is not None or shape is not None
+    if parts and (whole or ndim != 2):
+        raise ValueError("movable parts need 2-D images, and take no option of whole templates")
+    if temperature is not None and not 0 < temperature < np.inf:
+        raise ValueError(f"temperature must be above 0, not {temperature}")
+    movable = ndim == 2 and not whole if parts is None else parts
+    if shape is None:
+        shape = (image_sizes(checked).min(axis=0) * 7 // 8).tolist()
+    if n_templates is None:
+        n_templates = int(
+            np.clip(np.bincount(codes).min() // _IMAGES_PER_TEMPLATE, 1, _MOST_TEMPLATES)
+        )
+
+    def learn(members: np.ndarray) -> Classifier:
+        groups = [members[codes[members] == code] for code in range(len(classes))]
+        if movable:
+            examples = [[checked[index] for index in group] for group in groups]
+            return Classifier(classes, fit_movable_parts(key, examples, progress), 1.0)
+        mixtures = _fit_mixtures(key, images, groups, n_templates, shape, progress, options)
+        return Classifier(classes, mixtures, 1.0)
+
+    classifier = learn(np.arange(len(codes)))
+    if temperature is None:
+        share = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / len(codes))
+        held = _stratified(host_generator(key), codes, share)
+        temperature = _USUAL_TEMPERATURE
+        if held.any():
+            unseen = [checked[index] for index in np.flatnonzero(held)]
+            temperature = _best_temperature(
+                learn(np.flatnonzero(~held)).log_ratios(unseen), codes[held]
+            )
+    return replace(classifier, temperature=float(temperature))
+
+
+def half_splits(
+    key: PRNGKeyArray,
+    images: Images,
+    labels: Sequence[Hashable] | np.ndarray,
+    *,
+    splits: int = 50,
+    progress: bool = True,
+    **options: Any,
+) -> Float[np.ndarray, " split"]:
+    """Zhang's protocol: train on a random half of each class and test on the rest, many times.
+
+    `options` go to `fit_classifier`. Returns each split's balanced accuracy, which is the mean over
+    the classes of the share that was classified rightly.
+    """
+    classes, codes = _encode(labels, len(images))
+    if np.bincount(codes).min() < 2:
+        raise ValueError(f"class {classes[np.bincount(codes).argmin()]!r} has only one image")
+    accuracies = []
+    keys = jax.random.split(key, whole_number("splits", splits))
+    for split_key in tqdm(keys, "splits", leave=False, disable=not progress):
+        tested = _stratified(host_generator(split_key), codes, 0.5)
+        seen, unseen = ([images[i] for i in np.flatnonzero(x).tolist()] for x in (~tested, tested))
+        settings = {"temperature": 1.0, "progress": False, **options}
+        right = (
+            fit_classifier(split_key, seen, codes[~tested], **settings).predict(unseen)
+            == codes[tested]
+        )
+        accuracies.append(np.mean(np.bincount(codes[tested], right) / np.bincount(codes[tested])))
+    return np.array(accuracies)
+
+
+def _spatial_axes(images: Images) -> int:
+    """Without a shape to tell, a third axis of up to four values is colour."""
+    sides = np.shape(images[0]) if len(images) else (1, 1)
+    return 2 if len(sides) == 3 and sides[-1] <= 4 else int(np.clip(len(sides), 1, 3))
+
+
+def _encode(labels: Any, count: int) -> tuple[tuple[Any, ...], Int[np.ndarray, " image"]]:
+    values = labels.tolist() if hasattr(labels, "tolist") else list(labels)
+    values = [value.item() if isinstance(value, np.generic) else value for value in values]
+    if len(values) != count:
+        raise ValueError(f"there are {count} images but {len(values)} labels")
+    for index, value in enumerate(values):
+        if not isinstance(value, Hashable) or value != value:
+            raise ImageError(index, f"{value!r} cannot be a label")
+    try:
+        classes = sorted(Counter(values))
+    except TypeError:  # Labels of several types have no order but that of their arrival.
+        classes = list(Counter(values))
+    if len(classes) < 2:
+        raise ValueError("a classifier needs images of two classes or more")
+    code_of = {label: code for code, label in enumerate(classes)}
+    return tuple(classes), np.array([code_of[value] for value in values])
+
+
+def _stratified(rng: np.random.Generator, codes: np.ndarray, share: float) -> np.ndarray:
+    """True for a random `share` of each class: at least one image, but never its only one."""
+    chosen = np.zeros(len(codes), bool)
+    for code, count in enumerate(np.bincount(codes)):
+        taken = min(max(int(share * count), 1), count - 1)
+        chosen[rng.choice(np.flatnonzero(codes == code), taken, replace=False)] = True
+    return chosen
+
+
+def _fit_mixtures(
+    key: PRNGKeyArray,
+    images: Images,
+    groups: list[np.ndarray],
+    n_templates: int,
+    shape: Sequence[int],
+    progress: bool,
+    options: dict[str, Any],
+) -> tuple[TemplateMixture, ...]:
+    if isinstance(options.get("front_end"), str):
+        front = inference.fit_front_end(options["front_end"], options.get("background"))
+        options = {**options, "front_end": front}
+    mixtures = []
+    for code, group in enumerate(tqdm(groups, "classes", leave=False, disable=not progress)):
+        own, count = [images[index] for index in group.tolist()], min(n_templates, len(group))
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", ".*explain no image", inference.FitWarning)
+                fit = inference.fit_templates(
+                    jax.random.fold_in(key, code), own, count, shape, progress=False, **options
+                )
+        except ImageError as error:
+            raise ImageError(group[error.index], error.cause) from None
+        mixtures.append(fit.model)
+    return tuple(mixtures)
+
+
+def _best_temperature(log_ratios: np.ndarray, codes: np.ndarray) -> float:
+    """The most likely temperature, allowing for one mistake more than was seen, as Platt does."""
+    doubt = 1 / (len(codes) + 2)
+    targets = (1 - doubt) * np.eye(log_ratios.shape[1])[codes] + doubt / log_ratios.shape[1]
+
+    def loss(log_temperature: float) -> float:
+        return -(targets * special.log_softmax(log_ratios / np.exp(log_temperature), axis=1)).sum()
+
+    return float(np.exp(optimize.minimize_scalar(loss, bounds=(-3, 9)).x))

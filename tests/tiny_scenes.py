@@ -68,10 +68,11 @@ def listed_posterior(grammar, pictures):
     x, log_prior = x[possible], log_prior[possible]
     on, columns = (x[:, dashes] > 0)[:, inside], columns[inside]
     covers = np.abs(np.arange(-2, pictures[0].shape[1] + 2) - columns[:, None]) <= 2
-    shares = on * ((1 / np.maximum(on @ covers.astype(int), 1)) @ covers.T) / 5
     model, tables = grammar.kinds["dash"].templates, []
     for picture in pictures:
         padded = np.pad(picture - picture.mean(), [(0, 0), (2, 2)])
         ratios = [twin.total(twin.joint(model, padded[:, c : c + 5])) for c in columns]
+        claims = on * np.maximum(ratios, 1) ** 2
+        shares = claims * ((1 / np.maximum(claims @ covers, 1)) @ covers.T) / 5
         tables.append(log_prior + shares @ ratios)
     return names, x, tables

@@ -4,6 +4,11 @@ from typing import Any, NamedTuple
 
 from jaxtyping import ArrayLike, Bool, Float
 
+# Terminals divide a pixel in proportion to this power of their evidence a pixel, so it goes mostly
+# to the one that explains it best. Under even division, weak parts would dilute a strong one that
+# they overlap, and that part alone, as clutter, would beat its own object.
+_CLAIM_POWER = 2
+
 
 class Terms(NamedTuple):
     """What each brick adds to the log-posterior when it is on.
@@ -33,20 +38,29 @@ def log_posterior(
     """
     xp = terms.log_ratio.__array_namespace__()
     prior = log_state + xp.where(named, terms.log_named, terms.log_root)
-    return xp.where(on, prior + shares(terms.edges, on) * terms.log_ratio, 0).sum()
+    density = xp.maximum(terms.log_ratio, 1) / _areas(terms.edges) * on
+    density = density * (terms.edges[:, 2] > terms.edges[:, 0])
+    claims = xp.maximum(density / xp.maximum(density.max(), 1e-30), 1e-6) ** _CLAIM_POWER * on
+    return xp.where(on, prior + shares(terms.edges, claims) * terms.log_ratio, 0).sum()
 
 
-def shares(edges: Any, on: Any) -> Any:
-    """The mean over each footprint of 1 / the number of on footprints that cover the point."""
+def shares(edges: Any, claims: Any) -> Any:
+    """The mean over each footprint of its claim, over all the claims that cover the point."""
     xp = edges.__array_namespace__()
     covers, lengths = [], []
     for axis in (0, 1):
         # The edges cut the axis into pieces that a footprint covers wholly or not at all.
         cuts = xp.sort(edges[:, axis::2].ravel())[None]
         inside = (edges[:, axis, None] <= cuts[:, :-1]) & (cuts[:, 1:] <= edges[:, axis + 2, None])
-        covers.append((inside & on[:, None]).astype(edges.dtype))
+        covers.append(inside.astype(edges.dtype))
         lengths.append(xp.diff(cuts[0]))
-    rows, columns = covers
-    portions = xp.outer(*lengths) / xp.maximum(rows.T @ columns, 1)
+    rows, columns = covers[0] * claims[:, None], covers[1]
+    totals = rows.T @ columns
+    portions = xp.outer(*lengths) / xp.where(totals > 0, totals, 1)
+    return (rows @ portions * columns).sum(axis=1) / _areas(edges)
+
+
+def _areas(edges: Any) -> Any:
+    """Of each footprint, and 1 where there is none."""
     areas = (edges[:, 2] - edges[:, 0]) * (edges[:, 3] - edges[:, 1])
-    return (rows @ portions * columns).sum(axis=1) / xp.where(areas > 0, areas, 1)
+    return areas + (areas == 0)

@@ -18,7 +18,7 @@ from scipy import special
 
 from compjax.bricks import Backbone, PerturbedPrior, markov
 from compjax.bricks.graph import Graph
-from compjax.inference.scenes.parsing import best_interpretation
+from compjax.inference.scenes.parsing import best_interpretation, birth_gains
 from compjax.scenes import Scene
 from compjax.scenes.posterior import Terms, log_posterior
 from compjax.templates.poses import whole_number
@@ -98,7 +98,8 @@ class SubtreeMoves(MCMCKernel):
 
     def _aim_at_scene(self, scene: Scene) -> None:
         graph, best = scene.graph, np.zeros(len(scene.kind), np.int32)
-        for brick, state in best_interpretation(scene).items():
+        likeliest = best_interpretation(scene)
+        for brick, state in likeliest.items():
             best[brick] = state - scene.first_state[brick] + 1
         # Only the on bricks are gathered, into room for twice as many as the best parse has.
         room = min(2 * np.count_nonzero(best) + 2 * scene.children.shape[1] + 16, len(best))
@@ -118,6 +119,9 @@ class SubtreeMoves(MCMCKernel):
         # Some chains start from nothing, so that R-hat can tell when they fail to meet.
         self._start = lambda key: best * jax.random.bernoulli(key)
         self._guide(graph, scene.promise, scene.terms.log_root)
+        # Those births go mostly to variants of the sure objects; these go to the doubtful ones.
+        doubtful = special.expit(birth_gains(scene, likeliest)) ** 0.5
+        self._births = (self._births + _BIRTHS * doubtful / max(doubtful.sum(), 1)) / 2
 
     def _guide(self, graph: Graph, promise: np.ndarray, log_root: np.ndarray) -> None:
         """Propose states and births by their promise, but give every possible one a chance."""

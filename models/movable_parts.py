@@ -128,4 +128,5 @@ def _mixture(
     """Under so steep a law, a part is explained by its nearest template."""
     grid, law = PoseGrid((_PART_SIDE, _PART_SIDE)), ExponentialLaw(jnp.asarray(rate))
     model = calibrate_on_cells(TemplateMixture.from_templates(windows, grid, law), list(background))
-    return replace(model, front_end=_FRONT_END)
+    # With the measured n, the Gaussian form of the null spares a logarithm for every score.
+    return replace(model, front_end=_FRONT_END, null="gaussian")

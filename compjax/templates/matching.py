@@ -111,6 +111,8 @@ def _slide(
     n_filters, height, *widths, _ = filters.shape
     if math.prod(widths) > MAX_WINDOW_WIDTH:
         return _slide_by_transform(images, filters, places)
+    if places[0] * height <= 2 * len(images) + 4:
+        return _slide_directly(images, filters, places)
     forward, turn, inverse = (
         jnp.asarray(matrix, images.dtype) for matrix in _fourier_matrices(len(images), height)
     )
@@ -133,6 +135,17 @@ def _slide(
     products = einsum("fkw,fwm->fkm", gains, windows).reshape(2 * len(forward), -1)
     maps = einsum("rf,fm->rm", inverse[: places[0]], products)
     return maps.reshape(places[0], n_filters, *places[1:], images.shape[-1])
+
+
+def _slide_directly(images: Array, filters: Array, places: tuple[int, ...]) -> Array:
+    """`_slide` with explicit windows along every axis, for so few rows that a transform loses."""
+    windows = images
+    for axis, (count, side) in enumerate(zip(places, filters.shape[1:-1], strict=True)):
+        windows = windows.take(np.arange(side)[:, None] + np.arange(count), 2 * axis, mode="clip")
+    order = (*range(0, windows.ndim, 2), *range(1, windows.ndim, 2))
+    windows = windows.transpose(order).reshape(filters[0].size, places[0], -1)
+    maps = einsum("kv,vrm->rkm", filters.reshape(len(filters), -1), windows)
+    return maps.reshape(places[0], len(filters), *places[1:], images.shape[-1])
 
 
 def _slide_by_transform(images: Array, filters: Array, places: tuple[int, ...]) -> Array:

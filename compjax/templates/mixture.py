@@ -47,7 +47,7 @@ class TemplateMixture:
         law: p(s), with parameters for each template.
         poses: The template's outline, scales, rotations and sub-pixel shifts.
         null: p0(s): "gaussian", "sphere", or "natural" after `inference.calibrate`.
-        null_sizes: Under the natural null, the n of each template in each pose.
+        null_sizes: The null's n for each template and pose, if measured; or None for the pixels'.
         masks: The learned weight of each pixel of each template, in 0..1, or None.
         front_end: What images pass through first, or None. Templates are then made of its cells.
         flat: The flat component of a background model, or None.

@@ -9,7 +9,7 @@ from compjax.templates import TemplateMixture
 from compjax.templates.projection import centred_bank
 from compjax.templates.scanning import match, pose_centred
 
-_AT_ONCE = 64
+_AT_ONCE = 32
 
 
 def score_crops(

@@ -126,6 +126,16 @@ def best_interpretation(scene: Scene) -> dict[int, int]:
     return best.on
 
 
+def birth_gains(scene: Scene, on: dict[int, int]) -> np.ndarray:
+    """What each brick would add to an interpretation as a new root; 0 for a root that it has."""
+    so_far, gains = _Explanation(scene), np.full(len(scene.kind), -np.inf)
+    so_far.add(on)
+    for brick in np.flatnonzero(np.isfinite(scene.terms.log_root)).tolist():
+        if not so_far.namings[brick]:
+            gains[brick] = so_far.gain(so_far.grow(int(scene.first_state[brick])))
+    return gains
+
+
 def root_scores(scene: Scene, on: dict[int, int]) -> dict[int, float]:
     """What each root adds to those before it: objects first, and the better ones first."""
     named = {child for state in on.values() for child in scene.parts_of(state)}

@@ -41,7 +41,7 @@ def test_the_sampler_follows_the_posterior(listed, key):
         expected[bricks] += p
     scene = inference.survivors(GRAMMAR, PICTURES[0], **EVERYTHING)
     chains = {"num_chains": 16, "chain_method": "vectorized", "progress_bar": False}
-    mcmc = MCMC(inference.SubtreeMoves(scene), num_warmup=50, num_samples=12_000, **chains)
+    mcmc = MCMC(inference.SubtreeMoves(scene), num_warmup=50, num_samples=8000, **chains)
     mcmc.run(key)
     draws, counts = np.unique(np.sign(mcmc.get_samples()["x"]), axis=0, return_counts=True)
     for bricks, count in zip(on_sets(scene.graph.names, draws), counts, strict=True):

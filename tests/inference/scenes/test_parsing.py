@@ -97,7 +97,7 @@ def test_probabilities_follow_the_odds_and_reach_arviz(key):
     doubtful = terminal(PATTERNS[2:], 30.0, p_on=np.exp(1.0 - ratio))
     picture[:, :30] = painted((30, 30), (2, 15, 15))
     grammar = cj.Grammar({**GRAMMAR.kinds, "spot": doubtful})
-    posterior = inference.sample_parses(key, grammar, picture, draws=1000, progress=False)
+    posterior = inference.sample_parses(key, grammar, picture, draws=2000, progress=False)
     sure, spot = (*posterior.parse.objects, *posterior.rivals)
     odds = np.exp(doubtful.templates.scan(picture)[0].log_ratio.max().item()) * doubtful.p_on
     assert spot.probability == pytest.approx(odds / (1 + odds), abs=0.04)
@@ -107,7 +107,7 @@ def test_probabilities_follow_the_odds_and_reach_arviz(key):
     with warnings.catch_warnings(action="ignore"):  # ArviZ announces its next version on import.
         import arviz
     data = posterior.to_arviz()
-    assert data.posterior["present"].sel(node="face 0/mouth").shape == (4, 1000)
+    assert data.posterior["present"].sel(node="face 0/mouth").shape == (4, 2000)
     assert arviz.ess(data.posterior["present"].sel(node="spot 1").values) > 400
     assert posterior.r_hat[posterior.names.index("spot 1")] < 1.02
 

@@ -1,0 +1,88 @@
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import staged
+from PIL import Image
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.fixture(autouse=True)
+def _in_a_fresh_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write(name, picture):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray((picture * 255).astype(np.uint8)).save(name)
+
+
+def write_table(count):
+    lines = ["file,zero_x,zero_y,seven_x,seven_y"]
+    for seed in range(count):
+        picture, truth = staged.stage(seed)
+        write(f"data/{seed}.png", picture)
+        lines.append(
+            ",".join(map(str, [f"{seed}.png", *truth["zero"][::-1], *truth["seven"][::-1]]))
+        )
+    Path("data/points.csv").write_text("\n".join(lines))
+
+
+def test_train_landmarks_and_parse(command):
+    write_table(10)
+    assert command("train", "landmarks", "data/points.csv", "--out", "m.cjx")[0] == 0
+    picture, truth = staged.stage(100)
+    write("new/a.png", picture)
+    write("new/blank.png", 0 * picture)
+    status, output, _ = command("parse", "m.cjx", "new", "--overlays", "drawn")
+    found, blank = map(json.loads, output.splitlines())
+    assert (status, found["file"], blank["objects"]) == (0, "new/a.png", [])
+    assert found["objects"][0]["parts"]["seven"]["center"] == pytest.approx(truth["seven"], abs=4)
+    assert len(list(Path("drawn").iterdir())) == 2
+    assert "zero, seven" in command("show", "m.cjx", "--plot", "m.png")[1]
+
+
+def test_train_detector(command):
+    np.save("crops.npy", staged.crops(10))
+    assert command("train", "detector", "crops.npy", "--parts", 0, "--out", "m.cjx")[0] == 0
+    write("a.png", staged.stage(0)[0])
+    assert json.loads(command("parse", "m.cjx", "a.png")[1])["objects"][0]["box"][2:] == [28, 56]
+
+
+def test_train_classifier_and_classify(command):
+    for index in (0, 1, 10, 11):
+        write(f"classes/{['round', '=thin'][index % 2]}/{index}.png", staged.DIGITS[index])
+    np.save("new.npy", staged.DIGITS[20:22])
+    assert command("train", "classifier", "classes", "--out", "m.cjx")[0] == 0
+    rows = csv.DictReader(command("classify", "m.cjx", "new.npy")[1].splitlines())
+    assert [row["label"] for row in rows] == ["round", "'=thin"]
+    assert "movable parts" in command("show", "m.cjx", "--plot", "m.png")[1]
+
+
+def test_train_background(command):
+    write("photo.png", staged.PHOTOS[0])
+    assert command("train", "background", "photo.png", "--templates", 2, "--out", "m.cjx")[0] == 0
+    assert "flat with weight 0." in command("show", "m.cjx", "--plot", "m.png")[1]
+    assert "flat with weight 0." in command("show", FIXTURES / "background_v1.cjx")[1]
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("gone.png,1,1,9,9", "line 4 (gone.png): data/gone.png: No such"),
+        ("0.png,1,1,900,9", "line 4 (0.png): seven at row 9, column 900 is outside"),
+    ],
+)
+def test_a_bad_row_is_named(command, row, message):
+    write_table(2)
+    Path("data/points.csv").write_text(Path("data/points.csv").read_text() + "\n" + row)
+    status, _, errors = command("train", "landmarks", "data/points.csv", "--out", "m.cjx")
+    assert (status, errors.count("\n")) == (1, 1)
+    assert message in errors
+
+
+def test_the_wrong_kind_of_model_is_named(command):
+    assert "holds a Classifier" in command("parse", FIXTURES / "classifier_v1.cjx", "a.png")[2]

@@ -1,0 +1,96 @@
+import datetime
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import twin
+
+import compjax as cj
+from compjax import inference, models, plots
+from compjax.inference.scenes.coarse import score_level
+from compjax.inference.scenes.crops import score_crops
+
+DIGITS, LABELS = cj.datasets.digits()
+TRUTH = twin.smooth_noise(0, (2, 7, 8))
+IMAGES, KINDS, _ = twin.planted(0, TRUTH, 60, (12, 13))
+WHOLE = {"n_templates": 1, "shape": (7, 8), "progress": False}
+
+
+@pytest.fixture(scope="module")
+def digits():
+    return models.fit_classifier(jax.random.key(0), DIGITS[:40], LABELS[:40], progress=False)
+
+
+def test_movable_parts_beat_nearest_neighbours_with_honest_probabilities(digits):
+    test, truth = DIGITS[1000:1300], LABELS[1000:1300]
+    nearest = np.square(test[:, None] - DIGITS[:40]).sum(axis=(2, 3)).argmin(axis=1)
+    probabilities = digits.predict_proba(test)
+    accuracy = np.mean(probabilities.argmax(axis=1) == truth)
+    assert accuracy > np.mean(LABELS[nearest] == truth) + 0.15
+    assert probabilities.max(axis=1).mean() == pytest.approx(accuracy, abs=0.15)
+
+
+def test_size_gain_and_colour_make_no_difference(digits):
+    larger = [np.kron(x, np.ones((2, 2)))[..., None] * [200, 100, 50] + 9 for x in DIGITS[:10]]
+    np.testing.assert_array_equal(digits.predict(larger), LABELS[:10])
+    assert np.isfinite(digits.predict_proba(np.zeros((1, 28, 28)))).all()
+
+
+def test_crops_get_the_parsers_own_coarse_score(digits):
+    grammar, picture = digits.model.grammar, np.pad(DIGITS[50], 2)
+    zero = cj.Grammar({name: kind for name, kind in grammar.kinds.items() if name[0] == "0"})
+    dense = score_level(zero, picture[..., None], 1.0).inside[-1]
+    alone = score_crops(zero, zero.viewer.front_end(picture[None]))["0"]
+    assert alone[0] == pytest.approx(dense[8, 8], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "names", [("cat", "$dog$"), (3, "3"), ((1, 2), None), (True, datetime.date(2020, 1, 1))]
+)
+def test_labels_of_any_kind(key, names):
+    labels = [names[kind] for kind in KINDS]
+    classifier = models.fit_classifier(key, IMAGES[:40], labels[:40], **WHOLE)
+    assert classifier.predict(IMAGES[40:]).tolist() == labels[40:]
+    ticks = plots.classes(classifier).get_yticklabels()
+    assert {tick.get_text() for tick in ticks} == set(map(str, names))
+
+
+def test_the_decision_is_by_each_class_mixtures_likelihood(key):
+    classifier = models.fit_classifier(key, IMAGES, KINDS, temperature=50, **WHOLE)
+    alone = inference.fit_templates(key, IMAGES[KINDS == 1], 1, (7, 8), progress=False).model
+    ratios = classifier.log_ratios(IMAGES)
+    np.testing.assert_allclose(ratios[:, 1], alone.log_ratio(IMAGES), atol=0.1)
+    expected = 1 / (1 + np.exp((ratios[:, 0] - ratios[:, 1]) / 50))
+    np.testing.assert_allclose(classifier.predict_proba(IMAGES)[:, 1], expected, rtol=1e-4)
+
+
+def test_half_splits_tell_signal_from_noise(key):
+    assert models.half_splits(key, IMAGES, KINDS, splits=2, **WHOLE).tolist() == [1, 1]
+    meaningless = models.half_splits(key, IMAGES, np.arange(60) < 20, splits=6, **WHOLE)
+    assert meaningless.mean() == pytest.approx(0.5, abs=0.15)
+
+
+def test_both_forms_are_stored(digits, tmp_path):
+    cj.save(tmp_path / "digits.cjx", digits)
+    loaded = cj.load(tmp_path / "digits.cjx")
+    np.testing.assert_array_equal(
+        loaded.predict_proba(DIGITS[:5]), digits.predict_proba(DIGITS[:5])
+    )
+    fixtures = Path(__file__).parents[1] / "fixtures"
+    assert cj.load(fixtures / "classifier_v1.cjx").predict(IMAGES).tolist() == KINDS.tolist()
+    assert cj.load(fixtures / "movable_parts_v1.cjx").predict(DIGITS[10:12]).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [(KINDS[1:], "60 images but 59 labels"), ([1] * 60, "two classes"), ([np.nan] * 60, "image 0")],
+)
+def test_bad_labels_are_refused(key, labels, message):
+    with pytest.raises(ValueError, match=message):
+        models.fit_classifier(key, IMAGES, labels)
+
+
+def test_a_bad_image_is_named_by_its_place_among_all(key):
+    with pytest.raises(ValueError, match="image 5: at 4x4"):
+        models.fit_classifier(key, [*IMAGES[:5], np.eye(4)], KINDS[:6], **WHOLE)

@@ -13,10 +13,10 @@ KEY = jax.random.key(0)
 COUNT = 499
 
 
-def sharpness(model: TemplateMixture) -> float:
-    """The weighted mean energy of the templates' gradients. Each template has energy 1."""
-    energy = sum(np.square(np.diff(model.templates, axis=axis)).sum((1, 2)) for axis in (1, 2))
-    return float(np.asarray(model.weights) @ energy)
+def sharpness(stack: np.ndarray, weights: np.ndarray | None = None) -> float:
+    """The mean energy of the gradients of some images, over that of the images themselves."""
+    energy = sum(np.square(np.diff(stack, axis=axis)).sum((1, 2)) for axis in (1, 2))
+    return float(np.average(energy / stack[0].size / stack.var(axis=(1, 2)), weights=weights))
 
 
 def main() -> None:
@@ -40,7 +40,9 @@ def main() -> None:
     eyes = np.stack(parts("eye_l", (15, 23), 30, jitter=1.5))
     for name, images in (("2_fixed", eyes[:, 1:-2, 2:-2]), ("2_shifts", eyes)):
         model = experiment(name, images[:COUNT], 16, (12, 19))
-        report(f"experiment {name}: sharpness", sharpness(model))
+        own = sharpness(np.asarray(model.templates), np.asarray(model.weights))
+        report(f"experiment {name}: sharpness", own)
+        report(f"experiment {name}: over its crops'", own / sharpness(model.crops(images[:COUNT])))
         report(f"experiment {name}: held out", float(model.log_ratio(images[COUNT:]).mean()))
 
     sized = parts("eye_l", (12, 18), 30, jitter=1, growth=0.15, largest=(18, 27))
@@ -64,7 +66,7 @@ def main() -> None:
         report(f"eyes, {name}: held out", float(model.log_ratio(wide[COUNT:]).mean()))
     plots.templates(model).figure.savefig(options.out / "masks.png")
 
-    counts = (1, 4, 16, 32, 64, 128)
+    counts = (1, 4, 16, 64, 128)
     choice = inference.choose_n_templates(KEY, eyes[:COUNT], counts, (12, 19), progress=False)
     print(choice)
     plots.template_count(choice).figure.savefig(options.out / "template_count.png")

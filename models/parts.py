@@ -24,7 +24,7 @@ _MOST_TEMPLATES = 8
 _MOST_BACKGROUND_CELLS = 2**18
 _GROWTH = 0.06
 _LEAST_SPREAD = 0.06
-CLUTTER_P_ON = 1e-6
+_ECHO = 0.7
 
 
 @storable("scene_model")
@@ -45,7 +45,7 @@ class SceneModel:
     ) -> Parse:
         """The objects in a picture, best first. See `inference.parse`."""
         sizes = self.scales if scales is None else scales
-        return inference.parse(self.grammar, picture, sizes, threshold=threshold)
+        return _without_echoes(inference.parse(self.grammar, picture, sizes, threshold=threshold))
 
     def posterior(
         self,
@@ -56,10 +56,27 @@ class SceneModel:
     ) -> inference.ParsePosterior:
         """The parse with its probabilities. See `inference.sample_parses`."""
         sizes = self.scales if scales is None else scales
-        return inference.sample_parses(key, self.grammar, picture, sizes, **options)
+        found = inference.sample_parses(key, self.grammar, picture, sizes, **options)
+        return replace(found, parse=_without_echoes(found.parse))
 
     def __repr__(self) -> str:
         return f"SceneModel({self.grammar!r}, scales {', '.join(f'{x:.3g}' for x in self.scales)})"
+
+
+def _without_echoes(found: Parse) -> Parse:
+    """Drop each object that lies mostly inside or around a better one.
+
+    A footprint spreads its evidence evenly, so a strong object can be found again a size larger,
+    on the credit of the rim alone.
+    """
+    boxes = np.array([node.box for node in found.objects]).reshape(-1, 4)
+    first, last, areas = boxes[:, :2], boxes[:, :2] + boxes[:, 2:], boxes[:, 2:].prod(axis=1)
+    kept: list[int] = []
+    for index in range(len(boxes)):
+        sides = np.minimum(last[kept], last[index]) - np.maximum(first[kept], first[index])
+        if (sides.clip(0).prod(axis=1) < _ECHO * np.minimum(areas[kept], areas[index])).all():
+            kept.append(index)
+    return replace(found, objects=tuple(found.objects[index] for index in kept))
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,7 +156,7 @@ class PartLearner:
         model = replace(model, law=jax.tree.map(lambda x: jnp.full(count, x, float), law))
         model = replace(calibrate_on_cells(model, self.background), front_end=self.front)
         moves = np.asarray(pose.center) - (np.array(windows.shape[1:3]) - 1) / 2
-        return Terminal(model, p_on=CLUTTER_P_ON), moves
+        return Terminal(model), moves
 
 
 def layout_covariance(

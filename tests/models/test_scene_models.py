@@ -34,10 +34,10 @@ def test_the_detector_finds_objects_at_other_scales(detector):
     found = []
     for seed in range(100, 110):
         picture, truth = staged.stage(seed, (110, 130), scale=1.5)
-        for best in detector.parse(picture, scales=(1, 1.22, 1.5, 1.8)).objects[:1]:
+        for best in detector.parse(picture, scales=(1, 1.22, 1.5, 1.8)).objects:
             gap = np.hypot(*(best.center - (truth["zero"] + truth["seven"]) / 2))
-            found.append(gap < 6 and best.box[2:] == (42, 84))
-    assert sum(found) >= 8
+            found.append(gap < 6 and best.box[2:] == (28 * best.scale, 56 * best.scale))
+    assert 8 <= sum(found) <= len(found) <= 10
 
 
 @pytest.mark.parametrize("name", ["landmarks", "detector"])

@@ -56,6 +56,7 @@ class SubtreeMoves(MCMCKernel):
     """
 
     model = None  # ArviZ asks every kernel for one.
+    _births: Float[np.ndarray, " brick"]
 
     def __init__(
         self,
@@ -117,7 +118,7 @@ class SubtreeMoves(MCMCKernel):
 
         self._log_density = log_density
         # Some chains start from nothing, so that R-hat can tell when they fail to meet.
-        self._start = lambda key: best * jax.random.bernoulli(key)
+        self._start = lambda key: jax.random.bernoulli(key) * best
         self._guide(graph, scene.promise, scene.terms.log_root)
         # Those births go mostly to variants of the sure objects; these go to the doubtful ones.
         doubtful = special.expit(birth_gains(scene, likeliest)) ** 0.5

@@ -94,7 +94,7 @@ def fit_classifier(
         **options: For `inference.fit_templates`, such as `scales` or `front_end`.
     """
     ndim = _spatial_axes(images) if shape is None else len(shape)
-    checked = check_images(images, ndim)
+    checked: Any = check_images(images, ndim)
     classes, codes = _encode(labels, len(checked))
     whole = bool(options) or n_templates is not None or shape is not None
     if parts and (whole or ndim != 2):

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from compjax.templates.images import Images, check_images
+from compjax.templates.images import Images, check_images, check_room
 from compjax.templates.poses import PoseGrid, whole_number
 
 MAX_ORIENTATIONS = 64
@@ -47,7 +47,8 @@ def gabor_sketches(
     if not threshold > 0:
         raise ValueError(f"threshold must be positive, not {threshold}")
     whole_number("cell", cell)
-    checked: Any = check_images(images, PoseGrid((2, 2)), channels=1)
+    checked: Any = check_images(images, 2, channels=1)
+    check_room(checked, PoseGrid((2, 2)))
     filters = _filters(orientations, wavelength)
 
     def sketch(stack: Sequence[np.ndarray]) -> np.ndarray:

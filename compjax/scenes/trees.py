@@ -132,15 +132,17 @@ class Parse:
         return "\n".join([repr(self), *map(str, self.objects)])
 
 
-def box_around(center: ArrayLike, size: ArrayLike) -> tuple[float, ...]:
+def box_around(center: np.ndarray, size: Sequence[float] | np.ndarray) -> tuple[float, ...]:
     """The box of `size` whose middle is the pixel position `center`."""
-    center, size = np.asarray(center, float), np.asarray(size, float)
+    size = np.asarray(size, float)
     return (*(center - (size - 1) / 2).tolist(), *size.tolist())
 
 
 def missing(kind: CompiledKind, cell: float) -> Node:
     """A part that is not there, for `composed` to put in its place; a cell is `cell` pixels."""
-    return Node(kind.name, 0.0, box_around((0, 0), kind.extent * cell), (), 1.0, {}, present=False)
+    return Node(
+        kind.name, 0.0, box_around(np.zeros(2), kind.extent * cell), (), 1.0, {}, present=False
+    )
 
 
 def composed(

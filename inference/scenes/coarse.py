@@ -6,7 +6,7 @@ it has when all the parts are in their usual places.
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -96,7 +96,7 @@ def part_region(
 def cut(values: np.ndarray, first: np.ndarray, size: np.ndarray) -> np.ndarray:
     """A region of the last two axes, which is -inf where it leaves them."""
     low, high = (np.clip(x, 0, values.shape[-2:]) for x in (first, first + size))
-    region = np.full((*values.shape[:-2], *size), -np.inf, values.dtype)
+    region: Any = np.full((*values.shape[:-2], *size), -np.inf, values.dtype)
     if (low < high).all():
         region[..., *map(slice, low - first, high - first)] = values[..., *map(slice, low, high)]
     return region

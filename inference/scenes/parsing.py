@@ -104,7 +104,7 @@ def best_interpretation(scene: Scene) -> dict[int, int]:
     """Greedy selection, and then for each composite root a trial of doing without it."""
     best = _Explanation(scene)
     hopes = scene.promise + scene.terms.log_root[scene.owner]
-    is_composite = (scene.children >= 0).any(axis=1)
+    is_composite = scene.children.max(axis=1) >= 0
     hopes += _MARGIN * is_composite
     states = np.flatnonzero(hopes > 0)
     roots, _ = best.fill(states, hopes[states])
@@ -117,12 +117,11 @@ def best_interpretation(scene: Scene) -> dict[int, int]:
         state, own = best.on[root], list(scene.subtree(best.on, root))
         rivals = states[_overlaps(reaches, _bounds(edges[own])) & (states != state)]
         rivals = rivals[np.argsort(-hopes[rivals])[:_RIVALS]]
+        before = dict(best.on), best.namings.copy()
         gone = best.drop([root, *best.touching(own)])
         loss = best.gain(gone)
-        others, gain = best.fill(rivals, hopes[rivals])
-        if gain <= loss + 1e-9:
-            best.drop(others[::-1])
-            best.add({brick: state for brick, state in gone.items() if brick not in best.on})
+        if best.fill(rivals, hopes[rivals])[1] <= loss + 1e-9:
+            best.on, best.namings = before
     return best.on
 
 

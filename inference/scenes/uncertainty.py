@@ -63,13 +63,16 @@ class ParsePosterior:
         return arviz.from_numpyro(self.mcmc, log_likelihood=False, **labels)
 
     def __repr__(self) -> str:
+        """A table of the nodes, without the unlikely objects and their parts."""
         width = max(map(len, ("node", *self.names)))
-        lines = [f"{'node':<{width}}  probability  r_hat    ess"]
+        lines, root, likely = [f"{'node':<{width}}  probability  r_hat    ess"], None, True
         for name, p, r_hat, ess in zip(
             self.names, self.probability, self.r_hat, self.ess, strict=True
         ):
+            if not name.startswith(f"{root}/"):
+                root, likely = name, p >= _LEAST_PROBABILITY
             mixing = "    constant" if np.isnan(r_hat) else f"{r_hat:5.2f} {ess:6.0f}"
-            lines.append(f"{name:<{width}}  {p:11.3f}  {mixing}")
+            lines += [f"{name:<{width}}  {p:11.3f}  {mixing}"] * int(likely)
         return "\n".join(lines)
 
 

@@ -98,7 +98,8 @@ def cut(values: np.ndarray, first: np.ndarray, size: np.ndarray) -> np.ndarray:
     low, high = (np.clip(x, 0, values.shape[-2:]) for x in (first, first + size))
     region: Any = np.full((*values.shape[:-2], *size), -np.inf, values.dtype)
     if (low < high).all():
-        region[..., *map(slice, low - first, high - first)] = values[..., *map(slice, low, high)]
+        source: Any = (..., *map(slice, low, high))
+        region[..., *map(slice, low - first, high - first)] = values[source]
     return region
 
 

@@ -12,7 +12,11 @@ from compjax.inference.scenes.parsing import parse
 from compjax.inference.scenes.survival import survivors
 from compjax.inference.scenes.uncertainty import ParsePosterior, sample_parses
 from compjax.inference.templates.calibration import calibrate, fit_front_end
-from compjax.inference.templates.fitting import fit_templates, refine_templates
+from compjax.inference.templates.fitting import (
+    fit_template_mixtures,
+    fit_templates,
+    refine_templates,
+)
 from compjax.inference.templates.selection import TemplateCount, choose_n_templates
 from compjax.inference.templates.step import em_step
 
@@ -30,6 +34,7 @@ __all__ = [
     "em_step",
     "fit_front_end",
     "fit_graph",
+    "fit_template_mixtures",
     "fit_templates",
     "parse",
     "perturb",

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from compjax.io.atomic import PathLike
+from compjax.io.lazy import LazySequence, chained
 from compjax.io.pictures import read_image
 
 PICTURE_SUFFIXES = frozenset(
@@ -22,12 +23,16 @@ PICTURE_SUFFIXES = frozenset(
 class NamedImages(NamedTuple):
     """Images, and for each the name by which its owner knows it."""
 
-    names: list[str]
-    images: np.ndarray | list[np.ndarray]
+    names: Sequence[str]
+    images: np.ndarray | Sequence[np.ndarray]
 
 
 def read_images(
-    sources: PathLike | Sequence[PathLike], *, ndim: int = 2, color: bool = False
+    sources: PathLike | Sequence[PathLike],
+    *,
+    ndim: int = 2,
+    color: bool = False,
+    lazy: bool = False,
 ) -> NamedImages:
     """Read every image of some folders, picture files, `.npy` stacks or `.npz` archives.
 
@@ -38,18 +43,18 @@ def read_images(
         sources: One path or several.
         ndim: The number of spatial axes of an image, which tells a stack from a single image.
         color: Read pictures as RGB. Arrays are returned as they were stored.
+        lazy: Give sequences that read a picture each time it is asked for, and keep none. A damaged
+            picture then raises when it is read. A `.npy` stack is memory-mapped in any case.
 
     Raises:
         ValueError: A source holds no images, or a damaged one. The message names it.
     """
     paths = [Path(sources)] if isinstance(sources, str | os.PathLike) else map(Path, sources)
     parts = [_read_source(path, ndim, color) for path in paths]
-    if len(parts) == 1:
-        return parts[0]
-    return NamedImages(
-        [name for part in parts for name in part.names],
-        [image for part in parts for image in part.images],
-    )
+    names, images = (x[0] if len(x) == 1 else chained(x) for x in zip(*parts, strict=True))
+    if lazy:
+        return NamedImages(names, images)
+    return NamedImages(list(names), images if isinstance(images, np.ndarray) else list(images))
 
 
 def _read_source(path: Path, ndim: int, color: bool) -> NamedImages:
@@ -61,7 +66,9 @@ def _read_source(path: Path, ndim: int, color: bool) -> NamedImages:
         return _read_arrays(Path(picked[1]), picked[2], ndim)
     else:
         files = [path]
-    return NamedImages([str(f) for f in files], [read_image(f, color=color) for f in files])
+    names = [str(file) for file in files]
+    images = LazySequence(lambda index: read_image(names[index], color=color), range(len(names)))
+    return NamedImages(names, images)
 
 
 def _pictures_in(folder: Path) -> list[Path]:
@@ -110,4 +117,4 @@ def _name_stack(name: str, stack: np.ndarray, ndim: int) -> NamedImages:
         return NamedImages([name], stack[None])
     if stack.ndim - ndim not in (1, 2) or len(stack) == 0:
         raise ValueError(f"{name}: shape {stack.shape} is not a stack of {ndim}-D images")
-    return NamedImages([f"{name}[{index}]" for index in range(len(stack))], stack)
+    return NamedImages(LazySequence(lambda index: f"{name}[{index}]", range(len(stack))), stack)

@@ -12,12 +12,13 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from compjax.io.storage import storable
 from compjax.templates.alignment import Alignment, align_batch, crops
-from compjax.templates.batches import Batch, in_order, pack
+from compjax.templates.batches import Batch, in_order
 from compjax.templates.flat import Flat
 from compjax.templates.front_end import FrontEnd
 from compjax.templates.images import CheckedImages, Images, as_grey, check_images, check_room
 from compjax.templates.laws import ExponentialLaw, Law
 from compjax.templates.matching import unit
+from compjax.templates.packing import pack
 from compjax.templates.poses import PoseGrid, size_text
 from compjax.templates.posterior import PosePosterior, empty_posterior, fill_posterior
 from compjax.templates.projection import banks
@@ -118,7 +119,8 @@ class TemplateMixture:
     def align(self, images: Images) -> Alignment:
         """The most probable template and pose of each image."""
         batches = self.pack(images)
-        pose = in_order(batches, [align_batch(self, batch) for batch in batches], len(images))
+        results = [align_batch(self, batch) for batch in batches]
+        pose = jax.device_put(in_order([x.indices for x in batches], results, len(images)))
         return replace(pose, center=self._in_pixels(pose.center))
 
     def pose_posterior(self, images: Images) -> PosePosterior:

@@ -109,6 +109,7 @@ def _bank_sums(
             images, list(corner), (1, *bank.frame, images.shape[-1])
         ).ravel()
 
+    @jax.jit  # So that it is traced once, for its shapes and for the loop.
     def block_sums(start: Array | int) -> BankSums:
         rank = start + 1 + jnp.arange(block)
         row, column, image = jnp.unravel_index(jnp.searchsorted(ranks, rank), wanted.shape)

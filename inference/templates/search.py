@@ -5,18 +5,17 @@ that explains the images best, and settles it with a few EM steps. That one move
 recentres and reseeds.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import ArrayLike, Float, Int
 
 from compjax.inference.templates.candidates import averages, exemplars
-from compjax.inference.templates.step import em_step
-from compjax.templates.alignment import Alignment, align_batch
-from compjax.templates.batches import Batch, in_order
-from compjax.templates.images import CheckedImages
+from compjax.inference.templates.resident import Models, Resident
+from compjax.templates.alignment import Alignment
 from compjax.templates.mixture import TemplateMixture
 
 MAX_ROUNDS = 8
@@ -30,86 +29,103 @@ _WORTHWHILE_GAIN = 1e-3
 _LEAST_IMAGES = 3
 
 
+def sample_size(n_templates: int) -> int:
+    """The most images of a set on which candidates are tried."""
+    return max(_SAMPLE, _SAMPLE_PER_TEMPLATE * n_templates)
+
+
 @dataclass(frozen=True, eq=False)
 class Search:
-    """The images on which candidates are tried: all of them, or a sample if they are many."""
+    """The searches of several fits, which keep in step so that they share each compiled call.
 
-    rng: np.random.Generator
-    images: CheckedImages
-    batches: Sequence[Batch]
+    Attributes:
+        sample: The images on which candidates are tried.
+        rngs: The source of randomness of each fit.
+    """
 
-    @classmethod
-    def on(
-        cls,
-        rng: np.random.Generator,
-        model: TemplateMixture,
-        images: CheckedImages,
-        batches: Sequence[Batch],
-    ) -> "Search":
-        """A search for models shaped like `model`; `batches` are the packed `images`."""
-        count = max(_SAMPLE, _SAMPLE_PER_TEMPLATE * len(model.templates))
-        if len(images) <= count:
-            return cls(rng, images, batches)
-        sample = [np.asarray(images[i]) for i in rng.choice(len(images), count, replace=False)]
-        return cls(rng, sample, model.pack(sample))
+    sample: Resident
+    rngs: Mapping[int, np.random.Generator]
 
-    def start(self, like: TemplateMixture, on_round: Callable[[], object]) -> TemplateMixture:
+    def start(self, likes: Models, on_round: Callable[[], object]) -> Models:
         """Begin with windows of single images, and go on while rounds are worth their time."""
-        count = max(_EXEMPLARS, _EXEMPLARS_PER_TEMPLATE * len(like.templates))
-        model = self._choose(like, exemplars(self.rng, self.images, like.poses, count))
-        alignment = self._align(model)
+        pools = {
+            fit: self._exemplars(fit, max(_EXEMPLARS, _EXEMPLARS_PER_TEMPLATE * len(like.weights)))
+            for fit, like in likes.items()
+        }
+        models = self._choose(likes, pools)
+        alignments, gaining = self.sample.align(models), set(models)
         for _ in range(MAX_ROUNDS):
             on_round()
-            rival = self._improve(model, alignment)
-            rivals_alignment = self._align(rival)
-            starved, score = self._merit(alignment)
-            rivals_starved, rivals_score = self._merit(rivals_alignment)
-            if (-rivals_starved, rivals_score) > (-starved, score):
-                model, alignment = rival, rivals_alignment
-            if rivals_starved >= starved and rivals_score - score < _WORTHWHILE_GAIN * abs(score):
+            rivals = self._improve({fit: models[fit] for fit in gaining}, alignments)
+            for fit, rivals_alignment in self.sample.align(rivals).items():
+                starved, score = _merit(alignments[fit])
+                rivals_starved, rivals_score = _merit(rivals_alignment)
+                if (-rivals_starved, rivals_score) > (-starved, score):
+                    models[fit], alignments[fit] = rivals[fit], rivals_alignment
+                worthwhile = rivals_score - score >= _WORTHWHILE_GAIN * abs(score)
+                if rivals_starved >= starved and not worthwhile:
+                    gaining.remove(fit)
+            if not gaining:
                 break
-        return model
+        return models
 
-    def improve(self, model: TemplateMixture) -> TemplateMixture:
-        """One round from `model`. The caller judges whether the result is better."""
-        return self._improve(model, self._align(model))
+    def improve(self, models: Models) -> Models:
+        """One round from each model. The caller judges whether the result is better."""
+        return self._improve(models, self.sample.align(models))
 
-    def _improve(self, model: TemplateMixture, alignment: Alignment) -> TemplateMixture:
-        pool = averages(self.rng, self.images, model.poses, alignment, self._least(alignment))
-        missing = len(model.templates) - len(pool)
-        if missing > 0:
-            pool += list(exemplars(self.rng, self.images, model.poses, missing))
-        return self._choose(model, np.stack(pool))
+    def _improve(self, models: Models, alignments: Mapping[int, Alignment]) -> Models:
+        pools = {}
+        for fit, model in models.items():
+            images, alignment = self.sample.images_of(fit), alignments[fit]
+            pool = averages(self.rngs[fit], images, model.poses, alignment, _least(alignment))
+            missing = len(model.templates) - len(pool)
+            if missing > 0:
+                pool += list(self._exemplars(fit, missing))
+            pools[fit] = np.stack(pool)
+        return self._choose(models, pools)
 
-    def _choose(self, like: TemplateMixture, pool: np.ndarray) -> TemplateMixture:
-        n_templates = len(like.templates)
-        law = jax.tree.map(np.median, like.law)
+    def _exemplars(self, fit: int, count: int) -> np.ndarray:
+        return exemplars(self.rngs[fit], self.sample.images_of(fit), self.sample.like.poses, count)
 
-        def mixture(members: np.ndarray) -> TemplateMixture:
-            templates = pool[members % len(pool)].reshape(like.templates.shape)
-            return TemplateMixture.from_templates(templates, like.poses, law, like.null)
+    def _choose(self, likes: Models, pools: Mapping[int, np.ndarray]) -> Models:
+        n_templates = len(self.sample.like.templates)
+
+        def mixture(fit: int, members: np.ndarray) -> TemplateMixture:
+            return _even_mixture(likes[fit], pools[fit][members % len(pools[fit])])
 
         # Scoring as many at a time as the model has templates reuses one compiled function.
-        groups = np.arange(0, len(pool), n_templates)[:, None] + np.arange(n_templates)
-        evidence = np.hstack([self._align(mixture(group)).evidence for group in groups])
-        model = mixture(best_columns(evidence[:, : len(pool)], n_templates))
+        columns: dict[int, list] = {fit: [] for fit in pools}
+        for first in range(0, max(map(len, pools.values())), n_templates):
+            group = first + np.arange(n_templates)
+            trials = {fit: mixture(fit, group) for fit in pools if first < len(pools[fit])}
+            for fit, alignment in self.sample.align(trials).items():
+                columns[fit].append(alignment.evidence)
+        models = {
+            fit: mixture(fit, best_columns(np.hstack(columns[fit])[:, : len(pool)], n_templates))
+            for fit, pool in pools.items()
+        }
         for _ in range(_SETTLING_STEPS):
-            model, _ = em_step(model, batches=self.batches, exact=False)
-        return model
+            models = {fit: x for fit, (x, _) in self.sample.step(models, exact=False).items()}
+        return models
 
-    def _align(self, model: TemplateMixture) -> Alignment:
-        results = [align_batch(model, batch) for batch in self.batches]
-        return jax.device_get(in_order(self.batches, results, len(self.images)))
 
-    def _merit(self, alignment: Alignment) -> tuple[int, float]:
-        """The number of templates with too few images, and the mean log-ratio."""
-        counts = np.bincount(alignment.template, minlength=alignment.evidence.shape[1])
-        return int((counts < self._least(alignment)).sum()), float(alignment.score.mean())
+@jax.jit
+def _even_mixture(like: TemplateMixture, templates: ArrayLike) -> TemplateMixture:
+    """A model of these templates, with even weights and the middle one of `like`'s laws."""
+    law = jax.tree.map(jnp.median, like.law)
+    shaped = jnp.reshape(templates, like.templates.shape)
+    return TemplateMixture.from_templates(shaped, like.poses, law, like.null)
 
-    @staticmethod
-    def _least(alignment: Alignment) -> int:
-        n_images, n_templates = alignment.evidence.shape
-        return int(np.clip(n_images // (2 * n_templates), 1, _LEAST_IMAGES))
+
+def _merit(alignment: Alignment) -> tuple[int, float]:
+    """The number of templates with too few images, and the mean log-ratio."""
+    counts = np.bincount(alignment.template, minlength=alignment.evidence.shape[1])
+    return int((counts < _least(alignment)).sum()), float(alignment.score.mean())
+
+
+def _least(alignment: Alignment) -> int:
+    n_images, n_templates = alignment.evidence.shape
+    return int(np.clip(n_images // (2 * n_templates), 1, _LEAST_IMAGES))
 
 
 def best_columns(table: Float[np.ndarray, "row column"], count: int) -> Int[np.ndarray, " count"]:

@@ -3,6 +3,8 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -10,7 +12,8 @@ import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
 from compjax.inference.fit import Fit, FitWarning
-from compjax.inference.templates.fitting import fit_templates
+from compjax.inference.templates.fitting import fit_template_mixtures, fit_templates
+from compjax.io.atomic import PathLike
 from compjax.templates.images import Images, check_images
 from compjax.templates.mixture import TemplateMixture
 from compjax.templates.poses import whole_number
@@ -50,7 +53,8 @@ def choose_n_templates(
 ) -> TemplateCount:
     """Cross-validate `fit_templates` for each of `counts`, and fit the best to all the images.
 
-    `options` go to `fit_templates`.
+    The folds of a count are fitted together. `options` go to `fit_templates`; a `checkpoint` is
+    that of the last fit, and each count keeps its own beside it.
     """
     check_images(images, len(shape))
     counts = tuple(sorted({whole_number("each count", count) for count in counts}))
@@ -61,12 +65,14 @@ def choose_n_templates(
             f"{len(images)} images in {folds} folds allow counts from 1 to {fewest}, not {counts}"
         )
     scores = np.zeros((len(counts), len(images)))
-    for fold in range(folds):
-        seen = [images[index] for index in np.flatnonzero(fold_of != fold).tolist()]
-        for row, count in enumerate(counts):
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", ".*explain no image", FitWarning)
-                fit = fit_templates(jax.random.fold_in(key, fold), seen, count, shape, **options)
+    seen = [[images[i] for i in np.flatnonzero(fold_of != fold).tolist()] for fold in range(folds)]
+    keys = jax.vmap(partial(jax.random.fold_in, key))(np.arange(folds))
+    for row, count in enumerate(counts):
+        own = options | {"checkpoint": _checkpoint_of(count, options.get("checkpoint"))}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*explain no image", FitWarning)
+            fits = fit_template_mixtures(keys, seen, count, shape, **own)
+        for fold, fit in enumerate(fits):
             scores[row, fold_of == fold] = np.asarray(fit.model.log_ratio(images))[fold_of == fold]
 
     held_out = scores.mean(axis=1)
@@ -74,3 +80,7 @@ def choose_n_templates(
     best = counts[np.argmax(held_out + errors >= held_out.max())]
     fit = fit_templates(key, images, best, shape, **options)
     return TemplateCount(best, fit, counts, held_out, errors)
+
+
+def _checkpoint_of(count: int, path: PathLike | None) -> Path | None:
+    return None if path is None else Path(path).with_stem(f"{Path(path).stem}-{count}")

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from compjax.inference.templates.expectation import expect
+from compjax.inference.templates.expectation import Sums, expect
 from compjax.inference.templates.maximisation import log_prior, maximise
 from compjax.templates.alignment import align_batch
 from compjax.templates.batches import Batch
@@ -19,7 +19,7 @@ from compjax.templates.mixture import TemplateMixture, normalise_templates
 # Past this many values in a template, the eigendecompositions cost more than they save.
 MAX_EXACT_VALUES = 400
 
-_HALVINGS = 4
+HALVINGS = 4
 
 
 class StepInfo(NamedTuple):
@@ -57,35 +57,53 @@ def em_step(
     Returns:
         The next model, and the objective of the current one.
     """
+    proposal, info = conclude(model, gather(model, batches, exact=exact))
+    if model.law.convex:
+        return proposal, info
+
+    def loses(halvings: Array) -> Array:
+        candidate = drawn_back(model, proposal, halvings)
+        total = log_prior(candidate) + total_log_ratio(candidate, batches)
+        count = sum((batch.indices >= 0).sum() for batch in batches)
+        return (halvings < HALVINGS) & ~(total / count >= info.objective)
+
+    halvings = jax.lax.while_loop(loses, lambda halvings: halvings + 1, jnp.zeros((), int))
+    return drawn_back(model, proposal, halvings), info
+
+
+@partial(jax.jit, static_argnames="exact")
+def gather(model: TemplateMixture, batches: Sequence[Batch], *, exact: bool = True) -> Sums:
+    """The half of a step that looks at images. Its results add up over separate batches."""
     if model.masks is not None:
         raise ValueError("EM cannot carry on from learned masks; set the model's masks to None")
-    sums = expect(model, batches, scatter=exact and has_exact_step(model))
+    return expect(model, batches, scatter=exact and has_exact_step(model))
+
+
+@jax.jit
+def conclude(model: TemplateMixture, sums: Sums) -> tuple[TemplateMixture, StepInfo]:
+    """The other half: the next model, and what the sums say of this one."""
     objective = (sums.log_ratio + log_prior(model)) / sums.n_images
     slope = sum(bank.slopes for bank in sums.banks) / sums.n_images
     rounding = 8 * jnp.finfo(objective.dtype).eps * (jnp.abs(objective) + slope)
     counts = jnp.stack([bank.counts for bank in sums.banks]).sum(axis=(0, 1))
-
-    proposal = maximise(model, sums)
-    if not model.law.convex:
-        proposal = _backtrack(model, proposal, batches, objective * sums.n_images)
-    return proposal, StepInfo(objective, rounding, counts)
+    return maximise(model, sums), StepInfo(objective, rounding, counts)
 
 
-def _backtrack(
-    model: TemplateMixture, proposal: TemplateMixture, batches: Sequence[Batch], to_beat: Array
+@jax.jit
+def total_log_ratio(model: TemplateMixture, batches: Sequence[Batch]) -> Float[Array, ""]:
+    """The images' part of the objective."""
+    scores = [align_batch(model, x).score.sum(where=x.indices.ravel() >= 0) for x in batches]
+    return jnp.stack(scores).sum()
+
+
+@jax.jit
+def drawn_back(
+    model: TemplateMixture, proposal: TemplateMixture, halvings: Array | int
 ) -> TemplateMixture:
-    """Draw the templates back until the true objective gains, as it must if they do not move."""
+    """The proposal with its templates' move halved, and after `HALVINGS` times undone.
 
-    def blend(halvings: Array) -> TemplateMixture:
-        share = jnp.where(halvings < _HALVINGS, 0.5**halvings, 0)
-        mixed = model.templates + share * (proposal.templates - model.templates)
-        return replace(proposal, templates=normalise_templates(mixed, model.poses))
-
-    def loses(halvings: Array) -> Array:
-        candidate = blend(halvings)
-        total = log_prior(candidate)
-        for batch in batches:
-            total += align_batch(candidate, batch).score.sum(where=batch.indices.ravel() >= 0)
-        return (halvings < _HALVINGS) & ~(total >= to_beat)
-
-    return blend(jax.lax.while_loop(loses, lambda halvings: halvings + 1, jnp.zeros((), int)))
+    Under a law that is not convex the move may lose, but the rest of the proposal cannot.
+    """
+    share = jnp.where(halvings < HALVINGS, 0.5**halvings, 0)
+    mixed = model.templates + share * (proposal.templates - model.templates)
+    return replace(proposal, templates=normalise_templates(mixed, model.poses))

@@ -7,7 +7,8 @@ import twin
 from scipy import signal
 
 from compjax.inference import FitWarning, Status, em_step, fit_templates
-from compjax.inference.templates import fitting
+from compjax.inference.templates import resident
+from compjax.inference.templates.runs import Run
 from compjax.inference.templates.search import best_columns
 
 TRUTH = twin.smooth_noise(0, (3, 7, 8))
@@ -76,8 +77,8 @@ def test_an_empty_template_is_reseeded(key):
 
 
 def test_restarts_keep_the_best(key, monkeypatch):
-    climbs, climb = [], fitting._climb
-    monkeypatch.setattr(fitting, "_climb", lambda *x: climbs.append(climb(*x)) or climbs[-1])
+    climbs, fits = [], Run.fits
+    monkeypatch.setattr(Run, "fits", lambda *x: climbs.extend(fits(*x)) or climbs)
     result = fit(key, start="random", restarts=4, max_steps=2)
     ends = {each.objective[-1] for each in climbs}
     assert (len(ends), result.objective[-1], result.status) == (4, max(ends), Status.MAX_STEPS)
@@ -101,7 +102,7 @@ def test_a_broken_step_keeps_the_last_sound_model(key, monkeypatch, error, statu
         return model, info._replace(objective=info.objective + (error if next(calls) > 1 else 0))
 
     sound = fit(key, start=TRUTH + 1.0 * TRUTH[::-1, ::-1], max_steps=1)
-    monkeypatch.setattr(fitting, "em_step", broken)
+    monkeypatch.setattr(resident, "em_step", broken)
     with pytest.warns(FitWarning, match="at step 2"):
         result = fit(key, start=TRUTH + 1.0 * TRUTH[::-1, ::-1])
     assert result.status == Status[status]

@@ -1,0 +1,180 @@
+"""Packing images into a few padded shapes, in chunks that fit the device's cache."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Int
+
+from compjax.templates.batches import Batch
+from compjax.templates.images import CheckedImages, ImageError, image_sizes
+from compjax.templates.matching import MAX_WINDOW_WIDTH
+from compjax.templates.poses import PoseGrid, size_text
+from compjax.templates.projection import banks
+
+MAX_WORKSPACE = 2**28
+
+# The most numbers, and the most images, in a chunk: a CPU's cache, or work for a whole GPU or TPU.
+_CPU_CHUNK = (2**22, 256)
+_ACCELERATOR_CHUNK = (2**27, 1024)
+_MAX_PADDING = 4
+_RUN_VALUES = 2**18
+
+
+def pack(
+    images: CheckedImages,
+    grid: PoseGrid,
+    n_templates: int,
+    mesh: Mesh | None = None,
+    counts: Sequence[int] | None = None,
+) -> tuple[Batch, ...]:
+    """Group images of like size into batches, for `n_templates` templates on `grid`.
+
+    Sizes and counts are rounded up to a few values, so that new data seldom compiles anew.
+    With `counts`, the images are that many sets one after another, and every field of a batch
+    gains a first axis for the set.
+    """
+    sizes = image_sizes(images)
+    if len(images) > 1 and (sizes == sizes[0]).all():
+        groups = [(np.arange(len(images)), tuple(sizes[0].tolist()))]
+    else:
+        groups = _group_by_size(sizes)
+    channels, n_devices = images[0].shape[-1], 1 if mesh is None else mesh.size
+    batches = []
+    for members, size in groups:
+        workspace = _workspace(size, channels, grid, n_templates)
+        if workspace > MAX_WORKSPACE:
+            largest = members[sizes[members].prod(axis=1).argmax()]
+            raise ImageError(
+                largest,
+                f"at {size_text(sizes[largest])} it needs {workspace:,} numbers for these "
+                f"templates and poses, over the limit of {MAX_WORKSPACE:,}; shrink or crop it",
+            )
+        sets = np.split(members, np.searchsorted(members, np.cumsum(counts or [])[:-1]))
+        indices = _slots(sets, chunk_length(size, channels, grid, n_templates, mesh), n_devices)
+        batches.append(_batch(images, sizes, indices if counts else indices[0], size, mesh))
+    return tuple(batches)
+
+
+def chunk_length(
+    size: tuple[int, ...], channels: int, grid: PoseGrid, n_templates: int, mesh: Mesh | None
+) -> int:
+    """How many images of `size` one device should score at once."""
+    budget, most = _CPU_CHUNK if on_cpu(mesh) else _ACCELERATOR_CHUNK
+    room = budget / _workspace(size, channels, grid, n_templates)
+    return 2 ** int(math.log2(np.clip(room, 1, most)))
+
+
+def on_cpu(mesh: Mesh | None) -> bool:
+    """Whether the work on `mesh`, or on the default device if there is none, falls to a CPU."""
+    return (jax.default_backend() if mesh is None else mesh.devices.flat[0].platform) == "cpu"
+
+
+def _group_by_size(sizes: np.ndarray) -> list[tuple[np.ndarray, tuple[int, ...]]]:
+    """Largest first, each group takes every image that it would not pad out of proportion."""
+    distinct, kinds = np.unique(sizes, axis=0, return_inverse=True)
+    group_of = np.zeros(len(distinct), int)
+    boxes: list[np.ndarray] = []
+    for kind in np.argsort(-distinct.prod(axis=1), kind="stable"):
+        size = distinct[kind]
+        fits = [np.maximum(box, size).prod() <= _MAX_PADDING * size.prod() for box in boxes]
+        group_of[kind] = group = fits.index(True) if any(fits) else len(boxes)
+        boxes[group : group + 1] = [np.maximum(boxes[group], size) if any(fits) else size]
+    return [
+        (np.flatnonzero(group_of[kinds] == group), tuple(_round_up(side, 4) for side in box))
+        for group, box in enumerate(boxes)
+    ]
+
+
+def _round_up(count: int, least_step: int) -> int:
+    """The next number with three significant bits that is a multiple of `least_step`."""
+    step = max(least_step, 2 ** (int(count).bit_length() - 3))
+    return int(-(-count // step) * step)
+
+
+def _workspace(size: tuple[int, ...], channels: int, grid: PoseGrid, n_templates: int) -> int:
+    """About how many numbers scoring one image holds at once: its scores and its windows."""
+    total = 0
+    for bank in banks(grid):
+        scores = len(bank.extents) * (n_templates + 2)
+        width = math.prod(bank.frame[1:])
+        if width > MAX_WINDOW_WIDTH:
+            total += math.prod(size) * scores * (channels + 2)
+        else:
+            windows = 2 * (channels + 2) * width
+            total += size[0] * math.prod(bank.places(size)[1:]) * (scores + windows)
+    return total
+
+
+def _slots(
+    sets: Sequence[np.ndarray], chunk: int, n_devices: int
+) -> Int[np.ndarray, "set chunk image"]:
+    """The image in each slot, or -1. A device takes a run of slots from every chunk."""
+    most = max(map(len, sets))
+    if len(sets) * n_devices > 1:  # Short chunks leave no device idle, and no small set padded.
+        chunk = min(chunk, 2 ** max(math.ceil(math.log2(most / n_devices)), 0))
+    chunk *= n_devices
+    # Spare chunks are skipped, and so cost nothing, except where sets go side by side.
+    n_chunks = _round_up(-(-most // chunk), 8 if len(sets) == 1 else 1)
+    slots = np.full((len(sets), n_chunks * chunk), -1, np.int32)
+    for row, members in zip(slots, sets, strict=True):
+        row[: len(members)] = members
+    return slots.reshape(len(sets), -1, chunk)
+
+
+def _batch(
+    images: CheckedImages,
+    sizes: np.ndarray,
+    indices: Int[np.ndarray, "*set chunk image"],
+    size: tuple[int, ...],
+    mesh: Mesh | None,
+) -> Batch:
+    rest = (np.where(indices[..., None] >= 0, sizes[indices], 0).astype(np.int32), indices)
+    slot = (*size, images[0].shape[-1])
+    if isinstance(images, jax.Array):
+        full = zip((indices.size, *slot), images.shape, strict=True)
+        pixels = jnp.pad(images, [(0, room - side) for room, side in full])
+        return Batch(pixels.reshape(*indices.shape, *slot), *jax.device_put(rest))
+
+    kinds = {image.dtype for image in images} if isinstance(images, list) else {images.dtype}
+
+    def fill(part: Any) -> np.ndarray:
+        return _pixels(images, indices[part[: indices.ndim]], slot, np.result_type(*kinds))
+
+    if mesh is None:
+        return Batch(*jax.device_put((fill(()), *rest)))
+    # Each process fills only the slots of its own devices, but knows which image lies in any.
+    by_image = NamedSharding(mesh, PartitionSpec(*[None] * (indices.ndim - 1), mesh.axis_names))
+    whole = NamedSharding(mesh, PartitionSpec())
+    shards = jax.make_array_from_callback((*indices.shape, *slot), by_image, fill)
+    true_sizes, slots = (jax.make_array_from_callback(x.shape, whole, x.__getitem__) for x in rest)
+    return Batch(shards, true_sizes, slots, mesh)
+
+
+def _pixels(
+    images: CheckedImages, indices: np.ndarray, slot: tuple[int, ...], dtype: np.dtype
+) -> np.ndarray:
+    """The images at `indices`, each in the first corner of a slot."""
+    exact = np.can_cast(dtype, jnp.result_type(float))
+    pixels = np.zeros((indices.size, *slot), dtype if exact else jnp.result_type(float))
+    filled = np.flatnonzero(indices >= 0)
+    # A stack is copied in runs, which are fast and need little room; a list goes one by one.
+    run = 1 if isinstance(images, list) else max(_RUN_VALUES // math.prod(slot), 1)
+    for start in range(0, len(filled), run):
+        slots = filled[start : start + run]
+        members = indices.flat[slots]
+        stack = images[members[0]][None] if isinstance(images, list) else images[members]
+        pixels[slots, *map(slice, stack.shape[1:])] = stack if exact else _stretched(stack)
+    return pixels.reshape(*indices.shape, *slot)
+
+
+def _stretched(stack: np.ndarray) -> np.ndarray:
+    """Each image over 0..1, which keeps its contrast when it is rounded to a narrower type."""
+    axes = tuple(range(1, stack.ndim))
+    stack = stack.astype(np.float64) - stack.min(axes, keepdims=True)
+    span = stack.max(axes, keepdims=True)
+    return stack / np.where(span > 0, span, 1)

@@ -1,0 +1,144 @@
+"""EM's loop over all the images, for several fits in step. A round is a function of its state."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from compjax.inference.fit import Fit, Status
+from compjax.inference.templates.corpus import Corpus
+from compjax.inference.templates.resident import Models
+from compjax.inference.templates.step import StepInfo
+from compjax.io.storage import storable
+from compjax.templates.mixture import TemplateMixture
+
+EMPTY = 0.5
+
+_RESEED_EVERY = 3
+_MAX_RESEEDS = 3
+
+
+@storable("template_climb")
+@dataclass(frozen=True, eq=False)
+class Climb:
+    """All that one fit needs to carry on. A model is kept only once it has been scored.
+
+    Attributes:
+        model: The last sound model.
+        proposal: The model to score next.
+        objective: That of each model so far. Before the first is scored there is none.
+        history: Those models, if they are kept.
+        ending: The `Status` with which the fit ended, or None while more steps could help.
+        reseeds: How often it has tried to replace an empty template.
+        sums: Under stepwise EM, the arrays of the running `Sums`.
+    """
+
+    model: TemplateMixture
+    proposal: TemplateMixture
+    objective: Float[np.ndarray, " step"]
+    history: tuple[TemplateMixture, ...] = ()
+    ending: int | None = None
+    reseeds: int = 0
+    sums: tuple[Any, ...] = ()
+
+    @classmethod
+    def at(cls, model: TemplateMixture) -> Self:
+        """A fit that is about to score `model`."""
+        return cls(model, model, np.zeros(0, model.templates.dtype))
+
+    @property
+    def steps(self) -> int:
+        """The number of steps that led to `model`; -1 until the start has been scored."""
+        return len(self.objective) - 1
+
+    def goes_on(self, max_steps: int) -> bool:
+        """Whether it has another step to take."""
+        return self.ending is None and self.steps < max_steps
+
+    def advanced(self, following: TemplateMixture, info: StepInfo, keep_history: bool) -> Self:
+        """The fit with its proposal accepted, given the step from that proposal."""
+        return replace(
+            self,
+            model=self.proposal,
+            proposal=following,
+            objective=np.append(self.objective, info.objective),
+            history=self.history + (self.proposal,) * keep_history,
+        )
+
+    def ended(self, status: Status) -> Self:
+        """The fit, stopped for good."""
+        return replace(self, ending=int(status))
+
+    def result(self) -> Fit[TemplateMixture]:
+        """The fit as it stands."""
+        status = Status.MAX_STEPS if self.ending is None else Status(self.ending)
+        objective = np.asarray(self.objective, float)
+        return Fit(jax.device_put(self.model), objective, self.steps, status, self.history)
+
+
+Climbs = dict[int, Climb]
+
+
+def full_em(
+    climbs: Climbs,
+    corpus: Corpus,
+    reseed: Callable[[Models, int], Models] | None,
+    max_steps: int,
+    tolerance: float,
+    keep_history: bool,
+) -> Iterator[Climbs]:
+    """Step until no objective rises, and yield every fit's state after each round.
+
+    `reseed(models, step)` proposes rivals to models that have an empty template.
+    """
+    while going := {fit: x for fit, x in climbs.items() if x.goes_on(max_steps)}:
+        steps = corpus.step({fit: x.proposal for fit, x in going.items()})
+        needy = {fit: x.proposal for fit, x in going.items() if _needy(x, steps[fit][1], tolerance)}
+        replaced = set()
+        if reseed and needy:
+            rivals = reseed(needy, _round(going))
+            for fit, (following, info) in corpus.step(rivals).items():
+                going[fit] = replace(going[fit], reseeds=going[fit].reseeds + 1)
+                if info.objective > steps[fit][1].objective + steps[fit][1].rounding:
+                    going[fit] = replace(going[fit], proposal=rivals[fit])
+                    steps[fit] = following, info
+                    replaced.add(fit)
+        climbs = climbs | {
+            fit: _judged(x, *steps[fit], -np.inf if fit in replaced else tolerance, keep_history)
+            for fit, x in going.items()
+        }
+        yield climbs
+
+
+def _round(going: Mapping[int, Climb]) -> int:
+    return max(climb.steps for climb in going.values()) + 1
+
+
+def _settled(climb: Climb, info: StepInfo, tolerance: float) -> bool:
+    last = float(climb.objective[-1])
+    return float(info.objective) - last <= tolerance * abs(last)
+
+
+def _needy(climb: Climb, info: StepInfo, tolerance: float) -> bool:
+    """Whether the proposal has an empty template, and it is time to try another in its place."""
+    if climb.steps < 0 or climb.reseeds >= _MAX_RESEEDS or not info.counts.min() < EMPTY:
+        return False
+    return _settled(climb, info, tolerance) or (climb.steps + 1) % _RESEED_EVERY == 0
+
+
+def _judged(
+    climb: Climb, following: TemplateMixture, info: StepInfo, tolerance: float, keep_history: bool
+) -> Climb:
+    """Accept the proposal that `info` scores, or end the fit."""
+    advanced = climb.advanced(following, info, keep_history)
+    if climb.steps < 0:
+        return advanced
+    gain = float(info.objective) - float(climb.objective[-1])
+    if not np.isfinite(gain):
+        return climb.ended(Status.NOT_FINITE)
+    if gain < 0:
+        return climb.ended(Status.CONVERGED if -gain <= info.rounding else Status.NOT_MONOTONE)
+    return advanced.ended(Status.CONVERGED) if _settled(climb, info, tolerance) else advanced

@@ -1,0 +1,157 @@
+"""The images of one fit or many: held on the devices, or read afresh in blocks at every step."""
+
+import hashlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from compjax.inference.templates.maximisation import log_prior
+from compjax.inference.templates.resident import Models, Resident, Steps
+from compjax.inference.templates.step import (
+    HALVINGS,
+    conclude,
+    drawn_back,
+    gather,
+    total_log_ratio,
+)
+from compjax.io.lazy import read_ahead
+from compjax.templates.images import CheckedImages, ImageError, Images
+from compjax.templates.mixture import TemplateMixture
+
+MAX_RESIDENT_BYTES = 2**28
+BLOCK_VALUES = 2**23
+
+# For each set, the positions of some of its images.
+Picks = Sequence[np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Corpus:
+    """Sets of images, of which nothing is read until it is needed.
+
+    Attributes:
+        like: A model of the shape that all the fits have, with the front end.
+        sets: The images as the caller gave them.
+        owners: For each fit, the set that it learns from.
+        mesh: The devices that share the images, or None for one.
+        stream: Whether to read them in blocks; None, if they are large.
+    """
+
+    like: TemplateMixture
+    sets: Sequence[Images]
+    owners: Sequence[int]
+    mesh: Mesh | None = None
+    stream: bool | None = None
+
+    @cached_property
+    def streams(self) -> bool:
+        """Whether each step reads the images afresh."""
+        if self.stream is not None:
+            return self.stream
+        return sum(len(x) * np.asarray(x[0]).nbytes for x in self.sets) > MAX_RESIDENT_BYTES
+
+    @cached_property
+    def whole(self) -> Resident:
+        """All the images, on the devices."""
+        return self.load([np.arange(len(images)) for images in self.sets])
+
+    def prepare(self) -> None:
+        """Load the images now, unless they stream, so that a faulty one stops the fit at once."""
+        if not self.streams:
+            jax.block_until_ready(self.whole.batches)
+
+    def size_of(self, fit: int) -> int:
+        """The number of images that one fit learns from."""
+        return len(self.sets[self.owners[fit]])
+
+    def load(self, picks: Picks) -> Resident:
+        """Read and check some images of each set, in rising order, and put them on the devices."""
+        cells = [self._cells(owner, own) for owner, own in enumerate(picks)]
+        with self._naming(picks):
+            return Resident.of(self.like, cells, self.owners, self.mesh)
+
+    def sample(self, rngs: Sequence[np.random.Generator], count: int) -> Resident:
+        """At most `count` images of each set, drawn by that set's generator."""
+        if not self.streams and max(map(len, self.sets)) <= count:
+            return self.whole
+        pairs = zip(rngs, map(len, self.sets), strict=True)
+        return self.load([np.sort(rng.choice(n, min(n, count), replace=False)) for rng, n in pairs])
+
+    def step(self, models: Models) -> Steps:
+        """One step of EM from each model, over all its images."""
+        if not self.streams:
+            return self.whole.step(models)
+        sums = self._total(gather, models)
+        steps = jax.device_get({fit: conclude(models[fit], sums[fit]) for fit in models})
+        return steps if self.like.law.convex else self._backtrack(models, steps)
+
+    def digest(self) -> str:
+        """A checksum of every pixel."""
+        digest = hashlib.sha256()
+        for images in self.sets:
+            digest.update(f"{len(images)} images".encode())
+            for image in map(np.asarray, images):
+                digest.update(f"{image.dtype.str}{image.shape}".encode() + image.tobytes())
+        return digest.hexdigest()
+
+    def _total(self, function: Callable[..., Any], models: Models) -> dict[int, Any]:
+        """The sum of `function` over the blocks, each read while the one before is computed."""
+        total: dict[int, Any] = {}
+        for block in read_ahead(map(self.load, self._blocks() if models else ())):
+            # Without the wait, blocks would pile up in the device's queue.
+            total = jax.block_until_ready(block.total(function, models, total))
+        return total
+
+    def _blocks(self) -> Iterator[Picks]:
+        """Even parts of every set, so that all blocks have one shape."""
+        lengths = [len(images) for images in self.sets]
+        values = sum(len(images) * np.size(images[0]) for images in self.sets)
+        room = BLOCK_VALUES * (1 if self.mesh is None else self.mesh.size)
+        count = min(math.ceil(values / room), max(lengths))
+        for part in range(count):
+            yield [np.arange(n * part // count, n * (part + 1) // count) for n in lengths]
+
+    def _backtrack(self, models: Models, steps: Steps) -> Steps:
+        """What `em_step` does for a law that is not convex, with a pass over the blocks a try."""
+        found: Steps = {}
+        for halvings in range(HALVINGS + 1):
+            pending = steps.keys() - found.keys()
+            tries = {fit: drawn_back(models[fit], steps[fit][0], halvings) for fit in pending}
+            tries = jax.device_get(tries)
+            totals = self._total(total_log_ratio, tries if halvings < HALVINGS else {})
+            for fit, model in tries.items():
+                info = steps[fit][1]
+                total = float(totals.get(fit, np.inf)) + float(_log_prior(model))
+                if halvings == HALVINGS or total / self.size_of(fit) >= info.objective:
+                    found[fit] = model, info
+        return found
+
+    def _cells(self, owner: int, picks: np.ndarray) -> CheckedImages:
+        images = self.sets[owner]
+        if len(picks) == 0:
+            return []
+        if len(picks) < len(images):
+            stack = isinstance(images, np.ndarray)
+            images = images[picks] if stack else [images[index] for index in picks.tolist()]
+        with self._naming([picks], owner):
+            return self.like.features(images)
+
+    @contextmanager
+    def _naming(self, picks: Picks, first_set: int = 0) -> Iterator[None]:
+        """Call a faulty image by its place in the caller's set, and not in the block."""
+        try:
+            yield
+        except ImageError as error:
+            owner = first_set + np.repeat(range(len(picks)), [*map(len, picks)])[error.index]
+            where = f" (in set {owner})" * (len(self.sets) > 1)
+            raise ImageError(np.concatenate(picks)[error.index], error.cause + where) from None
+
+
+_log_prior = jax.jit(log_prior)

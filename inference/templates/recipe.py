@@ -1,0 +1,175 @@
+"""From the settings of `fit_templates` to finished fits, for one set of images or many."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import ArrayLike, PRNGKeyArray
+
+from compjax.inference.devices import Devices, device_mesh
+from compjax.inference.fit import Fit, Status
+from compjax.inference.templates.calibration import calibrate, fit_front_end
+from compjax.inference.templates.corpus import Corpus
+from compjax.inference.templates.masks import learn_masks
+from compjax.inference.templates.resident import Models
+from compjax.inference.templates.runs import Run
+from compjax.inference.templates.search import MAX_ROUNDS, Search
+from compjax.io.atomic import PathLike
+from compjax.templates.front_end import FrontEnd
+from compjax.templates.images import Images, check_images
+from compjax.templates.laws import BetaLaw, ExponentialLaw, Law
+from compjax.templates.mixture import TemplateMixture, reordered
+from compjax.templates.poses import PoseGrid, whole_number
+from compjax.templates.sampling import host_generator
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """The arguments of `fit_templates` but the key and the images."""
+
+    n_templates: int
+    shape: Sequence[int]
+    scales: Sequence[float]
+    rotations: Sequence[float]
+    subpixel: int
+    mask: Any
+    front_end: FrontEnd | str | None
+    law: str
+    null: str
+    background: Images | None
+    start: Any
+    restarts: int
+    max_steps: int
+    tolerance: float
+    keep_history: bool
+    progress: bool
+    batch_size: int | None
+    stream: bool | None
+    devices: Devices
+    checkpoint: PathLike | None
+
+    def __post_init__(self) -> None:
+        whole_number("n_templates", self.n_templates)
+        whole_number("restarts", self.restarts)
+        if self.grid.ndim != 2 and (self.front_end or self.null == "natural"):
+            raise ValueError("front ends and the natural null are for 2-D images")
+        if self.learns_masks and (self.stream or self.batch_size):
+            raise ValueError('mask="learn" needs all the images at once: no stream or batch_size')
+        if isinstance(self.start, str) and self.start not in ("search", "random"):
+            raise ValueError(f'start must be "search", "random" or an array, not {self.start!r}')
+
+    @property
+    def learns_masks(self) -> bool:
+        """Whether gradient ascent on masks follows EM."""
+        return isinstance(self.mask, str) and self.mask == "learn"
+
+    @cached_property
+    def grid(self) -> PoseGrid:
+        """The template's outline and poses."""
+        given = (self.shape, self.scales, self.rotations)
+        sides, sizes, angles = (tuple(np.ravel(x).tolist()) for x in given)
+        mask = None if self.learns_masks else self.mask
+        return PoseGrid(sides, sizes, angles, self.subpixel, mask)
+
+    def fit(
+        self, keys: Sequence[PRNGKeyArray], sets: Sequence[Images]
+    ) -> list[Fit[TemplateMixture]]:
+        """The best of the restarts on each set."""
+        corpus = self._corpus([indexable(images, self.grid.ndim) for images in sets])
+        seeds = [int(host_generator(key).integers(2**63)) for key in keys]
+        limits = (self.max_steps, self.tolerance, self.keep_history)
+        run = Run(corpus, seeds, *limits, self.progress, self.checkpoint, self.batch_size)
+        settings = {name: getattr(self, name) for name in ("law", "null", "start", "restarts")}
+        fits = run.fits(partial(self._starts, run, keys), settings)
+        return [
+            self._finish(run, owner, fits[owner * self.restarts : (owner + 1) * self.restarts])
+            for owner in range(len(sets))
+        ]
+
+    def _corpus(self, sets: Sequence[Images]) -> Corpus:
+        fewest = min(map(len, sets))
+        if self.n_templates > fewest:
+            raise ValueError(f"{self.n_templates} templates are more than the {fewest} images")
+        front: Any = self.front_end
+        if isinstance(front, str):
+            front = fit_front_end(front, self.background)
+        if front is None:
+            channels = np.shape(sets[0][0])[self.grid.ndim :]
+        else:
+            channels = (front.channels,) * (front.channels > 1)
+        shape = (self.n_templates, *self.grid.shape, *channels)
+        templates = (
+            np.zeros(shape) if isinstance(self.start, str) else np.asarray(self.start, float)
+        )
+        if templates.shape != shape or not np.isfinite(templates).all():
+            raise ValueError(f"start must be a finite array of shape {shape}")
+        white = "gaussian" if self.null == "natural" else self.null
+        like = TemplateMixture.from_templates(templates, self.grid, _first_law(self.law), white)
+        owners = np.repeat(range(len(sets)), self.restarts).tolist()
+        stream = False if self.learns_masks else self.stream
+        return Corpus(
+            replace(like, front_end=front), sets, owners, device_mesh(self.devices), stream
+        )
+
+    def _starts(self, run: Run, keys: Sequence[PRNGKeyArray]) -> Models:
+        like = replace(run.corpus.like, front_end=None)
+        likes = dict.fromkeys(range(len(run.corpus.owners)), like)
+        if not isinstance(self.start, str):
+            return likes
+        own_keys = [own for key in keys for own in jax.random.split(key, self.restarts)]
+        if self.start == "random":
+            return {fit: _from_noise(key, like) for fit, key in enumerate(own_keys)}
+        search = Search(run.sample, dict(enumerate(map(host_generator, own_keys))))
+        with run.bar("start", MAX_ROUNDS) as bar:
+            return search.start(jax.device_get(likes), bar.update)
+
+    def _finish(
+        self, run: Run, owner: int, restarts: Sequence[Fit[TemplateMixture]]
+    ) -> Fit[TemplateMixture]:
+        corpus = run.corpus
+        best = max(restarts, key=lambda fit: np.nan_to_num(fit.objective[-1], nan=-np.inf))
+        if self.learns_masks and best.status in (Status.CONVERGED, Status.MAX_STEPS):
+            alone = replace(corpus, sets=[corpus.sets[owner]]) if len(corpus.sets) > 1 else corpus
+            with run.bar("masks", self.max_steps) as bar:
+                best = learn_masks(best, alone.whole.batches, self.max_steps, bar)
+        best = finished(best, corpus.like.front_end)
+        if self.null != "natural":
+            return best
+        return replace(best, model=calibrate(best.model, self.background))
+
+
+def indexable(images: Any, ndim: int) -> Images:
+    """`images` as an array or a sequence, checked as far as the first image can tell."""
+    if isinstance(images, str) or not hasattr(images, "__len__"):
+        check_images(images, ndim)
+    if not isinstance(images, Sequence):
+        images = np.asarray(images)
+    lacks_batch_axis = isinstance(images, np.ndarray) and images.ndim <= ndim
+    check_images(images if lacks_batch_axis else images[:1], ndim)
+    return images
+
+
+def finished(fit: Fit[TemplateMixture], front_end: FrontEnd | None) -> Fit[TemplateMixture]:
+    """The fit with its heaviest templates first, and the front end that EM had no need of."""
+    order = np.argsort(-np.asarray(fit.model.weights), kind="stable")
+    model, *history = (
+        replace(reordered(x, order), front_end=front_end) for x in (fit.model, *fit.history)
+    )
+    return replace(fit, model=model, history=tuple(history))
+
+
+def _from_noise(key: PRNGKeyArray, like: TemplateMixture) -> TemplateMixture:
+    noise: ArrayLike = jax.random.normal(key, like.templates.shape)
+    return TemplateMixture.from_templates(noise, like.poses, like.law, like.null)
+
+
+def _first_law(name: str) -> Law:
+    if name == "exponential":
+        return ExponentialLaw(jnp.asarray(3.0))
+    if name == "beta":
+        return BetaLaw(jnp.asarray(5.0), jnp.asarray(1.0))
+    raise ValueError(f'law must be "exponential" or "beta", not {name!r}')

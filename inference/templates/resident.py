@@ -1,0 +1,136 @@
+"""Sets of images that lie on the devices, and one compiled call for all the fits that use them."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Array, Int
+
+from compjax.inference.templates.step import StepInfo, em_step
+from compjax.templates.alignment import Alignment, align_batch
+from compjax.templates.batches import Batch, in_order
+from compjax.templates.images import CheckedImages
+from compjax.templates.mixture import TemplateMixture
+from compjax.templates.packing import chunk_length, on_cpu, pack
+
+# Fits are numbered, and one that has no need of a call is left out of its mapping.
+Models = dict[int, TemplateMixture]
+Steps = dict[int, tuple[TemplateMixture, StepInfo]]
+
+_tangent_step = partial(em_step, exact=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Resident:
+    """Packed images for a fixed number of fits.
+
+    Attributes:
+        like: A model of the shape that all the fits have.
+        sets: The images, as templates see them.
+        owners: For each fit, the set that it learns from. Restarts share one.
+        batches: The packed sets. Only if there are several is there an axis for them.
+    """
+
+    like: TemplateMixture
+    sets: Sequence[CheckedImages]
+    owners: Sequence[int]
+    batches: tuple[Batch, ...]
+
+    @classmethod
+    def of(
+        cls,
+        like: TemplateMixture,
+        sets: Sequence[CheckedImages],
+        owners: Sequence[int],
+        mesh: Mesh | None,
+    ) -> Self:
+        """Pack `sets`, and share them out over `mesh`."""
+        counts = [len(images) for images in sets] if len(sets) > 1 else None
+        joined: Any = list(itertools.chain(*sets)) if counts else sets[0]
+        return cls(like, sets, owners, pack(joined, like.poses, len(like.templates), mesh, counts))
+
+    def images_of(self, fit: int) -> CheckedImages:
+        """The images that one fit learns from."""
+        return self.sets[self.owners[fit]]
+
+    def step(self, models: Models, *, exact: bool = True) -> Steps:
+        """`em_step` for each model."""
+        return jax.device_get(self.apply(em_step if exact else _tangent_step, models))
+
+    def align(self, models: Models) -> dict[int, Alignment]:
+        """The alignment of each model's own images."""
+        results = jax.device_get(self.apply(_align, models))
+        return {fit: in_order(*x, len(self.images_of(fit))) for fit, x in results.items()}
+
+    def total(
+        self, function: Callable[..., Any], models: Models, so_far: dict[int, Any] | None = None
+    ) -> dict[int, Any]:
+        """`apply`, for a function whose results add up, added to those `so_far`.
+
+        It goes a batch at a time, since the sizes that meet differ from one block to the next.
+        """
+        for batch in self.batches:
+            terms = replace(self, batches=(batch,)).apply(function, models)
+            so_far = {fit: _add(so_far[fit], terms[fit]) for fit in models} if so_far else terms
+        return so_far or {}
+
+    def apply(self, function: Callable[..., Any], models: Models) -> dict[int, Any]:
+        """`function(model, batches)` for each model and its own images, in one compiled call."""
+        if len(self.owners) == 1 or not models:
+            return {fit: function(model, self.batches) for fit, model in models.items()}
+        # Every call has a lane for every fit, so that the fits which finish compile nothing.
+        width = self._width()
+        lanes = range(-(-len(self.owners) // width) * width)
+        owners = np.array([self.owners[fit] if fit in models else -1 for fit in lanes], np.int32)
+        filler = next(iter(models.values()))
+        stacked = jax.tree.map(lambda *x: np.stack(x), *[models.get(fit, filler) for fit in lanes])
+        results = map_fits(function, stacked, owners, self.batches, width)
+        leaves, structure = jax.tree.flatten(jax.device_get(results))
+        return {fit: structure.unflatten([leaf[fit] for leaf in leaves]) for fit in models}
+
+    def _width(self) -> int:
+        """How many fits go side by side: on an accelerator, enough to fill a chunk."""
+        batch, like = self.batches[0], self.like
+        if on_cpu(batch.mesh):
+            return 1
+        *size, channels = batch.pixels.shape[batch.indices.ndim :]
+        room = chunk_length(tuple(size), channels, like.poses, len(like.templates), batch.mesh)
+        share = batch.indices.shape[-1] // (1 if batch.mesh is None else batch.mesh.size)
+        return int(np.clip(room // share, 1, len(self.owners)))
+
+
+@partial(jax.jit, static_argnames=("function", "width"))
+def map_fits(
+    function: Callable[..., Any],
+    models: TemplateMixture,
+    owners: Int[Array, " fit"],
+    batches: Sequence[Batch],
+    width: int,
+) -> Any:
+    """`function` of each of a stack of models and its set, `width` at a time. Owner -1 rests."""
+
+    @jax.jit
+    def work(model: TemplateMixture, owner: Array) -> Any:
+        several = batches[0].indices.ndim > 2
+        return function(model, jax.tree.map(lambda x: x[owner], batches) if several else batches)
+
+    def lane(arguments: tuple[TemplateMixture, Array]) -> Any:
+        zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), work.eval_shape(*arguments))
+        return jax.lax.cond(arguments[1] >= 0, work, lambda *_: zeros, *arguments)
+
+    return jax.lax.map(lane, (models, owners), batch_size=width if width > 1 else None)
+
+
+def _align(model: TemplateMixture, batches: Sequence[Batch]) -> tuple[list[Array], list[Alignment]]:
+    return [batch.indices for batch in batches], [align_batch(model, batch) for batch in batches]
+
+
+@jax.jit
+def _add(total: Any, term: Any) -> Any:
+    return jax.tree.map(jnp.add, total, term)

@@ -2,11 +2,12 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
 from scipy import optimize, special
@@ -93,41 +94,24 @@ def fit_classifier(
         progress: Show a progress bar on standard error.
         **options: For `inference.fit_templates`, such as `scales` or `front_end`.
     """
-    ndim = _spatial_axes(images) if shape is None else len(shape)
-    checked = check_images(images, ndim)
-    classes, codes = _encode(labels, len(checked))
-    whole = bool(options) or n_templates is not None or shape is not None
-    if parts and (whole or ndim != 2):
-        raise ValueError("movable parts need 2-D images, and take no option of whole templates")
     if temperature is not None and not 0 < temperature < np.inf:
         raise ValueError(f"temperature must be above 0, not {temperature}")
-    movable = ndim == 2 and not whole if parts is None else parts
-    if shape is None:
-        shape = (image_sizes(checked).min(axis=0) * 7 // 8).tolist()
-    if n_templates is None:
-        n_templates = int(
-            np.clip(np.bincount(codes).min() // _IMAGES_PER_TEMPLATE, 1, _MOST_TEMPLATES)
-        )
-
-    def learn(members: np.ndarray) -> Classifier:
-        groups = [members[codes[members] == code] for code in range(len(classes))]
-        if movable:
-            examples = [[checked[index] for index in group] for group in groups]
-            return Classifier(classes, fit_movable_parts(key, examples, progress), 1.0)
-        mixtures = _fit_mixtures(key, images, groups, n_templates, shape, progress, options)
-        return Classifier(classes, mixtures, 1.0)
-
-    classifier = learn(np.arange(len(codes)))
+    check_images(images, _spatial_axes(images) if shape is None else len(shape))
+    classes, codes = _encode(labels, len(images))
+    held = np.zeros(len(codes), bool)
     if temperature is None:
         share = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / len(codes))
         held = _stratified(host_generator(key), codes, share)
-        temperature = _USUAL_TEMPERATURE
-        if held.any():
-            unseen = [checked[index] for index in np.flatnonzero(held)]
-            temperature = _best_temperature(
-                learn(np.flatnonzero(~held)).log_ratios(unseen), codes[held]
-            )
-    return replace(classifier, temperature=float(temperature))
+    subsets = [np.ones_like(held), ~held] if held.any() else [~held]
+    classifier, *second = _learn(
+        [key] * len(subsets), images, codes, subsets, progress, parts, n_templates, shape, **options
+    )
+    if second:
+        unseen = [images[index] for index in np.flatnonzero(held).tolist()]
+        temperature = _best_temperature(second[0].log_ratios(unseen), codes[held])
+    return replace(
+        classifier, classes=classes, temperature=float(temperature or _USUAL_TEMPERATURE)
+    )
 
 
 def half_splits(
@@ -147,18 +131,57 @@ def half_splits(
     classes, codes = _encode(labels, len(images))
     if np.bincount(codes).min() < 2:
         raise ValueError(f"class {classes[np.bincount(codes).argmin()]!r} has only one image")
+    keys = list(jax.random.split(key, whole_number("splits", splits)))
+    tests = [_stratified(host_generator(split_key), codes, 0.5) for split_key in keys]
+    options.pop("temperature", None)  # It changes no decision.
+    classifiers = _learn(keys, images, codes, [~tested for tested in tests], False, **options)
     accuracies = []
-    keys = jax.random.split(key, whole_number("splits", splits))
-    for split_key in tqdm(keys, "splits", leave=False, disable=not progress):
-        tested = _stratified(host_generator(split_key), codes, 0.5)
-        seen, unseen = ([images[i] for i in np.flatnonzero(x).tolist()] for x in (~tested, tested))
-        settings = {"temperature": 1.0, "progress": False, **options}
-        right = (
-            fit_classifier(split_key, seen, codes[~tested], **settings).predict(unseen)
-            == codes[tested]
-        )
+    for tested in tqdm(tests, "splits", leave=False, disable=not progress):
+        unseen = [images[index] for index in np.flatnonzero(tested).tolist()]
+        right = next(classifiers).predict(unseen) == codes[tested]
         accuracies.append(np.mean(np.bincount(codes[tested], right) / np.bincount(codes[tested])))
     return np.array(accuracies)
+
+
+def _learn(
+    keys: Sequence[PRNGKeyArray],
+    images: Images,
+    codes: Int[np.ndarray, " image"],
+    subsets: Sequence[np.ndarray],
+    progress: bool,
+    parts: bool | None = None,
+    n_templates: int | None = None,
+    shape: Sequence[int] | None = None,
+    **options: Any,
+) -> Iterator[Classifier]:
+    """A classifier of the codes for each key, from the images on which its subset is true."""
+    ndim = _spatial_axes(images) if shape is None else len(shape)
+    checked, classes = check_images(images, ndim), tuple(range(codes.max() + 1))
+    whole = bool(options) or n_templates is not None or shape is not None
+    if parts and (whole or ndim != 2):
+        raise ValueError("movable parts need 2-D images, and take no option of whole templates")
+    groups = [[np.flatnonzero(subset & (codes == code)) for code in classes] for subset in subsets]
+    if ndim == 2 and not whole if parts is None else parts:
+        for key, own in zip(keys, groups, strict=True):
+            examples = [[checked[index] for index in group] for group in own]
+            yield Classifier(classes, fit_movable_parts(key, examples, progress), 1.0)
+        return
+
+    if shape is None:
+        shape = (image_sizes(checked).min(axis=0) * 7 // 8).tolist()
+    if n_templates is None:
+        fewest = min(map(len, groups[0]))
+        n_templates = int(np.clip(fewest // _IMAGES_PER_TEMPLATE, 1, _MOST_TEMPLATES))
+    mixtures = _fit_mixtures(
+        [jax.random.fold_in(key, code) for key in keys for code in classes],
+        images,
+        [group for own in groups for group in own],
+        n_templates,
+        shape,
+        {"progress": progress, **options},
+    )
+    for first in range(0, len(mixtures), len(classes)):
+        yield Classifier(classes, tuple(mixtures[first : first + len(classes)]), 1.0)
 
 
 def _spatial_axes(images: Images) -> int:
@@ -195,30 +218,32 @@ def _stratified(rng: np.random.Generator, codes: np.ndarray, share: float) -> np
 
 
 def _fit_mixtures(
-    key: PRNGKeyArray,
+    keys: Sequence[PRNGKeyArray],
     images: Images,
     groups: list[np.ndarray],
     n_templates: int,
     shape: Sequence[int],
-    progress: bool,
     options: dict[str, Any],
-) -> tuple[TemplateMixture, ...]:
-    if isinstance(options.get("front_end"), str):
-        front = inference.fit_front_end(options["front_end"], options.get("background"))
-        options = {**options, "front_end": front}
-    mixtures = []
-    for code, group in enumerate(tqdm(groups, "classes", leave=False, disable=not progress)):
-        own, count = [images[index] for index in group.tolist()], min(n_templates, len(group))
+) -> list[TemplateMixture]:
+    """A mixture for each group of images. Groups that get as many templates are fitted together."""
+    counts = np.minimum([len(group) for group in groups], n_templates)
+    if options.get("checkpoint") and counts.min() < counts.max():
+        raise ValueError(f"with a checkpoint, n_templates can be at most {counts.min()}")
+    mixtures = {}
+    for count in np.unique(counts).tolist():
+        alike = np.flatnonzero(counts == count).tolist()
+        sets = [[images[index] for index in groups[own].tolist()] for own in alike]
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".*explain no image", inference.FitWarning)
-                fit = inference.fit_templates(
-                    jax.random.fold_in(key, code), own, count, shape, progress=False, **options
+                fits = inference.fit_template_mixtures(
+                    jnp.stack([keys[own] for own in alike]), sets, count, shape, **options
                 )
         except ImageError as error:
+            group = groups[alike[getattr(error, "owner", 0)]]
             raise ImageError(group[error.index], error.cause) from None
-        mixtures.append(fit.model)
-    return tuple(mixtures)
+        mixtures |= {own: fit.model for own, fit in zip(alike, fits, strict=True)}
+    return [mixtures[own] for own in range(len(groups))]
 
 
 def _best_temperature(log_ratios: np.ndarray, codes: np.ndarray) -> float:

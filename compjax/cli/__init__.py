@@ -8,6 +8,8 @@ from typing import Any
 import typer
 
 from compjax.cli import apply, demo, show, templates, train
+from compjax.cli.output import error_line
+from compjax.cli.runtime import cache_compilations
 
 app = typer.Typer(
     help="Learn templates and objects from a few pictures, and find them in others.",
@@ -27,19 +29,15 @@ app.command()(show.show)
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line. Bad input ends it with one line on standard error."""
+    if arguments is None:  # A program that calls this keeps its own settings.
+        cache_compilations()
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:
             app(arguments, prog_name="compjax")
-        except OSError as error:
-            _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-        except ValueError as error:
-            _fail(str(error))
-
-
-def _fail(message: str) -> None:
-    print("compjax:", *message.splitlines(), file=sys.stderr)
-    sys.exit(1)
+        except (OSError, ValueError) as error:
+            print("compjax:", error_line(error), file=sys.stderr)
+            sys.exit(1)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

@@ -4,16 +4,18 @@ import json
 import re
 from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import jax
+import numpy as np
 import typer
-from tqdm import tqdm
 
-from compjax import io
-from compjax.cli.arguments import ModelFile, Quiet, Seed, Sources, load_model, naming, parse_numbers
-from compjax.cli.output import check_destination, text_output, write_picture, write_table
+from compjax.cli.arguments import ModelFile, Quiet, Seed, Sources, load_model, parse_numbers
+from compjax.cli.output import check_destination, text_output, write_picture, write_tables
+from compjax.cli.streaming import ImageStream
 from compjax.models import Classifier, SceneModel
+from compjax.scenes import Parse
+from compjax.templates import ImageError
 
 
 def classify(
@@ -26,12 +28,14 @@ def classify(
     model = load_model(model_file, Classifier)
     first = model.model[0] if isinstance(model.model, tuple) else None
     color = first is not None and first.channels == 3
-    names, images = io.read_images(sources, ndim=first.poses.ndim if first else 2, color=color)
-    with naming(names):
-        probabilities = model.predict_proba(images)
-    labels = [model.classes[best] for best in probabilities.argmax(axis=1)]
-    surest = probabilities.max(axis=1).tolist()
-    write_table(out, {"file": names, "label": labels, "probability": surest})
+    images = ImageStream(sources, first.poses.ndim if first else 2, color)
+
+    def table(names: list[str], probabilities: np.ndarray) -> dict[str, Any]:
+        labels = [model.classes[best] for best in probabilities.argmax(axis=1)]
+        return {"file": names, "label": labels, "probability": probabilities.max(axis=1).tolist()}
+
+    write_tables(out, (table(names, x) for names, _, x in images.results(model.predict_proba)))
+    images.finish()
 
 
 def parse(
@@ -60,21 +64,27 @@ def parse(
         raise ValueError("--threshold does not go with --probabilities")
     model = load_model(model_file, SceneModel)
     sizes = parse_numbers("--scales", scales) if scales else None
-    names, pictures = io.read_images(sources)
+    if sizes is not None and not (sizes and all(0 < size < np.inf for size in sizes)):
+        raise ValueError(f"--scales {scales!r} must be sizes above 0")
+    if not np.isfinite(threshold):
+        raise ValueError(f"--threshold must be a finite number, not {threshold}")
+
+    def parse_one(block: list[np.ndarray]) -> Parse:
+        try:
+            if probabilities:
+                return model.posterior(jax.random.key(seed), block[0], sizes, progress=False).parse
+            return model.parse(block[0], sizes, threshold=threshold)
+        except ValueError as error:
+            raise ImageError(0, str(error)) from error
+
+    pictures = ImageStream(sources, block_length=1, quiet=quiet)
     drawn: Counter[str] = Counter()
     with text_output(out) as stream:
-        for name, picture in zip(tqdm(names, leave=False, disable=quiet), pictures, strict=True):
-            try:
-                if probabilities:
-                    key = jax.random.key(seed)
-                    found = model.posterior(key, picture, sizes, progress=False).parse
-                else:
-                    found = model.parse(picture, sizes, threshold=threshold)
-            except ValueError as error:
-                raise ValueError(f"{name}: {error}") from error
+        for (name,), (picture,), found in pictures.results(parse_one):
             print(json.dumps({"file": name, **found.to_dict()}), file=stream, flush=True)
             if overlays:
                 write_picture(overlays / _overlay_name(name, drawn), found.draw(picture))
+    pictures.finish()
 
 
 def _overlay_name(name: str, drawn: Counter[str]) -> str:

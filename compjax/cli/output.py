@@ -62,10 +62,25 @@ def text_output(path: Path | None) -> Iterator[TextIO]:
 
 def write_table(path: Path | None, columns: Mapping[str, Iterable[Any]]) -> None:
     """Write CSV to a file, or to standard output."""
+    write_tables(path, [columns])
+
+
+def write_tables(path: Path | None, parts: Iterable[Mapping[str, Iterable[Any]]]) -> None:
+    """`write_table`, for a table whose rows come a part at a time."""
     with text_output(path) as stream:
         writer = csv.writer(stream, lineterminator="\n")
-        writer.writerow(columns)
-        writer.writerows(map(_cell, row) for row in zip(*columns.values(), strict=True))
+        for index, columns in enumerate(parts):
+            if index == 0:
+                writer.writerow(columns)
+            writer.writerows(map(_cell, row) for row in zip(*columns.values(), strict=True))
+            stream.flush()
+
+
+def error_line(error: Exception) -> str:
+    """The file and the cause, on one line."""
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return " ".join(str(error).splitlines())
 
 
 def _cell(value: Any) -> str:

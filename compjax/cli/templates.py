@@ -1,6 +1,8 @@
 """`compjax fit` and `compjax align`."""
 
 import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,6 +11,7 @@ import numpy as np
 import typer
 
 from compjax import inference, io, plots, save
+from compjax.cli import runtime
 from compjax.cli.arguments import (
     ModelFile,
     Quiet,
@@ -23,8 +26,9 @@ from compjax.cli.output import (
     check_destination,
     check_picture_destination,
     write_picture,
-    write_table,
+    write_tables,
 )
+from compjax.cli.streaming import ImageStream
 from compjax.templates import Alignment, TemplateMixture
 
 _DEFAULT_TEMPLATES = 16
@@ -65,21 +69,38 @@ def fit(
     seed: Seed = 0,
     plot: Annotated[Path | None, typer.Option(help="Also draw the templates to this file.")] = None,
     quiet: Quiet = False,
+    batch_size: Annotated[
+        int | None, typer.Option(help="Use stepwise EM, with this many images a step.")
+    ] = None,
+    stream: Annotated[
+        bool | None, typer.Option(help="Read the images at each step. [default: if over 256 MiB]")
+    ] = None,
+    checkpoint: Annotated[
+        Path | None, typer.Option(help="Keep each step in this file, and carry on from it.")
+    ] = None,
+    devices: runtime.Devices = None,
+    distributed: runtime.Distributed = False,
+    coordinator: runtime.Coordinator = None,
+    processes: runtime.Processes = None,
+    process_id: runtime.ProcessId = None,
 ) -> None:
     """Learn templates from unaligned images."""
     check_destination(out, inputs=[*sources, *filter(None, [mask])])
     check_picture_destination(plot, inputs=[*sources, out, *filter(None, [mask])])
+    check_destination(checkpoint, inputs=[*sources, out, *filter(None, [mask, plot])])
     if mask and learn_masks:
         raise ValueError("--mask does not go with --learn-masks")
+    sharing = runtime.start_devices(devices, distributed, coordinator, processes, process_id)
     support = None if mask is None else io.read_image(mask) > 0.5
     sides = parse_shape(shape) if shape else None if support is None else support.shape
-    names, images = io.read_images(sources, ndim=len(sides) if sides else 2, color=color)
+    names, images = io.read_images(sources, ndim=len(sides) if sides else 2, color=color, lazy=True)
     if sides is None:
-        sides = tuple(np.maximum(np.min([x.shape[:2] for x in images], axis=0) * 3 // 4, 2))
+        sizes = {x.shape[:2] for x in (images[:1] if isinstance(images, np.ndarray) else images)}
+        sides = tuple(np.maximum(np.min(list(sizes), axis=0) * 3 // 4, 2))
     if templates is None:
         templates = int(np.clip(len(images) // _IMAGES_PER_TEMPLATE, 1, _DEFAULT_TEMPLATES))
 
-    with naming(names):
+    with naming(names), _interruptible(checkpoint):
         result = inference.fit_templates(
             jax.random.key(seed),
             images,
@@ -94,12 +115,28 @@ def fit(
             restarts=restarts,
             max_steps=max_steps,
             progress=not quiet,
+            batch_size=batch_size,
+            stream=stream,
+            devices=sharing,
+            checkpoint=checkpoint,
         )
+    if jax.process_index() > 0:  # Every process has the same model, and the first one saves it.
+        return
     save(out, result.model)
     if plot:
         write_picture(plot, plots.templates(result.model))
     ending = "converged after" if result.converged else "stopped unconverged after"
     print(f"{out}: {templates} templates from {len(images)} images; {ending} {result.steps} steps")
+
+
+@contextmanager
+def _interruptible(checkpoint: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        if checkpoint and checkpoint.exists():
+            print(f"compjax: stopped; the same command resumes from {checkpoint}", file=sys.stderr)
+        raise
 
 
 def align(
@@ -114,19 +151,23 @@ def align(
     check_destination(out, inputs=[model_file, *sources])
     check_picture_destination(plot, inputs=[model_file, *sources, *filter(None, [out])])
     model = load_model(model_file, TemplateMixture)
-    names, images = io.read_images(sources, ndim=model.poses.ndim, color=model.channels == 3)
-    with naming(names):
-        pose = model.align(images)
-    if plot:
-        write_picture(plot, plots.aligned(model, images, pose))
-    write_table(out, pose_table(names, pose))
+    stream = ImageStream(sources, model.poses.ndim, color=model.channels == 3)
+
+    def tables() -> Iterator[dict[str, Any]]:
+        for index, (names, images, pose) in enumerate(stream.results(model.align)):
+            if plot and index == 0:
+                write_picture(plot, plots.aligned(model, images, pose))
+            yield pose_table(names, pose)
+
+    write_tables(out, tables())
     if out:
-        print(f"{out}: poses of {len(names)} images", file=sys.stderr)
+        print(f"{out}: poses of {stream.done} images", file=sys.stderr)
+    stream.finish()
 
 
-def pose_table(names: list[str], pose: Alignment) -> dict[str, Any]:
+def pose_table(names: Sequence[str], pose: Alignment) -> dict[str, Any]:
     """The columns that `align` writes. x is the last spatial axis, y the one before it."""
-    center = dict(zip("xyz", pose.center.T[::-1], strict=False))
+    center = dict(zip("xyz", np.asarray(pose.center).T[::-1], strict=False))
     rest = {name: getattr(pose, name) for name in ("scale", "rotation", "correlation", "score")}
     numbers = {"template": pose.template, **center, **rest}
     return {"file": names, **{name: column.tolist() for name, column in numbers.items()}}

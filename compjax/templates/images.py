@@ -29,6 +29,17 @@ class ImageError(ValueError):
         return f"image {self.index}: {self.cause}"
 
 
+class SetImageError(ImageError):
+    """One image of one of several sets is at fault. `owner` is the position of that set."""
+
+    def __init__(self, index: int, cause: str, owner: int = 0) -> None:
+        super().__init__(index, cause)
+        self.owner = int(owner)
+
+    def __str__(self) -> str:
+        return f"set {self.owner}, {super().__str__()}"
+
+
 def check_images(images: Images, ndim: int, channels: int | None = None) -> CheckedImages:
     """Refuse all but finite images with `ndim` spatial axes, and give each a channel axis.
 

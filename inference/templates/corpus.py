@@ -22,7 +22,7 @@ from compjax.inference.templates.step import (
     total_log_ratio,
 )
 from compjax.io.lazy import read_ahead
-from compjax.templates.images import CheckedImages, ImageError, Images
+from compjax.templates.images import CheckedImages, ImageError, Images, SetImageError
 from compjax.templates.mixture import TemplateMixture
 
 MAX_RESIDENT_BYTES = 2**28
@@ -134,7 +134,7 @@ class Corpus:
         return found
 
     def _cells(self, owner: int, picks: np.ndarray) -> CheckedImages:
-        images = self.sets[owner]
+        images: Any = self.sets[owner]
         if len(picks) == 0:
             return []
         if len(picks) < len(images):
@@ -150,8 +150,10 @@ class Corpus:
             yield
         except ImageError as error:
             owner = first_set + np.repeat(range(len(picks)), [*map(len, picks)])[error.index]
-            where = f" (in set {owner})" * (len(self.sets) > 1)
-            raise ImageError(np.concatenate(picks)[error.index], error.cause + where) from None
+            index = np.concatenate(picks)[error.index]
+            if len(self.sets) == 1:
+                raise ImageError(index, error.cause) from None
+            raise SetImageError(index, error.cause, owner) from None
 
 
 _log_prior = jax.jit(log_prior)

@@ -132,7 +132,11 @@ def _solve(model: TemplateMixture, sums: Sums) -> Float[Array, "template *shape"
     assert totals.scatter is not None
     linear = model.law.rate[:, None] * bank.centred(totals.windows)[0]
     quadratic = bank.n_pixels[0] * model.channels / 2 * totals.scatter
-    best = jax.vmap(maximise_on_sphere)(linear, quadratic)
+    if jax.default_backend() == "cpu" and jax.local_device_count() > 1:
+        # A batched `eigh` waits for idle threads, and hangs when the devices hold them all.
+        best = jax.lax.map(lambda terms: maximise_on_sphere(*terms), (linear, quadratic))
+    else:
+        best = jax.vmap(maximise_on_sphere)(linear, quadratic)
     # The frame is the mask's bounding box, and each of its pixels has one source.
     best = best.reshape(len(best), -1, model.channels) * bank.footprints.reshape(1, -1, 1)
     pixels = jnp.zeros_like(model.pixels).reshape(len(best), -1, model.channels)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -37,7 +37,7 @@ class Recipe:
     rotations: Sequence[float]
     subpixel: int
     mask: Any
-    front_end: FrontEnd | str | None
+    front_end: FrontEnd | Literal["whiten", "gradients"] | None
     law: str
     null: str
     background: Images | None
@@ -94,11 +94,11 @@ class Recipe:
         fewest = min(map(len, sets))
         if self.n_templates > fewest:
             raise ValueError(f"{self.n_templates} templates are more than the {fewest} images")
-        front: Any = self.front_end
+        front = self.front_end
         if isinstance(front, str):
             front = fit_front_end(front, self.background)
         if front is None:
-            channels = np.shape(sets[0][0])[self.grid.ndim :]
+            channels = np.shape(sets[0][0])[self.grid.ndim :][:1]
         else:
             channels = (front.channels,) * (front.channels > 1)
         shape = (self.n_templates, *self.grid.shape, *channels)
@@ -143,13 +143,14 @@ class Recipe:
 
 
 def indexable(images: Any, ndim: int) -> Images:
-    """`images` as an array or a sequence, checked as far as the first image can tell."""
+    """`images` as an array or a sequence, of which no image has been read."""
     if isinstance(images, str) or not hasattr(images, "__len__"):
         check_images(images, ndim)
     if not isinstance(images, Sequence):
         images = np.asarray(images)
     lacks_batch_axis = isinstance(images, np.ndarray) and images.ndim <= ndim
-    check_images(images if lacks_batch_axis else images[:1], ndim)
+    if lacks_batch_axis or len(images) == 0:
+        check_images(images, ndim)
     return images
 
 

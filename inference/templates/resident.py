@@ -66,7 +66,10 @@ class Resident:
     def align(self, models: Models) -> dict[int, Alignment]:
         """The alignment of each model's own images."""
         results = jax.device_get(self.apply(_align, models))
-        return {fit: in_order(*x, len(self.images_of(fit))) for fit, x in results.items()}
+        return {
+            fit: in_order(indices, parts, len(self.images_of(fit)))
+            for fit, (indices, parts) in results.items()
+        }
 
     def total(
         self, function: Callable[..., Any], models: Models, so_far: dict[int, Any] | None = None
@@ -92,7 +95,7 @@ class Resident:
         stacked = jax.tree.map(lambda *x: np.stack(x), *[models.get(fit, filler) for fit in lanes])
         results = map_fits(function, stacked, owners, self.batches, width)
         leaves, structure = jax.tree.flatten(jax.device_get(results))
-        return {fit: structure.unflatten([leaf[fit] for leaf in leaves]) for fit in models}
+        return {fit: jax.tree.unflatten(structure, [x[fit] for x in leaves]) for fit in models}
 
     def _width(self) -> int:
         """How many fits go side by side: on an accelerator, enough to fill a chunk."""

@@ -68,7 +68,8 @@ def _update(
     leaves, structure = jax.tree.flatten(sums)
     scale = weight * n_images / sums.n_images
     mixed = [(1 - weight) * old + scale * new for old, new in zip(running, leaves, strict=True)]
-    return *conclude(model, structure.unflatten(mixed)), tuple(mixed)
+    following, info = conclude(model, jax.tree.unflatten(structure, mixed))
+    return following, info, tuple(mixed)
 
 
 def _judged(climb: Climb, advanced: Climb, tolerance: float) -> Climb:

@@ -1,0 +1,101 @@
+"""Applying a model to any number of images: a block at a time, and past those that fail."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import typer
+from tqdm import tqdm
+
+from compjax import io
+from compjax.cli.output import error_line
+from compjax.io.lazy import read_ahead
+from compjax.templates import ImageError
+
+SOME_SKIPPED = 3
+
+_BLOCK_VALUES = 2**23
+
+
+class Block(NamedTuple):
+    """Images that were read one after another, and a line for each source or file that was not."""
+
+    names: list[str]
+    images: list[np.ndarray]
+    faults: list[str]
+
+
+@dataclass
+class ImageStream:
+    """The images of a command's sources, and a count of what became of them."""
+
+    sources: Sequence[Path]
+    ndim: int = 2
+    color: bool = False
+    block_length: int = 4096
+    quiet: bool = True
+    done: int = 0
+    skipped: int = 0
+
+    def results(self, apply: Callable[[list], Any]) -> Iterator[tuple[list[str], list, Any]]:
+        """The names, the images and `apply(images)` of each block, less the images at fault.
+
+        If none is left at all, the command ends here, before its output replaces a file.
+        """
+        with tqdm(unit=" images", leave=False, disable=self.quiet) as bar:
+            for names, images, faults in read_ahead(self._blocks()):
+                for fault in faults:
+                    self._skip(fault)
+                while images:
+                    try:
+                        result = apply(images)
+                    except ImageError as error:
+                        self._skip(f"{names.pop(error.index)}: {error.cause}")
+                        del images[error.index]
+                    else:
+                        self.done += len(images)
+                        bar.update(len(images))
+                        yield names, images, result
+                        break
+        if not self.done:
+            raise typer.Exit(1)
+
+    def finish(self) -> None:
+        """End the command with a status of its own if anything was skipped."""
+        if self.skipped:
+            print(f"compjax: {self.done} images done, {self.skipped} skipped", file=sys.stderr)
+            raise typer.Exit(SOME_SKIPPED)
+
+    def _skip(self, fault: str) -> None:
+        self.skipped += 1
+        tqdm.write(f"compjax: {fault}", file=sys.stderr)
+
+    def _blocks(self) -> Iterator[Block]:
+        block, values = Block([], [], []), 0
+        for item in self._images():
+            if isinstance(item, Exception):
+                block.faults.append(error_line(item))
+                continue
+            block.names.append(item[0])
+            block.images.append(item[1])
+            values += item[1].size
+            if values >= _BLOCK_VALUES or len(block.images) == self.block_length:
+                yield block
+                block, values = Block([], [], []), 0
+        yield block
+
+    def _images(self) -> Iterator[tuple[str, np.ndarray] | Exception]:
+        for source in self.sources:
+            try:
+                names, images = io.read_images(source, ndim=self.ndim, color=self.color, lazy=True)
+            except (OSError, ValueError) as error:
+                yield error
+                continue
+            for index, name in enumerate(names):
+                try:
+                    yield name, np.asarray(images[index])
+                except (OSError, ValueError) as error:
+                    yield error

@@ -12,7 +12,7 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Int
 
-from compjax.inference.templates.step import StepInfo, em_step
+from compjax.inference.templates.step import StepInfo, em_step, has_exact_step
 from compjax.templates.alignment import Alignment, align_batch
 from compjax.templates.batches import Batch, in_order
 from compjax.templates.images import CheckedImages
@@ -61,7 +61,8 @@ class Resident:
 
     def step(self, models: Models, *, exact: bool = True) -> Steps:
         """`em_step` for each model."""
-        return jax.device_get(self.apply(em_step if exact else _tangent_step, models))
+        solves = exact and has_exact_step(self.like)  # Otherwise the search's step is reused.
+        return jax.device_get(self.apply(em_step if solves else _tangent_step, models))
 
     def align(self, models: Models) -> dict[int, Alignment]:
         """The alignment of each model's own images."""

@@ -1,5 +1,6 @@
 """One step of EM, as a pure function."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -39,7 +40,7 @@ class StepInfo(NamedTuple):
 def has_exact_step(model: TemplateMixture) -> bool:
     """Whether the M-step is a quadratic on the sphere, and small enough to solve outright."""
     quadratic = isinstance(model.law, ExponentialLaw) and model.null == "gaussian"
-    small = model.templates[0].size <= MAX_EXACT_VALUES
+    small = math.prod(model.templates.shape[1:]) <= MAX_EXACT_VALUES
     return quadratic and small and not model.poses.projects
 
 

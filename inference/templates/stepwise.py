@@ -23,7 +23,7 @@ from compjax.io.lazy import read_ahead
 from compjax.templates.mixture import TemplateMixture
 
 _DECAY = 0.6
-_WINDOW = 10
+_WINDOW = 20
 
 # An eigendecomposition for each mini-batch would cost more than the mini-batch.
 _gather = partial(gather, exact=False)

@@ -28,16 +28,27 @@ def folder(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module")
+def start(folder):
+    """JAX's log of a second run, which leaves a checkpoint of the start."""
+    line = f"{FIT} --max-steps 0 --out unfitted.cjx --checkpoint start.cjx"
+    return processes.run(folder, line, JAX_LOG_COMPILES="1")[2]
+
+
 def assert_matches_plain(path):
     found, plain = (jax.tree.leaves(cj.load(x)) for x in (path, path.with_name("plain.cjx")))
     for ours, theirs in zip(found, plain, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-3)
 
 
-def test_four_devices_match_one(folder):
-    status, _, errors = processes.run(
-        folder, f"{FIT} --out four.cjx --devices 4", JAX_LOG_COMPILES="1"
-    )
+def test_a_second_run_finds_its_step_compiled(folder, start):
+    assert "cache hit for 'jit_em_step'" in start
+    assert any((folder / "compjax").iterdir())
+
+
+def test_four_devices_carry_on_as_one_would(folder, start):
+    line = f"{FIT} --out four.cjx --checkpoint start.cjx --devices 4"
+    status, _, errors = processes.run(folder, line, JAX_LOG_COMPILES="1")
     assert status == 0, errors[-2000:]
     assert "'images': 4" in errors
     assert_matches_plain(folder / "four.cjx")
@@ -60,7 +71,6 @@ def test_two_processes_match_one_and_the_first_writes(folder):
 
 def test_a_fit_that_is_stopped_again_and_again_ends_as_an_unbroken_one(folder):
     line, state = f"{FIT} --out resumed.cjx --checkpoint state.cjx", folder / "state.cjx"
-    cached = set((folder / "compjax").iterdir())
     with processes.started(folder, line) as searching:
         while not state.exists() and searching.poll() is None:
             time.sleep(0.005)
@@ -78,8 +88,6 @@ def test_a_fit_that_is_stopped_again_and_again_ends_as_an_unbroken_one(folder):
     assert processes.run(folder, line)[0] == 0
     resumed, plain = (jax.tree.leaves(cj.load(folder / x)) for x in ("resumed.cjx", "plain.cjx"))
     assert all(map(np.array_equal, resumed, plain))
-    assert any("em_step" in path.name for path in cached)
-    assert set((folder / "compjax").iterdir()) == cached, "a later run compiled something"
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,10 @@ class Node:
         text: What its terminals read as, in order, or None.
         template: For a terminal, the most probable template.
         present: False for a part that is hidden or missing. It is put where it would be expected.
-        probability: Its posterior probability, in a parse from `inference.sample_parses`.
+        probability: Its posterior probability, in a parse from `inference.sample_parses` or a
+            reader.
+        alternatives: For a character from a reader, what it may read as, likeliest first, each
+            with its probability.
     """
 
     kind: str
@@ -51,6 +54,7 @@ class Node:
     template: int | None = None
     present: bool = True
     probability: float | None = None
+    alternatives: Mapping[str, float] | None = None
 
     def walk(self, path: str = "") -> Iterator[tuple[str, Node]]:
         """This node and all below it, each with its roles joined to `path` by slashes."""
@@ -183,4 +187,6 @@ def composed(
 def _rounded(value: Any) -> Any:
     if isinstance(value, tuple):
         return [_rounded(item) for item in value]
+    if isinstance(value, dict):
+        return {name: _rounded(item) for name, item in value.items()}
     return round(value, 4) if isinstance(value, float) else value

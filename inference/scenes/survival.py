@@ -40,6 +40,7 @@ def survivors(
     threshold: float = -6.0,
     slack: float = 0.0,
     beam: int = 3,
+    most: int = MAX_ROOTS,
 ) -> Scene:
     """The bricks that could matter in a picture, from the roots down.
 
@@ -52,16 +53,18 @@ def survivors(
         threshold: The least coarse log-odds with which a brick survives as a root.
         slack: How far a root may fall short of the best of its neighbours.
         beam: The most states to keep for each brick.
+        most: The most roots to keep of each kind at each scale.
     """
     checked, sizes = check_picture(picture, scales)
     whole_number("beam", beam)
+    whole_number("most", most)
     pieces: list[dict[str, Any]] = []
     for level in filter(None, (score_level(grammar, checked, scale) for scale in sizes)):
-        found = _descend(grammar, level, threshold, slack, beam)
+        found = _descend(grammar, level, threshold, slack, beam, most)
         pieces += _numbered(grammar, level, found, sum(len(piece["kind"]) for piece in pieces))
     if not pieces:
         nothing = Level(1.0, *[[np.zeros((1, 1), int)] * len(grammar.compiled)] * 2)
-        pieces = _numbered(grammar, nothing, _descend(grammar, nothing, np.inf, 0, 1), 0)
+        pieces = _numbered(grammar, nothing, _descend(grammar, nothing, np.inf, 0, 1, 1), 0)
     fields: Any = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
     terms = Terms(*(fields.pop(name) for name in Terms._fields))
     return Scene(grammar, checked.shape[:2], terms=terms, **fields)
@@ -75,7 +78,7 @@ def _log_root(kind: CompiledKind, size: tuple[int, ...]) -> float:
 
 
 def _descend(
-    grammar: Grammar, level: Level, threshold: float, slack: float, beam: int
+    grammar: Grammar, level: Level, threshold: float, slack: float, beam: int, most: int
 ) -> list[_Bricks]:
     kinds = grammar.compiled
     n_roles = max((len(rule.kinds) for kind in kinds for rule in kind.rules), default=1)
@@ -88,7 +91,7 @@ def _descend(
         if passes.any() and slack < np.inf:
             passes &= odds >= ndimage.maximum_filter(odds, 3) - slack
         roots = np.flatnonzero(passes)
-        roots = roots[np.argsort(-odds.ravel()[roots])[:MAX_ROOTS]]
+        roots = roots[np.argsort(-odds.ravel()[roots])[:most]]
         places = np.unique(np.concatenate([roots, *wanted[number]]))
         found.append(_states(grammar, level, number, places, beam, n_roles))
         children = found[-1].children.reshape(-1, 2)

@@ -97,8 +97,13 @@ class Layout:
             belief = self.after(part, belief, np.array(choices[-1]))
         return np.array(choices)
 
-    def log_marginal(self, part: int, axis: int) -> Float[np.ndarray, " step"]:
-        """The log-law of one coordinate across its window, whatever the others are."""
+    @cached_property
+    def log_marginals(self) -> list[list[list[float]]]:
+        """By part and axis, the log-law of a coordinate across its window, whatever the rest."""
+        parts = range(len(self.kinds))
+        return [[self._log_marginal(part, axis).tolist() for axis in (0, 1)] for part in parts]
+
+    def _log_marginal(self, part: int, axis: int) -> Float[np.ndarray, " step"]:
         index, reach = 2 * part + axis, self.reach[part, axis]
         gaps = np.arange(-reach, reach + 1) + self.middles[part, axis] - self.prior.mean[index]
         return _normalised(-0.5 * gaps**2 / self.prior.covariance[index, index])

@@ -95,7 +95,9 @@ def part_region(
 
 def cut(values: np.ndarray, first: np.ndarray, size: np.ndarray) -> np.ndarray:
     """A region of the last two axes, which is -inf where it leaves them."""
-    low, high = (np.clip(x, 0, values.shape[-2:]) for x in (first, first + size))
+    if not first.any() and tuple(size) == values.shape[-2:]:
+        return values
+    low, high = np.minimum(np.maximum([first, first + size], 0), values.shape[-2:])
     region = np.full((*values.shape[:-2], *size), -np.inf, values.dtype)
     if (low < high).all():
         region[..., *map(slice, low - first, high - first)] = values[..., *map(slice, low, high)]
@@ -106,10 +108,11 @@ def best_choice(
     rule: Layout, part: int, around: Float[np.ndarray, "*batch wide_row wide_column"]
 ) -> Float[np.ndarray, "*batch row column"]:
     """The best of a part's places less their cost, or of its being missing; an axis at a time."""
-    for axis in (0, 1):
-        costs, lines = rule.log_marginal(part, axis).tolist(), np.moveaxis(around, axis - 2, 0)
-        count = len(lines) - len(costs) + 1
-        moved = (lines[step : step + count] + cost for step, cost in enumerate(costs))
-        around = np.moveaxis(functools.reduce(np.maximum, moved), 0, axis - 2)
+    for axis, costs in enumerate(rule.log_marginals[part]):
+        if len(costs) > 1:
+            lines = around.swapaxes(0, axis - 2)
+            count = len(lines) - len(costs) + 1
+            moved = (lines[step : step + count] + cost for step, cost in enumerate(costs))
+            around = functools.reduce(np.maximum, moved).swapaxes(0, axis - 2)
     present, missing = rule.log_presence[part].tolist()
     return np.maximum(around + present, missing)

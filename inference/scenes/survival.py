@@ -139,8 +139,8 @@ def _search(
         flat = np.ravel_multi_index((there[..., 0], there[..., 1]), size, mode="clip")
         seen = ((there >= 0) & (there < size)).all(axis=-1)
         evidence = np.where(seen, share * level.inside[rule.kinds[part]].ravel()[flat], -np.inf)
-        evidence = np.pad(evidence, [(0, 0), (0, 1)])
-        flat = np.pad(flat, [(0, 0), (0, 1)], constant_values=-1)
+        evidence = np.hstack([evidence, np.zeros_like(evidence[:, :1])])
+        flat = np.hstack([flat, np.full_like(brick, -1)])
 
         log_choices = rule.log_choices(part, belief)
         totals = (promise[..., None] + log_choices + evidence[:, None]).reshape(len(places), -1)

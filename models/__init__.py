@@ -5,16 +5,19 @@ from compjax.models.background import Background, fit_background
 from compjax.models.detector import fit_detector
 from compjax.models.landmarks import fit_landmarks
 from compjax.models.parts import SceneModel
+from compjax.models.reader import Reader, fit_reader
 from compjax.models.strokes import DigitStrings, digit_strings
 
 __all__ = [
     "Background",
     "DigitStrings",
+    "Reader",
     "SceneModel",
     "animals",
     "digit_strings",
     "fit_background",
     "fit_detector",
     "fit_landmarks",
+    "fit_reader",
     "roc",
 ]

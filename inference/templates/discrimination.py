@@ -1,0 +1,142 @@
+"""Templates that tell classes of windows from one another, and from the background.
+
+A mixture fitted by likelihood spends itself on what the windows of a class have in common, most
+of which they share with their nearest rivals. Here the objective is the probability of each
+window's label under the mixture's own log-ratios, so those come out calibrated on these windows.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, Int
+
+from compjax.templates import ExponentialLaw, FrontEnd, PoseGrid, TemplateMixture
+from compjax.templates.matching import einsum
+from compjax.templates.scoring import window_log_ratio
+
+BACKGROUND = -1
+# The log-odds that a window is background, before it is seen.
+LOG_BACKGROUND = 4.0
+
+_BATCH = 256
+_CLUSTERING_STEPS = 6
+_CLUSTERED = 1024
+_FIRST_RATE, _FIRST_SIZE = 20.0, 120.0
+_STEP = 0.06
+# The weight of a window's plain correlation with its class, which keeps templates like examples.
+_LIKENESS = 1.0
+_ADAM = optax.scale_by_adam()
+
+Windows = Float[np.ndarray, "window row column channel"]
+
+
+class _Free(NamedTuple):
+    """A mixture's parameters, without constraints."""
+
+    templates: Float[Array, "template value"]
+    log_weights: Float[Array, " template"]
+    log_rate: Float[Array, ""]
+    log_size: Float[Array, ""]
+
+
+def cluster_classes(
+    rng: np.random.Generator,
+    windows: Windows,
+    labels: Int[np.ndarray, " window"],
+    each: int,
+    front_end: FrontEnd,
+) -> TemplateMixture:
+    """A start for `discriminate`: `each` templates for class 0, then for class 1, and so on."""
+    centers = []
+    for label in range(labels.max() + 1):
+        own = _unit(windows[rng.permutation(np.flatnonzero(labels == label))[:_CLUSTERED]])
+        means = own[np.arange(each) % len(own)]
+        for _ in range(_CLUSTERING_STEPS):
+            members = np.eye(each, dtype=own.dtype)[(own @ means.T).argmax(axis=1)]
+            means = _unit(members.T @ own + own.mean(axis=0))
+        centers.append(means)
+    templates = np.concatenate(centers).reshape(-1, *windows.shape[1:])
+    law = ExponentialLaw(jnp.asarray(_FIRST_RATE))
+    model = TemplateMixture.from_templates(templates, PoseGrid(windows.shape[1:3]), law)
+    sizes = jnp.full((len(templates), 1), _FIRST_SIZE, float)
+    return replace(model, null="natural", null_sizes=sizes, front_end=front_end)
+
+
+def discriminate(
+    rng: np.random.Generator,
+    model: TemplateMixture,
+    windows: Windows,
+    labels: Int[np.ndarray, " window"],
+    steps: int,
+) -> TemplateMixture:
+    """Raise the probability of the labels, by Adam. A label is a class, or `BACKGROUND`."""
+    assert isinstance(model.law, ExponentialLaw) and model.null_sizes is not None
+    free = _Free(
+        model.templates.reshape(len(model.templates), -1),
+        jnp.log(model.weights),
+        jnp.log(model.law.rate[0]),
+        jnp.log(model.null_sizes[0, 0]),
+    )
+    owners = np.arange(len(model.templates)) // (len(model.templates) // (labels.max() + 1))
+    state, values = _ADAM.init(free), _unit(windows)
+    for step in range(steps):
+        batch, pace = rng.integers(len(values), size=_BATCH), _STEP * (1 - step / steps)
+        free, state = _step(model, free, state, values[batch], labels[batch, None] == owners, pace)
+        jax.block_until_ready(free)  # Batches would otherwise pile up in the queue.
+    return _bound(model, free)
+
+
+def log_joints(model: TemplateMixture, windows: Windows) -> Float[np.ndarray, "window template"]:
+    """The log-ratio of each window under each template, plus the template's log-weight."""
+    values = _unit(windows)
+    padded = np.pad(values, [(0, -len(values) % _BATCH), (0, 0)])
+    batches = padded.reshape(-1, _BATCH, padded.shape[1])
+    return np.concatenate([_log_joints(model, batch)[0] for batch in batches])[: len(values)]
+
+
+def _unit(windows: np.ndarray) -> Float[np.ndarray, "window value"]:
+    values = windows.reshape(len(windows), -1)
+    values = values - values.mean(axis=1, keepdims=True)
+    values /= np.maximum(np.sqrt(np.einsum("wv,wv->w", values, values)), 1e-12)[:, None]
+    return values
+
+
+def _bound(model: TemplateMixture, free: _Free) -> TemplateMixture:
+    centred = free.templates - free.templates.mean(axis=1, keepdims=True)
+    templates = centred / jnp.linalg.norm(centred, axis=1, keepdims=True)
+    return replace(
+        model,
+        templates=templates.reshape(model.templates.shape),
+        weights=jax.nn.softmax(free.log_weights),
+        law=ExponentialLaw(jnp.full(len(templates), jnp.exp(free.log_rate))),
+        null_sizes=jnp.full((len(templates), 1), jnp.exp(free.log_size)),
+    )
+
+
+@jax.jit
+def _log_joints(model: TemplateMixture, values: Array) -> tuple[Array, Array]:
+    assert model.null_sizes is not None
+    s = einsum("tv,wv->tw", model.templates.reshape(len(model.templates), -1), values)
+    log_ratios = window_log_ratio(model, model.null_sizes.T, s[None])[0]
+    return (log_ratios + jnp.log(model.weights)[:, None]).T, s.T
+
+
+@jax.jit
+def _step(
+    model: TemplateMixture, free: _Free, state: Any, values: Array, own: Array, pace: float
+) -> tuple[_Free, Any]:
+    def loss(free: _Free) -> Array:
+        joints, s = _log_joints(_bound(model, free), values)
+        labelled = own.any(axis=1)
+        total = jnp.logaddexp(jax.nn.logsumexp(joints, axis=1), LOG_BACKGROUND)
+        right = jax.nn.logsumexp(jnp.where(own, joints, -1e9), axis=1)
+        right += _LIKENESS * jnp.where(own, s, -1).max(axis=1)
+        return jnp.mean(total - jnp.where(labelled, right, LOG_BACKGROUND))
+
+    moves, state = _ADAM.update(jax.grad(loss)(free), state)
+    sizes = _Free(*jnp.array([values.shape[1] ** -0.5, 0.2, 0.05, 0.05]))
+    return jax.tree.map(lambda x, move, size: x - pace * size * move, free, moves, sizes), state

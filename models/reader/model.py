@@ -1,0 +1,186 @@
+"""The reader: what it holds, and how it goes through a picture."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from jaxtyping import ArrayLike, Float
+
+from compjax.io.storage import storable
+from compjax.models.reader.lines import FINDING, READING
+from compjax.models.reader.reading import Reading, read_line
+from compjax.models.reader.search import Sighting, find, heights_between, look, settle
+from compjax.models.reader.strings import SLOTS, Spacing, plate_kinds, some_of, text_kinds
+from compjax.scenes import Grammar, Node, Parse, Terminal
+from compjax.scenes.kinds import Kind
+from compjax.templates import TemplateMixture
+from compjax.templates.scanning import check_picture
+
+LEAST_HEIGHT = 10.0
+# In a crop the characters have between these shares of the picture's height.
+CROP_HEIGHTS = (0.22, 0.85)
+
+_LINES_IN_A_CROP, _LINES_IN_A_SCENE = 3, 24
+_FINDING_LENGTHS = (3, 4, 5, 6, 7)
+_FINDING_SPACING = Spacing(step=0.2, baseline=0.08)
+_HOPELESS = 0.0  # A line whose first look scores less is not worth settling.
+_LEGEND = 0.75  # Text inside a plate's box, and smaller than this share of it, is not a plate.
+
+
+@storable("reader")
+@dataclass(frozen=True, eq=False)
+class Reader:
+    """Finds and reads licence plates, or other short printed codes. `fit_reader` makes one.
+
+    Attributes:
+        alphabet: The characters that it knows.
+        glyphs: An equal number of templates for each of those, in turn.
+        blobs: Coarse templates of any dark character, and then as many of any light one.
+        edge: The templates of a straight piece of a frame.
+        formats: The patterns that a text may have: L is a letter, D a digit and ? either.
+        format_weights: The probability of each.
+        spacing: The law of each character's place, given the one before it.
+        aspects: The ratios of pitch to height at which it looks for characters.
+        height: The height of a character at scale 1, in pixels.
+        frame: A plate's height, and its width beyond the text, in heights of a character.
+        perturbed: False leaves each part uniform within its reach, as the backbone has it.
+    """
+
+    alphabet: str
+    glyphs: TemplateMixture
+    blobs: TemplateMixture
+    edge: TemplateMixture
+    formats: tuple[str, ...]
+    format_weights: tuple[float, ...]
+    spacing: Spacing
+    aspects: tuple[float, ...]
+    height: float
+    frame: tuple[float, float]
+    perturbed: bool = True
+
+    def parse(
+        self, picture: ArrayLike, scales: Sequence[float] | None = None, *, threshold: float = 0
+    ) -> Parse:
+        """Find and read the plates in a crop or a scene.
+
+        Each plate has its `text`, and in `probability` the chance that all of that is right. Its
+        parts are its characters "1", "2" and so on, each with a `box` and its `alternatives`, and
+        its "top" and "bottom" edges.
+
+        Args:
+            picture: Rows and columns, and perhaps channels.
+            scales: The heights of characters to look for, relative to `height`. By default all
+                from 10 pixels up.
+            threshold: The least score of a plate. Below 0 it finds more.
+        """
+        if not np.isfinite(threshold):
+            raise ValueError(f"threshold must be a finite number, not {threshold}")
+        grey = as_unit_grey(check_picture(picture, (1,) if scales is None else scales)[0])
+        found = Reading([], [])
+        for heights, most in self._searches(grey.shape, scales):
+            for rough in find(self._finder, grey, heights, self.aspects, most):
+                if not _covered(rough, found.plates, self.height):
+                    self._read(grey, rough, threshold, found)
+            if any(np.prod(plate.box[2:]) > grey.size / 3 for plate in found.plates):
+                break  # The picture is a crop, and what is smaller is that plate's legend.
+        return _reconciled(found, grey.shape)
+
+    def unperturbed(self) -> Self:
+        """The same reader under the plain backbone, with no preference in spacing or baseline."""
+        return replace(self, perturbed=False)
+
+    @cached_property
+    def grammar(self) -> Grammar:
+        """The prior over the view of a line, in which characters are level and 20 pixels high."""
+        return self._grammar(plate_kinds(self._text_kinds, self.edge))
+
+    @cached_property
+    def _text(self) -> Grammar:
+        return self._grammar(self._text_kinds)
+
+    @cached_property
+    def _text_kinds(self) -> dict[str, Kind]:
+        slots = {
+            symbol: some_of(self.glyphs, self.alphabet, list(filter(SLOTS[symbol], self.alphabet)))
+            for symbol in sorted(set("".join(self.formats)))
+        }
+        formats = dict(zip(self.formats, self.format_weights, strict=True))
+        return text_kinds(slots, formats, self.spacing, READING)
+
+    @cached_property
+    def _finder(self) -> Grammar:
+        least = min(map(len, self.formats))
+        formats = {"?" * length: 1.0 for length in {*_FINDING_LENGTHS, min(least, 3)}}
+        slots = {"?": Terminal(self.blobs, p_on=0)}
+        return self._grammar(text_kinds(slots, formats, _FINDING_SPACING, FINDING))
+
+    def _grammar(self, kinds: Mapping[str, Kind]) -> Grammar:
+        return Grammar(kinds) if self.perturbed else Grammar(kinds).unperturbed()
+
+    def _searches(
+        self, shape: tuple[int, ...], scales: Sequence[float] | None
+    ) -> list[tuple[list[float], int]]:
+        """The heights to search in each pass, with the most lines to read: a crop's come first."""
+        if scales is not None:
+            heights = [self.height * scale for scale in np.ravel(scales).tolist()]
+            if min(heights) < LEAST_HEIGHT / 2:
+                raise ValueError(
+                    f"at scale {min(heights) / self.height:g} characters are under "
+                    f"{LEAST_HEIGHT / 2:g} pixels high, too small to read"
+                )
+            return [(heights, _LINES_IN_A_SCENE)]
+        heights = heights_between(LEAST_HEIGHT, CROP_HEIGHTS[1] * shape[0])
+        tall = sum(height >= CROP_HEIGHTS[0] * shape[0] for height in heights)
+        passes = [(heights[:tall], _LINES_IN_A_CROP), (heights[tall:], _LINES_IN_A_SCENE)]
+        return [(heights, most) for heights, most in passes if heights]
+
+    def _read(self, picture: np.ndarray, rough: Sighting, threshold: float, found: Reading) -> None:
+        seen = look(self._text, picture, rough.line)
+        if seen.score > _HOPELESS + min(threshold, 0):
+            line = settle(self._text, picture, seen).line
+            for nodes, more in zip(found, read_line(self, picture, line, threshold), strict=True):
+                nodes += more
+
+    def __repr__(self) -> str:
+        return f"Reader({len(self.alphabet)} characters; formats: {', '.join(self.formats)})"
+
+
+def as_unit_grey(picture: np.ndarray) -> Float[np.ndarray, "row column"]:
+    """A checked picture, as float32 over 0..1."""
+    grey = np.atleast_3d(picture).mean(axis=-1, dtype=np.float64)
+    return ((grey - grey.min()) / (np.ptp(grey) or 1)).astype(np.float32)
+
+
+def _holds(node: Node, point: ArrayLike) -> bool:
+    return bool((2 * np.abs(np.subtract(point, node.center)) <= node.box[2:]).all())
+
+
+def _covered(rough: Sighting, plates: list[Node], unit: float) -> bool:
+    """Whether a line lies on a plate that is surely read already, and is not much taller."""
+    return any(
+        _holds(plate, rough.line.center)
+        and (plate.probability or 0) > 0.5
+        and _LEGEND * rough.line.height < plate.scale * unit
+        for plate in plates
+    )
+
+
+def _reconciled(found: Reading, shape: tuple[int, ...]) -> Parse:
+    """One parse from those of all the lines, in which nothing is explained twice."""
+    plates: list[Node] = []
+    legends: list[Node] = []
+    for plate in sorted(found.plates, key=lambda x: -x.score):
+        hosts = [x for x in found.plates if _holds(x, plate.center) and 2 * x.score > plate.score]
+        if any(plate.scale < _LEGEND * host.scale for host in hosts):
+            legends.append(replace(plate, kind="string", probability=None))
+        elif not any(_holds(x, plate.center) or _holds(plate, x.center) for x in plates):
+            plates.append(plate)
+    clutter: list[Node] = []
+    for node in sorted([*found.clutter, *legends], key=lambda x: -x.score):
+        taken = [part for x in (*plates, *clutter) for _, part in x.walk() if not part.parts]
+        inside = all(0 <= at < side for at, side in zip(node.center, shape, strict=True))
+        if inside and not any(x.present and _holds(node, x.center) for x in taken):
+            clutter.append(node)
+    return Parse(tuple(plates), tuple(clutter), shape, sum(x.score for x in (*plates, *clutter)))

@@ -1,0 +1,119 @@
+"""The parse of one line's view, as nodes in the picture with the doubt that remains in them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.special import expit, logsumexp, softmax
+
+from compjax.inference.scenes.coarse import overhang
+from compjax.inference.scenes.parsing import parse
+from compjax.inference.templates.discrimination import log_joints
+from compjax.models.reader.lines import READING, STRIDE, Line
+from compjax.models.reader.strings import SLOTS
+from compjax.scenes import Node
+from compjax.scenes.trees import box_around
+
+if TYPE_CHECKING:
+    from compjax.models.reader.model import Reader
+
+_LEAST_ALTERNATIVE = 0.001
+# The score at which a character is as likely to be one as to be a mark, or part of a picture.
+_EVEN_SCORE = 4.0
+
+
+class Reading(NamedTuple):
+    """The plates and the clutter along one line."""
+
+    plates: list[Node]
+    clutter: list[Node]
+
+
+def read_line(reader: Reader, picture: np.ndarray, line: Line, threshold: float) -> Reading:
+    """Parse the view of a line. A plate's parts are its characters and edges, side by side."""
+    view = line.view(READING, picture)
+    found = parse(reader.grammar, view, threshold=threshold)
+    plates = []
+    for plate in found.objects:
+        characters = _with_alternatives(reader, view, _characters(plate))
+        doubts = [x.probability for x in characters] + [
+            expit(_EVEN_SCORE - stray.score)
+            for node in found.clutter
+            for stray in _characters(node)
+            if _continues(stray, characters)
+        ]
+        edges = {role: plate.parts[role] for role in ("top", "bottom")}
+        flat = _flat(plate, characters, edges)
+        height = reader.frame[0] * READING.height
+        width = flat.box[3] + reader.frame[1] * READING.height * READING.pitch / line.pitch * (
+            line.height / READING.height
+        )
+        sure = float(np.prod(doubts) * expit(plate.score))
+        plates.append(replace(flat, box=box_around(flat.center, (height, width)), probability=sure))
+    clutter = [_flat(x, _characters(x), {}) if x.parts else x for x in found.clutter]
+    scale = line.height / reader.height
+    return Reading(*([_placed(x, line, scale) for x in nodes] for nodes in (plates, clutter)))
+
+
+def _characters(node: Node) -> list[Node]:
+    return [part for _, part in node.walk() if part.text and not part.parts]
+
+
+def _continues(stray: Node, characters: list[Node]) -> bool:
+    """Whether a character that the plate leaves out stands where it could have been one of its."""
+    gaps = np.abs(np.subtract([x.center for x in characters], stray.center))
+    rows, columns = gaps[gaps[:, 1].argmin()] / (READING.height, READING.pitch)
+    return bool(rows < 0.2 and 0.5 < columns < 4)
+
+
+def _flat(node: Node, characters: list[Node], others: dict[str, Node]) -> Node:
+    centers = np.array([x.center for x in characters])
+    center = (centers.min(axis=0) + centers.max(axis=0)) / 2
+    box = box_around(center, np.ptp(centers, axis=0) + np.array([READING.height, READING.pitch]))
+    parts = {str(place): x for place, x in enumerate(characters, start=1)} | others
+    return replace(node, center=tuple(center.tolist()), box=box, parts=parts)
+
+
+def _with_alternatives(reader: Reader, view: np.ndarray, characters: list[Node]) -> list[Node]:
+    """Each character with the posterior of all that its slot allows, within a cell of its place."""
+    log_ratios = _log_ratios(reader, view, np.array([x.center for x in characters]))
+    nodes = []
+    for node, row in zip(characters, log_ratios, strict=True):
+        fits = SLOTS[node.kind[-1]]
+        odds = softmax(np.where([fits(x) for x in reader.alphabet], row, -np.inf))
+        likely = [i for i in np.argsort(-odds).tolist() if odds[i] >= _LEAST_ALTERNATIVE]
+        chances = {reader.alphabet[i]: float(odds[i]) for i in likely}
+        sure = float(chances.get(str(node.text), 0) * expit(node.score - _EVEN_SCORE))
+        nodes.append(replace(node, probability=sure, alternatives=chances))
+    return nodes
+
+
+def _log_ratios(
+    reader: Reader, view: np.ndarray, centers: np.ndarray
+) -> Float[np.ndarray, "place character"]:
+    cells = overhang(reader.glyphs, reader.glyphs.features([view])[0])
+    every = np.moveaxis(sliding_window_view(cells, READING.window, (0, 1)), 2, -1)
+    near = (
+        np.rint((centers + 0.5) / STRIDE - 0.5)[:, None] + np.indices((3, 3)).reshape(2, -1).T - 1
+    )
+    places = np.clip(near.reshape(-1, 2), 0, np.subtract(every.shape[:2], 1)).astype(int)
+    joints = log_joints(reader.glyphs, every[*places.T])
+    return logsumexp(joints.reshape(len(centers), 9, len(reader.alphabet), -1), axis=(1, 3))
+
+
+def _placed(node: Node, line: Line, scale: float) -> Node:
+    """A node of the view, in the picture. Its box is the upright one around its tilted self."""
+    size = (READING.height, READING.pitch) if node.text and not node.parts else node.box[2:]
+    center = line.in_picture(READING, node.center)
+    return replace(
+        node,
+        kind=node.kind.split()[0],
+        box=box_around(center, np.abs(line.axes(READING)) @ size),
+        center=tuple(center.tolist()),
+        scale=scale,
+        parts={role: _placed(part, line, scale) for role, part in node.parts.items()},
+    )

@@ -1,0 +1,126 @@
+"""The grammar of a plate: characters make strings, and a string and its frame make a plate.
+
+A string is its first character and the string after it, so the engine's coarse pass is exact
+dynamic programming along the line, and formats that end alike share their bricks.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import jax
+import numpy as np
+
+from compjax.io.storage import storable
+from compjax.models.reader.lines import LONGEST_STEP, READING, STRIDE, Aligned, Gauge
+from compjax.scenes import Choice, Composition, Part, Terminal
+from compjax.scenes.kinds import Kind
+from compjax.templates import TemplateMixture
+from compjax.templates.mixture import reordered
+
+MAX_LENGTH = 12
+SLOTS = {"L": str.isalpha, "D": str.isdigit, "?": bool}
+
+_STEP_REACH, _GAP_REACH = 0.4, 1.1  # In pitches.
+_PRIOR_STEPS = 20
+_P_PLATE = 1e-7
+_P_STRAY = 1e-3
+_P_PARTIAL = 1e-4
+_LONGEST_PARTIAL = 3
+
+
+@storable("spacing")
+@dataclass(frozen=True)
+class Spacing:
+    """The law of where a character stands, given the one before it.
+
+    Attributes:
+        step: The deviation of its column from one pitch further on, in pitches.
+        baseline: The deviation of its row, in heights.
+        p_gap: The chance that a gap comes first.
+        gap: The mean width of a gap, in pitches.
+        gap_spread: Its deviation.
+    """
+
+    step: float = 0.17
+    baseline: float = 0.04
+    p_gap: float = 0.15
+    gap: float = 0.9
+    gap_spread: float = 0.6
+
+    def fitted(self, strings: Sequence[Aligned]) -> Self:
+        """The law of these strings, with this one as a prior worth a few steps."""
+        moves = [np.diff(x.line.in_view(READING, x.centers), axis=0) for x in strings]
+        down, steps = (np.concatenate(moves) / (READING.height, READING.pitch)).T
+        wide = steps > LONGEST_STEP
+
+        def mean(values: np.ndarray, prior: float) -> float:
+            return float((values.sum() + _PRIOR_STEPS * prior) / (len(values) + _PRIOR_STEPS))
+
+        gap = mean(steps[wide] - 1, self.gap)
+        return type(self)(
+            mean((steps[~wide] - 1) ** 2, self.step**2) ** 0.5,
+            mean(down**2, self.baseline**2) ** 0.5,
+            mean(wide, self.p_gap),
+            gap,
+            mean((steps[wide] - 1 - gap) ** 2, self.gap_spread**2) ** 0.5,
+        )
+
+
+def some_of(glyphs: TemplateMixture, alphabet: str, wanted: Sequence[str]) -> Terminal:
+    """The terminal that reads as one of the `wanted` characters of an alphabet."""
+    texts = np.repeat(list(alphabet), len(glyphs.templates) // len(alphabet))
+    kept = np.flatnonzero(np.isin(texts, list(wanted)))
+    model, weights = reordered(glyphs, kept), np.asarray(glyphs.weights)[kept]
+    model = replace(model, weights=jax.device_put(weights / weights.sum()))
+    return Terminal(model, p_on=0, texts=texts[kept].tolist())
+
+
+def text_kinds(
+    slots: Mapping[str, Terminal], formats: Mapping[str, float], spacing: Spacing, gauge: Gauge
+) -> dict[str, Kind]:
+    """The kinds below "text": a string in one of `formats`, whose symbols name `slots`."""
+    kinds: dict[str, Kind] = {_string(symbol): kind for symbol, kind in slots.items()}
+    step = {
+        "at": (0, gauge.pitch),
+        "spread": (spacing.baseline * gauge.height, spacing.step * gauge.pitch),
+        "reach": (STRIDE, _STEP_REACH * gauge.pitch),
+    }
+    gap = {
+        "at": (0, spacing.gap * gauge.pitch),
+        "spread": (spacing.baseline * gauge.height, spacing.gap_spread * gauge.pitch),
+        "reach": (STRIDE, min(_GAP_REACH, spacing.gap) * gauge.pitch),
+    }
+    for ending in dict.fromkeys(x[start:] for x in formats for start in range(len(x) - 1)):
+        first, rest = ending[0], ending[1:]
+        kinds[f"gap {rest}"] = Composition([Part(_string(rest), **gap)])  # type: ignore[arg-type]
+        odds = (1 - spacing.p_gap, spacing.p_gap)
+        kinds[f"next {rest}"] = Choice([_string(rest), f"gap {rest}"], odds)
+        parts = [Part(_string(first), reach=0), Part(f"next {rest}", **step)]  # type: ignore[arg-type]
+        kinds[_string(ending)] = Composition(parts)
+    kinds["text"] = Choice([_string(x) for x in formats], list(formats.values()), p_on=0.5)
+    return kinds
+
+
+def plate_kinds(text: Mapping[str, Kind], edge: TemplateMixture) -> dict[str, Kind]:
+    """A plate on top of `text_kinds`. Characters, short strings and edges may be clutter."""
+    kinds = {name: replace(kind, p_on=_p_clutter(name)) for name, kind in text.items()}
+    kinds["edge"] = Terminal(edge, p_on=_P_STRAY)
+    play = (0.15 * READING.height, 0.5 * READING.pitch)
+    edges = [
+        Part("edge", (rows, READING.pitch), spread=play, presence=0.5, role=role)
+        for role, rows in (("top", -0.9 * READING.height), ("bottom", 0.9 * READING.height))
+    ]
+    kinds["plate"] = Composition([Part("text", reach=0), *edges], p_on=_P_PLATE)
+    return kinds
+
+
+def _string(symbols: str) -> str:
+    return f"string {symbols}" if len(symbols) > 1 else f"character {symbols}"
+
+
+def _p_clutter(name: str) -> float:
+    what, _, symbols = name.partition(" ")
+    if what == "character":
+        return _P_STRAY
+    return _P_PARTIAL if what == "string" and len(symbols) <= _LONGEST_PARTIAL else 0.0

@@ -1,0 +1,251 @@
+"""Learning a reader: from printed glyphs first, then from crops that are aligned to their texts."""
+
+import itertools
+import string
+import warnings
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import jax
+import numpy as np
+from jaxtyping import ArrayLike, PRNGKeyArray
+from tqdm.auto import tqdm
+
+from compjax import datasets
+from compjax.inference.fit import FitWarning
+from compjax.inference.templates.calibration import calibrate, fit_front_end
+from compjax.inference.templates.discrimination import cluster_classes, discriminate
+from compjax.io.atomic import PathLike
+from compjax.models.reader import samples
+from compjax.models.reader.glyphs import Style, example_style, font_styles, print_string
+from compjax.models.reader.lines import FINDING, READING, STRIDE, Aligned, Line
+from compjax.models.reader.model import CROP_HEIGHTS, Reader, as_unit_grey
+from compjax.models.reader.search import find, heights_between, look, settle
+from compjax.models.reader.strings import MAX_LENGTH, SLOTS, Spacing, some_of, text_kinds
+from compjax.scenes import Grammar
+from compjax.templates import BetaLaw, FrontEnd, PoseGrid, TemplateMixture
+from compjax.templates.images import Images, as_grey
+from compjax.templates.poses import whole_number
+
+MAX_ALPHABET = 256
+
+_TEMPLATES_A_CHARACTER, _BLOBS_A_SHADE = 6, 12
+_PRINTS_A_CHARACTER = 12
+_VIEWS_A_CROP, _MOST_VIEWS = (4, 12), 2000
+_EPOCHS = 4
+_ASPECTS = (0.5, 0.65, 0.85)
+_EDGE_SHARPNESS = 12.0
+_LENGTHS = range(4, 9)
+_LEAST_SCORE = 3.0  # For each character, of a crop that is learned from.
+
+
+def fit_reader(
+    key: PRNGKeyArray,
+    crops: Images | None = None,
+    texts: Sequence[str] | None = None,
+    *,
+    alphabet: str | None = None,
+    format: str | Sequence[str] | None = None,
+    fonts: Sequence[PathLike] | None = None,
+    examples: Mapping[str, Sequence[ArrayLike]] | None = None,
+    background: Images | None = None,
+    rounds: int = 3,
+    progress: bool = True,
+) -> Reader:
+    """Learn to read plates from crops that are labelled with their text alone, or from fonts.
+
+    Args:
+        key: For the printed strings and the order of learning.
+        crops: Pictures of one plate each, whose characters have 22% to 85% of its height.
+        texts: What each says. Spaces are ignored.
+        alphabet: The characters to know. By default those of `texts` and `examples`, or with
+            neither, the digits and A to Z.
+        format: One or more patterns that every text follows, such as "LLLDDDD": L is a letter, D a
+            digit and ? any character. By default, any text of the lengths in `texts`, or of 4 to 8.
+        fonts: Font files to start from; by default, some of matplotlib's.
+        examples: For each character, pictures of it alone, to start from as well.
+        background: Photographs without text; by default, the built-in ones.
+        rounds: How many times to align the crops and learn from them.
+        progress: Whether to show a progress bar.
+    """
+    pictures, texts = _checked_crops(crops, texts)
+    alphabet = _checked_alphabet(alphabet, texts, examples or {})
+    formats = _checked_formats(format, alphabet, texts)
+    rounds = whole_number("rounds", rounds) * bool(texts)
+    styles = _styles(alphabet, fonts, examples or {})
+    photos = list(
+        map(as_unit_grey, as_grey(datasets.photos() if background is None else background))
+    )
+    rng = np.random.default_rng(np.asarray(jax.random.bits(key, (4,), np.uint32)))
+    front_end = fit_front_end("gradients", photos, stride=STRIDE)
+    school = _School(rng, alphabet, styles, photos, front_end)
+
+    with tqdm(total=1 + rounds, desc="reader", unit="round", disable=not progress) as bar:
+        templates = (school.glyphs([], None), school.blobs([], None), _edge(front_end, photos))
+        prior = (tuple(formats), tuple(formats.values()), Spacing(), _ASPECTS)
+        reader = Reader(alphabet, *templates, *prior, height=32.0, frame=(1.8, 1.0))
+        found: list[Aligned | None] = [None] * len(texts)
+        for _ in range(rounds):
+            bar.update()
+            found = [align(reader, *crop) for crop in zip(pictures, texts, found, strict=True)]
+            reader = _refitted(reader, school, list(filter(None, found)))
+        bar.update()
+    if 5 * (lost := found.count(None)) > len(found):
+        message = f"{lost} of {len(found)} crops did not match their texts, and were left out"
+        warnings.warn(f"{message}; give fonts or examples like theirs", FitWarning, stacklevel=2)
+    return reader
+
+
+def align(reader: Reader, crop: np.ndarray, text: str, before: Aligned | None) -> Aligned | None:
+    """The E-step: the best parse of a crop under the grammar that can say only its text."""
+    slots = {x: some_of(reader.glyphs, reader.alphabet, x) for x in set(text)}
+    grammar = Grammar(text_kinds(slots, {text: 1.0}, reader.spacing, READING))
+    if before:
+        lines = [before.line]
+    else:
+        heights = heights_between(*(share * len(crop) for share in CROP_HEIGHTS))
+        lines = [x.line for x in find(reader._finder, crop, heights, reader.aspects, most=3)]
+    if not lines:
+        return None
+    start = max((look(grammar, crop, line) for line in lines), key=lambda x: x.score)
+    best = settle(grammar, crop, start)
+    fits = best.score > _LEAST_SCORE * len(text)
+    return Aligned(crop, text, best.line, best.centers) if fits else None
+
+
+@dataclass(frozen=True)
+class _School:
+    """The M-step for the templates, on fresh views of the crops, of prints and of background."""
+
+    rng: np.random.Generator
+    alphabet: str
+    styles: list[Style]
+    photos: list[np.ndarray]
+    front_end: FrontEnd
+
+    def glyphs(self, crops: list[Aligned], model: TemplateMixture | None) -> TemplateMixture:
+        strings = self._strings(crops, _PRINTS_A_CHARACTER * max(len(self.alphabet), 20))
+        views = samples.reading_views(self.rng, strings, self.alphabet)
+        return self._learn(READING, views, len(strings) // 4, model, _TEMPLATES_A_CHARACTER)
+
+    def blobs(self, crops: list[Aligned], model: TemplateMixture | None) -> TemplateMixture:
+        strings = self._strings(crops, 300)
+        views = samples.finding_views(self.rng, strings)
+        return self._learn(FINDING, views, len(strings), model, _BLOBS_A_SHADE)
+
+    def _strings(self, crops: list[Aligned], n_prints: int) -> list[Aligned]:
+        styles = itertools.islice(itertools.cycle(self.styles), n_prints)
+        copies = int(np.clip(_MOST_VIEWS // max(len(crops), 1), *_VIEWS_A_CROP))
+        return [print_string(self.rng, style) for style in styles] + crops * copies
+
+    def _learn(self, gauge, views, n_empty, model, each) -> TemplateMixture:
+        views = itertools.chain(views, samples.empty_views(self.rng, gauge, self.photos, n_empty))
+        windows, labels = samples.labelled_windows(self.rng, gauge, views, self.front_end, model)
+        model = model or cluster_classes(self.rng, windows, labels, each, self.front_end)
+        return discriminate(self.rng, model, windows, labels, _EPOCHS * len(labels) // 256)
+
+
+def _refitted(reader: Reader, school: _School, crops: list[Aligned]) -> Reader:
+    if not crops:
+        raise ValueError(
+            "no crop matches its text; each must be a close picture of one line of characters, "
+            "and the fonts or examples must be something like them"
+        )
+    heights, pitches = np.array([(x.line.height, x.line.pitch) for x in crops]).T
+    spans = [np.ptp(x.centers[:, 1]) for x in crops] + pitches
+    margins = np.array([x.picture.shape for x in crops]) - np.outer(spans, (0, 1))
+    rows, columns = np.median(margins / heights[:, None], axis=0).tolist()
+    return replace(
+        reader,
+        glyphs=school.glyphs(crops, reader.glyphs),
+        blobs=school.blobs(crops, reader.blobs),
+        spacing=Spacing().fitted(crops),
+        aspects=(float(np.median(pitches / heights)),),
+        height=float(np.median(heights)),
+        frame=(rows, max(columns, 0.0)),
+    )
+
+
+def _edge(front_end: FrontEnd, photos: list[np.ndarray]) -> TemplateMixture:
+    """Level steps and thin rules of either shade, three characters long."""
+    rows = np.arange(64)[:, None] - 32.5 + np.zeros(128)
+    profiles = [rows > 0, rows < 0, np.abs(rows) < 1, np.abs(rows) > 1]
+    cells = front_end(np.array(profiles, np.float32))[:, 15:18, 20:41]
+    model = TemplateMixture.from_templates(cells, PoseGrid(cells.shape[1:3]))
+    model = calibrate(replace(model, front_end=front_end), photos)
+    assert model.null_sizes is not None
+    # With the null's own tail at s = 1 the ratio is bounded, so no edge outweighs a character.
+    tail = (model.null_sizes[:, 0] - 2) / 2
+    return replace(model, law=BetaLaw(tail + _EDGE_SHARPNESS, tail))
+
+
+def _styles(
+    alphabet: str, fonts: Sequence[PathLike] | None, examples: Mapping[str, Sequence[ArrayLike]]
+) -> list[Style]:
+    styles = font_styles(fonts, alphabet)
+    if given := example_style(examples, alphabet):
+        styles += [given] * max(2 * len(styles) * len(given) // len(alphabet), 1)
+    if unknown := "".join(x for x in alphabet if not any(x in style for style in styles)):
+        raise ValueError(f"no font or example shows {unknown!r}; give one that does")
+    return styles
+
+
+def _checked_crops(
+    crops: Images | None, texts: Sequence[str] | None
+) -> tuple[list[np.ndarray], list[str]]:
+    if crops is None and texts is None:
+        return [], []
+    if crops is None or texts is None:
+        raise ValueError("give both crops and texts, or neither to learn from fonts alone")
+    if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
+        raise TypeError("texts must be a list that holds a string for each crop")
+    pictures, texts = list(map(as_unit_grey, as_grey(crops))), ["".join(x.split()) for x in texts]
+    if len(pictures) != len(texts):
+        raise ValueError(f"{len(pictures)} crops do not match {len(texts)} texts")
+    for index, text in enumerate(texts):
+        if not 0 < len(text) <= MAX_LENGTH:
+            raise ValueError(f"text {index}, {text!r}, must have 1 to {MAX_LENGTH} characters")
+    return pictures, texts
+
+
+def _checked_alphabet(
+    alphabet: str | None, texts: list[str], examples: Mapping[str, object]
+) -> str:
+    if not all(isinstance(name, str) and len(name) == 1 for name in examples):
+        raise ValueError("each key of examples must be one character")
+    if alphabet is None:
+        alphabet = "".join(sorted({*"".join(texts), *examples}))
+        alphabet = alphabet or string.digits + string.ascii_uppercase
+    alphabet = "".join(dict.fromkeys("".join("".join(alphabet).split())))
+    if not 0 < len(alphabet) <= MAX_ALPHABET:
+        raise ValueError(f"an alphabet has 1 to {MAX_ALPHABET} characters, not {len(alphabet)}")
+    if unknown := "".join(sorted(set("".join(texts)) - set(alphabet))):
+        raise ValueError(f"the texts hold {unknown!r}, which the alphabet lacks")
+    return alphabet
+
+
+def _checked_formats(
+    format: str | Sequence[str] | None, alphabet: str, texts: list[str]
+) -> dict[str, float]:
+    """Each format's probability, from the texts that follow it and one more."""
+    if format is None:
+        lengths = [len(text) for text in texts] or _LENGTHS
+        format = ["?" * length for length in range(min(lengths), max(lengths) + 1)]
+    counts = Counter(
+        {"".join(x.split()): 1 for x in ([format] if isinstance(format, str) else format)}
+    )
+    for pattern in counts or [""]:
+        if not 0 < len(pattern) <= MAX_LENGTH or set(pattern) - set(SLOTS):
+            raise ValueError(f"a format is 1 to {MAX_LENGTH} of L, D and ?, not {pattern!r}")
+        for symbol in pattern:
+            if not any(map(SLOTS[symbol], alphabet)):
+                raise ValueError(f"the alphabet has nothing for the {symbol} in {pattern!r}")
+    for text in texts:
+        counts.update(
+            pattern
+            for pattern in list(counts)
+            if len(pattern) == len(text)
+            and all(SLOTS[s](x) for s, x in zip(pattern, text, strict=True))
+        )
+    return {pattern: count / counts.total() for pattern, count in counts.items()}

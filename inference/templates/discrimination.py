@@ -20,15 +20,18 @@ from compjax.templates.scoring import window_log_ratio
 
 BACKGROUND = -1
 # The log-odds that a window is background, before it is seen.
-LOG_BACKGROUND = 4.0
+_LOG_BACKGROUND = 0.0
 
 _BATCH = 256
 _CLUSTERING_STEPS = 6
 _CLUSTERED = 1024
-_FIRST_RATE, _FIRST_SIZE = 20.0, 120.0
+# Templates are free to turn until their correlations suit this law and this null.
+_RATE, _NULL_SIZE = 10.0, 120.0
 _STEP = 0.06
 # The weight of a window's plain correlation with its class, which keeps templates like examples.
 _LIKENESS = 1.0
+# A label must win by this much, or the fit would stop as soon as the examples were barely right.
+_MARGIN = 6.0
 _ADAM = optax.scale_by_adam()
 
 Windows = Float[np.ndarray, "window row column channel"]
@@ -39,8 +42,6 @@ class _Free(NamedTuple):
 
     templates: Float[Array, "template value"]
     log_weights: Float[Array, " template"]
-    log_rate: Float[Array, ""]
-    log_size: Float[Array, ""]
 
 
 def cluster_classes(
@@ -60,9 +61,9 @@ def cluster_classes(
             means = _unit(members.T @ own + own.mean(axis=0))
         centers.append(means)
     templates = np.concatenate(centers).reshape(-1, *windows.shape[1:])
-    law = ExponentialLaw(jnp.asarray(_FIRST_RATE))
+    law = ExponentialLaw(jnp.asarray(_RATE))
     model = TemplateMixture.from_templates(templates, PoseGrid(windows.shape[1:3]), law)
-    sizes = jnp.full((len(templates), 1), _FIRST_SIZE, float)
+    sizes = jnp.full((len(templates), 1), _NULL_SIZE, float)
     return replace(model, null="natural", null_sizes=sizes, front_end=front_end)
 
 
@@ -74,13 +75,7 @@ def discriminate(
     steps: int,
 ) -> TemplateMixture:
     """Raise the probability of the labels, by Adam. A label is a class, or `BACKGROUND`."""
-    assert isinstance(model.law, ExponentialLaw) and model.null_sizes is not None
-    free = _Free(
-        model.templates.reshape(len(model.templates), -1),
-        jnp.log(model.weights),
-        jnp.log(model.law.rate[0]),
-        jnp.log(model.null_sizes[0, 0]),
-    )
+    free = _Free(model.templates.reshape(len(model.templates), -1), jnp.log(model.weights))
     owners = np.arange(len(model.templates)) // (len(model.templates) // (labels.max() + 1))
     state, values = _ADAM.init(free), _unit(windows)
     for step in range(steps):
@@ -112,8 +107,6 @@ def _bound(model: TemplateMixture, free: _Free) -> TemplateMixture:
         model,
         templates=templates.reshape(model.templates.shape),
         weights=jax.nn.softmax(free.log_weights),
-        law=ExponentialLaw(jnp.full(len(templates), jnp.exp(free.log_rate))),
-        null_sizes=jnp.full((len(templates), 1), jnp.exp(free.log_size)),
     )
 
 
@@ -132,11 +125,12 @@ def _step(
     def loss(free: _Free) -> Array:
         joints, s = _log_joints(_bound(model, free), values)
         labelled = own.any(axis=1)
-        total = jnp.logaddexp(jax.nn.logsumexp(joints, axis=1), LOG_BACKGROUND)
+        joints -= jnp.where(labelled[:, None], _MARGIN * own, -_MARGIN)
+        total = jnp.logaddexp(jax.nn.logsumexp(joints, axis=1), _LOG_BACKGROUND)
         right = jax.nn.logsumexp(jnp.where(own, joints, -1e9), axis=1)
         right += _LIKENESS * jnp.where(own, s, -1).max(axis=1)
-        return jnp.mean(total - jnp.where(labelled, right, LOG_BACKGROUND))
+        return jnp.mean(total - jnp.where(labelled, right, _LOG_BACKGROUND))
 
     moves, state = _ADAM.update(jax.grad(loss)(free), state)
-    sizes = _Free(*jnp.array([values.shape[1] ** -0.5, 0.2, 0.05, 0.05]))
+    sizes = _Free(*jnp.array([values.shape[1] ** -0.5, 0.2]))
     return jax.tree.map(lambda x, move, size: x - pace * size * move, free, moves, sizes), state

@@ -13,7 +13,7 @@ from tqdm import tqdm
 from compjax import io
 from compjax.cli.arguments import ModelFile, Quiet, Seed, Sources, load_model, naming, parse_numbers
 from compjax.cli.output import check_destination, text_output, write_picture, write_table
-from compjax.models import Classifier, SceneModel
+from compjax.models import Classifier, Reader, SceneModel
 
 
 def classify(
@@ -58,14 +58,14 @@ def parse(
     check_destination(overlays and overlays / "picture.parse.png")
     if probabilities and threshold:
         raise ValueError("--threshold does not go with --probabilities")
-    model = load_model(model_file, SceneModel)
+    model = load_model(model_file, SceneModel, Reader)
     sizes = parse_numbers("--scales", scales) if scales else None
     names, pictures = io.read_images(sources)
     drawn: Counter[str] = Counter()
     with text_output(out) as stream:
         for name, picture in zip(tqdm(names, leave=False, disable=quiet), pictures, strict=True):
             try:
-                if probabilities:
+                if probabilities and isinstance(model, SceneModel):  # A reader always gives them.
                     key = jax.random.key(seed)
                     found = model.posterior(key, picture, sizes, progress=False).parse
                 else:

@@ -4,14 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any
 
 import typer
 
 import compjax
 from compjax.templates import ImageError
-
-Model = TypeVar("Model")
 
 Sources = Annotated[
     list[Path],
@@ -40,11 +38,12 @@ def parse_numbers(option: str, text: str) -> tuple[float, ...]:
         raise ValueError(f"{option} {text!r} is not a list of numbers such as 0.9,1,1.1") from None
 
 
-def load_model(path: Path, kind: type[Model]) -> Model:
-    """The model in a file, if it is of the kind that a command works on."""
+def load_model(path: Path, *kinds: type) -> Any:
+    """The model in a file, if it is of a kind that a command works on."""
     model = compjax.load(path)
-    if not isinstance(model, kind):
-        raise ValueError(f"{path}: holds a {type(model).__name__}, not a {kind.__name__}")
+    if not isinstance(model, kinds):
+        wanted = " or ".join(kind.__name__ for kind in kinds)
+        raise ValueError(f"{path}: holds a {type(model).__name__}, not a {wanted}")
     return model
 
 

@@ -15,7 +15,7 @@ from compjax.bricks import Backbone, PerturbedPrior
 from compjax.cli.arguments import ModelFile
 from compjax.cli.bricks import describe_backbone, describe_prior
 from compjax.cli.output import check_picture_destination, write_picture
-from compjax.models import Background, Classifier, SceneModel
+from compjax.models import Background, Classifier, Reader, SceneModel
 from compjax.scenes import Grammar, Terminal
 from compjax.templates import TemplateMixture
 from compjax.templates.poses import size_text
@@ -84,6 +84,7 @@ _VIEWS: dict[type, tuple[Callable[[Any], str], Callable[[Any], Axes] | None]] = 
     Classifier: (repr, plots.classes),
     Grammar: (_describe_grammar, plots.terminals),
     SceneModel: (_describe_scene_model, lambda model: plots.terminals(model.grammar)),
+    Reader: (repr, plots.glyphs),
     AndOrGraph: (repr, plots.and_or_graph),
     BernoulliMixture: (repr, plots.bernoulli_templates),
 }

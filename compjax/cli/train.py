@@ -138,6 +138,54 @@ def detector(
     finish(out, model)
 
 
+@app.command()
+def reader(
+    out: Out,
+    table: Annotated[
+        Path | None, typer.Argument(metavar="[TABLE]", help="A CSV file; see above.")
+    ] = None,
+    folder: Folder = None,
+    formats: Annotated[
+        list[str] | None,
+        typer.Option("--format", help="Such as LLLDDDD: letter, digit, or ? for any. May repeat."),
+    ] = None,
+    alphabet: Annotated[
+        str | None, typer.Option(help="The characters. [default: the texts', or 0-9 and A-Z]")
+    ] = None,
+    fonts: Annotated[
+        list[Path] | None,
+        typer.Option("--font", help="A font to start from. May repeat. [default: matplotlib's]"),
+    ] = None,
+    examples: Annotated[
+        Path | None, typer.Option(help="A table like TABLE, of pictures of single characters.")
+    ] = None,
+    background: Photos = None,
+    seed: Seed = 0,
+    quiet: Quiet = False,
+) -> None:
+    """Learn to read plates. TABLE has `file` and `text` for each crop; without it, use fonts."""
+    check_destination(out, inputs=[*filter(None, [table, examples, background]), *(fonts or ())])
+    glyphs: dict[str, list[Any]] = {}
+    if examples:
+        singles = io.read_annotations(examples)
+        for character, picture in zip(singles.texts("text"), singles.pictures(), strict=True):
+            glyphs.setdefault(character, []).append(picture)
+    rows, photos = io.read_annotations(table, folder) if table else None, _photos(background)
+    with naming(rows.names if rows else ()):
+        model = models.fit_reader(
+            jax.random.key(seed),
+            rows.pictures() if rows else None,
+            rows.texts("text") if rows else None,
+            alphabet=alphabet,
+            format=formats or None,
+            fonts=fonts or None,
+            examples=glyphs,
+            background=photos,
+            progress=not quiet,
+        )
+    finish(out, model)
+
+
 def finish(out: Path, model: Any) -> None:
     """Save a model, and say what it is."""
     save(out, model)

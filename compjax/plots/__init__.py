@@ -4,7 +4,7 @@ from compjax.plots.andor import and_or_graph, bernoulli_templates, learning_curv
 from compjax.plots.fits import objective
 from compjax.plots.hierarchies import brick_graph, interpretation
 from compjax.plots.mixtures import aligned, evolution, score_map, template_count, templates
-from compjax.plots.parses import classes, parse, terminals
+from compjax.plots.parses import classes, glyphs, parse, terminals
 from compjax.plots.perturbations import attribute_laws, digit_strings, kl_trace
 from compjax.plots.roc import roc_curves, roc_figure
 
@@ -17,6 +17,7 @@ __all__ = [
     "classes",
     "digit_strings",
     "evolution",
+    "glyphs",
     "interpretation",
     "kl_trace",
     "learning_curves",

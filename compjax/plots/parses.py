@@ -9,7 +9,7 @@ from matplotlib import patheffects
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
-from compjax.models import Classifier
+from compjax.models import Classifier, Reader
 from compjax.plots.canvas import ACCENT, Sheet, as_picture, as_strokes, axes
 from compjax.plots.mixtures import template_pictures
 from compjax.scenes import Grammar, Node, Parse, Terminal
@@ -83,6 +83,20 @@ def classes(classifier: Classifier, *, ax: Axes | None = None) -> Axes:
     middles = np.arange(len(rows)) * sheet.pitch[1] + sheet.height / 2
     sheet.ax.set_yticks(middles, map(str, classifier.classes[: len(rows)]), parse_math=False)
     sheet.ax.tick_params(length=0)
+    return sheet.ax
+
+
+def glyphs(reader: Reader, *, ax: Axes | None = None) -> Axes:
+    """The most used template of each character that a reader knows."""
+    weights = np.reshape(reader.glyphs.weights, (len(reader.alphabet), -1))
+    templates = np.reshape(
+        reader.glyphs.templates, (*weights.shape, *reader.glyphs.pixels.shape[1:])
+    )
+    pictures = [as_strokes(x) for x in templates[np.arange(len(weights)), weights.argmax(axis=1)]]
+    columns = min(len(pictures), 12)
+    sheet = Sheet(ax, math.ceil(len(pictures) / columns), columns, pictures[0], captions=True)
+    for index, (character, picture) in enumerate(zip(reader.alphabet, pictures, strict=True)):
+        sheet.draw(*divmod(index, columns), picture, character)
     return sheet.ax
 
 

@@ -72,12 +72,13 @@ def discriminate(
     model: TemplateMixture,
     windows: Windows,
     labels: Int[np.ndarray, " window"],
-    steps: int,
+    epochs: int,
 ) -> TemplateMixture:
     """Raise the probability of the labels, by Adam. A label is a class, or `BACKGROUND`."""
     free = _Free(model.templates.reshape(len(model.templates), -1), jnp.log(model.weights))
     owners = np.arange(len(model.templates)) // (len(model.templates) // (labels.max() + 1))
     state, values = _ADAM.init(free), _unit(windows)
+    steps = epochs * len(labels) // _BATCH
     for step in range(steps):
         batch, pace = rng.integers(len(values), size=_BATCH), _STEP * (1 - step / steps)
         free, state = _step(model, free, state, values[batch], labels[batch, None] == owners, pace)

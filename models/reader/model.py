@@ -25,7 +25,7 @@ CROP_HEIGHTS = (0.22, 0.85)
 _LINES_IN_A_CROP, _LINES_IN_A_SCENE = 3, 24
 _FINDING_LENGTHS = (3, 4, 5, 6, 7)
 _FINDING_SPACING = Spacing(step=0.2, baseline=0.08)
-_HOPELESS = 0.0  # A line whose first look scores less is not worth settling.
+_HOPELESS = -5.0  # A line whose first look scores less is not worth settling.
 _LEGEND = 0.75  # Text inside a plate's box, and smaller than this share of it, is not a plate.
 
 
@@ -94,7 +94,8 @@ class Reader:
     @cached_property
     def grammar(self) -> Grammar:
         """The prior over the view of a line, in which characters are level and 20 pixels high."""
-        return self._grammar(plate_kinds(self._text_kinds, self.edge))
+        shortest = min(map(len, self.formats))
+        return self._grammar(plate_kinds(self._text_kinds, self.edge, shortest))
 
     @cached_property
     def _text(self) -> Grammar:

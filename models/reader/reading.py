@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _LEAST_ALTERNATIVE = 0.001
 # The score at which a character is as likely to be one as to be a mark, or part of a picture.
-_EVEN_SCORE = 4.0
+_EVEN_SCORE = 2.0
 
 
 class Reading(NamedTuple):
@@ -48,12 +48,11 @@ def read_line(reader: Reader, picture: np.ndarray, line: Line, threshold: float)
         ]
         edges = {role: plate.parts[role] for role in ("top", "bottom")}
         flat = _flat(plate, characters, edges)
-        height = reader.frame[0] * READING.height
-        width = flat.box[3] + reader.frame[1] * READING.height * READING.pitch / line.pitch * (
-            line.height / READING.height
-        )
+        rows, columns = np.multiply(reader.frame, line.height)
+        height, width = READING.height * rows / line.height, READING.pitch * columns / line.pitch
+        box = box_around(flat.center, (height, flat.box[3] + width))
         sure = float(np.prod(doubts) * expit(plate.score))
-        plates.append(replace(flat, box=box_around(flat.center, (height, width)), probability=sure))
+        plates.append(replace(flat, box=box, probability=sure))
     clutter = [_flat(x, _characters(x), {}) if x.parts else x for x in found.clutter]
     scale = line.height / reader.height
     return Reading(*([_placed(x, line, scale) for x in nodes] for nodes in (plates, clutter)))

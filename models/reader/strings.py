@@ -6,7 +6,7 @@ dynamic programming along the line, and formats that end alike share their brick
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -21,12 +21,12 @@ from compjax.templates.mixture import reordered
 MAX_LENGTH = 12
 SLOTS = {"L": str.isalpha, "D": str.isdigit, "?": bool}
 
-_STEP_REACH, _GAP_REACH = 0.4, 1.1  # In pitches.
+_STEP_REACH, _WIDEST_GAP = 0.4, 2.8  # In pitches.
 _PRIOR_STEPS = 20
 _P_PLATE = 1e-7
-_P_STRAY = 1e-3
-_P_PARTIAL = 1e-4
-_LONGEST_PARTIAL = 3
+_P_PARTIAL = 1e-7
+_P_STRAY = 1e-4
+_P_EDGE = 3e-3
 
 
 @storable("spacing")
@@ -38,15 +38,11 @@ class Spacing:
         step: The deviation of its column from one pitch further on, in pitches.
         baseline: The deviation of its row, in heights.
         p_gap: The chance that a gap comes first.
-        gap: The mean width of a gap, in pitches.
-        gap_spread: Its deviation.
     """
 
     step: float = 0.17
     baseline: float = 0.04
     p_gap: float = 0.15
-    gap: float = 0.9
-    gap_spread: float = 0.6
 
     def fitted(self, strings: Sequence[Aligned]) -> Self:
         """The law of these strings, with this one as a prior worth a few steps."""
@@ -57,13 +53,10 @@ class Spacing:
         def mean(values: np.ndarray, prior: float) -> float:
             return float((values.sum() + _PRIOR_STEPS * prior) / (len(values) + _PRIOR_STEPS))
 
-        gap = mean(steps[wide] - 1, self.gap)
         return type(self)(
             mean((steps[~wide] - 1) ** 2, self.step**2) ** 0.5,
             mean(down**2, self.baseline**2) ** 0.5,
             mean(wide, self.p_gap),
-            gap,
-            mean((steps[wide] - 1 - gap) ** 2, self.gap_spread**2) ** 0.5,
         )
 
 
@@ -81,31 +74,32 @@ def text_kinds(
 ) -> dict[str, Kind]:
     """The kinds below "text": a string in one of `formats`, whose symbols name `slots`."""
     kinds: dict[str, Kind] = {_string(symbol): kind for symbol, kind in slots.items()}
-    step = {
+    step: dict[str, Any] = {
         "at": (0, gauge.pitch),
         "spread": (spacing.baseline * gauge.height, spacing.step * gauge.pitch),
         "reach": (STRIDE, _STEP_REACH * gauge.pitch),
     }
-    gap = {
-        "at": (0, spacing.gap * gauge.pitch),
-        "spread": (spacing.baseline * gauge.height, spacing.gap_spread * gauge.pitch),
-        "reach": (STRIDE, min(_GAP_REACH, spacing.gap) * gauge.pitch),
+    half_gap = _WIDEST_GAP * gauge.pitch / 2
+    gap: dict[str, Any] = {
+        "at": (0, half_gap),
+        "spread": (spacing.baseline * gauge.height, half_gap),
+        "reach": (STRIDE, half_gap - STRIDE),
     }
     for ending in dict.fromkeys(x[start:] for x in formats for start in range(len(x) - 1)):
         first, rest = ending[0], ending[1:]
-        kinds[f"gap {rest}"] = Composition([Part(_string(rest), **gap)])  # type: ignore[arg-type]
+        kinds[f"gap {rest}"] = Composition([Part(_string(rest), **gap)])
         odds = (1 - spacing.p_gap, spacing.p_gap)
         kinds[f"next {rest}"] = Choice([_string(rest), f"gap {rest}"], odds)
-        parts = [Part(_string(first), reach=0), Part(f"next {rest}", **step)]  # type: ignore[arg-type]
+        parts = [Part(_string(first), reach=0), Part(f"next {rest}", **step)]
         kinds[_string(ending)] = Composition(parts)
     kinds["text"] = Choice([_string(x) for x in formats], list(formats.values()), p_on=0.5)
     return kinds
 
 
-def plate_kinds(text: Mapping[str, Kind], edge: TemplateMixture) -> dict[str, Kind]:
-    """A plate on top of `text_kinds`. Characters, short strings and edges may be clutter."""
-    kinds = {name: replace(kind, p_on=_p_clutter(name)) for name, kind in text.items()}
-    kinds["edge"] = Terminal(edge, p_on=_P_STRAY)
+def plate_kinds(text: Mapping[str, Kind], edge: TemplateMixture, shortest: int) -> dict[str, Kind]:
+    """A plate on top of `text_kinds`. Edges, and strings under `shortest`, may be clutter."""
+    kinds = {name: replace(kind, p_on=_p_clutter(name, shortest)) for name, kind in text.items()}
+    kinds["edge"] = Terminal(edge, p_on=_P_EDGE)
     play = (0.15 * READING.height, 0.5 * READING.pitch)
     edges = [
         Part("edge", (rows, READING.pitch), spread=play, presence=0.5, role=role)
@@ -119,8 +113,6 @@ def _string(symbols: str) -> str:
     return f"string {symbols}" if len(symbols) > 1 else f"character {symbols}"
 
 
-def _p_clutter(name: str) -> float:
+def _p_clutter(name: str, shortest: int) -> float:
     what, _, symbols = name.partition(" ")
-    if what == "character":
-        return _P_STRAY
-    return _P_PARTIAL if what == "string" and len(symbols) <= _LONGEST_PARTIAL else 0.0
+    return {"character": _P_STRAY, "string": _P_PARTIAL}.get(what, 0) * (len(symbols) < shortest)

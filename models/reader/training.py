@@ -4,7 +4,7 @@ import itertools
 import string
 import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import jax
@@ -19,25 +19,26 @@ from compjax.inference.templates.discrimination import cluster_classes, discrimi
 from compjax.io.atomic import PathLike
 from compjax.models.reader import samples
 from compjax.models.reader.glyphs import Style, example_style, font_styles, print_string
-from compjax.models.reader.lines import FINDING, READING, STRIDE, Aligned, Line
+from compjax.models.reader.lines import FINDING, READING, STRIDE, Aligned, Gauge
 from compjax.models.reader.model import CROP_HEIGHTS, Reader, as_unit_grey
 from compjax.models.reader.search import find, heights_between, look, settle
 from compjax.models.reader.strings import MAX_LENGTH, SLOTS, Spacing, some_of, text_kinds
 from compjax.scenes import Grammar
-from compjax.templates import BetaLaw, FrontEnd, PoseGrid, TemplateMixture
+from compjax.templates import BetaLaw, FrontEnd, ImageError, PoseGrid, TemplateMixture
 from compjax.templates.images import Images, as_grey
 from compjax.templates.poses import whole_number
 
 MAX_ALPHABET = 256
 
-_TEMPLATES_A_CHARACTER, _BLOBS_A_SHADE = 6, 12
-_PRINTS_A_CHARACTER = 12
+_TEMPLATES_A_CHARACTER, _BLOBS_A_SHADE = 3, 12
+_PRINTS_A_CHARACTER, _LEAST_PRINTS = 12, 160
 _VIEWS_A_CROP, _MOST_VIEWS = (4, 12), 2000
+_BLOB_PRINTS = 300
 _EPOCHS = 4
 _ASPECTS = (0.5, 0.65, 0.85)
 _EDGE_SHARPNESS = 12.0
 _LENGTHS = range(4, 9)
-_LEAST_SCORE = 3.0  # For each character, of a crop that is learned from.
+_TRIAL_CROPS = 12
 
 
 def fit_reader(
@@ -50,7 +51,7 @@ def fit_reader(
     fonts: Sequence[PathLike] | None = None,
     examples: Mapping[str, Sequence[ArrayLike]] | None = None,
     background: Images | None = None,
-    rounds: int = 3,
+    rounds: int = 2,
     progress: bool = True,
 ) -> Reader:
     """Learn to read plates from crops that are labelled with their text alone, or from fonts.
@@ -86,6 +87,10 @@ def fit_reader(
         prior = (tuple(formats), tuple(formats.values()), Spacing(), _ASPECTS)
         reader = Reader(alphabet, *templates, *prior, height=32.0, frame=(1.8, 1.0))
         found: list[Aligned | None] = [None] * len(texts)
+        # A few crops show how narrow the characters are, which spares the rest that search.
+        few = rng.permutation(len(texts))[:_TRIAL_CROPS]
+        if trial := list(filter(None, (align(reader, pictures[i], texts[i], None) for i in few))):
+            reader = replace(reader, aspects=_aspects(trial))
         for _ in range(rounds):
             bar.update()
             found = [align(reader, *crop) for crop in zip(pictures, texts, found, strict=True)]
@@ -110,8 +115,7 @@ def align(reader: Reader, crop: np.ndarray, text: str, before: Aligned | None) -
         return None
     start = max((look(grammar, crop, line) for line in lines), key=lambda x: x.score)
     best = settle(grammar, crop, start)
-    fits = best.score > _LEAST_SCORE * len(text)
-    return Aligned(crop, text, best.line, best.centers) if fits else None
+    return Aligned(crop, text, best.line, best.centers) if best.score > 0 else None
 
 
 @dataclass(frozen=True)
@@ -125,12 +129,12 @@ class _School:
     front_end: FrontEnd
 
     def glyphs(self, crops: list[Aligned], model: TemplateMixture | None) -> TemplateMixture:
-        strings = self._strings(crops, _PRINTS_A_CHARACTER * max(len(self.alphabet), 20))
+        strings = self._strings(crops, max(_PRINTS_A_CHARACTER * len(self.alphabet), _LEAST_PRINTS))
         views = samples.reading_views(self.rng, strings, self.alphabet)
         return self._learn(READING, views, len(strings) // 4, model, _TEMPLATES_A_CHARACTER)
 
     def blobs(self, crops: list[Aligned], model: TemplateMixture | None) -> TemplateMixture:
-        strings = self._strings(crops, 300)
+        strings = self._strings(crops, _BLOB_PRINTS)
         views = samples.finding_views(self.rng, strings)
         return self._learn(FINDING, views, len(strings), model, _BLOBS_A_SHADE)
 
@@ -139,11 +143,18 @@ class _School:
         copies = int(np.clip(_MOST_VIEWS // max(len(crops), 1), *_VIEWS_A_CROP))
         return [print_string(self.rng, style) for style in styles] + crops * copies
 
-    def _learn(self, gauge, views, n_empty, model, each) -> TemplateMixture:
+    def _learn(
+        self,
+        gauge: Gauge,
+        views: Iterator[samples.Scenario],
+        n_empty: int,
+        model: TemplateMixture | None,
+        each: int,
+    ) -> TemplateMixture:
         views = itertools.chain(views, samples.empty_views(self.rng, gauge, self.photos, n_empty))
         windows, labels = samples.labelled_windows(self.rng, gauge, views, self.front_end, model)
         model = model or cluster_classes(self.rng, windows, labels, each, self.front_end)
-        return discriminate(self.rng, model, windows, labels, _EPOCHS * len(labels) // 256)
+        return discriminate(self.rng, model, windows, labels, _EPOCHS)
 
 
 def _refitted(reader: Reader, school: _School, crops: list[Aligned]) -> Reader:
@@ -161,10 +172,18 @@ def _refitted(reader: Reader, school: _School, crops: list[Aligned]) -> Reader:
         glyphs=school.glyphs(crops, reader.glyphs),
         blobs=school.blobs(crops, reader.blobs),
         spacing=Spacing().fitted(crops),
-        aspects=(float(np.median(pitches / heights)),),
+        aspects=_aspects(crops),
         height=float(np.median(heights)),
         frame=(rows, max(columns, 0.0)),
     )
+
+
+def _aspects(crops: list[Aligned]) -> tuple[float, ...]:
+    """The usual ratio of pitch to height, and the narrow and wide ones if they are far from it."""
+    narrow, usual, wide = np.quantile(
+        [x.line.pitch / x.line.height for x in crops], [0.1, 0.5, 0.9]
+    )
+    return (float(usual), *(float(x) for x in (narrow, wide) if abs(np.log(x / usual)) > 0.25))
 
 
 def _edge(front_end: FrontEnd, photos: list[np.ndarray]) -> TemplateMixture:
@@ -205,7 +224,7 @@ def _checked_crops(
         raise ValueError(f"{len(pictures)} crops do not match {len(texts)} texts")
     for index, text in enumerate(texts):
         if not 0 < len(text) <= MAX_LENGTH:
-            raise ValueError(f"text {index}, {text!r}, must have 1 to {MAX_LENGTH} characters")
+            raise ImageError(index, f"its text, {text!r}, must have 1 to {MAX_LENGTH} characters")
     return pictures, texts
 
 

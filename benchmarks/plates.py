@@ -1,0 +1,160 @@
+"""The plate reader on US crops and Brazilian scenes, beside OpenALPR and Tesseract.
+
+The two readers are kept under --out, and fitted only if they are not there.
+"""
+
+import csv
+import io
+import os
+import shutil
+import statistics
+import subprocess
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import jax
+import numpy as np
+from common import arguments, report, timed
+from PIL import Image
+
+import compjax as cj
+from compjax import models
+from compjax.scenes import Node, Parse
+
+Row = dict[str, str]
+CHARACTERS = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+
+
+def split(folder: Path, name: str) -> tuple[list[Row], list[np.ndarray]]:
+    with (folder / "labels.csv").open(newline="") as file:
+        rows = [row for row in csv.DictReader(file) if row["split"] == name]
+    return rows, [cj.io.read_image(folder / row["file"]) for row in rows]
+
+
+def plain(text: str | None) -> str:
+    """The labels mostly write the letter O as 0, so the two count as equal."""
+    return (text or "").replace("O", "0")
+
+
+def box(row: Row) -> np.ndarray:
+    return np.array([float(row[name]) for name in "yxhw"])
+
+
+def fitted(path: Path, data: Path, crops: list[np.ndarray], texts: list[str], **options: str):  # noqa: ANN201
+    if not path.exists():
+        with np.load(data / "plate_chars.npz") as archive:
+            images, labels = archive["images"], archive["label"]
+        examples = {str(label): images[labels == label] for label in np.unique(labels)}
+        fit = (models.fit_reader, jax.random.key(0), crops, texts)
+        reader, seconds = timed(*fit, examples=examples, progress=False, **options)
+        report(f"seconds to fit {len(crops)} crops", seconds)
+        cj.save(path, reader)
+    return cj.load(path)
+
+
+def us_reader(data: Path, out: Path) -> models.Reader:
+    rows, crops = split(data / "plates_us", "train")
+    texts, alphabet = [plain(row["text"]) for row in rows], plain(CHARACTERS)
+    return fitted(out / "plates_us.cjx", data, crops, texts, alphabet=alphabet)
+
+
+def brazilian_reader(data: Path, out: Path) -> models.Reader:
+    rows, scenes = split(data / "plates_br", "train")
+    crops = []
+    for row, scene in zip(rows, scenes, strict=True):
+        corner, size = np.split(box(row), 2)
+        edges = np.maximum([corner - size[0] / 10, corner + size + size[0] / 10], 0).astype(int)
+        crops.append(scene[*map(slice, *edges)])
+    texts = [row["text"] for row in rows]
+    return fitted(out / "plates_br.cjx", data, crops, texts, format="LLLDDDD")
+
+
+def parse_all(reader: models.Reader, pictures: Sequence[np.ndarray], what: str) -> list[Parse]:
+    parses, seconds = zip(*(timed(reader.parse, picture) for picture in pictures), strict=True)
+    report(f"{what}: median seconds", statistics.median(seconds))
+    return list(parses)
+
+
+def edits(first: str, second: str) -> int:
+    costs = list(range(len(second) + 1))
+    for row, a in enumerate(first, start=1):
+        above, costs = costs, [row]
+        for column, b in enumerate(second):
+            costs.append(min(above[column] + (a != b), above[column + 1] + 1, costs[-1] + 1))
+    return costs[-1]
+
+
+def report_texts(who: str, read: Iterable[str | None], rows: list[Row]) -> np.ndarray:
+    truths = [plain(row["text"]) for row in rows]
+    errors = np.array([edits(plain(a), b) for a, b in zip(read, truths, strict=True)])
+    lengths = np.array(list(map(len, truths)))
+    report(f"{who}: % of plates right", 100 * np.mean(errors == 0))
+    report(f"{who}: % of characters", 100 - 100 * np.minimum(errors, lengths).sum() / lengths.sum())
+    return errors == 0
+
+
+def report_confidence(confidence: np.ndarray, right: np.ndarray) -> None:
+    for low, high in ((0, 0.5), (0.5, 0.9), (0.9, 0.99), (0.99, 1.01)):
+        if (within := (low <= confidence) & (confidence < high)).any():
+            report(f"confidence from {low}: right of {within.sum()}", right[within].sum())
+    order = np.sign(confidence[right, None] - confidence[~right])
+    report("confidence: area under the ROC curve", (order.mean() + 1) / 2)
+
+
+def tesseract(crop: np.ndarray) -> str:
+    """One line of capitals and digits, from the band of a US plate that holds its number."""
+    band, file = crop[len(crop) // 4 : len(crop) * 4 // 5], io.BytesIO()
+    size = (round(band.shape[1] * 48 / len(band)), 48)
+    Image.fromarray((band * 255).astype(np.uint8)).resize(size).save(file, "png")
+    command = ["tesseract", "-", "-", "--psm", "7", "-c", f"tessedit_char_whitelist={CHARACTERS}"]
+    alone = os.environ | {"OMP_THREAD_LIMIT": "1"}
+    done = subprocess.run(
+        command, input=file.getvalue(), capture_output=True, env=alone, check=True
+    )
+    return "".join(done.stdout.decode().split())
+
+
+def us_crops(data: Path, out: Path) -> None:
+    reader, (rows, crops) = us_reader(data, out), split(data / "plates_us", "test")
+    for who, model in (("US", reader), ("US, unperturbed", reader.unperturbed())):
+        best = [next(iter(found.objects), None) for found in parse_all(model, crops, who)]
+        right = report_texts(who, (plate and plate.text for plate in best), rows)
+        if model is reader:
+            report_confidence(np.array([x.probability if x else 0 for x in best]), right)
+
+
+def peers(data: Path, out: Path) -> None:
+    rows, crops = split(data / "plates_us", "test")
+    report_texts("OpenALPR", (row["openalpr_text"] for row in rows), rows)
+    if shutil.which("tesseract"):
+        report_texts("Tesseract", map(tesseract, crops), rows)
+    else:
+        print("Tesseract is not installed: apt-get install tesseract-ocr")
+
+
+def on_label(plate: Node, row: Row) -> bool:
+    corner, size = np.split(box(row), 2)
+    return bool(((corner <= plate.center) & (plate.center <= corner + size)).all())
+
+
+def brazilian_scenes(data: Path, out: Path) -> None:
+    reader, (rows, scenes) = brazilian_reader(data, out), split(data / "plates_br", "test")
+    pairs = list(zip(parse_all(reader, scenes, "Brazil"), rows, strict=True))
+    found = [next((x.text for x in one.objects if on_label(x, row)), None) for one, row in pairs]
+    report("Brazil: % of plates found", 100 * np.mean([text is not None for text in found]))
+    report_texts("Brazil", found, rows)
+    others = sum(not on_label(x, row) for one, row in pairs for x in one.objects)
+    report("Brazil: plates away from the labelled one", others)
+
+
+def false_plates(data: Path, out: Path) -> None:
+    parses = parse_all(brazilian_reader(data, out), cj.io.read_images(data / "bsds68")[1], "bsds68")
+    report("bsds68: false plates", sum(len(found.objects) for found in parses), "2 at most")
+
+
+STAGES: list[Callable[[Path, Path], None]] = [us_crops, peers, brazilian_scenes, false_plates]
+
+if __name__ == "__main__":
+    options = arguments(__doc__)
+    for stage in STAGES:
+        stage(options.data, options.out)

@@ -11,7 +11,7 @@ from jaxtyping import ArrayLike, Float
 from compjax.io.storage import storable
 from compjax.models.reader.lines import FINDING, READING
 from compjax.models.reader.reading import Reading, read_line
-from compjax.models.reader.search import Sighting, find, heights_between, look, settle
+from compjax.models.reader.search import Sighting, find, first_look, heights_between, settle
 from compjax.models.reader.strings import SLOTS, Spacing, plate_kinds, some_of, text_kinds
 from compjax.scenes import Grammar, Node, Parse, Terminal
 from compjax.scenes.kinds import Kind
@@ -138,7 +138,7 @@ class Reader:
         return [(heights, most) for heights, most in passes if heights]
 
     def _read(self, picture: np.ndarray, rough: Sighting, threshold: float, found: Reading) -> None:
-        seen = look(self._text, picture, rough.line)
+        seen = first_look(self._text, picture, rough.line)
         if seen.score > _HOPELESS + min(threshold, 0):
             line = settle(self._text, picture, seen).line
             for nodes, more in zip(found, read_line(self, picture, line, threshold), strict=True):

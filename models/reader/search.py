@@ -15,6 +15,7 @@ from compjax.scenes import Grammar
 _SIZE_STEP = 1.19
 _ROOTS_A_SIZE = 12
 _LEAST_PROMISE = -10.0
+_LEVEL = 4.0  # Degrees.
 _TALLER = 1.09
 _MOST_CLIMBS = 3
 
@@ -69,6 +70,14 @@ def look(grammar: Grammar, picture: np.ndarray, line: Line) -> Sighting:
     for score, _, centers, _ in _strings(grammar, line.view(READING, picture), [1], -np.inf, 1):
         return Sighting(score, line, line.in_picture(READING, centers))
     return Sighting(-np.inf, line, np.array([line.center]))
+
+
+def first_look(grammar: Grammar, picture: np.ndarray, line: Line) -> Sighting:
+    """`look`, at a line that slopes either because the plate is turned or is seen from one side."""
+    lines = [line]
+    if abs(line.angle) > _LEVEL:
+        lines.append(replace(line, slant=-float(np.tan(np.radians(line.angle)))))
+    return max((look(grammar, picture, x) for x in lines), key=lambda seen: seen.score)
 
 
 def settle(grammar: Grammar, picture: np.ndarray, start: Sighting) -> Sighting:

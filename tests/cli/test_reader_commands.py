@@ -1,6 +1,6 @@
 import json
 
-from plates import FONT, plate
+from drawn_plates import FONT, plate
 
 
 def test_train_a_reader_and_parse_with_it(command, tmp_path):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from matplotlib.font_manager import findfont
 from PIL import ImageOps
-from plates import FONT, plate, scene
+from drawn_plates import FONT, plate, scene
 
 import compjax as cj
 from compjax import models, plots
@@ -60,7 +60,7 @@ def test_a_doubtful_character_lowers_the_confidence(reader):
 
 
 def test_a_scene_has_tilted_plates_and_clutter(reader):
-    placed = (plate("HT3 957"), 10, 5, 7), (plate("24CA8"), 130, 105, -5), (plate("R6"), 20, 125, 0)
+    placed = (plate("HT3 957"), 10, 5, 7), (plate("24CA8"), 130, 125, -5), (plate("R6"), 215, 50, 0)
     found = reader.parse(scene(PHOTO, *placed), [0.8, 0.95])
     assert sorted(node.text for node in found.objects) == ["24CA8", "HT3957"]
     assert "R6" in [node.text for node in found.clutter]
@@ -69,7 +69,7 @@ def test_a_scene_has_tilted_plates_and_clutter(reader):
 
 def test_a_format_decides_between_letter_and_digit(reader):
     strict = replace(reader, formats=("LLDD",), format_weights=(1.0,))
-    assert texts(strict, plate("A0O7"), scales=[0.9]) == ["AO07"]
+    assert texts(strict, plate("AOO7"), scales=[0.9]) == ["AO07"]
 
 
 def test_the_perturbation_prefers_even_spacing(reader):

@@ -6,12 +6,14 @@ from compjax.models.classifier import Classifier, fit_classifier, half_splits
 from compjax.models.detector import fit_detector
 from compjax.models.landmarks import fit_landmarks
 from compjax.models.parts import SceneModel
+from compjax.models.reader import Reader, fit_reader
 from compjax.models.strokes import DigitStrings, digit_strings
 
 __all__ = [
     "Background",
     "Classifier",
     "DigitStrings",
+    "Reader",
     "SceneModel",
     "animals",
     "digit_strings",
@@ -19,6 +21,7 @@ __all__ = [
     "fit_classifier",
     "fit_detector",
     "fit_landmarks",
+    "fit_reader",
     "half_splits",
     "roc",
 ]

@@ -13,7 +13,7 @@ import typer
 from compjax.cli.arguments import ModelFile, Quiet, Seed, Sources, load_model, parse_numbers
 from compjax.cli.output import check_destination, text_output, write_picture, write_tables
 from compjax.cli.streaming import ImageStream
-from compjax.models import Classifier, SceneModel
+from compjax.models import Classifier, Reader, SceneModel
 from compjax.scenes import Parse
 from compjax.templates import ImageError
 
@@ -62,7 +62,7 @@ def parse(
     check_destination(overlays and overlays / "picture.parse.png")
     if probabilities and threshold:
         raise ValueError("--threshold does not go with --probabilities")
-    model = load_model(model_file, SceneModel)
+    model = load_model(model_file, SceneModel, Reader)
     sizes = parse_numbers("--scales", scales) if scales else None
     if sizes is not None and not (sizes and all(0 < size < np.inf for size in sizes)):
         raise ValueError(f"--scales {scales!r} must be sizes above 0")
@@ -71,7 +71,7 @@ def parse(
 
     def parse_one(block: list[np.ndarray]) -> Parse:
         try:
-            if probabilities:
+            if probabilities and isinstance(model, SceneModel):  # A reader always gives them.
                 return model.posterior(jax.random.key(seed), block[0], sizes, progress=False).parse
             return model.parse(block[0], sizes, threshold=threshold)
         except ValueError as error:

@@ -84,7 +84,9 @@ def streaming(data: Path, scratch: Path) -> None:
     """A million images from a mapped file, beside steps over images that are packed already."""
     np.save(scratch / "million.npy", digits(data, 1_000_000))
     images = np.load(scratch / "million.npy", mmap_mode="r")
-    fit = partial(inference.fit_templates, jax.random.key(0), n_templates=10, shape=(22, 22), **QUIET)
+    fit = partial(
+        inference.fit_templates, jax.random.key(0), n_templates=10, shape=(22, 22), **QUIET
+    )
     model = fit(images[:100_000], max_steps=0, stream=True).model
     for count in (100_000, 1_000_000):
         refine = partial(inference.refine_templates, model, images[:count], stream=True, **QUIET)

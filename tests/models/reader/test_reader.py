@@ -5,9 +5,9 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from drawn_plates import FONT, plate, scene
 from matplotlib.font_manager import findfont
 from PIL import ImageOps
-from drawn_plates import FONT, plate, scene
 
 import compjax as cj
 from compjax import models, plots

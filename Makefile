@@ -3,20 +3,27 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4
 
-.PHONY: demo test lint bench-setup
+.PHONY: demo test examples lint api bench-setup
 
 demo: $(VENV)/.base
 	$(BIN)/compjax demo --out out/demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) --dist loadgroup
+
+examples: $(VENV)/.dev
+	$(PYTEST) -m examples
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+api: $(VENV)/.base
+	$(BIN)/python docs/build_api.py
 
 bench-setup: $(VENV)/.bench
 

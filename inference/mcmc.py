@@ -19,8 +19,8 @@ from scipy import special
 from compjax.bricks import Backbone, PerturbedPrior, markov
 from compjax.bricks.graph import Graph
 from compjax.inference.scenes.parsing import best_interpretation, birth_gains
-from compjax.scenes import Scene
 from compjax.scenes.posterior import Terms, log_posterior
+from compjax.scenes.scene import Scene
 from compjax.templates.poses import whole_number
 
 MAX_PROPOSAL_TABLE = 2**26

@@ -26,6 +26,8 @@ _MOST_TEMPLATES = 8
 _HELD_OUT_SHARE = 0.25
 _MOST_HELD_OUT = 500
 _USUAL_TEMPERATURE = 60.0
+# Options that say how to compute a fit, and so must not decide which model is fitted.
+_HOW_TO_RUN = frozenset({"checkpoint", "devices", "stream"})
 
 
 @storable("classifier")
@@ -44,21 +46,21 @@ class Classifier:
     model: tuple[TemplateMixture, ...] | MovableParts
     temperature: float
 
-    def log_ratios(self, images: Images) -> Float[np.ndarray, "image class"]:
+    def log_ratio(self, images: Images) -> Float[np.ndarray, "image class"]:
         """The log-likelihood ratio of each image under each class."""
         if isinstance(self.model, MovableParts):
-            return self.model.log_ratios(images)
+            return self.model.log_ratio(images)
         return np.column_stack([mixture.log_ratio(images) for mixture in self.model])
 
     def predict_proba(self, images: Images) -> Float[np.ndarray, "image class"]:
         """The probability of each of `classes`."""
-        return special.softmax(self.log_ratios(images).astype(float) / self.temperature, axis=1)
+        return special.softmax(self.log_ratio(images).astype(float) / self.temperature, axis=1)
 
     def predict(self, images: Images) -> np.ndarray:
         """The most probable label of each image."""
         plain = len(set(map(type, self.classes))) == 1 and np.isscalar(self.classes[0])
         labels = np.array(self.classes) if plain else np.fromiter(self.classes, object)
-        return labels[self.log_ratios(images).argmax(axis=1)]
+        return labels[self.log_ratio(images).argmax(axis=1)]
 
     def __repr__(self) -> str:
         how = "movable parts" if isinstance(self.model, MovableParts) else "whole templates"
@@ -71,7 +73,7 @@ def fit_classifier(
     images: Images,
     labels: Sequence[Hashable] | np.ndarray,
     *,
-    parts: bool | None = None,
+    movable_parts: bool | None = None,
     n_templates: int | None = None,
     shape: Sequence[int] | None = None,
     temperature: float | None = None,
@@ -83,10 +85,12 @@ def fit_classifier(
     Args:
         key: The source of randomness.
         images: An array with a leading batch axis, or a list of arrays of different sizes.
-        labels: One for each image: numbers, text, or anything else that can key a dict.
-        parts: True makes each class a grid of movable parts, which suits 2-D pictures that their
+        labels: One for each image: numbers, text, or anything else that can key a dict. Numbers,
+            text, bytes and tuples of those can also be saved.
+        movable_parts: True makes each class a grid of parts, which suits 2-D pictures that their
             object fills. False gives it a mixture of whole templates, which can shift, scale and
-            rotate. By default it is True for 2-D pictures, unless an option below is given.
+            rotate. By default it is True for 2-D pictures, unless `n_templates`, `shape` or one of
+            `options` is given.
         n_templates: The number of whole templates for each class; by default up to 8.
         shape: Their size; by default, seven eighths of the smallest image.
         temperature: See `Classifier`. By default it is fitted to a quarter of the images, under a
@@ -103,12 +107,11 @@ def fit_classifier(
         share = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / len(codes))
         held = _stratified(host_generator(key), codes, share)
     subsets = [np.ones_like(held), ~held] if held.any() else [~held]
-    classifier, *second = _learn(
-        [key] * len(subsets), images, codes, subsets, progress, parts, n_templates, shape, **options
-    )
+    options |= {"movable_parts": movable_parts, "n_templates": n_templates, "shape": shape}
+    classifier, *second = _learn([key] * len(subsets), images, codes, subsets, progress, **options)
     if second:
         unseen = [images[index] for index in np.flatnonzero(held).tolist()]
-        temperature = _best_temperature(second[0].log_ratios(unseen), codes[held])
+        temperature = _best_temperature(second[0].log_ratio(unseen), codes[held])
     return replace(
         classifier, classes=classes, temperature=float(temperature or _USUAL_TEMPERATURE)
     )
@@ -134,7 +137,7 @@ def half_splits(
     keys = list(jax.random.split(key, whole_number("splits", splits)))
     tests = [_stratified(host_generator(split_key), codes, 0.5) for split_key in keys]
     options.pop("temperature", None)  # It changes no decision.
-    classifiers = _learn(keys, images, codes, [~tested for tested in tests], False, **options)
+    classifiers = _learn(keys, images, codes, [~tested for tested in tests], progress, **options)
     accuracies = []
     for tested in tqdm(tests, "splits", leave=False, disable=not progress):
         unseen = [images[index] for index in np.flatnonzero(tested).tolist()]
@@ -149,7 +152,7 @@ def _learn(
     codes: Int[np.ndarray, " image"],
     subsets: Sequence[np.ndarray],
     progress: bool,
-    parts: bool | None = None,
+    movable_parts: bool | None = None,
     n_templates: int | None = None,
     shape: Sequence[int] | None = None,
     **options: Any,
@@ -157,11 +160,17 @@ def _learn(
     """A classifier of the codes for each key, from the images on which its subset is true."""
     ndim = _spatial_axes(images) if shape is None else len(shape)
     checked, classes = check_images(images, ndim), tuple(range(codes.max() + 1))
-    whole = bool(options) or n_templates is not None or shape is not None
-    if parts and (whole or ndim != 2):
-        raise ValueError("movable parts need 2-D images, and take no option of whole templates")
+    whole = ndim != 2 or n_templates is not None or shape is not None
+    whole |= bool(options.keys() - _HOW_TO_RUN)
+    if movable_parts is None:
+        movable_parts = not whole
+    if movable_parts and (whole or options):
+        raise ValueError(
+            "movable parts need 2-D images, and take no option of whole templates; "
+            "pass movable_parts=False to use those"
+        )
     groups = [[np.flatnonzero(subset & (codes == code)) for code in classes] for subset in subsets]
-    if ndim == 2 and not whole if parts is None else parts:
+    if movable_parts:
         for key, own in zip(keys, groups, strict=True):
             examples = [[checked[index] for index in group] for group in own]
             yield Classifier(classes, fit_movable_parts(key, examples, progress), 1.0)

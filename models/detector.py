@@ -6,7 +6,7 @@ from jaxtyping import Float, PRNGKeyArray
 from numpy.lib.stride_tricks import sliding_window_view
 from tqdm import tqdm
 
-from compjax import datasets
+from compjax.inference.templates.calibration import grey_background
 from compjax.models.parts import PartLearner, SceneModel, Views, front_end_for, layout_covariance
 from compjax.scenes import Composition, Grammar, Part
 from compjax.templates import ImageError, TemplateMixture
@@ -46,7 +46,7 @@ def fit_detector(
         progress: Show a progress bar on standard error.
     """
     examples = list(as_grey(crops))
-    photos = list(as_grey(datasets.photos() if background is None else background))
+    photos = grey_background(background)
     sizes = np.array([example.shape for example in examples])
     if sizes.min() < _LEAST_SIDE:
         index = int(sizes.min(axis=1).argmin())

@@ -53,7 +53,7 @@ class MovableParts:
     grammar: Grammar
     size: tuple[int, ...]
 
-    def log_ratios(self, images: Images) -> Float[np.ndarray, "image class"]:
+    def log_ratio(self, images: Images) -> Float[np.ndarray, "image class"]:
         """The score of each class's best parse at the middle of each image."""
         grey, front, rows = as_grey(images), self.grammar.viewer.front_end, []
         assert front is not None

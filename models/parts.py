@@ -41,22 +41,22 @@ class SceneModel:
     scales: tuple[float, ...]
 
     def parse(
-        self, picture: ArrayLike, scales: Sequence[float] | None = None, *, threshold: float = 0.0
+        self, image: ArrayLike, scales: Sequence[float] | None = None, *, threshold: float = 0.0
     ) -> Parse:
         """The objects in a picture, best first. See `inference.parse`."""
         sizes = self.scales if scales is None else scales
-        return _without_echoes(inference.parse(self.grammar, picture, sizes, threshold=threshold))
+        return _without_echoes(inference.parse(self.grammar, image, sizes, threshold=threshold))
 
     def posterior(
         self,
         key: PRNGKeyArray,
-        picture: ArrayLike,
+        image: ArrayLike,
         scales: Sequence[float] | None = None,
         **options: Any,
     ) -> inference.ParsePosterior:
         """The parse with its probabilities. See `inference.sample_parses`."""
         sizes = self.scales if scales is None else scales
-        found = inference.sample_parses(key, self.grammar, picture, sizes, **options)
+        found = inference.sample_parses(key, self.grammar, image, sizes, **options)
         return replace(found, parse=_without_echoes(found.parse))
 
     def __repr__(self) -> str:
@@ -76,7 +76,9 @@ def _without_echoes(found: Parse) -> Parse:
         sides = np.minimum(last[kept], last[index]) - np.maximum(first[kept], first[index])
         if (sides.clip(0).prod(axis=1) < _ECHO * np.minimum(areas[kept], areas[index])).all():
             kept.append(index)
-    return replace(found, objects=tuple(found.objects[index] for index in kept))
+    objects = tuple(found.objects[index] for index in kept)
+    total = float(sum(node.score for node in (*objects, *found.clutter)))
+    return replace(found, objects=objects, log_posterior=total)
 
 
 @dataclass(frozen=True, eq=False)

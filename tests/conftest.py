@@ -1,9 +1,16 @@
 import os
+from pathlib import Path
 
 import jax
 import matplotlib
 import pytest
 from hypothesis import HealthCheck, settings
+
+# Nearly all of the tests' time is compilation, which these flags halve. The examples run without.
+_QUICK = "--xla_backend_optimization_level=1"
+if jax.__version_info__ < (0, 11):
+    _QUICK += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", _QUICK)
 
 matplotlib.use("agg")
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -18,6 +25,15 @@ settings.register_profile(
 )
 settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=300)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share fitted models go to one process: those of a file, and those of the zoo."""
+    zoo = Path(__file__).parent / "models"
+    for item in items:
+        group = "zoo" if item.path.is_relative_to(zoo) else item.nodeid.partition("::")[0]
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.fixture

@@ -32,11 +32,10 @@ main()
 @contextmanager
 def started(folder, line, **variables):
     """A running command that works in `folder`, keeps its cache there, and outlives no test."""
-    unwanted = ("JAX_", "XLA_", "HTTP_PROXY", "HTTPS_PROXY")
+    unwanted = ("JAX_", "HTTP_PROXY", "HTTPS_PROXY")
     environment = {k: v for k, v in os.environ.items() if not k.upper().startswith(unwanted)}
     environment |= {
         "JAX_PLATFORMS": "cpu",
-        "XLA_FLAGS": "--xla_backend_optimization_level=0",  # These fits are all compilation.
         "XDG_CACHE_HOME": str(folder),
         **variables,
     }

@@ -22,13 +22,14 @@ def classify(
     model_file: ModelFile,
     sources: Sources,
     out: Annotated[Path | None, typer.Option(help="A CSV file. [default: standard output]")] = None,
+    quiet: Quiet = False,
 ) -> None:
     """Give each image its most probable label, and that label's probability."""
     check_destination(out, inputs=[model_file, *sources])
     model = load_model(model_file, Classifier)
     first = model.model[0] if isinstance(model.model, tuple) else None
     color = first is not None and first.channels == 3
-    images = ImageStream(sources, first.poses.ndim if first else 2, color)
+    images = ImageStream(sources, first.poses.ndim if first else 2, color, quiet=quiet)
 
     def table(names: list[str], probabilities: np.ndarray) -> dict[str, Any]:
         labels = [model.classes[best] for best in probabilities.argmax(axis=1)]

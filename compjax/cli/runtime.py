@@ -1,6 +1,7 @@
 """Setting JAX up for a command: its cache of compiled code, its devices and its other processes."""
 
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
@@ -60,7 +61,8 @@ def start_devices(
     if devices is None:
         return None
     if jax.config.jax_num_cpu_devices < 0:
-        count = os.cpu_count() if devices == "all" else int(devices)
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+        count = cores if devices == "all" else int(devices)
         with suppress(RuntimeError):  # JAX has started already, and its devices are fixed.
             jax.config.update("jax_num_cpu_devices", count)
     return "all" if devices == "all" else int(devices)

@@ -18,6 +18,8 @@ from compjax.templates import ImageError
 SOME_SKIPPED = 3
 
 _BLOCK_VALUES = 2**23
+_SHORT_BLOCK = 32
+_PATIENCE = 1.0  # Seconds before a bar appears.
 
 
 class Block(NamedTuple):
@@ -36,7 +38,7 @@ class ImageStream:
     ndim: int = 2
     color: bool = False
     block_length: int = 4096
-    quiet: bool = True
+    quiet: bool = False
     done: int = 0
     skipped: int = 0
 
@@ -45,21 +47,14 @@ class ImageStream:
 
         If none is left at all, the command ends here, before its output replaces a file.
         """
-        with tqdm(unit=" images", leave=False, disable=self.quiet) as bar:
+        with tqdm(unit=" images", leave=False, delay=_PATIENCE, disable=self.quiet or None) as bar:
             for names, images, faults in read_ahead(self._blocks()):
                 for fault in faults:
                     self._skip(fault)
-                while images:
-                    try:
-                        result = apply(images)
-                    except ImageError as error:
-                        self._skip(f"{names.pop(error.index)}: {error.cause}")
-                        del images[error.index]
-                    else:
-                        self.done += len(images)
-                        bar.update(len(images))
-                        yield names, images, result
-                        break
+                for sound in self._applied(apply, names, images):
+                    self.done += len(sound[0])
+                    bar.update(len(sound[0]))
+                    yield sound
         if not self.done:
             raise typer.Exit(1)
 
@@ -68,6 +63,24 @@ class ImageStream:
         if self.skipped:
             print(f"compjax: {self.done} images done, {self.skipped} skipped", file=sys.stderr)
             raise typer.Exit(SOME_SKIPPED)
+
+    def _applied(
+        self, apply: Callable[[list], Any], names: list[str], images: list
+    ) -> Iterator[tuple[list[str], list, Any]]:
+        """A block with a fault goes on in halves, so that many faults do not each redo it all."""
+        if not images:
+            return
+        try:
+            result = apply(images)
+        except ImageError as error:
+            self._skip(f"{names.pop(error.index)}: {error.cause}")
+            del images[error.index]
+        else:
+            yield names, images, result
+            return
+        middle = len(images) if len(images) <= _SHORT_BLOCK else len(images) // 2
+        yield from self._applied(apply, names[:middle], images[:middle])
+        yield from self._applied(apply, names[middle:], images[middle:])
 
     def _skip(self, fault: str) -> None:
         self.skipped += 1

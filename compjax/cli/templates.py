@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 import jax
 import numpy as np
 import typer
+from tqdm import tqdm
 
 from compjax import inference, io, plots, save
 from compjax.cli import runtime
@@ -95,7 +96,8 @@ def fit(
     sides = parse_shape(shape) if shape else None if support is None else support.shape
     names, images = io.read_images(sources, ndim=len(sides) if sides else 2, color=color, lazy=True)
     if sides is None:
-        sizes = {x.shape[:2] for x in (images[:1] if isinstance(images, np.ndarray) else images)}
+        unlike = images[:1] if isinstance(images, np.ndarray) else images
+        sizes = {x.shape[:2] for x in tqdm(unlike, "sizes", leave=False, delay=1, disable=quiet)}
         sides = tuple(np.maximum(np.min(list(sizes), axis=0) * 3 // 4, 2))
     if templates is None:
         templates = int(np.clip(len(images) // _IMAGES_PER_TEMPLATE, 1, _DEFAULT_TEMPLATES))
@@ -146,12 +148,13 @@ def align(
     plot: Annotated[
         Path | None, typer.Option(help="Also draw the first images and their crops to this file.")
     ] = None,
+    quiet: Quiet = False,
 ) -> None:
     """Find each image's template, pose and score."""
     check_destination(out, inputs=[model_file, *sources])
     check_picture_destination(plot, inputs=[model_file, *sources, *filter(None, [out])])
     model = load_model(model_file, TemplateMixture)
-    stream = ImageStream(sources, model.poses.ndim, color=model.channels == 3)
+    stream = ImageStream(sources, model.poses.ndim, color=model.channels == 3, quiet=quiet)
 
     def tables() -> Iterator[dict[str, Any]]:
         for index, (names, images, pose) in enumerate(stream.results(model.align)):

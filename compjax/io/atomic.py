@@ -24,4 +24,6 @@ def replacing(path: PathLike) -> Iterator[Path]:
         finally:
             scratch.unlink(missing_ok=True)
     except OSError as error:
+        if error.filename and not scratch.is_relative_to(error.filename):
+            raise  # The block failed on some other file.
         raise OSError(error.errno, error.strerror, os.fspath(path)) from error

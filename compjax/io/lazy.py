@@ -46,6 +46,11 @@ def chained(parts: Sequence[Any]) -> LazySequence:
     return LazySequence(fetch, range(starts[-1]))
 
 
+def subset(items: Any, positions: Any) -> LazySequence:
+    """The items at some positions."""
+    return LazySequence(lambda index: items[int(positions[index])], range(len(positions)))
+
+
 def read_ahead(items: Iterable[Item]) -> Iterator[Item]:
     """The same items, each made in another thread while the caller works on the one before."""
     source, x64 = iter(items), jax.config.jax_enable_x64

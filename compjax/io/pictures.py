@@ -25,7 +25,9 @@ def read_image(path: PathLike, *, color: bool = False) -> Float[np.ndarray, "row
     Raises:
         ValueError: The file is not a picture, is damaged or is too large.
     """
-    with Path(path).open("rb") as file, warnings.catch_warnings(action="ignore"):
+    # Not `catch_warnings`, which would silence the main thread while this one reads ahead.
+    warnings.filterwarnings("ignore", module=r"PIL\.")
+    with Path(path).open("rb") as file:
         try:
             pixels = _decode(Image.open(file, formats=FORMATS), path)
         except UnidentifiedImageError:

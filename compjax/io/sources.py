@@ -18,6 +18,7 @@ PICTURE_SUFFIXES = frozenset(
     {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif"}
     | {".tiff", ".webp"}
 )
+_SMALL = 2**18
 
 
 class NamedImages(NamedTuple):
@@ -44,7 +45,7 @@ def read_images(
         ndim: The number of spatial axes of an image, which tells a stack from a single image.
         color: Read pictures as RGB. Arrays are returned as they were stored.
         lazy: Give sequences that read a picture each time it is asked for, and keep none. A damaged
-            picture then raises when it is read. A `.npy` stack is memory-mapped in any case.
+            picture then raises when it is read. A large `.npy` stack is memory-mapped in any case.
 
     Raises:
         ValueError: A source holds no images, or a damaged one. The message names it.
@@ -88,8 +89,8 @@ def _naturally_sorted(names: Iterable[str]) -> list[str]:
 
 
 def _read_arrays(path: Path, picked: str | None, ndim: int) -> NamedImages:
-    arrays = _load_arrays(path)
-    listing = ", ".join(list(arrays)[:8]) or "nothing"
+    held, arrays = _load_arrays(path, picked)
+    listing = ", ".join(held[:8]) or "nothing"
     if picked is not None:
         if picked not in arrays:
             raise ValueError(f"{path}: no array named {picked!r}; it holds {listing}")
@@ -102,12 +103,16 @@ def _read_arrays(path: Path, picked: str | None, ndim: int) -> NamedImages:
     return NamedImages([f"{path}:{name}" for name in names], [arrays[name] for name in names])
 
 
-def _load_arrays(path: Path) -> dict[str, np.ndarray]:
+def _load_arrays(path: Path, picked: str | None) -> tuple[list[str], dict[str, np.ndarray]]:
+    """The names of a file's arrays, and the one that is picked or else all of them."""
     try:
         if path.suffix.lower() == ".npy":
-            return {path.stem: np.lib.format.open_memmap(path, mode="r")}
+            mapped = np.lib.format.open_memmap(path, mode="r")
+            # A map holds its file open, and thousands of small files would use up the allowance.
+            return [path.stem], {path.stem: mapped if mapped.nbytes > _SMALL else np.array(mapped)}
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            return {name: np.asarray(array) for name, array in archive.items()}
+            wanted = [name for name in archive if picked in (None, name)]
+            return list(archive), {name: np.asarray(archive[name]) for name in wanted}
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"{path}: damaged, or not plain NumPy arrays ({error})") from error
 

@@ -94,6 +94,8 @@ def _encode(value: Any, where: str, arrays: dict[str, np.ndarray]) -> Any:
         return value.item()
     if value is None or isinstance(value, bool | int | float | str):
         return value
+    if isinstance(value, bytes):
+        return {"bytes": value.hex()}
     if isinstance(value, np.ndarray | jax.Array):
         arrays[where] = np.asarray(value, order="C")
         return {"array": where}
@@ -120,6 +122,8 @@ def _decode(node: Any, arrays: Mapping[str, np.ndarray], attributes: object) -> 
         return tuple(_decode(item, arrays, attributes) for item in node)
     if not isinstance(node, dict):
         return node
+    if "bytes" in node:
+        return bytes.fromhex(node["bytes"])
     if "array" in node:
         return jnp.asarray(arrays[node["array"]])
     if node["type"] not in _TYPES:

@@ -78,10 +78,10 @@ def aligned(
     return sheet.ax
 
 
-def score_map(found: ScoreMap, picture: ArrayLike, *, ax: Axes | None = None) -> Axes:
+def score_map(found: ScoreMap, image: ArrayLike, *, ax: Axes | None = None) -> Axes:
     """The positive log-ratios of one of `scan`'s maps, glowing over the picture."""
     ax = axes(ax)
-    ax.imshow(as_picture(picture, 2))
+    ax.imshow(as_picture(image, 2))
     if found.log_ratio.size:
         glow = np.maximum(found.log_ratio, 0)
         alpha = np.sqrt(glow / (glow.max() or 1))

@@ -20,14 +20,14 @@ _MOST_TEMPLATES = 4
 _MOST_CLASSES = 20
 
 
-def parse(found: Parse, picture: ArrayLike, *, ax: Axes | None = None) -> Axes:
+def parse(found: Parse, image: ArrayLike, *, ax: Axes | None = None) -> Axes:
     """A parse over its picture: objects in orange, parts in yellow, and clutter in blue.
 
     A dashed part is missing, and stands where it was expected.
     """
     rows, columns = found.shape
     ax = axes(ax, (6, min(6 * rows / columns, 9) + 0.2))
-    ax.imshow(as_picture(picture, 2))
+    ax.imshow(as_picture(image, 2))
     ax.set(xticks=[], yticks=[], autoscale_on=False)
     for node in found.clutter:
         _box(ax, node, _CLUTTER, 0.6)

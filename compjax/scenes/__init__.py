@@ -2,7 +2,6 @@
 
 from compjax.scenes.grammar import Grammar
 from compjax.scenes.kinds import Choice, Composition, Part, Terminal
-from compjax.scenes.scene import Scene
 from compjax.scenes.trees import Node, Parse
 
-__all__ = ["Choice", "Composition", "Grammar", "Node", "Parse", "Part", "Scene", "Terminal"]
+__all__ = ["Choice", "Composition", "Grammar", "Node", "Parse", "Part", "Terminal"]

@@ -125,9 +125,9 @@ class Parse:
         """`to_dict` as one line of JSON."""
         return json.dumps(self.to_dict())
 
-    def draw(self, picture: ArrayLike, *, ax: Axes | None = None) -> Axes:
+    def draw(self, image: ArrayLike, *, ax: Axes | None = None) -> Axes:
         """Draw this parse over its picture, as `plots.parse` does."""
-        return import_module("compjax.plots").parse(self, picture, ax=ax)
+        return import_module("compjax.plots").parse(self, image, ax=ax)
 
     def __repr__(self) -> str:
         return f"Parse(objects: {len(self.objects)}, clutter: {len(self.clutter)})"

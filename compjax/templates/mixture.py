@@ -141,7 +141,7 @@ class TemplateMixture:
         return aligned if np.ndim(images[0]) > len(shape) else aligned[..., 0]
 
     def scan(
-        self, picture: ArrayLike, scales: Sequence[float] = (1.0,), *, correlations: bool = False
+        self, image: ArrayLike, scales: Sequence[float] = (1.0,), *, correlations: bool = False
     ) -> tuple[ScoreMap, ...]:
         """Score every place of a whole picture: a map for each of `scales`, the object's sizes.
 
@@ -150,7 +150,7 @@ class TemplateMixture:
         """
         if self.poses.ndim != 2:
             raise ValueError("only 2-D templates can scan a picture")
-        checked, sizes = check_picture(picture, scales)
+        checked, sizes = check_picture(image, scales)
         return tuple(scan(self, checked, scale, correlations) for scale in sizes)
 
     def sample(

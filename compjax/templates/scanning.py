@@ -15,6 +15,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from PIL import Image
 
 from compjax.templates.front_end import mean_contrast
+from compjax.templates.packing import on_cpu
 from compjax.templates.poses import PoseGrid, size_text
 from compjax.templates.projection import centred_bank
 from compjax.templates.scoring import Posed, correlate, log_pose_prior, pose, window_log_ratio
@@ -26,7 +27,8 @@ MAX_SCAN_PIXELS = 2**26
 MAX_SCAN_SCALES = 64
 MAX_CORRELATIONS = 2**29
 
-_TILE = (32, 64)
+# The places that one call scores: a CPU's cache, or work for a whole GPU or TPU.
+_CPU_TILE, _ACCELERATOR_TILE = (32, 64), (128, 256)
 _BLOCK = 512
 
 
@@ -152,15 +154,16 @@ def _empty(model: TemplateMixture, size: np.ndarray, correlations: bool) -> Any:
 def _fill(model: TemplateMixture, cells: np.ndarray, maps: Any) -> None:
     """Tiles have one shape whatever the picture's, so that a model compiles once."""
     overlap = np.subtract(centred_bank(model.poses).frame, 1)
-    size, full = cells.shape[:2] - overlap, overlap + _TILE
+    span = _CPU_TILE if on_cpu(None) else _ACCELERATOR_TILE
+    size, full = cells.shape[:2] - overlap, overlap + span
     posed, keep = pose_centred(model), maps.correlations is not None
     pending = []
-    for corner in itertools.product(*map(range, (0, 0), size, _TILE)):
+    for corner in itertools.product(*map(range, (0, 0), size, span)):
         tile = cells[*map(slice, corner, corner + full)]
         tile = np.pad(tile, [*((0, n) for n in full - tile.shape[:2]), (0, 0)], mode="edge")
         pending.append((corner, match(model, posed, tile[None], best=True, correlations=keep)))
     for corner, found in pending:
-        count = np.minimum(size - corner, _TILE)
+        count = np.minimum(size - corner, span)
         for target, values in zip(jax.tree.leaves(maps), jax.tree.leaves(found), strict=True):
             inside = np.asarray(values)[0][..., *map(slice, count)]
             target[..., *map(slice, corner, corner + count)] = inside

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from compjax.scenes import Grammar, Terminal
 from compjax.scenes.compilation import CompiledKind
@@ -43,14 +43,14 @@ def score_level(grammar: Grammar, picture: np.ndarray, scale: float) -> Level | 
     for row, column, block in cell_blocks(grammar.viewer, shrunk):
         cells[row : row + block.shape[0], column : column + block.shape[1]] = block
 
-    level = Level(scale, [], [])
+    level, corners = Level(scale, [], []), np.zeros((len(grammar.compiled), 2), int)
     for kind in grammar.compiled:
         if isinstance(kind.source, Terminal):
             model = kind.source.templates
             log_ratio, template, _ = match_cells(model, overhang(model, cells))
         else:
-            rules = [rule_promise(grammar.compiled, rule, level.inside) for rule in kind.rules]
-            log_ratio, template = np.max(rules, axis=0), np.broadcast_to(0, size)
+            log_ratio = promise(grammar.compiled, kind, level.inside, corners, corners[0], size)
+            template = np.broadcast_to(0, size)
         level.inside.append(log_ratio)
         level.template.append(template)
     return level
@@ -75,15 +75,27 @@ def usual_shares(kinds: Sequence[CompiledKind], rule: Layout) -> Float[np.ndarra
     return np.where(terminal, shares(np.hstack([centers - halves, centers + halves]), terminal), 1)
 
 
-def rule_promise(
-    kinds: Sequence[CompiledKind], rule: Layout, inside: Sequence[np.ndarray]
-) -> Float[np.ndarray, "row column"]:
-    """The sum over a rule's parts of the best that each can do, from every place."""
-    total = np.full_like(inside[rule.kinds[0]], rule.log_weight)
-    for part, share in enumerate(usual_shares(kinds, rule).tolist()):
-        around = cut(inside[rule.kinds[part]], *part_region(rule, part, (0, 0), total.shape))
-        total += best_choice(rule, part, share * around)
-    return total
+def promise(
+    kinds: Sequence[CompiledKind],
+    kind: CompiledKind,
+    inside: Sequence[np.ndarray],
+    corners: Int[np.ndarray, "kind 2"],
+    first: np.ndarray,
+    size: np.ndarray,
+) -> Float[np.ndarray, "*batch row column"]:
+    """A kind's best rule at each of `size` places from `first`, with every part doing its best.
+
+    `inside` holds the maps of the kinds before it, and `corners` the place where each begins.
+    """
+    totals = []
+    for rule in kind.rules:
+        total: Any = float(rule.log_weight)
+        for part, share in enumerate(usual_shares(kinds, rule).tolist()):
+            child, (start, extent) = rule.kinds[part], part_region(rule, part, first, size)
+            around = _cut(inside[child], start - corners[child], extent)
+            total = total + _best_choice(rule, part, share * around)
+        totals.append(total)
+    return functools.reduce(np.maximum, totals)
 
 
 def part_region(
@@ -93,7 +105,7 @@ def part_region(
     return first + rule.middles[part] - rule.reach[part], size + 2 * rule.reach[part]
 
 
-def cut(values: np.ndarray, first: np.ndarray, size: np.ndarray) -> np.ndarray:
+def _cut(values: np.ndarray, first: np.ndarray, size: np.ndarray) -> np.ndarray:
     """A region of the last two axes, which is -inf where it leaves them."""
     if not first.any() and tuple(size) == values.shape[-2:]:
         return values
@@ -105,7 +117,7 @@ def cut(values: np.ndarray, first: np.ndarray, size: np.ndarray) -> np.ndarray:
     return region
 
 
-def best_choice(
+def _best_choice(
     rule: Layout, part: int, around: Float[np.ndarray, "*batch wide_row wide_column"]
 ) -> Float[np.ndarray, "*batch row column"]:
     """The best of a part's places less their cost, or of its being missing; an axis at a time."""

@@ -3,13 +3,14 @@
 import numpy as np
 from jaxtyping import Float
 
-from compjax.inference.scenes.coarse import best_choice, cut, overhang, part_region, usual_shares
+from compjax.inference.scenes.coarse import overhang, part_region, promise
 from compjax.scenes import Grammar, Terminal
 from compjax.templates import TemplateMixture
+from compjax.templates.packing import on_cpu
 from compjax.templates.projection import centred_bank
 from compjax.templates.scanning import match, pose_centred
 
-_AT_ONCE = 32
+_CPU_CROPS, _ACCELERATOR_CROPS = 32, 256
 
 
 def score_crops(
@@ -34,15 +35,8 @@ def score_crops(
     for kind, corner, span in zip(kinds, first, last - first, strict=True):
         if isinstance(kind.source, Terminal):
             inside.append(_log_ratios(kind.source.templates, cells, corner, span))
-            continue
-        totals = []
-        for rule in kind.rules:
-            totals.append(np.full((len(cells), *span), rule.log_weight))
-            for part, share in enumerate(usual_shares(kinds, rule).tolist()):
-                child, (start, extent) = rule.kinds[part], part_region(rule, part, corner, span)
-                around = cut(inside[child], start - first[child], extent)
-                totals[-1] += best_choice(rule, part, share * around)
-        inside.append(np.max(totals, axis=0))
+        else:
+            inside.append(promise(kinds, kind, inside, first, corner, span))
     return {k.name: maps[:, 0, 0] for k, maps in zip(kinds, inside, strict=True) if k.is_object}
 
 
@@ -50,8 +44,8 @@ def _log_ratios(
     model: TemplateMixture, cells: np.ndarray, first: np.ndarray, size: np.ndarray
 ) -> Float[np.ndarray, "crop row column"]:
     last, posed = first + size + centred_bank(model.poses).frame - 1, pose_centred(model)
-    found = []
-    for start in range(0, len(cells), _AT_ONCE):
-        tiles = overhang(model, cells[start : start + _AT_ONCE])[:, *map(slice, first, last)]
-        found.append(match(model, posed, np.resize(tiles, (_AT_ONCE, *tiles.shape[1:]))).log_ratio)
+    found, count = [], _CPU_CROPS if on_cpu(None) else _ACCELERATOR_CROPS
+    for start in range(0, len(cells), count):
+        tiles = overhang(model, cells[start : start + count])[:, *map(slice, first, last)]
+        found.append(match(model, posed, np.resize(tiles, (count, *tiles.shape[1:]))).log_ratio)
     return np.concatenate(found)[: len(cells)]

@@ -9,26 +9,27 @@ import numpy as np
 from jaxtyping import ArrayLike
 
 from compjax.inference.scenes.survival import survivors
-from compjax.scenes import Grammar, Parse, Scene
+from compjax.scenes import Grammar, Parse
+from compjax.scenes.scene import Scene
 
 _MARGIN = 6.0  # How far a coarse score may fall short of the true one.
 _RIVALS = 48
 
 
 def parse(
-    grammar: Grammar, picture: ArrayLike, scales: Sequence[float] = (1.0,), *, threshold: float = 0
+    grammar: Grammar, image: ArrayLike, scales: Sequence[float] = (1.0,), *, threshold: float = 0
 ) -> Parse:
     """Find the most probable interpretation of a picture: any number of objects, and clutter.
 
     Args:
         grammar: The prior.
-        picture: Rows and columns, and perhaps channels.
+        image: Rows and columns, and perhaps channels.
         scales: The sizes to look for, relative to the grammar's own.
         threshold: The least score of an object. Below 0 it finds more, as if they were commoner.
     """
     if not np.isfinite(threshold):
         raise ValueError(f"threshold must be a finite number, not {threshold}")
-    scene = survivors(grammar, picture, scales, threshold=min(threshold, 0) - _MARGIN)
+    scene = survivors(grammar, image, scales, threshold=min(threshold, 0) - _MARGIN)
     favoured = scene.terms._replace(log_root=scene.terms.log_root - threshold * scene.is_object)
     on = best_interpretation(replace(scene, terms=favoured))
     return scene.parse(on, root_scores(scene, on))

@@ -8,10 +8,11 @@ from jaxtyping import ArrayLike, Float, Int
 from scipy import ndimage
 
 from compjax.inference.scenes.coarse import Level, score_level, usual_shares
-from compjax.scenes import Grammar, Scene
+from compjax.scenes import Grammar
 from compjax.scenes.compilation import CompiledKind
 from compjax.scenes.layout import Belief, Layout
 from compjax.scenes.posterior import Terms
+from compjax.scenes.scene import Scene
 from compjax.templates.poses import whole_number
 from compjax.templates.scanning import check_picture
 
@@ -34,13 +35,13 @@ class _Bricks(NamedTuple):
 
 def survivors(
     grammar: Grammar,
-    picture: ArrayLike,
+    image: ArrayLike,
     scales: Sequence[float] = (1.0,),
     *,
     threshold: float = -6.0,
     slack: float = 0.0,
     beam: int = 3,
-    most: int = MAX_ROOTS,
+    max_roots: int = MAX_ROOTS,
 ) -> Scene:
     """The bricks that could matter in a picture, from the roots down.
 
@@ -48,19 +49,19 @@ def survivors(
 
     Args:
         grammar: The prior.
-        picture: Rows and columns, and perhaps channels.
+        image: Rows and columns, and perhaps channels.
         scales: The sizes to look for, relative to the grammar's own.
         threshold: The least coarse log-odds with which a brick survives as a root.
         slack: How far a root may fall short of the best of its neighbours.
         beam: The most states to keep for each brick.
-        most: The most roots to keep of each kind at each scale.
+        max_roots: The most roots to keep of each kind at each scale.
     """
-    checked, sizes = check_picture(picture, scales)
+    checked, sizes = check_picture(image, scales)
     whole_number("beam", beam)
-    whole_number("most", most)
+    whole_number("max_roots", max_roots)
     pieces: list[dict[str, Any]] = []
     for level in filter(None, (score_level(grammar, checked, scale) for scale in sizes)):
-        found = _descend(grammar, level, threshold, slack, beam, most)
+        found = _descend(grammar, level, threshold, slack, beam, max_roots)
         pieces += _numbered(grammar, level, found, sum(len(piece["kind"]) for piece in pieces))
     if not pieces:
         nothing = Level(1.0, *[[np.zeros((1, 1), int)] * len(grammar.compiled)] * 2)

@@ -16,7 +16,8 @@ from compjax.inference.fit import FitWarning
 from compjax.inference.mcmc import SubtreeMoves
 from compjax.inference.scenes.parsing import best_interpretation, root_scores
 from compjax.inference.scenes.survival import survivors
-from compjax.scenes import Grammar, Node, Parse, Scene
+from compjax.scenes import Grammar, Node, Parse
+from compjax.scenes.scene import Scene
 from compjax.templates.poses import whole_number
 
 _THRESHOLD = -10.0
@@ -79,7 +80,7 @@ class ParsePosterior:
 def sample_parses(
     key: PRNGKeyArray,
     grammar: Grammar,
-    picture: ArrayLike,
+    image: ArrayLike,
     scales: Sequence[float] = (1.0,),
     *,
     chains: int = 4,
@@ -92,16 +93,16 @@ def sample_parses(
     """
     whole_number("chains", chains)
     whole_number("draws", draws, least=4)
-    scene = survivors(grammar, picture, scales, threshold=_THRESHOLD, slack=_SLACK, beam=_BEAM)
+    scene = survivors(grammar, image, scales, threshold=_THRESHOLD, slack=_SLACK, beam=_BEAM)
     best = best_interpretation(scene)
     scores = root_scores(scene, best)
-    if not len(scene.kind):
+    boxes = _boxes(scene)
+    rivals = _rivals(scene, best, boxes)
+    if not best and not rivals:
         nothing = np.zeros(0)
         return ParsePosterior(scene.parse({}, {}), (), (), nothing, nothing, nothing, None)
 
     likeliest = dict(enumerate(scene.first_state.tolist()))
-    boxes = _boxes(scene)
-    rivals = _rivals(scene, best, boxes)
     names: dict[int, str] = {}
     for index, root in enumerate([*sorted(scores, key=lambda root: -scores[root]), *rivals]):
         label = f"{grammar.compiled[scene.kind[root]].name} {index}"
@@ -150,7 +151,7 @@ def _rivals(scene: Scene, best: dict[int, int], boxes: np.ndarray) -> list[int]:
     for brick in best:
         odds[_alike(scene, boxes, brick)] = -np.inf
     rivals: list[int] = []
-    while np.isfinite(odds.max()) and len(rivals) < _MAX_RIVALS:
+    while np.isfinite(odds.max(initial=-np.inf)) and len(rivals) < _MAX_RIVALS:
         rivals.append(int(odds.argmax()))
         odds[_alike(scene, boxes, rivals[-1])] = -np.inf
     return rivals

@@ -1,6 +1,7 @@
 """Learning from photographs what chance looks like: a front end, and the natural null."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Literal
 
@@ -12,7 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from compjax import datasets
 from compjax.templates.front_end import FrontEnd, neighbourhoods
-from compjax.templates.images import Images, as_grey, check_images
+from compjax.templates.images import ImageError, Images, as_grey
 from compjax.templates.mixture import TemplateMixture
 from compjax.templates.poses import size_text, whole_number
 from compjax.templates.projection import centred_bank
@@ -48,7 +49,7 @@ def fit_front_end(
         raise ValueError(f'a front end is "whiten" or "gradients", not {kind!r}')
     orientations, side, floor = _KINDS[kind]
     plain = FrontEnd(orientations, whole_number("stride", stride), float(blur))
-    photos = as_grey(_photos(background))
+    photos = grey_background(background)
     rng, share = np.random.default_rng(0), -(-_COVARIANCE_SAMPLES // len(photos))
     samples = []
     for cells in filter(np.size, map(plain, photos)):
@@ -74,13 +75,11 @@ def calibrate(model: TemplateMixture, background: Images | None = None) -> Templ
         model: A mixture of 2-D templates.
         background: Photographs without the object; by default, the built-in ones.
     """
-    return calibrate_on_cells(model, model.features(_photos(background), whole=False))
+    return calibrate_on_cells(model, background_cells(model, background))
 
 
 def calibrate_on_cells(model: TemplateMixture, cells: Sequence[np.ndarray]) -> TemplateMixture:
     """`calibrate`, for a background that has been through the model's front end."""
-    if model.poses.ndim != 2:
-        raise ValueError("the natural null is measured on photographs, so it needs 2-D templates")
     white = replace(model, null="sphere", null_sizes=None)
     posed, moments, count = pose_centred(white), 0.0, 0.0
     tiles = _tiles(cells, centred_bank(model.poses).frame)
@@ -98,10 +97,36 @@ def calibrate_on_cells(model: TemplateMixture, cells: Sequence[np.ndarray]) -> T
     return replace(model, null="natural", null_sizes=jnp.asarray(sizes.T, float))
 
 
-def _photos(background: Images | None) -> Images:
-    photos = datasets.photos() if background is None else background
-    check_images(photos, 2)
-    return photos
+def grey_background(background: Images | None) -> list[np.ndarray]:
+    """The caller's photographs, or else the built-in ones, checked and in grey."""
+    with _as_background():
+        return list(as_grey(datasets.photos() if background is None else background))
+
+
+def background_cells(model: TemplateMixture, background: Images | None) -> Sequence[np.ndarray]:
+    """A background as the model sees it, if the model can be calibrated on it."""
+    if model.poses.ndim != 2:
+        raise ValueError("the natural null is measured on photographs, so it needs 2-D templates")
+    if model.front_end or model.channels == 1:
+        background = grey_background(background)
+    elif background is None:
+        raise ValueError(
+            f"the built-in photographs are grey, so the natural null of {model.channels} channels "
+            "needs a background of your own, or a front end"
+        )
+    with _as_background():
+        cells = model.features(background, whole=False)
+    _tiles(cells, centred_bank(model.poses).frame)
+    return cells
+
+
+@contextmanager
+def _as_background() -> Iterator[None]:
+    """An `ImageError` would be taken to count among the images that are being fitted."""
+    try:
+        yield
+    except ImageError as error:
+        raise ValueError(f"background {error}") from None
 
 
 def _tiles(cells: Sequence[np.ndarray], frame: tuple[int, ...]) -> list[np.ndarray]:

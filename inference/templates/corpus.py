@@ -28,6 +28,8 @@ from compjax.templates.mixture import TemplateMixture
 MAX_RESIDENT_BYTES = 2**28
 BLOCK_VALUES = 2**23
 
+_SIZED = 16
+
 # For each set, the positions of some of its images.
 Picks = Sequence[np.ndarray]
 
@@ -55,7 +57,22 @@ class Corpus:
         """Whether each step reads the images afresh."""
         if self.stream is not None:
             return self.stream
-        return sum(len(x) * np.asarray(x[0]).nbytes for x in self.sets) > MAX_RESIDENT_BYTES
+        return self._size[1] > MAX_RESIDENT_BYTES
+
+    @cached_property
+    def _size(self) -> tuple[float, float]:
+        """About how many values and bytes the images come to, after the front end."""
+        front, values, size = self.like.front_end, 0.0, 0.0
+        for images in self.sets:
+            few = [np.asarray(x) for x in images[:: math.ceil(len(images) / _SIZED)]]
+            if front:
+                pixels = np.mean([math.prod(x.shape[:2]) for x in few])
+                each, width = pixels * front.channels / front.stride**2, 4
+            else:
+                each, width = np.mean([x.size for x in few]), few[0].itemsize
+            values += len(images) * each
+            size += len(images) * each * width
+        return values, size
 
     @cached_property
     def whole(self) -> Resident:
@@ -112,9 +129,8 @@ class Corpus:
     def _blocks(self) -> Iterator[Picks]:
         """Even parts of every set, so that all blocks have one shape."""
         lengths = [len(images) for images in self.sets]
-        values = sum(len(images) * np.size(images[0]) for images in self.sets)
         room = BLOCK_VALUES * (1 if self.mesh is None else self.mesh.size)
-        count = min(math.ceil(values / room), max(lengths))
+        count = min(math.ceil(self._size[0] / room), max(lengths))
         for part in range(count):
             yield [np.arange(n * part // count, n * (part + 1) // count) for n in lengths]
 

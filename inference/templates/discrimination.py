@@ -5,6 +5,7 @@ of which they share with their nearest rivals. Here the objective is the probabi
 window's label under the mixture's own log-ratios, so those come out calibrated on these windows.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ import optax
 from jaxtyping import Array, Float, Int
 
 from compjax.templates import ExponentialLaw, FrontEnd, PoseGrid, TemplateMixture
-from compjax.templates.matching import einsum
+from compjax.templates.matching import einsum, unit
 from compjax.templates.scoring import window_log_ratio
 
 BACKGROUND = -1
@@ -33,6 +34,7 @@ _LIKENESS = 1.0
 # A label must win by this much, or the fit would stop as soon as the examples were barely right.
 _MARGIN = 6.0
 _ADAM = optax.scale_by_adam()
+_unit = jax.jit(unit)
 
 Windows = Float[np.ndarray, "window row column channel"]
 
@@ -54,11 +56,12 @@ def cluster_classes(
     """A start for `discriminate`: `each` templates for class 0, then for class 1, and so on."""
     centers = []
     for label in range(labels.max() + 1):
-        own = _unit(windows[rng.permutation(np.flatnonzero(labels == label))[:_CLUSTERED]])
+        members = rng.permutation(np.flatnonzero(labels == label))[:_CLUSTERED]
+        own = _in_batches(_unit, windows[members])
         means = own[np.arange(each) % len(own)]
         for _ in range(_CLUSTERING_STEPS):
-            members = np.eye(each, dtype=own.dtype)[(own @ means.T).argmax(axis=1)]
-            means = _unit(members.T @ own + own.mean(axis=0))
+            nearest = np.eye(each, dtype=own.dtype)[(own @ means.T).argmax(axis=1)]
+            means = np.asarray(_unit(nearest.T @ own + own.mean(axis=0)))
         centers.append(means)
     templates = np.concatenate(centers).reshape(-1, *windows.shape[1:])
     law = ExponentialLaw(jnp.asarray(_RATE))
@@ -77,7 +80,7 @@ def discriminate(
     """Raise the probability of the labels, by Adam. A label is a class, or `BACKGROUND`."""
     free = _Free(model.templates.reshape(len(model.templates), -1), jnp.log(model.weights))
     owners = np.arange(len(model.templates)) // (len(model.templates) // (labels.max() + 1))
-    state, values = _ADAM.init(free), _unit(windows)
+    state, values = _ADAM.init(free), windows.reshape(len(windows), -1)
     steps = epochs * len(labels) // _BATCH
     for step in range(steps):
         batch, pace = rng.integers(len(values), size=_BATCH), _STEP * (1 - step / steps)
@@ -86,27 +89,23 @@ def discriminate(
     return _bound(model, free)
 
 
-def log_joints(model: TemplateMixture, windows: Windows) -> Float[np.ndarray, "window template"]:
+def score_windows(model: TemplateMixture, windows: Windows) -> Float[np.ndarray, "window template"]:
     """The log-ratio of each window under each template, plus the template's log-weight."""
-    values = _unit(windows)
-    padded = np.pad(values, [(0, -len(values) % _BATCH), (0, 0)])
-    batches = padded.reshape(-1, _BATCH, padded.shape[1])
-    return np.concatenate([_log_joints(model, batch)[0] for batch in batches])[: len(values)]
+    return _in_batches(lambda batch: _log_joints(model, batch)[0], windows)
 
 
-def _unit(windows: np.ndarray) -> Float[np.ndarray, "window value"]:
+def _in_batches(function: Callable[[Any], Array], windows: Windows) -> np.ndarray:
+    """`function` of the flattened windows, in batches of one shape so that it compiles once."""
     values = windows.reshape(len(windows), -1)
-    values = values - values.mean(axis=1, keepdims=True)
-    values /= np.maximum(np.sqrt(np.einsum("wv,wv->w", values, values)), 1e-12)[:, None]
-    return values
+    batches = np.pad(values, [(0, -len(values) % _BATCH), (0, 0)])
+    results = [function(batch) for batch in batches.reshape(-1, _BATCH, values.shape[1])]
+    return np.concatenate(results)[: len(values)]
 
 
 def _bound(model: TemplateMixture, free: _Free) -> TemplateMixture:
-    centred = free.templates - free.templates.mean(axis=1, keepdims=True)
-    templates = centred / jnp.linalg.norm(centred, axis=1, keepdims=True)
     return replace(
         model,
-        templates=templates.reshape(model.templates.shape),
+        templates=unit(free.templates).reshape(model.templates.shape),
         weights=jax.nn.softmax(free.log_weights),
     )
 
@@ -114,7 +113,7 @@ def _bound(model: TemplateMixture, free: _Free) -> TemplateMixture:
 @jax.jit
 def _log_joints(model: TemplateMixture, values: Array) -> tuple[Array, Array]:
     assert model.null_sizes is not None
-    s = einsum("tv,wv->tw", model.templates.reshape(len(model.templates), -1), values)
+    s = einsum("tv,wv->tw", model.templates.reshape(len(model.templates), -1), unit(values))
     log_ratios = window_log_ratio(model, model.null_sizes.T, s[None])[0]
     return (log_ratios + jnp.log(model.weights)[:, None]).T, s.T
 

@@ -77,7 +77,7 @@ def fit_templates(
         batch_size: Use stepwise EM, in which a step looks at this many images, drawn at random.
             The objective is then a running estimate, which may fall.
         stream: Read the images afresh at each step, a block at a time, and never hold them all.
-            By default, images of more than 256 MiB in all are streamed.
+            By default they stream if they come to more than 256 MiB, after any front end.
         devices: Share the images among "all" of JAX's devices, that many, or a list of them.
             After `jax.distributed.initialize`, every process must make the same call.
         checkpoint: A file that holds the fit's state after each step. If it exists, the fit

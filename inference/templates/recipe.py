@@ -12,7 +12,11 @@ from jaxtyping import ArrayLike, PRNGKeyArray
 
 from compjax.inference.devices import Devices, device_mesh
 from compjax.inference.fit import Fit, Status
-from compjax.inference.templates.calibration import calibrate, fit_front_end
+from compjax.inference.templates.calibration import (
+    background_cells,
+    calibrate_on_cells,
+    fit_front_end,
+)
 from compjax.inference.templates.corpus import Corpus
 from compjax.inference.templates.masks import learn_masks
 from compjax.inference.templates.resident import Models
@@ -80,15 +84,20 @@ class Recipe:
     ) -> list[Fit[TemplateMixture]]:
         """The best of the restarts on each set."""
         corpus = self._corpus([indexable(images, self.grid.ndim) for images in sets])
+        # A background that cannot serve is better found before the fit.
+        cells = background_cells(corpus.like, self.background) if self.null == "natural" else None
         seeds = [int(host_generator(key).integers(2**63)) for key in keys]
         limits = (self.max_steps, self.tolerance, self.keep_history)
         run = Run(corpus, seeds, *limits, self.progress, self.checkpoint, self.batch_size)
         settings = {name: getattr(self, name) for name in ("law", "null", "start", "restarts")}
         fits = run.fits(partial(self._starts, run, keys), settings)
-        return [
+        best = [
             self._finish(run, owner, fits[owner * self.restarts : (owner + 1) * self.restarts])
             for owner in range(len(sets))
         ]
+        if cells is None:
+            return best
+        return [replace(fit, model=calibrate_on_cells(fit.model, cells)) for fit in best]
 
     def _corpus(self, sets: Sequence[Images]) -> Corpus:
         fewest = min(map(len, sets))
@@ -136,10 +145,7 @@ class Recipe:
             alone = replace(corpus, sets=[corpus.sets[owner]]) if len(corpus.sets) > 1 else corpus
             with run.bar("masks", self.max_steps) as bar:
                 best = learn_masks(best, alone.whole.batches, self.max_steps, bar)
-        best = finished(best, corpus.like.front_end)
-        if self.null != "natural":
-            return best
-        return replace(best, model=calibrate(best.model, self.background))
+        return finished(best, corpus.like.front_end)
 
 
 def indexable(images: Any, ndim: int) -> Images:

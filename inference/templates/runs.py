@@ -61,7 +61,10 @@ class Run:
         self, starts: Callable[[], Models], settings: Mapping[str, Any]
     ) -> list[Fit[TemplateMixture]]:
         """Run EM from `starts()`. `settings` are all that decides those, for the checkpoint."""
-        self.corpus.prepare()
+        with tqdm(
+            desc="reading images", bar_format="{desc}", leave=False, disable=not self.progress
+        ):
+            self.corpus.prepare()
         file = None if self.checkpoint is None else self._file(self.checkpoint, settings)
         keep = file.write if file else lambda _: None
         climbs = file.read(self.max_steps) if file else {}

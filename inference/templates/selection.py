@@ -13,10 +13,14 @@ from jaxtyping import Float, PRNGKeyArray
 
 from compjax.inference.fit import Fit, FitWarning
 from compjax.inference.templates.fitting import fit_template_mixtures, fit_templates
+from compjax.inference.templates.recipe import indexable
 from compjax.io.atomic import PathLike
-from compjax.templates.images import Images, check_images
+from compjax.io.lazy import subset
+from compjax.templates.images import ImageError, Images, SetImageError
 from compjax.templates.mixture import TemplateMixture
 from compjax.templates.poses import whole_number
+
+_BLOCK = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +60,7 @@ def choose_n_templates(
     The folds of a count are fitted together. `options` go to `fit_templates`; a `checkpoint` is
     that of the last fit, and each count keeps its own beside it.
     """
-    check_images(images, len(shape))
+    images = indexable(images, len(shape))
     counts = tuple(sorted({whole_number("each count", count) for count in counts}))
     fold_of = np.asarray(jax.random.permutation(key, len(images))) % whole_number("folds", folds, 2)
     fewest = len(images) - np.bincount(fold_of).max()
@@ -65,15 +69,21 @@ def choose_n_templates(
             f"{len(images)} images in {folds} folds allow counts from 1 to {fewest}, not {counts}"
         )
     scores = np.zeros((len(counts), len(images)))
-    seen = [[images[i] for i in np.flatnonzero(fold_of != fold).tolist()] for fold in range(folds)]
+    seen = [subset(images, np.flatnonzero(fold_of != fold)) for fold in range(folds)]
     keys = jax.vmap(partial(jax.random.fold_in, key))(np.arange(folds))
     for row, count in enumerate(counts):
         own = options | {"checkpoint": _checkpoint_of(count, options.get("checkpoint"))}
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*explain no image", FitWarning)
-            fits = fit_template_mixtures(keys, seen, count, shape, **own)
+            try:
+                fits = fit_template_mixtures(keys, seen, count, shape, **own)
+            except SetImageError as error:
+                index = np.flatnonzero(fold_of != error.owner)[error.index]
+                raise ImageError(index, error.cause) from None
         for fold, fit in enumerate(fits):
-            scores[row, fold_of == fold] = np.asarray(fit.model.log_ratio(images))[fold_of == fold]
+            unseen = np.flatnonzero(fold_of == fold)
+            for block in np.split(unseen, range(_BLOCK, len(unseen), _BLOCK)):
+                scores[row, block] = fit.model.log_ratio(list(subset(images, block)))
 
     held_out = scores.mean(axis=1)
     errors = (scores - scores[held_out.argmax()]).std(axis=1) / np.sqrt(len(images) - 1)

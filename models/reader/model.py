@@ -61,7 +61,7 @@ class Reader:
     perturbed: bool = True
 
     def parse(
-        self, picture: ArrayLike, scales: Sequence[float] | None = None, *, threshold: float = 0
+        self, image: ArrayLike, scales: Sequence[float] | None = None, *, threshold: float = 0
     ) -> Parse:
         """Find and read the plates in a crop or a scene.
 
@@ -70,14 +70,14 @@ class Reader:
         its "top" and "bottom" edges.
 
         Args:
-            picture: Rows and columns, and perhaps channels.
+            image: Rows and columns, and perhaps channels.
             scales: The heights of characters to look for, relative to `height`. By default all
                 from 10 pixels up.
             threshold: The least score of a plate. Below 0 it finds more.
         """
         if not np.isfinite(threshold):
             raise ValueError(f"threshold must be a finite number, not {threshold}")
-        grey = as_unit_grey(check_picture(picture, (1,) if scales is None else scales)[0])
+        grey = as_unit_grey(check_picture(image, (1,) if scales is None else scales)[0])
         found = Reading([], [])
         for heights, most in self._searches(grey.shape, scales):
             for rough in find(self._finder, grey, heights, self.aspects, most):

@@ -12,7 +12,7 @@ from scipy.special import expit, logsumexp, softmax
 
 from compjax.inference.scenes.coarse import overhang
 from compjax.inference.scenes.parsing import parse
-from compjax.inference.templates.discrimination import log_joints
+from compjax.inference.templates.discrimination import score_windows
 from compjax.models.reader.lines import READING, STRIDE, Line
 from compjax.models.reader.strings import SLOTS
 from compjax.scenes import Node
@@ -100,7 +100,7 @@ def _log_ratios(
         np.rint((centers + 0.5) / STRIDE - 0.5)[:, None] + np.indices((3, 3)).reshape(2, -1).T - 1
     )
     places = np.clip(near.reshape(-1, 2), 0, np.subtract(every.shape[:2], 1)).astype(int)
-    joints = log_joints(reader.glyphs, every[*places.T])
+    joints = score_windows(reader.glyphs, every[*places.T])
     return logsumexp(joints.reshape(len(centers), 9, len(reader.alphabet), -1), axis=(1, 3))
 
 

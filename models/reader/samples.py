@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Int
 from numpy.lib.stride_tricks import sliding_window_view
 
-from compjax.inference.templates.discrimination import BACKGROUND, Windows, log_joints
+from compjax.inference.templates.discrimination import BACKGROUND, Windows, score_windows
 from compjax.models.reader.lines import FINDING, READING, STRIDE, Aligned, Gauge, Line
 from compjax.templates import FrontEnd, TemplateMixture
 
@@ -70,7 +70,7 @@ def labelled_windows(
     def sift() -> None:
         stack = np.stack(doubtful)
         flat = stack.reshape(-1, *stack.shape[2:])
-        scores = log_joints(model, flat).max(axis=1) if model else rng.random(len(flat))
+        scores = score_windows(model, flat).max(axis=1) if model else rng.random(len(flat))
         scores = scores.reshape(len(stack), -1)
         scores[:, :_EASY] = np.inf
         kept = np.argsort(-scores, axis=1)[:, : _HARD + _EASY]

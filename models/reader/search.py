@@ -99,7 +99,7 @@ def _strings(
     grammar: Grammar, picture: np.ndarray, scales: Sequence[float], threshold: float, most: int
 ) -> list[tuple[float, float, Points, np.ndarray]]:
     """The score, scale, centres and templates of the `most` best strings at each scale."""
-    scene = survivors(grammar, picture, scales, threshold=threshold, beam=1, most=most)
+    scene = survivors(grammar, picture, scales, threshold=threshold, beam=1, max_roots=most)
     likeliest, strings = dict(enumerate(scene.first_state.tolist())), []
     for root in np.flatnonzero(scene.is_object).tolist():
         leaves = [x for x, s in scene.subtree(likeliest, root).items() if not scene.parts_of(s)]

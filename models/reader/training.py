@@ -1,4 +1,8 @@
-"""Learning a reader: from printed glyphs first, then from crops that are aligned to their texts."""
+"""Learning a reader: from printed glyphs first, then from crops that are aligned to their texts.
+
+This is hard EM with the characters' places as the hidden part, except that the templates are
+re-estimated to tell characters apart, and not to make them likely.
+"""
 
 import itertools
 import string
@@ -7,14 +11,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import jax
 import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
-from compjax import datasets
 from compjax.inference.fit import FitWarning
-from compjax.inference.templates.calibration import calibrate, fit_front_end
+from compjax.inference.templates.calibration import calibrate, fit_front_end, grey_background
 from compjax.inference.templates.discrimination import cluster_classes, discriminate
 from compjax.io.atomic import PathLike
 from compjax.models.reader import samples
@@ -27,6 +29,7 @@ from compjax.scenes import Grammar
 from compjax.templates import BetaLaw, FrontEnd, ImageError, PoseGrid, TemplateMixture
 from compjax.templates.images import Images, as_grey
 from compjax.templates.poses import whole_number
+from compjax.templates.sampling import host_generator
 
 MAX_ALPHABET = 256
 
@@ -75,14 +78,12 @@ def fit_reader(
     formats = _checked_formats(format, alphabet, texts)
     rounds = whole_number("rounds", rounds) * bool(texts)
     styles = _styles(alphabet, fonts, examples or {})
-    photos = list(
-        map(as_unit_grey, as_grey(datasets.photos() if background is None else background))
-    )
-    rng = np.random.default_rng(np.asarray(jax.random.bits(key, (4,), np.uint32)))
+    photos = list(map(as_unit_grey, grey_background(background)))
+    rng = host_generator(key)
     front_end = fit_front_end("gradients", photos, stride=STRIDE)
     school = _School(rng, alphabet, styles, photos, front_end)
 
-    with tqdm(total=1 + rounds, desc="reader", unit="round", disable=not progress) as bar:
+    with tqdm(total=1 + rounds, desc="reader", leave=False, disable=not progress) as bar:
         templates = (school.glyphs([], None), school.blobs([], None), _edge(front_end, photos))
         prior = (tuple(formats), tuple(formats.values()), Spacing(), _ASPECTS)
         reader = Reader(alphabet, *templates, *prior, height=32.0, frame=(1.8, 1.0))
@@ -103,7 +104,7 @@ def fit_reader(
 
 
 def align(reader: Reader, crop: np.ndarray, text: str, before: Aligned | None) -> Aligned | None:
-    """The E-step: the best parse of a crop under the grammar that can say only its text."""
+    """The best parse of a crop under the grammar that can say only its text."""
     slots = {x: some_of(reader.glyphs, reader.alphabet, x) for x in set(text)}
     grammar = Grammar(text_kinds(slots, {text: 1.0}, reader.spacing, READING))
     if before:
@@ -120,7 +121,7 @@ def align(reader: Reader, crop: np.ndarray, text: str, before: Aligned | None) -
 
 @dataclass(frozen=True)
 class _School:
-    """The M-step for the templates, on fresh views of the crops, of prints and of background."""
+    """Learns the templates, on fresh views of the crops, of prints and of background."""
 
     rng: np.random.Generator
     alphabet: str
@@ -260,11 +261,14 @@ def _checked_formats(
         for symbol in pattern:
             if not any(map(SLOTS[symbol], alphabet)):
                 raise ValueError(f"the alphabet has nothing for the {symbol} in {pattern!r}")
-    for text in texts:
-        counts.update(
+    for index, text in enumerate(texts):
+        followed = [
             pattern
-            for pattern in list(counts)
+            for pattern in counts
             if len(pattern) == len(text)
             and all(SLOTS[s](x) for s, x in zip(pattern, text, strict=True))
-        )
+        ]
+        if not followed:
+            raise ImageError(index, f"its text, {text!r}, does not follow {' or '.join(counts)}")
+        counts.update(followed)
     return {pattern: count / counts.total() for pattern, count in counts.items()}

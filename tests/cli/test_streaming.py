@@ -38,6 +38,23 @@ def test_align_reports_each_fault_and_does_the_rest(command):
         assert fault in errors
 
 
+def test_many_faults_do_not_each_redo_the_block():
+    np.save("stack.npy", np.arange(1000.0).repeat(4).reshape(-1, 2, 2))
+    seen = []
+
+    def refuse_every_fifth(images):
+        seen.append(len(images))
+        values = [int(image[0, 0]) for image in images]
+        for index in np.flatnonzero(np.remainder(values, 5) == 0):
+            raise cj.templates.ImageError(index, "a fifth")
+        return values
+
+    results = streaming.ImageStream([Path("stack.npy")]).results(refuse_every_fifth)
+    assert [x for *_, values in results for x in values] == [x for x in range(1000) if x % 5]
+    assert max(seen) > 100
+    assert sum(seen) < 15_000
+
+
 def test_classify_does_the_rest(command):
     orders = ([0, 0, 0], [1, 1, 1], [2, 2, 2])
     mixtures = tuple(cj.TemplateMixture.from_templates(TRUTH[order]) for order in orders)

@@ -21,7 +21,8 @@ def test_stacks_and_archives(tmp_path):
     np.save(tmp_path / "stack.npy", STACK)
     np.savez(tmp_path / "each.npz", a10=STACK[2], a2=STACK[1], a1=STACK[0])
     np.savez(tmp_path / "set.npz", x=STACK, y=np.arange(3))
-    for source in ("stack.npy", "each.npz", "set.npz:x"):
+    np.savez(tmp_path / "mixed.npz", x=STACK, y=np.array([{}, []], object))
+    for source in ("stack.npy", "each.npz", "set.npz:x", "mixed.npz:x"):
         np.testing.assert_array_equal(read_images(tmp_path / source).images, STACK)
     with pytest.raises(ValueError, match="holds x, y; name the stack"):
         read_images(tmp_path / "set.npz")

@@ -15,16 +15,11 @@ HELD_OUT = np.concatenate([cut_patches(photo, (9, 9))[::9] for photo in PHOTOS[1
 SMALL = {"n_templates": 4, "shape": (7, 7), "patch": (9, 9), "max_patches": 1500, "progress": False}
 
 
-@pytest.fixture(scope="module")
-def improved():
-    return models.fit_background(jax.random.key(0), PHOTOS[::2], **SMALL)
-
-
-def test_log_ratio_follows_the_formula(improved):
-    model = jax.device_get(improved.mixture)
+def test_log_ratio_follows_the_formula(background):
+    model = jax.device_get(background.mixture)
     weight, shape, rate = (float(x) for x in jax.tree.leaves(model.flat))
     patches = [*HELD_OUT[::60], np.zeros((9, 9)), np.tri(9) / 2]
-    for patch, found in zip(patches, improved.log_ratio(patches).tolist(), strict=True):
+    for patch, found in zip(patches, background.log_ratio(patches).tolist(), strict=True):
         terms = []
         for window in np.lib.stride_tricks.sliding_window_view(patch, (7, 7)).reshape(-1, 7, 7):
             u = window.var() + 1 / 12 / 255**2
@@ -38,14 +33,14 @@ def test_log_ratio_follows_the_formula(improved):
         assert found == pytest.approx(special.logsumexp(terms) - np.log(9), abs=5e-3)
 
 
-def test_the_improved_model_is_better_on_other_photographs(improved, key):
+def test_the_improved_model_is_better_on_other_photographs(background, key):
     basic = models.fit_background(key, PHOTOS[::2], improved=False, **SMALL)
-    assert basic.flat.shape == 1 > improved.flat.shape
-    assert improved.log_ratio(HELD_OUT).mean() > basic.log_ratio(HELD_OUT).mean()
+    assert basic.flat.shape == 1 > background.flat.shape
+    assert background.log_ratio(HELD_OUT).mean() > basic.log_ratio(HELD_OUT).mean()
 
 
-def test_em_never_falls(improved):
-    model, batches, trace = improved.mixture, improved.mixture.pack(HELD_OUT), []
+def test_em_never_falls(background):
+    model, batches, trace = background.mixture, background.mixture.pack(HELD_OUT), []
     for _ in range(10):
         model, info = inference.em_step(model, batches=batches, exact=True)
         trace.append(float(info.objective))
@@ -60,11 +55,11 @@ def test_the_gamma_fit_is_scipys():
     np.testing.assert_allclose(jax.tree.leaves(flat), [0.8, shape, 1 / scale], rtol=1e-4)
 
 
-def test_the_full_range_follows_the_type(improved):
+def test_the_full_range_follows_the_type(background):
     levels = np.rint(HELD_OUT[:20] * 255)
-    expected = improved.log_ratio(levels / 255)
+    expected = background.log_ratio(levels / 255)
     for same in (levels.astype(np.uint8), levels.astype(np.uint16) * 257):
-        np.testing.assert_allclose(improved.log_ratio(same), expected, rtol=1e-4)
-    np.testing.assert_allclose(improved.log_ratio(levels, full_range=255), expected, rtol=1e-4)
+        np.testing.assert_allclose(background.log_ratio(same), expected, rtol=1e-4)
+    np.testing.assert_allclose(background.log_ratio(levels, full_range=255), expected, rtol=1e-4)
     with pytest.raises(ValueError, match="give full_range"):
-        improved.log_ratio(levels)
+        background.log_ratio(levels)

@@ -1,7 +1,7 @@
 import datetime
+from dataclasses import replace
 from pathlib import Path
 
-import jax
 import numpy as np
 import pytest
 import twin
@@ -17,28 +17,23 @@ IMAGES, KINDS, _ = twin.planted(0, TRUTH, 60, (12, 13))
 WHOLE = {"n_templates": 1, "shape": (7, 8), "progress": False}
 
 
-@pytest.fixture(scope="module")
-def digits():
-    return models.fit_classifier(jax.random.key(0), DIGITS[:40], LABELS[:40], progress=False)
-
-
-def test_movable_parts_beat_nearest_neighbours_with_honest_probabilities(digits):
+def test_movable_parts_beat_nearest_neighbours_with_honest_probabilities(classifier):
     test, truth = DIGITS[1000:1300], LABELS[1000:1300]
     nearest = np.square(test[:, None] - DIGITS[:40]).sum(axis=(2, 3)).argmin(axis=1)
-    probabilities = digits.predict_proba(test)
+    probabilities = classifier.predict_proba(test)
     accuracy = np.mean(probabilities.argmax(axis=1) == truth)
     assert accuracy > np.mean(LABELS[nearest] == truth) + 0.15
     assert probabilities.max(axis=1).mean() == pytest.approx(accuracy, abs=0.15)
 
 
-def test_size_gain_and_colour_make_no_difference(digits):
+def test_size_gain_and_colour_make_no_difference(classifier):
     larger = [np.kron(x, np.ones((2, 2)))[..., None] * [200, 100, 50] + 9 for x in DIGITS[:10]]
-    np.testing.assert_array_equal(digits.predict(larger), LABELS[:10])
-    assert np.isfinite(digits.predict_proba(np.zeros((1, 28, 28)))).all()
+    np.testing.assert_array_equal(classifier.predict(larger), LABELS[:10])
+    assert np.isfinite(classifier.predict_proba(np.zeros((1, 28, 28)))).all()
 
 
-def test_crops_get_the_parsers_own_coarse_score(digits):
-    grammar, picture = digits.model.grammar, np.pad(DIGITS[50], 2)
+def test_crops_get_the_parsers_own_coarse_score(classifier):
+    grammar, picture = classifier.model.grammar, np.pad(DIGITS[50], 2)
     zero = cj.Grammar({name: kind for name, kind in grammar.kinds.items() if name[0] == "0"})
     dense = score_level(zero, picture[..., None], 1.0).inside[-1]
     alone = score_crops(zero, zero.viewer.front_end(picture[None]))["0"]
@@ -59,7 +54,7 @@ def test_labels_of_any_kind(key, names):
 def test_the_decision_is_by_each_class_mixtures_likelihood(key):
     classifier = models.fit_classifier(key, IMAGES, KINDS, temperature=50, **WHOLE)
     alone = inference.fit_templates(key, IMAGES[KINDS == 1], 1, (7, 8), progress=False).model
-    ratios = classifier.log_ratios(IMAGES)
+    ratios = classifier.log_ratio(IMAGES)
     np.testing.assert_allclose(ratios[:, 1], alone.log_ratio(IMAGES), atol=0.1)
     expected = 1 / (1 + np.exp((ratios[:, 0] - ratios[:, 1]) / 50))
     np.testing.assert_allclose(classifier.predict_proba(IMAGES)[:, 1], expected, rtol=1e-4)
@@ -71,12 +66,7 @@ def test_half_splits_tell_signal_from_noise(key):
     assert meaningless.mean() == pytest.approx(0.5, abs=0.15)
 
 
-def test_both_forms_are_stored(digits, tmp_path):
-    cj.save(tmp_path / "digits.cjx", digits)
-    loaded = cj.load(tmp_path / "digits.cjx")
-    np.testing.assert_array_equal(
-        loaded.predict_proba(DIGITS[:5]), digits.predict_proba(DIGITS[:5])
-    )
+def test_format_1_of_both_forms_still_classifies():
     fixtures = Path(__file__).parents[1] / "fixtures"
     assert cj.load(fixtures / "classifier_v1.cjx").predict(IMAGES).tolist() == KINDS.tolist()
     assert cj.load(fixtures / "movable_parts_v1.cjx").predict(DIGITS[10:12]).tolist() == [0, 1]
@@ -89,6 +79,17 @@ def test_both_forms_are_stored(digits, tmp_path):
 def test_bad_labels_are_refused(key, labels, message):
     with pytest.raises(ValueError, match=message):
         models.fit_classifier(key, IMAGES, labels)
+
+
+def test_how_to_run_a_fit_does_not_choose_the_model(key):
+    with pytest.raises(ValueError, match="pass movable_parts=False"):
+        models.fit_classifier(key, IMAGES, KINDS, devices="all")
+
+
+def test_labels_that_are_bytes_are_saved(classifier, tmp_path):
+    named = replace(classifier, classes=tuple(b"digit %d" % digit for digit in range(10)))
+    cj.save(tmp_path / "named.cjx", named)
+    assert cj.load(tmp_path / "named.cjx").classes == named.classes
 
 
 def test_a_bad_image_is_named_by_its_place_among_all(key):

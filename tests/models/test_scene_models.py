@@ -1,6 +1,5 @@
 from pathlib import Path
 
-import jax
 import numpy as np
 import pytest
 import staged
@@ -9,16 +8,6 @@ import compjax as cj
 from compjax import models, plots
 
 PICTURES, POINTS = staged.examples(16)
-
-
-@pytest.fixture(scope="module")
-def landmarks():
-    return models.fit_landmarks(jax.random.key(0), PICTURES, POINTS, kind="code", progress=False)
-
-
-@pytest.fixture(scope="module")
-def detector():
-    return models.fit_detector(jax.random.key(0), staged.crops(16), n_parts=2, progress=False)
 
 
 def test_landmarks_are_found_in_new_pictures(landmarks):
@@ -36,21 +25,29 @@ def test_the_detector_finds_objects_at_other_scales(detector):
         picture, truth = staged.stage(seed, (110, 130), scale=1.5)
         for best in detector.parse(picture, scales=(1, 1.22, 1.5, 1.8)).objects:
             gap = np.hypot(*(best.center - (truth["zero"] + truth["seven"]) / 2))
-            found.append(gap < 6 and best.box[2:] == (28 * best.scale, 56 * best.scale))
+            assert best.box[2:] == pytest.approx((28 * best.scale, 56 * best.scale))
+            found.append(gap < 6 and best.scale > 1)
     assert 8 <= sum(found) <= len(found) <= 10
 
 
 @pytest.mark.parametrize("name", ["landmarks", "detector"])
-def test_empty_pictures_and_a_round_trip(name, request, tmp_path):
+def test_empty_pictures_and_the_picture_of_the_parts(name, request):
     model, picture = request.getfixturevalue(name), staged.stage(100)[0]
     assert model.parse(np.full((80, 90), 7)).objects == model.parse(picture[:12]).objects == ()
-    cj.save(tmp_path / "model.cjx", model)
-    assert (
-        cj.load(tmp_path / "model.cjx").parse(picture).to_json() == model.parse(picture).to_json()
-    )
     assert {text.get_text() for text in plots.terminals(model.grammar).texts} < {
         *model.grammar.kinds
     }
+
+
+def test_a_photograph_without_the_object_has_a_posterior(key, landmarks):
+    posterior = landmarks.posterior(key, staged.PHOTOS[7][:80, :80], progress=False)
+    assert (posterior.parse.objects, posterior.rivals) == ((), ())
+
+
+def test_a_faulty_background_is_not_blamed_on_an_example(key):
+    with pytest.raises(ValueError, match=r"^background image 1: .*NaN") as caught:
+        models.fit_landmarks(key, PICTURES, POINTS, background=[np.eye(9), np.eye(9) * np.nan])
+    assert not isinstance(caught.value, cj.templates.ImageError)
 
 
 def test_gain_offset_and_colour_make_no_difference(landmarks):

@@ -25,6 +25,13 @@ def test_maps_match_each_window_across_tiles():
     assert (found.rows[0], found.columns[0]) == (2, 2.5)
 
 
+def test_an_accelerators_larger_tiles_give_the_same_map(monkeypatch):
+    picture = np.random.default_rng(0).normal(size=(41, 75))
+    (expected,) = MODEL.scan(picture)
+    monkeypatch.setattr(scanning, "on_cpu", lambda _: False)
+    np.testing.assert_allclose(MODEL.scan(picture)[0].log_ratio, expected.log_ratio, atol=1e-3)
+
+
 def test_poses_share_one_centre():
     model = TemplateMixture.from_templates(TEMPLATES[:1], PoseGrid((5, 6), (1, 1.5), (0, 30)))
     picture = np.random.default_rng(0).normal(size=(14, 15))

@@ -29,6 +29,12 @@ def test_predicted_tails_hold_on_a_held_out_smooth_background():
     assert found.log_ratio[3, 4] == pytest.approx(special.logsumexp(each, b=0.5), abs=1e-3)
 
 
+def test_colour_needs_its_own_background_and_says_so_before_fitting(key, monkeypatch):
+    monkeypatch.delattr("compjax.inference.templates.runs.Run.fits")
+    with pytest.raises(ValueError, match="built-in photographs are grey"):
+        inference.fit_templates(key, np.ones((4, 9, 9, 3)), 1, (8, 8), null="natural")
+
+
 def test_each_pose_has_its_own_null():
     stripes = np.tile([1.0, 1, -1, -1, 1, 1], (1, 6, 1))
     model = cj.TemplateMixture.from_templates(stripes, PoseGrid((6, 6), rotations=(0, 90)))

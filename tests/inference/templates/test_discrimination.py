@@ -1,6 +1,6 @@
 import numpy as np
 
-from compjax.inference.templates.discrimination import cluster_classes, discriminate, log_joints
+from compjax.inference.templates.discrimination import cluster_classes, discriminate, score_windows
 from compjax.templates import FrontEnd
 
 
@@ -14,7 +14,7 @@ def test_templates_learn_to_ignore_what_misleads_a_mean():
     windows = windows.astype(np.float32)
 
     def errors(model):
-        scores = np.column_stack([np.zeros(1000), log_joints(model, windows[2000:])])
+        scores = np.column_stack([np.zeros(1000), score_windows(model, windows[2000:])])
         return np.mean(scores.argmax(axis=1) - 1 != labels[2000:])
 
     start = cluster_classes(rng, windows[:2000], labels[:2000], 1, FrontEnd())

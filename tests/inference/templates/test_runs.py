@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -59,6 +60,13 @@ def test_large_data_streams_unasked(monkeypatch, small_blocks):
     monkeypatch.setattr(resident, "pack", lambda x, *rest: loaded.append(len(x)) or pack(x, *rest))
     fit(LazySequence(IMAGES.__getitem__, range(61)), max_steps=1)
     assert loaded == [15, 15, 15, 16] * 2
+
+
+def test_a_front_ends_channels_count_toward_streaming(monkeypatch):
+    monkeypatch.setattr(corpus, "MAX_RESIDENT_BYTES", 2 * IMAGES.nbytes)
+    plain = cj.TemplateMixture.from_templates(np.ones((1, 7, 8)))
+    assert not corpus.Corpus(plain, [IMAGES], [0]).streams
+    assert corpus.Corpus(replace(plain, front_end=cj.templates.FrontEnd()), [IMAGES], [0]).streams
 
 
 def test_a_faulty_image_is_named_by_its_place_in_the_whole(key, small_blocks):

@@ -2,7 +2,6 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-import jax
 import numpy as np
 import pytest
 from drawn_plates import FONT, plate, scene
@@ -18,11 +17,6 @@ from compjax.models.reader.training import align
 
 PHOTO = cj.datasets.photos()[3][:200, :300]
 SAVED = Path(__file__).parents[2] / "fixtures" / "reader_v1.cjx"
-
-
-@pytest.fixture(scope="module")
-def reader():
-    return models.fit_reader(jax.random.key(0), progress=False)
 
 
 def texts(reader, picture, **options):
@@ -60,10 +54,14 @@ def test_a_doubtful_character_lowers_the_confidence(reader):
 
 
 def test_a_scene_has_tilted_plates_and_clutter(reader):
-    placed = (plate("HT3 957"), 10, 5, 7), (plate("24CA8"), 130, 125, -5), (plate("R6"), 215, 50, 0)
+    placed = (
+        (plate("HT3 957"), 10, 5, 7),
+        (plate("24CA8"), 130, 125, -5),
+        (plate("R64"), 195, 55, 0),
+    )
     found = reader.parse(scene(PHOTO, *placed), [0.8, 0.95])
     assert sorted(node.text for node in found.objects) == ["24CA8", "HT3957"]
-    assert "R6" in [node.text for node in found.clutter]
+    assert "R64" in [node.text for node in found.clutter]
     assert not texts(reader, PHOTO, scales=[0.5, 0.8])
 
 
@@ -133,6 +131,7 @@ def test_examples_of_either_shade_give_one_glyph():
         ({"crops": [PHOTO], "texts": ["A", "B"]}, "1 crops do not match 2 texts"),
         ({"crops": [PHOTO], "texts": ["A" * 13]}, "image 0.*1 to 12 characters"),
         ({"crops": [PHOTO], "texts": ["AB"], "alphabet": "A"}, "'B', which the alphabet lacks"),
+        ({"crops": [PHOTO], "texts": ["A-1"], "format": "LD"}, "image 0.*does not follow LD"),
         ({"format": "LLX"}, "not 'LLX'"),
         ({"format": "LD", "alphabet": "123"}, "nothing for the L"),
         ({"alphabet": "A漢"}, "no font or example shows '漢'"),

@@ -1,0 +1,61 @@
+"""What every model of the zoo promises: it scores, it is saved, and it loads to the same answer."""
+
+import numpy as np
+import pytest
+import staged
+from drawn_plates import plate
+
+import compjax as cj
+from compjax import models
+from compjax.cli import main
+
+
+def parsed(model, image):
+    found = model.parse(image)
+    return [(*node.box, node.score) for root in found.objects for _, node in root.walk()]
+
+
+# For each `fit_NAME`: how its model scores, and an image that gives it something to say.
+ZOO = {
+    "background": (lambda model, image: model.log_ratio([image]), staged.PHOTOS[1][:9, :9]),
+    "classifier": (lambda model, image: model.predict_proba([image]), staged.DIGITS[50]),
+    "detector": (parsed, staged.stage(100)[0]),
+    "landmarks": (parsed, staged.stage(100)[0]),
+    "reader": (parsed, np.asarray(plate("KXT4729"), float)),
+}
+
+
+@pytest.fixture(params=ZOO)
+def member(request):
+    return request.getfixturevalue(request.param), *ZOO[request.param]
+
+
+def test_no_model_is_left_out():
+    assert {name for name in models.__all__ if name.startswith("fit_")} == {f"fit_{x}" for x in ZOO}
+
+
+def test_a_loaded_model_gives_the_same_answer(member, tmp_path):
+    model, score, image = member
+    before = np.asarray(score(model, image))
+    assert before.size
+    assert np.isfinite(before).all()
+    cj.save(tmp_path / "model.cjx", model)
+    loaded = cj.load(tmp_path / "model.cjx")
+    np.testing.assert_array_equal(score(loaded, image), before)
+    assert repr(loaded) == repr(model)
+    assert len(repr(model)) < 120
+
+
+def test_a_constant_image_is_legal_and_nan_is_not(member):
+    model, score, image = member
+    assert np.isfinite(score(model, np.zeros_like(image))).all()
+    with pytest.raises(ValueError, match="NaN"):
+        score(model, image * np.nan)
+
+
+def test_the_command_line_shows_it(member, tmp_path, capsys):
+    cj.save(tmp_path / "model.cjx", member[0])
+    with pytest.raises(SystemExit, match="0"):
+        main(["show", str(tmp_path / "model.cjx"), "--plot", str(tmp_path / "model.png")])
+    assert capsys.readouterr().out
+    assert cj.io.read_image(tmp_path / "model.png").std() > 0.05

@@ -1,0 +1,107 @@
+"""The README, the manual and the notebooks hang together, and their code runs."""
+
+import os
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import numpy as np
+import pytest
+from nbclient import NotebookClient
+from PIL import Image
+
+import compjax as cj
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def commands(page):
+    """Those that one machine can run by itself."""
+    lines = "".join(blocks(page, "sh")).splitlines()
+    return [x for x in lines if x.startswith("compjax ") and "--coordinator" not in x]
+
+
+def each(name, paths):
+    return pytest.mark.parametrize(name, list(paths), ids=lambda path: path.name)
+
+
+def pictures_in(notebook):
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    return sum("image/png" in output.get("data", ()) for output in outputs)
+
+
+def execute(notebook, folder):
+    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": folder}}).execute()
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """Where examples run: it has the files that they speak of, and JAX has its default settings."""
+    monkeypatch.delenv("XLA_FLAGS", raising=False)
+    monkeypatch.delenv("MPLBACKEND", raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    digits = (cj.datasets.digits()[0][:64] * 255).astype(np.uint8)
+    np.save(tmp_path / "images.npy", digits)
+    (tmp_path / "my_pictures").mkdir()
+    for index, digit in enumerate(digits):
+        Image.fromarray(digit).save(tmp_path / "my_pictures" / f"{index}.png")
+    return tmp_path
+
+
+@each("page", PAGES + NOTEBOOKS)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    assert [x.name for x in PAGES[1:] if f"(docs/{x.name})" not in PAGES[0].read_text()] == []
+
+
+def test_the_reference_is_that_of_the_docstrings():
+    reference = runpy.run_path(str(ROOT / "docs" / "build_api.py"))["reference"]
+    assert (ROOT / "docs" / "api.md").read_text() == reference(), "run `make api`"
+
+
+def test_the_map_of_the_papers_names_what_exists():
+    names = re.findall(r"`([\w.]+)`", (ROOT / "docs" / "papers.md").read_text())
+    assert len(names) > 40
+    for name in names:
+        found = cj
+        for step in name.split("."):
+            found = getattr(found, step)
+
+
+@pytest.mark.examples
+@each("page", (page for page in PAGES if blocks(page, "python")))
+def test_a_pages_python_runs(page, folder):
+    cells = [nbformat.v4.new_code_cell(code) for code in blocks(page, "python")]
+    execute(nbformat.v4.new_notebook(cells=cells), folder)
+    assert all(cell.execution_count for cell in cells)
+
+
+@pytest.mark.examples
+@each("page", filter(commands, PAGES))
+def test_a_pages_commands_run(page, folder):
+    for line in commands(page):
+        done = subprocess.run(line, shell=True, cwd=folder, capture_output=True, text=True)
+        assert done.returncode == 0, f"{line}\n{done.stderr}"
+
+
+@pytest.mark.examples
+@each("path", NOTEBOOKS)
+def test_a_notebook_runs_and_is_stored_with_its_pictures(path, folder):
+    notebook = nbformat.read(path, as_version=4)
+    stored = pictures_in(notebook)
+    execute(notebook, folder)
+    assert pictures_in(notebook) == stored > 0

@@ -172,7 +172,7 @@ def _learn(
     groups = [[np.flatnonzero(subset & (codes == code)) for code in classes] for subset in subsets]
     if movable_parts:
         for key, own in zip(keys, groups, strict=True):
-            examples = [[checked[index] for index in group] for group in own]
+            examples = [[np.asarray(checked[index]) for index in group] for group in own]
             yield Classifier(classes, fit_movable_parts(key, examples, progress), 1.0)
         return
 
@@ -238,7 +238,7 @@ def _fit_mixtures(
     counts = np.minimum([len(group) for group in groups], n_templates)
     if options.get("checkpoint") and counts.min() < counts.max():
         raise ValueError(f"with a checkpoint, n_templates can be at most {counts.min()}")
-    mixtures = {}
+    mixtures: dict[int, TemplateMixture] = {}
     for count in np.unique(counts).tolist():
         alike = np.flatnonzero(counts == count).tolist()
         sets = [[images[index] for index in groups[own].tolist()] for own in alike]

@@ -30,7 +30,8 @@ ProcessId = Annotated[
 
 def cache_compilations() -> None:
     """Keep compiled code in the user's cache folder, unless JAX has been told of another."""
-    if jax.config.jax_compilation_cache_dir or not jax.config.jax_enable_compilation_cache:
+    settings = jax.config.values
+    if settings["jax_compilation_cache_dir"] or not settings["jax_enable_compilation_cache"]:
         return
     with suppress(OSError, RuntimeError):  # With no home to write in, commands are merely slower.
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "compjax"
@@ -60,7 +61,7 @@ def start_devices(
         return "all"
     if devices is None:
         return None
-    if jax.config.jax_num_cpu_devices < 0:
+    if jax.config.values["jax_num_cpu_devices"] < 0:
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
         count = cores if devices == "all" else int(devices)
         with suppress(RuntimeError):  # JAX has started already, and its devices are fixed.

@@ -53,7 +53,7 @@ def subset(items: Any, positions: Any) -> LazySequence:
 
 def read_ahead(items: Iterable[Item]) -> Iterator[Item]:
     """The same items, each made in another thread while the caller works on the one before."""
-    source, x64 = iter(items), jax.config.jax_enable_x64
+    source, x64 = iter(items), jax.enable_x64.value
 
     def following() -> list[Item]:
         with jax.enable_x64(x64):  # The caller may have set it for its own thread alone.

@@ -136,10 +136,12 @@ class Parse:
         return "\n".join([repr(self), *map(str, self.objects)])
 
 
-def box_around(center: np.ndarray, size: Sequence[float] | np.ndarray) -> tuple[float, ...]:
+def box_around(
+    center: Sequence[float] | np.ndarray, size: Sequence[float] | np.ndarray
+) -> tuple[float, ...]:
     """The box of `size` whose middle is the pixel position `center`."""
     size = np.asarray(size, float)
-    return (*(center - (size - 1) / 2).tolist(), *size.tolist())
+    return (*(np.asarray(center) - (size - 1) / 2).tolist(), *size.tolist())
 
 
 def missing(kind: CompiledKind, cell: float) -> Node:

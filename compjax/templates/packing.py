@@ -167,8 +167,9 @@ def _pixels(
     for start in range(0, len(filled), run):
         slots = filled[start : start + run]
         members = indices.flat[slots]
-        stack = images[members[0]][None] if isinstance(images, list) else images[members]
-        pixels[slots, *map(slice, stack.shape[1:])] = stack if exact else _stretched(stack)
+        stack: Any = images[members[0]][None] if isinstance(images, list) else images[members]
+        corners: tuple[Any, ...] = (slots, *map(slice, stack.shape[1:]))
+        pixels[corners] = stack if exact else _stretched(stack)
     return pixels.reshape(*indices.shape, *slot)
 
 

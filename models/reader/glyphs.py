@@ -6,14 +6,15 @@ from pathlib import Path
 
 import matplotlib
 import numpy as np
-from jaxtyping import ArrayLike, Float
+from jaxtyping import Float
 from matplotlib.ft2font import FT2Font
+from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 
 from compjax.io.atomic import PathLike
 from compjax.models.reader.lines import Aligned, Line
-from compjax.templates.images import as_grey
+from compjax.templates.images import Images, as_grey
 
 _FONTS = (
     "DejaVuSans",
@@ -45,7 +46,7 @@ def font_styles(fonts: Sequence[PathLike] | None, alphabet: str) -> list[Style]:
     return [style for path in paths if (style := _font_style(str(path), alphabet))]
 
 
-def example_style(examples: Mapping[str, Sequence[ArrayLike]], alphabet: str) -> Style:
+def example_style(examples: Mapping[str, Images], alphabet: str) -> Style:
     """A style from pictures that each hold one character, in ink of either shade."""
     style = {}
     for character in alphabet:
@@ -57,7 +58,7 @@ def example_style(examples: Mapping[str, Sequence[ArrayLike]], alphabet: str) ->
 def print_string(rng: np.random.Generator, style: Style) -> Aligned:
     """Random characters with random spacing, weight, frame, blur and noise."""
     text = "".join(rng.choice(list(style), _PRINTED_LENGTH))
-    glyphs = [style[x][rng.integers(len(style[x]))] for x in text]
+    glyphs = [style[x][int(rng.integers(len(style[x])))] for x in text]
     widths = np.array([glyph.shape[1] for glyph in glyphs], float)
     usual = max(np.quantile(widths, 0.6), 0.4 * _HEIGHT)
     space = usual * rng.uniform(0.1, 0.45)
@@ -126,7 +127,7 @@ def _font_style(path: str, alphabet: str) -> Style:
     for character, (left, _, right, _) in boxes.items():
         sheet = Image.new("L", (int(right - left) + 2, round((_HEIGHT + 2 * _ROOM) / zoom)))
         ImageDraw.Draw(sheet).text((1 - left, _ROOM / zoom + top), character, 255, font, "ls")
-        ink = np.asarray(sheet, np.float32) / 255
+        ink: Glyph = np.asarray(sheet, np.float32) / 255
         ink = ink[:, _span(ink.any(axis=0))]
         style[character] = [_resized(ink, _HEIGHT + 2 * _ROOM, round(ink.shape[1] * zoom))]
     return style
@@ -144,8 +145,9 @@ def _from_example(picture: np.ndarray, character: str) -> Glyph:
     return np.pad(glyph, [(_ROOM, _ROOM), (0, 0)])
 
 
-def _span(inked: np.ndarray) -> slice:
-    return slice(inked.argmax(), len(inked) - inked[::-1].argmax())
+def _span(inked: ArrayLike) -> slice:
+    places = np.flatnonzero(inked)
+    return slice(places[0], places[-1] + 1)
 
 
 def _resized(picture: np.ndarray, rows: int, columns: int) -> np.ndarray:

@@ -154,7 +154,7 @@ def as_unit_grey(picture: np.ndarray) -> Float[np.ndarray, "row column"]:
     return ((grey - grey.min()) / (np.ptp(grey) or 1)).astype(np.float32)
 
 
-def _holds(node: Node, point: ArrayLike) -> bool:
+def _holds(node: Node, point: Sequence[float]) -> bool:
     return bool((2 * np.abs(np.subtract(point, node.center)) <= node.box[2:]).all())
 
 

@@ -40,7 +40,7 @@ def read_line(reader: Reader, picture: np.ndarray, line: Line, threshold: float)
     plates = []
     for plate in found.objects:
         characters = _with_alternatives(reader, view, _characters(plate))
-        doubts = [x.probability for x in characters] + [
+        doubts = [x.probability or 0 for x in characters] + [
             expit(_EVEN_SCORE - stray.score)
             for node in found.clutter
             for stray in _characters(node)

@@ -64,7 +64,8 @@ def labelled_windows(
     model: TemplateMixture | None,
 ) -> tuple[Windows, Int[np.ndarray, " window"]]:
     """The characters of each view, and some background: mostly what `model` mistakes for one."""
-    half, windows, labels = np.array(gauge.window) // 2, [], []
+    half, labels = np.array(gauge.window) // 2, []
+    windows: list[np.ndarray] = []
     doubtful: list[np.ndarray] = []
 
     def sift() -> None:
@@ -87,7 +88,7 @@ def labelled_windows(
         labels.extend(np.compress(seen, names).tolist())
 
         # Most of the background comes from the line itself, where a string could take it in.
-        places = np.indices(room).reshape(2, -1).T
+        places = np.indices(every.shape[:2]).reshape(2, -1).T
         odds = np.exp(-np.abs(places[:, 0] - (room[0] - 1) / 2) / 1.5)
         odds *= np.exp(-2 * (2 * places[:, 1] / room[1] - 1) ** 2)
         odds *= (np.abs(places[:, None] - corners).max(axis=2) > _NEAR_CELLS).all(axis=1)

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from jaxtyping import ArrayLike, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 from tqdm import tqdm
 
 from compjax.inference.fit import FitWarning
@@ -52,7 +52,7 @@ def fit_reader(
     alphabet: str | None = None,
     format: str | Sequence[str] | None = None,
     fonts: Sequence[PathLike] | None = None,
-    examples: Mapping[str, Sequence[ArrayLike]] | None = None,
+    examples: Mapping[str, Images] | None = None,
     background: Images | None = None,
     rounds: int = 2,
     progress: bool = True,
@@ -85,8 +85,10 @@ def fit_reader(
 
     with tqdm(total=1 + rounds, desc="reader", leave=False, disable=not progress) as bar:
         templates = (school.glyphs([], None), school.blobs([], None), _edge(front_end, photos))
-        prior = (tuple(formats), tuple(formats.values()), Spacing(), _ASPECTS)
-        reader = Reader(alphabet, *templates, *prior, height=32.0, frame=(1.8, 1.0))
+        patterns, weights = zip(*formats.items(), strict=True)
+        reader = Reader(
+            alphabet, *templates, patterns, weights, Spacing(), _ASPECTS, 32.0, frame=(1.8, 1.0)
+        )
         found: list[Aligned | None] = [None] * len(texts)
         # A few crops show how narrow the characters are, which spares the rest that search.
         few = rng.permutation(len(texts))[:_TRIAL_CROPS]
@@ -201,7 +203,7 @@ def _edge(front_end: FrontEnd, photos: list[np.ndarray]) -> TemplateMixture:
 
 
 def _styles(
-    alphabet: str, fonts: Sequence[PathLike] | None, examples: Mapping[str, Sequence[ArrayLike]]
+    alphabet: str, fonts: Sequence[PathLike] | None, examples: Mapping[str, Images]
 ) -> list[Style]:
     styles = font_styles(fonts, alphabet)
     if given := example_style(examples, alphabet):

@@ -167,7 +167,8 @@ def layout_covariance(
     """The covariance of the parts' offsets in pixels, with room for a part to be found astray."""
     rows = offsets.reshape(len(offsets), -1)
     rows = rows - rows.mean(axis=0)
-    return rows.T @ rows / len(rows) + (0.4 * stride) ** 2 * np.eye(rows.shape[1])
+    covariance = rows.T @ rows / len(rows) + (0.4 * stride) ** 2 * np.eye(rows.shape[1])
+    return covariance.astype(np.float32)  # As `load` will give it back.
 
 
 def _held_out_law(crops: np.ndarray, template: np.ndarray, example: np.ndarray) -> BetaLaw:

@@ -27,8 +27,9 @@ MAX_SCAN_PIXELS = 2**26
 MAX_SCAN_SCALES = 64
 MAX_CORRELATIONS = 2**29
 
-# The places that one call scores: a CPU's cache, or work for a whole GPU or TPU.
-_CPU_TILE, _ACCELERATOR_TILE = (32, 64), (128, 256)
+# The places that one call scores: a CPU's cache, or work for a whole GPU or TPU. Each call
+# transforms the templates anew, so tiles are wide, but for a parse's few cells that would be waste.
+_SCAN_TILE, _CELL_TILE, _ACCELERATOR_TILE = (32, 128), (32, 64), (128, 256)
 _BLOCK = 512
 
 
@@ -130,7 +131,8 @@ def scan(model: TemplateMixture, picture: np.ndarray, scale: float, correlations
         raise ValueError(f"the correlations would be over the limit of {MAX_CORRELATIONS:,} values")
     maps = _empty(model, size, correlations)
     for row, column, cells in cell_blocks(model, level, overlap.tolist()):
-        _fill(model, cells, jax.tree.map(lambda x: x[..., row:, column:], maps))  # noqa: B023
+        rest = jax.tree.map(lambda x: x[..., row:, column:], maps)  # noqa: B023
+        _fill(model, cells, rest, _SCAN_TILE)
     rows, columns = (
         (np.arange(count) + center + 0.5) * model.stride * scale - 0.5
         for count, center in zip(size, bank.centers[0], strict=True)
@@ -142,7 +144,7 @@ def match_cells(model: TemplateMixture, cells: Float[np.ndarray, "row column cha
     """`Matches` for every place where the frame lies within `cells`."""
     size = np.maximum(np.subtract(cells.shape[:2], centred_bank(model.poses).frame) + 1, 0)
     maps = _empty(model, size, correlations=False)
-    _fill(model, cells, maps)
+    _fill(model, cells, maps, _CELL_TILE)
     return maps
 
 
@@ -151,10 +153,10 @@ def _empty(model: TemplateMixture, size: np.ndarray, correlations: bool) -> Any:
     return Matches(np.empty(size, np.float32), np.empty(size, np.int32), every)  # type: ignore[arg-type]
 
 
-def _fill(model: TemplateMixture, cells: np.ndarray, maps: Any) -> None:
+def _fill(model: TemplateMixture, cells: np.ndarray, maps: Any, cpu_tile: tuple[int, int]) -> None:
     """Tiles have one shape whatever the picture's, so that a model compiles once."""
     overlap = np.subtract(centred_bank(model.poses).frame, 1)
-    span = _CPU_TILE if on_cpu(None) else _ACCELERATOR_TILE
+    span = cpu_tile if on_cpu(None) else _ACCELERATOR_TILE
     size, full = cells.shape[:2] - overlap, overlap + span
     posed, keep = pose_centred(model), maps.correlations is not None
     pending = []

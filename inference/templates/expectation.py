@@ -13,6 +13,7 @@ from compjax.templates.batches import Batch, sum_chunks
 from compjax.templates.laws import ExponentialLaw
 from compjax.templates.matching import einsum
 from compjax.templates.mixture import TemplateMixture
+from compjax.templates.packing import on_cpu
 from compjax.templates.projection import Bank, banks
 from compjax.templates.scoring import (
     Posed,
@@ -24,6 +25,8 @@ from compjax.templates.scoring import (
 )
 
 _WINDOWS_PER_IMAGE = 4
+# Outer products are dear, so their blocks are short: they stay in the cache, and pad little.
+_SCATTER_BLOCK = 128
 
 
 class BankSums(NamedTuple):
@@ -101,6 +104,7 @@ def _bank_sums(
     places = bank.places(images.shape[1:-1])
     images = jnp.pad(images, [(0, 0), *((0, side) for side in bank.frame), (0, 0)])
     block = min(max(_WINDOWS_PER_IMAGE * len(images), 16), wanted.size)
+    block = min(block, _SCATTER_BLOCK) if scatter and on_cpu(None) else block
     ranks = jnp.cumsum(wanted.ravel())
 
     def window(image: Array, place: Array) -> Array:

@@ -34,7 +34,7 @@ def main() -> None:
         ("digits", x[:1000], y[:1000], (22, 22)),
     ):
         accuracies, seconds = timed(
-            models.half_splits, KEY, images, labels, n_templates=8, shape=shape
+            models.half_splits, KEY, images, labels, n_templates=8, shape=shape, progress=False
         )
         report(f"half splits, {name}: balanced accuracy", accuracies.mean())
         report(f"half splits, {name}: its standard deviation", accuracies.std())

@@ -66,11 +66,12 @@ def main() -> None:
     ]
     results: dict = {"whole": {}, "a third covered": {}}
     for name, rival in rivals.items():
-        false = [(x.score, False) for photo in photos for x in rival.parse(photo).objects]
+        parses = [rival.parse(photo, threshold=THRESHOLD) for photo in photos]
+        false = [(x.score, False) for found in parses for x in found.objects]
         for (title, each), pictures in zip(results.items(), (test, hidden), strict=True):
             each[name] = hits(rival, pictures, truth) + false
             report(f"{title}: {name}", equal_error(each[name], len(test)))
-        report(f"{name}: objects in {len(photos)} photographs", len(false))
+        report(f"{name}: objects in {len(photos)} photographs", sum(x > 0 for x, _ in false))
     draw_curves(results, len(test), options.out / "faces_roc.png")
 
 

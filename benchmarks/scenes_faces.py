@@ -71,7 +71,8 @@ def main() -> None:
         for (title, each), pictures in zip(results.items(), (test, hidden), strict=True):
             each[name] = hits(rival, pictures, truth) + false
             report(f"{title}: {name}", equal_error(each[name], len(test)))
-        report(f"{name}: objects in {len(photos)} photographs", sum(x > 0 for x, _ in false))
+        usual = sum(len(rival.parse(photo).objects) for photo in photos)
+        report(f"{name}: objects in {len(photos)} photographs, at threshold 0", usual)
     draw_curves(results, len(test), options.out / "faces_roc.png")
 
 

@@ -142,7 +142,7 @@ def command_line(data: Path, scratch: Path) -> None:
     """A small fit with an empty cache, with a full one, and with a checkpoint too."""
     np.save(scratch / "few.npy", digits(data, 200))
     command = [sys.executable, "-m", "compjax", "fit", "few.npy", "--out", "m.cjx", "--quiet"]
-    environment = os.environ | {"XDG_CACHE_HOME": str(scratch)}
+    environment = os.environ | {"XDG_CACHE_HOME": str(scratch / "cache")}
     environment.pop("JAX_COMPILATION_CACHE_DIR", None)
     for name, more in (("first", []), ("second", []), ("checkpointed", ["--checkpoint", "c.cjx"])):
         start = time.perf_counter()

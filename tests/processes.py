@@ -36,7 +36,7 @@ def started(folder, line, **variables):
     environment = {k: v for k, v in os.environ.items() if not k.upper().startswith(unwanted)}
     environment |= {
         "JAX_PLATFORMS": "cpu",
-        "XDG_CACHE_HOME": str(folder),
+        "XDG_CACHE_HOME": str(folder / "cache"),
         **variables,
     }
     with subprocess.Popen(

@@ -48,7 +48,7 @@ def folder(tmp_path, monkeypatch):
     """Where examples run: it has the files that they speak of, and JAX has its default settings."""
     monkeypatch.delenv("XLA_FLAGS", raising=False)
     monkeypatch.delenv("MPLBACKEND", raising=False)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     digits = (cj.datasets.digits()[0][:64] * 255).astype(np.uint8)
     np.save(tmp_path / "images.npy", digits)

@@ -43,7 +43,7 @@ def assert_matches_plain(path):
 
 def test_a_second_run_finds_its_step_compiled(folder, start):
     assert "cache hit for 'jit_em_step'" in start
-    assert any((folder / "compjax").iterdir())
+    assert any((folder / "cache" / "compjax").iterdir())
 
 
 def test_four_devices_carry_on_as_one_would(folder, start):

@@ -50,6 +50,11 @@ class Fit(Generic[Model]):
 
     def __repr__(self) -> str:
         return (
-            f"{type(self).__name__}({self.status.name.lower()} after {self.steps} steps, "
+            f"{type(self).__name__}({self.status.name.lower()} after {steps_text(self.steps)}, "
             f"objective {self.objective[-1]:.6g}, {self.model!r})"
         )
+
+
+def steps_text(count: int) -> str:
+    """Such as "1 step" or "7 steps"."""
+    return "1 step" if count == 1 else f"{count} steps"

@@ -1,5 +1,7 @@
 """An object that finds its own parts, learned from crops."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
@@ -64,7 +66,8 @@ def fit_detector(
     learner = PartLearner.against(front, photos, views)
     with tqdm(desc="parts", total=len(names), leave=False, disable=not progress) as bar:
         outline, moves = learner.learn(key, cells)
-        terminals, offsets = [outline], [moves]
+        # An outline is the object itself, so it may not stand alone as clutter.
+        terminals, offsets = [replace(outline, p_on=0)], [moves]
         side = min(round(np.sqrt(_PART_SHARE * shape.prod())), shape.min())
         padded = np.pad(cells, [(0, 0), (_PLAY, _PLAY), (_PLAY, _PLAY), (0, 0)])
         for corner in _strongest_windows(outline.templates, side, n_parts):

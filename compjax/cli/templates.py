@@ -30,6 +30,7 @@ from compjax.cli.output import (
     write_tables,
 )
 from compjax.cli.streaming import ImageStream
+from compjax.inference.fit import steps_text
 from compjax.templates import Alignment, TemplateMixture
 
 _DEFAULT_TEMPLATES = 16
@@ -128,7 +129,8 @@ def fit(
     if plot:
         write_picture(plot, plots.templates(result.model))
     ending = "converged after" if result.converged else "stopped unconverged after"
-    print(f"{out}: {templates} templates from {len(images)} images; {ending} {result.steps} steps")
+    steps = steps_text(result.steps)
+    print(f"{out}: {templates} templates from {len(images)} images; {ending} {steps}")
 
 
 @contextmanager

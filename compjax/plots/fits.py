@@ -4,6 +4,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from compjax.inference import Fit
+from compjax.inference.fit import steps_text
 from compjax.plots.canvas import ACCENT, axes
 
 
@@ -12,7 +13,7 @@ def objective(fit: Fit, *, ax: Axes | None = None) -> Axes:
     ax = axes(ax)
     ax.plot(fit.objective, marker=".", color=ACCENT)
     status = fit.status.name.lower().replace("_", " ")
-    ax.set(xlabel="step", ylabel="objective", title=f"{fit.steps} steps: {status}")
+    ax.set(xlabel="step", ylabel="objective", title=f"{steps_text(fit.steps)}: {status}")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.ticklabel_format(useOffset=False)
     ax.spines[["top", "right"]].set_visible(False)

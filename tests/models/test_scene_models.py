@@ -30,6 +30,12 @@ def test_the_detector_finds_objects_at_other_scales(detector):
     assert 8 <= sum(found) <= len(found) <= 10
 
 
+def test_parts_may_be_clutter_but_an_outline_may_not(detector):
+    found = detector.parse(staged.stage(100)[0], threshold=1e4)
+    assert not found.objects
+    assert {node.kind for node in found.clutter} == {"part 1", "part 2"}
+
+
 @pytest.mark.parametrize("name", ["landmarks", "detector"])
 def test_empty_pictures_and_the_picture_of_the_parts(name, request):
     model, picture = request.getfixturevalue(name), staged.stage(100)[0]

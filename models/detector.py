@@ -22,7 +22,6 @@ _LEAST_SIDE = 8
 _PLAY = 1
 _TURN = 3.0
 _PRESENCE = 0.9
-_P_ON = 1e-5
 
 
 def fit_detector(
@@ -84,7 +83,7 @@ def fit_detector(
         for name, at in zip(names[1:], places.mean(axis=0)[1:], strict=True)
     ]
     covariance = layout_covariance(places, front.stride)
-    whole = Composition(parts, covariance=covariance, size=tuple(size), p_on=_P_ON)
+    whole = Composition(parts, covariance=covariance, size=tuple(size))
     return SceneModel(Grammar({**dict(zip(names, terminals, strict=True)), kind: whole}), (1.0,))
 
 

@@ -23,7 +23,7 @@ def test_the_detector_finds_objects_at_other_scales(detector):
     found = []
     for seed in range(100, 110):
         picture, truth = staged.stage(seed, (110, 130), scale=1.5)
-        for best in detector.parse(picture, scales=(1, 1.22, 1.5, 1.8), threshold=5).objects:
+        for best in detector.parse(picture, scales=(1, 1.22, 1.5, 1.8)).objects:
             gap = np.hypot(*(best.center - (truth["zero"] + truth["seven"]) / 2))
             assert best.box[2:] == pytest.approx((28 * best.scale, 56 * best.scale))
             found.append(gap < 6 and best.scale > 1)

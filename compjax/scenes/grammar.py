@@ -1,29 +1,48 @@
 """A grammar: the prior over scenes."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from compjax.bricks import Backbone, Constraint
 from compjax.io.storage import storable
-from compjax.scenes.compilation import CompiledKind, compile_kinds, first_templates
+from compjax.scenes.chart import inside_pass
+from compjax.scenes.evidence import score_terminals, view
 from compjax.scenes.kinds import Composition, Kind
+from compjax.scenes.lattice import Lattice, Pose, Rotations, lay_out, searched_poses
+from compjax.scenes.nodes import Translator
+from compjax.scenes.pictures import as_batches
 from compjax.scenes.sampling import sample_scene
+from compjax.scenes.symbols import Symbol, compile_symbols, reaches
+from compjax.scenes.tables import Tables, tabulate
 from compjax.scenes.trees import Parse
 from compjax.scenes.unrolling import unroll
-from compjax.templates import TemplateMixture
+from compjax.scenes.weights import Usual, usual_overlaps
+from compjax.templates import FrontEnd, TemplateMixture
+from compjax.templates.batches import in_order
+from compjax.templates.images import Images
+from compjax.templates.scoring import IMPOSSIBLE
 
 
 @storable("grammar")
+@jax.tree_util.register_pytree_with_keys_class
 @dataclass(frozen=True, eq=False, init=False)
 class Grammar:
-    """Kinds of bricks, each repeated at every cell of a picture and at every scale.
+    """Kinds of bricks, each repeated at every place, scale, angle and mirroring in a picture.
 
     A kind that no other names is an *object*. Any other that is on with nothing naming it is
-    *clutter*. Bricks of one scale name each other, and two parents may name the same brick.
+    *clutter*. Two parents may name the same brick.
+
+    It is a pytree whose leaves are the numbers of its `kinds`. Its structure is static: the names,
+    each part's window of places, and each terminal's weight. `Grammar(grammar.kinds)` works those
+    out afresh, as after a step of gradient ascent.
 
     Args:
         kinds: Each `Terminal`, `Composition` or `Choice`, by name.
@@ -34,41 +53,105 @@ class Grammar:
     """
 
     kinds: Mapping[str, Kind]
-    compiled: tuple[CompiledKind, ...]
+    symbols: tuple[Symbol, ...]
+    overlaps: tuple[Usual, ...]
 
     def __init__(self, kinds: Mapping[str, Kind]) -> None:
-        vars(self).update(kinds=dict(kinds), compiled=compile_kinds(kinds))
+        vars(self).update(kinds=dict(kinds), symbols=compile_symbols(kinds))
+        vars(self).update(overlaps=usual_overlaps(kinds, self.symbols, self.stride))
 
     @property
     def viewer(self) -> TemplateMixture:
         """One terminal's templates, whose front end all the terminals share."""
-        return first_templates(self.compiled)
+        return self.kinds[self.symbols[0].name].templates  # type: ignore[union-attr]
+
+    @property
+    def front_end(self) -> FrontEnd | None:
+        """What a picture passes through before any terminal sees it."""
+        return self.viewer.front_end
 
     @property
     def stride(self) -> int:
         """The distance between places, in pixels at scale 1."""
         return self.viewer.stride
 
+    @property
+    def weights(self) -> dict[str, float]:
+        """What each terminal kind's log-ratio is multiplied by, for its usual overlap."""
+        pairs = zip(self.symbols, self.overlaps, strict=True)
+        return {symbol.name: usual.weight for symbol, usual in pairs if not symbol.edges}
+
+    def log_ratio(
+        self,
+        pictures: Images,
+        scales: Sequence[float] = (1.0,),
+        *,
+        rotations: Rotations = (0.0,),
+        mirror: bool = False,
+    ) -> Float[Array, " picture"]:
+        """The evidence that each picture holds one object somewhere. Works under jit, vmap and grad.
+
+        It is the log of the mean, over the root's poses and the kinds of object, of the likelihood
+        ratio summed over subtrees, and has no `p_on`. Each part counts with its own law of place.
+        So it is exact unless a `covariance` correlates the parts, of which it takes the diagonal,
+        or parts can overlap by much more than they usually do.
+
+        Args:
+            pictures: An array with a leading batch axis, or a list of arrays of different sizes.
+            scales: The sizes that the object may have, relative to the grammar's own.
+            rotations: Its angles in degrees anticlockwise, or "any".
+            mirror: Whether it may be mirrored.
+
+        Returns:
+            log P(picture | one object) - log P(picture | background), for each picture.
+        """
+        poses, indices, found = self.poses(scales, rotations, mirror), [], []
+        for own, batch in as_batches(pictures, self.viewer):
+            lattice = self.lattice(batch.shape[1:3], poses, exact=True)
+            indices.append(own)
+            found.append(_log_ratios(self.tables, batch, lattice))
+        return found[0] if len(found) == 1 else jnp.asarray(in_order(indices, found, len(pictures)))
+
     def unperturbed(self) -> Self:
         """The plain backbone: the same grammar, with each part uniform within its reach."""
         kinds = dict(self.kinds)
-        for kind in self.compiled:
-            if isinstance(kind.source, Composition):
-                pairs = zip(kind.source.parts, kind.rules[0].reach * self.stride, strict=True)
+        for name, kind in self.kinds.items():
+            if isinstance(kind, Composition):
+                whole_cells = np.ceil(reaches(kind) / self.stride - 1e-9) * self.stride
+                pairs = zip(kind.parts, whole_cells, strict=True)
                 parts = [replace(part, spread=np.inf, reach=reach) for part, reach in pairs]
-                kinds[kind.name] = replace(kind.source, parts=parts, covariance=None)
+                kinds[name] = replace(kind, parts=parts, covariance=None)
         return type(self)(kinds)
 
     def sample(
-        self, key: PRNGKeyArray, size: tuple[int, int], objects: Mapping[str, int] | None = None
+        self,
+        key: PRNGKeyArray,
+        size: tuple[int, int],
+        objects: Mapping[str, int] | None = None,
+        *,
+        scales: Sequence[float] = (1.0,),
+        rotations: Rotations = (0.0,),
+        mirror: bool = False,
     ) -> tuple[np.ndarray, Parse]:
-        """Draw a picture of `size` at scale 1, and its true parse.
+        """Draw a picture and its true parse, from the model that `inference.parse` scores.
 
-        Objects are rare under the prior, so `objects` can say how many of a kind to place, wholly
-        inside the picture. The background is white noise. Under a front end the picture is one
-        of cells.
+        Every root lies wholly inside the picture, and clear of the others while there is room. The
+        background is white noise. Under a front end the picture is one of cells.
+
+        Args:
+            key: The source of randomness.
+            size: The picture's rows and columns.
+            objects: How many of some kinds to place, since objects are rare under the prior. Other
+                kinds come by their `p_on`.
+            scales: The sizes to draw from.
+            rotations: The angles to draw from, or "any".
+            mirror: Whether to mirror half of the roots.
+
+        Returns:
+            The picture, and the parse that made it.
         """
-        return sample_scene(key, self, size, objects or {})
+        poses = self.poses(scales, rotations, mirror)
+        return sample_scene(key, self.tables, self.translator, size, objects or {}, poses)
 
     def unroll(self, size: tuple[int, int]) -> tuple[Backbone, list[Constraint]]:
         """Every brick for a tiny picture at scale 1. Their `product_form` is this prior.
@@ -76,7 +159,41 @@ class Grammar:
         A brick is called `KIND@ROW,COLUMN`, by its cell. Each role has a brick of its own, called
         `KIND@ROW,COLUMN.ROLE`, whose state says which child fills it.
         """
-        return unroll(self.compiled, (size[0] // self.stride, size[1] // self.stride))
+        cells = (size[0] // self.stride, size[1] // self.stride)
+        return unroll(self.kinds, self.symbols, self.tables, cells)
+
+    @cached_property
+    def tables(self) -> Tables:
+        """The grammar as the engine takes it."""
+        return tabulate(self.kinds, self.symbols, self.overlaps)
+
+    @property
+    def translator(self) -> Translator:
+        """What turns the engine's trees into nodes, and back."""
+        return Translator(self.kinds, self.symbols, self.stride)
+
+    def poses(self, scales: Sequence[float], rotations: Rotations, mirror: bool) -> tuple[Pose, ...]:
+        """The levels of a search."""
+        radius = max(math.hypot(*symbol.extent) / 2 for symbol in self.symbols if symbol.is_object)
+        return searched_poses(scales, rotations, mirror, radius)
+
+    def lattice(self, shape: Sequence[int], poses: tuple[Pose, ...], exact: bool = False) -> Lattice:
+        """Those levels over a picture."""
+        return lay_out(tuple(shape), poses, self.stride, self.front_end is None, exact)
+
+    def tree_flatten_with_keys(self) -> tuple[list[Any], Any]:
+        """JAX's protocol."""
+        structure = (tuple(self.kinds), self.symbols, self.overlaps)
+        return [(jax.tree_util.GetAttrKey("kinds"), self.kinds)], structure
+
+    @classmethod
+    def tree_unflatten(cls, structure: Any, leaves: Any) -> Self:
+        """JAX's protocol."""
+        grammar, (names, symbols, overlaps), (kinds,) = object.__new__(cls), structure, leaves
+        if isinstance(kinds, dict):  # JAX sorts a dict by its keys.
+            kinds = {name: kinds[name] for name in names}
+        vars(grammar).update(kinds=kinds, symbols=symbols, overlaps=overlaps)
+        return grammar
 
     def _to_fields(self) -> dict[str, Any]:
         return {"kinds": tuple(self.kinds.items())}
@@ -86,6 +203,20 @@ class Grammar:
         return cls(dict(fields["kinds"]))
 
     def __repr__(self) -> str:
-        objects = [kind.name for kind in self.compiled if kind.is_object]
+        objects = [symbol.name for symbol in self.symbols if symbol.is_object]
         listing = ", ".join(objects[:6]) + ", ..." * (len(objects) > 6)
         return f"Grammar({len(self.kinds)} kinds; objects: {listing})"
+
+
+@jax.jit
+def _log_ratios(tables: Tables, pictures: Array, lattice: Lattice) -> Float[Array, " picture"]:
+    held = jax.vmap(lambda x, y: lattice.holds(x, lattice.cells_of(y)))(lattice.level, lattice.corner)
+    counted = tables.symbols.is_object[:, None, None, None] & (held & lattice.used[:, None, None])[None]
+
+    def one(picture: Array) -> Array:
+        evidence = score_terminals(tables, view(tables, picture, lattice), lattice)
+        chart = inside_pass(tables, lattice, evidence.log_ratio, best=False, p_on=False)
+        total = jax.nn.logsumexp(jnp.where(counted, chart.inside, IMPOSSIBLE))
+        return total - jnp.log(jnp.maximum(counted.sum(), 1))
+
+    return jax.vmap(one)(pictures)

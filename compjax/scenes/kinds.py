@@ -1,17 +1,51 @@
 """What a grammar is written in. Lengths are pixels at scale 1, as (row, column)."""
 
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import Any, TypeVar
 
+import jax
+import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from compjax.io.storage import storable
 from compjax.templates import TemplateMixture
 
 Pair = float | tuple[float, float]
+_T = TypeVar("_T", bound=type)
+
+
+def _pytree(*static: str) -> Callable[[_T], _T]:
+    """Register a dataclass whose other fields are leaves. JAX rebuilds it without its checks."""
+
+    def register(cls: Any) -> Any:
+        dynamic = [field.name for field in fields(cls) if field.name not in static]
+
+        def flatten(kind: Any) -> tuple[list[Any], tuple[Any, ...]]:
+            leaves = [(jax.tree_util.GetAttrKey(name), getattr(kind, name)) for name in dynamic]
+            return leaves, tuple(getattr(kind, name) for name in static)
+
+        def unflatten(structure: Any, leaves: Any) -> Any:
+            kind = object.__new__(cls)
+            vars(kind).update(zip([*static, *dynamic], [*structure, *leaves], strict=True))
+            return kind
+
+        jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
+        return cls
+
+    return register
+
+
+def _as_floats(kind: Any, *names: str) -> None:
+    """Floats can be differentiated, and tuples of them hashed and saved."""
+    for name in names:
+        if (value := getattr(kind, name)) is not None:
+            floats = tuple(map(float, value)) if np.ndim(value) else float(value)
+            object.__setattr__(kind, name, floats)
 
 
 @storable("terminal")
+@_pytree("texts")
 @dataclass(frozen=True, eq=False)
 class Terminal:
     """A kind of brick that explains the pixels under it.
@@ -28,14 +62,16 @@ class Terminal:
     texts: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
+        _as_floats(self, "p_on")
         if self.texts is not None:
             object.__setattr__(self, "texts", tuple(self.texts))
 
 
 @storable("part")
+@_pytree("kind", "reach", "role", "scales", "rotations")
 @dataclass(frozen=True, eq=False)
 class Part:
-    """One role in a `Composition`.
+    """One role in a `Composition`. Its place, size and angle are in the frame of the whole.
 
     Attributes:
         kind: The name of the kind that fills it.
@@ -44,6 +80,10 @@ class Part:
         reach: The farthest that it may lie from `at`; by default three standard deviations.
         presence: The chance that it is there, and not hidden or missing.
         role: Its name in a parse; by default that of its kind.
+        scales: The sizes that it may have, relative to the whole's.
+        rotations: The angles by which it may be turned against the whole, about its own centre.
+        scale_weights: The odds of each of `scales`; even by default.
+        rotation_weights: Likewise for `rotations`.
     """
 
     kind: str
@@ -53,14 +93,19 @@ class Part:
     reach: Pair | None = None
     presence: float = 1.0
     role: str | None = None
+    scales: Sequence[float] = (1.0,)
+    rotations: Sequence[float] = (0.0,)
+    scale_weights: Sequence[float] | None = None
+    rotation_weights: Sequence[float] | None = None
 
     def __post_init__(self) -> None:
-        for name in ("at", "spread", "reach"):
-            if hasattr(value := getattr(self, name), "__len__"):
-                object.__setattr__(self, name, tuple(map(float, value)))
+        _as_floats(self, "at", "spread", "reach", "presence", "scale_weights", "rotation_weights")
+        for name in ("scales", "rotations"):
+            object.__setattr__(self, name, tuple(map(float, np.ravel(getattr(self, name)))))
 
 
 @storable("composition")
+@_pytree("size")
 @dataclass(frozen=True, eq=False)
 class Composition:
     """A kind of brick that names one brick for each of its parts.
@@ -85,11 +130,13 @@ class Composition:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "parts", tuple(self.parts))
-        if self.size is not None:
-            object.__setattr__(self, "size", tuple(map(float, self.size)))
+        _as_floats(self, "size", "p_on")
+        if self.covariance is not None and not isinstance(self.covariance, jax.Array):
+            object.__setattr__(self, "covariance", np.asarray(self.covariance) * 1.0)
 
 
 @storable("choice")
+@_pytree("kinds")
 @dataclass(frozen=True, eq=False)
 class Choice:
     """A kind of brick that names one brick of one of several kinds, at its own place.
@@ -108,8 +155,7 @@ class Choice:
     def __post_init__(self) -> None:
         kinds = (self.kinds,) if isinstance(self.kinds, str) else tuple(self.kinds)
         object.__setattr__(self, "kinds", kinds)
-        if self.weights is not None:
-            object.__setattr__(self, "weights", tuple(map(float, self.weights)))
+        _as_floats(self, "weights", "p_on")
 
 
 Kind = Terminal | Composition | Choice

@@ -1,66 +1,152 @@
-"""The one log-posterior of a scene. The best parse runs it in NumPy, and the sampler in JAX."""
+"""The one log-posterior of a scene, against the interpretation with every brick off.
+
+It is the sum of the trees' own scores, less a penalty for each pair that `overlap` finds in dispute.
+The best parse, the sampler and `inference.log_posterior` all change it through `switch`.
+"""
 
 from typing import Any, NamedTuple
 
-from jaxtyping import ArrayLike, Bool, Float
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
 
-# Terminals divide a pixel in proportion to this power of their evidence a pixel, so it goes mostly
-# to the one that explains it best. Under even division, weak parts would dilute a strong one that
-# they overlap, and that part alone, as clutter, would beat its own object.
-_CLAIM_POWER = 2
+from compjax.scenes.chart import Chart
+from compjax.scenes.overlap import Claims, Dispute, bounds, dispute, shared_areas, take
+from compjax.scenes.subtrees import Tree
+from compjax.templates.scoring import IMPOSSIBLE
 
 
-class Terms(NamedTuple):
-    """What each brick adds to the log-posterior when it is on.
+class Interpretation(NamedTuple):
+    """Which of some trees are on.
 
     Attributes:
-        log_root: log(p_on / (1 - p_on)), if nothing names it.
-        log_named: -log(1 - p_on), if something does.
-        log_ratio: A terminal's log-likelihood ratio, and 0 for any other brick.
-        edges: The top, left, bottom and right of a terminal's footprint; all 0 for any other.
+        on: For each tree.
+        against: What the on trees do to each of the others.
+        log_posterior: Its value, if the prior allows all that are on.
     """
 
-    log_root: Float[ArrayLike, " brick"]
-    log_named: Float[ArrayLike, " brick"]
-    log_ratio: Float[ArrayLike, " brick"]
-    edges: Float[ArrayLike, "brick 4"]
+    on: Bool[Array, " tree"]
+    against: Dispute
+    log_posterior: Float[Array, ""]
+
+    @classmethod
+    def empty(cls, claims: Claims) -> "Interpretation":
+        """With every tree off."""
+        nothing = jnp.zeros_like(claims.score)
+        against = Dispute(nothing, nothing.astype(int), jnp.zeros_like(claims.evidence))
+        return cls(nothing > 0, against, jnp.zeros(()))
+
+    @property
+    def allowed(self) -> Bool[Array, ""]:
+        """Whether the prior gives it a chance."""
+        return jnp.all(self.against.allowed | ~self.on)
 
 
-def log_posterior(
-    terms: Any,
-    on: Bool[ArrayLike, " brick"],
-    named: Bool[ArrayLike, " brick"],
-    log_state: Float[ArrayLike, " brick"],
-) -> Any:
-    """Against the interpretation with every brick off. Bricks that are off may be left out.
+def terminal_nodes(chart: Chart, tree: Tree) -> tuple[Int[Array, " terminal"], Array]:
+    """The nodes of a tree that are terminals, in order, and whether each of those exists."""
+    is_terminal = (tree.symbol >= 0) & (tree.symbol < chart.tables.n_terminals)
+    ranks = jnp.arange(chart.tables.terminals)[:, None]
+    nodes = jnp.sum(jnp.cumsum(is_terminal)[None] <= ranks, axis=1)
+    return jnp.minimum(nodes, len(is_terminal) - 1), nodes < len(is_terminal)
 
-    `log_state` is log P(state | on) under the backbone, plus the log-factor of the constraint.
+
+def claims_of(chart: Chart, tree: Tree) -> Claims:
+    """Score a tree by itself.
+
+    Each terminal adds its log-ratio times its kind's weight, which allows for its usual overlap.
+    One that lies on earlier terminals of its tree by more than that keeps less of what is positive.
     """
-    xp = terms.log_ratio.__array_namespace__()
-    prior = log_state + xp.where(named, terms.log_named, terms.log_root)
-    density = xp.maximum(terms.log_ratio, 1) / _areas(terms.edges) * on
-    density = density * (terms.edges[:, 2] > terms.edges[:, 0])
-    claims = xp.maximum(density / xp.maximum(density.max(), 1e-30), 1e-6) ** _CLAIM_POWER * on
-    return xp.where(on, prior + shares(terms.edges, claims) * terms.log_ratio, 0).sum()
+    symbols, lattice, level = chart.tables.symbols, chart.lattice, tree.level
+    nodes, there = terminal_nodes(chart, tree)
+    symbol, place = tree.symbol[nodes], tree.place[nodes]
+    evidence = jnp.where(there, chart.at(symbol, level, place), 0)
+    size = lattice.stride * lattice.levels.scale[level] * symbols.scale[symbol] * there
+    own_angle = jnp.where(lattice.levels.mirrored[level], -1, 1) * symbols.rotation[symbol]
+    claims = Claims(
+        score=jnp.zeros(()),
+        root=jnp.stack([tree.symbol[0], lattice.index(level, tree.place[0])]),
+        center=lattice.in_picture(level, place + symbols.center_offset[symbol]),
+        half=size[:, None] * symbols.extent[symbol] / 2,
+        angle=jnp.radians(lattice.levels.rotation[level] + own_angle),
+        weight=symbols.weight[symbol],
+        evidence=jnp.maximum(evidence, 0),
+    )
+    areas = 4 * jnp.where(there, claims.half.prod(axis=1), 1)
+    cover = jnp.tril(shared_areas(claims, claims), -1).sum(axis=1) / areas
+    lost = claims.evidence * jnp.clip(cover - symbols.allowance[symbol] - 1e-5, 0, 1)
+    # A node that is no terminal may not leave the lattice either.
+    stray = (tree.symbol >= 0) & ~lattice.holds(level, tree.place)
+    prior = chart.log_root(tree.symbol[0], level) + tree.log_prior.sum() + IMPOSSIBLE * stray.any()
+    score = jnp.maximum(prior + (evidence - lost).sum(), IMPOSSIBLE)
+    return claims._replace(score=score, evidence=claims.evidence - lost)
 
 
-def shares(edges: Any, claims: Any) -> Any:
-    """The mean over each footprint of its claim, over all the claims that cover the point."""
-    xp = edges.__array_namespace__()
-    covers, lengths = [], []
-    for axis in (0, 1):
-        # The edges cut the axis into pieces that a footprint covers wholly or not at all.
-        cuts = xp.sort(edges[:, axis::2].ravel())[None]
-        inside = (edges[:, axis, None] <= cuts[:, :-1]) & (cuts[:, 1:] <= edges[:, axis + 2, None])
-        covers.append(inside.astype(edges.dtype))
-        lengths.append(xp.diff(cuts[0]))
-    rows, columns = covers[0] * claims[:, None], covers[1]
-    totals = rows.T @ columns
-    portions = xp.outer(*lengths) / xp.where(totals > 0, totals, 1)
-    return (rows @ portions * columns).sum(axis=1) / _areas(edges)
+def touching(boxes: Float[Array, "tree 4"], box: Float[Array, " 4"]) -> Bool[Array, " tree"]:
+    """Which of the trees' `bounds` overlap one of them."""
+    rows = (boxes[:, 0] < box[2]) & (boxes[:, 2] > box[0])
+    return rows & (boxes[:, 1] < box[3]) & (boxes[:, 3] > box[1])
 
 
-def _areas(edges: Any) -> Any:
-    """Of each footprint, and 1 where there is none."""
-    areas = (edges[:, 2] - edges[:, 0]) * (edges[:, 3] - edges[:, 1])
-    return areas + (areas == 0)
+def switch(
+    state: Interpretation,
+    claims: Claims,
+    boxes: Float[Array, "tree 4"],
+    index: Int[Array, ""],
+    watched: Bool[Array, " tree"],
+    chunk: int,
+) -> Interpretation:
+    """Turn one tree on or off, in time that grows with the number of trees that it touches.
+
+    Args:
+        state: The interpretation before.
+        claims: Those of all the trees.
+        boxes: Their `bounds`.
+        index: The tree.
+        watched: The trees for which `against` is kept up to date, besides those that are on.
+        chunk: How many neighbours to meet at once.
+    """
+    own, sign = take(claims, index), jnp.where(state.on[index], -1, 1)
+    near = touching(boxes, boxes[index]) | (claims.root == own.root[None]).all(axis=1)
+    near = (near & (watched | state.on)).at[index].set(False)
+    chunk = min(chunk, len(near))
+
+    def scaled(found: Dispute, factors: Array) -> Dispute:
+        return jax.tree.map(lambda x: x * factors.reshape(-1, *[1] * (x.ndim - 1)), found)
+
+    def meet(carry: Any) -> Any:
+        waiting, against, total = carry
+        real, others = jax.lax.top_k(waiting.astype(jnp.float32), chunk)
+        theirs, ours = jax.vmap(dispute, (0, None))(take(claims, others), own)
+        theirs, ours = scaled(theirs, sign * (real > 0)), scaled(ours, state.on[others] & (real > 0))
+        against = jax.tree.map(lambda x, y: x.at[others].add(y), against, theirs)
+        total = jax.tree.map(lambda x, y: x + y.sum(axis=0), total, ours)
+        return waiting.at[others].set(False), against, total
+
+    nothing = jax.tree.map(lambda x: jnp.zeros_like(x[0]), state.against)
+    _, against, total = jax.lax.while_loop(lambda x: x[0].any(), meet, (near, state.against, nothing))
+    return Interpretation(
+        state.on.at[index].set(sign > 0),
+        jax.tree.map(lambda x, y: x.at[index].set(y), against, total),
+        state.log_posterior + sign * (own.score - total.penalty),
+    )
+
+
+def interpret(claims: Claims, on: Bool[Array, " tree"]) -> tuple[Interpretation, Array]:
+    """Turn on some trees in their order. Also gives what each adds to those before it."""
+    boxes = bounds(claims)
+
+    def add(carry: Any) -> Any:
+        state, gains = carry
+        index = jnp.argmax(on & ~state.on)
+        state = switch(state, claims, boxes, index, state.on, chunk=2)
+        return state, gains.at[index].set(claims.score[index] - state.against.penalty[index])
+
+    start = (Interpretation.empty(claims), jnp.zeros_like(claims.score))
+    return jax.lax.while_loop(lambda x: jnp.any(on & ~x[0].on), add, start)
+
+
+def log_posterior(claims: Claims, on: Bool[Array, " tree"]) -> Float[Array, ""]:
+    """That of the interpretation in which just these trees are on; -inf if it is impossible."""
+    state, _ = interpret(claims, on)
+    possible = state.allowed & (state.log_posterior > IMPOSSIBLE / 1e6)
+    return jnp.where(possible, state.log_posterior, -jnp.inf)

@@ -1,105 +1,186 @@
-"""Drawing scenes from a grammar."""
-
-from __future__ import annotations
+"""Drawing scenes from the model that the engine scores."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
-from compjax.scenes.kinds import Terminal
-from compjax.scenes.trees import Node, Parse, box_around, composed, missing
+from compjax.scenes.evidence import frame_of, repose, window_corners
+from compjax.scenes.lattice import Lattice, Pose, lay_out
+from compjax.scenes.nodes import Translator
+from compjax.scenes.overlap import take
+from compjax.scenes.poses import posed
+from compjax.scenes.subtrees import Tree, bare_root, draw_tree
+from compjax.scenes.tables import Tables
+from compjax.scenes.trees import Node, Parse
+from compjax.templates.matching import einsum
 from compjax.templates.poses import size_text, whole_number
-from compjax.templates.projection import centred_bank
-from compjax.templates.sampling import host_generator, sample_window
-from compjax.templates.scanning import MAX_SCAN_PIXELS, pose_centred
+from compjax.templates.sampling import host_generator
+from compjax.templates.scanning import MAX_SCAN_PIXELS, log_state_prior, pose_centred
 
-if TYPE_CHECKING:
-    from compjax.scenes.grammar import Grammar
+_LAYOUTS = 200  # Tries at a layout that fits in the picture.
+_PLACES = 2**14  # Cells looked at for each, of which the first few that fit are tried for room.
+_CROWDED_TRIES = 256
 
 
 def sample_scene(
-    key: PRNGKeyArray, grammar: Grammar, size: tuple[int, int], objects: Mapping[str, int]
+    key: PRNGKeyArray,
+    tables: Tables,
+    translator: Translator,
+    size: tuple[int, int],
+    objects: Mapping[str, int],
+    poses: tuple[Pose, ...],
 ) -> tuple[np.ndarray, Parse]:
     """See `Grammar.sample`."""
-    if unknown := set(objects) - set(grammar.kinds):
+    symbols, stride = translator.symbols, translator.stride
+    if unknown := set(objects) - set(translator.kinds):
         raise ValueError(f"the grammar has no kind {min(unknown)!r}")
-    rows, columns = (whole_number("each side of size", side, grammar.stride) for side in size)
-    if rows * columns > MAX_SCAN_PIXELS:
+    shape = tuple(whole_number("each side of size", side, stride) for side in size)
+    if np.prod(shape) > MAX_SCAN_PIXELS:
         raise ValueError(f"{size_text(size)} is over the limit of {MAX_SCAN_PIXELS:,} pixels")
-    painter = _Painter(host_generator(key), grammar, np.array([rows, columns]) // grammar.stride)
-    roots: dict[bool, list[Node]] = {True: [], False: []}
-    for number, kind in reversed(list(enumerate(grammar.compiled))):
-        if kind.name in objects:
-            count, margin = whole_number(kind.name, objects[kind.name], 0), kind.extent // 2
-        else:
-            count, margin = painter.rng.binomial(painter.size.prod(), kind.p_on), np.zeros(2)
-        room = (painter.size - 2 * margin).astype(int)
-        if count and (room.min() < 1 or count > room.prod()):
-            raise ValueError(f"{size_text(size)} has no room for {count} of {kind.name!r}")
-        for index in painter.rng.choice(max(room.prod(), 1), count, replace=False):
-            place = (np.divmod(index, room[1]) + margin).astype(int)
-            if (number, *place) not in painter.drawn:
-                roots[kind.is_object].append(painter.draw(number, place))
-    picture = painter.cells.reshape(*painter.size, *grammar.viewer.templates.shape[3:])
-    return picture, Parse(tuple(roots[True]), tuple(roots[False]), (rows, columns))
+    rng, lattice = host_generator(key), lay_out(shape, poses, stride, True)
+    channels = translator.kinds[symbols[0].name].templates.templates.shape[3:]
+    noise = rng.standard_normal((*np.floor_divide(shape, stride), *(channels or (1,))), np.float32)
+    canvas = _Canvas(rng, tables, translator, lattice, poses, noise, np.zeros(shape, bool))
+
+    numbers = {x.name: i for i, x in enumerate(symbols) if x.is_plain}
+    roots = []
+    for name, count in objects.items():
+        for _ in range(whole_number(name, count, 0)):
+            roots.append(canvas.add(numbers[name], count))
+    for number, symbol in reversed(list(enumerate(symbols))):
+        if symbol.may_be_root and symbol.name not in objects:
+            chance = tables.symbols.p_on[number] / lattice.turns
+            count = rng.binomial(canvas.cells.sum(), chance)
+            roots += filter(None, (canvas.add_by_chance(number) for _ in range(count)))
+    split = [tuple(x for x in roots if symbols[numbers[x.kind]].is_object == y) for y in (1, 0)]
+    truth = Parse(*split, shape, turns=int(lattice.turns))  # type: ignore[arg-type, misc]
+    return noise.reshape(*noise.shape[:2], *channels), truth
 
 
-class _Painter:
-    """Expands bricks from the top down, and paints each terminal over a sheet of noise."""
+@dataclass(frozen=True)
+class _Canvas:
+    """White noise, in which each terminal's window is turned to follow its template."""
 
-    def __init__(self, rng: np.random.Generator, grammar: Grammar, size: np.ndarray) -> None:
-        self.rng, self.grammar, self.size = rng, grammar, size
-        self.cells = rng.standard_normal((*size, grammar.viewer.channels), np.float32)
-        self.drawn: dict[tuple[int, ...], Node] = {}
+    rng: np.random.Generator
+    tables: Tables
+    translator: Translator
+    lattice: Any
+    poses: tuple[Pose, ...]
+    values: np.ndarray
+    taken: np.ndarray
 
-    def draw(self, number: int, place: np.ndarray) -> Node:
-        """A brick that is named twice is drawn once."""
-        if (number, *place) not in self.drawn:
-            self.drawn[number, *place] = self._expand(number, place)
-        return self.drawn[number, *place]
+    @property
+    def cells(self) -> np.ndarray:
+        """The number at each level."""
+        return (self.lattice.levels.size[: len(self.poses)] // self.lattice.stride).prod(axis=1)
 
-    def _expand(self, number: int, place: np.ndarray) -> Node:
-        kinds, stride = self.grammar.compiled, self.grammar.stride
-        kind = kinds[number]
-        center = (place + kind.lean + 0.5) * stride - 0.5
-        if isinstance(kind.source, Terminal):
-            template = self._paint(kind.source, place)
-            text = kind.source.texts[template] if kind.source.texts else None
-            box = box_around(center, kind.extent * stride)
-            return Node(kind.name, 0.0, box, tuple(center.tolist()), 1.0, {}, text, template)
-        weights = np.exp([rule.log_weight for rule in kind.rules])
-        rule = kind.rules[self.rng.choice(len(weights), p=weights)]
-        parts = [
-            self.draw(child, place + window[choice])
-            if choice < len(window)
-            else missing(kinds[child], stride)
-            for child, window, choice in zip(
-                rule.kinds, rule.windows, rule.sample(self.rng), strict=True
-            )
-        ]
-        return composed(self.grammar, kind, rule, parts, center, 1.0, 0.0)
+    def add(self, symbol: int, count: int) -> Node:
+        """One of `count` roots that were asked for, clear of the others if there is room."""
+        for _ in range(_LAYOUTS if self.cells.any() else 0):
+            tree, places, boxes = self._propose(symbol, _PLACES)
+            if len(places) and (len(places) >= count or self.cells.min() > _PLACES):
+                clear = (i for i, box in enumerate(boxes[:_CROWDED_TRIES]) if self._is_clear(box))
+                index = next(clear, 0)
+                return self._paint(tree, places[index], boxes[index])
+        name, size = self.translator.symbols[symbol].name, size_text(self.taken.shape)
+        raise ValueError(f"{size} has no room for {count} of {name!r}")
 
-    def _paint(self, terminal: Terminal, place: np.ndarray) -> int:
-        model, rng = terminal.templates, self.rng
+    def add_by_chance(self, symbol: int) -> Node | None:
+        """A root at a random cell, unless it would leave the picture or lie on another."""
+        tree, places, boxes = self._propose(symbol, 1)
+        return self._paint(tree, places[0], boxes[0]) if len(places) and self._is_clear(boxes[0]) else None
 
-        def pick(weights: jax.Array) -> int:
-            probs = np.asarray(weights, np.float64)
-            return int(rng.choice(len(probs), p=probs / probs.sum()))
+    def _propose(self, symbol: int, count: int) -> tuple[Any, np.ndarray, np.ndarray]:
+        """A tree at the first cell of a level; some cells that keep it inside; its box at each."""
+        level = self.rng.choice(len(self.poses), p=self.cells / self.cells.sum())
+        drawn = _draw(self.rng.integers(2**31), self.tables, symbol, level)
+        node = self.translator.node(jax.device_get(_posed(self.tables, self.lattice, *drawn)), self.poses[level])
+        boxes = np.array([part.box for _, part in node.walk()])
+        box = np.concatenate([boxes[:, :2].min(axis=0), (boxes[:, :2] + boxes[:, 2:]).max(axis=0)])
+        cells = self.rng.choice(self.cells[level], min(count, self.cells[level]), replace=False)
+        levels, stride = self.lattice.levels, self.lattice.stride
+        places = np.column_stack(np.divmod(cells, levels.size[level, 1] // stride))
+        moved = box + np.tile(places @ levels.matrix[level].T * stride, 2)
+        inside = ((moved[:, :2] > -1e-3) & (moved[:, 2:] < np.add(self.taken.shape, 1e-3))).all(1)
+        return jax.device_get(drawn), places[inside], np.rint(moved[inside]).astype(int)
 
-        template, grid, bank = pick(model.weights), model.poses, centred_bank(model.poses)
-        turn = pick(model.scale_weights[template]) * len(grid.rotations)
-        turn += pick(model.rotation_weights[template])
-        pose = turn * len(grid.offsets) + rng.integers(len(grid.offsets))
-        s_key, key = jax.random.split(jax.random.key(rng.integers(2**31)))
-        s = model.law.sample(s_key)[template]
-        pattern = np.asarray(pose_centred(model).filters[pose, template])
-        pixels = np.argwhere(bank.footprints[pose])
-        window = np.asarray(sample_window(key, pattern[*pixels.T].ravel(), s))
-        window = window.reshape(len(pixels), -1) * np.sqrt(window.size)
-        pixels += place - bank.centers[0].astype(int)
-        seen = ((pixels >= 0) & (pixels < self.size)).all(axis=1)
-        self.cells[*pixels[seen].T] = window[seen]
-        return template
+    def _is_clear(self, box: np.ndarray) -> bool:
+        return not self.taken[box[0] : box[2], box[1] : box[3]].any()
+
+    def _paint(self, drawn: Any, place: np.ndarray, box: np.ndarray) -> Node:
+        tree, state = drawn
+        tree = tree._replace(place=(tree.place + place) * (tree.symbol >= 0)[:, None])
+        self.taken[box[0] : box[2], box[1] : box[3]] = True
+        firsts = np.cumsum([0, *(len(group.matrices) for group in self.tables.groups)])
+        for node in np.flatnonzero((tree.symbol >= 0) & (tree.symbol < firsts[-1])):
+            group = int(np.searchsorted(firsts, tree.symbol[node], "right")) - 1
+            where = (tree.symbol[node] - firsts[group], state[node], tree.level, tree.place[node])
+            seed = self.rng.integers(2**31)
+            self._turn(*jax.device_get(_pattern(seed, self.tables, self.lattice, group, *where)))
+        found = jax.device_get(_posed(self.tables, self.lattice, tree, state))
+        return _unscored(self.translator.node(found, self.poses[tree.level]))
+
+    def _turn(self, pattern: np.ndarray, footprint: np.ndarray, first: np.ndarray, s: float) -> None:
+        """The window keeps its mean and its norm, as the model changes only the law of s."""
+        pixels = np.argwhere(footprint > 0)
+        pixels = pixels[((pixels + first >= 0) & (pixels + first < self.values.shape[:2])).all(1)]
+        window, template = self.values[*(pixels + first).T], _unit(pattern[*pixels.T])
+        across = _unit(window - (window * template).sum() * template)
+        norm = np.linalg.norm(window - window.mean())
+        turned = s * template + np.sqrt(1 - s * s) * across
+        self.values[*(pixels + first).T] = window.mean() + norm * turned
+
+
+def _unit(values: np.ndarray) -> np.ndarray:
+    centred = values - values.mean()
+    return centred / (np.linalg.norm(centred) or 1)
+
+
+def _unscored(node: Node) -> Node:
+    return replace(node, score=0.0, parts={role: _unscored(x) for role, x in node.parts.items()})
+
+
+_posed = jax.jit(posed)
+
+
+@jax.jit
+def _draw(seed: Array, tables: Tables, symbol: Array, level: Array) -> tuple[Tree, Array]:
+    """A tree from the prior, and a state for each of its terminals."""
+    tree_key, state_key = jax.random.split(jax.random.key(seed))
+    tree, _ = draw_tree(tree_key, tables, None, bare_root(tables, symbol, level, jnp.zeros(2, int)))
+    state, first = jnp.zeros_like(tree.symbol), 0
+    for group in tables.groups:
+        log_priors = jax.vmap(log_state_prior)(group.models).reshape(len(group.matrices), -1)
+        drawn = jax.random.categorical(state_key, log_priors.take(tree.symbol - first, 0, mode="clip"))
+        state = jnp.where(tree.symbol >= first, drawn, state)
+        first += len(group.matrices)
+    return tree, state
+
+
+@partial(jax.jit, static_argnames="index")
+def _pattern(
+    seed: Array,
+    tables: Tables,
+    lattice: Lattice,
+    index: int,
+    member: Array,
+    state: Array,
+    level: Array,
+    place: Array,
+) -> tuple[Array, ...]:
+    """A terminal's posed template, its footprint, their first pixel, and a draw of s."""
+    group, front = tables.groups[index], tables.front_end
+    model, frame = take(group.models, member), frame_of(group, lattice.zoom, lattice.turned)
+    phase, first = window_corners(group, lattice, level, place[None], frame)
+    matrix = einsum("ij,jk->ik", lattice.levels.matrix[level], group.matrices[member])
+    own = repose(model, pose_centred(model), matrix, phase, frame, bool(front and front.orientations))
+    pose, template = jnp.divmod(state, len(model.weights))
+    footprint = own.footprints[pose, jnp.minimum(template, own.footprints.shape[1] - 1)]
+    s = take(model.law, template).sample(jax.random.key(seed))
+    return own.filters[pose, template], footprint, first[0], s

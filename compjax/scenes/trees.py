@@ -4,21 +4,17 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from jaxtyping import ArrayLike, UInt8
+from jaxtyping import ArrayLike, Float, UInt8
 
-from compjax.scenes.compilation import CompiledKind
-from compjax.scenes.kinds import Composition
-from compjax.scenes.layout import Layout
+from compjax.templates.poses import rotation_matrix
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-    from compjax.scenes.grammar import Grammar
 
 BACKGROUND, CLUTTER, OBJECT = range(3)
 
@@ -31,7 +27,7 @@ class Node:
         kind: Its kind's name.
         score: Log-odds against the background. For an object, what it adds to the log-posterior
             of the objects before it; for a part, the log-ratio of its own subtree.
-        box: Top, left, height and width.
+        box: Top, left, height and width. If the node is turned, the upright box around it.
         center: Row and column.
         scale: Its size, relative to that in training.
         parts: Its parts, by role.
@@ -40,8 +36,13 @@ class Node:
         present: False for a part that is hidden or missing. It is put where it would be expected.
         probability: Its posterior probability, in a parse from `inference.sample_parses` or a
             reader.
-        alternatives: For a character from a reader, what it may read as, likeliest first, each
+        alternatives: In such a parse, what a node with a text may read as, likeliest first, each
             with its probability.
+        rotation: Degrees anticlockwise.
+        mirrored: Whether it was mirrored left to right before it was turned.
+        size: Its height and width in its own frame; None if its box is that of its parts.
+        refinement: How far its pose is from its brick's on the lattice: rows, columns, a factor of
+            scale, and degrees. They come from a terminal's fine pose, and from a whole's parts.
     """
 
     kind: str
@@ -55,6 +56,18 @@ class Node:
     present: bool = True
     probability: float | None = None
     alternatives: Mapping[str, float] | None = None
+    rotation: float = 0.0
+    mirrored: bool = False
+    size: tuple[float, ...] | None = None
+    refinement: tuple[float, ...] = (0.0, 0.0, 1.0, 0.0)
+
+    @property
+    def corners(self) -> Float[np.ndarray, "4 2"]:
+        """The (row, column) of the corners of its outline, which turns with it."""
+        signs = np.array([(-1, -1), (-1, 1), (1, 1), (1, -1)]) / 2
+        if self.size is None:
+            return np.add(self.box[:2], (signs + 0.5) * self.box[2:]) - 0.5
+        return (signs * self.size) @ rotation_matrix(self.rotation, 2).T + self.center
 
     def walk(self, path: str = "") -> Iterator[tuple[str, Node]]:
         """This node and all below it, each with its roles joined to `path` by slashes."""
@@ -65,6 +78,7 @@ class Node:
     def to_dict(self) -> dict[str, Any]:
         """Plain numbers and text, without the fields that are None."""
         fields = {name: _rounded(x) for name, x in vars(self).items() if x is not None}
+        del fields["refinement"]
         return fields | {"parts": {role: part.to_dict() for role, part in self.parts.items()}}
 
     def __repr__(self) -> str:
@@ -73,6 +87,7 @@ class Node:
             return f"{self.kind} missing, expected at {where}"
         text = "" if self.text is None else f" {self.text!r}"
         sure = "" if self.probability is None else f", probability {self.probability:.3f}"
+        where += f", turned {self.rotation:g}\u00b0" * bool(self.rotation) + ", mirrored" * self.mirrored
         return f"{self.kind}{text} at {where}, score {self.score:.1f}{sure}"
 
     def __str__(self) -> str:
@@ -94,12 +109,14 @@ class Parse:
         clutter: Parts that no object claims, best first.
         shape: The picture's rows and columns.
         log_posterior: Against the interpretation in which everything is background.
+        turns: The number of angles and mirror images that were searched, which share each `p_on`.
     """
 
     objects: tuple[Node, ...]
     clutter: tuple[Node, ...]
     shape: tuple[int, ...]
     log_posterior: float = 0.0
+    turns: int = 1
 
     def labels(self) -> UInt8[np.ndarray, "row column"]:
         """For each pixel: 2 under a terminal of an object, 1 under one of clutter, or else 0."""
@@ -107,9 +124,7 @@ class Parse:
         for label, roots in ((CLUTTER, self.clutter), (OBJECT, self.objects)):
             for node in (node for root in roots for _, node in root.walk()):
                 if node.template is not None:
-                    first = np.array(node.box[:2])
-                    edges = np.maximum(np.rint([first, first + node.box[2:]]), 0).astype(int)
-                    labels[*map(slice, *edges)] = label
+                    labels[*_pixels_under(node, self.shape).T] = label
         return labels
 
     def to_dict(self) -> dict[str, Any]:
@@ -137,55 +152,20 @@ class Parse:
 
 
 def box_around(
-    center: Sequence[float] | np.ndarray, size: Sequence[float] | np.ndarray
+    center: Sequence[float] | np.ndarray, size: Sequence[float] | np.ndarray, rotation: float = 0.0
 ) -> tuple[float, ...]:
-    """The box of `size` whose middle is the pixel position `center`."""
-    size = np.asarray(size, float)
+    """The upright box around one of `size` that is turned about the pixel position `center`."""
+    size = np.abs(rotation_matrix(rotation, 2).round(12)) @ np.asarray(size, float)
     return (*(np.asarray(center) - (size - 1) / 2).tolist(), *size.tolist())
 
 
-def missing(kind: CompiledKind, cell: float) -> Node:
-    """A part that is not there, for `composed` to put in its place; a cell is `cell` pixels."""
-    return Node(
-        kind.name, 0.0, box_around(np.zeros(2), kind.extent * cell), (), 1.0, {}, present=False
-    )
-
-
-def composed(
-    grammar: Grammar,
-    kind: CompiledKind,
-    rule: Layout,
-    parts: Sequence[Node],
-    place: np.ndarray,
-    scale: float,
-    score: float,
-) -> Node:
-    """The node of a brick at the pixel `place`. Its parts say more finely where its centre is."""
-    cell = grammar.stride * scale
-    leans = [grammar.compiled[child].lean for child in rule.kinds]
-    usual = (rule.prior.mean.reshape(-1, 2) + leans) * cell
-    there = np.array([part.present for part in parts])
-    gaps = np.array([part.center for part in parts if part.present]).reshape(-1, 2) - usual[there]
-    center = gaps.mean(axis=0) if there.any() else place
-    seen, covariance = there.repeat(2), rule.prior.covariance
-    pull = covariance[:, seen] @ np.linalg.solve(covariance[seen][:, seen], (gaps - center).ravel())
-    expected = center + usual + pull.reshape(-1, 2)
-    parts = [
-        part
-        if part.present
-        else replace(part, center=tuple(at.tolist()), box=box_around(at, part.box[2:]), scale=scale)
-        for part, at in zip(parts, expected, strict=True)
-    ]
-    if isinstance(kind.source, Composition) and kind.source.size is not None:
-        box = box_around(center, kind.extent * cell)
-    else:
-        boxes = np.array([part.box for part in parts])
-        first, last = boxes[:, :2].min(axis=0), (boxes[:, :2] + boxes[:, 2:]).max(axis=0)
-        box = (*first.tolist(), *(last - first).tolist())
-    texts = [part.text for part in parts if part.text is not None]
-    named = dict(zip(rule.roles, parts, strict=True))
-    text = "".join(texts) if texts else None
-    return Node(kind.name, score, box, tuple(center.tolist()), scale, named, text)
+def _pixels_under(node: Node, shape: tuple[int, ...]) -> np.ndarray:
+    corners = node.corners
+    first, last = np.clip([corners.min(axis=0), corners.max(axis=0) + 1], 0, shape).astype(int)
+    pixels = np.indices(last - first).reshape(2, -1).T + first
+    sides = corners[[1, 3]] - corners[0]
+    along = (pixels - corners[0]) @ sides.T / np.square(sides).sum(axis=1) + 1e-6
+    return pixels[((along >= 0) & (along < 1)).all(axis=1)]
 
 
 def _rounded(value: Any) -> Any:

@@ -6,52 +6,70 @@ from functools import partial
 
 import numpy as np
 from jaxtyping import Array
+from scipy import special
 
 from compjax.bricks import Backbone, Brick, Constraint
-from compjax.scenes.compilation import CompiledKind
-from compjax.scenes.kinds import Choice
+from compjax.scenes.kinds import Kind
+from compjax.scenes.subtrees import log_layouts
+from compjax.scenes.symbols import Edge, Symbol, p_on, probabilities
+from compjax.scenes.tables import Tables
 
 MAX_BRICKS = 10_000
 MAX_LAYOUTS = 1_000_000
 
-
-def brick_name(kind: str, place: Sequence[int] | np.ndarray) -> str:
-    """What the brick of a kind at a cell is called."""
-    return f"{kind}@{place[0]},{place[1]}"
+_LAYOUTS_AT_ONCE = 2**14
 
 
 def unroll(
-    kinds: Sequence[CompiledKind], size: tuple[int, int]
+    kinds: Mapping[str, Kind], symbols: Sequence[Symbol], tables: Tables, size: tuple[int, int]
 ) -> tuple[Backbone, list[Constraint]]:
     """Bricks that can be roots in the lattice, and all that they can name, even outside it."""
     if math.prod(size) > MAX_BRICKS:
         raise ValueError(f"a lattice of {math.prod(size):,} cells is too large to unroll")
     inside = set(np.ndindex(size))
-    places = [set(inside) if kind.p_on else set() for kind in kinds]
+    places = [set(inside) if symbol.may_be_root else set() for symbol in symbols]
     bricks: dict[str, Brick] = {}
     constraints = []
-    for number, kind in reversed(list(enumerate(kinds))):
+    for number, symbol in reversed(list(enumerate(symbols))):
+        is_and = symbol.form == "and"
+        chances = probabilities(kinds, symbol).tolist() if symbol.edges else [1.0]
+        target = _target(tables, number, symbol, chances) if is_and and places[number] else None
         for place in sorted(places[number]):
-            name, p_on = brick_name(kind.name, place), kind.p_on * (place in inside)
-            children = []
-            for rule in kind.rules:
-                children.append([f"{name}.{role}" for role in rule.roles])
-                for part, role in enumerate(children[-1]):
-                    child, window = rule.kinds[part], place + rule.windows[part]
-                    places[child].update(map(tuple, window.tolist()))
-                    bricks[role] = _role(kinds[child].name, window, rule.presence[part])
-            weights = [math.exp(rule.log_weight) for rule in kind.rules] or [1.0]
-            bricks[name] = Brick(p_on=p_on, given_on=weights, children=children)
-            if kind.rules and not isinstance(kind.source, Choice):
-                attribute = partial(_choices, children[0])
-                constraints.append(Constraint(name, attribute=attribute, target=_target(kind)))
+            name, roles = _brick_name(symbol, place), []
+            for index, edge in enumerate(symbol.edges):
+                window = place + _window(edge)
+                places[edge.child].update(map(tuple, window.tolist()))
+                roles.append(f"{name}.{edge.role or index}")
+                presence = chances[index] if is_and else 1.0
+                bricks[roles[-1]] = _role(symbols[edge.child], window, presence)
+            chance = p_on(kinds[symbol.name], symbol.is_object) * symbol.may_be_root
+            bricks[name] = Brick(
+                p_on=chance * (place in inside),
+                given_on=[1.0] if is_and else chances,
+                children=[roles] if is_and else [[role] for role in roles],
+            )
+            if target is not None:
+                attribute = partial(_choices, roles)
+                constraints.append(Constraint(name, attribute=attribute, target=target))
             if len(bricks) > MAX_BRICKS:
                 raise ValueError(f"unrolled, this grammar has over {MAX_BRICKS:,} bricks")
     return Backbone(bricks), constraints
 
 
-def _role(kind: str, window: np.ndarray, presence: float) -> Brick:
-    children = [[brick_name(kind, place)] for place in window]
+def _brick_name(symbol: Symbol, place: Sequence[int] | np.ndarray) -> str:
+    posed = (symbol.scale, symbol.rotation) != (1, 0)
+    label = f" x{symbol.scale:g} turned {symbol.rotation:g}" * posed
+    label += " in {}[{}]".format(*symbol.poses_of) if symbol.poses_of else ""
+    return f"{symbol.name}{label}@{place[0]},{place[1]}"
+
+
+def _window(edge: Edge) -> np.ndarray:
+    reach = np.array(edge.reach)
+    return np.indices(2 * reach + 1).reshape(2, -1).T - reach + edge.middle
+
+
+def _role(symbol: Symbol, window: np.ndarray, presence: float) -> Brick:
+    children = [[_brick_name(symbol, place)] for place in window]
     weights = [presence / len(window)] * len(window)
     if presence < 1:
         children, weights = [*children, []], [*weights, 1 - presence]
@@ -62,9 +80,13 @@ def _choices(roles: Sequence[str], x: Mapping[str, Array]) -> tuple[Array, ...]:
     return tuple(x[role] - 1 for role in roles)
 
 
-def _target(kind: CompiledKind) -> np.ndarray:
-    (rule,) = kind.rules
-    shape = [len(x) + int(p < 1) for x, p in zip(rule.windows, rule.presence, strict=True)]
+def _target(tables: Tables, number: int, symbol: Symbol, presence: list[float]) -> np.ndarray:
+    sizes = np.array([len(_window(edge)) for edge in symbol.edges])
+    shape = (sizes + np.less(presence, 1)).tolist()
     if math.prod(shape) > MAX_LAYOUTS:
-        raise ValueError(f"kind {kind.name!r} has over {MAX_LAYOUTS:,} layouts, too many to list")
-    return np.exp(rule.log_prob(np.indices(shape).reshape(len(shape), -1).T)).reshape(shape)
+        raise ValueError(f"kind {symbol.name!r} has over {MAX_LAYOUTS:,} layouts, too many to list")
+    choices = np.indices(shape).reshape(len(shape), -1).T
+    choices = np.where(choices < sizes, choices, tables.choices - 1)
+    batches = np.array_split(choices, -(-len(choices) // _LAYOUTS_AT_ONCE))
+    log_probs = np.concatenate([log_layouts(tables, number, x) for x in batches], dtype=float)
+    return special.softmax(log_probs).reshape(shape)

@@ -2,20 +2,29 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import ArrayLike, Float, Real
-from numpy.lib.stride_tricks import sliding_window_view
-from scipy import ndimage
+from jaxtyping import Array, ArrayLike, Float, Int, Real
 
 from compjax.io.storage import storable
+from compjax.templates.compiling import computed_once
+from compjax.templates.matching import einsum
+from compjax.templates.warp import reflect
 
+# Stored models were fitted under these five, and hold none of them. They must never change.
 _CONTRAST_CELLS = 1.5
 _FAINT = 0.2
 _SURROUND_CELLS = 4.0
 _TRUNCATE = 2.5
-_BLOCK_PIXELS = 2**18
+_GRADIENT_PER_STEP = 0.6
+
+_BLOCK_PIXELS = 2**17  # Images go through together up to about what a CPU's cache holds.
+_LEAST_SIDE = 64
+_RIPPLE = 2
+_BAND = 64  # A filter is a product with a banded matrix, in pieces of this many outputs.
 
 
 @storable("front_end")
@@ -48,39 +57,21 @@ class FrontEnd:
     @property
     def reach(self) -> int:
         """How many cells away a pixel can still affect a cell."""
-        side = 1 if self.whitening is None else np.shape(self.whitening)[1]
-        blurs = _CONTRAST_CELLS + _SURROUND_CELLS + self.blur / self.stride
-        return math.ceil(_TRUNCATE * blurs) + side // 2 + 3
+        return cell_margin(self) + math.ceil(pixel_margin(self) / self.stride)
 
     def __call__(
         self, images: Real[ArrayLike, "*batch row column"], contrast: float | None = None
     ) -> Float[np.ndarray, "*batch cell_row cell_column channel"]:
         """The cells of each image. For a piece of a picture, give the whole one's `contrast`."""
-        images = np.asarray(images)
-        stack = images.reshape(-1, *images.shape[-2:])
-        size = [side // self.stride for side in stack.shape[1:]]
-        cells = np.zeros((len(stack), *size, self.channels), np.float32)
-        block = max(_BLOCK_PIXELS // stack[0].size, 1)
-        for start in range(0, len(stack) if cells.size else 0, block):
-            cells[start : start + block] = self._cells(stack[start : start + block], contrast)
-        return cells.reshape(*images.shape[:-2], *cells.shape[1:])
-
-    def _cells(self, images: np.ndarray, contrast: float | None) -> np.ndarray:
-        x = images.astype(np.float64)
-        x -= x[:, :1, :1]
-        unit = np.asarray(mean_contrast(x) if contrast is None else contrast).reshape(-1, 1, 1)
-        x = _smooth((x / np.where(unit > 0, unit, 1)).astype(np.float32), self.blur)
-        if self.orientations:
-            cells = _pool(_oriented(x, self.orientations), self.stride, max(self.stride, 1.5))
-            energy = _smooth(cells.sum(axis=-1, keepdims=True) ** 2, _CONTRAST_CELLS)
-            cells = np.sqrt(cells / np.sqrt(energy + _FAINT**2))
-        else:
-            cells = _pool(x[..., None], self.stride, self.stride)
-        cells -= _smooth(cells, _SURROUND_CELLS)
-        if self.whitening is None:
-            return cells
-        whitening = np.asarray(self.whitening, np.float32)
-        return neighbourhoods(cells, whitening.shape[1]) @ whitening.reshape(-1, self.channels)
+        traced = any(isinstance(x, jax.core.Tracer) for x in (images, self.whitening))
+        given: Any = jnp.asarray(images, float) if traced else np.asarray(images)
+        stack, size = given.reshape(-1, *given.shape[-2:]), np.array(given.shape[-2:])
+        shape = (*given.shape[:-2], *(size // self.stride), self.channels)
+        if not math.prod(shape):
+            return np.zeros(shape, np.float32)
+        if traced:
+            return _cells(self, stack - stack[:, :1, :1], size, contrast).reshape(shape)
+        return _in_blocks(self, stack, contrast).reshape(shape)
 
     def __repr__(self) -> str:
         what = f"{self.orientations} orientations" if self.orientations else "grey levels"
@@ -88,44 +79,197 @@ class FrontEnd:
         return f"FrontEnd({what}, stride {self.stride}{whitened})"
 
 
+def pixel_margin(front: FrontEnd) -> int:
+    """The pixels that `pool` needs on each side of its cells."""
+    return len(_gaussian(front.blur)) // 2 + 1 + (len(_triangle(front)) - front.stride) // 2
+
+
+def cell_margin(front: FrontEnd) -> int:
+    """The cells that `normalise` needs on each side of those that it returns."""
+    side = 1 if front.whitening is None else np.shape(front.whitening)[1]
+    blurs = [_SURROUND_CELLS] + [_CONTRAST_CELLS] * bool(front.orientations)
+    return sum(len(_gaussian(deviation)) // 2 for deviation in blurs) + side // 2
+
+
+def pool(
+    front: FrontEnd,
+    pixels: Float[Array, "row column"],
+    corner: Int[Array, " 2"],
+    size: Int[Array, " 2"],
+) -> tuple[Float[Array, "cell_row cell_column channel"], Float[Array, ""]]:
+    """The first half of a front end, which is linear in the picture's gain.
+
+    Args:
+        front: The front end.
+        pixels: A piece of a picture with `pixel_margin` around it, mirrored at the picture's edges.
+        corner: Where the piece begins in the picture, without that margin.
+        size: The picture's rows and columns.
+
+    Returns:
+        The piece's cells, and its share of the picture's `mean_contrast`.
+    """
+    margin, taps = pixel_margin(front), _triangle(front)
+    own = pixels[margin:-margin, margin:-margin]
+    steps = jnp.abs(pixels[margin + 1 :, margin:-margin][: own.shape[0]] - own)
+    steps += jnp.abs(pixels[margin:-margin, margin + 1 :][:, : own.shape[1]] - own)
+    rows, columns = (jnp.arange(n) + corner[axis] < size[axis] for axis, n in enumerate(own.shape))
+    total = jnp.sum(steps, where=rows[:, None] & columns[None])
+
+    x = _filter(pixels, _gaussian(front.blur))
+    first = corner - (len(taps) - front.stride) // 2
+    if front.orientations:
+        gradient = jnp.stack([x[2:, 1:-1] - x[:-2, 1:-1], x[1:-1, 2:] - x[1:-1, :-2]]) / 2
+        # Blurring leaves a ripple of rounding on a flat area, which the square root would magnify.
+        ripple = _RIPPLE * jnp.finfo(x.dtype).eps * jnp.abs(x[None, 1:-1, 1:-1])
+        gradient = jnp.where(jnp.abs(gradient) > ripple, gradient, 0)
+        planes = _oriented(*_held(gradient, first, size), front.orientations)
+    else:
+        planes = _held(x[None, 1:-1, 1:-1], first, size)
+    cells = jnp.moveaxis(_filter(planes, taps, front.stride), 0, -1)
+    return cells, _GRADIENT_PER_STEP * total / jnp.maximum(size.prod(), 1)
+
+
+def normalise(
+    front: FrontEnd,
+    pooled: Float[Array, "wide_row wide_column channel"],
+    contrast: Float[ArrayLike, ""],
+    corner: Int[Array, " 2"],
+    size: Int[Array, " 2"],
+) -> Float[Array, "row column channel"]:
+    """The second half, for pooled cells with `cell_margin` around them. Lengths are in cells."""
+    cells = jnp.moveaxis(pooled, -1, 0) / jnp.where(contrast > 0, contrast, 1)
+    if front.orientations:
+        energy = _filter(cells.sum(axis=0, keepdims=True) ** 2, _gaussian(_CONTRAST_CELLS))
+        cells = _root(_middle(cells, energy) * jax.lax.rsqrt(energy + _FAINT**2))
+    surround = _filter(cells, _gaussian(_SURROUND_CELLS))
+    cells = _middle(cells, surround) - surround
+    if front.whitening is None:
+        return jnp.moveaxis(cells, 0, -1)
+    whitening = jnp.asarray(front.whitening, cells.dtype)
+    cells = _held(cells, corner - whitening.shape[1] // 2, size)
+    side, (rows, columns) = whitening.shape[1], np.subtract(cells.shape[1:], whitening.shape[1] - 1)
+    around = jnp.stack([cells[:, i : i + rows, j : j + columns] for i, j in np.ndindex(side, side)], 1)
+    return einsum("csij,csk->ijk", around, whitening.reshape(front.channels, side**2, -1))
+
+
 def mean_contrast(images: Float[np.ndarray, "*batch row column"]) -> Float[np.ndarray, "*batch"]:
     """About the mean length of an image's gradient."""
     down, right = (np.abs(np.diff(images, axis=axis)).sum(axis=(-2, -1)) for axis in (-2, -1))
-    return 0.6 * (down + right) / math.prod(images.shape[-2:])
+    return _GRADIENT_PER_STEP * (down + right) / math.prod(images.shape[-2:])
 
 
-def neighbourhoods(
-    cells: Float[np.ndarray, "image row column channel"], side: int
-) -> Float[np.ndarray, "image row column value"]:
-    """The square of cells around each cell, flattened from (channel, row, column)."""
-    padded = np.pad(cells, [(0, 0), (side // 2,) * 2, (side // 2,) * 2, (0, 0)], mode="edge")
-    return sliding_window_view(padded, (side, side), axis=(1, 2)).reshape(*cells.shape[:3], -1)
+def _in_blocks(front: FrontEnd, stack: np.ndarray, contrast: float | None) -> np.ndarray:
+    """Single images are padded to a few sizes, and stacks to a few lengths, to compile seldom."""
+    size = np.array(stack.shape[1:])
+    padded = size if len(stack) > 1 else [_power_of_two(max(n, _LEAST_SIDE)) for n in size]
+    count = min(_power_of_two(len(stack)), max(_BLOCK_PIXELS // math.prod(padded), 1))
+    rows, columns = size // front.stride
+    cells = np.empty((len(stack), rows, columns, front.channels), np.float32)
+    for start in range(0, len(stack), count):
+        own = stack[start : start + count].astype(np.float64)
+        block = np.zeros((count, *padded), np.float32)
+        block[: len(own), : size[0], : size[1]] = own - own[:, :1, :1]
+        found = np.asarray(_cells(front, block, size, contrast))
+        cells[start : start + count] = found[: len(own), :rows, :columns]
+    return cells
 
 
-def _smooth(values: np.ndarray, deviation: float) -> np.ndarray:
-    return ndimage.gaussian_filter(values, deviation, axes=(1, 2), truncate=_TRUNCATE)
+@jax.jit
+def _cells(front: FrontEnd, images: Array, size: Array, contrast: float | None) -> Array:
+    """Both halves, for images of `size` that lie in the first corner of their arrays."""
+    corner, counts = jnp.zeros(2, int), [side // front.stride for side in images.shape[1:]]
+
+    def extended(values: Array, lengths: Any, true: Array, margin: int) -> Array:
+        for axis, length in enumerate(lengths):
+            index = reflect(jnp.arange(-margin, length + margin), true[axis])
+            values = values.take(index, axis, mode="clip")
+        return values
+
+    def one(image: Array) -> Array:
+        pixels = computed_once(extended(image, image.shape, size, pixel_margin(front)))
+        pooled, measured = pool(front, pixels, corner, size)
+        around = computed_once(extended(pooled, counts, size // front.stride, cell_margin(front)))
+        unit = measured if contrast is None else contrast
+        return normalise(front, around, unit, corner, size // front.stride)
+
+    return jax.vmap(one)(images)
 
 
-def _oriented(images: np.ndarray, count: int) -> Float[np.ndarray, "image row column direction"]:
+def _oriented(down: Array, right: Array, count: int) -> Float[Array, "direction row column"]:
     """Each gradient's length, shared between the two directions nearest to its own."""
-    down, right = (ndimage.correlate1d(images, [-0.5, 0, 0.5], axis) for axis in (1, 2))
-    length = np.sqrt(down * down + right * right).ravel()
-    turn = np.arctan2(down, right).ravel() * np.float32(count / (2 * np.pi)) + count
-    lower = turn.astype(np.int32)
-    upper_share = (turn - lower).astype(np.float32) * length
-    spread, first = np.zeros(length.size * count, np.float32), np.arange(length.size) * count
-    spread[first + lower % count] = length - upper_share
-    spread[first + (lower + 1) % count] += upper_share
-    return spread.reshape(*images.shape, count)
+    length, turn = computed_once((_root(down**2 + right**2), count * _turns(down, right)))
+    # Directions run from -count / 2, as `turn` does, so that one fold finds the nearer way round.
+    directions = (np.arange(count) + count // 2) % count - count // 2
+    gap = jnp.abs(turn[None] - directions[:, None, None].astype(turn.dtype))
+    shares = jnp.maximum(1 - jnp.minimum(gap, count - gap), 0) if count > 1 else 1
+    return length[None] * shares
 
 
-def _pool(values: np.ndarray, stride: int, radius: float) -> np.ndarray:
-    """A triangular average around the centre of each cell."""
-    offsets = np.arange(-stride, 2 * stride)
-    weights = np.maximum(1 - np.abs(offsets - (stride - 1) / 2) / radius, 0)
-    taps = [(j, np.float32(w / weights.sum())) for j, w in zip(offsets, weights, strict=True) if w]
-    for axis in (1, 2):
-        starts = np.arange(values.shape[axis] // stride) * stride
-        pooled = (w * values.take(starts + j, axis, mode="clip") for j, w in taps)
-        values = np.asarray(sum(pooled))
+def _turns(down: Array, right: Array) -> Array:
+    """arctan2 over 2 pi. XLA's own has no vector form on a CPU, and takes ten times as long."""
+    small, large = jnp.minimum(abs(down), abs(right)), jnp.maximum(abs(down), abs(right))
+    ratio = small / jnp.where(large > 0, large, 1)
+    # Halving the angle brings its tangent under 0.42, where eight terms of the series are enough.
+    half = ratio / (1 + jnp.sqrt(1 + ratio**2))
+    turns = sum((-1) ** k / (2 * k + 1) * half ** (2 * k + 1) for k in range(8)) / np.pi
+    turns = jnp.where(abs(down) > abs(right), 0.25 - turns, turns)
+    turns = jnp.where(right < 0, 0.5 - turns, turns)
+    return jnp.where(down < 0, -turns, turns)
+
+
+def _filter(values: Array, taps: np.ndarray, step: int = 1) -> Array:
+    """Correlate each of the last two axes with `taps`, where they fit, at every `step`."""
+    if len(taps) == 1:
+        return values
+    for _ in range(2):
+        count = (values.shape[-1] - len(taps)) // step + 1
+        outputs = math.ceil(count / math.ceil(count / _BAND))
+        band = np.zeros((outputs, (outputs - 1) * step + len(taps)), values.dtype)
+        for index, row in enumerate(band):
+            row[index * step : index * step + len(taps)] = taps
+        if outputs == count:
+            pieces = values[..., None, : band.shape[1]]
+        else:
+            starts = np.arange(0, count, outputs)[:, None] * step
+            pieces = values.take(starts + np.arange(band.shape[1]), -1, mode="clip")
+        filtered = einsum("...pi,oi->...po", pieces, band).reshape(*values.shape[:-1], -1)
+        values = filtered[..., :count].swapaxes(-1, -2)
     return values
+
+
+def _held(planes: Array, first: Array, size: Array) -> Array:
+    """Planes that begin at `first`, with the picture's edge repeated wherever they leave it."""
+    for axis in (1, 2):
+        start, end = -first[axis - 1], size[axis - 1] - 1 - first[axis - 1]
+        index = jax.lax.broadcasted_iota(int, planes.shape, axis)
+        before, after = computed_once([planes.take(x[None], axis, mode="clip") for x in (start, end)])
+        planes = jnp.where(index < start, before, jnp.where(index > end, after, planes))
+    return planes
+
+
+def _middle(planes: Array, like: Array) -> Array:
+    margin = (planes.shape[-1] - like.shape[-1]) // 2
+    return planes[..., margin:-margin, margin:-margin]
+
+
+def _root(x: Array) -> Array:
+    """The square root, with a slope of 0 at 0."""
+    return jnp.where(x > 0, jnp.sqrt(jnp.where(x > 0, x, 1)), 0)
+
+
+def _gaussian(deviation: float) -> np.ndarray:
+    radius = int(_TRUNCATE * deviation + 0.5)
+    weights = np.exp(-0.5 * (np.arange(-radius, radius + 1) / (deviation or 1)) ** 2)
+    return weights / weights.sum()
+
+
+def _triangle(front: FrontEnd) -> np.ndarray:
+    """The weights of the pixels around the centre of a cell."""
+    stride = front.stride
+    radius = max(stride, 1.5) if front.orientations else stride
+    weights = 1 - np.abs(np.arange(-stride, 2 * stride) - (stride - 1) / 2) / radius
+    return weights[weights > 0] / weights[weights > 0].sum()
+
+
+def _power_of_two(count: int) -> int:
+    return 1 << (int(count) - 1).bit_length()

@@ -14,7 +14,7 @@ def gaussian_null(
 ) -> Float[Array, "*batch"]:
     """The log-density of N(0, 1 / n): the limit for white noise in windows of many values."""
     n = jnp.asarray(n, float)
-    return 0.5 * jnp.log(n / (2 * jnp.pi)) - 0.5 * n * jnp.square(s)
+    return 0.5 * jnp.log(n / (2 * jnp.pi)) + _gaussian_kernel(s, n)
 
 
 def sphere_null(
@@ -32,9 +32,20 @@ def bounded_sphere_null(
 
     A perfect match then scores a finite amount that rounding cannot swing, and l(s) stays convex.
     """
-    room, n = 1 - jnp.square(s), jnp.asarray(n, float)
+    n = jnp.asarray(n, float)
+    return _bounded_sphere_kernel(s, n) - betaln(0.5, (n - 2) / 2)
+
+
+def _gaussian_kernel(s: ArrayLike, n: Array) -> Array:
+    return -0.5 * n * jnp.square(s)
+
+
+def _bounded_sphere_kernel(s: ArrayLike, n: Array) -> Array:
+    room = 1 - jnp.square(s)
     held = jnp.maximum(room, _LEAST_ROOM)
-    return (n - 4) / 2 * (jnp.log(held) + (room - held) / _LEAST_ROOM) - betaln(0.5, (n - 2) / 2)
+    return (n - 4) / 2 * (jnp.log(held) + (room - held) / _LEAST_ROOM)
 
 
 NULLS = {"gaussian": gaussian_null, "sphere": bounded_sphere_null, "natural": bounded_sphere_null}
+# Each log-density less its value at s = 0, which is the costly part.
+KERNELS = dict.fromkeys(NULLS, _bounded_sphere_kernel) | {"gaussian": _gaussian_kernel}

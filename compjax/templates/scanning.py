@@ -193,7 +193,7 @@ def match(
     places = tuple(np.subtract(x.shape[:2], posed.filters.shape[2:4]) + 1)
     s, _ = correlate(posed, x, places)
     s = s.reshape(*s.shape[:3], -1)
-    log_joint = window_log_ratio(model, posed.sizes, s) + _log_prior(model)[None, :, :, None]
+    log_joint = window_log_ratio(model, posed.sizes, s) + log_state_prior(model)[None, :, :, None]
 
     def by_tile(values: Array) -> Array:
         values = jnp.moveaxis(values.reshape(*values.shape[:-1], places[1], -1), 0, -3)
@@ -212,7 +212,8 @@ def match(
     )
 
 
-def _log_prior(model: TemplateMixture) -> Float[Array, "pose template"]:
+def log_state_prior(model: TemplateMixture) -> Float[Array, "pose template"]:
+    """log P(template, fine pose), for the poses of `pose_centred`."""
     grid: PoseGrid = model.poses
     by_scale = [log_pose_prior(model, scale) for scale in range(len(grid.scales))]
     return jnp.concatenate(by_scale) - jnp.log(len(grid.offsets))

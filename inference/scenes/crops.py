@@ -1,14 +1,21 @@
-"""Scoring many small pictures that each hold one object, in their middle."""
+"""The chart at one cell alone, for many small pictures that each hold an object in their middle."""
 
+from functools import partial
+from typing import Any
+
+import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
-from compjax.inference.scenes.coarse import overhang, part_region, promise
-from compjax.scenes import Grammar, Terminal
+from compjax.scenes import Grammar
+from compjax.scenes.chart import message
+from compjax.scenes.overlap import take
+from compjax.scenes.tables import Edges
 from compjax.templates import TemplateMixture
 from compjax.templates.packing import on_cpu
 from compjax.templates.projection import centred_bank
 from compjax.templates.scanning import match, pose_centred
+from compjax.templates.scoring import Posed
 
 _CPU_CROPS, _ACCELERATOR_CROPS = 32, 256
 
@@ -16,36 +23,30 @@ _CPU_CROPS, _ACCELERATOR_CROPS = 32, 256
 def score_crops(
     grammar: Grammar, cells: Float[np.ndarray, "crop row column channel"]
 ) -> dict[str, Float[np.ndarray, " crop"]]:
-    """For each kind of object, its coarse score at the middle cell of each crop.
+    """Each object's max-product score at the middle cell of each crop.
 
-    This is the parser's coarse pass, on those places alone that the object's parts can reach.
+    Objects must be compositions of terminals, which stay within the crop. Each is scored only where
+    its parent can reach it, which for a classifier is a thirtieth of the lattice.
     """
-    kinds, size = grammar.compiled, np.array(cells.shape[1:3])
-    first, last = np.tile(size, (len(kinds), 1)), np.zeros((len(kinds), 2), int)
-    for number, kind in reversed(list(enumerate(kinds))):
-        if kind.is_object:
-            first[number], last[number] = size // 2, size // 2 + 1
-        for rule in kind.rules:
-            for part, child in enumerate(rule.kinds):
-                corner, span = part_region(rule, part, first[number], last[number] - first[number])
-                first[child] = np.minimum(first[child], np.clip(corner, 0, size - 1))
-                last[child] = np.maximum(last[child], np.clip(corner + span, 1, size))
-
-    inside: list[np.ndarray] = []
-    for kind, corner, span in zip(kinds, first, last - first, strict=True):
-        if isinstance(kind.source, Terminal):
-            inside.append(_log_ratios(kind.source.templates, cells, corner, span))
-        else:
-            inside.append(promise(kinds, kind, inside, first, corner, span))
-    return {k.name: maps[:, 0, 0] for k, maps in zip(kinds, inside, strict=True) if k.is_object}
+    edges, reach = grammar.tables.edges, np.array(grammar.tables.reach)
+    count, middle = _CPU_CROPS if on_cpu(None) else _ACCELERATOR_CROPS, np.array(cells.shape[1:3]) // 2
+    chunks = np.resize(cells, (-(-len(cells) // count), count, *cells.shape[1:]))
+    scores: dict[str, Any] = {symbol.name: 0 for symbol in grammar.symbols if symbol.is_object}
+    for edge in (take(edges, index) for index in range(len(edges.child))):
+        child = grammar.symbols[edge.child].name
+        model = grammar.kinds[child].templates  # type: ignore[union-attr]
+        bank, posed = centred_bank(model.poses), pose_centred(model)
+        first = middle + edge.middle - reach - bank.centers[0].astype(int)
+        windows = chunks[:, :, *map(slice, first, first + 2 * reach + bank.frame)]
+        weight = grammar.overlaps[edge.child].weight
+        found = [_part_scores(model, posed, weight, edge, x, grammar.tables.reach) for x in windows]
+        scores[grammar.symbols[edge.parent].name] += np.concatenate(found)[: len(cells)]
+    return scores
 
 
-def _log_ratios(
-    model: TemplateMixture, cells: np.ndarray, first: np.ndarray, size: np.ndarray
-) -> Float[np.ndarray, "crop row column"]:
-    last, posed = first + size + centred_bank(model.poses).frame - 1, pose_centred(model)
-    found, count = [], _CPU_CROPS if on_cpu(None) else _ACCELERATOR_CROPS
-    for start in range(0, len(cells), count):
-        tiles = overhang(model, cells[start : start + count])[:, *map(slice, first, last)]
-        found.append(match(model, posed, np.resize(tiles, (count, *tiles.shape[1:]))).log_ratio)
-    return np.concatenate(found)[: len(cells)]
+@partial(jax.jit, static_argnames="reach")
+def _part_scores(
+    model: TemplateMixture, posed: Posed, weight: float, edge: Edges, windows: Array, reach: tuple[int, ...]
+) -> Float[Array, " crop"]:
+    around = weight * match(model, posed, windows).log_ratio
+    return jax.vmap(lambda x: message(edge, x, reach, best=True))(around)[:, 0, 0]

@@ -1,23 +1,144 @@
-"""The best parse: take the subtree that gains most, rescore the rest against it, and repeat."""
+"""The best parse: front end, score maps, chart, proposed trees, and a choice among those."""
 
-import heapq
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import ArrayLike
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from compjax.inference.scenes.survival import survivors
+from compjax.inference.fit import FitWarning
+from compjax.inference.scenes.proposals import Proposals, propose
+from compjax.inference.scenes.selection import ANY_NUMBER, select
 from compjax.scenes import Grammar, Parse
-from compjax.scenes.scene import Scene
+from compjax.scenes.chart import Chart
+from compjax.scenes.evidence import Evidence, score_terminals, view
+from compjax.scenes.lattice import Lattice, Pose, Rotations
+from compjax.scenes.overlap import take
+from compjax.scenes.pictures import as_batches, padded
+from compjax.scenes.poses import PosedTree, posed_in_chart
+from compjax.scenes.posterior import interpret
+from compjax.scenes.tables import Tables
+from compjax.templates.images import Images
+from compjax.templates.poses import whole_number
+from compjax.templates.scanning import check_picture
 
-_MARGIN = 6.0  # How far a coarse score may fall short of the true one.
-_RIVALS = 48
+MAX_OBJECTS = 2048
+
+_FIRST_ROOM = 32
+_CLUTTER_PER_OBJECT = 4
+_PEAKS_PER_OBJECT, _LEAST_PEAKS = 64, 2048
+_TREES_PER_PEAK = 2
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Parses:
+    """The best parse of each picture, as arrays. Objects come best first, and unused slots last.
+
+    Attributes:
+        n_objects: How many slots are in use.
+        kind: Each object's kind, by its position in `kinds`; -1 in an unused slot.
+        score: What it adds to the log-posterior of the objects before it.
+        center: Its row and column.
+        scale: Its size, relative to the grammar's own.
+        rotation: Degrees anticlockwise.
+        mirrored: Whether it is mirrored.
+        log_posterior: That of the objects and the clutter, against a picture of background alone.
+        complete: False if `max_objects` left too little room for the parse or for its search.
+        kinds: The names of the grammar's kinds.
+    """
+
+    n_objects: Int[Array, " picture"]
+    kind: Int[Array, "picture slot"]
+    score: Float[Array, "picture slot"]
+    center: Float[Array, "picture slot 2"]
+    scale: Float[Array, "picture slot"]
+    rotation: Float[Array, "picture slot"]
+    mirrored: Bool[Array, "picture slot"]
+    log_posterior: Float[Array, " picture"]
+    complete: Bool[Array, " picture"]
+    _roots: "Roots"
+    kinds: tuple[str, ...] = field(metadata={"static": True})
+    _poses: tuple[Pose, ...] = field(metadata={"static": True})
+    _shape: tuple[int, ...] = field(metadata={"static": True})
+
+    def unstack(self, grammar: Grammar) -> list[Parse]:
+        """Each picture's parse as trees of nodes, with parts and clutter, as `parse` gives it."""
+        roots = jax.device_get(self._roots)
+        return [as_parse(grammar, take(roots, i), self._poses, self._shape) for i in range(len(roots.on))]
+
+    def __repr__(self) -> str:
+        return f"Parses(shape {np.shape(self.score)})"
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Roots:
+    """The trees of one interpretation, each with what it adds to those before it."""
+
+    posed: PosedTree
+    on: Bool[Array, " root"]
+    gain: Float[Array, " root"]
+
+
+def best_parses(
+    grammar: Grammar,
+    pictures: Images,
+    scales: Sequence[float] = (1.0,),
+    *,
+    rotations: Rotations = (0.0,),
+    mirror: bool = False,
+    max_objects: int = 8,
+    threshold: ArrayLike = 0.0,
+    n_objects: ArrayLike | None = None,
+) -> Parses:
+    """The best parse of each of some pictures. It is pure, and works under jit and vmap.
+
+    Args:
+        grammar: The prior.
+        pictures: All of one size, as (picture, row, column) and perhaps channels.
+        scales: The sizes to look for, relative to the grammar's own. Static.
+        rotations: The angles to look for, in degrees anticlockwise, or "any". Static.
+        mirror: Whether to look for mirror images too. Static.
+        max_objects: The room for objects. Clutter has four times as much. Static.
+        threshold: The least score of an object. Below 0 it finds more, as if they were commoner.
+        n_objects: The number of objects in each picture, if it is known.
+
+    Returns:
+        Arrays with a leading axis of pictures. `.unstack(grammar)` turns them into trees.
+    """
+    whole_number("max_objects", max_objects)
+    (_, batch), *others = as_batches(pictures, grammar.viewer)
+    if others:
+        raise ValueError("the pictures differ in size; pass those of each size together")
+    poses, shape = grammar.poses(scales, rotations, mirror), batch.shape[1:3]
+    lattice, buffers = grammar.lattice(shape, poses), padded(batch)
+    wanted = ANY_NUMBER if n_objects is None else n_objects
+    limits = (_per_picture(threshold, len(batch), float), _per_picture(wanted, len(batch), int))
+    search = partial(_search_picture, max_objects=max_objects)
+    if len(batch) == 1:  # Batched, a loop runs until its slowest member is done, and copies more.
+        found = _with_batch_axis(search(grammar.tables, lattice, *take((buffers, *limits), 0)))
+    else:
+        found = _search_batch(grammar.tables, lattice, buffers, *limits, max_objects=max_objects)
+    names = tuple(grammar.kinds)
+    kind_of = np.array([names.index(symbol.name) for symbol in grammar.symbols])
+    return Parses(*_summary(lattice, kind_of, *found, max_objects), found[0], names, poses, shape)
 
 
 def parse(
-    grammar: Grammar, image: ArrayLike, scales: Sequence[float] = (1.0,), *, threshold: float = 0
+    grammar: Grammar,
+    image: ArrayLike,
+    scales: Sequence[float] = (1.0,),
+    *,
+    threshold: float = 0,
+    rotations: Rotations = (0.0,),
+    mirror: bool = False,
+    n_objects: int | None = None,
 ) -> Parse:
     """Find the most probable interpretation of a picture: any number of objects, and clutter.
 
@@ -26,137 +147,134 @@ def parse(
         image: Rows and columns, and perhaps channels.
         scales: The sizes to look for, relative to the grammar's own.
         threshold: The least score of an object. Below 0 it finds more, as if they were commoner.
+        rotations: The angles to look for, in degrees anticlockwise, or "any" for the whole circle.
+        mirror: Whether to look for mirror images too.
+        n_objects: The number of objects, if it is known. Just so many are found, whatever they score.
+
+    Returns:
+        The objects, best first, and the clutter.
     """
+    picture, sizes = check_picture(image, scales)
+    options: Any = {"rotations": rotations, "mirror": mirror, "n_objects": n_objects}
+    return parse_batch(grammar, picture[None], sizes, threshold=threshold, **options)[0]
+
+
+def parse_batch(grammar: Grammar, pictures: Images, scales: Sequence[float], **options: Any) -> list[Parse]:
+    """`parse` for pictures of one size, in one call of `best_parses` unless they need more room."""
+    found = with_enough_room(partial(best_parses, grammar, pictures, scales), **options)
+    return found.unstack(grammar)
+
+
+def with_enough_room(search: Any, *, threshold: float = 0, n_objects: int | None = None, **options: Any) -> Any:
+    """Call a search with more and more room, until its result is complete."""
     if not np.isfinite(threshold):
         raise ValueError(f"threshold must be a finite number, not {threshold}")
-    scene = survivors(grammar, image, scales, threshold=min(threshold, 0) - _MARGIN)
-    favoured = scene.terms._replace(log_root=scene.terms.log_root - threshold * scene.is_object)
-    on = best_interpretation(replace(scene, terms=favoured))
-    return scene.parse(on, root_scores(scene, on))
+    if n_objects is not None and whole_number("n_objects", n_objects, 0) > MAX_OBJECTS:
+        raise ValueError(f"{n_objects:,} objects are over the limit of {MAX_OBJECTS:,}")
+    room = _FIRST_ROOM
+    while True:
+        if room >= (n_objects or 0):
+            found = search(max_objects=room, threshold=threshold, n_objects=n_objects, **options)
+            if np.all(found.complete) or room >= MAX_OBJECTS:
+                break
+        room *= 4
+    if not np.all(found.complete):
+        message = f"the search ran out of room at {MAX_OBJECTS:,} objects, and kept the best"
+        warnings.warn(f"{message}; crop the picture, or raise the threshold", FitWarning, stacklevel=4)
+    if (fewest := int(np.min(found.n_objects))) < (n_objects or 0):
+        raise ValueError(f"the picture has room for only {fewest} of the {n_objects} objects")
+    return found
 
 
-class _Explanation:
-    """An interpretation that knows what a change would gain, from the bricks near it alone."""
-
-    def __init__(self, scene: Scene) -> None:
-        self.scene = scene
-        self.on: dict[int, int] = {}
-        self.namings: Counter[int] = Counter()
-
-    def grow(self, state: int) -> dict[int, int]:
-        """The bricks to turn on for a root in `state`, each new one in its likeliest state."""
-        scene, new, waiting = self.scene, {}, [state]
-        while waiting:
-            state = waiting.pop()
-            if (brick := int(scene.owner[state])) not in self.on and brick not in new:
-                new[brick] = state
-                waiting += scene.first_state[scene.parts_of(state)].tolist()
-        return new
-
-    def touching(self, new: Iterable[int]) -> list[int]:
-        """The on terminals that reach into the box around some bricks."""
-        edges, bricks = self.scene.terms.edges, np.fromiter(self.on, int, len(self.on))
-        return bricks[_overlaps(edges[bricks], _bounds(edges[list(new)]))].tolist()
-
-    def gain(self, new: dict[int, int]) -> float:
-        """What turning `new` on would add to the log-posterior."""
-        if not new:
-            return 0.0
-        claimed = {child for state in new.values() for child in self.scene.parts_of(state)}
-        near = {brick: self.on[brick] for brick in (*self.touching(new), *claimed - new.keys())}
-        named = {brick for brick in near if self.namings[brick]}
-        before = self.scene.log_posterior(near, named)
-        return self.scene.log_posterior(near | new, named | claimed) - before
-
-    def add(self, new: dict[int, int]) -> None:
-        self.on |= new
-        for state in new.values():
-            self.namings.update(self.scene.parts_of(state))
-
-    def drop(self, roots: Iterable[int]) -> dict[int, int]:
-        """Turn off roots and all that only they name, and return those."""
-        gone, waiting = {}, list(roots)
-        while waiting:
-            if (brick := waiting.pop()) in self.on and not self.namings[brick]:
-                gone[brick] = self.on.pop(brick)
-                waiting += (parts := self.scene.parts_of(gone[brick]))
-                self.namings.subtract(parts)
-        return gone
-
-    def fill(self, states: np.ndarray, hopes: np.ndarray) -> tuple[list[int], float]:
-        """Add roots while any gains. A gain is worked out afresh only when it leads the rest."""
-        queue = list(zip((-hopes).tolist(), states.tolist(), [-1] * len(states), strict=True))
-        heapq.heapify(queue)
-        roots: list[int] = []
-        total = 0.0
-        while queue:
-            loss, state, judged_at = heapq.heappop(queue)
-            new = self.grow(state)
-            if judged_at == len(roots):
-                self.add(new)
-                roots.append(int(self.scene.owner[state]))
-                total -= loss
-            elif (gain := self.gain(new)) > 0:
-                heapq.heappush(queue, (-gain, state, len(roots)))
-        return roots, total
+def as_parse(grammar: Grammar, roots: Any, poses: tuple[Pose, ...], shape: tuple[int, ...]) -> Parse:
+    """Roots on the host, as nodes."""
+    found: dict[bool, list] = {True: [], False: []}
+    for index in np.flatnonzero(roots.on).tolist():
+        posed = take(roots.posed, index)
+        node = grammar.translator.node(posed, poses[posed.tree.level])
+        object.__setattr__(node, "score", float(roots.gain[index]))
+        found[grammar.symbols[posed.tree.symbol[0]].is_object].append(node)
+    objects, clutter = (tuple(sorted(found[x], key=lambda node: -node.score)) for x in (True, False))
+    total = sum(node.score for node in (*objects, *clutter))
+    return Parse(objects, clutter, shape, float(total), len({pose[1:] for pose in poses}))
 
 
-def best_interpretation(scene: Scene) -> dict[int, int]:
-    """Greedy selection, and then for each composite root a trial of doing without it."""
-    best = _Explanation(scene)
-    hopes = scene.promise + scene.terms.log_root[scene.owner]
-    is_composite = scene.children.max(axis=1) >= 0
-    hopes += _MARGIN * is_composite
-    states = np.flatnonzero(hopes > 0)
-    roots, _ = best.fill(states, hopes[states])
-
-    edges = scene.terms.edges
-    reaches = np.array([_bounds(edges[list(_Explanation(scene).grow(s))]) for s in states.tolist()])
-    for root in roots:
-        if root not in best.on or best.namings[root] or not is_composite[best.on[root]]:
-            continue
-        state, own = best.on[root], list(scene.subtree(best.on, root))
-        rivals = states[_overlaps(reaches, _bounds(edges[own])) & (states != state)]
-        rivals = rivals[np.argsort(-hopes[rivals])[:_RIVALS]]
-        before = dict(best.on), best.namings.copy()
-        gone = best.drop([root, *best.touching(own)])
-        loss = best.gain(gone)
-        if best.fill(rivals, hopes[rivals])[1] <= loss + 1e-9:
-            best.on, best.namings = before
-    return best.on
-
-
-def birth_gains(scene: Scene, on: dict[int, int]) -> np.ndarray:
-    """What each brick would add to an interpretation as a new root; 0 for a root that it has."""
-    so_far, gains = _Explanation(scene), np.full(len(scene.kind), -np.inf)
-    so_far.add(on)
-    for brick in np.flatnonzero(np.isfinite(scene.terms.log_root)).tolist():
-        if not so_far.namings[brick]:
-            gains[brick] = so_far.gain(so_far.grow(int(scene.first_state[brick])))
-    return gains
-
-
-def root_scores(scene: Scene, on: dict[int, int]) -> dict[int, float]:
-    """What each root adds to those before it: objects first, and the better ones first."""
-    named = {child for state in on.values() for child in scene.parts_of(state)}
-    trees = {root: scene.subtree(on, root) for root in on if root not in named}
-    order = sorted(trees, key=lambda x: (not scene.is_object[x], -scene.log_posterior(trees[x])))
-    so_far, scores = _Explanation(scene), {}
-    for root in order:
-        new = {brick: state for brick, state in trees[root].items() if brick not in so_far.on}
-        scores[root] = so_far.gain(new)
-        so_far.add(new)
-    return scores
-
-
-def _bounds(edges: np.ndarray) -> np.ndarray:
-    footprints = edges[edges[:, 2] > edges[:, 0]]
-    first, last = (
-        footprints[:, :2].min(0, initial=np.inf),
-        footprints[:, 2:].max(0, initial=-np.inf),
+def search_evidence(
+    tables: Tables, lattice: Lattice, evidence: Evidence, threshold: Any, n_objects: Any, max_objects: int
+) -> tuple[Roots, Array]:
+    """The best roots for one picture's evidence, and whether all had room."""
+    peaks = max(_PEAKS_PER_OBJECT * max_objects, _LEAST_PEAKS)
+    forced = (np if isinstance(n_objects, np.generic) else jnp).maximum(n_objects, 0)
+    chart, proposals = propose(
+        tables, lattice, evidence.log_ratio, threshold, forced, peaks=peaks, keep=_TREES_PER_PEAK
     )
-    return np.concatenate([first, last])
+    return _choose(chart, evidence.state, proposals, threshold, n_objects, max_objects)
 
 
-def _overlaps(edges: np.ndarray, box: np.ndarray) -> np.ndarray:
-    return (np.minimum(edges[:, 2:], box[2:]) > np.maximum(edges[:, :2], box[:2])).all(axis=1)
+def _search_picture(
+    tables: Tables, lattice: Lattice, picture: Array, threshold: Any, n_objects: Any, max_objects: int
+) -> tuple[Roots, Array]:
+    """Each stage is compiled by itself, so that a change of one shape redoes the fewest."""
+    evidence = score_terminals(tables, view(tables, picture, lattice), lattice)
+    return search_evidence(tables, lattice, evidence, threshold, n_objects, max_objects)
+
+
+@partial(jax.jit, static_argnames="max_objects")
+def _search_batch(tables: Tables, lattice: Lattice, *batched: Array, max_objects: int) -> Any:
+    return jax.vmap(partial(_search_picture, tables, lattice, max_objects=max_objects))(*batched)
+
+
+@partial(jax.jit, static_argnames="max_objects")
+def _choose(
+    chart: Chart, state: Array, proposals: Proposals, threshold: Array, n_objects: Array, max_objects: int
+) -> tuple[Roots, Array]:
+    trees, claims, complete = proposals
+    is_object = chart.tables.symbols.is_object[trees.symbol[:, 0]]
+    on = select(claims, is_object, threshold, n_objects)
+    ranked = [
+        jax.lax.top_k(jnp.where(on & wanted, claims.score, -jnp.inf), room)
+        for wanted, room in ((is_object, max_objects), (~is_object, _CLUTTER_PER_OBJECT * max_objects))
+    ]
+    scores, order = map(jnp.concatenate, zip(*ranked, strict=True))
+    kept = scores > -jnp.inf
+    _, gains = interpret(take(claims, order), kept)
+
+    def pose(tree: Any) -> PosedTree:
+        cells = chart.lattice.index(tree.level, tree.place)
+        own = state.reshape(len(state), -1).at[tree.symbol, cells].get(mode="clip")
+        return posed_in_chart(chart, tree, own)
+
+    return Roots(jax.vmap(pose)(take(trees, order)), kept, gains), complete & (kept.sum() == on.sum())
+
+
+@partial(jax.jit, static_argnames="max_objects")
+def _summary(lattice: Lattice, kind_of: Array, roots: Roots, complete: Array, max_objects: int) -> Any:
+    """The public arrays of `Parses`."""
+
+    def one(roots: Roots) -> tuple[Array, ...]:
+        gain = jnp.where(roots.on, roots.gain, -jnp.inf)[:max_objects]
+        objects = take(roots, jax.lax.top_k(gain, max_objects)[1])
+        on, level, posed = objects.on, take(lattice.levels, objects.posed.tree.level), objects.posed
+        fine_turn = jnp.where(level.mirrored, -1, 1) * posed.fine_rotation[:, 0]
+        return (
+            on.sum(),
+            jnp.where(on, kind_of[posed.tree.symbol[:, 0]], -1),
+            objects.gain,
+            jnp.where(on[:, None], posed.center[:, 0], 0),
+            jnp.where(on, level.scale * posed.fine_scale[:, 0], 0),
+            jnp.where(on, level.rotation + fine_turn, 0),
+            on & level.mirrored,
+            roots.gain.sum(),
+        )
+
+    return *jax.vmap(one)(roots), complete
+
+
+@jax.jit
+def _with_batch_axis(found: Any) -> Any:
+    return jax.tree.map(lambda x: x[None], found)
+
+
+def _per_picture(value: Any, count: int, dtype: type) -> Any:
+    xp: Any = jnp if isinstance(value, jax.Array) else np
+    return xp.broadcast_to(xp.asarray(value, jnp.result_type(dtype)), (count,))

@@ -1,40 +1,42 @@
-"""How sure a parse is: MCMC on the survivors."""
+"""How sure a parse is: the posterior by MCMC, summed up node by node."""
 
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
+from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
 from numpyro import diagnostics
-from numpyro.infer import MCMC
 
 from compjax.inference.fit import FitWarning
-from compjax.inference.mcmc import SubtreeMoves
-from compjax.inference.scenes.parsing import best_interpretation, root_scores
-from compjax.inference.scenes.survival import survivors
+from compjax.inference.scenes.chains import ParseMCMC, aim
+from compjax.inference.scenes.draws import Draws, posed_draws
+from compjax.inference.scenes.parsing import as_parse, search_evidence, with_enough_room
+from compjax.inference.scenes.selection import ANY_NUMBER
+from compjax.io.lazy import LazySequence
 from compjax.scenes import Grammar, Node, Parse
-from compjax.scenes.scene import Scene
+from compjax.scenes.evidence import score_terminals, view
+from compjax.scenes.lattice import Rotations
+from compjax.scenes.pictures import as_batches, padded
 from compjax.templates.poses import whole_number
+from compjax.templates.sampling import host_generator
+from compjax.templates.scanning import check_picture
 
-_THRESHOLD = -10.0
-_SLACK = 8.0
-_BEAM = 12
-_MAX_RIVALS = 32
 _LEAST_PROBABILITY = 0.01
-_LEAST_OVERLAP = 0.5
+_LEAST_ALTERNATIVE = 0.001
 _MAX_R_HAT = 1.1
+_POSE = ("row", "column", "scale", "rotation", "mirrored")
 
 
 @dataclass(frozen=True, eq=False)
 class ParsePosterior:
     """The best parse with a probability on each node, and the evidence that the chains mixed.
 
-    A node counts as present in a draw if an on brick of its kind has a box that overlaps its own
-    by half or more (intersection over union).
+    A node counts as present in a draw if an on brick of its kind, of between half and twice its
+    size, lies so near that boxes of one size would overlap by half (intersection over union).
 
     Attributes:
         parse: The best parse.
@@ -43,7 +45,9 @@ class ParsePosterior:
         probability: For each of those, the share of the draws in which it is present.
         r_hat: Split R-hat. NaN where every draw agrees, which says nothing about mixing.
         ess: The effective sample size, and NaN likewise.
-        mcmc: NumPyro's run, or None if nothing in the picture was worth sampling.
+        mcmc: NumPyro's run, whose samples are those of `to_arviz`.
+        draws: Each draw as a whole `Parse`, chain after chain. It is built when it is asked for.
+        readings: Every text that a node has in some draw.
     """
 
     parse: Parse
@@ -53,14 +57,19 @@ class ParsePosterior:
     r_hat: Float[np.ndarray, " node"]
     ess: Float[np.ndarray, " node"]
     mcmc: Any
+    draws: Sequence[Parse] = ()
+    readings: tuple[str, ...] = ()
 
     def to_arviz(self) -> Any:
-        """The draws of `present`, along the coordinate `node`, and of `n_objects`."""
+        """The draws of `n_objects` and `log_posterior`, and more along the coordinate `node`.
+
+        Those are `present`; the node's `row`, `column`, `scale`, `rotation` and `mirrored`, which
+        are NaN where it is absent; and its `reading`, an index into `readings`, or else -1.
+        """
         import arviz
 
-        if self.mcmc is None:
-            raise ValueError("there are no draws, since nothing in the picture came near a match")
-        labels = {"coords": {"node": list(self.names)}, "dims": {"present": ["node"]}}
+        dims = {name: ["node"] for name in ("present", "reading", *_POSE)}
+        labels = {"coords": {"node": list(self.names)}, "dims": dims}
         return arviz.from_numpyro(self.mcmc, log_likelihood=False, **labels)
 
     def __repr__(self) -> str:
@@ -86,84 +95,130 @@ def sample_parses(
     chains: int = 4,
     draws: int = 500,
     progress: bool = True,
+    rotations: Rotations = (0.0,),
+    mirror: bool = False,
+    n_objects: int | None = None,
 ) -> ParsePosterior:
     """The best parse of a picture, with the posterior probability of each object and part.
 
-    Each chain runs for `draws` samples of warm-up and `draws` more that are kept.
+    Args:
+        key: The source of randomness.
+        grammar: The prior.
+        image: Rows and columns, and perhaps channels.
+        scales: The sizes to look for, relative to the grammar's own.
+        chains: The number of Markov chains.
+        draws: Each runs for this many samples of warm-up, and as many more that are kept.
+        progress: Show a progress bar on standard error.
+        rotations: The angles to look for, in degrees anticlockwise, or "any".
+        mirror: Whether to look for mirror images too.
+        n_objects: The number of objects, if it is known.
+
+    Returns:
+        The best parse and its rivals, the chains' diagnostics, and the draws.
     """
-    whole_number("chains", chains)
-    whole_number("draws", draws, least=4)
-    scene = survivors(grammar, image, scales, threshold=_THRESHOLD, slack=_SLACK, beam=_BEAM)
-    best = best_interpretation(scene)
-    scores = root_scores(scene, best)
-    boxes = _boxes(scene)
-    rivals = _rivals(scene, best, boxes)
-    if not best and not rivals:
-        nothing = np.zeros(0)
-        return ParsePosterior(scene.parse({}, {}), (), (), nothing, nothing, nothing, None)
+    mcmc = ParseMCMC(whole_number("chains", chains), whole_number("draws", draws, least=4), progress)
+    rng, (picture, sizes) = host_generator(key), check_picture(image, scales)
+    ((_, batch),) = as_batches(picture[None], grammar.viewer)
+    poses, shape, tables = grammar.poses(sizes, rotations, mirror), picture.shape[:2], grammar.tables
+    lattice = grammar.lattice(shape, poses)
+    seen = view(tables, padded(batch)[0], lattice)
+    evidence = score_terminals(tables, seen, lattice)
 
-    likeliest = dict(enumerate(scene.first_state.tolist()))
-    names: dict[int, str] = {}
-    for index, root in enumerate([*sorted(scores, key=lambda root: -scores[root]), *rivals]):
-        label = f"{grammar.compiled[scene.kind[root]].name} {index}"
-        _name(scene, best if root in scores else likeliest, root, label, names)
-    alike = np.array([_alike(scene, boxes, brick) for brick in names]).reshape(-1, len(boxes))
+    def search(max_objects: int, threshold: float, n_objects: int | None) -> _Best:
+        wanted = ANY_NUMBER if n_objects is None else n_objects
+        limits = (jax.numpy.result_type(float).type(threshold), jax.numpy.result_type(int).type(wanted))
+        roots, complete = jax.device_get(search_evidence(tables, lattice, evidence, *limits, max_objects))
+        return _Best(roots, complete, roots.on[:max_objects].sum())
 
-    def record(x: Array) -> dict[str, Array]:
-        present = jnp.any(alike & (x > 0)[None], axis=1)
-        return {"present": present.astype(int), "n_objects": ((x > 0) & scene.is_object).sum()}
+    best = with_enough_room(search, n_objects=n_objects).roots
+    target = aim(tables, lattice, evidence.log_ratio, counted=n_objects is not None)
+    mcmc.run(key, target, init_params=(best.posed.tree, best.on, best.gain))
+    found = posed_draws(rng, target.chart, seen, mcmc.get_samples())
+    return _summary(mcmc, as_parse(grammar, best, poses, shape), Draws(grammar, poses, shape, chains * draws, *found))
 
-    kernel = SubtreeMoves(scene, record=record)
-    lengths = {"num_warmup": draws, "num_samples": draws, "num_chains": chains}
-    mcmc = MCMC(kernel, **lengths, chain_method="vectorized", progress_bar=progress)
-    mcmc.run(key)
-    present = np.asarray(jax.device_get(mcmc.get_samples(group_by_chain=True))["present"], float)
-    probability = present.mean(axis=(0, 1))
-    by_brick = dict(zip(names, probability.tolist(), strict=True))
-    likely = [root for root in rivals if by_brick[root] >= _LEAST_PROBABILITY]
+
+class _Best(NamedTuple):
+    roots: Any
+    complete: bool
+    n_objects: int
+
+
+def _summary(mcmc: ParseMCMC, best: Parse, draws: Draws) -> ParsePosterior:
+    is_object = np.array([x.is_object for x in draws.grammar.symbols])[draws.roots.posed.tree.symbol[:, 0]]
+    matches = _Matches(draws, {}, {})
+    known = [matches.named(x, f"{x.kind} {i}") for i, x in enumerate((*best.objects, *best.clutter))]
+    unlisted = _rivals(draws, best.objects, is_object)
+    rivals = [matches.named(x, f"{x.kind} {i}", rows) for i, (x, rows) in enumerate(unlisted, len(known))]
+
+    rows = np.array(list(matches.rows.values()), int).reshape(-1, draws.count).T
+    readings = tuple(sorted({text for texts in matches.texts.values() for text in texts} - {""}))
+    codes = {text: code for code, text in enumerate(readings)}
+    samples = {name: np.append(draws.nodes[name], np.nan)[rows] for name in _POSE}
+    samples |= {"present": (rows >= 0).astype(int), "reading": np.full(rows.shape, -1)}
+    for column, name in enumerate(matches.rows):
+        if name in matches.texts:
+            samples["reading"][:, column] = [codes.get(text, -1) for text in matches.texts[name]]
+    samples["n_objects"] = np.bincount(draws.draw[is_object], minlength=draws.count)
+    samples["log_posterior"] = np.bincount(draws.draw, draws.roots.gain, draws.count)
+    by_chain = (mcmc.num_chains, mcmc.num_samples)
+    samples = {name: x.reshape(*by_chain, *x.shape[1:]) for name, x in samples.items()}
+    mcmc.record(samples)
     return ParsePosterior(
-        scene.parse(best, scores, by_brick),
-        tuple(scene.node(likeliest, root, by_brick) for root in likely),
-        tuple(names.values()),
-        probability,
-        *_mixing(present, list(names.values())),
+        replace(best, objects=tuple(known[: len(best.objects)]), clutter=tuple(known[len(best.objects) :])),
+        tuple(rivals),
+        tuple(matches.rows),
+        samples["present"].mean(axis=(0, 1)),
+        *_mixing(samples["present"].astype(float), list(matches.rows)),
         mcmc,
+        LazySequence(draws.parse, range(draws.count)),
+        readings,
     )
 
 
-def _boxes(scene: Scene) -> Float[np.ndarray, "brick 4"]:
-    extents = np.array([kind.extent for kind in scene.grammar.compiled])[scene.kind]
-    half = extents * scene.scale[:, None] * scene.grammar.stride / 2
-    return np.hstack([scene.center - half, scene.center + half])
+class _Matches(NamedTuple):
+    """For each named node and each draw: its row of `draws.nodes`, or -1; and what that reads as."""
+
+    draws: Draws
+    rows: dict[str, Int[np.ndarray, " draw"]]
+    texts: dict[str, list[str]]
+
+    def named(self, node: Node, name: str, among: np.ndarray | None = None) -> Node:
+        """A node and its parts, with their probabilities. `among` limits the rows that it may match."""
+        if not node.present:
+            return node
+        rows, shared = self.draws.like(node)
+        rows = rows[np.argsort(shared)]  # The closest is written last.
+        rows = rows if among is None else rows[np.isin(rows, among)]
+        own = self.rows[name] = np.full(self.draws.count, -1)
+        own[self.draws.draw[self.draws.nodes["tree"][rows]]] = rows
+        alternatives: Mapping[str, float] | None = None
+        if node.text is not None:
+            self.texts[name] = [self.draws.text(row) if row >= 0 else "" for row in own.tolist()]
+            counts = Counter(filter(None, self.texts[name]))
+            shares = ((text, count / counts.total()) for text, count in counts.most_common())
+            alternatives = {text: share for text, share in shares if share >= _LEAST_ALTERNATIVE}
+        parts = {role: self.named(part, f"{name}/{role}") for role, part in node.parts.items()}
+        return replace(node, parts=parts, probability=float(np.mean(own >= 0)), alternatives=alternatives)
 
 
-def _alike(scene: Scene, boxes: np.ndarray, brick: int) -> Bool[np.ndarray, " brick"]:
-    sides = np.minimum(boxes[:, 2:], boxes[brick, 2:]) - np.maximum(boxes[:, :2], boxes[brick, :2])
-    shared, areas = np.maximum(sides, 0).prod(axis=1), (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
-    overlaps = shared >= _LEAST_OVERLAP * (areas + areas[brick] - shared)
-    return overlaps & (scene.kind == scene.kind[brick])
-
-
-def _rivals(scene: Scene, best: dict[int, int], boxes: np.ndarray) -> list[int]:
-    """The most promising objects that are not the same as one another, or as one of `best`."""
-    odds = scene.promise[scene.first_state] + scene.terms.log_root
-    odds[~scene.is_object] = -np.inf
-    for brick in best:
-        odds[_alike(scene, boxes, brick)] = -np.inf
-    rivals: list[int] = []
-    while np.isfinite(odds.max(initial=-np.inf)) and len(rivals) < _MAX_RIVALS:
-        rivals.append(int(odds.argmax()))
-        odds[_alike(scene, boxes, rivals[-1])] = -np.inf
-    return rivals
-
-
-def _name(scene: Scene, on: dict[int, int], brick: int, name: str, names: dict[int, str]) -> None:
-    names.setdefault(brick, name)
-    state = on[brick]
-    if rules := scene.grammar.compiled[scene.kind[brick]].rules:
-        for role, child in zip(rules[scene.rule[state]].roles, scene.children[state], strict=False):
-            if child >= 0:
-                _name(scene, on, int(child), f"{name}/{role}", names)
+def _rivals(draws: Draws, objects: Sequence[Node], is_object: np.ndarray) -> list[tuple[Node, np.ndarray]]:
+    """The likely objects that are none of `objects`, each with the rows that are its alone."""
+    table, found = draws.nodes, []
+    free = (table["index"] == 0) & is_object[table["tree"]]
+    for node in objects:
+        free[draws.like(node)[0]] = False
+    # The best tree that is left stands for all that are like it.
+    order = np.flatnonzero(free)
+    for row in order[np.argsort(-draws.roots.gain[table["tree"][order]])].tolist():
+        if free[row]:
+            tree = table["tree"][row]
+            node = replace(draws.node(tree), score=float(draws.roots.gain[tree]))
+            rows = draws.like(node)[0]
+            rows = rows[free[rows]]
+            free[rows] = False
+            probability = len(np.unique(draws.draw[table["tree"][rows]])) / draws.count
+            found += [(probability, node, rows)] * (probability >= _LEAST_PROBABILITY)
+    return [(node, rows) for _, node, rows in sorted(found, key=lambda x: -x[0])]
 
 
 def _mixing(present: np.ndarray, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -173,8 +228,10 @@ def _mixing(present: np.ndarray, names: list[str]) -> tuple[np.ndarray, np.ndarr
         with np.errstate(divide="ignore", invalid="ignore"):
             r_hat[varies] = diagnostics.split_gelman_rubin(present[..., varies])
             ess[varies] = diagnostics.effective_sample_size(present[..., varies])
-        if np.nanmax(r_hat) > _MAX_R_HAT:
-            worst = int(np.nanargmax(r_hat))
+        # A few draws that differ from all the rest raise R-hat, but move no probability.
+        apart = np.ptp(present.mean(axis=1), axis=0) > 0.1
+        if (worrying := np.where(apart, np.nan_to_num(r_hat), 0)).max() > _MAX_R_HAT:
+            worst = int(worrying.argmax())
             message = f"the chains disagree on {names[worst]!r} (R-hat {r_hat[worst]:.2f})"
-            warnings.warn(f"{message}; ask for more draws", FitWarning, stacklevel=3)
+            warnings.warn(f"{message}; ask for more draws", FitWarning, stacklevel=4)
     return r_hat, ess

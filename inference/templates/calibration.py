@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 from numpy.lib.stride_tricks import sliding_window_view
 
 from compjax import datasets
-from compjax.templates.front_end import FrontEnd, neighbourhoods
+from compjax.templates.front_end import FrontEnd
 from compjax.templates.images import ImageError, Images, as_grey
 from compjax.templates.mixture import TemplateMixture
 from compjax.templates.poses import size_text, whole_number
@@ -53,7 +53,9 @@ def fit_front_end(
     rng, share = np.random.default_rng(0), -(-_COVARIANCE_SAMPLES // len(photos))
     samples = []
     for cells in filter(np.size, map(plain, photos)):
-        around = neighbourhoods(cells[None], side).reshape(-1, plain.channels * side**2)
+        padded = np.pad(cells, [(side // 2,) * 2, (side // 2,) * 2, (0, 0)], mode="edge")
+        around = sliding_window_view(padded, (side, side), axis=(0, 1))
+        around = around.reshape(-1, plain.channels * side**2)
         samples.append(around[rng.integers(len(around), size=share)])
     if not any(map(np.any, samples)):
         raise ValueError("the background photographs are blank, or smaller than a cell")

@@ -1,0 +1,295 @@
+"""Each terminal's log-likelihood ratio at every pose of a lattice.
+
+Under a front end the picture is posed, since cells must grow and turn with the object. On plain
+pixels the templates are posed: resampling would smooth the picture's noise, which the null must know.
+"""
+
+import math
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from compjax.scenes.lattice import Lattice
+from compjax.scenes.pyramid import level_cells
+from compjax.scenes.tables import Group, Tables
+from compjax.templates.compiling import computed_once
+from compjax.templates.matching import einsum
+from compjax.templates.nulls import KERNELS, NULLS
+from compjax.templates.projection import centred_bank
+from compjax.templates.scanning import log_state_prior, pose_centred
+from compjax.templates.scoring import IMPOSSIBLE, Posed, correlate
+from compjax.templates.warp import transform, warp
+
+_LEAST_SIZE = 5.0  # The sphere null needs more than four values.
+# A window is flat if its values deviate by less than this, in a picture whose range is 1.
+_FLAT = 2e-4
+_FLAT_ROUNDINGS = 32
+
+
+class Evidence(NamedTuple):
+    """Maps for each terminal.
+
+    Attributes:
+        log_ratio: Summed over its templates and their fine poses.
+        state: The most probable of those, as pose * templates + template.
+    """
+
+    log_ratio: Float[Array, "terminal tile side side"]
+    state: Int[Array, "terminal tile side side"]
+
+
+@jax.jit
+def view(tables: Tables, picture: Float[Array, "row column channel"], lattice: Lattice) -> Array:
+    """What the terminals look at: a map of cells, or else the picture, centred and of range 1."""
+    shifted = picture - picture[:1, :1, :1]
+    span = jax.lax.stop_gradient(jnp.ptp(shifted))
+    unit = shifted * computed_once(1 / jnp.where(span > 0, span, 1))
+    if tables.front_end is None:
+        return unit - unit.mean()
+    return level_cells(tables.front_end, unit.mean(axis=-1), lattice)
+
+
+@jax.jit
+def score_terminals(tables: Tables, seen: Array, lattice: Lattice) -> Evidence:
+    """The maps of all terminals, from the result of `view`."""
+    side = lattice.side
+    scorers = [_scorer(tables, group, seen, lattice, side) for group in tables.groups]
+
+    def score(levels: Array, corners: Array) -> Evidence:
+        found = [_summed(scorer(levels, corners)) for scorer in scorers]
+        log_ratio, state = (jnp.concatenate(x, axis=1) for x in zip(*found, strict=True))
+        held = jax.vmap(lambda x, y: lattice.holds(x, lattice.cells_of(y)))(levels, corners)
+        return Evidence(jnp.where(held[:, None], log_ratio, IMPOSSIBLE), state)
+
+    return jax.tree.map(lambda x: x.swapaxes(0, 1), lattice.map(score))
+
+
+@jax.jit
+def state_log_joints(
+    tables: Tables, seen: Array, lattice: Lattice, symbol: Array, level: Array, place: Array
+) -> Float[Array, "brick state"]:
+    """For some terminal bricks, the log-joint of each state, as in `Evidence.state`."""
+    rows, first = [], 0
+    for group in tables.groups:
+        log_joint = _scorer(tables, group, seen, lattice, 1)(level, place).log_joint
+        log_joint = log_joint.reshape(len(symbol), len(group.matrices), -1)
+        member = (symbol - first)[:, None, None]
+        own = jnp.take_along_axis(log_joint, member, axis=1, mode="clip")[:, 0]
+        rows.append(jnp.where((member[:, 0] >= 0) & (member[:, 0] < len(group.matrices)), own, IMPOSSIBLE))
+        first += len(group.matrices)
+    width = max(row.shape[1] for row in rows)
+    padded = [jnp.pad(x, [(0, 0), (0, width - x.shape[1])], constant_values=IMPOSSIBLE) for x in rows]
+    return jnp.stack(padded).max(axis=0)
+
+
+def frame_of(group: Group, zoom: float, turned: bool) -> tuple[int, ...]:
+    """The size of a window that holds any template of a group, at any pose up to `zoom`."""
+    bank = centred_bank(group.models.poses)
+    half = np.maximum(bank.centers[0] + 0.5, bank.frame - bank.centers[0] - 0.5)
+    if turned or group.zoom is not None:
+        half = np.full(2, np.hypot(*half))
+    return tuple(math.ceil(2 * side * zoom * (group.zoom or 1) - 1e-6) for side in half)
+
+
+def first_pixel(phase: Array, frame: tuple[int, ...]) -> Int[Array, " 2"]:
+    """Where a frame begins, from the pixel that its centre is `phase` past."""
+    return jnp.ceil(phase - jnp.array(frame) / 2 - 1e-4).astype(int)
+
+
+def repose(
+    model: Any, posed: Posed, matrix: Array, phase: Array, frame: tuple[int, ...], oriented: bool
+) -> Posed:
+    """One mixture's templates under a further `matrix`, in a frame placed by `first_pixel`."""
+    bank, channels = centred_bank(model.poses), posed.filters.shape[-1]
+    offsets = jnp.moveaxis(jnp.indices(frame), 0, -1) + (first_pixel(phase, frame) - phase)[None, None]
+    inverse = matrix.T / jnp.abs(matrix[0, 0] * matrix[1, 1] - matrix[0, 1] * matrix[1, 0])
+    points = transform(inverse, offsets) + bank.centers[:1, None]
+    nearest = jnp.floor(points + 0.5 + 1e-4)
+    inside = ((nearest >= 0) & (nearest < np.array(bank.frame)[None, None])).all(axis=-1)
+
+    def sampled(values: Array, at: Array) -> Array:
+        found = warp(jnp.moveaxis(values, (2, 3), (0, 1)), at[..., 0], at[..., 1])
+        return jnp.moveaxis(found, (0, 1), (2, 3))
+
+    before = posed.footprints[..., None]
+    weights = sampled(before, nearest) * inside[None, None, :, :, None]
+    pattern = sampled(posed.filters / jnp.where(before > 0, before, 1), points)
+    if oriented:
+        pattern = _turned_channels(pattern, inverse)
+    axes = (2, 3, 4)
+    area = weights.sum(axes, keepdims=True)
+    pattern -= (weights * pattern).sum(axes, keepdims=True) / jnp.maximum(channels * area, 1e-6)
+    energy = (weights * pattern**2).sum(axes, keepdims=True)
+    filters = weights * pattern * jax.lax.rsqrt(jnp.maximum(energy, jnp.finfo(energy.dtype).eps))
+
+    growth = area[..., 0, 0, 0] / before.sum(axes)
+    if model.null_sizes is None:
+        return Posed(filters, weights[..., 0], posed.sizes * growth)
+    # Photographs look alike at all scales, so a measured n holds until the pixels run out.
+    values = jnp.maximum(posed.sizes, channels * before.sum(axes)) * growth
+    return Posed(filters, weights[..., 0], jnp.minimum(posed.sizes, values))
+
+
+def _turned_channels(values: Array, inverse: Array) -> Array:
+    """Channels that are directions around the circle, as they are after a turn or a reflection."""
+    count = values.shape[-1]
+    angles = 2 * np.pi * np.arange(count) / count
+    down, right = transform(inverse, np.column_stack([np.sin(angles), np.cos(angles)])).T
+    source = jnp.arctan2(down, right) * count / (2 * np.pi)
+    gap = (source[:, None] - np.arange(count)[None] + count / 2) % count - count / 2
+    return einsum("...s,ts->...t", values, jnp.maximum(1 - jnp.abs(gap), 0))
+
+
+class _Joints(NamedTuple):
+    """Log-joints in the order that their products leave them, and how to order a map of them."""
+
+    table: Float[Array, "lead member pose template window"]
+    as_tiles: Any
+
+    @property
+    def log_joint(self) -> Float[Array, "tile member state side side"]:
+        lead, members, *_, windows = self.table.shape
+        flat = self.as_tiles(self.table.reshape(lead, -1, windows))
+        return flat.reshape(len(flat), members, -1, *flat.shape[2:])
+
+
+def _summed(joints: _Joints) -> Evidence:
+    lead, members, *_, windows = joints.table.shape
+    table = joints.table.reshape(lead, members, -1, windows)
+    top = jax.lax.stop_gradient(table.max(axis=2, keepdims=True))
+    total = top[:, :, 0] + jnp.log(jnp.exp(table - top).sum(axis=2))
+    # Two plain reductions are several times as fast as an argmax.
+    index = jnp.arange(table.shape[2], dtype=jnp.int32)[None, None, :, None]
+    state = jnp.where(table >= top, index, 0).max(axis=2)
+    return Evidence(*map(joints.as_tiles, computed_once((total, state))))
+
+
+def _scorer(tables: Tables, group: Group, seen: Array, lattice: Lattice, side: int) -> Any:
+    """A function from the levels and corners of some squares of `side` cells to their `_Joints`."""
+    posed = jax.vmap(pose_centred)(group.models)
+    if tables.front_end is None:
+        return partial(_on_pixels, group, posed, seen, lattice, side)
+    center = centred_bank(group.models.poses).centers[0]
+    start: Any = -np.floor(center).astype(int)
+    if group.zoom is not None:
+        phase, frame = jnp.asarray(center % 1), frame_of(group, 1.0, False)
+        oriented = bool(tables.front_end.orientations)
+        each = jax.vmap(partial(repose, phase=phase, frame=frame, oriented=oriented))
+        posed, start = each(group.models, posed, group.matrices), first_pixel(phase, frame)
+    return partial(_on_cells, group, posed, start, seen, lattice, side)
+
+
+def _log_joint(group: Group, s: Array, sizes: Array) -> Array:
+    """l(s) and each state's prior, shaped like `_Joints.table`. `sizes` repeats along the windows."""
+    models = group.models
+    law = jax.tree.map(lambda x: x[None, :, None, :, None], models.law)
+    log_prior = jax.vmap(log_state_prior)(models)[None, ..., None]
+    n = jnp.maximum(sizes, _LEAST_SIZE)
+    n, constant = computed_once((n, log_prior - NULLS[models.null](0.0, n)))
+    s, n, constant = computed_once((s, *(jnp.tile(x, s.shape[-1] // x.shape[-1]) for x in (n, constant))))
+    return computed_once(law.log_prob(s) - KERNELS[models.null](s, n) + constant)
+
+
+def _on_cells(
+    group: Group,
+    posed: Posed,
+    start: Array,
+    cells: Array,
+    lattice: Lattice,
+    side: int,
+    levels: Array,
+    corners: Array,
+) -> _Joints:
+    members, poses, templates, *frame, channels = posed.filters.shape
+
+    def around(level: Array, corner: Array) -> Array:
+        rows, columns = (corner[x] + start[x] + jnp.arange(side + frame[x] - 1) for x in (0, 1))
+        return lattice.read(cells, level, rows, columns, 0.0)
+
+    tiles = jax.vmap(around, out_axes=-1)(levels, corners)
+    together = jax.tree.map(lambda x: x.reshape(members * poses, *x.shape[2:]), posed)
+    s, inverse_norm = correlate(together, tiles, (side, side))
+    varies = inverse_norm * math.sqrt(math.prod(frame) * channels) < 1 / _FLAT
+    s *= varies.reshape(side, members * poses, -1, side, len(levels))
+    # An enlarged picture has no more independent values than it had pixels.
+    fineness = jnp.minimum(lattice.levels.scale[levels] * lattice.stride, 1) ** 2
+    shape = (side, members, poses, templates, -1)
+    sizes = posed.sizes[None, ..., None] * fineness.reshape(1, 1, 1, 1, -1)
+
+    def as_tiles(values: Array) -> Array:
+        return values.reshape(side, -1, side, len(levels)).transpose(3, 1, 0, 2)
+
+    return _Joints(_log_joint(group, s.reshape(shape), sizes), as_tiles)
+
+
+def _on_pixels(
+    group: Group,
+    posed: Posed,
+    picture: Array,
+    lattice: Lattice,
+    side: int,
+    levels: Array,
+    corners: Array,
+) -> _Joints:
+    frame = frame_of(group, lattice.zoom, lattice.turned)
+
+    def score(level: Array, corner: Array) -> Array:
+        places = corner[None] + jnp.indices((side, side)).reshape(2, -1).T
+        phase, first = window_corners(group, lattice, level, places, frame)
+        matrices = einsum("ij,mjk->mik", lattice.levels.matrix[level], group.matrices)
+        each = jax.vmap(partial(repose, phase=phase, frame=frame, oriented=False))
+        own = each(group.models, posed, matrices)
+        rows, columns = computed_once([first[None, :, x] + jnp.arange(frame[x])[:, None] for x in (0, 1)])
+        visible = ((rows >= 0) & (rows < lattice.picture[0]))[:, None]
+        visible &= ((columns >= 0) & (columns < lattice.picture[1]))[None]
+        index = rows[:, None] * picture.shape[1] + columns[None]
+        index, visible = computed_once((index, visible.astype(picture.dtype)))
+        windows = picture.reshape(-1, picture.shape[-1]).take(index, axis=0, mode="clip")
+        windows = computed_once(windows * visible[..., None])
+        return _log_joint(group, *_visible_correlations(own, windows, visible))[0]
+
+    def as_tiles(values: Array) -> Array:
+        return values.reshape(len(levels), -1, side, side)
+
+    return _Joints(jax.lax.map(lambda x: score(*x), (levels, corners)), as_tiles)
+
+
+def window_corners(
+    group: Group, lattice: Lattice, level: Array, places: Array, frame: tuple[int, ...]
+) -> tuple[Float[Array, " 2"], Int[Array, "place 2"]]:
+    """The phase of a level's posed templates, and the first pixel of their frame at some cells."""
+    offset = centred_bank(group.models.poses).centers[:1] % 1
+    anchor = lattice.in_picture(level, offset) / lattice.stride + (0.5 / lattice.stride - 0.5)
+    phase = anchor[0] - jnp.floor(anchor[0] + 1e-3)
+    steps = transform(lattice.levels.matrix[level], places)
+    nearest = jnp.floor(steps + anchor - phase[None] + 0.5 + 1e-3).astype(int)
+    return phase, nearest + first_pixel(phase, frame)[None]
+
+
+def _visible_correlations(
+    posed: Posed, windows: Float[Array, "row column window channel"], visible: Array
+) -> tuple[Array, Array]:
+    """Correlations over the part of each window that lies in the picture, and the null's n there."""
+    channels, eps = windows.shape[-1], jnp.finfo(windows.dtype).eps
+    weights = posed.footprints
+
+    def weighted(filters: Array, values: Array) -> Array:
+        return einsum("mptrc,rcw->mptw", filters, values)
+
+    count = channels * weighted(weights, visible)
+    n = jnp.maximum(count, 1e-6)
+    total, energy = (weighted(weights, x.sum(axis=-1)) for x in (windows, windows**2))
+    own_total = weighted(posed.filters.sum(axis=-1), visible)
+    squares = (posed.filters**2).sum(axis=-1) / jnp.where(weights > 0, weights, 1)
+    own_spread = weighted(squares, visible) - own_total**2 / n
+    spread = energy - total**2 / n
+    product = einsum("mptrck,rcwk->mptw", posed.filters, windows) - own_total * total / n
+    varies = (spread > _FLAT_ROUNDINGS * eps * energy + _FLAT**2 * n) & (own_spread > _FLAT)
+    s = product * jax.lax.rsqrt(jnp.where(varies, spread * own_spread, 1))
+    share = count / jnp.maximum(channels * weights.sum(axis=(3, 4))[..., None], 1e-6)
+    sizes = posed.sizes[..., None] * share
+    return jnp.where(varies & (count >= _LEAST_SIZE - 1), jnp.clip(s, -1, 1), 0)[None], sizes[None]

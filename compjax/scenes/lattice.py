@@ -1,0 +1,251 @@
+"""The lattice of poses over one picture.
+
+A *level* is one scale, angle and mirroring: a grid of cells in the frame of an object at that pose.
+All levels are cut into tiles of one size, and a *map* is an array with a value for each cell of each
+tile. Which tiles there are is data, so pictures of many sizes share one compiled program.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from compjax.templates.compiling import computed_once
+from compjax.templates.poses import rotation_matrix, size_text
+from compjax.templates.warp import transform
+
+Rotations = Sequence[float] | Literal["any"]
+
+MAX_CELLS = 2**28
+MAX_LEVELS = 8192
+
+TILE = 32
+_CPU_CHUNK, _ACCELERATOR_CHUNK = 4, 64  # Tiles at once: a CPU's cache, or work for a whole device.
+# With "any" rotation, a step moves the rim of the largest object by about this many cells.
+_RIM_STEP, _FEWEST_ANGLES, _MOST_ANGLES = 2.4, 12, 72
+
+
+class Pose(NamedTuple):
+    """An object is mirrored left to right if at all, and then turned and scaled."""
+
+    scale: float = 1.0
+    rotation: float = 0.0
+    mirrored: bool = False
+
+
+class Levels(NamedTuple):
+    """Each level's pose, and where its grid lies.
+
+    Attributes:
+        matrix: From a step in the level to one in the picture.
+        origin: The first corner of its first cell, from the picture's first corner.
+        size: The rows and columns of its own pixels, of which a cell has `stride` a side.
+        first: Where its tiles begin in the directory.
+        across: The number of tiles in one of its rows.
+    """
+
+    scale: Float[Array, " level"]
+    rotation: Float[Array, " level"]
+    mirrored: Bool[Array, " level"]
+    matrix: Float[Array, "level 2 2"]
+    origin: Float[Array, "level 2"]
+    size: Int[Array, "level 2"]
+    first: Int[Array, " level"]
+    across: Int[Array, " level"]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Lattice:
+    """The tiles of all levels. The arrays have room for more than there are.
+
+    Attributes:
+        levels: The levels.
+        directory: The tile at each position of each level, or -1 where that misses the picture.
+        level: Each tile's level.
+        corner: Its first cell.
+        count: The number of tiles in use.
+        picture: The picture's rows and columns.
+        turns: The number of angles and mirror images, which share a brick's `p_on`.
+        stride: The side of a cell, in a level's pixels.
+        side: The side of a tile, in cells.
+        chunk: The number of tiles that are worked on at once.
+        zoom: The largest scale, where templates are posed and not the picture; or else 1.
+        turned: Whether there is then a level that is not upright.
+    """
+
+    levels: Levels
+    directory: Int[Array, " position"]
+    level: Int[Array, " tile"]
+    corner: Int[Array, "tile 2"]
+    count: Int[Array, ""]
+    picture: Int[Array, " 2"]
+    turns: Int[Array, ""]
+    stride: int = field(metadata={"static": True})
+    side: int = field(metadata={"static": True})
+    chunk: int = field(metadata={"static": True})
+    zoom: float = field(metadata={"static": True})
+    turned: bool = field(metadata={"static": True})
+
+    def cells_of(self, corner: Int[Array, " 2"], before: Any = 0, after: Any = 0) -> Array:
+        """The (row, column) of each cell of a tile, and of a margin `before` and `after` it."""
+        before, after = np.broadcast_to(before, 2), np.broadcast_to(after, 2)
+        rows, columns = (
+            corner[axis] + jnp.arange(-before[axis], self.side + after[axis]) for axis in (0, 1)
+        )
+        return jnp.stack(jnp.meshgrid(rows, columns, indexing="ij"), axis=-1)
+
+    def in_picture(self, level: Array, place: Float[ArrayLike, "*batch 2"]) -> Array:
+        """Where points of a level, in cells, lie in the picture. Both count from first centres."""
+        steps = transform(self.levels.matrix[level], (jnp.asarray(place) + 0.5) * self.stride)
+        return steps + jnp.broadcast_to(self.levels.origin[level] - 0.5, steps.shape)
+
+    def holds(self, level: Array, place: Int[Array, "*batch 2"]) -> Bool[Array, "*batch"]:
+        """Whether cells belong to a level, and have their centres in the picture."""
+        center = self.in_picture(level, place)
+        inside = (center > -0.5) & (center < jnp.broadcast_to(self.picture - 0.5, center.shape))
+        return inside.all(axis=-1) & self._on_grid(level, place[..., 0], place[..., 1])
+
+    def index(self, level: Array, place: Int[Array, "*batch 2"]) -> Int[Array, "*batch"]:
+        """The position of cells in a flattened map, or -1 for those that no tile has."""
+        return self._index(level, place[..., 0], place[..., 1])
+
+    def locate(self, index: Int[Array, ""]) -> tuple[Int[Array, ""], Int[Array, " 2"]]:
+        """The level and the cell at a position in a flattened map."""
+        tile, row, column = jnp.unravel_index(index, (len(self.level), self.side, self.side))
+        return self.level[tile], self.corner[tile] + jnp.stack([row, column])
+
+    def read(self, values: Array, level: Array, rows: Array, columns: Array, fill: float) -> Array:
+        """The block of a map at some rows and columns of one level, and `fill` where it has none."""
+        index = computed_once(self._index(level, rows[:, None], columns[None]))
+        found = values.reshape(-1, *values.shape[3:]).take(index, axis=0, mode="clip")
+        there = (index >= 0).reshape(index.shape + (1,) * (found.ndim - 2))
+        return computed_once(jnp.where(there, found, fill))
+
+    def map(self, function: Callable[..., Any], *maps: Any) -> Any:
+        """`function(level, corner, *maps)` for a chunk of tiles at a time; 0 for unused chunks."""
+        tiles = (self.level, self.corner, *maps)
+        chunks = jax.tree.map(lambda x: x.reshape(-1, self.chunk, *x.shape[1:]), tiles)
+        traced_once = jax.jit(jax.checkpoint(function, prevent_cse=False))
+        shapes = traced_once.eval_shape(*jax.tree.map(lambda x: x[0], chunks))
+
+        def zeros(*_: Any) -> Any:
+            return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
+
+        used = jnp.arange(0, len(self.level), self.chunk) < self.count
+        found = jax.lax.map(lambda x: jax.lax.cond(x[0], traced_once, zeros, *x[1]), (used, chunks))
+        return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), found)
+
+    @property
+    def used(self) -> Bool[Array, " tile"]:
+        """Whether each tile is one of the picture's."""
+        return jnp.arange(len(self.level)) < self.count
+
+    def _on_grid(self, level: Array, rows: Array, columns: Array) -> Array:
+        height, width = self.levels.size[level] // self.stride
+        return (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+
+    def _index(self, level: Array, rows: Array, columns: Array) -> Array:
+        side = self.side
+        row, column = jnp.maximum(rows, 0), jnp.maximum(columns, 0)
+        down, right = (jax.lax.div(x, jnp.array(side, x.dtype)) for x in (row, column))
+        position = self.levels.first[level] + down * self.levels.across[level] + right
+        tile = self.directory.take(position, mode="clip")
+        index = (tile * side + row - down * side) * side + column - right * side
+        return jnp.where(self._on_grid(level, rows, columns) & (tile >= 0), index, -1)
+
+
+def searched_poses(
+    scales: Sequence[float], rotations: Rotations, mirror: bool, radius: float
+) -> tuple[Pose, ...]:
+    """Every pose that was asked for. `radius` is that of the largest object, in cells."""
+    sizes = np.ravel(np.asarray(scales, float))
+    if not sizes.size or not (np.isfinite(sizes) & (sizes > 0)).all():
+        raise ValueError(f"scales must be one or more numbers above 0, not {scales}")
+    if isinstance(rotations, str):
+        if rotations != "any":
+            raise ValueError(f'rotations must be "any" or a list of degrees, not {rotations!r}')
+        count = 4 * math.ceil(2 * math.pi * radius / _RIM_STEP / 4)
+        rotations = np.linspace(0, 360, np.clip(count, _FEWEST_ANGLES, _MOST_ANGLES), False)
+    angles = np.ravel(np.asarray(rotations, float))
+    if not angles.size or not np.isfinite(angles).all():
+        raise ValueError(f'rotations must be "any" or a list of degrees, not {rotations}')
+    distinct = {round(angle % 360, 6): angle for angle in angles[::-1].tolist()}
+    axes = (dict.fromkeys(sizes.tolist()), [*distinct.values()][::-1], {False, bool(mirror)})
+    if (count := math.prod(map(len, axes))) > MAX_LEVELS:
+        raise ValueError(f"{count:,} scales and angles are over the limit of {MAX_LEVELS:,}")
+    return tuple(itertools.starmap(Pose, itertools.product(*axes)))
+
+
+@functools.lru_cache(maxsize=64)
+def lay_out(
+    shape: tuple[int, ...],
+    poses: tuple[Pose, ...],
+    stride: int,
+    poses_templates: bool,
+    exact: bool = False,
+) -> Lattice:
+    """The lattice over a picture of `shape`, in NumPy. Unless `exact`, it has one of a few sizes."""
+    grids = [_grid(shape, pose) for pose in poses]
+    cells = np.array([size // stride for *_, size in grids])
+    if cells.prod(axis=1, dtype=float).sum() > MAX_CELLS:
+        raise ValueError(
+            f"a picture of {size_text(shape)} at {len(poses):,} scales and angles is over the "
+            f"limit of {MAX_CELLS:,} places; shrink it, or search fewer"
+        )
+    side = int(np.clip(cells.max(), 1, TILE)) if exact else TILE
+    counts = -(-cells // side)
+    level = np.repeat(range(len(poses)), counts.prod(axis=1))
+    corner = side * np.concatenate([np.indices(count).reshape(2, -1).T for count in counts])
+    matrix, origin, size = map(np.array, zip(*grids, strict=True))
+    # A tile is kept if the upright box around it reaches into the picture.
+    middle = np.einsum("tij,tj->ti", matrix[level], (corner + side / 2) * stride) + origin[level]
+    half = np.abs(matrix[level]).sum(axis=2) * side * stride / 2
+    kept = ((middle + half > 0) & (middle - half < shape)).all(axis=1)
+
+    needed = max(int(kept.sum()), -(-len(kept) // 2), len(poses))
+    most = _CPU_CHUNK if jax.default_backend() == "cpu" else _ACCELERATOR_CHUNK
+    room = needed if exact else _bucket(needed)
+    chunk = min(room, most)
+    room = -(-room // chunk) * chunk
+
+    def padded(values: Any, length: int = room) -> Any:
+        return np.resize(values, (length, *np.shape(values)[1:]))
+
+    first = np.cumsum(counts.prod(axis=1)) - counts.prod(axis=1)
+    fields = (*zip(*poses, strict=True), matrix, origin, size, first, counts[:, 1])
+    return Lattice(
+        Levels(*map(padded, fields)),
+        padded(np.where(kept, np.cumsum(kept) - 1, -1), 2 * room),
+        padded(level[kept]),
+        padded(corner[kept]),
+        *map(np.asarray, (kept.sum(), shape, len({pose[1:] for pose in poses}))),  # type: ignore[arg-type]
+        stride=stride,
+        side=side,
+        chunk=chunk,
+        zoom=max(pose.scale for pose in poses) if poses_templates else 1.0,
+        turned=poses_templates and any(pose.rotation % 180 for pose in poses),
+    )
+
+
+def _grid(shape: tuple[int, ...], pose: Pose) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The matrix, origin and size of the box that holds the picture in a level's frame."""
+    turn = rotation_matrix(pose.rotation, 2).round(12) * [1, -1 if pose.mirrored else 1]
+    corners = np.indices((2, 2)).reshape(2, -1).T * shape @ turn / pose.scale
+    size = np.floor(np.ptp(corners, axis=0) + 1e-9).clip(max=MAX_CELLS).astype(int)
+    return pose.scale * turn, pose.scale * turn @ corners.min(axis=0), size
+
+
+def _bucket(tiles: int) -> int:
+    """Steps are fourfold while compiling costs more than empty room, and then finer."""
+    room = 4
+    while room < tiles:
+        room = room * 4 if room < 4096 else room * 3 // 2
+    return room

@@ -1,0 +1,138 @@
+"""Between the engine's trees of arrays and the `Node`s that people read. All of it is NumPy."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from compjax.scenes.kinds import Composition
+from compjax.scenes.lattice import Lattice, Pose
+from compjax.scenes.poses import PosedTree
+from compjax.scenes.subtrees import MISSING, Tree
+from compjax.scenes.symbols import Symbol, layout
+from compjax.scenes.trees import Node, box_around
+from compjax.templates.poses import rotation_matrix
+
+
+@dataclass(frozen=True)
+class Translator:
+    """Knows a grammar's names, and translates in both directions."""
+
+    kinds: Mapping[str, Any]
+    symbols: Sequence[Symbol]
+    stride: int
+
+    def node(self, posed: PosedTree, pose: Pose, index: int = 0) -> Node:
+        """The node at `index` of a tree whose level has this `pose`, and all below it."""
+        tree: Any = posed.tree
+        symbol = self.symbols[tree.symbol[index]]
+        children = np.flatnonzero(tree.parent == index).tolist()
+        if symbol.poses_of:
+            return self.node(posed, pose, children[0])
+        center, sign = np.asarray(posed.center[index], float), -1 if pose.mirrored else 1
+        fine_scale, fine_turn = (float(str(x[index])) for x in (posed.fine_scale, posed.fine_rotation))
+        node = self._bare(symbol, pose, center, fine_scale, fine_turn)
+        node = replace(
+            node,
+            score=float(posed.score[index]),
+            refinement=(*(center - posed.brick[index]).tolist(), fine_scale, sign * fine_turn),
+        )
+        if symbol.form == "terminal":
+            template, texts = int(posed.template[index]), self.kinds[symbol.name].texts
+            return replace(node, template=template, text=texts[template] if texts else None)
+
+        found = [self.node(posed, pose, x) if tree.symbol[x] >= 0 else None for x in children]
+        if symbol.form == "or":
+            parts = {self.symbols[tree.symbol[children[0]]].name: found[0]}
+        else:
+            filled = self._with_missing(symbol, pose, center, found)
+            parts = {edge.role: part for edge, part in zip(symbol.edges, filled, strict=True)}
+        return self._whole(node, parts)
+
+    def brick_pose(self, root: Node) -> Pose:
+        """The level on which a root stands."""
+        *_, fine_scale, fine_turn = root.refinement
+        return Pose(root.scale / fine_scale, root.rotation - fine_turn, root.mirrored)
+
+    def tree(self, root: Node, lattice: Lattice, level: int, room: int) -> Tree:
+        """The symbols and cells of a root on `level`, in the engine's order."""
+        pose = self.brick_pose(root)
+        by_name = {x.name: i for i, x in enumerate(self.symbols) if x.is_plain}
+        if root.kind not in by_name:
+            raise ValueError(f"the grammar has no kind {root.kind!r}")
+        symbols, places = np.full(room, MISSING), np.zeros((room, 2), int)
+        inverse = np.linalg.inv(lattice.levels.matrix[level]) / self.stride
+        queue = [(by_name[root.kind], root, -1)]
+        for index, (number, node, same_cell_as) in enumerate(queue):
+            if not node.present:
+                continue
+            symbol = self.symbols[number]
+            brick = np.subtract(node.center, node.refinement[:2]) + 0.5
+            cell = inverse @ (brick - lattice.levels.origin[level]) - 0.5 - symbol.center_offset
+            symbols[index], places[index] = number, np.floor(cell + 0.5)
+            if same_cell_as >= 0:  # An OR stands wherever its alternative does.
+                places[self._chain(queue, index)] = places[index]
+            link = index if symbol.form == "or" else -1
+            queue += [(*pair, link) for pair in self._children(symbol, node, pose)]
+        unused: Any = np.zeros(room, int)
+        return Tree(np.asarray(level), symbols, places, unused, unused, np.zeros(room))  # type: ignore[arg-type]
+
+    @staticmethod
+    def _chain(queue: list[Any], index: int) -> list[int]:
+        above = queue[index][2]
+        return [] if above < 0 else [above, *Translator._chain(queue, above)]
+
+    def _children(self, symbol: Symbol, node: Node, pose: Pose) -> list[tuple[int, Node]]:
+        if symbol.poses_of:
+            own, sign = self.brick_pose(node), -1 if pose.mirrored else 1
+
+            def distance(number: int) -> float:
+                child = self.symbols[number]
+                turn = own.rotation - pose.rotation - sign * child.rotation
+                return abs(np.log(own.scale / pose.scale / child.scale)) + 1 - np.cos(np.radians(turn))
+
+            return [(min((edge.child for edge in symbol.edges), key=distance), node)]
+        edges = [edge for edge in symbol.edges if edge.role in node.parts]
+        wanted = 1 if symbol.form == "or" else len(symbol.edges)
+        if not len(edges) == len(node.parts) == wanted:
+            raise ValueError(f"a {symbol.name!r} cannot have the parts {list(node.parts)}")
+        return [(edge.child, node.parts[edge.role]) for edge in edges]
+
+    def _bare(
+        self, symbol: Symbol, pose: Pose, center: Any, fine_scale: float = 1, fine_turn: float = 0
+    ) -> Node:
+        """A node with its usual box, and no parts yet."""
+        scale = pose.scale * symbol.scale * fine_scale
+        rotation = pose.rotation + (symbol.rotation + fine_turn) * (-1 if pose.mirrored else 1)
+        size = tuple((np.multiply(symbol.extent, self.stride) * scale).tolist())
+        box, where = box_around(center, size, rotation), tuple(center.tolist())
+        turned: Any = {"rotation": rotation, "mirrored": pose.mirrored, "size": size}
+        return Node(symbol.name, 0.0, box, where, scale, {}, **turned)
+
+    def _with_missing(
+        self, symbol: Symbol, pose: Pose, center: np.ndarray, found: list[Node | None]
+    ) -> list[Any]:
+        """The parts, with each missing one where the others would lead one to expect it."""
+        there = np.array([part is not None for part in found])
+        if there.all():
+            return found
+        turn = rotation_matrix(pose.rotation, 2) * [1, -1 if pose.mirrored else 1]
+        usual, covariance = layout(self.kinds[symbol.name], turn @ symbol.matrix, self.stride)
+        usual, seen = center + usual * self.stride * pose.scale, there.repeat(2)
+        gaps = np.array([part.center for part in found if part]).reshape(-1, 2) - usual[there]
+        pull = covariance[:, seen] @ np.linalg.solve(covariance[seen][:, seen], gaps.ravel())
+        return [
+            part or replace(self._bare(self.symbols[edge.child], pose, at), present=False)
+            for part, edge, at in zip(found, symbol.edges, usual + pull.reshape(-1, 2), strict=True)
+        ]
+
+    def _whole(self, node: Node, parts: Mapping[str, Any]) -> Node:
+        texts = [part.text for part in parts.values() if part.text is not None]
+        node = replace(node, parts=parts, text="".join(texts) if texts else None)
+        kind = self.kinds[node.kind]
+        if isinstance(kind, Composition) and kind.size is not None:
+            return node
+        boxes = np.array([part.box for part in parts.values()])
+        first, last = boxes[:, :2].min(axis=0), (boxes[:, :2] + boxes[:, 2:]).max(axis=0)
+        return replace(node, box=(*first.tolist(), *(last - first).tolist()), size=None)

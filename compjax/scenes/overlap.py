@@ -1,0 +1,127 @@
+"""The one rule for trees whose terminals cover the same pixels.
+
+A terminal with a share f of its box under another tree has a share min(1, f / (1 - f)) of its
+positive evidence in dispute, since the evidence may well lie in just that part. Of two trees, the
+one with less in dispute loses that. The prior forbids two trees that each cover more than half of the
+other, and a terminal with more than all of its evidence in dispute.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+# Shares are multiples of 1 / this, so that adding and removing them leaves no rounding behind.
+_GRAIN = 1024
+_SHORT = 1e-3  # Pixels.
+
+
+class Claims(NamedTuple):
+    """What a tree adds to the log-posterior by itself, and the boxes of its terminals.
+
+    Attributes:
+        score: Its prior odds and its evidence, if it is alone in the picture.
+        root: Its root's symbol and cell, which no two trees may have in common.
+        center: Each box's centre, in the picture's pixels.
+        half: Half its height and width; 0 where there is no terminal.
+        angle: Its angle, in radians.
+        weight: Its terminal's weight.
+        evidence: The positive evidence that `score` counts for it.
+    """
+
+    score: Float[Array, "*tree"]
+    root: Int[Array, "*tree 2"]
+    center: Float[Array, "*tree terminal 2"]
+    half: Float[Array, "*tree terminal 2"]
+    angle: Float[Array, "*tree terminal"]
+    weight: Float[Array, "*tree terminal"]
+    evidence: Float[Array, "*tree terminal"]
+
+
+class Dispute(NamedTuple):
+    """What one tree or several do to another.
+
+    Attributes:
+        penalty: The evidence that would count twice.
+        conflicts: The number of them that the prior forbids beside it.
+        shares: The share of each of its terminals' evidence that is in dispute.
+    """
+
+    penalty: Float[Array, "*tree"]
+    conflicts: Int[Array, "*tree"]
+    shares: Float[Array, "*tree terminal"]
+
+    @property
+    def allowed(self) -> Bool[Array, "*tree"]:
+        """Whether the prior lets the tree stand."""
+        return (self.conflicts == 0) & (self.shares.max(axis=-1) <= 1)
+
+
+def dispute(first: Claims, second: Claims) -> tuple[Dispute, Dispute]:
+    """What the second tree does to the first, and the first to the second."""
+    shared = shared_areas(first, second)
+
+    def covered(own: Claims, other: Claims, areas: Array) -> tuple[Array, Array]:
+        # Weights keep the other's own overlaps from counting twice.
+        under = jnp.maximum(areas.max(axis=1), (areas * other.weight[None]).sum(axis=1))
+        size = 4 * own.half.prod(axis=-1)
+        f = jnp.round(_GRAIN * jnp.minimum(under / jnp.maximum(size, _SHORT), 1)) / _GRAIN
+        mostly = ((f - 0.5) * size * own.weight).sum() > _SHORT * (size * own.weight).sum()
+        return jnp.round(_GRAIN * f / jnp.maximum(1 - f, f)) / _GRAIN, mostly
+
+    (ours, we_are), (theirs, they_are) = covered(first, second, shared), covered(second, first, shared.T)
+    penalty = jnp.minimum((ours * first.evidence).sum(), (theirs * second.evidence).sum())
+    conflicts = ((we_are & they_are) | (first.root == second.root).all()).astype(int)
+    return Dispute(penalty, conflicts, ours), Dispute(penalty, conflicts, theirs)
+
+
+def bounds(claims: Claims) -> Float[Array, "*tree 4"]:
+    """The top, left, bottom and right of the upright box around all of a tree's terminals."""
+    cos, sin = jnp.abs(jnp.cos(claims.angle))[..., None], jnp.abs(jnp.sin(claims.angle))[..., None]
+    half, there = cos * claims.half + sin * claims.half[..., ::-1], claims.half > 0
+    low = jnp.min(claims.center - half, axis=-2, where=there, initial=jnp.inf)
+    high = jnp.max(claims.center + half, axis=-2, where=there, initial=-jnp.inf)
+    return jnp.concatenate([low, high], axis=-1)
+
+
+def shared_areas(first: Claims, second: Claims) -> Float[Array, "terminal other"]:
+    """The area that each box of one tree has in common with each of another's.
+
+    In the frame of the first box, the second's outline is clamped to it, and Green's theorem gives
+    the area within. That has no special cases for edges that touch or are parallel.
+    """
+    gap = second.center[None] - first.center[:, None]
+    cos, sin = jnp.cos(first.angle)[:, None], jnp.sin(first.angle)[:, None]
+    row, column = cos * gap[..., 0] + sin * gap[..., 1], cos * gap[..., 1] - sin * gap[..., 0]
+    other_cos, other_sin = jnp.cos(second.angle)[None], jnp.sin(second.angle)[None]
+    cos, sin = cos * other_cos + sin * other_sin, cos * other_sin - sin * other_cos
+
+    def corners(signs: Any) -> tuple[Array, Array]:
+        down, right = (jnp.array(signs)[:, x, None, None] * second.half[None, None, :, x] for x in (0, 1))
+        return (
+            row[None] + cos[None] * down - sin[None] * right,
+            column[None] + sin[None] * down + cos[None] * right,
+        )
+
+    signs = [(1, 1), (1, -1), (-1, -1), (-1, 1)]
+    (y0, x0), (y1, x1) = corners(signs), corners(signs[1:] + signs[:1])
+    height, width = (first.half[None, :, None, x] for x in (0, 1))
+    start, end = jnp.clip(y0, -height, height), jnp.clip(y1, -height, height)
+    rise = jnp.where(y1 == y0, 1, y1 - y0)
+    a, b = (x0 + (x1 - x0) * jnp.clip((y - y0) / rise, 0, 1) for y in (start, end))
+    return jnp.abs(((end - start) * _mean_clamped(a, b, width)).sum(axis=0))
+
+
+def _mean_clamped(a: Array, b: Array, limit: Array) -> Array:
+    """The mean of clip(x, -limit, limit) as x runs from a to b."""
+    low, high = jnp.minimum(a, b), jnp.maximum(a, b)
+    first, last = jnp.clip(low, -limit, limit), jnp.clip(high, -limit, limit)
+    # The run beyond each limit pulls the mean from the middle of the rest toward that limit.
+    below, above = jnp.maximum(first - low, 0), jnp.maximum(high - last, 0)
+    return (first + last + (last - first) * (above - below) / jnp.maximum(high - low, _SHORT)) / 2
+
+
+def take(trees: Any, index: Any) -> Any:
+    """Some rows of every array of a pytree."""
+    return jax.tree.map(lambda x: x[index], trees)

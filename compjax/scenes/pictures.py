@@ -1,0 +1,55 @@
+"""Getting checked pictures into the few shapes that the engine is compiled for."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from compjax.templates import TemplateMixture
+from compjax.templates.images import Images, check_images
+
+# Padding costs little beside the search, so its steps are wide: few sizes then need a compilation.
+_SIDES = (256, 1024, *(2**power for power in range(11, 27)))
+_SQUARE_UP_TO = 1024
+
+
+def as_batches(
+    pictures: Images, viewer: TemplateMixture
+) -> Iterator[tuple[Int[np.ndarray, " picture"], Float[Array, "picture row column channel"]]]:
+    """The positions of the pictures of each size, and those pictures as floats, checked."""
+    checked: Any = check_images(pictures, 2, None if viewer.front_end else viewer.channels)
+    if isinstance(pictures, jax.Array):  # It stays on its devices.
+        checked = pictures.reshape(checked.shape)
+    if not isinstance(checked, list):
+        yield np.arange(len(checked)), _floats(checked, viewer)
+        return
+    by_shape = defaultdict(list)
+    for index, picture in enumerate(checked):
+        by_shape[picture.shape].append(index)
+    for own in by_shape.values():
+        yield np.array(own), _floats(np.stack([checked[index] for index in own]), viewer)
+
+
+def padded(pictures: Any) -> Float[Array, "picture row column channel"]:
+    """A batch with its last rows and columns repeated, up to one of a few sizes."""
+    sides = [next(x for x in _SIDES if x >= side) for side in pictures.shape[1:3]]
+    if max(sides) <= _SQUARE_UP_TO:
+        sides = [max(sides)] * 2
+    extra = [(0, 0), *((0, n) for n in np.subtract(sides, pictures.shape[1:3]).tolist()), (0, 0)]
+    return (np if isinstance(pictures, np.ndarray) else jnp).pad(pictures, extra, mode="edge")
+
+
+def _floats(stack: Any, viewer: TemplateMixture) -> Any:
+    dtype = jnp.result_type(float)
+    if isinstance(stack, np.ndarray) and stack.itemsize >= 4 and stack.dtype != dtype:
+        # A large offset or gain would not survive the change of type.
+        stack = stack - stack[:, :1, :1, :1].astype(np.float64)
+        largest = np.maximum(stack.max((1, 2, 3), keepdims=True), -stack.min((1, 2, 3), keepdims=True))
+        stack /= np.where(largest > 0, largest, 1)
+    if viewer.front_end and stack.shape[-1] > 1:
+        return stack.mean(axis=-1, keepdims=True, dtype=dtype)
+    return stack.astype(dtype, copy=False)

@@ -1,0 +1,111 @@
+"""From the cells of a tree to the pose of each of its nodes in the picture."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from compjax.scenes.chart import Chart
+from compjax.scenes.lattice import Lattice
+from compjax.scenes.subtrees import Tree
+from compjax.scenes.tables import Tables
+from compjax.templates.projection import centred_bank
+from compjax.templates.scoring import IMPOSSIBLE
+from compjax.templates.warp import pose_matrix, transform
+
+
+class PosedTree(NamedTuple):
+    """A tree with what its reader wants to know of each node.
+
+    Attributes:
+        tree: Its symbols and cells.
+        center: In the picture's pixels. A whole's follows from its parts', which is finer.
+        brick: The centre of its brick on the lattice.
+        fine_scale: A terminal's own scale, which multiplies that of its symbol and its level.
+        fine_rotation: Its own angle, likewise.
+        template: A terminal's template, or -1.
+        score: A terminal's log-ratio, and for any other node that of its whole subtree.
+    """
+
+    tree: Tree
+    center: Float[Array, "node 2"]
+    brick: Float[Array, "node 2"]
+    fine_scale: Float[Array, " node"]
+    fine_rotation: Float[Array, " node"]
+    template: Int[Array, " node"]
+    score: Float[Array, " node"]
+
+
+def posed_in_chart(chart: Chart, tree: Tree, state: Int[Array, " node"]) -> PosedTree:
+    """`posed`, with each terminal moved to the peak of its evidence where cells are over a pixel."""
+    lattice, level = chart.lattice, tree.level
+    here = chart.at(tree.symbol, level, tree.place)
+    shifts = []
+    for step in np.eye(2, dtype=int)[:, None]:
+        before, after = (chart.at(tree.symbol, level, tree.place + x) for x in (-step, step))
+        bend = 2 * here - before - after
+        peaked = (bend > 0) & (jnp.minimum(before, after) > IMPOSSIBLE / 1e6)
+        shifts.append(jnp.where(peaked, (after - before) / jnp.where(peaked, 2 * bend, 1), 0))
+    coarse = lattice.stride * lattice.levels.scale[level] > 1
+    shift = jnp.clip(jnp.stack(shifts, axis=1), -0.5, 0.5) * coarse
+    return posed(chart.tables, lattice, tree, state, shift, here)
+
+
+def posed(
+    tables: Tables,
+    lattice: Lattice,
+    tree: Tree,
+    state: Int[Array, " node"],
+    shift: Any = 0.0,
+    evidence: Any = 0.0,
+) -> PosedTree:
+    """Place a tree whose terminals have these states, shifts in cells, and weighted log-ratios."""
+    symbols, symbol, there = tables.symbols, tree.symbol, tree.symbol >= 0
+    is_terminal = there & (symbol < tables.n_terminals)
+    template, fine = _fine_poses(tables, symbol, state)
+    own = jax.vmap(transform)(pose_matrix(symbols.scale[symbol], symbols.rotation[symbol]), fine[:, 2:])
+    brick = tree.place + symbols.center_offset[symbol]
+    leaves = brick + jnp.where(is_terminal[:, None], own + shift, 0)
+    evidence = jnp.where(is_terminal, evidence, 0)
+
+    usual = tables.edges.mean[tree.edge] + symbols.center_offset[symbol]
+    usual = jnp.where((tables.edges.alternatives[tree.edge] > 0)[:, None], 0, usual)
+
+    def to_parents(values: Array) -> Array:
+        return jax.ops.segment_sum(values, tree.parent, tables.nodes)  # The root's -1 is dropped.
+
+    parts = to_parents(there.astype(float))[:, None]
+
+    def climb(_: int, below: tuple[Array, Array]) -> tuple[Array, Array]:
+        center, score = below
+        mean = to_parents(jnp.where(there[:, None], center - usual, 0)) / jnp.maximum(parts, 1)
+        return jnp.where(parts > 0, mean, leaves), evidence + to_parents(score + tree.log_prior)
+
+    center, score = jax.lax.fori_loop(0, tables.depth, climb, (leaves, evidence))
+    return PosedTree(
+        tree,
+        lattice.in_picture(tree.level, center),
+        lattice.in_picture(tree.level, brick),
+        fine[:, 0],
+        fine[:, 1],
+        template,
+        jnp.where(is_terminal, evidence / symbols.weight[symbol], score),
+    )
+
+
+def _fine_poses(tables: Tables, symbol: Array, state: Array) -> tuple[Array, Float[Array, "node 4"]]:
+    """Each terminal's template, and its own scale, rotation, and offset in rows and columns."""
+    template, fine = jnp.full_like(symbol, -1), jnp.tile(jnp.eye(4)[0], (len(symbol), 1))
+    first = 0
+    for group in tables.groups:
+        grid, (members, templates) = group.models.poses, group.models.weights.shape
+        centers = centred_bank(grid).centers
+        pairs = np.array([(s, r) for s in grid.scales for r in grid.rotations])
+        table = np.hstack([pairs.repeat(len(grid.offsets), axis=0), centers - centers[0]])
+        inside = (symbol >= first) & (symbol < first + members)
+        template = jnp.where(inside, state % templates, template)
+        fine = jnp.where(inside[:, None], jnp.take(table, state // templates, 0, mode="clip"), fine)
+        first += members
+    return template, fine

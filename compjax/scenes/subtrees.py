@@ -1,0 +1,264 @@
+"""Growing a tree below a root, one role at a time: by beam search, by drawing, or as it is given.
+
+Each part in turn follows a Gaussian given the present parts before it, cut to its window and
+normalised there. The product is an exact law on the windows, whichever parts are missing.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from compjax.scenes.chart import Chart
+from compjax.scenes.tables import Tables, safe_log
+from compjax.templates.scoring import IMPOSSIBLE
+
+MISSING = -1
+
+
+class Tree(NamedTuple):
+    """A root and all below it, breadth first, in arrays with room for the grammar's largest.
+
+    Attributes:
+        level: The pose of the whole.
+        symbol: Each node's symbol; `MISSING` for a part that is not there, and past the last node.
+        place: Its cell.
+        parent: The node that names it, or -1.
+        edge: The edge that leads to it; for an alternative, the first of its parent's.
+        log_prior: The log-probability of its choice, given the choices before it.
+    """
+
+    level: Int[Array, ""]
+    symbol: Int[Array, " node"]
+    place: Int[Array, "node 2"]
+    parent: Int[Array, " node"]
+    edge: Int[Array, " node"]
+    log_prior: Float[Array, " node"]
+
+
+class _Growing(NamedTuple):
+    """A tree with `count` nodes so far, and a Gaussian over the offsets of the current siblings."""
+
+    tree: Tree
+    count: Int[Array, ""]
+    mean: Float[Array, " coordinate"]
+    covariance: Float[Array, "coordinate coordinate"]
+
+
+class _Choices(NamedTuple):
+    """The ways to fill one role, the last of which is to leave it empty."""
+
+    symbol: Int[Array, " choice"]
+    place: Int[Array, "choice 2"]
+    log_prior: Float[Array, " choice"]
+    log_marginal: Float[Array, " choice"]
+
+
+def bare_root(tables: Tables, symbol: Array, level: Array, place: Array) -> Tree:
+    """A root whose roles are still to be filled. For a terminal, that is its whole tree."""
+    return _start(tables, symbol, level, place).tree
+
+
+def best_trees(chart: Chart, symbol: Array, level: Array, places: Int[Array, "beam 2"]) -> Tree:
+    """The best trees of one symbol at any of some cells, as many as there are cells, best first.
+
+    The max-product chart is the search's heuristic. It is exact where parts are independent.
+    """
+    tables, log_named = chart.tables, chart.tables.log_priors(chart.lattice.turns)[1]
+
+    def rated(growing: _Growing, node: Array) -> tuple[_Growing, _Choices, Array]:
+        growing, choices = _choices(tables, log_named, growing, node)
+        inside = _inside(chart, level, choices)
+        expected = jnp.max(choices.log_marginal + inside)
+        if tables.crowds:
+            inside -= jnp.maximum(inside, 0) * _crowding(tables, growing.tree, node, choices)
+        return growing, choices, choices.log_prior + inside - expected
+
+    def step(state: Any) -> Any:
+        node, beam, estimates = state
+        beam, choices, gains = jax.vmap(rated, (0, None))(beam, node)
+        estimates, picked = jax.lax.top_k((estimates[:, None] + gains).ravel(), len(places))
+        source, choice = jnp.divmod(picked, tables.choices)
+        beam = jax.tree.map(lambda x: x[source], beam)
+        chosen = jax.tree.map(lambda x: x[source, choice], choices)
+        return node + 1, jax.vmap(lambda x, y: _fill(tables, x, node, y))(beam, chosen), estimates
+
+    beam = jax.vmap(lambda place: _start(tables, symbol, level, place))(places)
+    start = (1, beam, chart.at(symbol, level, places))
+    _, beam, estimates = jax.lax.while_loop(lambda x: x[0] < x[1].count.max(), step, start)
+    dead = jnp.where(estimates > IMPOSSIBLE / 1e6, 0, IMPOSSIBLE)
+    return beam.tree._replace(log_prior=beam.tree.log_prior.at[:, 0].set(dead))
+
+
+def draw_tree(
+    key: PRNGKeyArray, tables: Tables, chart: Chart | None, root: Tree
+) -> tuple[Tree, Float[Array, ""]]:
+    """A tree below `root`, and the log-probability of drawing it.
+
+    With a sum-product chart it follows the posterior, exactly so where parts are independent.
+    Without a chart it follows the prior.
+    """
+    uniforms = jax.random.uniform(key, (tables.nodes,))
+
+    def pick(node: Array, choices: _Choices, log_probs: Array) -> Array:
+        running = jnp.cumsum(jnp.exp(log_probs))
+        drawn = jnp.sum(running <= uniforms[node] * running[-1])
+        return jnp.where(log_probs[drawn] > IMPOSSIBLE / 2, drawn, log_probs.argmax())
+
+    return _grow(tables, chart, root, pick)
+
+
+def retrace(tables: Tables, chart: Chart | None, given: Tree) -> tuple[Tree, Float[Array, ""]]:
+    """What `draw_tree` returns when it draws the symbols and places of `given`."""
+
+    def pick(node: Array, choices: _Choices, log_probs: Array) -> Array:
+        same = choices.symbol == given.symbol[node]
+        same &= (choices.place == given.place[node][None]).all(axis=1) | (choices.symbol < 0)
+        return jnp.where(same, choices.log_prior, -jnp.inf).argmax()
+
+    tree, log_proposal = _grow(tables, chart, given, pick)
+    agrees = (tree.place == given.place).all(axis=1) | (given.symbol < 0)
+    agrees &= tree.symbol == given.symbol
+    return tree._replace(log_prior=jnp.where(agrees, tree.log_prior, IMPOSSIBLE)), log_proposal
+
+
+@jax.jit
+def log_layouts(
+    tables: Tables, symbol: int, choices: Int[Array, "layout part"]
+) -> Float[Array, " layout"]:
+    """The log-probability of some layouts of an AND, each an index into every part's window."""
+
+    def fill(growing: _Growing, role: tuple[Array, Array]) -> tuple[_Growing, Array]:
+        growing, listed = _choices(tables, jnp.zeros_like(tables.symbols.weight), growing, role[0])
+        chosen = jax.tree.map(lambda x: x[role[1]], listed)
+        return _fill(tables, growing, role[0], chosen), chosen.log_prior
+
+    start, nodes = _start(tables, symbol, 0, jnp.zeros(2, int)), 1 + jnp.arange(choices.shape[1])
+    return jax.vmap(lambda row: jax.lax.scan(fill, start, (nodes, row))[1].sum())(choices)
+
+
+def _grow(
+    tables: Tables, chart: Chart | None, root: Tree, pick: Callable[..., Array]
+) -> tuple[Tree, Array]:
+    log_named = tables.log_priors(jnp.inf if chart is None else chart.lattice.turns)[1]
+
+    def step(state: Any) -> Any:
+        node, growing, log_proposal = state
+        growing, choices = _choices(tables, log_named, growing, node)
+        inside = 0 if chart is None else _inside(chart, root.level, choices)
+        log_probs = jax.nn.log_softmax(choices.log_prior + inside)
+        choice = pick(node, choices, log_probs)
+        chosen = jax.tree.map(lambda x: x[choice], choices)
+        return node + 1, _fill(tables, growing, node, chosen), log_proposal + log_probs[choice]
+
+    start = (1, _start(tables, root.symbol[0], root.level, root.place[0]), jnp.zeros(()))
+    _, grown, log_proposal = jax.lax.while_loop(lambda x: x[0] < x[1].count, step, start)
+    return grown.tree, log_proposal
+
+
+def _start(tables: Tables, symbol: Any, level: Any, place: Array) -> _Growing:
+    none, side = jnp.full(tables.nodes, MISSING), 0
+    if tables.covariances is not None:
+        side = tables.covariances.shape[-1]
+    places = jnp.zeros((tables.nodes, 2), int)
+    tree = Tree(jnp.asarray(level, int), none, places, none, none * 0, jnp.zeros(tables.nodes))
+    blank = _Growing(tree, jnp.array(1), jnp.zeros(side), jnp.zeros((side, side)))
+    return _name(tables, blank, 0, symbol, place, 0.0)
+
+
+def _name(
+    tables: Tables, growing: _Growing, node: Any, symbol: Array, place: Array, log_prior: Any
+) -> _Growing:
+    """Put a brick at `node`, and queue its roles."""
+    tree, nodes = growing.tree, jnp.arange(tables.nodes)
+    roles = jnp.where(symbol >= 0, tables.symbols.roles[symbol], 0)
+    here, rank = nodes == node, nodes - growing.count
+    queued = (rank >= 0) & (rank < roles)
+    tree = tree._replace(
+        symbol=jnp.where(here, symbol, tree.symbol),
+        place=jnp.where(here[:, None], place[None], tree.place),
+        log_prior=jnp.where(here, log_prior, tree.log_prior),
+        parent=jnp.where(queued, node, tree.parent),
+        edge=jnp.where(queued, tables.symbols.first_edge[symbol] + rank, tree.edge),
+    )
+    return growing._replace(tree=tree, count=growing.count + roles)
+
+
+def _choices(
+    tables: Tables, log_named: Array, growing: _Growing, node: Array
+) -> tuple[_Growing, _Choices]:
+    """The choices for the role at `node`. Past the last node, the only one is to stay empty."""
+    edges, tree, index = tables.edges, growing.tree, jnp.arange(tables.choices)
+    edge = jax.tree.map(lambda x: x[tree.edge[node]], edges)
+    is_or, sides, waiting = edge.alternatives > 0, 2 * edge.reach + 1, node < growing.count
+    placed = waiting & (index < jnp.where(is_or, edge.alternatives, sides.prod()))
+    taken = tree.edge[node] + jnp.where(is_or & placed, index, 0)
+    steps = jnp.stack(jnp.divmod(index, sides[1]), axis=1) + (edge.middle - edge.reach)[None]
+    offsets = jnp.where(is_or, 0, steps)
+    symbol = jnp.where(placed, edges.child[taken], MISSING)
+    absent = jnp.where(is_or, IMPOSSIBLE, safe_log(1 - edge.probability))
+    empty = jnp.where(index == len(index) - 1, jnp.where(waiting, absent, 0), IMPOSSIBLE)
+
+    def law(mean: Array, covariance: Array) -> Array:
+        (a, b), (_, d) = covariance
+        down, right = (offsets - mean[None]).T
+        distance = (d * down**2 - 2 * b * down * right + a * right**2) / (a * d - b * b)
+        log_place = jax.nn.log_softmax(jnp.where(placed, -distance / 2, IMPOSSIBLE))
+        there = safe_log(edges.probability[taken]) + jnp.where(is_or, 0, log_place)
+        return jnp.where(placed, there + log_named[symbol], empty)
+
+    log_prior = log_marginal = law(edge.mean, jnp.diag(edge.variance))
+    if tables.covariances is not None:
+        own = tree.edge[node] + jnp.arange(len(growing.mean) // 2)
+        mean, covariance = edges.mean.take(own, 0, mode="clip"), tables.covariances[edge.layout]
+        growing = growing._replace(
+            mean=jnp.where(edge.index == 0, mean.ravel(), growing.mean),
+            covariance=jnp.where(edge.index == 0, covariance, growing.covariance),
+        )
+        pair = 2 * edge.index + jnp.arange(2)
+        log_prior = law(growing.mean[pair], growing.covariance[pair][:, pair])
+    places = tree.place[tree.parent[node]][None] + offsets
+    return growing, _Choices(symbol, jnp.where(placed[:, None], places, 0), log_prior, log_marginal)
+
+
+def _fill(tables: Tables, growing: _Growing, node: Array, chosen: _Choices) -> _Growing:
+    """Make a choice, and condition the later siblings' offsets on it."""
+    if tables.covariances is not None:
+        tree = growing.tree
+        pair = 2 * tables.edges.index[tree.edge[node]] + jnp.arange(2)
+        columns = growing.covariance[pair]
+        (a, b), (_, d) = columns[:, pair]
+        scale = jnp.where(chosen.symbol >= 0, 1 / (a * d - b * b), 0)
+        gains = [(d * columns[0] - b * columns[1]) * scale, (a * columns[1] - b * columns[0]) * scale]
+        surprise = chosen.place - tree.place[tree.parent[node]] - growing.mean[pair]
+        explained = sum(x[:, None] * y[None] for x, y in zip(gains, columns, strict=True))
+        growing = growing._replace(
+            mean=growing.mean + gains[0] * surprise[0] + gains[1] * surprise[1],
+            covariance=growing.covariance - explained,
+        )
+    return _name(tables, growing, node, chosen.symbol, chosen.place, chosen.log_prior)
+
+
+def _inside(chart: Chart, level: Array, choices: _Choices) -> Float[Array, " choice"]:
+    return jnp.where(choices.symbol >= 0, chart.at(choices.symbol, level, choices.place), 0)
+
+
+def _crowding(tables: Tables, tree: Tree, node: Array, choices: _Choices) -> Array:
+    """About the share of its evidence that each choice would lose to the nodes before it."""
+    symbols = tables.symbols
+
+    def has_box(symbol: Array, parent: Array) -> Bool[Array, "..."]:
+        return (symbol >= 0) & symbols.is_point[symbol] & ~symbols.is_point[tree.symbol[parent]]
+
+    def box(symbol: Array, place: Array) -> tuple[Array, Array]:
+        center, half = place + symbols.center_offset[symbol], symbols.upright_extent[symbol] / 2
+        return (center - half).T, (center + half).T
+
+    (low, high), (other_low, other_high) = box(*choices[:2]), box(tree.symbol, tree.place)
+    sides = jnp.minimum(high[:, None], other_high[..., None])
+    sides = jnp.maximum(sides - jnp.maximum(low[:, None], other_low[..., None]), 0)
+    shared = jnp.sum(sides[0] * sides[1] * has_box(tree.symbol, tree.parent)[:, None], axis=0)
+    excess = shared / (high - low).prod(axis=0) - symbols.allowance[choices.symbol]
+    return jnp.clip(excess, 0, 1) * has_box(choices.symbol, tree.parent[node])

@@ -1,0 +1,239 @@
+"""A grammar as stacked arrays, so that compiled code depends on its sizes and on nothing else."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from compjax.scenes.symbols import Edge, Symbol, layout, p_on, probabilities
+from compjax.scenes.weights import Usual
+from compjax.templates import FrontEnd, TemplateMixture
+from compjax.templates.scoring import IMPOSSIBLE
+
+# Parts that usually overlap may overlap up to this many times as much before they lose evidence.
+_OVERLAP_ALLOWANCE = 2.0
+
+
+def _static() -> Any:
+    return field(metadata={"static": True})
+
+
+class Symbols(NamedTuple):
+    """The fields of `Symbol`, by number.
+
+    Attributes:
+        roles: The number of children in a subtree: all the parts of an AND, and one of an OR.
+        is_point: Whether it is a terminal, or an OR of such, and so has one box at its own cell.
+        weight: What a terminal's log-ratio is multiplied by.
+        allowance: The share of a terminal's box that its siblings may cover at no cost.
+    """
+
+    p_on: Float[Array, " symbol"]
+    is_object: Bool[Array, " symbol"]
+    is_point: Bool[Array, " symbol"]
+    scale: Float[Array, " symbol"]
+    rotation: Float[Array, " symbol"]
+    center_offset: Float[Array, "symbol 2"]
+    extent: Float[Array, "symbol 2"]
+    upright_extent: Float[Array, "symbol 2"]
+    first_edge: Int[Array, " symbol"]
+    roles: Int[Array, " symbol"]
+    weight: Float[Array, " symbol"]
+    allowance: Float[Array, " symbol"]
+    correlation: Float[Array, " symbol"]
+
+
+class Edges(NamedTuple):
+    """The fields of `Edge`, with those of one parent together and in order.
+
+    Attributes:
+        index: Its position among its parent's.
+        alternatives: The number of edges of its parent if that is an OR, or else 0.
+        probability: That of the alternative, or that the part is there.
+        mean: The usual offset of the child's cell from its parent's.
+        variance: That offset's variance along each axis.
+        layout: Which of the joint covariances is its parent's.
+    """
+
+    parent: Int[Array, " edge"]
+    child: Int[Array, " edge"]
+    index: Int[Array, " edge"]
+    alternatives: Int[Array, " edge"]
+    middle: Int[Array, "edge 2"]
+    reach: Int[Array, "edge 2"]
+    probability: Float[Array, " edge"]
+    mean: Float[Array, "edge 2"]
+    variance: Float[Array, "edge 2"]
+    layout: Int[Array, " edge"]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Group:
+    """Terminals whose templates have one shape.
+
+    Attributes:
+        models: Their mixtures, with every leaf stacked along a new first axis.
+        matrices: Each one's scale and rotation against its root.
+        zoom: The largest of those scales, or None if all are upright and at scale 1.
+    """
+
+    models: TemplateMixture
+    matrices: Float[Array, "member 2 2"]
+    zoom: float | None = _static()
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Tables:
+    """All that the engine knows of a grammar. Terminals are the first symbols.
+
+    Attributes:
+        roots: The symbols that can be on with nothing naming them.
+        covariances: The joint law of each AND's offsets, or None if all are independent.
+        reach: The largest reach along each axis.
+        choices: The most places or alternatives for one role, and one more for being missing.
+        nodes: The most nodes in a tree.
+        terminals: The most terminals in one.
+        depth: The most generations below a root.
+        crowds: Whether some terminal can lose evidence to a sibling.
+    """
+
+    front_end: FrontEnd | None
+    groups: tuple[Group, ...]
+    symbols: Symbols
+    edges: Edges
+    roots: Int[Array, " root"]
+    covariances: Float[Array, "layout coordinate coordinate"] | None
+    reach: tuple[int, ...] = _static()
+    choices: int = _static()
+    nodes: int = _static()
+    terminals: int = _static()
+    depth: int = _static()
+    crowds: bool = _static()
+
+    @property
+    def n_terminals(self) -> int:
+        """The number of symbols that are terminals."""
+        return sum(len(group.matrices) for group in self.groups)
+
+    def log_priors(self, turns: ArrayLike) -> tuple[Float[Array, " symbol"], Array]:
+        """What a brick adds as a root and when named, if `turns` orientations share its p_on."""
+        p = self.symbols.p_on / turns
+        return safe_log(p) - jnp.log1p(-p), -jnp.log1p(-p)
+
+
+def safe_log(x: ArrayLike) -> Array:
+    """The logarithm, finite at 0 in its value and its slope."""
+    x = jnp.asarray(x)
+    return jnp.where(x > 0, jnp.log(jnp.where(x > 0, x, 1)), IMPOSSIBLE)
+
+
+def tabulate(kinds: Mapping[str, Any], symbols: Sequence[Symbol], usual: Sequence[Usual]) -> Tables:
+    """Stack a grammar's numbers. Unless some are traced, NumPy does it, and nothing compiles."""
+    traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(list(kinds.values())))
+    xp, viewer = jnp if traced else np, kinds[symbols[0].name].templates
+    edges, covariances = _edges(kinds, symbols, viewer.stride, xp)
+    correlated = any(
+        x.form == "and" and (kinds[x.name].covariance is not None or x.rotation) for x in symbols
+    )
+    stacked = _symbols(kinds, symbols, usual, xp)
+    roots = [number for number, symbol in enumerate(symbols) if symbol.may_be_root]
+    terminals = max(symbol.terminals for symbol in symbols)
+    return Tables(
+        viewer.front_end,
+        _groups(kinds, symbols, xp),
+        stacked,
+        edges,
+        np.array(roots or [0]),  # type: ignore[arg-type]
+        _padded(covariances, xp) if correlated else None,
+        reach=tuple(edges.reach.max(axis=0).tolist()),
+        choices=1 + int(max((2 * edges.reach + 1).prod(axis=1).max(), edges.alternatives.max())),
+        nodes=max(symbol.nodes for symbol in symbols),
+        terminals=terminals,
+        depth=max(symbol.depth for symbol in symbols),
+        crowds=terminals > 1 and bool((stacked.allowance[stacked.is_point] < 1).any()),
+    )
+
+
+def _groups(kinds: Mapping[str, Any], symbols: Sequence[Symbol], xp: ModuleType) -> Any:
+    groups = []
+    for _, found in itertools.groupby((x for x in symbols if not x.edges), lambda x: x.group):
+        members = list(found)
+        models = [replace(kinds[x.name].templates, front_end=None) for x in members]
+        posed = (members[0].scale, members[0].rotation) != (1, 0)
+        groups.append(
+            Group(
+                jax.tree.map(lambda *leaves: xp.stack(leaves), *models),
+                xp.stack([x.matrix for x in members]),
+                max(x.scale for x in members) if posed else None,
+            )
+        )
+    return tuple(groups)
+
+
+def _symbols(
+    kinds: Mapping[str, Any], symbols: Sequence[Symbol], usual: Sequence[Usual], xp: ModuleType
+) -> Any:
+    is_point, allowance = [], []
+    for symbol, own in zip(symbols, usual, strict=True):
+        children = [edge.child for edge in symbol.edges]
+        is_point.append(symbol.form != "and" and all(is_point[child] for child in children))
+        allowance.append(max((allowance[x] for x in children), default=own.cover))
+    copied = ("is_object", "scale", "rotation", "center_offset", "upright_extent", "correlation")
+    fields: Any = {name: np.array([getattr(x, name) for x in symbols]) for name in copied}
+    fields |= {
+        "extent": np.array([x.extent for x in symbols], float),
+        "is_point": np.array(is_point),
+        "first_edge": np.cumsum([0, *(len(x.edges) for x in symbols[:-1])]),
+        "roles": np.array([1 if x.form == "or" else len(x.edges) for x in symbols]),
+        "weight": np.array([own.weight for own in usual]),
+        "allowance": _OVERLAP_ALLOWANCE * np.array(allowance),
+    }
+    chances = [p_on(kinds[x.name], x.is_object) if x.may_be_root else 0.0 for x in symbols]
+    return Symbols(p_on=xp.asarray(chances), **fields)
+
+
+def _edges(
+    kinds: Mapping[str, Any], symbols: Sequence[Symbol], stride: int, xp: ModuleType
+) -> tuple[Any, list[Any]]:
+    if not symbols[-1].edges:  # One edge that nothing follows keeps the arrays from being empty.
+        symbols = [replace(symbols[0], form="or", edges=(Edge(0, ""),))]
+        kinds = {}
+    blocks: list[Any] = []
+    covariances: list[Any] = []
+    for number, symbol in enumerate(symbols):
+        if not (count := len(symbol.edges)):
+            continue
+        mean, variance = np.zeros((count, 2)), np.ones((count, 2))
+        if symbol.form == "and":
+            centers, covariance = layout(kinds[symbol.name], symbol.matrix, stride, xp)
+            mean = centers - np.array([symbols[x.child].center_offset for x in symbol.edges])
+            variance = xp.diag(covariance).reshape(-1, 2)
+            covariances.append(covariance)
+        block: Any = {
+            "parent": np.full(count, number),
+            "index": np.arange(count),
+            "alternatives": np.full(count, count * (symbol.form == "or")),
+            "layout": np.full(count, max(len(covariances) - 1, 0)),
+            "probability": probabilities(kinds, symbol, xp) if kinds else np.ones(1),
+        }
+        for name in ("child", "middle", "reach"):
+            block[name] = np.array([getattr(edge, name) for edge in symbol.edges])
+        blocks.append(Edges(mean=mean, variance=variance, **block))  # type: ignore[arg-type]
+
+    def joined(*pieces: Any) -> Any:
+        return (np if pieces[0].dtype.kind == "i" else xp).concatenate(pieces)
+
+    return jax.tree.map(joined, *blocks), covariances
+
+
+def _padded(covariances: list[Any], xp: ModuleType) -> Any:
+    side = max(map(len, covariances))
+    return xp.stack([xp.pad(x, (0, side - len(x))) for x in covariances])

@@ -1,0 +1,147 @@
+"""The sampler's draws as posed trees on the host, and which of their nodes are the same thing."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Int
+from scipy import special
+from scipy.spatial import KDTree
+
+from compjax.inference.scenes.parsing import Roots, as_parse
+from compjax.scenes import Grammar, Node, Parse
+from compjax.scenes.chart import Chart
+from compjax.scenes.evidence import state_log_joints
+from compjax.scenes.lattice import Pose
+from compjax.scenes.overlap import take
+from compjax.scenes.poses import posed_in_chart
+from compjax.templates.poses import rotation_matrix
+
+_TREES_AT_ONCE, _WINDOWS_AT_ONCE = 1024, 128
+# Two boxes of one size with an intersection over union of a half share this much of each.
+_LEAST_SHARED = 2 / 3
+_MOST_GROWTH = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """Every tree of every draw, in the order of the draws.
+
+    Attributes:
+        grammar: The prior.
+        poses: The levels.
+        shape: The picture's rows and columns.
+        count: The number of draws, over all chains.
+        draw: The draw of each tree.
+        roots: The trees. Where two dispute some evidence, each `gain` is less half of that.
+    """
+
+    grammar: Grammar
+    poses: tuple[Pose, ...]
+    shape: tuple[int, ...]
+    count: int
+    draw: Int[np.ndarray, " tree"]
+    roots: Any
+
+    def parse(self, draw: int) -> Parse:
+        """One draw as nodes."""
+        own = slice(*np.searchsorted(self.draw, [draw, draw + 1]))
+        return as_parse(self.grammar, take(self.roots, own), self.poses, self.shape)
+
+    def node(self, tree: int) -> Node:
+        """One tree as nodes."""
+        posed = take(self.roots.posed, tree)
+        return self.grammar.translator.node(posed, self.poses[posed.tree.level])
+
+    @cached_property
+    def nodes(self) -> dict[str, np.ndarray]:
+        """A table of all the nodes that users see."""
+        posed, symbols = self.roots.posed, self.grammar.symbols
+        hidden = np.array([symbol.poses_of is not None for symbol in symbols])
+        tree, index = np.nonzero((posed.tree.symbol >= 0) & ~hidden[posed.tree.symbol])
+        symbol, level = posed.tree.symbol[tree, index], np.array(self.poses)[posed.tree.level[tree]]
+        own = {name: np.array([getattr(x, name) for x in symbols])[symbol] for name in ("name", "scale", "rotation")}
+        turn = (own["rotation"] + posed.fine_rotation[tree, index]) * (1 - 2 * level[:, 2])
+        return {
+            "tree": tree,
+            "index": index,
+            "kind": own["name"],
+            "row": posed.center[tree, index, 0],
+            "column": posed.center[tree, index, 1],
+            "scale": level[:, 0] * own["scale"] * posed.fine_scale[tree, index],
+            "rotation": level[:, 1] + turn,
+            "mirrored": level[:, 2],
+        }
+
+    def like(self, node: Node) -> tuple[Int[np.ndarray, " match"], Float[np.ndarray, " match"]]:
+        """The rows of `nodes` that are the same thing as `node`, and the share of box in common."""
+        table = self.nodes
+        extent = next(x.extent for x in self.grammar.symbols if x.name == node.kind)
+        size = np.multiply(extent, self.grammar.stride)
+        reach = (1 - _LEAST_SHARED) * size.max() * node.scale * _MOST_GROWTH
+        rows = np.array(self._places.query_ball_point(node.center, reach), int)
+        rows = rows[table["kind"][rows] == node.kind]
+        growth = table["scale"][rows] / node.scale
+        gaps = np.column_stack([table["row"][rows], table["column"][rows]]) - node.center
+        gaps = np.abs(gaps @ rotation_matrix(node.rotation, 2)) / size
+        shared = np.maximum(1 - gaps / (node.scale * np.sqrt(growth))[:, None], 0).prod(axis=1)
+        same = (shared >= _LEAST_SHARED - 1e-6) & (np.abs(np.log(growth)) <= np.log(_MOST_GROWTH))
+        return rows[same], shared[same]
+
+    def text(self, row: int) -> str:
+        """What a row of `nodes` reads as."""
+        posed, tree = self.roots.posed, self.nodes["tree"][row]
+        symbols, parents, templates = (x[tree].tolist() for x in (posed.tree.symbol, posed.tree.parent, posed.template))
+
+        def below(index: int) -> str:
+            if templates[index] < 0:
+                return "".join(below(x) for x, parent in enumerate(parents) if parent == index)
+            texts = self.grammar.kinds[self.grammar.symbols[symbols[index]].name].texts  # type: ignore[union-attr]
+            return texts[templates[index]] if texts else ""
+
+        return below(self.nodes["index"][row])
+
+    @cached_property
+    def _places(self) -> KDTree:
+        return KDTree(np.column_stack([self.nodes["row"], self.nodes["column"]]), balanced_tree=False)
+
+
+def posed_draws(
+    rng: np.random.Generator, chart: Chart, seen: Array, samples: dict[str, Any]
+) -> tuple[Int[np.ndarray, " tree"], Roots]:
+    """The trees that are on in some samples, each terminal with a state drawn given its window."""
+    draw, slot = np.nonzero(samples["on"])
+    trees = take(samples["trees"], (draw, slot))
+    state = np.zeros_like(trees.symbol)
+    tree, node = np.nonzero((trees.symbol >= 0) & (trees.symbol < chart.tables.n_terminals))
+    groups = [group.models for group in chart.tables.groups]
+    if len(tree) and any(x.weights.shape[1] > 1 or x.poses.projects for x in groups):
+        every = np.column_stack([trees.symbol[tree, node], trees.level[tree], trees.place[tree, node]])
+        bricks, which = np.unique(every, axis=0, return_inverse=True)
+
+        def log_joints(some: np.ndarray) -> Array:
+            return state_log_joints(chart.tables, seen, chart.lattice, some[:, 0], some[:, 1], some[:, 2:])
+
+        running = special.softmax(_in_batches(log_joints, bricks, _WINDOWS_AT_ONCE), axis=1).cumsum(1, float)
+        # With each row raised by its own number, one sorted search draws for all the terminals.
+        raised = running / running[:, -1:] + np.arange(len(bricks))[:, None]
+        drawn = np.searchsorted(raised.ravel(), which.ravel() + rng.random(len(tree)), side="right")
+        state[tree, node] = drawn % running.shape[1]
+    posed = _in_batches(lambda x: _pose_trees(chart, *x), (trees, state), _TREES_AT_ONCE)
+    return draw, Roots(posed, np.ones(len(draw), bool), samples["gains"][draw, slot])  # type: ignore[arg-type]
+
+
+_pose_trees = jax.jit(jax.vmap(posed_in_chart, (None, 0, 0)))
+
+
+def _in_batches(function: Any, rows: Any, size: int) -> Any:
+    """A compiled function of `size` rows, applied to any number."""
+    count = len(jax.tree.leaves(rows)[0])
+
+    def batch(start: int) -> Any:
+        return jax.tree.map(lambda x: np.resize(x[start : start + size], (size, *x.shape[1:])), rows)
+
+    found = [function(batch(start)) for start in range(0, max(count, 1), size)]
+    return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:count], *found)

@@ -1,0 +1,246 @@
+"""Reversible-jump MCMC over whole parses, whose proposals are drawn from the sum-product chart.
+
+A move picks a region, and there proposes a birth, a death, or a swap of one tree for another. Two more
+moves dissolve an object into its strong terminals as clutter, and assemble it from them again.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from numpyro.infer.mcmc import MCMCKernel
+
+from compjax.inference.scenes.regions import Regions
+from compjax.scenes.chart import Chart
+from compjax.scenes.overlap import Claims, bounds, take
+from compjax.scenes.posterior import Interpretation, claims_of, interpret, switch, terminal_nodes
+from compjax.scenes.subtrees import Tree, bare_root, draw_tree, retrace
+from compjax.templates.scoring import IMPOSSIBLE
+
+MOVES_PER_ROUND = 8
+
+BIRTH, DEATH, SWAP, ASSEMBLE, DISSOLVE = range(5)
+_MOVE_LAW = np.cumsum([0.27, 0.27, 0.3, 0.08])  # Each move is as likely as its reverse.
+_DOUBTFUL = 10.0  # A chain may start without a root that adds less, so that chains start apart.
+
+
+class Target(NamedTuple):
+    """The posterior of one picture, and the way to explore it.
+
+    Attributes:
+        chart: The sum-product chart.
+        regions: Where births are proposed.
+        visits: The running sum of the chances of visiting each.
+        rounds: How many times `MOVES_PER_ROUND` moves are made between samples.
+        counted: Whether the number of objects is known, and must not change.
+    """
+
+    chart: Chart
+    regions: Regions
+    visits: Float[Array, " grid_region"]
+    rounds: Int[Array, ""]
+    counted: Bool[Array, ""]
+
+
+class Member(NamedTuple):
+    """A tree, with what moves need to know of it.
+
+    Attributes:
+        log_proposal: The log-probability of drawing it, given its root's cell.
+        bricks: The symbol and the cell of each of its terminals.
+        as_clutter: The score that each of those would have as a root.
+    """
+
+    tree: Tree
+    claims: Claims
+    box: Float[Array, " 4"]
+    log_proposal: Float[Array, ""]
+    bricks: Int[Array, "terminal 2"]
+    as_clutter: Float[Array, " terminal"]
+
+
+class Chain(NamedTuple):
+    """A parse, in a fixed number of slots. `overflowed` says if a move ever needed more."""
+
+    members: Member
+    state: Interpretation
+    overflowed: Bool[Array, ""]
+
+
+class ParseState(NamedTuple):
+    """The chains, and for each region the moves that were tried there and that succeeded."""
+
+    z: dict[str, Any]
+    chains: Chain
+    tries: Float[Array, "grid region"]
+    successes: Float[Array, "grid region"]
+    rng_key: PRNGKeyArray
+
+
+class _Move(NamedTuple):
+    grid: Array
+    region: Array
+    kind: Array
+    new: Member
+    pick: Array
+    log_uniform: Array
+
+
+class ParseMoves(MCMCKernel):
+    """The kernel for vectorised chains. It holds no picture: its one model argument is a `Target`."""
+
+    model = None  # ArviZ asks every kernel for one.
+    sample_field = "z"
+
+    def init(
+        self, rng_key: PRNGKeyArray, num_warmup: int, init_params: Any, model_args: Any, model_kwargs: Any
+    ) -> ParseState:
+        """Start a chain for each key, from `init_params`: trees, which are on, and their gains."""
+        return _start(rng_key, *model_args, *init_params)
+
+    def sample(self, state: ParseState, model_args: Any, model_kwargs: Any) -> ParseState:
+        """Make some rounds of moves in every chain."""
+        (target,) = model_args
+        return jax.lax.fori_loop(0, target.rounds, lambda _, x: _round(target, x), state)
+
+
+@jax.jit
+def _start(keys: PRNGKeyArray, target: Target, trees: Tree, on: Array, gains: Array) -> ParseState:
+    chart = target.chart
+    members = jax.vmap(lambda tree: _member(chart, *retrace(chart.tables, chart, tree)))(trees)
+
+    def chain(key: PRNGKeyArray) -> Chain:
+        dropped = (gains < _DOUBTFUL) & jax.random.bernoulli(key, shape=on.shape) & ~target.counted
+        return Chain(members, interpret(members.claims, on & ~dropped)[0], jnp.array(False))
+
+    chains, zeros = jax.lax.map(chain, keys), jnp.zeros_like(target.regions.appeal)
+    return ParseState(_draws(chains), chains, zeros, zeros, jax.random.fold_in(keys[0], 1))
+
+
+def _draws(chains: Chain) -> dict[str, Any]:
+    on, penalty = chains.state.on, chains.state.against.penalty
+    gains = jnp.where(on, chains.members.claims.score - penalty / 2, 0)  # Pairs split a penalty.
+    return {"trees": chains.members.tree, "on": on, "gains": gains}
+
+
+def _round(target: Target, state: ParseState) -> ParseState:
+    """Proposals do not depend on the state, so all those of a round are drawn together."""
+    count = len(state.chains.overflowed)
+    keys = jax.random.split(state.rng_key, 1 + count * MOVES_PER_ROUND)
+    moves = jax.vmap(_propose, (0, None))(keys[1:], target)
+
+    def run(own: tuple[Chain, _Move]) -> tuple[Chain, Array]:
+        return jax.lax.scan(lambda chain, move: _step(target, chain, move), *own)
+
+    # Chains take turns, so that each can skip the geometry of a move that is sure to fail.
+    by_chain = jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[1:]), moves)
+    chains, accepted = jax.lax.map(run, (state.chains, by_chain))
+    tries = state.tries.at[moves.grid, moves.region].add(1)
+    successes = state.successes.at[moves.grid, moves.region].add(accepted.ravel())
+    return ParseState(_draws(chains), chains, tries, successes, keys[0])
+
+
+def _propose(key: PRNGKeyArray, target: Target) -> _Move:
+    chart, regions = target.chart, target.regions
+    uniform_key, cell_key, tree_key = jax.random.split(key, 3)
+    visit, which, kind, pick, accept = jax.random.uniform(uniform_key, (5,))
+    visited = jnp.searchsorted(target.visits, visit * target.visits[-1], side="right")
+    grid, region = jnp.divmod(jnp.minimum(visited, len(target.visits) - 1), regions.appeal.shape[1])
+    level, place = chart.lattice.locate(regions.draw_cell(cell_key, grid, region))
+    running = jnp.cumsum(jnp.exp(_symbol_law(chart, level, place)))
+    symbol = chart.tables.roots[jnp.sum(running <= which * running[-1])]
+    drawn = draw_tree(tree_key, chart.tables, chart, bare_root(chart.tables, symbol, level, place))
+    return _Move(grid, region, jnp.sum(kind > _MOVE_LAW), _member(chart, *drawn), pick, jnp.log(accept))
+
+
+def _symbol_law(chart: Chart, level: Array, place: Array) -> Float[Array, " root"]:
+    """The log-probability with which each symbol is proposed as the root at a cell."""
+    roots = chart.tables.roots
+    log_root = jax.vmap(chart.log_root, (0, None))(roots, level)
+    return jax.nn.log_softmax(log_root + chart.at(roots, level, place))
+
+
+def _member(chart: Chart, tree: Tree, log_subtree: Any) -> Member:
+    claims, level = claims_of(chart, tree), tree.level
+    log_symbol = _symbol_law(chart, level, tree.place[0])[jnp.argmax(chart.tables.roots == tree.symbol[0])]
+    nodes, there = terminal_nodes(chart, tree)
+    symbol, place = tree.symbol[nodes], tree.place[nodes]
+    alone = jax.vmap(chart.log_root, (0, None))(symbol, level) + chart.at(symbol, level, place)
+    return Member(
+        tree,
+        claims,
+        bounds(claims),
+        log_symbol + log_subtree,
+        jnp.stack([symbol, chart.lattice.index(level, place)], axis=1),
+        jnp.where(there & (nodes > 0), alone, IMPOSSIBLE),
+    )
+
+
+def _step(target: Target, chain: Chain, move: _Move) -> tuple[Chain, Bool[Array, ""]]:
+    """One Metropolis-Hastings-Green move."""
+    regions, members, on, new = target.regions, chain.members, chain.state.on, move.new
+    roots, is_object = members.claims.root, target.chart.tables.symbols.is_object
+    adds = (move.kind == BIRTH) | (move.kind == SWAP) | (move.kind == ASSEMBLE)
+    removes = (move.kind == DEATH) | (move.kind == SWAP) | (move.kind == DISSOLVE)
+    here = on & (regions.region[move.grid, roots[:, 1]] == move.region)
+    victim = jnp.argmax(jnp.cumsum(here) > move.pick * here.sum())
+    old = take(members, victim)
+
+    gathered = (new.as_clutter > 0) & (move.kind == ASSEMBLE)
+    absorbed = on & ((roots[:, None] == new.bricks[None]).all(axis=2) & gathered[None]).any(axis=1)
+    scattered = (old.as_clutter > 0) & (move.kind == DISSOLVE)
+    leaving = absorbed | (removes & (jnp.arange(len(on)) == victim))
+    arriving = jnp.concatenate([adds[None], scattered])
+    valid = (here.any() | ~removes) & (absorbed.sum() == gathered.sum())
+    valid &= (move.kind < ASSEMBLE) | gathered.any() | scattered.any()
+    objects = (adds & is_object[new.claims.root[0]]) != (removes & is_object[old.claims.root[0]])
+    valid &= ~(target.counted & objects)
+
+    def log_proposal(member: Member) -> Array:
+        return regions.log_prob(move.grid, move.region, member.claims.root[1]) + member.log_proposal
+
+    # A death picks one of the trees that are here, and so would the reverse of a birth.
+    crowd = jnp.log(jnp.maximum((here & ~absorbed).sum() + (adds & ~removes), 1))
+    hastings = jnp.where(removes, log_proposal(old) + crowd, 0)
+    hastings -= jnp.where(adds, log_proposal(new) + crowd, 0)
+    needed = move.log_uniform - hastings
+    # Penalties can only lower the gain, so most moves are refused without measuring any overlap.
+    at_most = jnp.sum(jnp.append(new.claims.score, old.as_clutter), where=arriving)
+    at_most -= jnp.sum(members.claims.score - chain.state.against.penalty, where=leaving)
+    hopeful = valid & (at_most > needed) & (at_most > IMPOSSIBLE / 1e6)
+    fits = on.sum() - leaving.sum() + arriving.sum() <= len(on)
+    chain = chain._replace(overflowed=chain.overflowed | (hopeful & ~fits))
+
+    def attempt() -> tuple[Chain, Array]:
+        changed = _exchange(target.chart, chain, leaving, arriving, new, old)
+        accept = changed.state.allowed & (changed.state.log_posterior > needed)
+        return jax.lax.cond(accept, lambda: changed, lambda: chain), accept
+
+    return jax.lax.cond(hopeful & fits, attempt, lambda: (chain, jnp.array(False)))
+
+
+def _exchange(
+    chart: Chart, chain: Chain, leaving: Array, arriving: Array, new: Member, old: Member
+) -> Chain:
+    """Empty some slots, and add `new` or terminals of `old`. `log_posterior` is then the gain."""
+
+    def clutter(terminal: Array) -> Member:
+        symbol, cell = old.bricks[terminal]
+        return _member(chart, bare_root(chart.tables, symbol, *chart.lattice.locate(cell)), 0.0)
+
+    def change(carry: Any) -> Any:
+        members, state, waiting = carry
+        turn = jnp.argmax(waiting)
+        arrival = turn - len(leaving)
+        slot = jnp.where(arrival < 0, turn, jnp.argmin(state.on))
+        choices = [lambda: take(members, slot), lambda: new, lambda: clutter(arrival - 1)]
+        member = jax.lax.switch(arrival + 1, choices)
+        members = jax.tree.map(lambda x, y: x.at[slot].set(y), members, member)
+        state = switch(state, members.claims, members.box, slot, state.on, chunk=2)
+        return members, state, waiting.at[turn].set(False)
+
+    start = chain.members, chain.state._replace(log_posterior=jnp.zeros(())), jnp.append(leaving, arriving)
+    members, state, _ = jax.lax.while_loop(lambda carry: carry[2].any(), change, start)
+    return Chain(members, state, chain.overflowed)

@@ -1,0 +1,54 @@
+"""The log-posterior of a parse that came from anywhere."""
+
+import jax
+import numpy as np
+from jaxtyping import Array, ArrayLike
+
+from compjax.scenes import Grammar, Parse, posterior
+from compjax.scenes.chart import Chart, weighted
+from compjax.scenes.evidence import score_terminals, view
+from compjax.scenes.lattice import Lattice, Pose
+from compjax.scenes.pictures import as_batches, padded
+from compjax.scenes.subtrees import Tree, retrace
+from compjax.scenes.tables import Tables
+from compjax.templates.scanning import check_picture
+
+_LEAST_ROOM = 8
+
+
+def log_posterior(grammar: Grammar, image: ArrayLike, parse: Parse) -> float:
+    """Score any parse of a picture, as the best parse and the sampler do.
+
+    Args:
+        grammar: The prior.
+        image: Rows and columns, and perhaps channels.
+        parse: From `parse`, a posterior or `grammar.sample`, perhaps with nodes moved, added or
+            dropped. Each node stands for the brick nearest to its pose.
+
+    Returns:
+        The log-odds against the parse in which all is background; -inf if the prior forbids it.
+
+    Raises:
+        ValueError: A node is of an unknown kind, or has parts that its kind cannot have.
+    """
+    roots, translator = (*parse.objects, *parse.clutter), grammar.translator
+    own = [translator.brick_pose(root) for root in roots]
+    poses = tuple(dict.fromkeys(own)) or (Pose(),)
+    picture, _ = check_picture(image, sorted({pose.scale for pose in poses}))
+    ((_, batch),) = as_batches(picture[None], grammar.viewer)
+    if not roots:
+        return 0.0
+    tables, lattice = grammar.tables, grammar.lattice(picture.shape[:2], poses)
+    trees = [translator.tree(x, lattice, poses.index(y), tables.nodes) for x, y in zip(roots, own, strict=True)]
+    room = max(1 << (len(trees) - 1).bit_length(), _LEAST_ROOM)
+    stacked = jax.tree.map(lambda *x: np.resize(x, (room, *x[0].shape)), *trees)
+    evidence = score_terminals(tables, view(tables, padded(batch)[0], lattice), lattice)
+    lattice = lattice.with_turns(parse.turns)
+    return float(_score(tables, lattice, evidence.log_ratio, stacked, np.arange(room) < len(trees)))
+
+
+@jax.jit
+def _score(tables: Tables, lattice: Lattice, log_ratio: Array, trees: Tree, on: Array) -> Array:
+    chart = Chart(tables, lattice, weighted(tables, log_ratio))
+    claims = jax.vmap(lambda tree: posterior.claims_of(chart, retrace(tables, chart, tree)[0]))(trees)
+    return posterior.log_posterior(claims, on)

@@ -1,0 +1,85 @@
+"""Choosing among proposed trees, by the log-posterior alone."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Int
+
+from compjax.scenes.overlap import Claims, bounds
+from compjax.scenes.posterior import Interpretation, switch, touching
+from compjax.templates.scoring import IMPOSSIBLE
+
+ANY_NUMBER = -1
+
+_NEIGHBOURS_AT_ONCE = 32
+_LEAST_GAIN = 1e-3  # Above the rounding of a trial that puts everything back as it was.
+_SAME_PLACE = 0.25  # Of a tree's size.
+
+
+@jax.jit
+def select(
+    claims: Claims,
+    is_object: Bool[Array, " tree"],
+    threshold: ArrayLike,
+    n_objects: ArrayLike = ANY_NUMBER,
+) -> Bool[Array, " tree"]:
+    """Greedy selection, and then for each chosen tree a trial of doing without it.
+
+    Args:
+        claims: The trees.
+        is_object: Which of them are objects.
+        threshold: What each object must pay besides its prior odds.
+        n_objects: How many objects there are, or `ANY_NUMBER`.
+
+    Returns:
+        Which trees are on.
+    """
+    real = claims.score > IMPOSSIBLE / 1e6
+    claims = claims._replace(score=claims.score - threshold * is_object)
+    boxes, counted = bounds(claims), jnp.asarray(n_objects) >= 0
+
+    def flip(state: Interpretation, index: Array) -> Interpretation:
+        return switch(state, claims, boxes, index, real, _NEIGHBOURS_AT_ONCE)
+
+    def next_change(state: Interpretation, leaving: Array, open_: Array) -> Int[Array, ""]:
+        """A tree that is still to leave, or else the one that gains most; -1 if none gains."""
+        gain = claims.score - state.against.penalty
+        short = jnp.sum(state.on & is_object) < n_objects
+        wanted = jnp.where(short, is_object, (gain > 0) & ~(counted & is_object))
+        wanted &= open_ & ~state.on & state.against.allowed
+        rank = jnp.where(leaving, jnp.inf, jnp.where(wanted, gain, -jnp.inf))
+        best = jnp.argmax(rank)
+        return jnp.where(rank[best] > -jnp.inf, best, -1)
+
+    def refill(state: Interpretation, leaving: Array, open_: Array) -> Interpretation:
+        """Turn off some trees, and then add open ones while any gains."""
+
+        def change(carry: Any) -> Any:
+            state, leaving, open_, index = carry
+            state = flip(state, index)
+            # A newcomer that overloads another tree's terminal leaves again, for good.
+            refused = ~state.allowed & state.on[index]
+            leaving, open_ = leaving.at[index].set(refused), open_.at[index].min(~refused)
+            return state, leaving, open_, next_change(state, leaving, open_)
+
+        start = (state, leaving, open_, next_change(state, leaving, open_))
+        return jax.lax.while_loop(lambda carry: carry[3] >= 0, change, start)[0]
+
+    def trial(carry: Any) -> Any:
+        """The first round starts from nothing. Each later one bans a tree, and frees its neighbours."""
+        state, untried, first = carry
+        index = jnp.argmax(untried & state.on)
+        box = boxes[index]
+        gaps = jnp.abs(boxes - box[None]) <= _SAME_PLACE * jnp.tile(box[2:] - box[:2], 2)[None]
+        alike = gaps.all(axis=1) & (claims.root[:, 0] == claims.root[index, 0])
+        alike = alike.at[index].set(True) & ~first
+        leaving = state.on & (touching(boxes, box) | alike)
+        tried = refill(state._replace(log_posterior=jnp.zeros(())), leaving, real & ~alike)
+        objects = [jnp.sum(x.on & is_object) for x in (tried, state)]
+        better = (tried.log_posterior > _LEAST_GAIN) & ~(counted & (objects[0] < objects[1]))
+        state = jax.tree.map(lambda x, y: jnp.where(first | better, x, y), tried, state)
+        return state, jnp.where(first, state.on, untried.at[index].set(False)), jnp.array(False)
+
+    start = (Interpretation.empty(claims), jnp.zeros_like(real), jnp.array(True))
+    return jax.lax.while_loop(lambda x: x[2] | jnp.any(x[0].on & x[1]), trial, start)[0].on

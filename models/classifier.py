@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
 from scipy import optimize, special
-from tqdm import tqdm
 
 from compjax import inference
+from compjax.io.progress import progress_bar
 from compjax.io.storage import storable
 from compjax.models.movable_parts import MovableParts, fit_movable_parts
 from compjax.templates import ImageError, TemplateMixture
@@ -139,7 +139,7 @@ def half_splits(
     options.pop("temperature", None)  # It changes no decision.
     classifiers = _learn(keys, images, codes, [~tested for tested in tests], progress, **options)
     accuracies = []
-    for tested in tqdm(tests, "splits", leave=False, disable=not progress):
+    for tested in progress_bar(tests, "splits", show=progress):
         unseen = [images[index] for index in np.flatnonzero(tested).tolist()]
         right = next(classifiers).predict(unseen) == codes[tested]
         accuracies.append(np.mean(np.bincount(codes[tested], right) / np.bincount(codes[tested])))

@@ -6,9 +6,9 @@ import jax
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 from numpy.lib.stride_tricks import sliding_window_view
-from tqdm import tqdm
 
 from compjax.inference.templates.calibration import grey_background
+from compjax.io.progress import progress_bar
 from compjax.models.parts import PartLearner, SceneModel, Views, front_end_for, layout_covariance
 from compjax.scenes import Composition, Grammar, Part
 from compjax.templates import ImageError, TemplateMixture
@@ -63,7 +63,7 @@ def fit_detector(
     scales = np.sqrt(sizes.prod(axis=1) / size.prod())
     cells = views.cells(front, examples, (sizes - 1) / 2, scales, shape)
     learner = PartLearner.against(front, photos, views)
-    with tqdm(desc="parts", total=len(names), leave=False, disable=not progress) as bar:
+    with progress_bar(desc="parts", total=len(names), show=progress) as bar:
         outline, moves = learner.learn(key, cells)
         # An outline is the object itself, so it may not stand alone as clutter.
         terminals, offsets = [replace(outline, p_on=0)], [moves]

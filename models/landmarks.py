@@ -6,9 +6,9 @@ from collections.abc import Mapping
 import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
-from tqdm import tqdm
 
 from compjax.inference.templates.calibration import grey_background
+from compjax.io.progress import progress_bar
 from compjax.models.parts import PartLearner, SceneModel, Views, front_end_for, layout_covariance
 from compjax.scenes import Composition, Grammar, Part
 from compjax.scenes.compilation import MAX_PARTS
@@ -70,7 +70,7 @@ def fit_landmarks(
     views = Views.of(host_generator(key), len(pictures), _TURN)
     learner = PartLearner.against(front, photos, views)
     kinds: dict = {}
-    for index, name in enumerate(tqdm(points, "parts", leave=False, disable=not progress)):
+    for index, name in enumerate(progress_bar(points, "parts", show=progress)):
         wide = [side + 2 * _MARGIN_CELLS] * 2
         cells = views.cells(front, pictures, places[:, index], sizes, wide)
         inner = slice(_MARGIN_CELLS, -_MARGIN_CELLS)

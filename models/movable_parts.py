@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 from PIL import Image
 from scipy import ndimage
-from tqdm import tqdm
 
 from compjax.inference.scenes.crops import score_crops
 from compjax.inference.templates.calibration import calibrate_on_cells
+from compjax.io.progress import progress_bar
 from compjax.io.storage import storable
 from compjax.scenes import Composition, Grammar, Part, Terminal
 from compjax.scenes.posterior import shares
@@ -83,7 +83,7 @@ def fit_movable_parts(
     sample = [every[index] for index in rng.choice(len(every), _BACKGROUND_IMAGES)]
     background = _FRONT_END(_framed(as_grey(sample), size))
     kinds: dict = {}
-    for code, group in enumerate(tqdm(examples, "classes", leave=False, disable=not progress)):
+    for code, group in enumerate(progress_bar(examples, "classes", show=progress)):
         kept = [group[index] for index in rng.permutation(len(group))[:_MOST_TEMPLATES]]
         cells = _FRONT_END(_warped(_framed(as_grey(kept), size)))
         parts = []

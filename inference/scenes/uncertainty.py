@@ -16,6 +16,7 @@ from compjax.inference.fit import FitWarning
 from compjax.inference.mcmc import SubtreeMoves
 from compjax.inference.scenes.parsing import best_interpretation, root_scores
 from compjax.inference.scenes.survival import survivors
+from compjax.io.progress import numpyro_progress
 from compjax.scenes import Grammar, Node, Parse
 from compjax.scenes.scene import Scene
 from compjax.templates.poses import whole_number
@@ -115,8 +116,9 @@ def sample_parses(
 
     kernel = SubtreeMoves(scene, record=record)
     lengths = {"num_warmup": draws, "num_samples": draws, "num_chains": chains}
-    mcmc = MCMC(kernel, **lengths, chain_method="vectorized", progress_bar=progress)
-    mcmc.run(key)
+    with numpyro_progress(progress) as has_bar:
+        mcmc = MCMC(kernel, **lengths, chain_method="vectorized", progress_bar=has_bar)
+        mcmc.run(key)
     present = np.asarray(jax.device_get(mcmc.get_samples(group_by_chain=True))["present"], float)
     probability = present.mean(axis=(0, 1))
     by_brick = dict(zip(names, probability.tolist(), strict=True))

@@ -18,6 +18,7 @@ from compjax.inference.templates.resident import Models, Resident
 from compjax.inference.templates.search import Search, sample_size
 from compjax.inference.templates.stepwise import stepwise_em
 from compjax.io.atomic import PathLike
+from compjax.io.progress import progress_bar
 from compjax.templates.mixture import TemplateMixture
 from compjax.templates.poses import whole_number
 
@@ -54,16 +55,16 @@ class Run:
 
     def bar(self, name: str, total: int, initial: int = 0) -> tqdm:
         """A progress bar, which only the first of several processes shows."""
-        silent = not self.progress or (spans_processes(self.corpus.mesh) and jax.process_index())
-        return tqdm(desc=name, total=total, initial=initial, leave=False, disable=bool(silent))
+        follows = spans_processes(self.corpus.mesh) and jax.process_index() > 0
+        return progress_bar(
+            desc=name, total=total, initial=initial, show=self.progress and not follows
+        )
 
     def fits(
         self, starts: Callable[[], Models], settings: Mapping[str, Any]
     ) -> list[Fit[TemplateMixture]]:
         """Run EM from `starts()`. `settings` are all that decides those, for the checkpoint."""
-        with tqdm(
-            desc="reading images", bar_format="{desc}", leave=False, disable=not self.progress
-        ):
+        with progress_bar(desc="reading images", bar_format="{desc}", show=self.progress):
             self.corpus.prepare()
         file = None if self.checkpoint is None else self._file(self.checkpoint, settings)
         keep = file.write if file else lambda _: None

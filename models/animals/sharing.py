@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 from jaxtyping import Bool, Float, PRNGKeyArray
-from tqdm import tqdm
 
 from compjax.andor import AndOrGraph
 from compjax.andor.rules import Branch
 from compjax.inference import fit_graph
+from compjax.io.progress import progress_bar
 from compjax.models.animals.drawings import SLOTS
 from compjax.models.animals.faces import OTHERS, face, structure
 from compjax.templates.poses import whole_number
@@ -58,7 +58,7 @@ def part_sharing(
         return (missed.mean() + np.asarray(mistaken).mean()) / 2
 
     errors = {name: np.zeros((trials, len(sizes))) for name in ("shared parts", "raw images")}
-    for trial in tqdm(range(trials), desc="trials", leave=False, disable=not progress):
+    for trial in progress_bar(range(trials), desc="trials", show=progress):
         library_key, dog_key, fit_key = jax.random.split(jax.random.fold_in(key, trial), 3)
         library = _learn_parts(library_key, noise)
         shared = raw | {slot: (list(parts), raw[slot][1]) for slot, parts in library.items()}

@@ -13,12 +13,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import PRNGKeyArray
-from tqdm import tqdm
 
 from compjax.inference.fit import FitWarning
 from compjax.inference.templates.calibration import calibrate, fit_front_end, grey_background
 from compjax.inference.templates.discrimination import cluster_classes, discriminate
 from compjax.io.atomic import PathLike
+from compjax.io.progress import progress_bar
 from compjax.models.reader import samples
 from compjax.models.reader.glyphs import Style, example_style, font_styles, print_string
 from compjax.models.reader.lines import FINDING, READING, STRIDE, Aligned, Gauge
@@ -83,7 +83,7 @@ def fit_reader(
     front_end = fit_front_end("gradients", photos, stride=STRIDE)
     school = _School(rng, alphabet, styles, photos, front_end)
 
-    with tqdm(total=1 + rounds, desc="reader", leave=False, disable=not progress) as bar:
+    with progress_bar(total=1 + rounds, desc="reader", show=progress) as bar:
         templates = (school.glyphs([], None), school.blobs([], None), _edge(front_end, photos))
         patterns, weights = zip(*formats.items(), strict=True)
         reader = Reader(

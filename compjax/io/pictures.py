@@ -8,6 +8,8 @@ from jaxtyping import Float
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from compjax.io.atomic import PathLike
+from compjax.io.pillow import pillow_bands
+from compjax.io.samples import grey_or_rgb
 
 FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "PPM", "GIF", "WEBP")
 MAX_PIXELS = 2**26
@@ -39,6 +41,11 @@ def read_image(path: PathLike, *, color: bool = False) -> Float[np.ndarray, "row
     # Weighing differences from green leaves a grey picture stored as RGB exactly as it was.
     green = pixels[..., pixels.shape[-1] // 2]
     return np.clip(green + ((pixels - green[..., None]) * _LUMA).sum(axis=-1), 0, 1)
+
+
+def pixels_of(picture: Image.Image, *, color: bool = False) -> Float[np.ndarray, "row column *rgb"]:
+    """A PIL image of any mode as a viewer shows it, in the form that `read_image` gives."""
+    return np.clip(grey_or_rgb(pillow_bands(picture), color), 0, 1)
 
 
 def _decode(picture: ImageFile.ImageFile, path: PathLike) -> Float[np.ndarray, "row column band"]:

@@ -1,46 +1,57 @@
 """Reading a picture file as a viewer would show it, at its full depth."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from jaxtyping import Float
-from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, UnidentifiedImageError
 
 from compjax.io.atomic import PathLike
-from compjax.io.pillow import pillow_bands
-from compjax.io.samples import grey_or_rgb
+from compjax.io.pillow import orientation_of, pillow_bands
+from compjax.io.samples import (
+    Bands,
+    check_size,
+    fractions,
+    grey_or_rgb,
+    over_white,
+    swaps_axes,
+    upright,
+)
+from compjax.io.tiff import TiffPlanes, is_tiff
 
-FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "PPM", "GIF", "WEBP")
-MAX_PIXELS = 2**26
+PICTURE_SUFFIXES = frozenset(
+    {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif"}
+    | {".tiff", ".webp"}
+)
 
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
-_OTHER_BYTE = {";16B": ";16L", ";16L": ";16B", ";16N": ";16B"}
+_PILLOW_FORMATS = ("PNG", "JPEG", "BMP", "PPM", "GIF", "WEBP")
+# Pillow narrows the first three to 8 bits, and misses the transparent grey of the others.
+_LIBPNG_LAYOUTS = ("LA;16B", "RGB;16B", "RGBA;16B", "L;2", "L;4")
 
 
 def read_image(path: PathLike, *, color: bool = False) -> Float[np.ndarray, "row column *rgb"]:
-    """Read a picture as float32 in 0..1: grey, or with a last axis of RGB if `color`.
+    """Read a picture as a viewer shows it, at its full depth.
 
-    EXIF rotation is applied and transparent pixels are laid over white. Floating-point and
-    signed pictures have no fixed range; those that leave 0..1 are stretched to fill it.
+    EXIF rotation is applied and transparent pixels are laid over white. Floating-point, signed
+    and 32-bit pictures have no fixed range; those that leave 0..1 are stretched to fill it.
+
+    Args:
+        path: A PNG, JPEG, TIFF, BMP, PGM, PPM, GIF or WebP file. `read_images` reads stacks.
+        color: Keep the colours.
+
+    Returns:
+        float32 in 0..1: grey, or with a last axis of RGB if `color`.
 
     Raises:
         ValueError: The file is not a picture, is damaged or is too large.
     """
-    # Not `catch_warnings`, which would silence the main thread while this one reads ahead.
-    warnings.filterwarnings("ignore", module=r"PIL\.")
-    with Path(path).open("rb") as file:
-        try:
-            pixels = _decode(Image.open(file, formats=FORMATS), path)
-        except UnidentifiedImageError:
-            raise ValueError(f"{path}: not a picture in a known format, or damaged") from None
-        except Exception as error:  # Pillow's decoders raise a dozen unrelated types.
-            raise ValueError(f"{path}: cannot read this picture: {error}") from error
-    if color:
-        return np.broadcast_to(pixels, (*pixels.shape[:2], 3)).copy()
-    # Weighing differences from green leaves a grey picture stored as RGB exactly as it was.
-    green = pixels[..., pixels.shape[-1] // 2]
-    return np.clip(green + ((pixels - green[..., None]) * _LUMA).sum(axis=-1), 0, 1)
+    with Path(path).open("rb") as file, decoding(path):
+        bands = _only_plane(TiffPlanes(path)) if is_tiff(file) else _decode(file)
+    return np.clip(grey_or_rgb(bands, color), 0, 1)
 
 
 def pixels_of(picture: Image.Image, *, color: bool = False) -> Float[np.ndarray, "row column *rgb"]:
@@ -48,53 +59,65 @@ def pixels_of(picture: Image.Image, *, color: bool = False) -> Float[np.ndarray,
     return np.clip(grey_or_rgb(pillow_bands(picture), color), 0, 1)
 
 
-def _decode(picture: ImageFile.ImageFile, path: PathLike) -> Float[np.ndarray, "row column band"]:
-    if picture.width * picture.height > MAX_PIXELS:
-        raise ValueError(f"{picture.height}x{picture.width} is over {MAX_PIXELS:,} pixels")
-    if picture.format == "TIFF" and getattr(picture, "is_animated", False):
-        raise ValueError("it has several pages; save them as separate files or as a .npy stack")
-    if picture.mode.startswith(("I", "F")):
-        return _deep_grey(picture)[..., None]
-
-    if picture.mode in ("RGB", "RGBA") and _raw_mode(picture)[-4:] in _OTHER_BYTE:
-        pixels = (_upright(picture) * 256 + _low_bytes(path)) / 65535
-    elif picture.has_transparency_data:
-        pixels = _upright(picture, "RGBA") / 255
-    else:
-        pixels = _upright(picture, "L" if picture.mode in ("1", "L") else "RGB") / 255
-    if pixels.shape[-1] < 4:
-        return pixels
-    alpha = pixels[..., 3:]
-    return pixels[..., :3] * alpha + (1 - alpha)
+def picture_size(path: PathLike) -> tuple[int, int]:
+    """The height and width that `read_image` would give, from the header where that tells."""
+    with Path(path).open("rb") as file, decoding(path):
+        if is_tiff(file):
+            return _only_plane(TiffPlanes(path)).shape[:2]
+        picture = Image.open(file, formats=_PILLOW_FORMATS)
+        check_size(picture.height, picture.width)
+        turned = swaps_axes(orientation_of(picture))
+    return (picture.width, picture.height) if turned else (picture.height, picture.width)
 
 
-def _upright(picture: Image.Image, mode: str | None = None) -> Float[np.ndarray, "row column band"]:
-    turned = ImageOps.exif_transpose(picture)
-    return np.atleast_3d(np.asarray(turned.convert(mode) if mode else turned, np.float32))
+@contextmanager
+def decoding(name: PathLike, what: str = "picture") -> Iterator[None]:
+    """Turn whatever a decoder raises into a `ValueError` that names the file."""
+    # Not `catch_warnings`, which would silence the main thread while this one reads ahead.
+    warnings.filterwarnings("ignore", module=r"(PIL|mrcfile)\.")
+    try:
+        yield
+    except UnidentifiedImageError:
+        raise ValueError(f"{name}: not a picture in a known format, or damaged") from None
+    except Exception as error:  # The decoders raise a dozen unrelated types.
+        raise ValueError(f"{name}: cannot read this {what}: {error}") from error
 
 
-def _deep_grey(picture: Image.Image) -> Float[np.ndarray, "row column"]:
-    pixels = _upright(picture)[..., 0]
-    if picture.mode.startswith("I;16") or (picture.mode, picture.format) == ("I", "PPM"):
-        return np.where(pixels == picture.info.get("transparency", -1), 1, pixels / 65535)
-    if not np.isfinite(pixels).all():
-        raise ValueError("it has NaN or infinite pixels")
-    low, high = pixels.min(), pixels.max()
-    return pixels if low >= 0 and high <= 1 else (pixels - low) / (high - low or 1)
+def _only_plane(planes: TiffPlanes) -> Bands:
+    if len(planes) > 1:
+        raise ValueError(f"it has several pages ({len(planes)}); read_images reads such a stack")
+    return planes.read(0, stretch=True)
 
 
-def _raw_mode(picture: ImageFile.ImageFile) -> str:
-    arguments = picture.tile[0].args if picture.tile else ""
-    return str(arguments[0] if isinstance(arguments, tuple) else arguments)
+def _decode(file: BinaryIO) -> Bands:
+    picture = Image.open(file, formats=_PILLOW_FORMATS)
+    check_size(picture.height, picture.width)
+    if picture.format == "PNG" and picture.tile and picture.tile[0].args in _LIBPNG_LAYOUTS:
+        orientation = orientation_of(picture)
+        return upright(_png_bands(file), orientation)
+    if picture.format == "PPM" and _is_rescaled(picture):
+        return _netpbm_bands(file)
+    return pillow_bands(picture)
 
 
-def _low_bytes(path: PathLike) -> Float[np.ndarray, "row column band"]:
-    """Pillow keeps only the high byte of 16-bit colour; the other byte order yields the low one."""
-    with Image.open(path, formats=FORMATS) as picture:
-        raw = _raw_mode(picture)
-        swapped = raw[:-4] + _OTHER_BYTE[raw[-4:]]
-        picture.tile = [
-            tile._replace(args=(swapped, *tile.args[1:]) if type(tile.args) is tuple else swapped)
-            for tile in picture.tile
-        ]
-        return _upright(picture)
+def _png_bands(file: BinaryIO) -> Bands:
+    import imagecodecs
+
+    file.seek(0)
+    samples = imagecodecs.png_decode(file.read())
+    return over_white(fractions(samples, np.iinfo(samples.dtype).max))
+
+
+def _is_rescaled(picture: ImageFile.ImageFile) -> bool:
+    """Whether Pillow would round a PGM's or PPM's samples to a scale other than their own."""
+    decoder, _, _, arguments = picture.tile[0]
+    states_maximum = picture.mode in ("L", "I", "RGB") and decoder != "raw"
+    return states_maximum and isinstance(arguments, tuple) and arguments[-1] != 255
+
+
+def _netpbm_bands(file: BinaryIO) -> Bands:
+    from netpbmfile import NetpbmFile
+
+    with NetpbmFile(file) as netpbm:
+        frames = netpbm.asarray().reshape(-1, netpbm.height, netpbm.width, netpbm.depth)
+        return fractions(frames[0], netpbm.maxval)

@@ -1,24 +1,26 @@
-"""Gathering images from folders, picture files and NumPy stacks."""
+"""Gathering images from folders, picture files and stacks."""
 
 import os
 import re
 import zipfile
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from compjax.io.atomic import PathLike
+from compjax.io.folders import images_in, naturally_sorted
 from compjax.io.lazy import LazySequence, chained
 from compjax.io.pictures import read_image
+from compjax.io.stacks import Stack, open_stack, stack_format
 
-PICTURE_SUFFIXES = frozenset(
-    {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif"}
-    | {".tiff", ".webp"}
-)
 _SMALL = 2**18
+_OPEN_STACKS = 16
 
 
 class NamedImages(NamedTuple):
@@ -35,57 +37,87 @@ def read_images(
     color: bool = False,
     lazy: bool = False,
 ) -> NamedImages:
-    """Read every image of some folders, picture files, `.npy` stacks or `.npz` archives.
+    """Read every image of some folders, pictures, and TIFF, MRC, NIfTI, `.npy` or `.npz` stacks.
 
-    A folder gives its pictures in natural order (2 before 10), and its other files are passed
-    over. An archive holds one stack, or one array an image; `archive.npz:NAME` picks one stack.
+    A folder gives its pictures and its TIFF, MRC and NIfTI stacks in natural order (2 before 10),
+    and its other files are passed over. An archive holds one stack, or one array an image;
+    `archive.npz:NAME` picks one stack.
 
     Args:
         sources: One path or several.
-        ndim: The number of spatial axes of an image, which tells a stack from a single image.
-        color: Read pictures as RGB. Arrays are returned as they were stored.
-        lazy: Give sequences that read a picture each time it is asked for, and keep none. A damaged
-            picture then raises when it is read. A large `.npy` stack is memory-mapped in any case.
+        ndim: The number of spatial axes of an image, which tells a stack from a single image or
+            volume. With 2, a volume gives its slices.
+        color: Read pictures as RGB. Arrays, MRC and NIfTI are returned as they were stored.
+        lazy: Give sequences that read an image each time it is asked for, and keep none. A damaged
+            picture then raises when it is read. A large `.npy` or MRC stack is memory-mapped in any
+            case.
+
+    Returns:
+        The names, such as `stack.tif[3]`, and the images.
 
     Raises:
         ValueError: A source holds no images, or a damaged one. The message names it.
     """
     paths = [Path(sources)] if isinstance(sources, str | os.PathLike) else map(Path, sources)
-    parts = [_read_source(path, ndim, color) for path in paths]
+    files = [file for path in paths for file in (images_in(path) if path.is_dir() else [path])]
+    if not files:
+        raise ValueError("there are no sources to read")
+    parts = list(_read_files(files, ndim, color))
     names, images = (x[0] if len(x) == 1 else chained(x) for x in zip(*parts, strict=True))
     if lazy:
         return NamedImages(names, images)
     return NamedImages(list(names), images if isinstance(images, np.ndarray) else list(images))
 
 
-def _read_source(path: Path, ndim: int, color: bool) -> NamedImages:
-    if path.is_dir():
-        files = _pictures_in(path)
-    elif path.suffix.lower() in (".npy", ".npz"):
-        return _read_arrays(path, None, ndim)
-    elif picked := re.fullmatch(r"(.*\.npz):(.+)", str(path), re.IGNORECASE):
-        return _read_arrays(Path(picked[1]), picked[2], ndim)
-    else:
-        files = [path]
-    names = [str(file) for file in files]
+def source_files(sources: Iterable[Path]) -> Iterator[Path]:
+    """The files that `read_images` would open. A folder that it would refuse has none."""
+    for source in sources:
+        if source.is_dir():
+            with suppress(OSError, ValueError):
+                yield from images_in(source)
+        else:
+            yield (_array_source(source) or (source,))[0]
+
+
+def _array_source(path: Path) -> tuple[Path, str | None] | None:
+    """The NumPy file that a source names, and the array that it picks."""
+    if path.suffix.lower() in (".npy", ".npz"):
+        return path, None
+    picked = re.fullmatch(r"(.*\.npz):(.+)", str(path), re.IGNORECASE)
+    return (Path(picked[1]), picked[2]) if picked else None
+
+
+def _read_files(files: list[Path], ndim: int, color: bool) -> Iterator[NamedImages]:
+    # A map holds its file open, so of thousands of stacks only the latest few are kept.
+    opened = lru_cache(_OPEN_STACKS)(partial(open_stack, ndim=ndim, color=color))
+    for are_plain, run in groupby(files, lambda x: not (_array_source(x) or stack_format(x))):
+        if are_plain:
+            yield _read_pictures(list(map(str, run)), color)
+            continue
+        for file in run:
+            if arrays := _array_source(file):
+                yield _read_arrays(*arrays, ndim)
+            else:
+                yield _read_stack(file, opened, alone=len(files) == 1)
+
+
+def _read_pictures(names: list[str], color: bool) -> NamedImages:
     images = LazySequence(lambda index: read_image(names[index], color=color), range(len(names)))
     return NamedImages(names, images)
 
 
-def _pictures_in(folder: Path) -> list[Path]:
-    visible = [path for path in folder.iterdir() if not path.name.startswith(".")]
-    names = [p.name for p in visible if p.suffix.lower() in PICTURE_SUFFIXES and not p.is_dir()]
-    if not names:
-        hint = "; its subfolders are not searched" if any(p.is_dir() for p in visible) else ""
-        raise ValueError(f"{folder}: no pictures in this folder{hint}")
-    return [folder / name for name in _naturally_sorted(names)]
+def _read_stack(path: Path, opened: Callable[[Path], Stack], alone: bool) -> NamedImages:
+    try:
+        count = len(opened(path))
+    except (OSError, ValueError):
+        count, alone = 1, False  # Like a damaged picture, it raises when it is read.
+    fetched = LazySequence(lambda index: np.array(opened(path)[index]), range(count))
+    names = _numbered(str(path), count) if count > 1 else [str(path)]
+    return NamedImages(names, opened(path) if alone else fetched)
 
 
-def _naturally_sorted(names: Iterable[str]) -> list[str]:
-    def padded(name: str) -> tuple[str, str]:
-        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.casefold()), name
-
-    return sorted(names, key=padded)
+def _numbered(name: str, count: int) -> Sequence[str]:
+    return LazySequence(lambda index: f"{name}[{index}]", range(count))
 
 
 def _read_arrays(path: Path, picked: str | None, ndim: int) -> NamedImages:
@@ -99,7 +131,7 @@ def _read_arrays(path: Path, picked: str | None, ndim: int) -> NamedImages:
         return _name_stack(str(path), next(iter(arrays.values())), ndim)
     if not arrays or any(array.ndim != ndim for array in arrays.values()):
         raise ValueError(f"{path}: holds {listing}; name the stack of images, as in {path}:NAME")
-    names = _naturally_sorted(arrays)
+    names = naturally_sorted(arrays)
     return NamedImages([f"{path}:{name}" for name in names], [arrays[name] for name in names])
 
 
@@ -122,4 +154,4 @@ def _name_stack(name: str, stack: np.ndarray, ndim: int) -> NamedImages:
         return NamedImages([name], stack[None])
     if stack.ndim - ndim not in (1, 2) or len(stack) == 0:
         raise ValueError(f"{name}: shape {stack.shape} is not a stack of {ndim}-D images")
-    return NamedImages(LazySequence(lambda index: f"{name}[{index}]", range(len(stack))), stack)
+    return NamedImages(_numbered(name, len(stack)), stack)

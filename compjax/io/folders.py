@@ -1,0 +1,61 @@
+"""Which files of a folder are images, and in what order."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from PIL import Image
+
+from compjax.io.pictures import PICTURE_SUFFIXES
+from compjax.io.stacks import stack_format
+
+_OVERLAY_NAME = re.compile(r".+\.parse\d*\.png")
+# Other programs use these endings too, so such a file is read only where it is named.
+_AMBIGUOUS_SUFFIXES = (".map", ".rec", ".st")
+
+
+def images_in(folder: Path) -> list[Path]:
+    """A folder's pictures and stacks, in natural order."""
+    files = [
+        path
+        for path in visible_in(folder)
+        if (is_picture(path) or stack_format(path))
+        and path.suffix.lower() not in _AMBIGUOUS_SUFFIXES
+        and not (path.is_dir() or is_overlay(path))
+    ]
+    if not files:
+        has_subfolders = any(path.is_dir() for path in visible_in(folder))
+        hint = "; its subfolders are not searched" if has_subfolders else ""
+        raise ValueError(f"{folder}: no pictures in this folder{hint}")
+    return files
+
+
+def visible_in(folder: Path) -> list[Path]:
+    """All that a folder holds except hidden files, in natural order."""
+    names = (path.name for path in folder.iterdir() if not path.name.startswith("."))
+    return [folder / name for name in naturally_sorted(names)]
+
+
+def naturally_sorted(names: Iterable[str]) -> list[str]:
+    """In the order that people count in: 2 before 10."""
+
+    def padded(name: str) -> tuple[str, str]:
+        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.casefold()), name
+
+    return sorted(names, key=padded)
+
+
+def is_picture(path: Path) -> bool:
+    """Whether a file is named like a picture."""
+    return path.suffix.lower() in PICTURE_SUFFIXES
+
+
+def is_overlay(path: Path) -> bool:
+    """Whether `compjax parse` drew this file. A user's own picture may have such a name too."""
+    if not _OVERLAY_NAME.fullmatch(path.name):
+        return False
+    try:
+        with Image.open(path, formats=["PNG"]) as picture:
+            return str(picture.info.get("Software")).startswith("Matplotlib")
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return False

@@ -1,0 +1,73 @@
+"""COCO JSON. A box is (x, y, width, height) from the picture's corner; a keypoint is a pixel's."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from compjax.io.annotations.marks import Mark, MarkedPicture, box_of, find_picture, interpreting
+
+
+def is_coco(document: Any) -> bool:
+    """Whether parsed JSON is in this format."""
+    return isinstance(document, dict) and "images" in document
+
+
+def read_coco(path: Path, document: Mapping[str, Any], folder: Path | None) -> list[MarkedPicture]:
+    """Every picture that is listed. A crowd is no object, and is left out."""
+    folders = [folder] if folder else _picture_folders(path)
+    pictures: dict[str, MarkedPicture] = {}
+    with interpreting(path):
+        # Some tools write an id as a number in one place and as text in another.
+        categories = {str(x["id"]): x for x in document.get("categories", ())}
+        for image in document["images"]:
+            if str(image["id"]) in pictures:
+                raise ValueError(f"two images have the id {image['id']}")
+            file = find_picture([image["file_name"]], folders)
+            size = int(image.get("height") or 0), int(image.get("width") or 0)
+            pictures[str(image["id"])] = MarkedPicture(file, path, size=size)
+        entries = list(document.get("annotations", ()))
+
+    for number, entry in enumerate(entries, start=1):
+        place = f"{path}, annotation {number}"
+        with interpreting(place):
+            image_id, category_id = str(entry["image_id"]), str(entry["category_id"])
+            if image_id not in pictures:
+                raise ValueError(f"no image has the id {image_id}")
+            if categories and category_id not in categories:
+                raise ValueError(f"no category has the id {category_id}")
+            if not int(entry.get("iscrowd") or 0):
+                category = categories.get(category_id, {"name": category_id})
+                pictures[image_id].marks.append(_mark(place, entry, category))
+    return list(pictures.values())
+
+
+def _picture_folders(path: Path) -> list[Path]:
+    """Beside the file, or where COCO's own annotations/instances_SPLIT.json has them."""
+    here, above, split = path.parent, path.parent / "..", path.stem.rpartition("_")[2]
+    nearby = [here, here / "images", here / "data", here / split, here / "images" / split]
+    further = [above / split, above / "images" / split, above / "images", above]
+    return [folder for folder in nearby + further if folder.is_dir()]
+
+
+def _mark(place: str, entry: Mapping[str, Any], category: Mapping[str, Any]) -> Mark:
+    mark = Mark(place, str(category["name"]))
+    if entry.get("bbox"):
+        if len(entry["bbox"]) != 4:
+            raise ValueError(f"its bbox {entry['bbox']} is not x, y, width and height")
+        left, top, width, height = map(float, entry["bbox"])
+        mark.box = top, left, height, width
+    elif isinstance(polygons := entry.get("segmentation"), list) and polygons:
+        mark.box = box_of(np.hstack(polygons).astype(float).reshape(-1, 2))
+
+    keypoints = np.array(entry.get("keypoints") or (), float)
+    names = category.get("keypoints") or [str(index) for index in range(keypoints.size // 3)]
+    if keypoints.size not in (0, 3 * len(names)):
+        raise ValueError(f"it has {keypoints.size} numbers for {len(names)} keypoints")
+    for name, (x, y, visibility) in zip(names, keypoints.reshape(-1, 3), strict=False):
+        mark.points[name] = (y, x) if visibility else (math.nan, math.nan)
+    if not (mark.box or mark.points):
+        raise ValueError("it has neither a bbox nor keypoints")
+    return mark

@@ -1,0 +1,106 @@
+"""LabelMe JSON. Every (x, y) is measured from the picture's corner."""
+
+import base64
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from compjax.io.annotations.marks import (
+    HALF_PIXEL,
+    Box,
+    Mark,
+    MarkedPicture,
+    box_of,
+    find_picture,
+    interpreting,
+)
+
+
+def is_labelme(document: Any) -> bool:
+    """Whether parsed JSON is in this format."""
+    return isinstance(document, dict) and "shapes" in document
+
+
+def read_labelme(path: Path, document: Mapping[str, Any], folder: Path | None) -> MarkedPicture:
+    """The picture that one file describes. Shapes with one `group_id` are one object."""
+    with interpreting(path):
+        folders = [folder] if folder else [path.parent, path.parent / ".." / "images"]
+        file = find_picture([document.get("imagePath") or "", path.stem], folders)
+        size = int(document.get("imageHeight") or 0), int(document.get("imageWidth") or 0)
+        picture = MarkedPicture(file, path, size=size)
+        if document.get("imageData") and not file.is_file():
+            picture.embedded = base64.b64decode(document["imageData"])
+        shapes = list(document["shapes"])
+
+    objects: dict[object, Mark] = {}
+    points = []
+    for number, shape in enumerate(shapes, start=1):
+        place = f"{path}, shape {number}"
+        with interpreting(place):
+            label, group = str(shape["label"]), shape.get("group_id")
+            vertices = np.array(shape["points"], float).reshape(-1, 2)
+            if shape.get("shape_type") == "point":
+                ((x, y),) = vertices
+                points.append((place, label, group, (y - HALF_PIXEL, x - HALF_PIXEL)))
+                continue
+            mark = objects.setdefault(
+                place if group is None else (group, label), Mark(place, label)
+            )
+            corners = _outline(vertices, shape.get("shape_type"))
+            mark.box = box_of(np.vstack([corners, *_corners(mark.box)]))
+
+    # Outlines come first, so that it makes no difference whether a point was drawn before its box.
+    for place, name, group, point in points:
+        _owner(objects, place, name, group, point).points[name] = point
+    picture.marks = list(objects.values())
+    return picture
+
+
+def _outline(
+    vertices: Float[np.ndarray, "vertex xy"], kind: str | None
+) -> Float[np.ndarray, "corner xy"]:
+    if kind != "circle":
+        return vertices
+    center, on_rim = vertices
+    radius = math.dist(center, on_rim)
+    return np.array([center - radius, center + radius])
+
+
+def _corners(box: Box | None) -> list[tuple[float, float]]:
+    if box is None:
+        return []
+    top, left, height, width = box
+    return [(left, top), (left + width, top + height)]
+
+
+def _owner(
+    objects: dict[object, Mark], place: str, name: str, group: object, point: tuple[float, float]
+) -> Mark:
+    """The object that a point belongs to: a new one, if none that lacks this point fits."""
+    free = {key: mark for key, mark in objects.items() if name not in mark.points}
+    if group is not None:
+        fitting = [mark for key, mark in free.items() if isinstance(key, tuple) and key[0] == group]
+    else:
+        around = [mark for mark in free.values() if _contains(mark.box, point)]
+        smallest_first = sorted(around, key=lambda mark: math.prod((mark.box or ())[2:]))
+        is_only_object = len(objects) == 1
+        unboxed = [
+            mark
+            for key, mark in free.items()
+            if is_only_object or (mark.box is None and isinstance(key, str))
+        ]
+        fitting = smallest_first or unboxed[::-1]
+    if fitting:
+        return fitting[0]
+    return objects.setdefault(place if group is None else (group, place), Mark(place))
+
+
+def _contains(box: Box | None, point: tuple[float, float]) -> bool:
+    if box is None:
+        return False
+    offset = np.add(point, HALF_PIXEL) - box[:2]
+    return bool(((offset >= 0) & (offset <= box[2:])).all())

@@ -8,7 +8,7 @@ from typing import Any
 import typer
 
 from compjax.cli import apply, demo, show, templates, train
-from compjax.cli.output import error_line
+from compjax.cli.output import error_line, utf8_stdout
 from compjax.cli.runtime import cache_compilations
 
 app = typer.Typer(
@@ -31,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line. Bad input ends it with one line on standard error."""
     if arguments is None:  # A program that calls this keeps its own settings.
         cache_compilations()
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), utf8_stdout():
         warnings.showwarning = _show_warning
         try:
             app(arguments, prog_name="compjax")

@@ -11,8 +11,10 @@ import numpy as np
 import typer
 
 from compjax.cli.arguments import ModelFile, Quiet, Seed, Sources, load_model, parse_numbers
-from compjax.cli.output import check_destination, text_output, write_picture, write_tables
+from compjax.cli.destinations import InUse, check_destinations
+from compjax.cli.output import text_output, valid_text, write_picture, write_tables
 from compjax.cli.streaming import ImageStream
+from compjax.io.folders import is_overlay
 from compjax.models import Classifier, Reader, SceneModel
 from compjax.scenes import Parse
 from compjax.templates import ImageError
@@ -25,7 +27,7 @@ def classify(
     quiet: Quiet = False,
 ) -> None:
     """Give each image its most probable label, and that label's probability."""
-    check_destination(out, inputs=[model_file, *sources])
+    check_destinations(out, inputs=[model_file, *sources])
     model = load_model(model_file, Classifier)
     first = model.model[0] if isinstance(model.model, tuple) else None
     color = first is not None and first.channels == 3
@@ -59,8 +61,8 @@ def parse(
     quiet: Quiet = False,
 ) -> None:
     """Find the objects and their parts in each picture: a line of JSON for each."""
-    check_destination(out, inputs=[model_file, *sources])
-    check_destination(overlays and overlays / "picture.parse.png")
+    sources = _without_overlays(sources)
+    check_destinations(out, overlays and overlays / ".parse.png", inputs=[model_file, *sources])
     if probabilities and threshold:
         raise ValueError("--threshold does not go with --probabilities")
     model = load_model(model_file, SceneModel, Reader)
@@ -80,17 +82,32 @@ def parse(
 
     pictures = ImageStream(sources, block_length=1, quiet=quiet)
     drawn: Counter[str] = Counter()
+    in_use = InUse([model_file, out, *sources] if overlays else [])
     with text_output(out) as stream:
         for (name,), (picture,), found in pictures.results(parse_one):
-            print(json.dumps({"file": name, **found.to_dict()}), file=stream, flush=True)
+            record = {"file": valid_text(name), **found.to_dict()}
+            print(json.dumps(record), file=stream, flush=True)
             if overlays:
-                write_picture(overlays / _overlay_name(name, drawn), found.draw(picture))
+                overlay = overlays / _overlay_name(name, drawn)
+                with pictures.drawing(overlay):
+                    in_use.check(overlay)
+                    write_picture(overlay, found.draw(picture))
     pictures.finish()
+
+
+def _without_overlays(sources: list[Path]) -> list[Path]:
+    """A pattern such as *.png also matches what an earlier run drew of those same pictures."""
+    stems = {_overlay_stem(source.name) for source in sources}
+    return [x for x in sources if not (x.name.rpartition(".parse")[0] in stems and is_overlay(x))]
+
+
+def _overlay_stem(name: str) -> str:
+    return re.sub(r"[^\w.-]+", "_", Path(name).name).rstrip("_")
 
 
 def _overlay_name(name: str, drawn: Counter[str]) -> str:
     """Pictures of one name in different folders must not draw over each other."""
-    stem = re.sub(r"[^\w.-]+", "_", Path(name).name).rstrip("_")
+    stem = _overlay_stem(name)
     drawn[stem.casefold()] += 1
     count = drawn[stem.casefold()]
     return f"{stem}.parse.png" if count == 1 else f"{stem}.parse{count}.png"

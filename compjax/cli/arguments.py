@@ -15,7 +15,8 @@ Sources = Annotated[
     list[Path],
     typer.Argument(
         metavar="IMAGES...",
-        help="A folder, picture files, or a .npy or .npz stack; FILE.npz:NAME picks one array.",
+        help="A folder, picture files, or stacks: TIFF, MRC, NIfTI, .npy or .npz. FILE.npz:NAME "
+        "picks one array.",
     ),
 ]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]

@@ -10,8 +10,10 @@ import typer
 
 from compjax import datasets, inference, plots, save
 from compjax.cli.arguments import Quiet, Seed
-from compjax.cli.output import check_destination, write_picture, write_table
+from compjax.cli.destinations import check_destinations
+from compjax.cli.output import write_picture, write_table
 from compjax.cli.templates import pose_table
+from compjax.io.stack_writer import write_stack
 
 _IMAGES = 500
 _TEMPLATES = 20
@@ -23,7 +25,7 @@ def demo(
     quiet: Quiet = False,
 ) -> None:
     """Learn templates from built-in digits that are shifted, tilted, resized and noisy."""
-    check_destination(out / "model.cjx")
+    check_destinations(out / "model.cjx")
     scatter_key, fit_key = jax.random.split(jax.random.key(seed))
     digits, labels = (x[:_IMAGES] for x in datasets.digits())
     images = datasets.scatter(scatter_key, digits)
@@ -43,7 +45,7 @@ def demo(
     pose = fit.model.align(images)
 
     save(out / "model.cjx", fit.model)
-    np.save(out / "digits.npy", images)
+    write_stack(out / "digits.npy", images, ndim=2)
     write_table(out / "poses.csv", pose_table([f"digits.npy[{i}]" for i in range(_IMAGES)], pose))
     write_picture(out / "templates.png", plots.templates(fit.model))
     write_picture(out / "aligned.png", plots.aligned(fit.model, images, pose))

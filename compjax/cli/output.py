@@ -1,39 +1,16 @@
 """Writing tables and pictures."""
 
 import csv
-import os
+import io
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
 from matplotlib.axes import Axes
-from matplotlib.backend_bases import FigureCanvasBase
 
 from compjax.io.atomic import replacing
-
-
-def check_destination(path: Path | None, *, inputs: Sequence[Path] = ()) -> None:
-    """Refuse, before any long work, an output that cannot be written or would destroy an input."""
-    if path is None:
-        return
-    if path.is_dir():
-        raise ValueError(f"{path}: is a folder; give a file name")
-    if path.exists() and not path.is_file():
-        raise ValueError(f"{path}: is not a plain file")
-    if any(path.resolve() == source.resolve() for source in inputs):
-        raise ValueError(f"{path}: is in use by this command, and would be overwritten")
-    folder = next(parent for parent in path.resolve().parents if parent.exists())
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise ValueError(f"{path}: cannot write in {folder}")
-
-
-def check_picture_destination(path: Path | None, *, inputs: Sequence[Path] = ()) -> None:
-    """`check_destination`, for a file whose ending says what kind of picture it is."""
-    check_destination(path, inputs=inputs)
-    if path and path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
-        raise ValueError(f"{path}: a picture's name should end in .png, .pdf or .svg")
 
 
 def write_picture(path: Path, ax: Axes) -> None:
@@ -42,9 +19,32 @@ def write_picture(path: Path, ax: Axes) -> None:
 
     figure = ax.get_figure(root=True)
     assert figure is not None
-    with replacing(path) as scratch:
-        figure.savefig(scratch, dpi=130)
-    pyplot.close(figure)
+    try:
+        with replacing(path) as scratch:
+            figure.savefig(scratch, dpi=130)
+    finally:
+        pyplot.close(figure)
+
+
+@contextmanager
+def utf8_stdout() -> Iterator[None]:
+    """Write standard output in UTF-8, whatever the locale."""
+    stream = sys.stdout
+    if not isinstance(stream, io.TextIOWrapper):
+        yield
+        return
+    encoding, errors = stream.encoding, stream.errors
+    stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # The pipe's reader may have gone.
+            stream.reconfigure(encoding=encoding, errors=errors)
+
+
+def valid_text(name: str) -> str:
+    """A file's name with each byte that is not UTF-8 spelt out, as in `caf\\xe9.png`."""
+    return name.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
 
 
 @contextmanager
@@ -55,7 +55,7 @@ def text_output(path: Path | None) -> Iterator[TextIO]:
         return
     with (
         replacing(path) as scratch,
-        scratch.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file,
+        scratch.open("w", encoding="utf-8", newline="") as file,
     ):
         yield file
 
@@ -68,11 +68,10 @@ def write_table(path: Path | None, columns: Mapping[str, Iterable[Any]]) -> None
 def write_tables(path: Path | None, parts: Iterable[Mapping[str, Iterable[Any]]]) -> None:
     """`write_table`, for a table whose rows come a part at a time."""
     with text_output(path) as stream:
-        writer = csv.writer(stream, lineterminator="\n")
         for index, columns in enumerate(parts):
             if index == 0:
-                writer.writerow(columns)
-            writer.writerows(map(_cell, row) for row in zip(*columns.values(), strict=True))
+                stream.write(_csv_line(columns))
+            stream.writelines(map(_csv_line, zip(*columns.values(), strict=True)))
             stream.flush()
 
 
@@ -83,7 +82,15 @@ def error_line(error: Exception) -> str:
     return " ".join(str(error).splitlines())
 
 
+def _csv_line(values: Iterable[Any]) -> str:
+    # Before Python 3.13, a carriage return is quoted only if the writer ends its lines with one.
+    line = io.StringIO()
+    csv.writer(line, lineterminator="\r\n").writerow(map(_cell, values))
+    return line.getvalue().removesuffix("\r\n") + "\n"
+
+
 def _cell(value: Any) -> str:
     if isinstance(value, str):  # A spreadsheet would run such text as a formula.
-        return f"'{value}" if value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+        is_formula = value.startswith(("=", "+", "-", "@", "\t", "\r"))
+        return "'" * is_formula + valid_text(value)
     return f"{value:.6g}" if isinstance(value, float) else str(value)

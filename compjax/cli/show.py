@@ -14,7 +14,8 @@ from compjax.andor import AndOrGraph, BernoulliMixture
 from compjax.bricks import Backbone, PerturbedPrior
 from compjax.cli.arguments import ModelFile
 from compjax.cli.bricks import describe_backbone, describe_prior
-from compjax.cli.output import check_picture_destination, write_picture
+from compjax.cli.destinations import check_destinations, check_picture_name
+from compjax.cli.output import write_picture
 from compjax.models import Background, Classifier, Reader, SceneModel
 from compjax.scenes import Grammar, Terminal
 from compjax.templates import TemplateMixture
@@ -28,7 +29,8 @@ def show(
     ] = None,
 ) -> None:
     """Say what a model file holds."""
-    check_picture_destination(plot, inputs=[model_file])
+    check_destinations(plot, inputs=[model_file])
+    check_picture_name(plot)
     model = compjax.load(model_file, attributes=False)
     describe, draw = _VIEWS.get(type(model), (repr, None))
     print(describe(model))

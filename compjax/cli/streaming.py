@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from tqdm import tqdm
 from compjax import io
 from compjax.cli.output import error_line
 from compjax.io.lazy import read_ahead
+from compjax.io.progress import progress_bar
 from compjax.templates import ImageError
 
 SOME_SKIPPED = 3
@@ -41,13 +43,14 @@ class ImageStream:
     quiet: bool = False
     done: int = 0
     skipped: int = 0
+    undrawn: int = 0
 
     def results(self, apply: Callable[[list], Any]) -> Iterator[tuple[list[str], list, Any]]:
         """The names, the images and `apply(images)` of each block, less the images at fault.
 
         If none is left at all, the command ends here, before its output replaces a file.
         """
-        with tqdm(unit=" images", leave=False, delay=_PATIENCE, disable=self.quiet or None) as bar:
+        with progress_bar(unit=" images", delay=_PATIENCE, show=not self.quiet) as bar:
             for names, images, faults in read_ahead(self._blocks()):
                 for fault in faults:
                     self._skip(fault)
@@ -58,10 +61,22 @@ class ImageStream:
         if not self.done:
             raise typer.Exit(1)
 
+    @contextmanager
+    def drawing(self, path: Path) -> Iterator[None]:
+        """Let a picture of the results fail without costing the results."""
+        try:
+            yield
+        except Exception as error:  # matplotlib raises many unrelated types.
+            self.undrawn += 1
+            cause = error_line(error).removeprefix(f"{path}: ")
+            tqdm.write(f"compjax: {path}: not drawn: {cause}", file=sys.stderr)
+
     def finish(self) -> None:
         """End the command with a status of its own if anything was skipped."""
-        if self.skipped:
-            print(f"compjax: {self.done} images done, {self.skipped} skipped", file=sys.stderr)
+        if self.skipped or self.undrawn:
+            counts = f"{self.done} images done, {self.skipped} skipped"
+            undrawn = f", {self.undrawn} not drawn" if self.undrawn else ""
+            print(f"compjax: {counts}{undrawn}", file=sys.stderr)
             raise typer.Exit(SOME_SKIPPED)
 
     def _applied(

@@ -2,14 +2,14 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import jax
 import numpy as np
 import typer
-from tqdm import tqdm
 
 from compjax import inference, io, plots, save
 from compjax.cli import runtime
@@ -23,18 +23,26 @@ from compjax.cli.arguments import (
     parse_numbers,
     parse_shape,
 )
-from compjax.cli.output import (
-    check_destination,
-    check_picture_destination,
-    write_picture,
-    write_tables,
-)
+from compjax.cli.destinations import check_destinations, check_picture_name
+from compjax.cli.output import write_picture, write_tables
 from compjax.cli.streaming import ImageStream
 from compjax.inference.fit import steps_text
+from compjax.io.progress import progress_bar
+from compjax.io.sources import source_files
+from compjax.io.stack_writer import check_writable, stack_writer, write_stack
+from compjax.io.stacks import stack_format, volume_count
 from compjax.templates import Alignment, TemplateMixture
 
 _DEFAULT_TEMPLATES = 16
 _IMAGES_PER_TEMPLATE = 8
+
+_FORMATS = "a .npy, .tif, .mrc, .mrcs, .nii or .nii.gz file"
+SavedTemplates = Annotated[
+    Path | None, typer.Option(help=f"Also write the templates to {_FORMATS}.")
+]
+SavedAligned = Annotated[
+    Path | None, typer.Option(help=f"Also write the aligned images to {_FORMATS}.")
+]
 
 
 def fit(
@@ -85,21 +93,25 @@ def fit(
     coordinator: runtime.Coordinator = None,
     processes: runtime.Processes = None,
     process_id: runtime.ProcessId = None,
+    save_templates: SavedTemplates = None,
+    save_aligned: SavedAligned = None,
 ) -> None:
     """Learn templates from unaligned images."""
-    check_destination(out, inputs=[*sources, *filter(None, [mask])])
-    check_picture_destination(plot, inputs=[*sources, out, *filter(None, [mask])])
-    check_destination(checkpoint, inputs=[*sources, out, *filter(None, [mask, plot])])
+    stacks = [save_templates, save_aligned]
+    check_destinations(out, plot, checkpoint, *stacks, inputs=[*sources, mask])
+    check_picture_name(plot)
+    if front_end == "gradients" and save_templates and stack_format(save_templates):
+        raise ValueError(f"{save_templates}: templates of gradients have many channels; use .npy")
     if mask and learn_masks:
         raise ValueError("--mask does not go with --learn-masks")
     sharing = runtime.start_devices(devices, distributed, coordinator, processes, process_id)
     support = None if mask is None else io.read_image(mask) > 0.5
     sides = parse_shape(shape) if shape else None if support is None else support.shape
-    names, images = io.read_images(sources, ndim=len(sides) if sides else 2, color=color, lazy=True)
-    if sides is None:
-        unlike = images[:1] if isinstance(images, np.ndarray) else images
-        sizes = {x.shape[:2] for x in tqdm(unlike, "sizes", leave=False, delay=1, disable=quiet)}
-        sides = tuple(np.maximum(np.min(list(sizes), axis=0) * 3 // 4, 2))
+    ndim = len(sides) if sides else _spatial_axes(sources)
+    names, images = io.read_images(sources, ndim=ndim, color=color, lazy=True)
+    if any(stacks):
+        _check_stacks(stacks, ndim, channels=int(np.prod(images[0].shape[ndim:])))
+    sides = sides or _default_shape(images, ndim, quiet)
     if templates is None:
         templates = int(np.clip(len(images) // _IMAGES_PER_TEMPLATE, 1, _DEFAULT_TEMPLATES))
 
@@ -126,11 +138,37 @@ def fit(
     if jax.process_index() > 0:  # Every process has the same model, and the first one saves it.
         return
     save(out, result.model)
+    if save_aligned:  # First, since this lists the folders that the others may be written to.
+        with stack_writer(save_aligned, ndim) as append:
+            blocks = ImageStream(sources, ndim, color, quiet=quiet).results(result.model.crops)
+            for *_, crops in blocks:
+                append(crops)
+    if save_templates:
+        write_stack(save_templates, result.model.templates, ndim)
     if plot:
         write_picture(plot, plots.templates(result.model))
     ending = "converged after" if result.converged else "stopped unconverged after"
     steps = steps_text(result.steps)
     print(f"{out}: {templates} templates from {len(images)} images; {ending} {steps}")
+
+
+def _spatial_axes(sources: Sequence[Path]) -> int:
+    """Three if the first files say that they are volumes. A volume alone is a stack of slices."""
+    return 3 if sum(map(volume_count, islice(source_files(sources), 2))) > 1 else 2
+
+
+def _default_shape(images: Any, ndim: int, quiet: bool) -> tuple[int, ...]:
+    """Three quarters of the smallest image."""
+    unlike = images[:1] if isinstance(images, np.ndarray) else images
+    sizes = {x.shape[:ndim] for x in progress_bar(unlike, "sizes", delay=1, show=not quiet)}
+    if any(len(size) < ndim for size in sizes):
+        raise ValueError("the sources mix volumes with flat images; give one kind, and --shape")
+    return tuple(np.maximum(np.min(list(sizes), axis=0) * 3 // 4, 2))
+
+
+def _check_stacks(paths: Sequence[Path | None], ndim: int, channels: int) -> None:
+    for path in filter(None, paths):
+        check_writable(path, ndim, channels)
 
 
 @contextmanager
@@ -151,20 +189,31 @@ def align(
         Path | None, typer.Option(help="Also draw the first images and their crops to this file.")
     ] = None,
     quiet: Quiet = False,
+    save_templates: SavedTemplates = None,
+    save_aligned: SavedAligned = None,
 ) -> None:
     """Find each image's template, pose and score."""
-    check_destination(out, inputs=[model_file, *sources])
-    check_picture_destination(plot, inputs=[model_file, *sources, *filter(None, [out])])
+    check_destinations(out, plot, save_templates, save_aligned, inputs=[model_file, *sources])
+    check_picture_name(plot)
     model = load_model(model_file, TemplateMixture)
-    stream = ImageStream(sources, model.poses.ndim, color=model.channels == 3, quiet=quiet)
+    ndim = model.poses.ndim
+    _check_stacks([save_templates], ndim, model.channels)
+    _check_stacks([save_aligned], ndim, 1 if model.front_end else model.channels)
+    stream = ImageStream(sources, ndim, color=model.channels == 3, quiet=quiet)
 
     def tables() -> Iterator[dict[str, Any]]:
-        for index, (names, images, pose) in enumerate(stream.results(model.align)):
-            if plot and index == 0:
-                write_picture(plot, plots.aligned(model, images, pose))
-            yield pose_table(names, pose)
+        with stack_writer(save_aligned, ndim) if save_aligned else nullcontext() as append:
+            for index, (names, images, pose) in enumerate(stream.results(model.align)):
+                if plot and index == 0:
+                    with stream.drawing(plot):
+                        write_picture(plot, plots.aligned(model, images, pose))
+                if append:
+                    append(model.crops(images, pose))
+                yield pose_table(names, pose)
 
     write_tables(out, tables())
+    if save_templates:
+        write_stack(save_templates, model.templates, ndim)
     if out:
         print(f"{out}: poses of {stream.done} images", file=sys.stderr)
     stream.finish()

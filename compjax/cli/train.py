@@ -1,20 +1,30 @@
 """`compjax train KIND`."""
 
+import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
 import jax
+import numpy as np
 import typer
 
 from compjax import io, models, save
 from compjax.cli.arguments import Quiet, Seed, Sources, naming, parse_numbers, parse_shape
-from compjax.cli.output import check_destination
+from compjax.cli.destinations import check_destinations
+from compjax.cli.output import valid_text
+from compjax.io.annotations.rows import files_behind
+from compjax.io.lazy import subset
 from compjax.templates.images import as_grey
 
 app = typer.Typer(help="Fit a model from the zoo.", no_args_is_help=True, rich_markup_mode=None)
 
 Out = Annotated[Path, typer.Option(help="Where to save the model.")]
-Table = Annotated[Path, typer.Argument(metavar="TABLE", help="A CSV file; see above.")]
+Table = Annotated[
+    Path,
+    typer.Argument(
+        metavar="TABLE", help="A CSV file, or COCO, YOLO, LabelMe or DeepLabCut annotations."
+    ),
+]
 Folder = Annotated[
     Path | None,
     typer.Option("--images", help="Where the table's file names start. [default: its own folder]"),
@@ -38,7 +48,7 @@ def background(
     quiet: Quiet = False,
 ) -> None:
     """Learn what ordinary patches of photographs look like."""
-    check_destination(out, inputs=sources)
+    check_destinations(out, inputs=sources)
     names, photos = io.read_images(sources)
     with naming(names):
         model = models.fit_background(
@@ -66,13 +76,13 @@ def classifier(
     quiet: Quiet = False,
 ) -> None:
     """Learn to tell classes apart. Each subfolder's name is a label."""
-    check_destination(out)
     classes = sorted(
         x for x in folder.iterdir() if x.is_dir() and not x.name.startswith((".", "__"))
     )
     if len(classes) < 2:
         raise ValueError(f"{folder}: needs a subfolder of pictures for each of two or more classes")
-    groups = {path.name: io.read_images(path) for path in classes}
+    check_destinations(out, inputs=classes)
+    groups = {valid_text(path.name): io.read_images(path) for path in classes}
     poses = {"scales": scales, "rotations": rotations}
     options: Any = {name: parse_numbers(f"--{name}", x) for name, x in poses.items() if x}
     with naming([name for group in groups.values() for name in group.names]):
@@ -102,14 +112,15 @@ def landmarks(
     quiet: Quiet = False,
 ) -> None:
     """Learn to find an object and its points. TABLE has `file`, and NAME_x and NAME_y for each."""
-    check_destination(out, inputs=[table])
     rows = io.read_annotations(table, folder)
+    check_destinations(out, inputs=[background, *files_behind(rows)])
     points, photos = rows.points(), _photos(background)
-    with naming(rows.names):
+    labelled = _fully_labelled(table, points)
+    with naming(subset(rows.names, labelled)):
         model = models.fit_landmarks(
             jax.random.key(seed),
-            rows.pictures(),
-            points,
+            list(subset(rows.pictures(), labelled)),
+            {name: places[labelled] for name, places in points.items()},
             kind=kind,
             part_size=part_size,
             background=photos,
@@ -129,7 +140,7 @@ def detector(
     quiet: Quiet = False,
 ) -> None:
     """Learn to find an object, from crops that it fills."""
-    check_destination(out, inputs=[*sources, *filter(None, [background])])
+    check_destinations(out, inputs=[*sources, background])
     (names, crops), photos = io.read_images(sources), _photos(background)
     with naming(names):
         model = models.fit_detector(
@@ -164,13 +175,15 @@ def reader(
     quiet: Quiet = False,
 ) -> None:
     """Learn to read plates. TABLE has `file` and `text` for each crop; without it, use fonts."""
-    check_destination(out, inputs=[*filter(None, [table, examples, background]), *(fonts or ())])
+    singles = io.read_annotations(examples) if examples else None
+    rows = io.read_annotations(table, folder) if table else None
+    named = [file for x in (singles, rows) if x for file in files_behind(x)]
+    check_destinations(out, inputs=[background, *named, *(fonts or ())])
     glyphs: dict[str, list[Any]] = {}
-    if examples:
-        singles = io.read_annotations(examples)
+    if singles:
         for character, picture in zip(singles.texts("text"), singles.pictures(), strict=True):
             glyphs.setdefault(character, []).append(picture)
-    rows, photos = io.read_annotations(table, folder) if table else None, _photos(background)
+    photos = _photos(background)
     with naming(rows.names if rows else ()):
         model = models.fit_reader(
             jax.random.key(seed),
@@ -190,6 +203,19 @@ def finish(out: Path, model: Any) -> None:
     """Save a model, and say what it is."""
     save(out, model)
     print(f"{out}: {model!r}")
+
+
+def _fully_labelled(table: Path, points: dict[str, np.ndarray]) -> np.ndarray:
+    """The rows that have every point, which are those that `fit_landmarks` can use."""
+    known = np.column_stack([np.isfinite(places).all(axis=1) for places in points.values()])
+    complete = known.all(axis=1)
+    rarest = list(points)[known.sum(axis=0).argmin()]
+    if not complete.any():
+        raise ValueError(f"{table}: no object has every point labelled; {rarest} is the rarest")
+    if n_partial := np.count_nonzero(known.any(axis=1) & ~complete):
+        message = f"{table}: left out {n_partial} objects that lack a point, most often {rarest}"
+        warnings.warn(message, stacklevel=1)
+    return np.flatnonzero(complete)
 
 
 def _photos(source: Path | None) -> Any:

@@ -31,9 +31,14 @@ def write_table(count):
     Path("data/points.csv").write_text("\n".join(lines))
 
 
+@pytest.mark.filterwarnings("always:.*lack a point")
 def test_train_landmarks_and_parse(command):
     write_table(10)
-    assert command("train", "landmarks", "data/points.csv", "--out", "m.cjx")[0] == 0
+    with Path("data/points.csv").open("a") as table:
+        table.write("\n0.png,,,,\n1.png,,,9,9")
+    status, _, errors = command("train", "landmarks", "data/points.csv", "--out", "m.cjx")
+    assert status == 0
+    assert "left out 1 objects that lack a point, most often zero" in errors
     picture, truth = staged.stage(100)
     write("new/a.png", picture)
     write("new/blank.png", 0 * picture)

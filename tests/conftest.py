@@ -47,6 +47,14 @@ def float64():
         yield
 
 
+@pytest.fixture(scope="module")
+def quick_compilation():
+    """For a file whose time all goes on compiling."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
 @pytest.fixture(autouse=True)
 def _close_figures():
     yield

@@ -1,4 +1,7 @@
-"""The README, the manual and the notebooks hang together, and their code runs."""
+"""The README, the manual and the notebooks hang together, and their code runs.
+
+So does the code of the released README and manual, unchanged.
+"""
 
 import os
 import re
@@ -17,6 +20,7 @@ import compjax as cj
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RELEASED_PAGES = sorted((ROOT / "tests" / "fixtures" / "release_0_1" / "pages").glob("*.md"))
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
 
@@ -30,8 +34,25 @@ def commands(page):
     return [x for x in lines if x.startswith("compjax ") and "--coordinator" not in x]
 
 
+def python(page):
+    return blocks(page, "python")
+
+
+def with_released(code_of):
+    """The pages that have such code, and the released ones whose code no page now begins with."""
+    today = [code_of(page) for page in PAGES]
+
+    def is_kept(code):
+        return any(other[: len(code)] == code for other in today)
+
+    return [*filter(code_of, PAGES), *(x for x in RELEASED_PAGES if not is_kept(code_of(x)))]
+
+
 def each(name, paths):
-    return pytest.mark.parametrize(name, list(paths), ids=lambda path: path.name)
+    def label(path):
+        return "released " * (path in RELEASED_PAGES) + path.name
+
+    return pytest.mark.parametrize(name, list(paths), ids=label)
 
 
 def pictures_in(notebook):
@@ -82,16 +103,23 @@ def test_the_map_of_the_papers_names_what_exists():
             found = getattr(found, step)
 
 
+def test_the_released_code_is_among_the_examples():
+    for code_of, count in ((python, 25), (commands, 3)):
+        released = [block for page in RELEASED_PAGES for block in code_of(page)]
+        assert len(released) == count
+        assert set(released) <= {x for page in with_released(code_of) for x in code_of(page)}
+
+
 @pytest.mark.examples
-@each("page", (page for page in PAGES if blocks(page, "python")))
+@each("page", with_released(python))
 def test_a_pages_python_runs(page, folder):
-    cells = [nbformat.v4.new_code_cell(code) for code in blocks(page, "python")]
+    cells = [nbformat.v4.new_code_cell(code) for code in python(page)]
     execute(nbformat.v4.new_notebook(cells=cells), folder)
     assert all(cell.execution_count for cell in cells)
 
 
 @pytest.mark.examples
-@each("page", filter(commands, PAGES))
+@each("page", with_released(commands))
 def test_a_pages_commands_run(page, folder):
     for line in commands(page):
         done = subprocess.run(line, shell=True, cwd=folder, capture_output=True, text=True)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,12 @@ from compjax.io import storage
 from compjax.io.atomic import PathLike
 from compjax.templates.front_end import FrontEnd
 from compjax.templates.mixture import TemplateMixture
+from compjax.templates.poses import PoseGrid, size_text
+
+# Every checkpoint has a fingerprint of these. A later field has one only when it is in use.
+_FIRST_GRID_FIELDS = ("shape", "scales", "rotations", "subpixel", "mask")
+# A front end is learned anew when a fit resumes, perhaps by another machine or another release.
+_FRONT_END_TOLERANCE = 1e-3
 
 
 @storage.storable("template_checkpoint")
@@ -23,7 +29,8 @@ class Checkpoint:
     """The state of a call to `fit_templates`, or to one of its kin.
 
     Attributes:
-        fingerprints: The name and a checksum of each thing that decides the result.
+        fingerprints: The name and a checksum of each thing but the front end that decides the
+            result.
         front_end: That of the models, which EM itself does without.
         climbs: The state of each restart of each set.
     """
@@ -82,8 +89,11 @@ class CheckpointFile:
         remedy = "name another file, or delete this one to start afresh"
         if not isinstance(found, Checkpoint):
             raise ValueError(f"{self.path}: holds a {type(found).__name__}, not a checkpoint")
-        theirs = dict(found.fingerprints)
-        changed = [name for name, ours in self.blank.fingerprints if theirs.get(name) != ours]
+        ours, theirs = dict(self.blank.fingerprints), dict(found.fingerprints)
+        theirs.pop("front_end", None)  # Format 1 has this too, but a checksum allows no rounding.
+        changed = [name for name in ours | theirs if ours.get(name) != theirs.get(name)]
+        if not _alike(self.blank.front_end, found.front_end):
+            changed.append("front_end")
         if changed:
             raise ValueError(
                 f"{self.path}: is the checkpoint of a fit that differs in {', '.join(changed)}; "
@@ -103,6 +113,41 @@ def fingerprints(things: Mapping[str, Any]) -> tuple[tuple[str, str], ...]:
         return digest.hexdigest()[:16]
 
     return tuple((name, checksum(thing)) for name, thing in things.items())
+
+
+def grid_settings(grid: PoseGrid) -> dict[str, Any]:
+    """The fields to fingerprint. A new one at its default leaves older checkpoints valid."""
+    return {
+        field.name: getattr(grid, field.name)
+        for field in fields(grid)
+        if field.name in _FIRST_GRID_FIELDS or getattr(grid, field.name) != field.default
+    }
+
+
+def model_settings(model: TemplateMixture) -> dict[str, Any]:
+    """What to fingerprint of a model that a fit starts from. Its text is part of the format."""
+    grid = model.poses
+    text = (
+        f"TemplateMixture({size_text(model.templates.shape)}, scales={grid.scales}, "
+        f"rotations={grid.rotations}, {type(model.law).__name__}, {model.null} null)"
+    )
+    return {"model": (text, model)}
+
+
+def keeps_channels_still(path: PathLike) -> bool:
+    """Whether `path` holds a fit whose channels do not turn, which must end as it began."""
+    found = storage.load(path) if Path(path).exists() else None
+    return isinstance(found, Checkpoint) and "turns_channels" not in dict(found.fingerprints)
+
+
+def _alike(ours: FrontEnd | None, theirs: FrontEnd | None) -> bool:
+    """Whether two front ends have the same settings, and the same arrays up to rounding."""
+    (own, structure), (other, their_structure) = map(jax.tree.flatten, (ours, theirs))
+    return structure == their_structure and all(  # type: ignore[operator]
+        np.shape(a) == np.shape(b)
+        and np.allclose(a, b, rtol=0, atol=_FRONT_END_TOLERANCE * np.abs(a).max())
+        for a, b in zip(own, other, strict=True)
+    )
 
 
 def _on_host(climb: Climb) -> Climb:

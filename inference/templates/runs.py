@@ -11,7 +11,12 @@ from tqdm import tqdm
 
 from compjax.inference.devices import spans_processes
 from compjax.inference.fit import Fit
-from compjax.inference.templates.checkpoints import Checkpoint, CheckpointFile, fingerprints
+from compjax.inference.templates.checkpoints import (
+    Checkpoint,
+    CheckpointFile,
+    fingerprints,
+    grid_settings,
+)
 from compjax.inference.templates.climbing import Climb, full_em
 from compjax.inference.templates.corpus import Corpus
 from compjax.inference.templates.resident import Models, Resident
@@ -102,8 +107,7 @@ class Run:
             "images": self.corpus.digest(),
             "key": [str(seed) for seed in self.seeds],
             "n_templates": len(like.templates),
-            **vars(like.poses),
-            "front_end": (repr(like.front_end), like.front_end and vars(like.front_end)),
+            **grid_settings(like.poses),
             **settings,
             **{name: getattr(self, name) for name in ("batch_size", "tolerance", "keep_history")},
             "precision": like.templates.dtype.name,

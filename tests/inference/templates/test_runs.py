@@ -20,6 +20,8 @@ TRUTH = twin.smooth_noise(0, (3, 7, 8))
 IMAGES = twin.planted(0, TRUTH, 61, (12, 13), noise=1.0)[0]
 ROUGH = TRUTH + TRUTH[::-1, ::-1]
 FIXTURE = Path(__file__).parents[2] / "fixtures/template_checkpoint_v1.cjx"
+# Fits that must agree exactly run the same code, however it is optimised.
+pytestmark = pytest.mark.usefixtures("quick_compilation")
 
 
 def fit(images=IMAGES, seed=0, **options):
@@ -32,14 +34,6 @@ def assert_alike(found, expected, tolerance=1e-3):
     np.testing.assert_allclose(found.objective, expected.objective, rtol=tolerance / 10)
     for ours, theirs in zip(*map(jax.tree.leaves, (found.model, expected.model)), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance)
-
-
-@pytest.fixture(autouse=True, scope="module")
-def _quick_compilation():
-    """These fits are all compilation. Those that must agree exactly also run the same code."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
 
 
 @pytest.fixture

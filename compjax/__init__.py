@@ -46,8 +46,9 @@ def load(path: _PathLike, attributes: Any = None) -> Any:
             and can only be inspected.
 
     Raises:
-        ValueError: The file is cut off, damaged, foreign, or from a newer compjax; or an attribute
-            function is missing, or is not the one that the prior was saved with.
+        ValueError: The file is cut off, damaged, foreign, or from a newer compjax; its arrays
+            disagree in shape or hold NaN; or an attribute function is missing, or is not the one
+            that the prior was saved with.
     """
     import_module("compjax.models")  # The zoo registers its types as it is imported.
     return _storage.load(path, attributes)

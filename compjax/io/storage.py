@@ -6,6 +6,7 @@ The tree can name only types that were registered with `storable`, so a file can
 import dataclasses
 import hashlib
 import json
+import math
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,8 +18,9 @@ import safetensors
 import safetensors.numpy
 
 from compjax.io.atomic import PathLike, replacing
+from compjax.io.schema import check_fields
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _T = TypeVar("_T", bound=type)
 _TYPES: dict[str, Any] = {}
@@ -29,6 +31,7 @@ def storable(name: str) -> Callable[[_T], _T]:
 
     A type that holds more than its file does, or less, says so with a method `_to_fields()` and a
     class method `_from_fields(fields, attributes)`. The last is what the caller gave to `load`.
+    `compjax.io.schema` says how the arrays of each type must agree.
     """
 
     def register(cls: _T) -> _T:
@@ -54,8 +57,8 @@ def load(path: PathLike, attributes: object = None) -> Any:
     """Read a model whose types are registered already; `compjax.load` sees to that."""
     tree, arrays = _read(path)
     try:
-        return _decode(json.loads(tree), arrays, attributes)
-    except (KeyError, TypeError, ValueError, RecursionError) as error:
+        return _decode(json.loads(tree), "model", arrays, attributes)
+    except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
         raise ValueError(f"{path}: cannot rebuild the model: {error}") from error
 
 
@@ -117,17 +120,24 @@ def _fields(model: Any) -> dict[str, Any]:
     return {field.name: getattr(model, field.name) for field in dataclasses.fields(model)}
 
 
-def _decode(node: Any, arrays: Mapping[str, np.ndarray], attributes: object) -> Any:
+def _decode(node: Any, where: str, arrays: Mapping[str, np.ndarray], attributes: object) -> Any:
     if isinstance(node, list):
-        return tuple(_decode(item, arrays, attributes) for item in node)
+        return tuple(_decode(x, f"{where}.{i}", arrays, attributes) for i, x in enumerate(node))
+    if isinstance(node, float) and math.isnan(node):
+        raise ValueError(f"{where} is NaN")
     if not isinstance(node, dict):
         return node
     if "bytes" in node:
         return bytes.fromhex(node["bytes"])
     if "array" in node:
+        if np.isnan(arrays[node["array"]]).any():
+            raise ValueError(f"{where} holds NaN")
         return jnp.asarray(arrays[node["array"]])
     if node["type"] not in _TYPES:
         raise ValueError(f"it holds a {node['type']!r}, which needs a newer compjax")
     cls, encoded = _TYPES[node["type"]], dict(node["fields"])
-    fields = {name: _decode(field, arrays, attributes) for name, field in encoded.items()}
+    fields = {
+        name: _decode(x, f"{where}.{name}", arrays, attributes) for name, x in encoded.items()
+    }
+    check_fields(node["type"], fields)
     return cls._from_fields(fields, attributes) if hasattr(cls, "_from_fields") else cls(**fields)

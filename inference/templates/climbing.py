@@ -69,8 +69,8 @@ class Climb:
         )
 
     def ended(self, status: Status) -> Self:
-        """The fit, stopped for good."""
-        return replace(self, ending=int(status))
+        """The fit, stopped for good. Its proposal goes, since a checkpoint may hold no NaN."""
+        return replace(self, proposal=self.model, ending=int(status))
 
     def result(self) -> Fit[TemplateMixture]:
         """The fit as it stands."""

@@ -30,6 +30,8 @@ class PoseGrid:
         rotations: Degrees anticlockwise, in the plane of the last two axes.
         subpixel: The number of places a pixel along each axis; 1 means whole-pixel shifts.
         mask: Which of the template's pixels belong to it, or None for all.
+        turns_channels: Whether the channels are directions around the circle, as a gradient front
+            end's are, and so turn with the template.
     """
 
     shape: tuple[int, ...]
@@ -37,6 +39,7 @@ class PoseGrid:
     rotations: tuple[float, ...] = (0.0,)
     subpixel: int = 1
     mask: Any = None
+    turns_channels: bool = False
 
     def __post_init__(self) -> None:
         # Tuples throughout, so that a grid can be hashed and serve jit as a static argument.
@@ -45,6 +48,7 @@ class PoseGrid:
         object.__setattr__(self, "scales", _distinct_numbers("scales", self.scales))
         object.__setattr__(self, "rotations", _distinct_numbers("rotations", self.rotations))
         object.__setattr__(self, "subpixel", whole_number("subpixel", self.subpixel))
+        object.__setattr__(self, "turns_channels", bool(self.turns_channels))
         self._check_geometry()
         self._check_limits()
         if self.mask is not None:
@@ -97,9 +101,10 @@ class PoseGrid:
         return np.array(list(itertools.product(steps, repeat=self.ndim)))
 
     def __repr__(self) -> str:
+        notes = ", masked" * (self.mask is not None) + ", turns channels" * self.turns_channels
         return (
             f"PoseGrid({size_text(self.shape)}, scales={self.scales}, rotations={self.rotations}, "
-            f"subpixel={self.subpixel}{'' if self.mask is None else ', masked'})"
+            f"subpixel={self.subpixel}{notes})"
         )
 
 

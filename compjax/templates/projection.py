@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from compjax.templates.matching import unit
+from compjax.templates.orientations import turn_channels
 from compjax.templates.poses import MIN_PIXELS, PoseGrid, rotation_matrix, size_text
 
 _WINDOW_RADIUS = 1.6
@@ -31,6 +32,7 @@ class Bank:
         centers: The template's centre, from the frame's first pixel.
         sources: For each pixel of the frame, the template pixels that it blends.
         blends: Their weights, which sum to 1 on the footprint.
+        turns: The degrees by which each pose turns the channels, or None if they stay.
     """
 
     footprints: Float[np.ndarray, "pose *frame"]
@@ -38,6 +40,7 @@ class Bank:
     centers: Float[np.ndarray, "pose axis"]
     sources: Int[np.ndarray, "tap pose *frame"]
     blends: Float[np.ndarray, "tap pose *frame"]
+    turns: Float[np.ndarray, " pose"] | None
 
     @property
     def frame(self) -> tuple[int, ...]:
@@ -67,6 +70,8 @@ class Bank:
     ) -> Float[Array, "pose template *frame channel"]:
         """Each template in each pose, as a centred unit vector over the footprint."""
         posed = self.blend(templates)
+        if self.turns is not None:
+            posed = jax.vmap(turn_channels)(posed, self.turns)
         values = posed.reshape(*posed.shape[:2], -1)
         return unit(values, self._inside(values.shape[-1])).reshape(posed.shape)
 
@@ -120,7 +125,8 @@ def centred_bank(grid: PoseGrid) -> Bank:
         footprints[moved] = bank.footprints[own]
         sources[: len(bank.sources), *moved] = bank.sources[:, *own]
         blends[: len(bank.blends), *moved] = bank.blends[:, *own]
-    return Bank(footprints, corners + extents, centers + corners, sources, blends)
+    turns = _turns(grid, len(grid.scales))
+    return Bank(footprints, corners + extents, centers + corners, sources, blends, turns)
 
 
 def _bank(grid: PoseGrid, scale: float, blur: bool) -> Bank:
@@ -135,7 +141,13 @@ def _bank(grid: PoseGrid, scale: float, blur: bool) -> Bank:
         footprints[pose, *pixels.T] = 1
         sources[:, pose][: len(weights), *pixels.T] = indices
         blends[:, pose][: len(weights), *pixels.T] = weights
-    return Bank(footprints, extents, np.array([center for *_, center in covered]), sources, blends)
+    centers = np.array([center for *_, center in covered])
+    return Bank(footprints, extents, centers, sources, blends, _turns(grid, 1))
+
+
+def _turns(grid: PoseGrid, n_scales: int) -> Float[np.ndarray, " pose"] | None:
+    by_pose = np.tile(np.repeat(grid.rotations, len(grid.offsets)), n_scales)
+    return by_pose if grid.turns_channels else None
 
 
 def _footprint(

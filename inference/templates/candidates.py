@@ -9,6 +9,7 @@ from scipy import ndimage
 
 from compjax.templates.alignment import Alignment, crop, crops
 from compjax.templates.images import CheckedImages
+from compjax.templates.orientations import turn_channels
 from compjax.templates.poses import PoseGrid
 
 _POWER_STEPS = 8
@@ -32,7 +33,8 @@ def exemplars(
             corner = (image.shape[:-1] - extent) // 2
         else:
             corner = _peak(_window_variances(image, extent))
-        windows.append(crop(image, grid.shape, corner + (extent - 1) / 2, scale, rotation))
+        window = crop(image, grid.shape, corner + (extent - 1) / 2, scale, rotation)
+        windows.append(_upright(window, grid, rotation))
     return np.stack(windows)
 
 
@@ -46,6 +48,8 @@ def averages(
     """For each template with `least` images or more: their mean, nudged in pose, and halved."""
     margin = np.maximum(np.array(grid.shape) // 4, 1)
     wide = crops(images, tuple(grid.shape + 2 * margin), alignment)
+    for window, rotation in zip(wide, np.asarray(alignment.rotation).tolist(), strict=True):
+        window[...] = _upright(window, grid, rotation)
     inner = (slice(None), *map(slice, margin, margin + grid.shape))
     values = wide[inner][:, grid.support].reshape(len(wide), -1)
     axes = range(1, wide.ndim)
@@ -77,7 +81,13 @@ def _nudged(own: np.ndarray, grid: PoseGrid, margin: np.ndarray) -> Iterator[np.
         yield from (crop(mean, grid.shape, margin + half, x, 0) for x in (ratio, 1 / ratio))
     if len(grid.rotations) > 1:
         angle = np.median(np.diff(sorted(grid.rotations)))
-        yield from (crop(mean, grid.shape, margin + half, 1, x) for x in (angle, -angle))
+        for turn in (float(angle), -float(angle)):
+            yield _upright(crop(mean, grid.shape, margin + half, 1, turn), grid, turn)
+
+
+def _upright(window: np.ndarray, grid: PoseGrid, rotation: float) -> np.ndarray:
+    """A window that was cropped at `rotation`, with its channels turned back as its cells were."""
+    return np.asarray(turn_channels(window, -rotation)) if grid.turns_channels else window
 
 
 def _halves(rng: np.random.Generator, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

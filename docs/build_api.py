@@ -34,7 +34,7 @@ INTERNAL = {
     "PoseGrid": "offsets projects support",
     "SubtreeMoves": "postprocess_fn sample_field",
     "Tabulation": "log_laws perturbed",
-    "TemplateMixture": "features",
+    "TemplateMixture": "features image_channels",
 }
 PREFACE = """# API reference
 

@@ -19,6 +19,7 @@ from scipy import special
 from compjax.bricks import Backbone, PerturbedPrior, markov
 from compjax.bricks.graph import Graph
 from compjax.inference.scenes.parsing import best_interpretation, birth_gains
+from compjax.io.keys import check_key
 from compjax.scenes.posterior import Terms, log_posterior
 from compjax.scenes.scene import Scene
 from compjax.templates.poses import whole_number
@@ -157,6 +158,7 @@ class SubtreeMoves(MCMCKernel):
         model_kwargs: Any = None,
     ) -> SubtreeState:
         """Start from `init_params`, an interpretation, or else from a draw."""
+        check_key(rng_key)
 
         def start(key: PRNGKeyArray, given: Any) -> SubtreeState:
             key, start_key = jax.random.split(key)

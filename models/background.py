@@ -83,6 +83,7 @@ def fit_background(
             it is that of the pictures' integer type, or 1 for floats.
         progress: Show a progress bar on standard error.
     """
+    rng = host_generator(key)
     grid, (rows, columns) = PoseGrid(tuple(shape)), PoseGrid(tuple(patch)).shape
     scaled = _in_unit_range(datasets.photos() if photos is None else photos, full_range)
     patches = np.concatenate([cut_patches(photo, (rows, columns)) for photo in scaled])
@@ -91,7 +92,6 @@ def fit_background(
             f"the photographs hold {len(patches)} patches of {size_text(patch)}, "
             f"which is too few for {n_templates} templates"
         )
-    rng = host_generator(key)
     patches = rng.permutation(patches)[: whole_number("max_patches", max_patches, n_templates)]
 
     # The flat component takes all but patches of high contrast, so templates start from those.

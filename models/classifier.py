@@ -1,5 +1,6 @@
 """Deciding by likelihood: a model for each class, and the class whose model explains most."""
 
+import math
 import warnings
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
@@ -13,11 +14,19 @@ from jaxtyping import Float, Int, PRNGKeyArray
 from scipy import optimize, special
 
 from compjax import inference
+from compjax.io.conversion import as_images, as_labels
 from compjax.io.progress import progress_bar
 from compjax.io.storage import storable
 from compjax.models.movable_parts import MovableParts, fit_movable_parts
 from compjax.templates import ImageError, TemplateMixture
-from compjax.templates.images import Images, check_images, image_sizes
+from compjax.templates.images import (
+    Arrays,
+    Images,
+    check_channels_last,
+    check_images,
+    check_key,
+    indexable,
+)
 from compjax.templates.poses import whole_number
 from compjax.templates.sampling import host_generator
 
@@ -50,7 +59,11 @@ class Classifier:
         """The log-likelihood ratio of each image under each class."""
         if isinstance(self.model, MovableParts):
             return self.model.log_ratio(images)
-        return np.column_stack([mixture.log_ratio(images) for mixture in self.model])
+        first = self.model[0]
+        arrays = indexable(images, first.poses.ndim, first.image_channels)
+        if isinstance(arrays, Sequence):
+            arrays = list(arrays)  # So that files are read once, and not for each class.
+        return np.column_stack([mixture.log_ratio(arrays) for mixture in self.model])
 
     def predict_proba(self, images: Images) -> Float[np.ndarray, "image class"]:
         """The probability of each of `classes`."""
@@ -100,7 +113,8 @@ def fit_classifier(
     """
     if temperature is not None and not 0 < temperature < np.inf:
         raise ValueError(f"temperature must be above 0, not {temperature}")
-    check_images(images, _spatial_axes(images) if shape is None else len(shape))
+    check_key(key)
+    images = _examples(images, shape)
     classes, codes = _encode(labels, len(images))
     held = np.zeros(len(codes), bool)
     if temperature is None:
@@ -131,6 +145,8 @@ def half_splits(
     `options` go to `fit_classifier`. Returns each split's balanced accuracy, which is the mean over
     the classes of the share that was classified rightly.
     """
+    check_key(key)
+    images = _examples(images, options.get("shape"))
     classes, codes = _encode(labels, len(images))
     if np.bincount(codes).min() < 2:
         raise ValueError(f"class {classes[np.bincount(codes).argmin()]!r} has only one image")
@@ -148,7 +164,7 @@ def half_splits(
 
 def _learn(
     keys: Sequence[PRNGKeyArray],
-    images: Images,
+    images: Arrays,
     codes: Int[np.ndarray, " image"],
     subsets: Sequence[np.ndarray],
     progress: bool,
@@ -159,7 +175,7 @@ def _learn(
 ) -> Iterator[Classifier]:
     """A classifier of the codes for each key, from the images on which its subset is true."""
     ndim = _spatial_axes(images) if shape is None else len(shape)
-    checked, classes = check_images(images, ndim), tuple(range(codes.max() + 1))
+    classes = tuple(range(codes.max() + 1))
     whole = ndim != 2 or n_templates is not None or shape is not None
     whole |= bool(options.keys() - _HOW_TO_RUN)
     if movable_parts is None:
@@ -172,12 +188,13 @@ def _learn(
     groups = [[np.flatnonzero(subset & (codes == code)) for code in classes] for subset in subsets]
     if movable_parts:
         for key, own in zip(keys, groups, strict=True):
-            examples = [[np.asarray(checked[index]) for index in group] for group in own]
+            examples = [[np.asarray(images[index]) for index in group.tolist()] for group in own]
             yield Classifier(classes, fit_movable_parts(key, examples, progress), 1.0)
         return
 
     if shape is None:
-        shape = (image_sizes(checked).min(axis=0) * 7 // 8).tolist()
+        smallest = np.min([np.shape(image)[:ndim] for image in images], axis=0)
+        shape = (smallest * 7 // 8).tolist()
     if n_templates is None:
         fewest = min(map(len, groups[0]))
         n_templates = int(np.clip(fewest // _IMAGES_PER_TEMPLATE, 1, _MOST_TEMPLATES))
@@ -193,15 +210,29 @@ def _learn(
         yield Classifier(classes, tuple(mixtures[first : first + len(classes)]), 1.0)
 
 
-def _spatial_axes(images: Images) -> int:
+def _examples(images: Images, shape: Sequence[int] | None) -> Arrays:
+    """Images to learn from, read and checked."""
+    arrays = as_images(images, 2 if shape is None else len(shape))
+    arrays = list(arrays) if isinstance(arrays, Sequence) else arrays
+    if shape is not None:  # Whole templates take any number of channels.
+        first = np.shape(arrays[0]) if len(arrays) else ()
+        check_images(arrays, len(shape), math.prod(first[len(shape) :]))
+        return arrays
+    ndim = _spatial_axes(arrays)
+    if ndim == 3:  # Thin volumes look like this too, and `shape` tells them apart.
+        check_channels_last(np.shape(arrays[0]))
+    check_images(arrays, ndim)
+    return arrays
+
+
+def _spatial_axes(images: Arrays) -> int:
     """Without a shape to tell, a third axis of up to four values is colour."""
     sides = np.shape(images[0]) if len(images) else (1, 1)
     return 2 if len(sides) == 3 and sides[-1] <= 4 else int(np.clip(len(sides), 1, 3))
 
 
 def _encode(labels: Any, count: int) -> tuple[tuple[Any, ...], Int[np.ndarray, " image"]]:
-    values = labels.tolist() if hasattr(labels, "tolist") else list(labels)
-    values = [value.item() if isinstance(value, np.generic) else value for value in values]
+    values = as_labels(labels)
     if len(values) != count:
         raise ValueError(f"there are {count} images but {len(values)} labels")
     for index, value in enumerate(values):
@@ -228,7 +259,7 @@ def _stratified(rng: np.random.Generator, codes: np.ndarray, share: float) -> np
 
 def _fit_mixtures(
     keys: Sequence[PRNGKeyArray],
-    images: Images,
+    images: Arrays,
     groups: list[np.ndarray],
     n_templates: int,
     shape: Sequence[int],

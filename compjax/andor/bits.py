@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, PRNGKeyArray
 
+from compjax.io.conversion import as_array
+
 Bits = Bool[np.ndarray | Array, "..."]
 
 # No noise is taken as this much, so that a log-likelihood is always finite.
@@ -21,7 +23,7 @@ def check_bits(bits: ArrayLike, shape: tuple[int, ...] | None = None) -> Bits:
 
     Under `jit` the values are unknown, and only the shape is checked.
     """
-    values: Any = bits if isinstance(bits, jax.core.Tracer) else np.asarray(bits)
+    values: Any = as_array(bits)
     if values.dtype != bool and isinstance(values, np.ndarray):
         if values.dtype.kind in "cOSUMm":
             raise ValueError(f"bits must be binary, 0 or 1, not {values.dtype}")

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from compjax.templates.images import Images, check_images, check_room
+from compjax.templates.images import Images, check_images, indexable
 from compjax.templates.poses import PoseGrid, whole_number
+from compjax.templates.room import check_room
 
 MAX_ORIENTATIONS = 64
 MAX_WAVELENGTH = 64
@@ -47,7 +48,8 @@ def gabor_sketches(
     if not threshold > 0:
         raise ValueError(f"threshold must be positive, not {threshold}")
     whole_number("cell", cell)
-    checked: Any = check_images(images, 2, channels=1)
+    # The first check refuses mistaken layouts, and the second colour.
+    checked: Any = check_images(check_images(indexable(images, 2, 1), 2), 2, channels=1)
     check_room(checked, PoseGrid((2, 2)))
     filters = _filters(orientations, wavelength)
 

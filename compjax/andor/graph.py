@@ -24,6 +24,7 @@ from compjax.andor.rules import (
 )
 from compjax.bricks import Backbone, Brick
 from compjax.bricks.backbone import as_shape
+from compjax.io.keys import check_key
 from compjax.io.storage import storable
 from compjax.templates.poses import size_text, whole_number
 
@@ -130,7 +131,7 @@ class AndOrGraph:
         self, key: PRNGKeyArray, shape: tuple[int, ...] = (), *, noisy: bool = True
     ) -> Bool[Array, "..."]:
         """Draw an array of `shape` examples. One key gives the same ones with noise and without."""
-        return _sample(self, key, as_shape(shape), noisy)
+        return _sample(self, check_key(key), as_shape(shape), noisy)
 
     def log_likelihoods(self, bits: ArrayLike) -> Float[Array, "*batch brick state"]:
         """What each state of each brick adds to log P(bits | interpretation) - log P(bits | empty).

@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from compjax.andor.bits import NOISE_FLOOR, add_noise, check_bits, check_noise, check_weights
 from compjax.bricks.backbone import as_shape
+from compjax.io.keys import check_key
 from compjax.io.storage import storable
 from compjax.templates.poses import size_text
 
@@ -82,7 +83,7 @@ class BernoulliMixture:
 
     def sample(self, key: PRNGKeyArray, shape: tuple[int, ...] = ()) -> Bool[Array, "..."]:
         """Draw an array of `shape` noisy examples."""
-        choice_key, noise_key = jax.random.split(key)
+        choice_key, noise_key = jax.random.split(check_key(key))
         shape = as_shape(shape)
         labels = jax.random.choice(choice_key, len(self.weights), shape, p=self.weights)
         noisy = add_noise(noise_key, self.patterns[labels.ravel()], self.noise, self.noise)

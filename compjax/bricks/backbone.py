@@ -14,6 +14,7 @@ from compjax.bricks import markov
 from compjax.bricks.brick import Brick, is_traced, split
 from compjax.bricks.enumeration import enumerate_states
 from compjax.bricks.graph import Graph, read_edges
+from compjax.io.keys import check_key
 from compjax.io.storage import storable
 
 States = Int[ArrayLike, "*batch brick"] | Sequence[Any]
@@ -123,6 +124,7 @@ class Backbone:
 
     def sample(self, key: PRNGKeyArray, shape: tuple[int, ...] = ()) -> Int[Array, "*shape brick"]:
         """Draw an array of `shape` interpretations."""
+        check_key(key)
         shape = as_shape(shape)
         halvings = int(self.graph.n_states.max() - 1).bit_length()
         draws = markov.sample(

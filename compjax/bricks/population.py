@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from compjax.bricks.backbone import Backbone
 from compjax.bricks.enumeration import TooManyInterpretations, enumerate_states, row_limit
+from compjax.io.keys import check_key
 
 DEFAULT_DRAWS = 200_000
 
@@ -28,6 +29,8 @@ def populate(
     backbone: Backbone, watched: Iterable[str], key: PRNGKeyArray | None, draws: int | None
 ) -> Population:
     """Enumerate, unless `draws` is given, or there is a key and enumeration is refused."""
+    if key is not None:
+        check_key(key)
     limit = row_limit(backbone.graph)
     if draws is None:
         try:

@@ -17,6 +17,7 @@ from compjax.bricks.constraint import Attribute, Constraint, cells
 from compjax.bricks.enumeration import enumerate_states, row_limit
 from compjax.bricks.population import pick, weighted_draws
 from compjax.bricks.tabulation import Tabulation, look_up, unpack
+from compjax.io.keys import check_key
 from compjax.io.storage import storable
 
 # Resampling takes n draws from a pool that is worth this many times max(n, _LEAST_DRAWS).
@@ -76,6 +77,7 @@ class PerturbedPrior:
 
     def sample(self, key: PRNGKeyArray, shape: tuple[int, ...] = ()) -> Int[Array, "*shape brick"]:
         """Draw an array of `shape` interpretations: exactly, or else by importance resampling."""
+        check_key(key)
         shape = as_shape(shape)
         if self.exact:
             states = enumerate_states(self.backbone.graph)

@@ -5,6 +5,11 @@ import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 from scipy import ndimage
 
+from compjax.io.conversion import as_images
+from compjax.io.keys import check_key
+
+_MOST_COLORS = 4
+
 
 def scatter(
     key: PRNGKeyArray,
@@ -28,9 +33,13 @@ def scatter(
     Returns:
         The noisy images, each times a gain in 60..160 and plus an offset in 30..70.
     """
-    images = np.asarray(images, np.float32)
-    if images.ndim != 3:
-        raise ValueError(f"images must be a stack of grey 2-D images, not of shape {images.shape}")
+    check_key(key)
+    images = np.asarray(as_images(images, channels=1), np.float32)
+    if images.ndim != 3 or images.shape[2] <= _MOST_COLORS < images.shape[1] / 2:
+        raise ValueError(
+            f"images must be a stack of grey 2-D images, not of shape {images.shape}: "
+            "a batch axis first, and no colour axis, with channels first or last"
+        )
     size = np.array(images.shape[1:])
     frame = tuple(size + 2 * shift)
     pose_key, noise_key = jax.random.split(key)

@@ -9,6 +9,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.util import validate_sample
 
+from compjax.io.keys import check_key
 from compjax.templates.laws import ExponentialLaw, Law
 from compjax.templates.matching import einsum, unit
 from compjax.templates.nulls import sphere_null
@@ -62,7 +63,7 @@ class TemplateWindow(Distribution):
 
     def sample(self, key: PRNGKeyArray, sample_shape: tuple[int, ...] = ()) -> Float[Array, "..."]:
         """Draw centred windows of norm 1."""
-        choice_key, s_key, window_key = jax.random.split(key, 3)
+        choice_key, s_key, window_key = jax.random.split(check_key(key), 3)
         shape = (*sample_shape, *self.batch_shape)
         choice = jax.random.categorical(choice_key, jnp.log(self.weights), shape=shape)
         s = jnp.take_along_axis(self.law.sample(s_key, sample_shape), choice[..., None], axis=-1)

@@ -6,12 +6,16 @@ import numpy as np
 from jaxtyping import ArrayLike, Float
 from matplotlib.axes import Axes
 
+from compjax.io.conversion import as_image
+from compjax.templates.images import Picture, one_picture
+
 ACCENT = "#e4572e"
 
 _GAP = 0.12
 _CAPTION = 0.3
 _SERIES_ASPECT = 0.55
 _MOST_PANELS = 6
+_MOST_CELL_CHANNELS = 16
 _STROKE_PIXELS = 7
 
 
@@ -43,6 +47,13 @@ def as_picture(image: ArrayLike, ndim: int) -> np.ndarray:
     if image.shape[-1] != 3:
         image = _side_by_side(np.split(image, image.shape[-1], axis=-1)).repeat(3, axis=-1)
     return image
+
+
+def backdrop(image: Picture) -> np.ndarray:
+    """A caller's picture, ready to be drawn over. It may be one of cells, as a grammar samples."""
+    pixels = as_image(image)
+    may_be_cells = pixels.ndim == 3 and pixels.shape[-1] <= _MOST_CELL_CHANNELS
+    return as_picture(one_picture(pixels, pixels.shape[-1] if may_be_cells else None), 2)
 
 
 def as_strokes(template: Float[np.ndarray, "row column direction"]) -> np.ndarray:

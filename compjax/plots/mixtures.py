@@ -4,13 +4,12 @@ import math
 
 import jax
 import numpy as np
-from jaxtyping import ArrayLike
 from matplotlib.axes import Axes
 
 from compjax.inference import Fit, TemplateCount
-from compjax.plots.canvas import ACCENT, Sheet, as_picture, as_strokes, axes
+from compjax.plots.canvas import ACCENT, Sheet, as_picture, as_strokes, axes, backdrop
 from compjax.templates import Alignment, PoseGrid, ScoreMap, TemplateMixture
-from compjax.templates.images import Images
+from compjax.templates.images import Images, Picture, indexable
 from compjax.templates.poses import rotation_matrix
 
 _LEFT_OUT = (0.75, 0.85, 1.0)
@@ -57,7 +56,8 @@ def aligned(
 
     Pass the result of `model.align(images)` as `pose` to save finding it again.
     """
-    shown = [np.asarray(image) for image in images[:count]]
+    arrays = indexable(images, model.poses.ndim, model.image_channels)
+    shown = [np.asarray(image) for image in arrays[:count]]
     pose = jax.tree.map(lambda x: np.asarray(x)[:count], pose or model.align(shown))
     grid = model.poses
     pictures = template_pictures(model)
@@ -78,10 +78,10 @@ def aligned(
     return sheet.ax
 
 
-def score_map(found: ScoreMap, image: ArrayLike, *, ax: Axes | None = None) -> Axes:
+def score_map(found: ScoreMap, image: Picture, *, ax: Axes | None = None) -> Axes:
     """The positive log-ratios of one of `scan`'s maps, glowing over the picture."""
     ax = axes(ax)
-    ax.imshow(as_picture(image, 2))
+    ax.imshow(backdrop(image))
     if found.log_ratio.size:
         glow = np.maximum(found.log_ratio, 0)
         alpha = np.sqrt(glow / (glow.max() or 1))

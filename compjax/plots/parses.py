@@ -4,15 +4,15 @@ import math
 from typing import Any
 
 import numpy as np
-from jaxtyping import ArrayLike
 from matplotlib import patheffects
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
 from compjax.models import Classifier, Reader
-from compjax.plots.canvas import ACCENT, Sheet, as_picture, as_strokes, axes
+from compjax.plots.canvas import ACCENT, Sheet, as_strokes, axes, backdrop
 from compjax.plots.mixtures import template_pictures
 from compjax.scenes import Grammar, Node, Parse, Terminal
+from compjax.templates.images import Picture
 
 _PART, _CLUTTER = "#ffd84d", "#5ec8ff"
 _MOST_TERMINALS = 48
@@ -20,14 +20,14 @@ _MOST_TEMPLATES = 4
 _MOST_CLASSES = 20
 
 
-def parse(found: Parse, image: ArrayLike, *, ax: Axes | None = None) -> Axes:
+def parse(found: Parse, image: Picture, *, ax: Axes | None = None) -> Axes:
     """A parse over its picture: objects in orange, parts in yellow, and clutter in blue.
 
     A dashed part is missing, and stands where it was expected.
     """
     rows, columns = found.shape
     ax = axes(ax, (6, min(6 * rows / columns, 9) + 0.2))
-    ax.imshow(as_picture(image, 2))
+    ax.imshow(backdrop(image))
     ax.set(xticks=[], yticks=[], autoscale_on=False)
     for node in found.clutter:
         _box(ax, node, _CLUTTER, 0.6)

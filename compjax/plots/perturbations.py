@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from compjax.inference import PerturbationFit
+from compjax.io.keys import check_key
 from compjax.models import DigitStrings
 from compjax.plots.canvas import ACCENT, Sheet, as_picture, axes
 from compjax.plots.fits import objective
@@ -82,7 +83,7 @@ def digit_strings(
     """Figure 1.4 of Zhang's thesis: strings from the backbone, beside strings from the prior."""
     if rows < 1:
         raise ValueError(f"rows must be 1 or more, not {rows}")
-    keys = jax.random.split(key)
+    keys = jax.random.split(check_key(key))
     sides = [model.interpret(keys[side], (rows,), perturbed=bool(side)) for side in (0, 1)]
     pictures = [[as_picture(-image, 2) for image in model.render(x)] for x in sides]
     sheet = Sheet(ax, rows, 2, pictures[0][0], captions=True)

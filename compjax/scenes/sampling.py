@@ -11,10 +11,11 @@ from jaxtyping import PRNGKeyArray
 
 from compjax.scenes.kinds import Terminal
 from compjax.scenes.trees import Node, Parse, box_around, composed, missing
+from compjax.templates.images import MAX_SCAN_PIXELS
 from compjax.templates.poses import size_text, whole_number
 from compjax.templates.projection import centred_bank
 from compjax.templates.sampling import host_generator, sample_window
-from compjax.templates.scanning import MAX_SCAN_PIXELS, pose_centred
+from compjax.templates.scanning import pose_centred
 
 if TYPE_CHECKING:
     from compjax.scenes.grammar import Grammar

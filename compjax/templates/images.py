@@ -1,21 +1,33 @@
-"""Checking the images that a caller hands in."""
+"""Checking the images that a caller hands in. Every public call that takes any comes here."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Int
+from PIL import Image
 
-from compjax.templates.poses import PoseGrid, size_text
-from compjax.templates.projection import banks
+from compjax.io.conversion import as_image, as_images
+from compjax.io.keys import check_key as check_key
+from compjax.io.sources import NamedImages
+from compjax.templates.poses import size_text
 
-Images = np.ndarray | Array | Sequence[ArrayLike]
+Picture = ArrayLike | Image.Image | str | os.PathLike[str]
+# Once `indexable` has been applied: an array, or a sequence of them that may be lazy.
+Arrays = np.ndarray | Array | Sequence[ArrayLike]
+Images = Arrays | Iterable[Picture] | NamedImages | str | os.PathLike[str]
 CheckedImages = np.ndarray | Array | list[np.ndarray]
 
 MAX_IMAGE_VALUES = 2**26
-MAX_ALIGNED_VALUES = 2**22
+MAX_SCAN_PIXELS = 2**26
+MAX_SCAN_SCALES = 64
+
 _CHECK_BLOCK_VALUES = 2**22
+# Where no model says how many channels there are, a shape must. An axis this short is colour,
+_MOST_COLORS = 4
+# and a last axis up to this long is spectral bands, if it is far shorter than the others.
+_MOST_BANDS = 31
 
 
 class ImageError(ValueError):
@@ -40,43 +52,91 @@ class SetImageError(ImageError):
         return f"set {self.owner}, {super().__str__()}"
 
 
+def indexable(images: Images, ndim: int, channels: int | None = None) -> Arrays:
+    """One or more images as an array or a sequence of arrays, with their pixels still unchecked."""
+    arrays = as_images(images, ndim, channels)
+    if not isinstance(arrays, Sequence) and arrays.ndim <= ndim:
+        raise ValueError(
+            f"images has shape {arrays.shape}, but needs a batch axis before its {ndim} "
+            "spatial ones; pass a single image as [image]"
+        )
+    if len(arrays) == 0:
+        raise ValueError("there are no images")
+    return arrays
+
+
 def check_images(images: Images, ndim: int, channels: int | None = None) -> CheckedImages:
     """Refuse all but finite images with `ndim` spatial axes, and give each a channel axis.
 
-    Nothing is copied. Under `jit` the values are unknown, and only shapes are checked.
+    No array is copied. Under `jit` the values are unknown, and only shapes are checked.
+
+    Args:
+        images: Anything that `io.conversion.as_images` takes.
+        ndim: The number of spatial axes.
+        channels: How many there must be. With None, any layout that looks mistaken is refused.
     """
-    if isinstance(images, str) or not hasattr(images, "__len__"):
-        raise TypeError("images must be an array or a list of arrays; compjax.io reads files")
-    if len(images) == 0:
-        raise ValueError("there are no images")
-    if isinstance(images, Sequence):
+    arrays: Any = indexable(images, ndim, channels)
+    if isinstance(arrays, Sequence):
         return [
             _check_stack(np.asarray(image)[None], index, ndim, channels)[0]
-            for index, image in enumerate(images)
+            for index, image in enumerate(arrays)
         ]
-    stack: Any = images if isinstance(images, jax.core.Tracer) else np.asarray(images)
-    if stack.ndim == ndim:
+    if channels is None and ndim == 2 and _is_color_picture(arrays.shape):
         raise ValueError(
-            f"images has shape {stack.shape}, but needs a batch axis before its {ndim} "
-            "spatial ones; pass a single image as [image]"
+            f"images has shape {arrays.shape}, which is one colour picture and not a stack with a "
+            "batch axis first; pass a single image as [image]"
         )
-    return _check_stack(stack, 0, ndim, channels)
+    return _check_stack(arrays, 0, ndim, channels)
 
 
-def check_room(images: CheckedImages, grid: PoseGrid, stride: int = 1) -> None:
-    """Refuse an image of cells in which no pose of `grid` fits, or that is too large to align."""
-    extents = np.concatenate([bank.extents for bank in banks(grid)])
-    sizes, first = np.unique(image_sizes(images), axis=0, return_index=True)
-    for index, size in sorted(zip(first, sizes, strict=True), key=lambda pair: pair[0]):
-        text = size_text(size * stride)
-        if size.prod() * images[0].shape[-1] > MAX_ALIGNED_VALUES:
-            limit = f"{MAX_ALIGNED_VALUES:,} values"
-            raise ImageError(index, f"{text} is over the limit of {limit}; shrink it")
-        if not (extents <= size).all(axis=1).any():
-            least = size_text(min(extents, key=np.prod) * stride)
-            raise ImageError(
-                index, f"at {text} it is smaller than the template, which needs {least}"
-            )
+def check_picture(
+    picture: Picture, scales: Sequence[float], *, channels: int | None = None
+) -> tuple[np.ndarray, list[float]]:
+    """A picture with a channel axis and its scales as a list, or an error that says why not.
+
+    Args:
+        picture: Anything that `io.conversion.as_image` takes, or a batch of one.
+        scales: The sizes of object to look for.
+        channels: How many the model has; or None if it has a front end, which averages them.
+    """
+    pixels, sizes = one_picture(picture, channels), np.ravel(np.asarray(scales, float))
+    if not 0 < len(sizes) <= MAX_SCAN_SCALES or not (np.isfinite(sizes) & (sizes > 0)).all():
+        raise ValueError(f"scales must be 1 to {MAX_SCAN_SCALES} numbers above 0, not {scales}")
+    if pixels.shape[0] * pixels.shape[1] / min(*sizes, 1) ** 2 > MAX_SCAN_PIXELS:
+        raise ValueError(
+            f"at scale {min(*sizes, 1):g} a picture of {size_text(pixels.shape[:2])} is over the "
+            f"limit of {MAX_SCAN_PIXELS:,} pixels"
+        )
+    if not np.isfinite(pixels).all():
+        raise ValueError("the picture has NaN or infinite pixels")
+    return pixels, list(dict.fromkeys(sizes.tolist()))
+
+
+def one_picture(picture: Picture, channels: int | None = None) -> np.ndarray:
+    """`check_picture` for the layout alone. A last axis of `channels` is taken on trust."""
+    try:
+        pixels = np.asarray(as_image(picture, 2, channels))
+    except FileNotFoundError as error:
+        raise ValueError(
+            f"{error.filename}: no such file; a picture is an array, a PIL image, or a path that "
+            "compjax.io.read_image can read"
+        ) from error
+    if pixels.ndim > 2 and len(pixels) == 1 and not _ends_in_channels(pixels.shape, channels):
+        return one_picture(pixels[0], channels)
+    if pixels.ndim < 2 or not pixels.size or pixels.dtype.kind not in "biuf":
+        raise ValueError(
+            f"a picture has rows and columns of real numbers, not shape {pixels.shape} of "
+            f"{pixels.dtype}"
+        )
+    if pixels.ndim == 2 or _ends_in_channels(pixels.shape, channels):
+        return np.atleast_3d(pixels)
+    batch = f"a batch of {len(pixels)} pictures; pass one at a time"
+    if pixels.ndim == 3 and len(pixels) <= _MOST_COLORS:
+        batch = f"channels first, which np.moveaxis(picture, 0, -1) mends; or {batch}"
+    raise ValueError(
+        f"a picture is (rows, columns) or (rows, columns, channels), but shape {pixels.shape} "
+        f"looks like {batch}"
+    )
 
 
 def as_grey(images: Images) -> Any:
@@ -96,15 +156,58 @@ def image_sizes(images: CheckedImages) -> Int[np.ndarray, "image axis"]:
     return np.broadcast_to(images.shape[1:-1], (len(images), images.ndim - 2))
 
 
+def check_channels_last(shape: tuple[int, ...], index: int = 0) -> None:
+    """Refuse an image whose first axis is as short as colour is, and whose last is not."""
+    if _has_channels_first(shape):
+        raise ImageError(index, f"its shape is {shape}{layout_hint(shape)}")
+
+
+def layout_hint(shape: tuple[int, ...]) -> str:
+    """What to add to an error about an image of `shape`, if its layout may be to blame."""
+    if _has_channels_first(shape):
+        return "; if it has channels first, move them last, as np.moveaxis(images, 1, -1) does"
+    if len(shape) == 3 and shape[1] <= _MOST_COLORS < shape[0] and shape[2] == 1:
+        return "; if this is one colour picture with no batch axis, pass it as [image]"
+    return ""
+
+
+def _has_channels_first(shape: tuple[int, ...]) -> bool:
+    return shape[0] <= _MOST_COLORS < shape[-1]
+
+
+def _is_color_picture(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 3 and shape[2] <= _MOST_COLORS < min(shape[0], shape[1] / 2)
+
+
+def _ends_in_channels(shape: tuple[int, ...], channels: int | None) -> bool:
+    """Whether `shape` is that of one picture with its channels last."""
+    most = max(_MOST_COLORS, min(_MOST_BANDS, shape[0] // 2, shape[1] // 2))
+    return len(shape) == 3 and (shape[2] == channels or shape[2] <= most)
+
+
+def _check_layout(shape: tuple[int, ...], index: int, ndim: int, channels: int | None) -> None:
+    """`shape` is that of one image, with a channel axis."""
+    if channels not in (None, shape[-1]):
+        cause = f"it has {shape[-1]} channels, where {channels} are expected"
+        raise ImageError(index, cause + layout_hint(shape))
+    if channels is None:
+        check_channels_last(shape, index)
+    if channels is None and ndim == 2 and not _ends_in_channels(shape, None):
+        cause = (
+            f"shape {shape} looks like a batch of {shape[0]} pictures, not one with channels last"
+        )
+        raise ImageError(index, cause)
+
+
 def _check_stack(stack: np.ndarray, first: int, ndim: int, channels: int | None) -> np.ndarray:
     if stack.dtype.kind in "cOSUMm":
         raise ImageError(first, f"its pixels are {stack.dtype}, not real numbers")
     if stack.ndim - 1 not in (ndim, ndim + 1) or stack.size == 0:
-        raise ImageError(first, f"shape {stack.shape[1:]} is not that of a {ndim}-D image")
+        hint = "; has it a batch axis too many?" * (stack.ndim - 1 > ndim + 1)
+        raise ImageError(first, f"shape {stack.shape[1:]} is not that of a {ndim}-D image{hint}")
     if stack.ndim - 1 == ndim:
         stack = stack[..., None]
-    if channels not in (None, stack.shape[-1]):
-        raise ImageError(first, f"it has {stack.shape[-1]} channels, where {channels} are expected")
+    _check_layout(stack.shape[1:], first, ndim, channels)
     values = stack.size // len(stack)
     if values > MAX_IMAGE_VALUES:
         size = size_text(stack.shape[1:-1])

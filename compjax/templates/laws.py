@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.scipy.special import digamma, gammaln, polygamma
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from compjax.io.keys import check_key
 from compjax.io.storage import storable
 
 _NEWTON_STEPS = 12
@@ -50,7 +51,11 @@ class ExponentialLaw:
     def sample(self, key: PRNGKeyArray, shape: tuple[int, ...] = ()) -> Float[Array, "..."]:
         """Draw an array of `shape` followed by the law's own shape."""
         rate = jnp.broadcast_to(self.rate, (*shape, *jnp.shape(self.rate)))
-        return 1 + jnp.log1p(jax.random.uniform(key, rate.shape) * jnp.expm1(-2 * rate)) / rate
+        return (
+            1
+            + jnp.log1p(jax.random.uniform(check_key(key), rate.shape) * jnp.expm1(-2 * rate))
+            / rate
+        )
 
     def sign(self, s: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
         """The expected sign with which the template was used, given `s`."""
@@ -87,7 +92,7 @@ class EitherSignLaw(ExponentialLaw):
 
     def sample(self, key: PRNGKeyArray, shape: tuple[int, ...] = ()) -> Float[Array, "..."]:
         """Draw an array of `shape` followed by the law's own shape."""
-        size_key, sign_key = jax.random.split(key)
+        size_key, sign_key = jax.random.split(check_key(key))
         s = super().sample(size_key, shape)
         return s * jax.random.rademacher(sign_key, s.shape)
 
@@ -123,7 +128,7 @@ class BetaLaw:
         """Draw an array of `shape` followed by the law's own shape."""
         shape = (*shape, *jnp.broadcast_shapes(jnp.shape(self.alpha), jnp.shape(self.beta)))
         alpha, beta = jnp.broadcast_to(self.alpha, shape), jnp.broadcast_to(self.beta, shape)
-        return 2 * jax.random.beta(key, alpha, beta) - 1
+        return 2 * jax.random.beta(check_key(key), alpha, beta) - 1
 
     @staticmethod
     def statistics(s: Float[Array, "*batch"]) -> Float[Array, "*batch 2"]:

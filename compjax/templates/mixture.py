@@ -1,6 +1,7 @@
 """A mixture over templates and their poses."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -15,15 +16,26 @@ from compjax.templates.alignment import Alignment, align_batch, crops
 from compjax.templates.batches import Batch, in_order
 from compjax.templates.flat import Flat
 from compjax.templates.front_end import FrontEnd
-from compjax.templates.images import CheckedImages, Images, as_grey, check_images, check_room
+from compjax.templates.images import (
+    CheckedImages,
+    Images,
+    Picture,
+    as_grey,
+    check_images,
+    check_key,
+    check_picture,
+    image_sizes,
+    indexable,
+)
 from compjax.templates.laws import ExponentialLaw, Law
 from compjax.templates.matching import unit
 from compjax.templates.packing import pack
 from compjax.templates.poses import PoseGrid, size_text
 from compjax.templates.posterior import PosePosterior, empty_posterior, fill_posterior
 from compjax.templates.projection import banks
+from compjax.templates.room import check_room, lost_poses
 from compjax.templates.sampling import sample_images
-from compjax.templates.scanning import ScoreMap, check_picture, scan
+from compjax.templates.scanning import ScoreMap, scan
 from compjax.templates.scoring import log_joints
 
 
@@ -108,6 +120,11 @@ class TemplateMixture:
         return math.prod(self.templates.shape[1 + self.poses.ndim :])
 
     @property
+    def image_channels(self) -> int | None:
+        """How many channels an image must have; None under a front end, which averages them."""
+        return None if self.front_end else self.channels
+
+    @property
     def stride(self) -> int:
         """The side of a template's cell, in pixels at scale 1."""
         return self.front_end.stride if self.front_end else 1
@@ -118,14 +135,15 @@ class TemplateMixture:
 
     def align(self, images: Images) -> Alignment:
         """The most probable template and pose of each image."""
-        batches = self.pack(images)
+        cells = self._whole_features(images)
+        batches = pack(cells, self.poses, len(self.templates))
         results = [align_batch(self, batch) for batch in batches]
-        pose = jax.device_put(in_order([x.indices for x in batches], results, len(images)))
+        pose = jax.device_put(in_order([x.indices for x in batches], results, len(cells)))
         return replace(pose, center=self._in_pixels(pose.center))
 
     def pose_posterior(self, images: Images) -> PosePosterior:
         """The probability of every template, scale, rotation and centre, for each image."""
-        cells = self.features(images)
+        cells = self._whole_features(images)
         posterior = empty_posterior(cells, self.poses, len(self.templates))
         for batch in pack(cells, self.poses, len(self.templates)):
             fill_posterior(posterior, self.poses, batch, log_joints(self, batch))
@@ -137,11 +155,15 @@ class TemplateMixture:
         Pass the result of `align` as `pose` to save finding it again.
         """
         shape = tuple(side * self.stride for side in self.poses.shape)
-        aligned = crops(check_images(images, len(shape)), shape, pose or self.align(images))
-        return aligned if np.ndim(images[0]) > len(shape) else aligned[..., 0]
+        arrays = indexable(images, len(shape), self.image_channels)
+        # With a pose in hand, other images of the same things can be cropped, in any colours.
+        trusted = pose is None or np.shape(arrays[0])[len(shape) :] == (self.channels,)
+        checked = check_images(arrays, len(shape), self.image_channels if trusted else None)
+        aligned = crops(checked, shape, pose or self.align(checked))
+        return aligned if np.ndim(arrays[0]) > len(shape) else aligned[..., 0]
 
     def scan(
-        self, image: ArrayLike, scales: Sequence[float] = (1.0,), *, correlations: bool = False
+        self, image: Picture, scales: Sequence[float] = (1.0,), *, correlations: bool = False
     ) -> tuple[ScoreMap, ...]:
         """Score every place of a whole picture: a map for each of `scales`, the object's sizes.
 
@@ -150,7 +172,7 @@ class TemplateMixture:
         """
         if self.poses.ndim != 2:
             raise ValueError("only 2-D templates can scan a picture")
-        checked, sizes = check_picture(image, scales)
+        checked, sizes = check_picture(image, scales, channels=self.image_channels)
         return tuple(scan(self, checked, scale, correlations) for scale in sizes)
 
     def sample(
@@ -165,7 +187,9 @@ class TemplateMixture:
             size = np.max([bank.frame for bank in banks(self.poses)], axis=0).tolist()
         if len(size) != self.poses.ndim:
             raise ValueError(f"size must have {self.poses.ndim} sides, not {size}")
-        images = sample_images(key, self, math.prod(shape), tuple(size))
+        images = sample_images(check_key(key), self, math.prod(shape), tuple(size))
+        if message := lost_poses(np.array([size]), self.poses):
+            warnings.warn(message, stacklevel=2)
         return images.reshape(*shape, *size, *self.templates.shape[1 + self.poses.ndim :])
 
     def features(self, images: Images, *, whole: bool = True) -> Any:
@@ -182,7 +206,14 @@ class TemplateMixture:
 
     def pack(self, images: Images) -> tuple[Batch, ...]:
         """Check images and put them on the device, in the form that `inference.em_step` takes."""
-        return pack(self.features(images), self.poses, len(self.templates))
+        return pack(self._whole_features(images), self.poses, len(self.templates))
+
+    def _whole_features(self, images: Images) -> CheckedImages:
+        """`features`, with a warning for the caller's caller if a pose fits in no image."""
+        cells = self.features(images)
+        if message := lost_poses(image_sizes(cells), self.poses, self.stride, in_all=True):
+            warnings.warn(message, stacklevel=3)
+        return cells
 
     def _in_pixels(self, centers: Any) -> Any:
         return centers if self.stride == 1 else (centers + 0.5) * self.stride - 0.5

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from compjax.io.keys import check_key
 from compjax.templates.matching import unit
 from compjax.templates.poses import size_text
 from compjax.templates.projection import banks
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 def host_generator(key: PRNGKeyArray) -> np.random.Generator:
     """NumPy's generator, seeded by a JAX key, for choices that are made on the host."""
-    return np.random.default_rng(np.asarray(jax.random.bits(key, (4,), np.uint32)))
+    return np.random.default_rng(np.asarray(jax.random.bits(check_key(key), (4,), np.uint32)))
 
 
 def sample_window(
@@ -31,7 +32,7 @@ def sample_window(
 ) -> Float[Array, "*batch n"]:
     """A centred unit window, uniform among those whose correlation with `template` is `s`."""
     template, s = jnp.broadcast_arrays(unit(template, mask), jnp.asarray(s, float)[..., None])
-    noise = unit(jax.random.normal(key, template.shape), mask)
+    noise = unit(jax.random.normal(check_key(key), template.shape), mask)
     across = unit(noise - (noise * template).sum(axis=-1, keepdims=True) * template, mask)
     return s * template + jnp.sqrt(1 - s * s) * across
 

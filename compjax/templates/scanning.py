@@ -23,8 +23,6 @@ from compjax.templates.scoring import Posed, correlate, log_pose_prior, pose, wi
 if TYPE_CHECKING:
     from compjax.templates.mixture import TemplateMixture
 
-MAX_SCAN_PIXELS = 2**26
-MAX_SCAN_SCALES = 64
 MAX_CORRELATIONS = 2**29
 
 # The places that one call scores: a CPU's cache, or work for a whole GPU or TPU. Each call
@@ -64,26 +62,6 @@ class ScoreMap:
     def __repr__(self) -> str:
         best = f", best {self.log_ratio.max():.4g}" if self.log_ratio.size else ""
         return f"ScoreMap(scale {self.scale:g}, {size_text(self.log_ratio.shape)}{best})"
-
-
-def check_picture(picture: ArrayLike, scales: Sequence[float]) -> tuple[np.ndarray, list[float]]:
-    """A picture with a channel axis and its scales as a list, or an error that says why not."""
-    picture, sizes = np.asarray(picture), np.ravel(np.asarray(scales, float))
-    if picture.ndim not in (2, 3) or not picture.size or picture.dtype.kind not in "biuf":
-        raise ValueError(
-            f"a picture has rows and columns of real numbers, not shape {picture.shape} of "
-            f"{picture.dtype}; compjax.io.read_image reads a file"
-        )
-    if not 0 < len(sizes) <= MAX_SCAN_SCALES or not (np.isfinite(sizes) & (sizes > 0)).all():
-        raise ValueError(f"scales must be 1 to {MAX_SCAN_SCALES} numbers above 0, not {scales}")
-    if picture.shape[0] * picture.shape[1] / min(*sizes, 1) ** 2 > MAX_SCAN_PIXELS:
-        raise ValueError(
-            f"at scale {min(*sizes, 1):g} a picture of {size_text(picture.shape[:2])} is over the "
-            f"limit of {MAX_SCAN_PIXELS:,} pixels"
-        )
-    if not np.isfinite(picture).all():
-        raise ValueError("the picture has NaN or infinite pixels")
-    return np.atleast_3d(picture), list(dict.fromkeys(sizes.tolist()))
 
 
 def shrink(picture: np.ndarray, scale: float) -> Float[np.ndarray, "row column channel"]:

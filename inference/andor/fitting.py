@@ -11,6 +11,7 @@ from compjax.andor.bits import check_examples, padded_size
 from compjax.andor.mixture import BernoulliMixture
 from compjax.inference.andor.rounds import bernoulli_em_step, two_rounds
 from compjax.inference.fit import Fit, FitWarning, Status
+from compjax.io.keys import check_key
 from compjax.templates.poses import whole_number
 
 MAX_PAIRS = 2**28
@@ -55,7 +56,9 @@ def two_round_em(
     whole_number("max_steps", max_steps, least=0)
     if not tolerance >= 0:
         raise ValueError(f"tolerance must be 0 or more, not {tolerance}")
-    fit = fit_mixture(key, examples, n_templates, max_steps, min_weight, delta, tolerance)
+    fit = fit_mixture(
+        check_key(key), examples, n_templates, max_steps, min_weight, delta, tolerance
+    )
     patterns = np.asarray(fit.model.templates) > 0.5
     used = np.asarray(fit.model.weights) * len(examples) > 1e-3
     distinct = len({pattern.tobytes() for pattern in patterns[used]})

@@ -13,6 +13,7 @@ from compjax.andor.bits import NOISE_FLOOR, check_examples
 from compjax.andor.rules import Branch, Rules, parts_of, read_rules, terminals_of
 from compjax.inference.andor.fitting import fit_mixture
 from compjax.inference.fit import Fit, Status
+from compjax.io.keys import check_key
 from compjax.templates.poses import whole_number
 
 Seen = Bool[np.ndarray, "example input"]
@@ -65,7 +66,7 @@ def fit_graph(
         seen = np.column_stack([*(nodes[part].detected for part in parts), flat[:, terminals]])
         inputs: list[str | int] = [*parts, *terminals]
         if name in sizes:
-            node_key = jax.random.fold_in(key, index)
+            node_key = jax.random.fold_in(check_key(key), index)
             patterns, ended = _learn(node_key, seen, sizes[name], name in optional, max_steps)
             status = max(status, ended)
         else:

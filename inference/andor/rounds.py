@@ -9,6 +9,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from compjax.andor.bits import NOISE_FLOOR
 from compjax.andor.mixture import BernoulliMixture, l1_distances, log_joints
+from compjax.io.keys import check_key
 
 # The numbers of examples and of bits that are real, in an array padded with zeros.
 Extent = tuple[Int[ArrayLike, ""], Int[ArrayLike, ""]]
@@ -38,7 +39,7 @@ def two_rounds(
     If `bits` is padded with zeros, `extent` is its shape before that.
     """
     data = _data(bits, extent)
-    seeds, weights = _seed(key, data, n_seeds)
+    seeds, weights = _seed(check_key(key), data, n_seeds)
     noise = _noise_between(seeds, weights > 0, data.size)
     centres, masses = _round(data, seeds, weights, noise)
 

@@ -13,8 +13,8 @@ from compjax.scenes.compilation import CompiledKind
 from compjax.scenes.layout import Belief, Layout
 from compjax.scenes.posterior import Terms
 from compjax.scenes.scene import Scene
+from compjax.templates.images import check_picture
 from compjax.templates.poses import whole_number
-from compjax.templates.scanning import check_picture
 
 MAX_ROOTS = 4096
 
@@ -56,7 +56,7 @@ def survivors(
         beam: The most states to keep for each brick.
         max_roots: The most roots to keep of each kind at each scale.
     """
-    checked, sizes = check_picture(image, scales)
+    checked, sizes = check_picture(image, scales, channels=grammar.viewer.image_channels)
     whole_number("beam", beam)
     whole_number("max_roots", max_roots)
     pieces: list[dict[str, Any]] = []

@@ -16,6 +16,7 @@ from compjax.inference.fit import FitWarning
 from compjax.inference.mcmc import SubtreeMoves
 from compjax.inference.scenes.parsing import best_interpretation, root_scores
 from compjax.inference.scenes.survival import survivors
+from compjax.io.keys import check_key
 from compjax.io.progress import numpyro_progress
 from compjax.scenes import Grammar, Node, Parse
 from compjax.scenes.scene import Scene
@@ -92,6 +93,7 @@ def sample_parses(
 
     Each chain runs for `draws` samples of warm-up and `draws` more that are kept.
     """
+    check_key(key)
     whole_number("chains", chains)
     whole_number("draws", draws, least=4)
     scene = survivors(grammar, image, scales, threshold=_THRESHOLD, slack=_SLACK, beam=_BEAM)

@@ -2,9 +2,10 @@
 
 import hashlib
 import math
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +13,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from compjax.inference.fit import FitWarning
 from compjax.inference.templates.maximisation import log_prior
 from compjax.inference.templates.resident import Models, Resident, Steps
 from compjax.inference.templates.step import (
@@ -22,8 +24,9 @@ from compjax.inference.templates.step import (
     total_log_ratio,
 )
 from compjax.io.lazy import read_ahead
-from compjax.templates.images import CheckedImages, ImageError, Images, SetImageError
+from compjax.templates.images import Arrays, CheckedImages, ImageError, SetImageError, image_sizes
 from compjax.templates.mixture import TemplateMixture
+from compjax.templates.room import lost_poses
 
 MAX_RESIDENT_BYTES = 2**28
 BLOCK_VALUES = 2**23
@@ -44,13 +47,15 @@ class Corpus:
         owners: For each fit, the set that it learns from.
         mesh: The devices that share the images, or None for one.
         stream: Whether to read them in blocks; None, if they are large.
+        warned: What has been said of poses that have no room, so that no step says it again.
     """
 
     like: TemplateMixture
-    sets: Sequence[Images]
+    sets: Sequence[Arrays]
     owners: Sequence[int]
     mesh: Mesh | None = None
     stream: bool | None = None
+    warned: set[str] = field(default_factory=set)
 
     @cached_property
     def streams(self) -> bool:
@@ -91,6 +96,11 @@ class Corpus:
     def load(self, picks: Picks) -> Resident:
         """Read and check some images of each set, in rising order, and put them on the devices."""
         cells = [self._cells(owner, own) for owner, own in enumerate(picks)]
+        sizes = np.concatenate([image_sizes(own) for own in cells if len(own)])
+        message = lost_poses(sizes, self.like.poses, self.like.stride)
+        if message and message not in self.warned:
+            self.warned.add(message)
+            warnings.warn(message, FitWarning, stacklevel=1)
         with self._naming(picks):
             return Resident.of(self.like, cells, self.owners, self.mesh)
 

@@ -11,13 +11,14 @@ from jaxtyping import ArrayLike, PRNGKeyArray
 
 from compjax.inference.devices import Devices, device_mesh
 from compjax.inference.fit import Fit, FitWarning, Status
+from compjax.inference.templates.checkpoints import model_settings
 from compjax.inference.templates.climbing import EMPTY
 from compjax.inference.templates.corpus import Corpus
-from compjax.inference.templates.recipe import Recipe, finished, indexable
+from compjax.inference.templates.recipe import Recipe, finished
 from compjax.inference.templates.runs import Run
 from compjax.io.atomic import PathLike
 from compjax.templates.front_end import FrontEnd
-from compjax.templates.images import Images
+from compjax.templates.images import Images, check_key, indexable
 from compjax.templates.mixture import TemplateMixture
 
 
@@ -51,10 +52,12 @@ def fit_templates(
     Args:
         key: The source of randomness.
         images: An array with a leading batch axis, or a list of arrays of different sizes.
-            One axis more than `shape` has is channels.
+            One axis more than `shape` has is channels. Tensors, PIL images, paths and the result
+            of `io.read_images` serve too.
         n_templates: How many templates to learn.
         shape: The size of a template, with one, two or three sides. The template shifts to
-            every place where it fits wholly inside an image.
+            every place where it fits wholly inside an image. A scale or a rotation at which it
+            fits nowhere in some image gets a `FitWarning`.
         scales: Sizes of a template pixel, in image pixels: 2 is a template half as fine.
         rotations: Degrees anticlockwise, in the plane of the last two spatial axes.
         subpixel: Places a pixel along each axis: 2 adds half-pixel shifts.
@@ -62,6 +65,7 @@ def fit_templates(
             a weight for every pixel, by gradient ascent after EM.
         front_end: Match templates with whitened grey levels or with oriented gradients, and not
             with the pixels. With a `FrontEnd` whose stride is over 1, `shape` counts its cells.
+            Under `rotations`, the directions of the gradients turn with the template.
         law: The family of p(s), the law of a window's correlation with its template.
         null: p0(s). "gaussian" is bounded, and so the safer objective; "sphere" is exact.
             "natural" fits under the first, and then calls `calibrate`.
@@ -91,8 +95,11 @@ def fit_templates(
         ValueError: A setting or an image is unusable. The message names it.
     """
     settings = {name: value for name, value in locals().items() if name not in ("key", "images")}
-    (fit,) = Recipe(**settings).fit([key], [images])
-    _warn_of_trouble(fit, len(images))
+    check_key(key)
+    recipe = Recipe(**settings)
+    arrays = indexable(images, recipe.grid.ndim)
+    (fit,) = recipe.fit([key], [arrays])
+    _warn_of_trouble(fit, len(arrays))
     return fit
 
 
@@ -118,15 +125,17 @@ def fit_template_mixtures(
     """
     if len(image_sets) == 0:
         raise ValueError("there are no sets of images")
-    several = jax.random.key_data(key).ndim > 1
+    several = jax.random.key_data(check_key(key)).ndim > 1
     keys = key if several else jax.random.split(key, len(image_sets))
     if len(keys) != len(image_sets):
         raise ValueError(f"there are {len(keys)} keys for {len(image_sets)} sets of images")
     defaults = fit_templates.__kwdefaults__ or {}
     if unknown := options.keys() - defaults:
         raise TypeError(f"fit_templates has no option {', '.join(sorted(unknown))}")
-    fits = Recipe(n_templates, shape, **defaults | options).fit(list(keys), list(image_sets))
-    for index, (fit, images) in enumerate(zip(fits, image_sets, strict=True)):
+    recipe = Recipe(n_templates, shape, **defaults | options)
+    sets = [indexable(images, recipe.grid.ndim) for images in image_sets]
+    fits = recipe.fit(list(keys), sets)
+    for index, (fit, images) in enumerate(zip(fits, sets, strict=True)):
         _warn_of_trouble(fit, len(images), f"set {index}: ")
     return fits
 
@@ -144,11 +153,12 @@ def refine_templates(
     checkpoint: PathLike | None = None,
 ) -> Fit[TemplateMixture]:
     """Carry EM on from `model`, with no search and no reseeding. See `fit_templates`."""
-    corpus = Corpus(model, [indexable(images, model.poses.ndim)], [0], device_mesh(devices), stream)
+    arrays = indexable(images, model.poses.ndim, model.image_channels)
+    corpus = Corpus(model, [arrays], [0], device_mesh(devices), stream)
     run = Run(corpus, (), max_steps, tolerance, keep_history, progress, checkpoint)
     bare = replace(model, front_end=None)
-    (fit,) = run.fits(lambda: {0: bare}, {"model": (repr(bare), bare)})
-    _warn_of_trouble(fit, len(images))
+    (fit,) = run.fits(lambda: {0: bare}, model_settings(bare))
+    _warn_of_trouble(fit, len(arrays))
     return finished(fit, model.front_end)
 
 

@@ -17,6 +17,7 @@ from compjax.inference.templates.calibration import (
     calibrate_on_cells,
     fit_front_end,
 )
+from compjax.inference.templates.checkpoints import keeps_channels_still
 from compjax.inference.templates.corpus import Corpus
 from compjax.inference.templates.masks import learn_masks
 from compjax.inference.templates.resident import Models
@@ -24,7 +25,7 @@ from compjax.inference.templates.runs import Run
 from compjax.inference.templates.search import MAX_ROUNDS, Search
 from compjax.io.atomic import PathLike
 from compjax.templates.front_end import FrontEnd
-from compjax.templates.images import Images, check_images
+from compjax.templates.images import Arrays, Images
 from compjax.templates.laws import BetaLaw, ExponentialLaw, Law
 from compjax.templates.mixture import TemplateMixture, reordered
 from compjax.templates.poses import PoseGrid, whole_number
@@ -80,10 +81,10 @@ class Recipe:
         return PoseGrid(sides, sizes, angles, self.subpixel, mask)
 
     def fit(
-        self, keys: Sequence[PRNGKeyArray], sets: Sequence[Images]
+        self, keys: Sequence[PRNGKeyArray], sets: Sequence[Arrays]
     ) -> list[Fit[TemplateMixture]]:
         """The best of the restarts on each set."""
-        corpus = self._corpus([indexable(images, self.grid.ndim) for images in sets])
+        corpus = self._corpus(sets)
         # A background that cannot serve is better found before the fit.
         cells = background_cells(corpus.like, self.background) if self.null == "natural" else None
         seeds = [int(host_generator(key).integers(2**63)) for key in keys]
@@ -99,7 +100,7 @@ class Recipe:
             return best
         return [replace(fit, model=calibrate_on_cells(fit.model, cells)) for fit in best]
 
-    def _corpus(self, sets: Sequence[Images]) -> Corpus:
+    def _corpus(self, sets: Sequence[Arrays]) -> Corpus:
         fewest = min(map(len, sets))
         if self.n_templates > fewest:
             raise ValueError(f"{self.n_templates} templates are more than the {fewest} images")
@@ -117,12 +118,18 @@ class Recipe:
         if templates.shape != shape or not np.isfinite(templates).all():
             raise ValueError(f"start must be a finite array of shape {shape}")
         white = "gaussian" if self.null == "natural" else self.null
-        like = TemplateMixture.from_templates(templates, self.grid, _first_law(self.law), white)
+        grid = replace(self.grid, turns_channels=self._turns_channels(front))
+        like = TemplateMixture.from_templates(templates, grid, _first_law(self.law), white)
         owners = np.repeat(range(len(sets)), self.restarts).tolist()
         stream = False if self.learns_masks else self.stream
         return Corpus(
             replace(like, front_end=front), sets, owners, device_mesh(self.devices), stream
         )
+
+    def _turns_channels(self, front_end: FrontEnd | None) -> bool:
+        if front_end is None or not front_end.orientations or not any(self.grid.rotations):
+            return False
+        return self.checkpoint is None or not keeps_channels_still(self.checkpoint)
 
     def _starts(self, run: Run, keys: Sequence[PRNGKeyArray]) -> Models:
         like = replace(run.corpus.like, front_end=None)
@@ -146,18 +153,6 @@ class Recipe:
             with run.bar("masks", self.max_steps) as bar:
                 best = learn_masks(best, alone.whole.batches, self.max_steps, bar)
         return finished(best, corpus.like.front_end)
-
-
-def indexable(images: Any, ndim: int) -> Images:
-    """`images` as an array or a sequence, of which no image has been read."""
-    if isinstance(images, str) or not hasattr(images, "__len__"):
-        check_images(images, ndim)
-    if not isinstance(images, Sequence):
-        images = np.asarray(images)
-    lacks_batch_axis = isinstance(images, np.ndarray) and images.ndim <= ndim
-    if lacks_batch_axis or len(images) == 0:
-        check_images(images, ndim)
-    return images
 
 
 def finished(fit: Fit[TemplateMixture], front_end: FrontEnd | None) -> Fit[TemplateMixture]:

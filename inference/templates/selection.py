@@ -13,10 +13,9 @@ from jaxtyping import Float, PRNGKeyArray
 
 from compjax.inference.fit import Fit, FitWarning
 from compjax.inference.templates.fitting import fit_template_mixtures, fit_templates
-from compjax.inference.templates.recipe import indexable
 from compjax.io.atomic import PathLike
 from compjax.io.lazy import subset
-from compjax.templates.images import ImageError, Images, SetImageError
+from compjax.templates.images import ImageError, Images, SetImageError, check_key, indexable
 from compjax.templates.mixture import TemplateMixture
 from compjax.templates.poses import whole_number
 
@@ -60,6 +59,7 @@ def choose_n_templates(
     The folds of a count are fitted together. `options` go to `fit_templates`; a `checkpoint` is
     that of the last fit, and each count keeps its own beside it.
     """
+    check_key(key)
     images = indexable(images, len(shape))
     counts = tuple(sorted({whole_number("each count", count) for count in counts}))
     fold_of = np.asarray(jax.random.permutation(key, len(images))) % whole_number("folds", folds, 2)

@@ -10,6 +10,7 @@ from jaxtyping import Bool, Float, PRNGKeyArray
 from compjax.andor import AndOrGraph
 from compjax.andor.rules import Branch
 from compjax.inference import fit_graph
+from compjax.io.keys import check_key
 from compjax.io.progress import progress_bar
 from compjax.models.animals.drawings import SLOTS
 from compjax.models.animals.faces import OTHERS, face, structure
@@ -59,7 +60,9 @@ def part_sharing(
 
     errors = {name: np.zeros((trials, len(sizes))) for name in ("shared parts", "raw images")}
     for trial in progress_bar(range(trials), desc="trials", show=progress):
-        library_key, dog_key, fit_key = jax.random.split(jax.random.fold_in(key, trial), 3)
+        library_key, dog_key, fit_key = jax.random.split(
+            jax.random.fold_in(check_key(key), trial), 3
+        )
         library = _learn_parts(library_key, noise)
         shared = raw | {slot: (list(parts), raw[slot][1]) for slot, parts in library.items()}
         known = {name: [part] for parts in library.values() for name, part in parts.items()}

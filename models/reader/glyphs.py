@@ -13,6 +13,7 @@ from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 
 from compjax.io.atomic import PathLike
+from compjax.io.conversion import as_images
 from compjax.models.reader.lines import Aligned, Line
 from compjax.templates.images import Images, as_grey
 
@@ -50,7 +51,7 @@ def example_style(examples: Mapping[str, Images], alphabet: str) -> Style:
     """A style from pictures that each hold one character, in ink of either shade."""
     style = {}
     for character in alphabet:
-        if len(pictures := examples.get(character, ())):
+        if len(pictures := as_images(examples.get(character, ()))):
             style[character] = [_from_example(x, character) for x in as_grey(pictures)]
     return style
 

@@ -16,7 +16,7 @@ from compjax.models.reader.strings import SLOTS, Spacing, plate_kinds, some_of, 
 from compjax.scenes import Grammar, Node, Parse, Terminal
 from compjax.scenes.kinds import Kind
 from compjax.templates import TemplateMixture
-from compjax.templates.scanning import check_picture
+from compjax.templates.images import check_picture
 
 LEAST_HEIGHT = 10.0
 # In a crop the characters have between these shares of the picture's height.

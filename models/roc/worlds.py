@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
 
+from compjax.io.keys import check_key
 from compjax.models.roc import exact, limits
 from compjax.models.roc.curves import Curve
 from compjax.models.roc.decisions import Evidence, Scores, Test, all_on, named
@@ -115,7 +116,7 @@ class World:
         self, key: PRNGKeyArray, shape: tuple[int, ...] = (), *, present: bool | None = None
     ) -> Int[np.ndarray, "*shape part n"]:
         """Draw scenes with the object, without it, or by default as they come."""
-        rng = np.random.default_rng(np.asarray(jax.random.bits(key, (4,), np.uint32)))
+        rng = np.random.default_rng(np.asarray(jax.random.bits(check_key(key), (4,), np.uint32)))
         table = self.prior if present is None else self.present if present else self.absent
         cells = rng.choice(table.size, shape, p=table.ravel())
         states = np.stack(np.unravel_index(cells, table.shape), axis=-1)[..., None]
@@ -142,7 +143,7 @@ class World:
             scenes = (self.sample(key, (size,), present=present) for key, size in blocks)
             return np.concatenate([self.score(scene, test) for scene in scenes])
 
-        both = np.concatenate(list(map(scores, jax.random.split(key), (True, False))))
+        both = np.concatenate(list(map(scores, jax.random.split(check_key(key)), (True, False))))
         has_object = np.repeat([1.0, 0.0], count)
         return Curve._from_masses(both, has_object, 1 - has_object)
 

@@ -75,7 +75,8 @@ def import_nibabel(path: Path) -> ModuleType:
 
 def _open_tiff(path: Path, planes: TiffPlanes, ndim: int, color: bool) -> Stack:
     _check_ndim(path, ndim)
-    layout = planes.layout(ndim)
+    with decoding(path):
+        layout = planes.layout(ndim)
 
     def read_slice(channels: np.ndarray) -> np.ndarray:
         # Stretching each plane by its own range would lose how bright they are beside each other.

@@ -34,13 +34,8 @@ _COLOR_BANDS = {
     PHOTOMETRIC.RGB: 3,
     PHOTOMETRIC.SEPARATED: 4,
 }
-# Scanners' and fax machines' codecs, which the libtiff in Pillow knows best.
-_PILLOW_CODECS = {
-    COMPRESSION.CCITTRLE,
-    COMPRESSION.CCITTFAX3,
-    COMPRESSION.CCITTFAX4,
-    COMPRESSION.OJPEG,
-}
+# The three CCITT fax codecs and the old JPEG, which the libtiff in Pillow knows best.
+_PILLOW_CODECS = (2, 3, 4, 6)
 _ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 
 
@@ -65,9 +60,9 @@ class TiffPlanes:
             self._planes = _full_size_planes(tiff)
             # Only these writers say how the planes are arranged. A series is slow to work out.
             described = tiff.is_imagej or tiff.is_ome or tiff.is_shaped
-            self._series: Any = None
-            if described and _describes_a_stack(tiff):
-                self._series = tiff.series[0]
+            series = tiff.series if described and _describes_a_stack(tiff) else []
+            self._series: Any = series[0] if series else None
+            self._series_shapes = [x.shape for x in series if not x.keyframe.is_reduced]
             self._packed = self._series is not None and self._series.is_truncated
             if self._packed:  # ImageJ lists one page of a large stack, and the others follow it.
                 self._planes = [(0, depth) for depth in range(math.prod(self._axes().values()))]
@@ -80,6 +75,10 @@ class TiffPlanes:
     def layout(self, ndim: int) -> Int[np.ndarray, "image *depth channel"]:
         """Which planes make each image of `ndim` axes. Channels are those of a hyperstack."""
         axes = self._axes()
+        if len(set(self._series_shapes)) > 1 and ndim == 3:
+            raise ValueError("it holds volumes of different sizes; save each by itself")
+        if len(self._series_shapes) > 1:
+            axes = {"series": len(self._series_shapes), **axes}
         if math.prod(axes.values()) != len(self):
             axes = {"I": len(self)}
         numbers = np.arange(len(self)).reshape(tuple(axes.values()))

@@ -138,6 +138,17 @@ def test_a_hyperstack_keeps_its_channels_and_volumes_apart(path):
     np.testing.assert_allclose(read_images(path, ndim=3).images, stack / 65535, 1e-6)
 
 
+def test_volumes_appended_in_turn_stay_apart(path):
+    volumes = PAGES.reshape(3, 2, 5, 7)
+    for volume in volumes:
+        tifffile.imwrite(path, volume, append=True)
+    np.testing.assert_allclose(read_images(path, ndim=3).images, volumes / 65535, 1e-6)
+    tifffile.imwrite(path, PAGES, append=True)
+    assert len(read_images(path).images) == 12
+    with pytest.raises(ValueError, match="volumes of different sizes"):
+        read_images(path, ndim=3)
+
+
 def test_a_page_is_decoded_when_it_is_asked_for(path):
     tifffile.imwrite(path, PAGES, compression="zlib")
     with tifffile.TiffFile(path) as tiff, path.open("rb+") as file:

@@ -53,7 +53,7 @@ def _picture_folders(path: Path) -> list[Path]:
 
 
 def _mark(place: str, entry: Mapping[str, Any], category: Mapping[str, Any]) -> Mark:
-    mark = Mark(place, str(category["name"]))
+    mark = Mark(place, str(category["name"]).strip())
     if entry.get("bbox"):
         if len(entry["bbox"]) != 4:
             raise ValueError(f"its bbox {entry['bbox']} is not x, y, width and height")

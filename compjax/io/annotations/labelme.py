@@ -41,7 +41,7 @@ def read_labelme(path: Path, document: Mapping[str, Any], folder: Path | None) -
     for number, shape in enumerate(shapes, start=1):
         place = f"{path}, shape {number}"
         with interpreting(place):
-            label, group = str(shape["label"]), shape.get("group_id")
+            label, group = str(shape["label"] or "").strip(), shape.get("group_id")
             vertices = np.array(shape["points"], float).reshape(-1, 2)
             if shape.get("shape_type") == "point":
                 ((x, y),) = vertices

@@ -98,7 +98,10 @@ def _collected_data(path: Path, folder: Path | None) -> list[MarkedPicture]:
 
 def _load_json(path: Path) -> Any:
     with interpreting(path):
-        return json.loads(path.read_bytes())
+        try:
+            return json.loads(path.read_bytes())
+        except json.JSONDecodeError as error:
+            raise ValueError(f"not valid JSON: {error}") from error
 
 
 def _ending_in(files: Iterable[Path], *suffixes: str) -> list[Path]:

@@ -76,4 +76,7 @@ def _header(path: Path, lines: list[str], keywords: Collection[str]) -> tuple[in
                 cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
                 if len(cells) > 1 and keyword in (cell.strip().casefold() for cell in cells):
                     return number, separator
-    raise ValueError(f"{path}: found no header row with a column called file and others beside it")
+    hint = "; for YOLO, name the folder or its data.yaml" * (path.suffix.lower() == ".txt")
+    raise ValueError(
+        f"{path}: found no header row with a column called file and others beside it{hint}"
+    )

@@ -1,6 +1,7 @@
 """YOLO: a text file a picture. A line gives a class, and a box's centre and size as fractions."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -64,7 +65,10 @@ def read_yolo(path: Path, folder: Path | None) -> tuple[list[MarkedPicture], lis
 def config_in(folder: Path) -> Path | None:
     """A folder's data.yaml, whatever it is called."""
     files = [x for x in visible_in(folder) if x.suffix.lower() in CONFIG_SUFFIXES]
-    return next((x for x in files if {"names", "train"} & set(_load_config(x))), None)
+    # Other programs' YAML need not parse, so it is told apart by its text.
+    return next(
+        (x for x in files if re.search(rb"(?m)^\W*(names|kpt_shape)\W*:", x.read_bytes())), None
+    )
 
 
 def _load_config(path: Path) -> dict[str, Any]:
@@ -131,7 +135,7 @@ def _pairs(path: Path, folder: Path | None) -> Iterator[tuple[Path, Path]]:
     """Each picture and its text file, from a folder of either, or one above both."""
     if folder:
         for file in _pictures_under(folder):
-            yield file, path / file.relative_to(folder).with_suffix(".txt")
+            yield file, _text_file(path / file.relative_to(folder))
         return
     twin = _swapped(path, "labels", "images")
     start = next((x for x in (path / "images", twin) if x.is_dir()), path)
@@ -147,8 +151,13 @@ def _pictures_under(folder: Path, depth: int = _LEVELS) -> Iterator[Path]:
 
 
 def _labels_of(picture: Path) -> Path:
-    beside = picture.with_suffix(".txt")
-    return beside if beside.is_file() else _swapped(beside, "images", "labels")
+    beside = _text_file(picture)
+    return beside if beside.is_file() else _text_file(_swapped(picture, "images", "labels"))
+
+
+def _text_file(path: Path) -> Path:
+    in_capitals = path.with_suffix(".TXT")
+    return in_capitals if in_capitals.is_file() else path.with_suffix(".txt")
 
 
 def _swapped(path: Path, old: str, new: str) -> Path:

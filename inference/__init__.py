@@ -8,7 +8,8 @@ from compjax.inference.mcmc import SubtreeMoves
 from compjax.inference.perturbation.existence import witness
 from compjax.inference.perturbation.fitting import PerturbationFit, perturb
 from compjax.inference.perturbation.loop import perturbation_loop
-from compjax.inference.scenes.parsing import parse
+from compjax.inference.scenes.parsing import Parses, best_parses, parse
+from compjax.inference.scenes.scoring import log_posterior
 from compjax.inference.scenes.survival import survivors
 from compjax.inference.scenes.uncertainty import ParsePosterior, sample_parses
 from compjax.inference.templates.calibration import calibrate, fit_front_end
@@ -24,11 +25,13 @@ __all__ = [
     "Fit",
     "FitWarning",
     "ParsePosterior",
+    "Parses",
     "PerturbationFit",
     "Status",
     "SubtreeMoves",
     "TemplateCount",
     "bernoulli_em_step",
+    "best_parses",
     "calibrate",
     "choose_n_templates",
     "em_step",
@@ -36,6 +39,7 @@ __all__ = [
     "fit_graph",
     "fit_template_mixtures",
     "fit_templates",
+    "log_posterior",
     "parse",
     "perturb",
     "perturbation_loop",

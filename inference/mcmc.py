@@ -16,15 +16,14 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from numpyro.infer.mcmc import MCMCKernel
 from scipy import special
 
-from compjax.bricks import Backbone, PerturbedPrior, markov
+from compjax.bricks import Backbone, Brick, PerturbedPrior, markov
 from compjax.bricks.graph import Graph
-from compjax.inference.scenes.parsing import best_interpretation, birth_gains
-from compjax.scenes.posterior import Terms, log_posterior
-from compjax.scenes.scene import Scene
+from compjax.inference.scenes.survival import Scene
+from compjax.io.keys import check_key
+from compjax.scenes.tables import possible
 from compjax.templates.poses import whole_number
 
 MAX_PROPOSAL_TABLE = 2**26
-MAX_ON_BRICKS = 512
 
 _BIRTHS = 0.6  # The expected number of each kind of change in one proposal.
 _DEATHS = 0.5
@@ -98,31 +97,15 @@ class SubtreeMoves(MCMCKernel):
         self._guide(graph, promise, log_on)
 
     def _aim_at_scene(self, scene: Scene) -> None:
-        graph, best = scene.graph, np.zeros(len(scene.kind), np.int32)
-        likeliest = best_interpretation(scene)
-        for brick, state in likeliest.items():
-            best[brick] = state - scene.first_state[brick] + 1
-        # Only the on bricks are gathered, into room for twice as many as the best parse has.
-        room = min(2 * np.count_nonzero(best) + 2 * scene.children.shape[1] + 16, len(best))
-        if room > MAX_ON_BRICKS:
-            raise ValueError(f"sampling is limited to {MAX_ON_BRICKS} on bricks; crop the picture")
-
-        def log_density(x: Array) -> Array:
-            (bricks,), count = jnp.nonzero(x, size=room), jnp.count_nonzero(x)
-            terms = Terms(*(jnp.asarray(term)[bricks] for term in scene.terms))
-            log_state = jnp.asarray(scene.log_state)[(graph.first_state + x - 1)[bricks]]
-            named = markov.named(graph.wiring, x)[bricks]
-            with jax.default_matmul_precision("highest"):
-                total = log_posterior(terms, jnp.arange(room) < count, named, log_state)
-            return jnp.where(count <= room, total, -jnp.inf)
-
-        self._log_density = log_density
+        if not scene.names:
+            raise ValueError("nothing survived in this scene, so there is nothing to sample")
+        scores = np.asarray(scene.claims.score, np.float64)
+        rows = zip(scene.names, possible(scores).sum(axis=1).tolist(), strict=True)
+        flat = Backbone({name: Brick(p_on=0.5, given_on=[1 / n] * n) for name, n in rows})
+        self._log_density = scene.log_posterior
         # Some chains start from nothing, so that R-hat can tell when they fail to meet.
-        self._start = lambda key: jax.random.bernoulli(key) * best
-        self._guide(graph, scene.promise, scene.terms.log_root)
-        # Those births go mostly to variants of the sure objects; these go to the doubtful ones.
-        doubtful = special.expit(birth_gains(scene, likeliest)) ** 0.5
-        self._births = (self._births + _BIRTHS * doubtful / max(doubtful.sum(), 1)) / 2
+        self._start = lambda key: jax.random.bernoulli(key) * scene.best
+        self._guide(flat.graph, scores[possible(scores)], np.zeros(len(scores)))
 
     def _guide(self, graph: Graph, promise: np.ndarray, log_root: np.ndarray) -> None:
         """Propose states and births by their promise, but give every possible one a chance."""
@@ -157,6 +140,7 @@ class SubtreeMoves(MCMCKernel):
         model_kwargs: Any = None,
     ) -> SubtreeState:
         """Start from `init_params`, an interpretation, or else from a draw."""
+        check_key(rng_key)
 
         def start(key: PRNGKeyArray, given: Any) -> SubtreeState:
             key, start_key = jax.random.split(key)

@@ -1,8 +1,9 @@
 """Patches of photographs: mostly flat, and otherwise an edge or a texture (Zhang, section 4.4)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
@@ -19,6 +20,7 @@ from compjax.templates.sampling import host_generator
 
 
 @storable("background")
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Background:
     """A patch holds, somewhere, either a flat window or one of some templates.
@@ -29,7 +31,7 @@ class Background:
     """
 
     mixture: TemplateMixture
-    patch: tuple[int, int]
+    patch: tuple[int, int] = field(metadata={"static": True})
 
     @property
     def templates(self) -> Float[Array, "template row column"]:
@@ -83,6 +85,7 @@ def fit_background(
             it is that of the pictures' integer type, or 1 for floats.
         progress: Show a progress bar on standard error.
     """
+    rng = host_generator(key)
     grid, (rows, columns) = PoseGrid(tuple(shape)), PoseGrid(tuple(patch)).shape
     scaled = _in_unit_range(datasets.photos() if photos is None else photos, full_range)
     patches = np.concatenate([cut_patches(photo, (rows, columns)) for photo in scaled])
@@ -91,7 +94,6 @@ def fit_background(
             f"the photographs hold {len(patches)} patches of {size_text(patch)}, "
             f"which is too few for {n_templates} templates"
         )
-    rng = host_generator(key)
     patches = rng.permutation(patches)[: whole_number("max_patches", max_patches, n_templates)]
 
     # The flat component takes all but patches of high contrast, so templates start from those.

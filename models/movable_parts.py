@@ -2,20 +2,21 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 from PIL import Image
 from scipy import ndimage
-from tqdm import tqdm
 
 from compjax.inference.scenes.crops import score_crops
 from compjax.inference.templates.calibration import calibrate_on_cells
+from compjax.io.progress import progress_bar
 from compjax.io.storage import storable
 from compjax.scenes import Composition, Grammar, Part, Terminal
-from compjax.scenes.posterior import shares
+from compjax.scenes.weights import even_share
 from compjax.templates import ExponentialLaw, FrontEnd, PoseGrid, TemplateMixture
 from compjax.templates.images import Images, as_grey
 from compjax.templates.poses import rotation_matrix
@@ -41,6 +42,7 @@ _WARPS = [
 
 
 @storable("movable_parts")
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class MovableParts:
     """A grammar whose objects are the classes, called "0", "1" and so on.
@@ -51,11 +53,11 @@ class MovableParts:
     """
 
     grammar: Grammar
-    size: tuple[int, ...]
+    size: tuple[int, ...] = field(metadata={"static": True})
 
     def log_ratio(self, images: Images) -> Float[np.ndarray, "image class"]:
         """The score of each class's best parse at the middle of each image."""
-        grey, front, rows = as_grey(images), self.grammar.viewer.front_end, []
+        grey, front, rows = as_grey(images), self.grammar.front_end, []
         assert front is not None
         for start in range(0, len(grey), _AT_ONCE):
             cells = front(_framed(grey[start : start + _AT_ONCE], self.size))
@@ -76,14 +78,15 @@ def fit_movable_parts(
     corners = np.rint(list(itertools.product(*spans))).astype(int) + 1
     middle = (shape + 2) // 2
     # Inner parts share most of their pixels, yet tell most; a steeper law makes up for it.
-    overlaps = shares(np.hstack([corners, corners + _PART_SIDE]) * 1.0, np.ones(len(corners), bool))
+    boxes = np.hstack([corners, corners + _PART_SIDE]) * 1.0
+    overlaps = [even_share(box, np.delete(boxes, i, axis=0)).weight for i, box in enumerate(boxes)]
 
     # What a part must stand out from is the pictures of all the classes.
     every = [image for group in examples for image in group]
     sample = [every[index] for index in rng.choice(len(every), _BACKGROUND_IMAGES)]
     background = _FRONT_END(_framed(as_grey(sample), size))
     kinds: dict = {}
-    for code, group in enumerate(tqdm(examples, "classes", leave=False, disable=not progress)):
+    for code, group in enumerate(progress_bar(examples, "classes", show=progress)):
         kept = [group[index] for index in rng.permutation(len(group))[:_MOST_TEMPLATES]]
         cells = _FRONT_END(_warped(_framed(as_grey(kept), size)))
         parts = []

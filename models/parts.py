@@ -1,20 +1,22 @@
 """What the scene models share: learning a calibrated part, and parsing with a grammar."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Float, Int, PRNGKeyArray
 
 from compjax import inference
 from compjax.inference.templates.calibration import calibrate_on_cells
 from compjax.io.storage import storable
 from compjax.scenes import Grammar, Parse, Terminal
+from compjax.scenes.lattice import Rotations
 from compjax.templates import BetaLaw, FrontEnd
 from compjax.templates.alignment import crop
+from compjax.templates.images import Picture
 
 _VIEWS = 600
 _MOST_VIEWS_EACH = 24
@@ -24,10 +26,10 @@ _MOST_TEMPLATES = 8
 _MOST_BACKGROUND_CELLS = 2**18
 _GROWTH = 0.06
 _LEAST_SPREAD = 0.06
-_ECHO = 0.7
 
 
 @storable("scene_model")
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class SceneModel:
     """A grammar that was learned from examples, and the sizes at which it looks by default.
@@ -38,47 +40,39 @@ class SceneModel:
     """
 
     grammar: Grammar
-    scales: tuple[float, ...]
+    scales: tuple[float, ...] = field(metadata={"static": True})
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "scales", tuple(np.ravel(self.scales).tolist()))
 
     def parse(
-        self, image: ArrayLike, scales: Sequence[float] | None = None, *, threshold: float = 0.0
+        self,
+        image: Picture,
+        scales: Sequence[float] | None = None,
+        *,
+        threshold: float = 0.0,
+        rotations: Rotations = (0.0,),
+        mirror: bool = False,
+        n_objects: int | None = None,
     ) -> Parse:
         """The objects in a picture, best first. See `inference.parse`."""
         sizes = self.scales if scales is None else scales
-        return _without_echoes(inference.parse(self.grammar, image, sizes, threshold=threshold))
+        options: Any = {"rotations": rotations, "mirror": mirror, "n_objects": n_objects}
+        return inference.parse(self.grammar, image, sizes, threshold=threshold, **options)
 
     def posterior(
         self,
         key: PRNGKeyArray,
-        image: ArrayLike,
+        image: Picture,
         scales: Sequence[float] | None = None,
         **options: Any,
     ) -> inference.ParsePosterior:
         """The parse with its probabilities. See `inference.sample_parses`."""
         sizes = self.scales if scales is None else scales
-        found = inference.sample_parses(key, self.grammar, image, sizes, **options)
-        return replace(found, parse=_without_echoes(found.parse))
+        return inference.sample_parses(key, self.grammar, image, sizes, **options)
 
     def __repr__(self) -> str:
         return f"SceneModel({self.grammar!r}, scales {', '.join(f'{x:.3g}' for x in self.scales)})"
-
-
-def _without_echoes(found: Parse) -> Parse:
-    """Drop each object that lies mostly inside or around a better one.
-
-    A footprint spreads its evidence evenly, so a strong object can be found again a size larger,
-    on the credit of the rim alone.
-    """
-    boxes = np.array([node.box for node in found.objects]).reshape(-1, 4)
-    first, last, areas = boxes[:, :2], boxes[:, :2] + boxes[:, 2:], boxes[:, 2:].prod(axis=1)
-    kept: list[int] = []
-    for index in range(len(boxes)):
-        sides = np.minimum(last[kept], last[index]) - np.maximum(first[kept], first[index])
-        if (sides.clip(0).prod(axis=1) < _ECHO * np.minimum(areas[kept], areas[index])).all():
-            kept.append(index)
-    objects = tuple(found.objects[index] for index in kept)
-    total = float(sum(node.score for node in (*objects, *found.clutter)))
-    return replace(found, objects=objects, log_posterior=total)
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,8 @@ from compjax.andor import AndOrGraph, BernoulliMixture
 from compjax.bricks import Backbone, PerturbedPrior
 from compjax.cli.arguments import ModelFile
 from compjax.cli.bricks import describe_backbone, describe_prior
-from compjax.cli.output import check_picture_destination, write_picture
+from compjax.cli.destinations import check_destinations, check_picture_name
+from compjax.cli.output import write_picture
 from compjax.models import Background, Classifier, Reader, SceneModel
 from compjax.scenes import Grammar, Terminal
 from compjax.templates import TemplateMixture
@@ -28,7 +29,8 @@ def show(
     ] = None,
 ) -> None:
     """Say what a model file holds."""
-    check_picture_destination(plot, inputs=[model_file])
+    check_destinations(plot, inputs=[model_file])
+    check_picture_name(plot)
     model = compjax.load(model_file, attributes=False)
     describe, draw = _VIEWS.get(type(model), (repr, None))
     print(describe(model))
@@ -61,13 +63,13 @@ def _describe_mixture(model: TemplateMixture) -> str:
 
 def _describe_grammar(grammar: Grammar) -> str:
     lines = [repr(grammar), f"seen through {grammar.viewer.front_end or 'plain pixels'}", ""]
-    for kind in reversed(grammar.compiled):
-        size = size_text(np.rint(kind.extent * grammar.stride).astype(int))
-        if isinstance(kind.source, Terminal):
-            made_of = f"{len(kind.source.templates.templates)} templates"
+    for symbol in reversed([symbol for symbol in grammar.symbols if symbol.is_plain]):
+        kind, size = grammar.kinds[symbol.name], np.multiply(symbol.extent, grammar.stride)
+        if isinstance(kind, Terminal):
+            made_of = f"{len(kind.templates.templates)} templates"
         else:
-            made_of = " or ".join(", ".join(rule.roles) for rule in kind.rules)
-        lines.append(f"{kind.name} ({size} pixels): {made_of}")
+            made_of = (" or " if symbol.form == "or" else ", ").join(x.role for x in symbol.edges)
+        lines.append(f"{symbol.name} ({size_text(np.rint(size).astype(int))} pixels): {made_of}")
     return "\n".join(lines)
 
 

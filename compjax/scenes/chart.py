@@ -29,7 +29,9 @@ class Chart(NamedTuple):
         """`inside` at some cells of one level."""
         index = self.lattice.index(level, place)
         flat = self.inside.reshape(len(self.inside), -1)
-        return jnp.where(index >= 0, flat[jnp.maximum(symbol, 0), jnp.maximum(index, 0)], IMPOSSIBLE)
+        return jnp.where(
+            index >= 0, flat[jnp.maximum(symbol, 0), jnp.maximum(index, 0)], IMPOSSIBLE
+        )
 
     def log_root(self, symbol: Array, level: Array) -> Array:
         """The prior log-odds of a root. None is looked for in a picture that is smaller than it."""
@@ -61,9 +63,7 @@ def inside_pass(
         best: Take the best subtree (max-product), and not the sum over all (sum-product).
         p_on: Count the backbone's factor for a brick that could have been on by itself.
     """
-    weights = tables.symbols.weight[: len(log_ratio), None, None, None]
-    others = jnp.zeros((len(tables.symbols.weight) - len(log_ratio), *log_ratio.shape[1:]))
-    inside = jnp.concatenate([weights * log_ratio, others])
+    inside = weighted(tables, log_ratio)
     log_named = tables.log_priors(lattice.turns)[1] * p_on
 
     def add_edge(inside: Array, edge: Edges) -> tuple[Array, None]:
@@ -84,6 +84,13 @@ def inside_pass(
     if tables.depth:
         inside, _ = jax.lax.scan(add_edge, inside, tables.edges)
     return Chart(tables, lattice, inside)
+
+
+def weighted(tables: Tables, log_ratio: Array) -> Float[Array, "symbol tile side side"]:
+    """`Chart.inside` for the terminals, with 0 for the other symbols."""
+    weights = tables.symbols.weight[: len(log_ratio), None, None, None]
+    others = jnp.zeros((len(tables.symbols.weight) - len(log_ratio), *log_ratio.shape[1:]))
+    return jnp.concatenate([weights * log_ratio, others])
 
 
 def message(

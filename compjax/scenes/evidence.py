@@ -62,7 +62,7 @@ def score_terminals(tables: Tables, seen: Array, lattice: Lattice) -> Evidence:
     def score(levels: Array, corners: Array) -> Evidence:
         found = [_summed(scorer(levels, corners)) for scorer in scorers]
         log_ratio, state = (jnp.concatenate(x, axis=1) for x in zip(*found, strict=True))
-        held = jax.vmap(lambda x, y: lattice.holds(x, lattice.cells_of(y)))(levels, corners)
+        held = lattice.held(levels, corners)
         return Evidence(jnp.where(held[:, None], log_ratio, IMPOSSIBLE), state)
 
     return jax.tree.map(lambda x: x.swapaxes(0, 1), lattice.map(score))
@@ -79,10 +79,14 @@ def state_log_joints(
         log_joint = log_joint.reshape(len(symbol), len(group.matrices), -1)
         member = (symbol - first)[:, None, None]
         own = jnp.take_along_axis(log_joint, member, axis=1, mode="clip")[:, 0]
-        rows.append(jnp.where((member[:, 0] >= 0) & (member[:, 0] < len(group.matrices)), own, IMPOSSIBLE))
+        rows.append(
+            jnp.where((member[:, 0] >= 0) & (member[:, 0] < len(group.matrices)), own, IMPOSSIBLE)
+        )
         first += len(group.matrices)
     width = max(row.shape[1] for row in rows)
-    padded = [jnp.pad(x, [(0, 0), (0, width - x.shape[1])], constant_values=IMPOSSIBLE) for x in rows]
+    padded = [
+        jnp.pad(x, [(0, 0), (0, width - x.shape[1])], constant_values=IMPOSSIBLE) for x in rows
+    ]
     return jnp.stack(padded).max(axis=0)
 
 
@@ -105,7 +109,9 @@ def repose(
 ) -> Posed:
     """One mixture's templates under a further `matrix`, in a frame placed by `first_pixel`."""
     bank, channels = centred_bank(model.poses), posed.filters.shape[-1]
-    offsets = jnp.moveaxis(jnp.indices(frame), 0, -1) + (first_pixel(phase, frame) - phase)[None, None]
+    offsets = (
+        jnp.moveaxis(jnp.indices(frame), 0, -1) + (first_pixel(phase, frame) - phase)[None, None]
+    )
     inverse = matrix.T / jnp.abs(matrix[0, 0] * matrix[1, 1] - matrix[0, 1] * matrix[1, 0])
     points = transform(inverse, offsets) + bank.centers[:1, None]
     nearest = jnp.floor(points + 0.5 + 1e-4)
@@ -190,7 +196,9 @@ def _log_joint(group: Group, s: Array, sizes: Array) -> Array:
     log_prior = jax.vmap(log_state_prior)(models)[None, ..., None]
     n = jnp.maximum(sizes, _LEAST_SIZE)
     n, constant = computed_once((n, log_prior - NULLS[models.null](0.0, n)))
-    s, n, constant = computed_once((s, *(jnp.tile(x, s.shape[-1] // x.shape[-1]) for x in (n, constant))))
+    s, n, constant = computed_once(
+        (s, *(jnp.tile(x, s.shape[-1] // x.shape[-1]) for x in (n, constant)))
+    )
     return computed_once(law.log_prob(s) - KERNELS[models.null](s, n) + constant)
 
 
@@ -243,7 +251,9 @@ def _on_pixels(
         matrices = einsum("ij,mjk->mik", lattice.levels.matrix[level], group.matrices)
         each = jax.vmap(partial(repose, phase=phase, frame=frame, oriented=False))
         own = each(group.models, posed, matrices)
-        rows, columns = computed_once([first[None, :, x] + jnp.arange(frame[x])[:, None] for x in (0, 1)])
+        rows, columns = computed_once(
+            [first[None, :, x] + jnp.arange(frame[x])[:, None] for x in (0, 1)]
+        )
         visible = ((rows >= 0) & (rows < lattice.picture[0]))[:, None]
         visible &= ((columns >= 0) & (columns < lattice.picture[1]))[None]
         index = rows[:, None] * picture.shape[1] + columns[None]

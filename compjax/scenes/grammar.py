@@ -172,12 +172,16 @@ class Grammar:
         """What turns the engine's trees into nodes, and back."""
         return Translator(self.kinds, self.symbols, self.stride)
 
-    def poses(self, scales: Sequence[float], rotations: Rotations, mirror: bool) -> tuple[Pose, ...]:
+    def poses(
+        self, scales: Sequence[float], rotations: Rotations, mirror: bool
+    ) -> tuple[Pose, ...]:
         """The levels of a search."""
         radius = max(math.hypot(*symbol.extent) / 2 for symbol in self.symbols if symbol.is_object)
         return searched_poses(scales, rotations, mirror, radius)
 
-    def lattice(self, shape: Sequence[int], poses: tuple[Pose, ...], exact: bool = False) -> Lattice:
+    def lattice(
+        self, shape: Sequence[int], poses: tuple[Pose, ...], exact: bool = False
+    ) -> Lattice:
         """Those levels over a picture."""
         return lay_out(tuple(shape), poses, self.stride, self.front_end is None, exact)
 
@@ -210,8 +214,10 @@ class Grammar:
 
 @jax.jit
 def _log_ratios(tables: Tables, pictures: Array, lattice: Lattice) -> Float[Array, " picture"]:
-    held = jax.vmap(lambda x, y: lattice.holds(x, lattice.cells_of(y)))(lattice.level, lattice.corner)
-    counted = tables.symbols.is_object[:, None, None, None] & (held & lattice.used[:, None, None])[None]
+    held = lattice.held(lattice.level, lattice.corner)
+    counted = (
+        tables.symbols.is_object[:, None, None, None] & (held & lattice.used[:, None, None])[None]
+    )
 
     def one(picture: Array) -> Array:
         evidence = score_terminals(tables, view(tables, picture, lattice), lattice)

@@ -94,13 +94,9 @@ class Lattice:
     zoom: float = field(metadata={"static": True})
     turned: bool = field(metadata={"static": True})
 
-    def cells_of(self, corner: Int[Array, " 2"], before: Any = 0, after: Any = 0) -> Array:
-        """The (row, column) of each cell of a tile, and of a margin `before` and `after` it."""
-        before, after = np.broadcast_to(before, 2), np.broadcast_to(after, 2)
-        rows, columns = (
-            corner[axis] + jnp.arange(-before[axis], self.side + after[axis]) for axis in (0, 1)
-        )
-        return jnp.stack(jnp.meshgrid(rows, columns, indexing="ij"), axis=-1)
+    def cells_of(self, corner: Int[Array, " 2"]) -> Int[Array, "side side 2"]:
+        """The (row, column) of each cell of a tile."""
+        return corner[None, None] + jnp.moveaxis(jnp.indices((self.side, self.side)), 0, -1)
 
     def in_picture(self, level: Array, place: Float[ArrayLike, "*batch 2"]) -> Array:
         """Where points of a level, in cells, lie in the picture. Both count from first centres."""
@@ -142,6 +138,10 @@ class Lattice:
         used = jnp.arange(0, len(self.level), self.chunk) < self.count
         found = jax.lax.map(lambda x: jax.lax.cond(x[0], traced_once, zeros, *x[1]), (used, chunks))
         return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), found)
+
+    def held(self, levels: Array, corners: Array) -> Bool[Array, "tile side side"]:
+        """`holds`, for every cell of some tiles."""
+        return jax.vmap(lambda x, y: self.holds(x, self.cells_of(y)))(levels, corners)
 
     @property
     def used(self) -> Bool[Array, " tile"]:

@@ -31,7 +31,9 @@ class Translator:
         if symbol.poses_of:
             return self.node(posed, pose, children[0])
         center, sign = np.asarray(posed.center[index], float), -1 if pose.mirrored else 1
-        fine_scale, fine_turn = (float(str(x[index])) for x in (posed.fine_scale, posed.fine_rotation))
+        fine_scale, fine_turn = (
+            float(str(x[index])) for x in (posed.fine_scale, posed.fine_rotation)
+        )
         node = self._bare(symbol, pose, center, fine_scale, fine_turn)
         node = replace(
             node,
@@ -90,7 +92,9 @@ class Translator:
             def distance(number: int) -> float:
                 child = self.symbols[number]
                 turn = own.rotation - pose.rotation - sign * child.rotation
-                return abs(np.log(own.scale / pose.scale / child.scale)) + 1 - np.cos(np.radians(turn))
+                return (
+                    abs(np.log(own.scale / pose.scale / child.scale)) + 1 - np.cos(np.radians(turn))
+                )
 
             return [(min((edge.child for edge in symbol.edges), key=distance), node)]
         edges = [edge for edge in symbol.edges if edge.role in node.parts]

@@ -70,7 +70,10 @@ def dispute(first: Claims, second: Claims) -> tuple[Dispute, Dispute]:
         mostly = ((f - 0.5) * size * own.weight).sum() > _SHORT * (size * own.weight).sum()
         return jnp.round(_GRAIN * f / jnp.maximum(1 - f, f)) / _GRAIN, mostly
 
-    (ours, we_are), (theirs, they_are) = covered(first, second, shared), covered(second, first, shared.T)
+    (ours, we_are), (theirs, they_are) = (
+        covered(first, second, shared),
+        covered(second, first, shared.T),
+    )
     penalty = jnp.minimum((ours * first.evidence).sum(), (theirs * second.evidence).sum())
     conflicts = ((we_are & they_are) | (first.root == second.root).all()).astype(int)
     return Dispute(penalty, conflicts, ours), Dispute(penalty, conflicts, theirs)
@@ -98,7 +101,9 @@ def shared_areas(first: Claims, second: Claims) -> Float[Array, "terminal other"
     cos, sin = cos * other_cos + sin * other_sin, cos * other_sin - sin * other_cos
 
     def corners(signs: Any) -> tuple[Array, Array]:
-        down, right = (jnp.array(signs)[:, x, None, None] * second.half[None, None, :, x] for x in (0, 1))
+        down, right = (
+            jnp.array(signs)[:, x, None, None] * second.half[None, None, :, x] for x in (0, 1)
+        )
         return (
             row[None] + cos[None] * down - sin[None] * right,
             column[None] + sin[None] * down + cos[None] * right,

@@ -21,17 +21,17 @@ def as_batches(
     pictures: Images, viewer: TemplateMixture
 ) -> Iterator[tuple[Int[np.ndarray, " picture"], Float[Array, "picture row column channel"]]]:
     """The positions of the pictures of each size, and those pictures as floats, checked."""
-    checked: Any = check_images(pictures, 2, None if viewer.front_end else viewer.channels)
+    checked: Any = check_images(pictures, 2, viewer.image_channels)
     if isinstance(pictures, jax.Array):  # It stays on its devices.
         checked = pictures.reshape(checked.shape)
     if not isinstance(checked, list):
-        yield np.arange(len(checked)), _floats(checked, viewer)
+        yield np.arange(len(checked)), as_floats(checked, viewer)
         return
     by_shape = defaultdict(list)
     for index, picture in enumerate(checked):
         by_shape[picture.shape].append(index)
     for own in by_shape.values():
-        yield np.array(own), _floats(np.stack([checked[index] for index in own]), viewer)
+        yield np.array(own), as_floats(np.stack([checked[index] for index in own]), viewer)
 
 
 def padded(pictures: Any) -> Float[Array, "picture row column channel"]:
@@ -43,13 +43,18 @@ def padded(pictures: Any) -> Float[Array, "picture row column channel"]:
     return (np if isinstance(pictures, np.ndarray) else jnp).pad(pictures, extra, mode="edge")
 
 
-def _floats(stack: Any, viewer: TemplateMixture) -> Any:
-    dtype = jnp.result_type(float)
+def as_floats(stack: Any, viewer: TemplateMixture) -> Any:
+    """A checked batch in JAX's type of float, and in grey if there is a front end."""
+    channels, dtype = stack.shape[-1], jnp.result_type(float)
+    if viewer.image_channels not in (None, channels):
+        raise ValueError(f"the picture has {channels} channels, not {viewer.channels}")
     if isinstance(stack, np.ndarray) and stack.itemsize >= 4 and stack.dtype != dtype:
         # A large offset or gain would not survive the change of type.
         stack = stack - stack[:, :1, :1, :1].astype(np.float64)
-        largest = np.maximum(stack.max((1, 2, 3), keepdims=True), -stack.min((1, 2, 3), keepdims=True))
+        largest = np.maximum(
+            stack.max((1, 2, 3), keepdims=True), -stack.min((1, 2, 3), keepdims=True)
+        )
         stack /= np.where(largest > 0, largest, 1)
-    if viewer.front_end and stack.shape[-1] > 1:
+    if viewer.front_end and channels > 1:
         return stack.mean(axis=-1, keepdims=True, dtype=dtype)
     return stack.astype(dtype, copy=False)

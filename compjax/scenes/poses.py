@@ -10,9 +10,8 @@ from jaxtyping import Array, Float, Int
 from compjax.scenes.chart import Chart
 from compjax.scenes.lattice import Lattice
 from compjax.scenes.subtrees import Tree
-from compjax.scenes.tables import Tables
+from compjax.scenes.tables import Tables, possible
 from compjax.templates.projection import centred_bank
-from compjax.templates.scoring import IMPOSSIBLE
 from compjax.templates.warp import pose_matrix, transform
 
 
@@ -38,6 +37,20 @@ class PosedTree(NamedTuple):
     score: Float[Array, " node"]
 
 
+@jax.jit
+def likeliest_poses(
+    chart: Chart, state: Int[Array, "terminal tile side side"], trees: Tree
+) -> PosedTree:
+    """Several trees, with each terminal in its state from `Evidence.state`."""
+
+    def one(tree: Tree) -> PosedTree:
+        cells = chart.lattice.index(tree.level, tree.place)
+        own = state.reshape(len(state), -1).at[tree.symbol, cells].get(mode="clip")
+        return posed_in_chart(chart, tree, own)
+
+    return jax.vmap(one)(trees)
+
+
 def posed_in_chart(chart: Chart, tree: Tree, state: Int[Array, " node"]) -> PosedTree:
     """`posed`, with each terminal moved to the peak of its evidence where cells are over a pixel."""
     lattice, level = chart.lattice, tree.level
@@ -46,7 +59,7 @@ def posed_in_chart(chart: Chart, tree: Tree, state: Int[Array, " node"]) -> Pose
     for step in np.eye(2, dtype=int)[:, None]:
         before, after = (chart.at(tree.symbol, level, tree.place + x) for x in (-step, step))
         bend = 2 * here - before - after
-        peaked = (bend > 0) & (jnp.minimum(before, after) > IMPOSSIBLE / 1e6)
+        peaked = (bend > 0) & possible(jnp.minimum(before, after))
         shifts.append(jnp.where(peaked, (after - before) / jnp.where(peaked, 2 * bend, 1), 0))
     coarse = lattice.stride * lattice.levels.scale[level] > 1
     shift = jnp.clip(jnp.stack(shifts, axis=1), -0.5, 0.5) * coarse
@@ -65,7 +78,9 @@ def posed(
     symbols, symbol, there = tables.symbols, tree.symbol, tree.symbol >= 0
     is_terminal = there & (symbol < tables.n_terminals)
     template, fine = _fine_poses(tables, symbol, state)
-    own = jax.vmap(transform)(pose_matrix(symbols.scale[symbol], symbols.rotation[symbol]), fine[:, 2:])
+    own = jax.vmap(transform)(
+        pose_matrix(symbols.scale[symbol], symbols.rotation[symbol]), fine[:, 2:]
+    )
     brick = tree.place + symbols.center_offset[symbol]
     leaves = brick + jnp.where(is_terminal[:, None], own + shift, 0)
     evidence = jnp.where(is_terminal, evidence, 0)
@@ -95,7 +110,9 @@ def posed(
     )
 
 
-def _fine_poses(tables: Tables, symbol: Array, state: Array) -> tuple[Array, Float[Array, "node 4"]]:
+def _fine_poses(
+    tables: Tables, symbol: Array, state: Array
+) -> tuple[Array, Float[Array, "node 4"]]:
     """Each terminal's template, and its own scale, rotation, and offset in rows and columns."""
     template, fine = jnp.full_like(symbol, -1), jnp.tile(jnp.eye(4)[0], (len(symbol), 1))
     first = 0

@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 from compjax.scenes.chart import Chart
 from compjax.scenes.overlap import Claims, Dispute, bounds, dispute, shared_areas, take
 from compjax.scenes.subtrees import Tree
+from compjax.scenes.tables import possible
 from compjax.templates.scoring import IMPOSSIBLE
 
 
@@ -117,13 +118,18 @@ def switch(
         waiting, against, total = carry
         real, others = jax.lax.top_k(waiting.astype(jnp.float32), chunk)
         theirs, ours = jax.vmap(dispute, (0, None))(take(claims, others), own)
-        theirs, ours = scaled(theirs, sign * (real > 0)), scaled(ours, state.on[others] & (real > 0))
+        theirs, ours = (
+            scaled(theirs, sign * (real > 0)),
+            scaled(ours, state.on[others] & (real > 0)),
+        )
         against = jax.tree.map(lambda x, y: x.at[others].add(y), against, theirs)
         total = jax.tree.map(lambda x, y: x + y.sum(axis=0), total, ours)
         return waiting.at[others].set(False), against, total
 
     nothing = jax.tree.map(lambda x: jnp.zeros_like(x[0]), state.against)
-    _, against, total = jax.lax.while_loop(lambda x: x[0].any(), meet, (near, state.against, nothing))
+    _, against, total = jax.lax.while_loop(
+        lambda x: x[0].any(), meet, (near, state.against, nothing)
+    )
     return Interpretation(
         state.on.at[index].set(sign > 0),
         jax.tree.map(lambda x, y: x.at[index].set(y), against, total),
@@ -148,5 +154,5 @@ def interpret(claims: Claims, on: Bool[Array, " tree"]) -> tuple[Interpretation,
 def log_posterior(claims: Claims, on: Bool[Array, " tree"]) -> Float[Array, ""]:
     """That of the interpretation in which just these trees are on; -inf if it is impossible."""
     state, _ = interpret(claims, on)
-    possible = state.allowed & (state.log_posterior > IMPOSSIBLE / 1e6)
-    return jnp.where(possible, state.log_posterior, -jnp.inf)
+    allowed = state.allowed & possible(state.log_posterior)
+    return jnp.where(allowed, state.log_posterior, -jnp.inf)

@@ -26,12 +26,15 @@ def level_cells(
         shrink = 1 << octave
         steps = jnp.arange(-pixel_margin(front), side * stride + pixel_margin(front))
         rows, columns = (
-            reflect(corner[axis] * stride + steps, levels.size[level, axis]) + 0.5 for axis in (0, 1)
+            reflect(corner[axis] * stride + steps, levels.size[level, axis]) + 0.5
+            for axis in (0, 1)
         )
         rows, columns = computed_once((rows, columns))
         points = [
             (origin + down * rows[:, None] + across * columns[None]) / shrink - 0.5
-            for (down, across), origin in zip(levels.matrix[level], levels.origin[level], strict=True)
+            for (down, across), origin in zip(
+                levels.matrix[level], levels.origin[level], strict=True
+            )
         ]
         pixels = warp_stored(octaves, *points, -(-lattice.picture // shrink), *stored[octave])
         return pool(front, pixels, corner * stride, levels.size[level])

@@ -18,10 +18,11 @@ from compjax.scenes.poses import posed
 from compjax.scenes.subtrees import Tree, bare_root, draw_tree
 from compjax.scenes.tables import Tables
 from compjax.scenes.trees import Node, Parse
+from compjax.templates.images import MAX_SCAN_PIXELS
 from compjax.templates.matching import einsum
 from compjax.templates.poses import size_text, whole_number
 from compjax.templates.sampling import host_generator
-from compjax.templates.scanning import MAX_SCAN_PIXELS, log_state_prior, pose_centred
+from compjax.templates.scanning import log_state_prior, pose_centred
 
 _LAYOUTS = 200  # Tries at a layout that fits in the picture.
 _PLACES = 2**14  # Cells looked at for each, of which the first few that fit are tried for room.
@@ -94,13 +95,19 @@ class _Canvas:
     def add_by_chance(self, symbol: int) -> Node | None:
         """A root at a random cell, unless it would leave the picture or lie on another."""
         tree, places, boxes = self._propose(symbol, 1)
-        return self._paint(tree, places[0], boxes[0]) if len(places) and self._is_clear(boxes[0]) else None
+        return (
+            self._paint(tree, places[0], boxes[0])
+            if len(places) and self._is_clear(boxes[0])
+            else None
+        )
 
     def _propose(self, symbol: int, count: int) -> tuple[Any, np.ndarray, np.ndarray]:
         """A tree at the first cell of a level; some cells that keep it inside; its box at each."""
         level = self.rng.choice(len(self.poses), p=self.cells / self.cells.sum())
         drawn = _draw(self.rng.integers(2**31), self.tables, symbol, level)
-        node = self.translator.node(jax.device_get(_posed(self.tables, self.lattice, *drawn)), self.poses[level])
+        node = self.translator.node(
+            jax.device_get(_posed(self.tables, self.lattice, *drawn)), self.poses[level]
+        )
         boxes = np.array([part.box for _, part in node.walk()])
         box = np.concatenate([boxes[:, :2].min(axis=0), (boxes[:, :2] + boxes[:, 2:]).max(axis=0)])
         cells = self.rng.choice(self.cells[level], min(count, self.cells[level]), replace=False)
@@ -126,7 +133,9 @@ class _Canvas:
         found = jax.device_get(_posed(self.tables, self.lattice, tree, state))
         return _unscored(self.translator.node(found, self.poses[tree.level]))
 
-    def _turn(self, pattern: np.ndarray, footprint: np.ndarray, first: np.ndarray, s: float) -> None:
+    def _turn(
+        self, pattern: np.ndarray, footprint: np.ndarray, first: np.ndarray, s: float
+    ) -> None:
         """The window keeps its mean and its norm, as the model changes only the law of s."""
         pixels = np.argwhere(footprint > 0)
         pixels = pixels[((pixels + first >= 0) & (pixels + first < self.values.shape[:2])).all(1)]
@@ -157,7 +166,9 @@ def _draw(seed: Array, tables: Tables, symbol: Array, level: Array) -> tuple[Tre
     state, first = jnp.zeros_like(tree.symbol), 0
     for group in tables.groups:
         log_priors = jax.vmap(log_state_prior)(group.models).reshape(len(group.matrices), -1)
-        drawn = jax.random.categorical(state_key, log_priors.take(tree.symbol - first, 0, mode="clip"))
+        drawn = jax.random.categorical(
+            state_key, log_priors.take(tree.symbol - first, 0, mode="clip")
+        )
         state = jnp.where(tree.symbol >= first, drawn, state)
         first += len(group.matrices)
     return tree, state
@@ -179,7 +190,9 @@ def _pattern(
     model, frame = take(group.models, member), frame_of(group, lattice.zoom, lattice.turned)
     phase, first = window_corners(group, lattice, level, place[None], frame)
     matrix = einsum("ij,jk->ik", lattice.levels.matrix[level], group.matrices[member])
-    own = repose(model, pose_centred(model), matrix, phase, frame, bool(front and front.orientations))
+    own = repose(
+        model, pose_centred(model), matrix, phase, frame, bool(front and front.orientations)
+    )
     pose, template = jnp.divmod(state, len(model.weights))
     footprint = own.footprints[pose, jnp.minimum(template, own.footprints.shape[1] - 1)]
     s = take(model.law, template).sample(jax.random.key(seed))

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from compjax.scenes.chart import Chart
-from compjax.scenes.tables import Tables, safe_log
+from compjax.scenes.tables import Tables, possible, safe_log
 from compjax.templates.scoring import IMPOSSIBLE
 
 MISSING = -1
@@ -88,7 +88,7 @@ def best_trees(chart: Chart, symbol: Array, level: Array, places: Int[Array, "be
     beam = jax.vmap(lambda place: _start(tables, symbol, level, place))(places)
     start = (1, beam, chart.at(symbol, level, places))
     _, beam, estimates = jax.lax.while_loop(lambda x: x[0] < x[1].count.max(), step, start)
-    dead = jnp.where(estimates > IMPOSSIBLE / 1e6, 0, IMPOSSIBLE)
+    dead = jnp.where(possible(estimates), 0, IMPOSSIBLE)
     return beam.tree._replace(log_prior=beam.tree.log_prior.at[:, 0].set(dead))
 
 
@@ -231,7 +231,10 @@ def _fill(tables: Tables, growing: _Growing, node: Array, chosen: _Choices) -> _
         columns = growing.covariance[pair]
         (a, b), (_, d) = columns[:, pair]
         scale = jnp.where(chosen.symbol >= 0, 1 / (a * d - b * b), 0)
-        gains = [(d * columns[0] - b * columns[1]) * scale, (a * columns[1] - b * columns[0]) * scale]
+        gains = [
+            (d * columns[0] - b * columns[1]) * scale,
+            (a * columns[1] - b * columns[0]) * scale,
+        ]
         surprise = chosen.place - tree.place[tree.parent[node]] - growing.mean[pair]
         explained = sum(x[:, None] * y[None] for x, y in zip(gains, columns, strict=True))
         growing = growing._replace(

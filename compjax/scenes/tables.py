@@ -129,6 +129,11 @@ class Tables:
         return safe_log(p) - jnp.log1p(-p), -jnp.log1p(-p)
 
 
+def possible(score: Any) -> Any:
+    """Whether a score is clear of `IMPOSSIBLE`, even once that has been weighted."""
+    return score > IMPOSSIBLE / 1e6
+
+
 def safe_log(x: ArrayLike) -> Array:
     """The logarithm, finite at 0 in its value and its slope."""
     x = jnp.asarray(x)

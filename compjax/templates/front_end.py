@@ -148,7 +148,9 @@ def normalise(
     whitening = jnp.asarray(front.whitening, cells.dtype)
     cells = _held(cells, corner - whitening.shape[1] // 2, size)
     side, (rows, columns) = whitening.shape[1], np.subtract(cells.shape[1:], whitening.shape[1] - 1)
-    around = jnp.stack([cells[:, i : i + rows, j : j + columns] for i, j in np.ndindex(side, side)], 1)
+    around = jnp.stack(
+        [cells[:, i : i + rows, j : j + columns] for i, j in np.ndindex(side, side)], 1
+    )
     return einsum("csij,csk->ijk", around, whitening.reshape(front.channels, side**2, -1))
 
 
@@ -242,7 +244,9 @@ def _held(planes: Array, first: Array, size: Array) -> Array:
     for axis in (1, 2):
         start, end = -first[axis - 1], size[axis - 1] - 1 - first[axis - 1]
         index = jax.lax.broadcasted_iota(int, planes.shape, axis)
-        before, after = computed_once([planes.take(x[None], axis, mode="clip") for x in (start, end)])
+        before, after = computed_once(
+            [planes.take(x[None], axis, mode="clip") for x in (start, end)]
+        )
         planes = jnp.where(index < start, before, jnp.where(index > end, after, planes))
     return planes
 

@@ -34,7 +34,9 @@ def reflect(index: Int[ArrayLike, "*batch"], length: Int[ArrayLike, ""]) -> Int[
 
 
 def warp(
-    values: Float[Array, "row column ..."], rows: Float[Array, "*points"], columns: Float[Array, "*points"]
+    values: Float[Array, "row column ..."],
+    rows: Float[Array, "*points"],
+    columns: Float[Array, "*points"],
 ) -> Float[Array, "..."]:
     """Bilinear interpolation at some points, with the first pixel's centre at 0, and edges mirrored."""
     flat, size = values.reshape(-1, *values.shape[2:]), jnp.array(values.shape[:2])
@@ -42,7 +44,12 @@ def warp(
 
 
 def warp_stored(
-    flat: Array, rows: Array, columns: Array, size: Int[Array, " 2"], first: ArrayLike, width: ArrayLike
+    flat: Array,
+    rows: Array,
+    columns: Array,
+    size: Int[Array, " 2"],
+    first: ArrayLike,
+    width: ArrayLike,
 ) -> Array:
     """`warp`, for a picture of `size` whose rows begin at `first` in `flat`, and are `width` apart."""
 

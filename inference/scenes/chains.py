@@ -48,14 +48,16 @@ class ParseMCMC(MCMC):
     def record(self, samples: dict[str, Any]) -> None:
         """Make these the run's samples, each with axes of chain and draw."""
         self._states = {"z": samples}
-        self._states_flat = jax.tree.map(lambda x: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]), self._states)
+        self._states_flat = jax.tree.map(
+            lambda x: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]), self._states
+        )
         self._last_state = ParseState(take(samples, np.s_[:, -1]), *[None] * 4)  # type: ignore[arg-type]
 
     def _run_in_slots(self, key: PRNGKeyArray, target: Target, start: Any) -> bool:
         keys = jax.random.split(key, self.num_chains)
         state = self.sampler.init(keys, self.num_warmup, start, (target,), {})
         count, kept = -(-self.num_samples // _BLOCK), []
-        with progress_bar(self.progress_bar, desc="draws", total=2 * count * _BLOCK) as bar:
+        with progress_bar(desc="draws", show=self.progress_bar, total=2 * count * _BLOCK) as bar:
             for block in range(2 * count):
                 if block <= count:
                     roots = np.asarray(state.z["on"]).sum(axis=1).mean()
@@ -67,7 +69,9 @@ class ParseMCMC(MCMC):
                     return False
                 kept += [jax.device_get(draws)] * (block >= count)
                 bar.update(_BLOCK)
-        joined = jax.tree.map(lambda *x: np.concatenate(x)[: self.num_samples].swapaxes(0, 1), *kept)
+        joined = jax.tree.map(
+            lambda *x: np.concatenate(x)[: self.num_samples].swapaxes(0, 1), *kept
+        )
         self.record(joined)
         return True
 
@@ -75,7 +79,9 @@ class ParseMCMC(MCMC):
 def aim(tables: Tables, lattice: Lattice, log_ratio: Array, counted: bool) -> Target:
     """The target for one picture's evidence."""
     chart, regions, zeros = _prepare(tables, lattice, log_ratio)
-    return Target(chart, regions, visit_law(regions, zeros, zeros), np.asarray(1), np.asarray(counted))  # type: ignore[arg-type]
+    return Target(
+        chart, regions, visit_law(regions, zeros, zeros), np.asarray(1), np.asarray(counted)
+    )  # type: ignore[arg-type]
 
 
 @jax.jit

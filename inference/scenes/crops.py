@@ -29,7 +29,10 @@ def score_crops(
     its parent can reach it, which for a classifier is a thirtieth of the lattice.
     """
     edges, reach = grammar.tables.edges, np.array(grammar.tables.reach)
-    count, middle = _CPU_CROPS if on_cpu(None) else _ACCELERATOR_CROPS, np.array(cells.shape[1:3]) // 2
+    count, middle = (
+        _CPU_CROPS if on_cpu(None) else _ACCELERATOR_CROPS,
+        np.array(cells.shape[1:3]) // 2,
+    )
     chunks = np.resize(cells, (-(-len(cells) // count), count, *cells.shape[1:]))
     scores: dict[str, Any] = {symbol.name: 0 for symbol in grammar.symbols if symbol.is_object}
     for edge in (take(edges, index) for index in range(len(edges.child))):
@@ -46,7 +49,12 @@ def score_crops(
 
 @partial(jax.jit, static_argnames="reach")
 def _part_scores(
-    model: TemplateMixture, posed: Posed, weight: float, edge: Edges, windows: Array, reach: tuple[int, ...]
+    model: TemplateMixture,
+    posed: Posed,
+    weight: float,
+    edge: Edges,
+    windows: Array,
+    reach: tuple[int, ...],
 ) -> Float[Array, " crop"]:
     around = weight * match(model, posed, windows).log_ratio
     return jax.vmap(lambda x: message(edge, x, reach, best=True))(around)[:, 0, 0]

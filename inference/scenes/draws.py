@@ -62,7 +62,10 @@ class Draws:
         hidden = np.array([symbol.poses_of is not None for symbol in symbols])
         tree, index = np.nonzero((posed.tree.symbol >= 0) & ~hidden[posed.tree.symbol])
         symbol, level = posed.tree.symbol[tree, index], np.array(self.poses)[posed.tree.level[tree]]
-        own = {name: np.array([getattr(x, name) for x in symbols])[symbol] for name in ("name", "scale", "rotation")}
+        own = {
+            name: np.array([getattr(x, name) for x in symbols])[symbol]
+            for name in ("name", "scale", "rotation")
+        }
         turn = (own["rotation"] + posed.fine_rotation[tree, index]) * (1 - 2 * level[:, 2])
         return {
             "tree": tree,
@@ -93,7 +96,9 @@ class Draws:
     def text(self, row: int) -> str:
         """What a row of `nodes` reads as."""
         posed, tree = self.roots.posed, self.nodes["tree"][row]
-        symbols, parents, templates = (x[tree].tolist() for x in (posed.tree.symbol, posed.tree.parent, posed.template))
+        symbols, parents, templates = (
+            x[tree].tolist() for x in (posed.tree.symbol, posed.tree.parent, posed.template)
+        )
 
         def below(index: int) -> str:
             if templates[index] < 0:
@@ -105,7 +110,9 @@ class Draws:
 
     @cached_property
     def _places(self) -> KDTree:
-        return KDTree(np.column_stack([self.nodes["row"], self.nodes["column"]]), balanced_tree=False)
+        return KDTree(
+            np.column_stack([self.nodes["row"], self.nodes["column"]]), balanced_tree=False
+        )
 
 
 def posed_draws(
@@ -118,13 +125,19 @@ def posed_draws(
     tree, node = np.nonzero((trees.symbol >= 0) & (trees.symbol < chart.tables.n_terminals))
     groups = [group.models for group in chart.tables.groups]
     if len(tree) and any(x.weights.shape[1] > 1 or x.poses.projects for x in groups):
-        every = np.column_stack([trees.symbol[tree, node], trees.level[tree], trees.place[tree, node]])
+        every = np.column_stack(
+            [trees.symbol[tree, node], trees.level[tree], trees.place[tree, node]]
+        )
         bricks, which = np.unique(every, axis=0, return_inverse=True)
 
         def log_joints(some: np.ndarray) -> Array:
-            return state_log_joints(chart.tables, seen, chart.lattice, some[:, 0], some[:, 1], some[:, 2:])
+            return state_log_joints(
+                chart.tables, seen, chart.lattice, some[:, 0], some[:, 1], some[:, 2:]
+            )
 
-        running = special.softmax(_in_batches(log_joints, bricks, _WINDOWS_AT_ONCE), axis=1).cumsum(1, float)
+        running = special.softmax(_in_batches(log_joints, bricks, _WINDOWS_AT_ONCE), axis=1).cumsum(
+            1, float
+        )
         # With each row raised by its own number, one sorted search draws for all the terminals.
         raised = running / running[:, -1:] + np.arange(len(bricks))[:, None]
         drawn = np.searchsorted(raised.ravel(), which.ravel() + rng.random(len(tree)), side="right")
@@ -141,7 +154,9 @@ def _in_batches(function: Any, rows: Any, size: int) -> Any:
     count = len(jax.tree.leaves(rows)[0])
 
     def batch(start: int) -> Any:
-        return jax.tree.map(lambda x: np.resize(x[start : start + size], (size, *x.shape[1:])), rows)
+        return jax.tree.map(
+            lambda x: np.resize(x[start : start + size], (size, *x.shape[1:])), rows
+        )
 
     found = [function(batch(start)) for start in range(0, max(count, 1), size)]
     return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:count], *found)

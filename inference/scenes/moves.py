@@ -17,6 +17,7 @@ from compjax.scenes.chart import Chart
 from compjax.scenes.overlap import Claims, bounds, take
 from compjax.scenes.posterior import Interpretation, claims_of, interpret, switch, terminal_nodes
 from compjax.scenes.subtrees import Tree, bare_root, draw_tree, retrace
+from compjax.scenes.tables import possible
 from compjax.templates.scoring import IMPOSSIBLE
 
 MOVES_PER_ROUND = 8
@@ -95,7 +96,12 @@ class ParseMoves(MCMCKernel):
     sample_field = "z"
 
     def init(
-        self, rng_key: PRNGKeyArray, num_warmup: int, init_params: Any, model_args: Any, model_kwargs: Any
+        self,
+        rng_key: PRNGKeyArray,
+        num_warmup: int,
+        init_params: Any,
+        model_args: Any,
+        model_kwargs: Any,
     ) -> ParseState:
         """Start a chain for each key, from `init_params`: trees, which are on, and their gains."""
         return _start(rng_key, *model_args, *init_params)
@@ -152,7 +158,9 @@ def _propose(key: PRNGKeyArray, target: Target) -> _Move:
     running = jnp.cumsum(jnp.exp(_symbol_law(chart, level, place)))
     symbol = chart.tables.roots[jnp.sum(running <= which * running[-1])]
     drawn = draw_tree(tree_key, chart.tables, chart, bare_root(chart.tables, symbol, level, place))
-    return _Move(grid, region, jnp.sum(kind > _MOVE_LAW), _member(chart, *drawn), pick, jnp.log(accept))
+    return _Move(
+        grid, region, jnp.sum(kind > _MOVE_LAW), _member(chart, *drawn), pick, jnp.log(accept)
+    )
 
 
 def _symbol_law(chart: Chart, level: Array, place: Array) -> Float[Array, " root"]:
@@ -164,7 +172,9 @@ def _symbol_law(chart: Chart, level: Array, place: Array) -> Float[Array, " root
 
 def _member(chart: Chart, tree: Tree, log_subtree: Any) -> Member:
     claims, level = claims_of(chart, tree), tree.level
-    log_symbol = _symbol_law(chart, level, tree.place[0])[jnp.argmax(chart.tables.roots == tree.symbol[0])]
+    log_symbol = _symbol_law(chart, level, tree.place[0])[
+        jnp.argmax(chart.tables.roots == tree.symbol[0])
+    ]
     nodes, there = terminal_nodes(chart, tree)
     symbol, place = tree.symbol[nodes], tree.place[nodes]
     alone = jax.vmap(chart.log_root, (0, None))(symbol, level) + chart.at(symbol, level, place)
@@ -209,7 +219,7 @@ def _step(target: Target, chain: Chain, move: _Move) -> tuple[Chain, Bool[Array,
     # Penalties can only lower the gain, so most moves are refused without measuring any overlap.
     at_most = jnp.sum(jnp.append(new.claims.score, old.as_clutter), where=arriving)
     at_most -= jnp.sum(members.claims.score - chain.state.against.penalty, where=leaving)
-    hopeful = valid & (at_most > needed) & (at_most > IMPOSSIBLE / 1e6)
+    hopeful = valid & (at_most > needed) & possible(at_most)
     fits = on.sum() - leaving.sum() + arriving.sum() <= len(on)
     chain = chain._replace(overflowed=chain.overflowed | (hopeful & ~fits))
 
@@ -241,6 +251,10 @@ def _exchange(
         state = switch(state, members.claims, members.box, slot, state.on, chunk=2)
         return members, state, waiting.at[turn].set(False)
 
-    start = chain.members, chain.state._replace(log_posterior=jnp.zeros(())), jnp.append(leaving, arriving)
+    start = (
+        chain.members,
+        chain.state._replace(log_posterior=jnp.zeros(())),
+        jnp.append(leaving, arriving),
+    )
     members, state, _ = jax.lax.while_loop(lambda carry: carry[2].any(), change, start)
     return Chain(members, state, chain.overflowed)

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from compjax.inference.fit import FitWarning
-from compjax.inference.scenes.proposals import Proposals, propose
+from compjax.inference.scenes.proposals import Proposals, find_peaks, search_peaks
 from compjax.inference.scenes.selection import ANY_NUMBER, select
 from compjax.scenes import Grammar, Parse
 from compjax.scenes.chart import Chart
@@ -20,12 +20,11 @@ from compjax.scenes.evidence import Evidence, score_terminals, view
 from compjax.scenes.lattice import Lattice, Pose, Rotations
 from compjax.scenes.overlap import take
 from compjax.scenes.pictures import as_batches, padded
-from compjax.scenes.poses import PosedTree, posed_in_chart
+from compjax.scenes.poses import PosedTree, likeliest_poses
 from compjax.scenes.posterior import interpret
 from compjax.scenes.tables import Tables
-from compjax.templates.images import Images
+from compjax.templates.images import Images, Picture, check_picture
 from compjax.templates.poses import whole_number
-from compjax.templates.scanning import check_picture
 
 MAX_OBJECTS = 2048
 
@@ -70,7 +69,10 @@ class Parses:
     def unstack(self, grammar: Grammar) -> list[Parse]:
         """Each picture's parse as trees of nodes, with parts and clutter, as `parse` gives it."""
         roots = jax.device_get(self._roots)
-        return [as_parse(grammar, take(roots, i), self._poses, self._shape) for i in range(len(roots.on))]
+        return [
+            as_parse(grammar, take(roots, i), self._poses, self._shape)
+            for i in range(len(roots.on))
+        ]
 
     def __repr__(self) -> str:
         return f"Parses(shape {np.shape(self.score)})"
@@ -118,8 +120,7 @@ def best_parses(
         raise ValueError("the pictures differ in size; pass those of each size together")
     poses, shape = grammar.poses(scales, rotations, mirror), batch.shape[1:3]
     lattice, buffers = grammar.lattice(shape, poses), padded(batch)
-    wanted = ANY_NUMBER if n_objects is None else n_objects
-    limits = (_per_picture(threshold, len(batch), float), _per_picture(wanted, len(batch), int))
+    limits = search_limits(threshold, n_objects, len(batch))
     search = partial(_search_picture, max_objects=max_objects)
     if len(batch) == 1:  # Batched, a loop runs until its slowest member is done, and copies more.
         found = _with_batch_axis(search(grammar.tables, lattice, *take((buffers, *limits), 0)))
@@ -132,7 +133,7 @@ def best_parses(
 
 def parse(
     grammar: Grammar,
-    image: ArrayLike,
+    image: Picture,
     scales: Sequence[float] = (1.0,),
     *,
     threshold: float = 0,
@@ -154,18 +155,22 @@ def parse(
     Returns:
         The objects, best first, and the clutter.
     """
-    picture, sizes = check_picture(image, scales)
+    picture, sizes = check_picture(image, scales, channels=grammar.viewer.image_channels)
     options: Any = {"rotations": rotations, "mirror": mirror, "n_objects": n_objects}
     return parse_batch(grammar, picture[None], sizes, threshold=threshold, **options)[0]
 
 
-def parse_batch(grammar: Grammar, pictures: Images, scales: Sequence[float], **options: Any) -> list[Parse]:
+def parse_batch(
+    grammar: Grammar, pictures: Images, scales: Sequence[float], **options: Any
+) -> list[Parse]:
     """`parse` for pictures of one size, in one call of `best_parses` unless they need more room."""
     found = with_enough_room(partial(best_parses, grammar, pictures, scales), **options)
     return found.unstack(grammar)
 
 
-def with_enough_room(search: Any, *, threshold: float = 0, n_objects: int | None = None, **options: Any) -> Any:
+def with_enough_room(
+    search: Any, *, threshold: float = 0, n_objects: int | None = None, **options: Any
+) -> Any:
     """Call a search with more and more room, until its result is complete."""
     if not np.isfinite(threshold):
         raise ValueError(f"threshold must be a finite number, not {threshold}")
@@ -180,13 +185,17 @@ def with_enough_room(search: Any, *, threshold: float = 0, n_objects: int | None
         room *= 4
     if not np.all(found.complete):
         message = f"the search ran out of room at {MAX_OBJECTS:,} objects, and kept the best"
-        warnings.warn(f"{message}; crop the picture, or raise the threshold", FitWarning, stacklevel=4)
+        warnings.warn(
+            f"{message}; crop the picture, or raise the threshold", FitWarning, stacklevel=4
+        )
     if (fewest := int(np.min(found.n_objects))) < (n_objects or 0):
         raise ValueError(f"the picture has room for only {fewest} of the {n_objects} objects")
     return found
 
 
-def as_parse(grammar: Grammar, roots: Any, poses: tuple[Pose, ...], shape: tuple[int, ...]) -> Parse:
+def as_parse(
+    grammar: Grammar, roots: Any, poses: tuple[Pose, ...], shape: tuple[int, ...]
+) -> Parse:
     """Roots on the host, as nodes."""
     found: dict[bool, list] = {True: [], False: []}
     for index in np.flatnonzero(roots.on).tolist():
@@ -194,25 +203,35 @@ def as_parse(grammar: Grammar, roots: Any, poses: tuple[Pose, ...], shape: tuple
         node = grammar.translator.node(posed, poses[posed.tree.level])
         object.__setattr__(node, "score", float(roots.gain[index]))
         found[grammar.symbols[posed.tree.symbol[0]].is_object].append(node)
-    objects, clutter = (tuple(sorted(found[x], key=lambda node: -node.score)) for x in (True, False))
+    objects, clutter = (
+        tuple(sorted(found[x], key=lambda node: -node.score)) for x in (True, False)
+    )
     total = sum(node.score for node in (*objects, *clutter))
     return Parse(objects, clutter, shape, float(total), len({pose[1:] for pose in poses}))
 
 
 def search_evidence(
-    tables: Tables, lattice: Lattice, evidence: Evidence, threshold: Any, n_objects: Any, max_objects: int
+    tables: Tables,
+    lattice: Lattice,
+    evidence: Evidence,
+    threshold: Any,
+    n_objects: Any,
+    max_objects: int,
 ) -> tuple[Roots, Array]:
     """The best roots for one picture's evidence, and whether all had room."""
-    peaks = max(_PEAKS_PER_OBJECT * max_objects, _LEAST_PEAKS)
-    forced = (np if isinstance(n_objects, np.generic) else jnp).maximum(n_objects, 0)
-    chart, proposals = propose(
-        tables, lattice, evidence.log_ratio, threshold, forced, peaks=peaks, keep=_TREES_PER_PEAK
-    )
+    room = max(_PEAKS_PER_OBJECT * max_objects, _LEAST_PEAKS)
+    chart, peaks = find_peaks(tables, lattice, evidence.log_ratio, threshold, n_objects, room=room)
+    proposals = search_peaks(chart, peaks, keep=_TREES_PER_PEAK)
     return _choose(chart, evidence.state, proposals, threshold, n_objects, max_objects)
 
 
 def _search_picture(
-    tables: Tables, lattice: Lattice, picture: Array, threshold: Any, n_objects: Any, max_objects: int
+    tables: Tables,
+    lattice: Lattice,
+    picture: Array,
+    threshold: Any,
+    n_objects: Any,
+    max_objects: int,
 ) -> tuple[Roots, Array]:
     """Each stage is compiled by itself, so that a change of one shape redoes the fewest."""
     evidence = score_terminals(tables, view(tables, picture, lattice), lattice)
@@ -226,29 +245,36 @@ def _search_batch(tables: Tables, lattice: Lattice, *batched: Array, max_objects
 
 @partial(jax.jit, static_argnames="max_objects")
 def _choose(
-    chart: Chart, state: Array, proposals: Proposals, threshold: Array, n_objects: Array, max_objects: int
+    chart: Chart,
+    state: Array,
+    proposals: Proposals,
+    threshold: Array,
+    n_objects: Array,
+    max_objects: int,
 ) -> tuple[Roots, Array]:
     trees, claims, complete = proposals
     is_object = chart.tables.symbols.is_object[trees.symbol[:, 0]]
     on = select(claims, is_object, threshold, n_objects)
     ranked = [
         jax.lax.top_k(jnp.where(on & wanted, claims.score, -jnp.inf), room)
-        for wanted, room in ((is_object, max_objects), (~is_object, _CLUTTER_PER_OBJECT * max_objects))
+        for wanted, room in (
+            (is_object, max_objects),
+            (~is_object, _CLUTTER_PER_OBJECT * max_objects),
+        )
     ]
     scores, order = map(jnp.concatenate, zip(*ranked, strict=True))
     kept = scores > -jnp.inf
     _, gains = interpret(take(claims, order), kept)
 
-    def pose(tree: Any) -> PosedTree:
-        cells = chart.lattice.index(tree.level, tree.place)
-        own = state.reshape(len(state), -1).at[tree.symbol, cells].get(mode="clip")
-        return posed_in_chart(chart, tree, own)
-
-    return Roots(jax.vmap(pose)(take(trees, order)), kept, gains), complete & (kept.sum() == on.sum())
+    return Roots(likeliest_poses(chart, state, take(trees, order)), kept, gains), complete & (
+        kept.sum() == on.sum()
+    )
 
 
 @partial(jax.jit, static_argnames="max_objects")
-def _summary(lattice: Lattice, kind_of: Array, roots: Roots, complete: Array, max_objects: int) -> Any:
+def _summary(
+    lattice: Lattice, kind_of: Array, roots: Roots, complete: Array, max_objects: int
+) -> Any:
     """The public arrays of `Parses`."""
 
     def one(roots: Roots) -> tuple[Array, ...]:
@@ -275,6 +301,11 @@ def _with_batch_axis(found: Any) -> Any:
     return jax.tree.map(lambda x: x[None], found)
 
 
-def _per_picture(value: Any, count: int, dtype: type) -> Any:
-    xp: Any = jnp if isinstance(value, jax.Array) else np
-    return xp.broadcast_to(xp.asarray(value, jnp.result_type(dtype)), (count,))
+def search_limits(threshold: Any, n_objects: Any, count: int) -> tuple[Any, Any]:
+    """The threshold and the number of objects for each of `count` pictures."""
+
+    def each(value: Any, dtype: type) -> Any:
+        xp: Any = jnp if isinstance(value, jax.Array) else np
+        return xp.broadcast_to(xp.asarray(value, jnp.result_type(dtype)), (count,))
+
+    return each(threshold, float), each(ANY_NUMBER if n_objects is None else n_objects, int)

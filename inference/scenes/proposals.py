@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from compjax.scenes.chart import Chart, inside_pass
 from compjax.scenes.lattice import Lattice
 from compjax.scenes.overlap import Claims, take
 from compjax.scenes.posterior import claims_of
 from compjax.scenes.subtrees import Tree, best_trees
-from compjax.scenes.tables import Tables
+from compjax.scenes.tables import Tables, possible
 from compjax.templates.scoring import IMPOSSIBLE
 
 _AROUND = np.indices((3, 3)).reshape(2, -1).T - 1
@@ -22,96 +22,120 @@ _PEAKS_PER_TILE = 2  # As many peaks are searched at once as a chunk has tiles, 
 _FORCED_PEAKS = 48
 
 
-class Proposals(NamedTuple):
-    """Trees by the rank of their peaks. Unused rows have an impossible score.
+class Peaks(NamedTuple):
+    """Roots, highest first.
 
     Attributes:
-        complete: Whether there was room for every peak that passed.
+        symbol: Each one's symbol.
+        cell: Its position in a flattened map.
+        count: How many are to be searched. It is more than there are if room ran out.
     """
+
+    symbol: Int[Array, " peak"]
+    cell: Int[Array, " peak"]
+    count: Int[Array, ""]
+
+
+class Proposals(NamedTuple):
+    """Trees by the rank of their peaks, and whether all had room. Spare rows score as impossible."""
 
     trees: Tree
     claims: Claims
     complete: Bool[Array, ""]
 
 
-@partial(jax.jit, static_argnames=("peaks", "keep", "beam"))
-def propose(
+@partial(jax.jit, static_argnames="room")
+def find_peaks(
     tables: Tables,
     lattice: Lattice,
-    log_ratio: Array,
+    log_ratio: Float[Array, "terminal tile side side"],
     threshold: ArrayLike,
     n_objects: ArrayLike = 0,
+    clutter_threshold: ArrayLike = 0.0,
     slack: ArrayLike = 0.0,
     *,
-    peaks: int,
-    keep: int,
-    beam: int | None = None,
-) -> tuple[Chart, Proposals]:
-    """Fill the max-product chart, and search below its peaks.
+    room: int,
+) -> tuple[Chart, Peaks]:
+    """Fill the max-product chart, and list the local maxima of the roots' odds.
 
     Args:
         tables: The grammar.
         lattice: The poses.
         log_ratio: Each terminal's evidence.
-        threshold: The least score of an object. Clutter needs 0.
+        threshold: The least score of an object.
         n_objects: How many objects must be found, even if they score less.
+        clutter_threshold: The least score of any other root.
         slack: How far a peak may fall short of the best of its neighbours.
-        peaks: The most peaks to search.
-        keep: The number of trees to keep of each.
-        beam: The width of a search from the peak alone. By default it starts from the nine cells
-            around the peak, since the joint law of the parts may favour any of them.
+        room: The most peaks to list.
 
     Returns:
-        The chart, and `peaks * keep` trees.
+        The chart and its peaks.
     """
-    chart = inside_pass(tables, lattice, log_ratio, best=True)
-    margins, symbols, cells = _peaks(chart, threshold, n_objects, slack, peaks)
-    passing = jnp.sum(margins > 0)
-    count = jnp.minimum(passing + _FORCED_PEAKS * n_objects, jnp.sum(margins > IMPOSSIBLE / 1e6))
+    chart, symbols = inside_pass(tables, lattice, log_ratio, best=True), tables.symbols
+
+    def merge(so_far: Any, symbol: Array) -> Any:
+        is_object, odds = symbols.is_object[symbol], chart.odds(symbol)
+        nearby = jax.lax.reduce_window(odds, -jnp.inf, jax.lax.max, (1, 3, 3), (1, 1, 1), "SAME")
+        # The chart takes correlated parts as independent, so a tree may score above it.
+        hope = odds + symbols.correlation[symbol]
+        passes = hope > jnp.where(is_object, threshold, clutter_threshold)
+        wanted = (
+            (odds + slack >= nearby) & possible(odds) & (passes | (is_object & (n_objects > 0)))
+        )
+        heights = jnp.concatenate([so_far[0], jnp.where(wanted, hope, IMPOSSIBLE).ravel()])
+        top, index = jax.lax.top_k(heights, room)
+        old, is_new = take(so_far[1], jnp.minimum(index, room - 1)), index >= room
+        roots = jnp.where(is_new, symbol, old[0]), jnp.where(is_new, index - room, old[1])
+        return (top, roots), (jnp.sum(wanted & passes), wanted.sum())
+
+    nothing = jnp.full(room, IMPOSSIBLE, float), (jnp.zeros(room, int),) * 2
+    (_, roots), (passing, wanted) = jax.lax.scan(merge, nothing, tables.roots)
+    count = jnp.minimum(passing.sum() + _FORCED_PEAKS * jnp.maximum(n_objects, 0), wanted.sum())
+    return chart, Peaks(*roots, count)
+
+
+def thinned(lattice: Lattice, peaks: Peaks, most: int, room: int) -> Peaks:
+    """On the host: the `most` highest peaks of each symbol at each level, in arrays of `room`."""
+    symbol, cell = (np.asarray(x)[: int(peaks.count)] for x in peaks[:2])
+    group = symbol * len(lattice.level) + np.asarray(lattice.level)[cell // lattice.side**2]
+    order = np.argsort(group, kind="stable")
+    rank = np.arange(len(order)) - np.searchsorted(group[order], group[order])
+    kept = np.sort(order[rank < most])[:room]
+    return Peaks(np.resize(symbol[kept], room), np.resize(cell[kept], room), np.asarray(len(kept)))  # type: ignore[arg-type]
+
+
+@partial(jax.jit, static_argnames=("keep", "beam"))
+def search_peaks(chart: Chart, peaks: Peaks, *, keep: int, beam: int | None = None) -> Proposals:
+    """The `keep` best trees below each peak.
+
+    `beam` is the width of a search from the peak alone. By default it starts from the nine cells
+    around the peak, since the joint law of the parts may favour any of them.
+    """
+    room = len(peaks.cell)
+    chunk = int(np.gcd(room, _PEAKS_PER_TILE * chart.lattice.chunk))
 
     def search(rank: Array) -> tuple[Tree, Claims]:
-        level, place = lattice.locate(cells[rank])
+        level, place = chart.lattice.locate(peaks.cell[rank])
         starts = place[None] + _AROUND
         if beam is not None:  # The others start off the lattice, and so give way at once.
             starts = jnp.full((beam, 2), -1).at[0].set(place)
-        trees = best_trees(chart, symbols[rank], level, starts)
+        trees = best_trees(chart, peaks.symbol[rank], level, starts)
         claims = jax.vmap(claims_of, (None, 0))(chart, trees)
-        claims = claims._replace(score=jnp.where(rank < count, claims.score, IMPOSSIBLE))
+        claims = claims._replace(score=jnp.where(rank < peaks.count, claims.score, IMPOSSIBLE))
         return take((trees, claims), jax.lax.top_k(claims.score, keep)[1])
 
-    chunk = np.gcd(peaks, _PEAKS_PER_TILE * lattice.chunk)
     search_chunk = jax.jit(jax.vmap(search))
 
     def store(index: Array, found: Any) -> Any:
         more = search_chunk(index * chunk + jnp.arange(chunk))
-        return jax.tree.map(lambda x, y: x.at[index].set(y), found, more)
+        return jax.tree.map(
+            lambda x, y: jax.lax.dynamic_update_index_in_dim(x, y, index, 0), found, more
+        )
 
     shapes = search_chunk.eval_shape(jnp.arange(chunk))
-    trees, claims = jax.tree.map(lambda x: jnp.zeros((peaks // chunk, *x.shape), x.dtype), shapes)
+    trees, claims = jax.tree.map(lambda x: jnp.zeros((room // chunk, *x.shape), x.dtype), shapes)
     blank = trees, claims._replace(score=claims.score + IMPOSSIBLE)
-    found = jax.lax.fori_loop(0, -(-count // chunk), store, blank)
-    trees, claims = jax.tree.map(lambda x: x.reshape(-1, *x.shape[3:]), found)
-    return chart, Proposals(trees, claims, passing + _FORCED_PEAKS * n_objects < peaks)
-
-
-def _peaks(
-    chart: Chart, threshold: ArrayLike, n_objects: ArrayLike, slack: ArrayLike, count: int
-) -> tuple[Array, Array, Array]:
-    """The highest peaks: how far each may pass its threshold, its symbol and its cell."""
-    symbols = chart.tables.symbols
-
-    def highest(so_far: Any, symbol: Array) -> Any:
-        is_object, odds = symbols.is_object[symbol], chart.odds(symbol)
-        window = (1, 3, 3), (1, 1, 1), "SAME"
-        is_peak = odds + slack >= jax.lax.reduce_window(odds, -jnp.inf, jax.lax.max, *window)
-        # The chart takes correlated parts as independent, so a tree may score above it.
-        margin = odds + symbols.correlation[symbol] - jnp.where(is_object, threshold, 0)
-        wanted = is_peak & ((margin > 0) | (is_object & (n_objects > 0))) & (odds > IMPOSSIBLE / 1e6)
-        margins = jnp.concatenate([so_far[0], jnp.where(wanted, margin, IMPOSSIBLE).ravel()])
-        top, index = jax.lax.top_k(margins, count)
-        old = jnp.minimum(index, count - 1)
-        new = index >= count
-        return (top, jnp.where(new, symbol, so_far[1][old]), jnp.where(new, index - count, so_far[2][old])), None
-
-    nothing = jnp.full(count, IMPOSSIBLE, float), jnp.zeros(count, int), jnp.zeros(count, int)
-    return jax.lax.scan(highest, nothing, chart.tables.roots)[0]
+    found = jax.lax.fori_loop(0, -(-jnp.minimum(peaks.count, room) // chunk), store, blank)
+    return Proposals(
+        *jax.tree.map(lambda x: x.reshape(-1, *x.shape[3:]), found), peaks.count <= room
+    )

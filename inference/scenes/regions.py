@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from compjax.scenes.chart import Chart
+from compjax.scenes.tables import possible
 from compjax.templates.scoring import IMPOSSIBLE
 
 # The sides of the squares over that of the largest object, and shifts that keep their edges apart.
@@ -71,10 +72,14 @@ def divide(chart: Chart) -> Regions:
     """The regions of a sum-product chart."""
     lattice, symbols = chart.lattice, chart.tables.symbols
     nothing = jnp.full(chart.inside.shape[1:], IMPOSSIBLE)
-    odds = jax.lax.scan(lambda x, y: (jnp.logaddexp(x, chart.odds(y)), None), nothing, chart.tables.roots)
+    odds = jax.lax.scan(
+        lambda x, y: (jnp.logaddexp(x, chart.odds(y)), None), nothing, chart.tables.roots
+    )
     log_odds, count = odds[0].ravel(), max(nothing.size // _CELLS_PER_REGION, 1)
-    possible = log_odds > IMPOSSIBLE / 1e6
-    centers = jax.vmap(lambda x, y: lattice.in_picture(x, lattice.cells_of(y)))(lattice.level, lattice.corner)
+    real = possible(log_odds)
+    centers = jax.vmap(lambda x, y: lattice.in_picture(x, lattice.cells_of(y)))(
+        lattice.level, lattice.corner
+    )
     rows, columns = centers.reshape(-1, 2).T
     size = jnp.sqrt(symbols.extent.prod(axis=1).max()) * lattice.stride * lattice.levels.scale.min()
 
@@ -93,7 +98,7 @@ def divide(chart: Chart) -> Regions:
     appeal = jnp.concatenate([appeal, (jnp.arange(count) == 0)[None] * 1.0])
     mass = jnp.concatenate([within, thin[None]])
     mass /= jnp.maximum(mass.sum(axis=1, keepdims=True), jnp.finfo(mass.dtype).tiny)
-    weight = jnp.where(possible[None], 1 + (_TOTAL_WEIGHT * mass).astype(jnp.int32), 0)
+    weight = jnp.where(real[None], 1 + (_TOTAL_WEIGHT * mass).astype(jnp.int32), 0)
 
     order = jnp.argsort(region, axis=1)
     sizes = jax.vmap(lambda x: jnp.bincount(x, length=count))(region)

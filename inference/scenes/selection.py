@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, Bool, Int
 
 from compjax.scenes.overlap import Claims, bounds
 from compjax.scenes.posterior import Interpretation, switch, touching
-from compjax.templates.scoring import IMPOSSIBLE
+from compjax.scenes.tables import possible
 
 ANY_NUMBER = -1
 
@@ -35,7 +35,7 @@ def select(
     Returns:
         Which trees are on.
     """
-    real = claims.score > IMPOSSIBLE / 1e6
+    real = possible(claims.score)
     claims = claims._replace(score=claims.score - threshold * is_object)
     boxes, counted = bounds(claims), jnp.asarray(n_objects) >= 0
 

@@ -2,22 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from compjax.inference.scenes.proposals import propose
+from compjax.inference.scenes.proposals import find_peaks, search_peaks, thinned
 from compjax.inference.scenes.selection import select
 from compjax.scenes import Grammar, posterior
-from compjax.scenes.evidence import score_terminals, view
 from compjax.scenes.overlap import Claims, take
-from compjax.scenes.pictures import as_batches, padded
+from compjax.scenes.survey import survey
+from compjax.scenes.tables import possible
+from compjax.templates.images import Picture
 from compjax.templates.poses import whole_number
-from compjax.templates.scanning import check_picture
-from compjax.templates.scoring import IMPOSSIBLE
 
 MAX_ROOTS = 4096
 
@@ -42,12 +40,12 @@ class Scene:
         return posterior.log_posterior(take(claims, (jnp.arange(len(x)), x - 1)), x > 0)
 
     def __repr__(self) -> str:
-        return f"Scene({len(self.names):,} roots, {np.sum(self.claims.score > IMPOSSIBLE / 1e6):,} trees)"
+        return f"Scene({len(self.names):,} roots, {np.sum(possible(self.claims.score)):,} trees)"
 
 
 def survivors(
     grammar: Grammar,
-    image: ArrayLike,
+    image: Picture,
     scales: Sequence[float] = (1.0,),
     *,
     threshold: float = -6.0,
@@ -72,27 +70,30 @@ def survivors(
     Returns:
         A target for `SubtreeMoves`.
     """
-    picture, sizes = check_picture(image, scales)
-    ((_, batch),) = as_batches(picture[None], grammar.viewer)
-    poses, tables = grammar.poses(sizes, (0.0,), False), grammar.tables
-    lattice = grammar.lattice(picture.shape[:2], poses)
-    evidence = score_terminals(tables, view(tables, padded(batch)[0], lattice), lattice)
+    poses, tables = grammar.poses(scales, (0.0,), False), grammar.tables
+    _, lattice, _, evidence = survey(grammar, image, poses)
     cells = (lattice.levels.size[: len(poses)] // grammar.stride).prod(axis=1)
     most = len(tables.roots) * np.minimum(cells, whole_number("max_roots", max_roots)).sum()
-    room: Any = {"peaks": 1 << int(most).bit_length(), "keep": whole_number("beam", beam), "beam": beam}
-    least = max(threshold, IMPOSSIBLE / 1e9)
-    _, found = propose(tables, lattice, evidence.log_ratio, least, least, 0, slack, **room)
-    trees, claims = jax.tree.map(lambda x: np.reshape(x, (-1, beam, *x.shape[1:])), jax.device_get(found[:2]))
-
-    symbol, level, place = trees.symbol[:, 0, 0], trees.level[:, 0], trees.place[:, 0, 0]
-    real, group = claims.score[:, 0] > IMPOSSIBLE / 1e6, symbol * len(poses) + level
-    first = [np.flatnonzero(real & (group == x))[:max_roots] for x in np.unique(group)]
-    kept = np.sort(np.concatenate(first))
-    names = tuple(
-        "{}@{},{}".format(grammar.symbols[symbol[i]].name, *place[i]) + f"x{sizes[level[i]]:g}" * (sizes[level[i]] != 1)
-        for i in kept
+    room = 1 << int(most).bit_length()
+    chart, peaks = find_peaks(
+        tables, lattice, evidence.log_ratio, threshold, 0, threshold, slack, room=room
     )
+    peaks = thinned(lattice, peaks, max_roots, room)
+    found = search_peaks(chart, peaks, keep=whole_number("beam", beam), beam=beam)
+    trees, claims = jax.tree.map(
+        lambda x: np.reshape(x, (-1, beam, *x.shape[1:])), jax.device_get(found[:2])
+    )
+
+    kept = np.flatnonzero(possible(claims.score[:, 0]))
+    names = []
+    for root in (take(trees, (index, 0)) for index in kept):
+        (row, column), scale = root.place[0], poses[root.level].scale
+        names.append(
+            f"{grammar.symbols[root.symbol[0]].name}@{row},{column}" + f"x{scale:g}" * (scale != 1)
+        )
     claims = take(claims, kept)
     flat = jax.tree.map(lambda x: x.reshape(len(kept) * beam, *x.shape[2:]), claims)
     on = select(flat, tables.symbols.is_object[flat.root[:, 0]], 0.0) if len(kept) else np.zeros(0)
-    return Scene(names, claims, np.reshape(on, (-1, beam)) @ np.arange(1, beam + 1))
+    return Scene(
+        tuple(names), claims, np.reshape(on, (-1, beam)).astype(int) @ np.arange(1, beam + 1)
+    )

@@ -8,22 +8,26 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Float, Int, PRNGKeyArray
 from numpyro import diagnostics
 
 from compjax.inference.fit import FitWarning
 from compjax.inference.scenes.chains import ParseMCMC, aim
 from compjax.inference.scenes.draws import Draws, posed_draws
-from compjax.inference.scenes.parsing import as_parse, search_evidence, with_enough_room
-from compjax.inference.scenes.selection import ANY_NUMBER
+from compjax.inference.scenes.parsing import (
+    as_parse,
+    search_evidence,
+    search_limits,
+    with_enough_room,
+)
 from compjax.io.lazy import LazySequence
 from compjax.scenes import Grammar, Node, Parse
-from compjax.scenes.evidence import score_terminals, view
 from compjax.scenes.lattice import Rotations
-from compjax.scenes.pictures import as_batches, padded
+from compjax.scenes.overlap import take
+from compjax.scenes.survey import survey
+from compjax.templates.images import Picture
 from compjax.templates.poses import whole_number
 from compjax.templates.sampling import host_generator
-from compjax.templates.scanning import check_picture
 
 _LEAST_PROBABILITY = 0.01
 _LEAST_ALTERNATIVE = 0.001
@@ -89,7 +93,7 @@ class ParsePosterior:
 def sample_parses(
     key: PRNGKeyArray,
     grammar: Grammar,
-    image: ArrayLike,
+    image: Picture,
     scales: Sequence[float] = (1.0,),
     *,
     chains: int = 4,
@@ -116,25 +120,32 @@ def sample_parses(
     Returns:
         The best parse and its rivals, the chains' diagnostics, and the draws.
     """
-    mcmc = ParseMCMC(whole_number("chains", chains), whole_number("draws", draws, least=4), progress)
-    rng, (picture, sizes) = host_generator(key), check_picture(image, scales)
-    ((_, batch),) = as_batches(picture[None], grammar.viewer)
-    poses, shape, tables = grammar.poses(sizes, rotations, mirror), picture.shape[:2], grammar.tables
-    lattice = grammar.lattice(shape, poses)
-    seen = view(tables, padded(batch)[0], lattice)
-    evidence = score_terminals(tables, seen, lattice)
+    mcmc = ParseMCMC(
+        whole_number("chains", chains), whole_number("draws", draws, least=4), progress
+    )
+    rng, poses, tables = (
+        host_generator(key),
+        grammar.poses(scales, rotations, mirror),
+        grammar.tables,
+    )
+    shape, lattice, seen, evidence = survey(grammar, image, poses)
 
     def search(max_objects: int, threshold: float, n_objects: int | None) -> _Best:
-        wanted = ANY_NUMBER if n_objects is None else n_objects
-        limits = (jax.numpy.result_type(float).type(threshold), jax.numpy.result_type(int).type(wanted))
-        roots, complete = jax.device_get(search_evidence(tables, lattice, evidence, *limits, max_objects))
+        limits = take(search_limits(threshold, n_objects, 1), 0)
+        roots, complete = jax.device_get(
+            search_evidence(tables, lattice, evidence, *limits, max_objects)
+        )
         return _Best(roots, complete, roots.on[:max_objects].sum())
 
     best = with_enough_room(search, n_objects=n_objects).roots
     target = aim(tables, lattice, evidence.log_ratio, counted=n_objects is not None)
     mcmc.run(key, target, init_params=(best.posed.tree, best.on, best.gain))
     found = posed_draws(rng, target.chart, seen, mcmc.get_samples())
-    return _summary(mcmc, as_parse(grammar, best, poses, shape), Draws(grammar, poses, shape, chains * draws, *found))
+    return _summary(
+        mcmc,
+        as_parse(grammar, best, poses, shape),
+        Draws(grammar, poses, shape, chains * draws, *found),
+    )
 
 
 class _Best(NamedTuple):
@@ -144,11 +155,17 @@ class _Best(NamedTuple):
 
 
 def _summary(mcmc: ParseMCMC, best: Parse, draws: Draws) -> ParsePosterior:
-    is_object = np.array([x.is_object for x in draws.grammar.symbols])[draws.roots.posed.tree.symbol[:, 0]]
+    is_object = np.array([x.is_object for x in draws.grammar.symbols])[
+        draws.roots.posed.tree.symbol[:, 0]
+    ]
     matches = _Matches(draws, {}, {})
-    known = [matches.named(x, f"{x.kind} {i}") for i, x in enumerate((*best.objects, *best.clutter))]
+    known = [
+        matches.named(x, f"{x.kind} {i}") for i, x in enumerate((*best.objects, *best.clutter))
+    ]
     unlisted = _rivals(draws, best.objects, is_object)
-    rivals = [matches.named(x, f"{x.kind} {i}", rows) for i, (x, rows) in enumerate(unlisted, len(known))]
+    rivals = [
+        matches.named(x, f"{x.kind} {i}", rows) for i, (x, rows) in enumerate(unlisted, len(known))
+    ]
 
     rows = np.array(list(matches.rows.values()), int).reshape(-1, draws.count).T
     readings = tuple(sorted({text for texts in matches.texts.values() for text in texts} - {""}))
@@ -164,7 +181,11 @@ def _summary(mcmc: ParseMCMC, best: Parse, draws: Draws) -> ParsePosterior:
     samples = {name: x.reshape(*by_chain, *x.shape[1:]) for name, x in samples.items()}
     mcmc.record(samples)
     return ParsePosterior(
-        replace(best, objects=tuple(known[: len(best.objects)]), clutter=tuple(known[len(best.objects) :])),
+        replace(
+            best,
+            objects=tuple(known[: len(best.objects)]),
+            clutter=tuple(known[len(best.objects) :]),
+        ),
         tuple(rivals),
         tuple(matches.rows),
         samples["present"].mean(axis=(0, 1)),
@@ -198,10 +219,14 @@ class _Matches(NamedTuple):
             shares = ((text, count / counts.total()) for text, count in counts.most_common())
             alternatives = {text: share for text, share in shares if share >= _LEAST_ALTERNATIVE}
         parts = {role: self.named(part, f"{name}/{role}") for role, part in node.parts.items()}
-        return replace(node, parts=parts, probability=float(np.mean(own >= 0)), alternatives=alternatives)
+        return replace(
+            node, parts=parts, probability=float(np.mean(own >= 0)), alternatives=alternatives
+        )
 
 
-def _rivals(draws: Draws, objects: Sequence[Node], is_object: np.ndarray) -> list[tuple[Node, np.ndarray]]:
+def _rivals(
+    draws: Draws, objects: Sequence[Node], is_object: np.ndarray
+) -> list[tuple[Node, np.ndarray]]:
     """The likely objects that are none of `objects`, each with the rows that are its alone."""
     table, found = draws.nodes, []
     free = (table["index"] == 0) & is_object[table["tree"]]

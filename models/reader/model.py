@@ -2,21 +2,24 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
+import jax
 import numpy as np
-from jaxtyping import ArrayLike, Float
+from jaxtyping import Float
 
 from compjax.io.storage import storable
 from compjax.models.reader.lines import FINDING, READING
+from compjax.models.reader.plates import LEGEND, holds, one_parse
 from compjax.models.reader.reading import Reading, read_line
 from compjax.models.reader.search import Sighting, find, first_look, heights_between, settle
 from compjax.models.reader.strings import SLOTS, Spacing, plate_kinds, some_of, text_kinds
 from compjax.scenes import Grammar, Node, Parse, Terminal
 from compjax.scenes.kinds import Kind
 from compjax.templates import TemplateMixture
-from compjax.templates.scanning import check_picture
+from compjax.templates.images import Picture, check_picture
+from compjax.templates.poses import whole_number
 
 LEAST_HEIGHT = 10.0
 # In a crop the characters have between these shares of the picture's height.
@@ -26,10 +29,15 @@ _LINES_IN_A_CROP, _LINES_IN_A_SCENE = 3, 24
 _FINDING_LENGTHS = (3, 4, 5, 6, 7)
 _FINDING_SPACING = Spacing(step=0.2, baseline=0.08)
 _HOPELESS = -5.0  # A line whose first look scores less is not worth settling.
-_LEGEND = 0.75  # Text inside a plate's box, and smaller than this share of it, is not a plate.
+_ANY_PLATE = -60.0  # The threshold when plates are known to be there: any line can pass it.
 
 
 @storable("reader")
+@partial(
+    jax.tree_util.register_dataclass,
+    data_fields=["glyphs", "blobs", "edge"],
+    meta_fields="alphabet formats format_weights spacing aspects height frame perturbed".split(),  # noqa: SIM905
+)
 @dataclass(frozen=True, eq=False)
 class Reader:
     """Finds and reads licence plates, or other short printed codes. `fit_reader` makes one.
@@ -61,7 +69,12 @@ class Reader:
     perturbed: bool = True
 
     def parse(
-        self, image: ArrayLike, scales: Sequence[float] | None = None, *, threshold: float = 0
+        self,
+        image: Picture,
+        scales: Sequence[float] | None = None,
+        *,
+        threshold: float = 0,
+        n_objects: int | None = None,
     ) -> Parse:
         """Find and read the plates in a crop or a scene.
 
@@ -74,10 +87,17 @@ class Reader:
             scales: The heights of characters to look for, relative to `height`. By default all
                 from 10 pixels up.
             threshold: The least score of a plate. Below 0 it finds more.
+            n_objects: The number of plates, if it is known. It finds fewer only if it sees too few
+                lines of text.
+
+        Returns:
+            The plates, best first, and the clutter.
         """
         if not np.isfinite(threshold):
             raise ValueError(f"threshold must be a finite number, not {threshold}")
         grey = as_unit_grey(check_picture(image, (1,) if scales is None else scales)[0])
+        if n_objects is not None:
+            threshold = _ANY_PLATE if whole_number("n_objects", n_objects, 0) else 0
         found = Reading([], [])
         for heights, most in self._searches(grey.shape, scales):
             for rough in find(self._finder, grey, heights, self.aspects, most):
@@ -85,7 +105,7 @@ class Reader:
                     self._read(grey, rough, threshold, found)
             if any(np.prod(plate.box[2:]) > grey.size / 3 for plate in found.plates):
                 break  # The picture is a crop, and what is smaller is that plate's legend.
-        return _reconciled(found, grey.shape)
+        return one_parse(found, self.grammar, grey.shape, threshold, n_objects)
 
     def unperturbed(self) -> Self:
         """The same reader under the plain backbone, with no preference in spacing or baseline."""
@@ -154,34 +174,11 @@ def as_unit_grey(picture: np.ndarray) -> Float[np.ndarray, "row column"]:
     return ((grey - grey.min()) / (np.ptp(grey) or 1)).astype(np.float32)
 
 
-def _holds(node: Node, point: Sequence[float]) -> bool:
-    return bool((2 * np.abs(np.subtract(point, node.center)) <= node.box[2:]).all())
-
-
 def _covered(rough: Sighting, plates: list[Node], unit: float) -> bool:
     """Whether a line lies on a plate that is surely read already, and is not much taller."""
     return any(
-        _holds(plate, rough.line.center)
+        holds(plate, rough.line.center)
         and (plate.probability or 0) > 0.5
-        and _LEGEND * rough.line.height < plate.scale * unit
+        and LEGEND * rough.line.height < plate.scale * unit
         for plate in plates
     )
-
-
-def _reconciled(found: Reading, shape: tuple[int, ...]) -> Parse:
-    """One parse from those of all the lines, in which nothing is explained twice."""
-    plates: list[Node] = []
-    legends: list[Node] = []
-    for plate in sorted(found.plates, key=lambda x: -x.score):
-        hosts = [x for x in found.plates if _holds(x, plate.center) and 2 * x.score > plate.score]
-        if any(plate.scale < _LEGEND * host.scale for host in hosts):
-            legends.append(replace(plate, kind="string", probability=None))
-        elif not any(_holds(x, plate.center) or _holds(plate, x.center) for x in plates):
-            plates.append(plate)
-    clutter: list[Node] = []
-    for node in sorted([*found.clutter, *legends], key=lambda x: -x.score):
-        taken = [part for x in (*plates, *clutter) for _, part in x.walk() if not part.parts]
-        inside = all(0 <= at < side for at, side in zip(node.center, shape, strict=True))
-        if inside and not any(x.present and _holds(node, x.center) for x in taken):
-            clutter.append(node)
-    return Parse(tuple(plates), tuple(clutter), shape, sum(x.score for x in (*plates, *clutter)))

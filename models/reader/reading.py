@@ -10,7 +10,6 @@ from jaxtyping import Float
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import expit, logsumexp, softmax
 
-from compjax.inference.scenes.coarse import overhang
 from compjax.inference.scenes.parsing import parse
 from compjax.inference.templates.discrimination import score_windows
 from compjax.models.reader.lines import READING, STRIDE, Line
@@ -94,7 +93,8 @@ def _with_alternatives(reader: Reader, view: np.ndarray, characters: list[Node])
 def _log_ratios(
     reader: Reader, view: np.ndarray, centers: np.ndarray
 ) -> Float[np.ndarray, "place character"]:
-    cells = overhang(reader.glyphs, reader.glyphs.features([view])[0])
+    margin = [((side - 1) // 2, side // 2) for side in READING.window]
+    cells = np.pad(reader.glyphs.features([view])[0], [*margin, (0, 0)])
     every = np.moveaxis(sliding_window_view(cells, READING.window, (0, 1)), 2, -1)
     near = (
         np.rint((centers + 0.5) / STRIDE - 0.5)[:, None] + np.indices((3, 3)).reshape(2, -1).T - 1
@@ -114,5 +114,8 @@ def _placed(node: Node, line: Line, scale: float) -> Node:
         box=box_around(center, np.abs(line.axes(READING)) @ size),
         center=tuple(center.tolist()),
         scale=scale,
+        rotation=line.angle,
+        size=tuple((np.linalg.norm(line.axes(READING), axis=0) * size).tolist()),
+        refinement=Node.refinement,
         parts={role: _placed(part, line, scale) for role, part in node.parts.items()},
     )

@@ -2,18 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Float
 from PIL import Image
 
-from compjax.inference.scenes.survival import survivors
+from compjax.inference.scenes.proposals import find_peaks, search_peaks, thinned
 from compjax.models.reader.lines import FINDING, READING, Line, Points
 from compjax.scenes import Grammar
+from compjax.scenes.poses import likeliest_poses
+from compjax.scenes.survey import survey
+from compjax.scenes.tables import possible
 
 _SIZE_STEP = 1.19
 _ROOTS_A_SIZE = 12
+_PEAKS, _STRINGS = 8192, 256  # The most that are listed, and followed down, over all sizes.
 _LEAST_PROMISE = -10.0
 _LEVEL = 4.0  # Degrees.
 _TALLER = 1.09
@@ -99,13 +104,19 @@ def _strings(
     grammar: Grammar, picture: np.ndarray, scales: Sequence[float], threshold: float, most: int
 ) -> list[tuple[float, float, Points, np.ndarray]]:
     """The score, scale, centres and templates of the `most` best strings at each scale."""
-    scene = survivors(grammar, picture, scales, threshold=threshold, beam=1, max_roots=most)
-    likeliest, strings = dict(enumerate(scene.first_state.tolist())), []
-    for root in np.flatnonzero(scene.is_object).tolist():
-        leaves = [x for x, s in scene.subtree(likeliest, root).items() if not scene.parts_of(s)]
-        leaves.sort(key=lambda brick: scene.center[brick, 1])
-        score, scale = float(scene.promise[likeliest[root]]), float(scene.scale[root])
-        strings.append((score, scale, scene.center[leaves], scene.template[leaves]))
+    poses = grammar.poses(scales, (0.0,), False)
+    _, lattice, _, evidence = survey(grammar, picture, poses)
+    listed, kept = (1, 1) if most * len(poses) == 1 else (_PEAKS, _STRINGS)
+    chart, peaks = find_peaks(grammar.tables, lattice, evidence.log_ratio, threshold, room=listed)
+    trees, claims, _ = search_peaks(chart, thinned(lattice, peaks, most, kept), keep=1, beam=1)
+    posed: Any = jax.device_get(likeliest_poses(chart, evidence.state, trees))
+    strings = []
+    for index, score in enumerate(np.asarray(claims.score).tolist()):
+        if possible(score):
+            leaves = np.flatnonzero(posed.template[index] >= 0)
+            leaves = leaves[np.argsort(posed.center[index, leaves, 1])]
+            scale, centers = poses[posed.tree.level[index]].scale, posed.center[index, leaves]
+            strings.append((score, scale, centers.astype(float), posed.template[index, leaves]))
     return strings
 
 

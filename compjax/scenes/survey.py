@@ -1,0 +1,30 @@
+"""One picture, taken as far as the terminals' evidence."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jaxtyping import Array
+
+from compjax.scenes.evidence import Evidence, score_terminals, view
+from compjax.scenes.grammar import Grammar
+from compjax.scenes.lattice import Lattice, Pose
+from compjax.scenes.pictures import as_floats, padded
+from compjax.templates.images import Picture, check_picture
+
+
+class Survey(NamedTuple):
+    """A picture's size, the lattice over it, what the terminals see there, and their maps."""
+
+    shape: tuple[int, ...]
+    lattice: Lattice
+    seen: Array
+    evidence: Evidence
+
+
+def survey(grammar: Grammar, image: Picture, poses: Sequence[Pose]) -> Survey:
+    """Check a picture, and score every terminal at every cell of some levels."""
+    scales = sorted({pose.scale for pose in poses})
+    picture, _ = check_picture(image, scales, channels=grammar.viewer.image_channels)
+    lattice, tables = grammar.lattice(picture.shape[:2], tuple(poses)), grammar.tables
+    seen = view(tables, padded(as_floats(picture[None], grammar.viewer))[0], lattice)
+    return Survey(picture.shape[:2], lattice, seen, score_terminals(tables, seen, lattice))

@@ -123,6 +123,14 @@ def test_a_picture_in_another_layout_is_named(call, picture, message):
         TAKE_PICTURES[call](picture)
 
 
+@pytest.mark.parametrize("call", ["whole classifier", "parts classifier", "fit_detector"])
+def test_a_batch_inside_a_list_and_a_tiny_colour_picture_are_named(call):
+    with pytest.raises(ValueError, match="a batch of"):
+        TAKE_STACKS[call]([DIGITS])
+    with pytest.raises(ValueError, match="one colour picture"):
+        TAKE_STACKS[call](in_color(DIGITS[0, ::4, ::4]))
+
+
 def test_one_picture_may_come_in_any_wrapping(tmp_path):
     Image.fromarray(STAGE).save(path := tmp_path / "stage.png")
     model = load("detector")

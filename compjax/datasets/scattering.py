@@ -35,7 +35,7 @@ def scatter(
     """
     check_key(key)
     images = np.asarray(as_images(images, channels=1), np.float32)
-    if images.ndim != 3 or images.shape[2] <= _MOST_COLORS < images.shape[1] / 2:
+    if images.ndim != 3 or images.shape[2] <= _MOST_COLORS < min(images.shape[:2]):
         raise ValueError(
             f"images must be a stack of grey 2-D images, not of shape {images.shape}: "
             "a batch axis first, and no colour axis, with channels first or last"

@@ -168,6 +168,8 @@ def layout_hint(shape: tuple[int, ...]) -> str:
         return "; if it has channels first, move them last, as np.moveaxis(images, 1, -1) does"
     if len(shape) == 3 and shape[1] <= _MOST_COLORS < shape[0] and shape[2] == 1:
         return "; if this is one colour picture with no batch axis, pass it as [image]"
+    if len(shape) == 3 and not _ends_in_channels(shape, None):
+        return "; if it is a batch of pictures, pass it without the list or axis around it"
     return ""
 
 
@@ -176,7 +178,7 @@ def _has_channels_first(shape: tuple[int, ...]) -> bool:
 
 
 def _is_color_picture(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 3 and shape[2] <= _MOST_COLORS < min(shape[0], shape[1] / 2)
+    return len(shape) == 3 and shape[2] <= _MOST_COLORS < min(shape[:2])
 
 
 def _ends_in_channels(shape: tuple[int, ...], channels: int | None) -> bool:

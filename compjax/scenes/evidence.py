@@ -16,7 +16,7 @@ from jaxtyping import Array, Float, Int
 from compjax.scenes.lattice import Lattice
 from compjax.scenes.pyramid import level_cells
 from compjax.scenes.tables import Group, Tables
-from compjax.templates.compiling import computed_once
+from compjax.templates.compiling import computed_once, stage
 from compjax.templates.matching import einsum
 from compjax.templates.nulls import KERNELS, NULLS
 from compjax.templates.projection import centred_bank
@@ -42,7 +42,7 @@ class Evidence(NamedTuple):
     state: Int[Array, "terminal tile side side"]
 
 
-@jax.jit
+@stage("arrays")
 def view(tables: Tables, picture: Float[Array, "row column channel"], lattice: Lattice) -> Array:
     """What the terminals look at: a map of cells, or else the picture, centred and of range 1."""
     shifted = picture - picture[:1, :1, :1]
@@ -53,7 +53,7 @@ def view(tables: Tables, picture: Float[Array, "row column channel"], lattice: L
     return level_cells(tables.front_end, unit.mean(axis=-1), lattice)
 
 
-@jax.jit
+@stage("arrays")
 def score_terminals(tables: Tables, seen: Array, lattice: Lattice) -> Evidence:
     """The maps of all terminals, from the result of `view`."""
     side = lattice.side
@@ -68,7 +68,7 @@ def score_terminals(tables: Tables, seen: Array, lattice: Lattice) -> Evidence:
     return jax.tree.map(lambda x: x.swapaxes(0, 1), lattice.map(score))
 
 
-@jax.jit
+@stage("loops")
 def state_log_joints(
     tables: Tables, seen: Array, lattice: Lattice, symbol: Array, level: Array, place: Array
 ) -> Float[Array, "brick state"]:

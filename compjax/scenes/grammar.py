@@ -27,6 +27,7 @@ from compjax.scenes.unrolling import unroll
 from compjax.scenes.weights import Usual, usual_overlaps
 from compjax.templates import FrontEnd, TemplateMixture
 from compjax.templates.batches import in_order
+from compjax.templates.compiling import stage
 from compjax.templates.images import Images
 from compjax.templates.scoring import IMPOSSIBLE
 
@@ -212,7 +213,7 @@ class Grammar:
         return f"Grammar({len(self.kinds)} kinds; objects: {listing})"
 
 
-@jax.jit
+@stage("arrays")
 def _log_ratios(tables: Tables, pictures: Array, lattice: Lattice) -> Float[Array, " picture"]:
     held = lattice.held(lattice.level, lattice.corner)
     counted = (

@@ -244,8 +244,8 @@ def _grid(shape: tuple[int, ...], pose: Pose) -> tuple[np.ndarray, np.ndarray, n
 
 
 def _bucket(tiles: int) -> int:
-    """Steps are fourfold while compiling costs more than empty room, and then finer."""
+    """Steps are wide while compiling costs more than empty room does, and then finer."""
     room = 4
     while room < tiles:
-        room = room * 4 if room < 4096 else room * 3 // 2
+        room = room * 8 if room < 2048 else room * 3 // 2
     return room

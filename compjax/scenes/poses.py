@@ -11,6 +11,7 @@ from compjax.scenes.chart import Chart
 from compjax.scenes.lattice import Lattice
 from compjax.scenes.subtrees import Tree
 from compjax.scenes.tables import Tables, possible
+from compjax.templates.compiling import stage
 from compjax.templates.projection import centred_bank
 from compjax.templates.warp import pose_matrix, transform
 
@@ -37,7 +38,7 @@ class PosedTree(NamedTuple):
     score: Float[Array, " node"]
 
 
-@jax.jit
+@stage("glue")
 def likeliest_poses(
     chart: Chart, state: Int[Array, "terminal tile side side"], trees: Tree
 ) -> PosedTree:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -18,6 +17,7 @@ from compjax.scenes.poses import posed
 from compjax.scenes.subtrees import Tree, bare_root, draw_tree
 from compjax.scenes.tables import Tables
 from compjax.scenes.trees import Node, Parse
+from compjax.templates.compiling import stage
 from compjax.templates.images import MAX_SCAN_PIXELS
 from compjax.templates.matching import einsum
 from compjax.templates.poses import size_text, whole_number
@@ -155,10 +155,10 @@ def _unscored(node: Node) -> Node:
     return replace(node, score=0.0, parts={role: _unscored(x) for role, x in node.parts.items()})
 
 
-_posed = jax.jit(posed)
+_posed = stage("glue")(posed)
 
 
-@jax.jit
+@stage("glue")
 def _draw(seed: Array, tables: Tables, symbol: Array, level: Array) -> tuple[Tree, Array]:
     """A tree from the prior, and a state for each of its terminals."""
     tree_key, state_key = jax.random.split(jax.random.key(seed))
@@ -174,7 +174,7 @@ def _draw(seed: Array, tables: Tables, symbol: Array, level: Array) -> tuple[Tre
     return tree, state
 
 
-@partial(jax.jit, static_argnames="index")
+@stage("glue", static=("index",))
 def _pattern(
     seed: Array,
     tables: Tables,

@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from compjax.scenes.chart import Chart
 from compjax.scenes.tables import Tables, possible, safe_log
+from compjax.templates.compiling import stage
 from compjax.templates.scoring import IMPOSSIBLE
 
 MISSING = -1
@@ -124,7 +125,7 @@ def retrace(tables: Tables, chart: Chart | None, given: Tree) -> tuple[Tree, Flo
     return tree._replace(log_prior=jnp.where(agrees, tree.log_prior, IMPOSSIBLE)), log_proposal
 
 
-@jax.jit
+@stage("glue")
 def log_layouts(
     tables: Tables, symbol: int, choices: Int[Array, "layout part"]
 ) -> Float[Array, " layout"]:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, Real
 
 from compjax.io.storage import storable
-from compjax.templates.compiling import computed_once
+from compjax.templates.compiling import computed_once, stage
 from compjax.templates.matching import einsum
 from compjax.templates.warp import reflect
 
@@ -176,7 +176,7 @@ def _in_blocks(front: FrontEnd, stack: np.ndarray, contrast: float | None) -> np
     return cells
 
 
-@jax.jit
+@stage("arrays")
 def _cells(front: FrontEnd, images: Array, size: Array, contrast: float | None) -> Array:
     """Both halves, for images of `size` that lie in the first corner of their arrays."""
     corner, counts = jnp.zeros(2, int), [side // front.stride for side in images.shape[1:]]

@@ -16,6 +16,7 @@ from compjax.scenes.chart import Chart, inside_pass
 from compjax.scenes.lattice import Lattice
 from compjax.scenes.overlap import take
 from compjax.scenes.tables import Tables
+from compjax.templates.compiling import stage
 
 MAX_SLOTS = 8192
 
@@ -30,6 +31,7 @@ class ParseMCMC(MCMC):
     def __init__(self, chains: int, draws: int, progress: bool) -> None:
         lengths = {"num_warmup": draws, "num_samples": draws, "num_chains": chains}
         super().__init__(ParseMoves(), **lengths, chain_method="vectorized", progress_bar=progress)
+        self._args, self._kwargs = (), {}  # ArviZ reads them. The target is too large to keep.
 
     def run(self, rng_key: PRNGKeyArray, target: Target, *, init_params: Any) -> None:
         """Sample. Whenever the chains run out of slots, they start again with more."""
@@ -84,14 +86,14 @@ def aim(tables: Tables, lattice: Lattice, log_ratio: Array, counted: bool) -> Ta
     )  # type: ignore[arg-type]
 
 
-@jax.jit
+@stage("loops")
 def _prepare(tables: Tables, lattice: Lattice, log_ratio: Array) -> tuple[Chart, Regions, Array]:
     chart = inside_pass(tables, lattice, log_ratio, best=False)
     regions = divide(chart)
     return chart, regions, jnp.zeros_like(regions.appeal)
 
 
-@jax.jit
+@stage("loops")
 def _sample_block(target: Target, state: ParseState) -> tuple[ParseState, Any]:
     sample = partial(ParseMoves().sample, model_args=(target,), model_kwargs={})
 

@@ -17,6 +17,7 @@ from compjax.scenes.evidence import state_log_joints
 from compjax.scenes.lattice import Pose
 from compjax.scenes.overlap import take
 from compjax.scenes.poses import posed_in_chart
+from compjax.templates.compiling import stage
 from compjax.templates.poses import rotation_matrix
 
 _TREES_AT_ONCE, _WINDOWS_AT_ONCE = 1024, 128
@@ -146,7 +147,7 @@ def posed_draws(
     return draw, Roots(posed, np.ones(len(draw), bool), samples["gains"][draw, slot])  # type: ignore[arg-type]
 
 
-_pose_trees = jax.jit(jax.vmap(posed_in_chart, (None, 0, 0)))
+_pose_trees = stage("glue")(jax.vmap(posed_in_chart, (None, 0, 0)))
 
 
 def _in_batches(function: Any, rows: Any, size: int) -> Any:

@@ -18,6 +18,7 @@ from compjax.scenes.overlap import Claims, bounds, take
 from compjax.scenes.posterior import Interpretation, claims_of, interpret, switch, terminal_nodes
 from compjax.scenes.subtrees import Tree, bare_root, draw_tree, retrace
 from compjax.scenes.tables import possible
+from compjax.templates.compiling import stage
 from compjax.templates.scoring import IMPOSSIBLE
 
 MOVES_PER_ROUND = 8
@@ -112,7 +113,7 @@ class ParseMoves(MCMCKernel):
         return jax.lax.fori_loop(0, target.rounds, lambda _, x: _round(target, x), state)
 
 
-@jax.jit
+@stage("glue")
 def _start(keys: PRNGKeyArray, target: Target, trees: Tree, on: Array, gains: Array) -> ParseState:
     chart = target.chart
     members = jax.vmap(lambda tree: _member(chart, *retrace(chart.tables, chart, tree)))(trees)

@@ -15,7 +15,6 @@ from compjax.inference.fit import FitWarning
 from compjax.inference.scenes.proposals import Proposals, find_peaks, search_peaks
 from compjax.inference.scenes.selection import ANY_NUMBER, select
 from compjax.scenes import Grammar, Parse
-from compjax.scenes.chart import Chart
 from compjax.scenes.evidence import Evidence, score_terminals, view
 from compjax.scenes.lattice import Lattice, Pose, Rotations
 from compjax.scenes.overlap import take
@@ -23,6 +22,7 @@ from compjax.scenes.pictures import as_batches, padded
 from compjax.scenes.poses import PosedTree, likeliest_poses
 from compjax.scenes.posterior import interpret
 from compjax.scenes.tables import Tables
+from compjax.templates.compiling import stage
 from compjax.templates.images import Images, Picture, check_picture
 from compjax.templates.poses import whole_number
 
@@ -222,7 +222,9 @@ def search_evidence(
     room = max(_PEAKS_PER_OBJECT * max_objects, _LEAST_PEAKS)
     chart, peaks = find_peaks(tables, lattice, evidence.log_ratio, threshold, n_objects, room=room)
     proposals = search_peaks(chart, peaks, keep=_TREES_PER_PEAK)
-    return _choose(chart, evidence.state, proposals, threshold, n_objects, max_objects)
+    is_object = tables.symbols.is_object
+    trees, on, gains, complete = _choose(is_object, proposals, threshold, n_objects, max_objects)
+    return Roots(likeliest_poses(chart, evidence.state, trees), on, gains), complete
 
 
 def _search_picture(
@@ -238,22 +240,22 @@ def _search_picture(
     return search_evidence(tables, lattice, evidence, threshold, n_objects, max_objects)
 
 
-@partial(jax.jit, static_argnames="max_objects")
+@stage("loops", static=("max_objects",))
 def _search_batch(tables: Tables, lattice: Lattice, *batched: Array, max_objects: int) -> Any:
     return jax.vmap(partial(_search_picture, tables, lattice, max_objects=max_objects))(*batched)
 
 
-@partial(jax.jit, static_argnames="max_objects")
+@stage("glue", static=("max_objects",))
 def _choose(
-    chart: Chart,
-    state: Array,
+    objects: Bool[Array, " symbol"],
     proposals: Proposals,
     threshold: Array,
     n_objects: Array,
     max_objects: int,
-) -> tuple[Roots, Array]:
+) -> tuple[Any, ...]:
+    """The best objects and then the best clutter, which are on, their gains, and whether all fit."""
     trees, claims, complete = proposals
-    is_object = chart.tables.symbols.is_object[trees.symbol[:, 0]]
+    is_object = objects[trees.symbol[:, 0]]
     on = select(claims, is_object, threshold, n_objects)
     ranked = [
         jax.lax.top_k(jnp.where(on & wanted, claims.score, -jnp.inf), room)
@@ -266,12 +268,10 @@ def _choose(
     kept = scores > -jnp.inf
     _, gains = interpret(take(claims, order), kept)
 
-    return Roots(likeliest_poses(chart, state, take(trees, order)), kept, gains), complete & (
-        kept.sum() == on.sum()
-    )
+    return take(trees, order), kept, gains, complete & (kept.sum() == on.sum())
 
 
-@partial(jax.jit, static_argnames="max_objects")
+@stage("glue", static=("max_objects",))
 def _summary(
     lattice: Lattice, kind_of: Array, roots: Roots, complete: Array, max_objects: int
 ) -> Any:
@@ -296,7 +296,7 @@ def _summary(
     return *jax.vmap(one)(roots), complete
 
 
-@jax.jit
+@stage("glue")
 def _with_batch_axis(found: Any) -> Any:
     return jax.tree.map(lambda x: x[None], found)
 

@@ -1,6 +1,5 @@
 """The trees worth a second look: the best few below each peak of the max-product chart."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +13,7 @@ from compjax.scenes.overlap import Claims, take
 from compjax.scenes.posterior import claims_of
 from compjax.scenes.subtrees import Tree, best_trees
 from compjax.scenes.tables import Tables, possible
+from compjax.templates.compiling import stage
 from compjax.templates.scoring import IMPOSSIBLE
 
 _AROUND = np.indices((3, 3)).reshape(2, -1).T - 1
@@ -44,7 +44,7 @@ class Proposals(NamedTuple):
     complete: Bool[Array, ""]
 
 
-@partial(jax.jit, static_argnames="room")
+@stage("loops", static=("room",))
 def find_peaks(
     tables: Tables,
     lattice: Lattice,
@@ -104,7 +104,7 @@ def thinned(lattice: Lattice, peaks: Peaks, most: int, room: int) -> Peaks:
     return Peaks(np.resize(symbol[kept], room), np.resize(cell[kept], room), np.asarray(len(kept)))  # type: ignore[arg-type]
 
 
-@partial(jax.jit, static_argnames=("keep", "beam"))
+@stage("glue", static=("keep", "beam"))
 def search_peaks(chart: Chart, peaks: Peaks, *, keep: int, beam: int | None = None) -> Proposals:
     """The `keep` best trees below each peak.
 

@@ -15,6 +15,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from compjax.scenes.chart import Chart
 from compjax.scenes.tables import possible
+from compjax.templates.compiling import stage
 from compjax.templates.scoring import IMPOSSIBLE
 
 # The sides of the squares over that of the largest object, and shifts that keep their edges apart.
@@ -110,7 +111,7 @@ def divide(chart: Chart) -> Regions:
     return Regions(region, weight, order, running, before(sizes), appeal)
 
 
-@jax.jit
+@stage("loops")
 def visit_law(regions: Regions, tries: Array, successes: Array) -> Float[Array, " grid_region"]:
     """The running sum of the chances of visiting each region, given how its moves have fared."""
     odds = regions.appeal * jnp.maximum((successes + 1) / (tries + 2), _LEAST_SUCCESS)

@@ -12,6 +12,7 @@ from compjax.scenes.lattice import Lattice, Pose
 from compjax.scenes.subtrees import Tree, retrace
 from compjax.scenes.survey import survey
 from compjax.scenes.tables import Tables
+from compjax.templates.compiling import stage
 from compjax.templates.images import Picture
 
 _LEAST_ROOM = 8
@@ -49,7 +50,7 @@ def log_posterior(grammar: Grammar, image: Picture, parse: Parse) -> float:
     return float(_score(tables, lattice, evidence.log_ratio, stacked, np.arange(room) < len(trees)))
 
 
-@jax.jit
+@stage("glue")
 def _score(tables: Tables, lattice: Lattice, log_ratio: Array, trees: Tree, on: Array) -> Array:
     chart = Chart(tables, lattice, weighted(tables, log_ratio))
     claims = jax.vmap(lambda tree: posterior.claims_of(chart, retrace(tables, chart, tree)[0]))(

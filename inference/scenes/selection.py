@@ -9,6 +9,7 @@ from jaxtyping import Array, ArrayLike, Bool, Int
 from compjax.scenes.overlap import Claims, bounds
 from compjax.scenes.posterior import Interpretation, switch, touching
 from compjax.scenes.tables import possible
+from compjax.templates.compiling import stage
 
 ANY_NUMBER = -1
 
@@ -17,7 +18,7 @@ _LEAST_GAIN = 1e-3  # Above the rounding of a trial that puts everything back as
 _SAME_PLACE = 0.25  # Of a tree's size.
 
 
-@jax.jit
+@stage("glue")
 def select(
     claims: Claims,
     is_object: Bool[Array, " tree"],

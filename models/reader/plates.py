@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import jax
 import numpy as np
 
 from compjax.inference.scenes.selection import ANY_NUMBER, select
@@ -12,6 +11,7 @@ from compjax.models.reader.strings import MAX_LENGTH
 from compjax.scenes import Grammar, Node, Parse
 from compjax.scenes.overlap import Claims
 from compjax.scenes.posterior import interpret
+from compjax.templates.compiling import stage
 from compjax.templates.scoring import IMPOSSIBLE
 
 LEGEND = (
@@ -60,7 +60,7 @@ def _unless_legend(plate: Node, plates: list[Node]) -> Node:
     return plate
 
 
-_interpret = jax.jit(interpret)
+_interpret = stage("glue")(interpret)
 
 
 def _claims(roots: list[Node], weights: dict[str, float]) -> Claims:

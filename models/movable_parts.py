@@ -16,7 +16,7 @@ from compjax.inference.templates.calibration import calibrate_on_cells
 from compjax.io.progress import progress_bar
 from compjax.io.storage import storable
 from compjax.scenes import Composition, Grammar, Part, Terminal
-from compjax.scenes.weights import even_share
+from compjax.scenes.weights import share_among
 from compjax.templates import ExponentialLaw, FrontEnd, PoseGrid, TemplateMixture
 from compjax.templates.images import Images, as_grey
 from compjax.templates.poses import rotation_matrix
@@ -79,7 +79,7 @@ def fit_movable_parts(
     middle = (shape + 2) // 2
     # Inner parts share most of their pixels, yet tell most; a steeper law makes up for it.
     boxes = np.hstack([corners, corners + _PART_SIDE]) * 1.0
-    overlaps = [even_share(box, np.delete(boxes, i, axis=0)).weight for i, box in enumerate(boxes)]
+    overlaps = [share_among(box, np.delete(boxes, i, axis=0)).weight for i, box in enumerate(boxes)]
 
     # What a part must stand out from is the pictures of all the classes.
     every = [image for group in examples for image in group]

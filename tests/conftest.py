@@ -61,3 +61,16 @@ def _close_figures():
     from matplotlib import pyplot
 
     pyplot.close("all")
+
+
+@pytest.fixture
+def compilations():
+    """The names of the programs that XLA compiles during a test."""
+    names = []
+
+    def note(event, _, fun_name="", **__):
+        names.extend([fun_name] * event.endswith("backend_compile_duration"))
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    yield names
+    jax.monitoring.unregister_event_duration_listener(note)

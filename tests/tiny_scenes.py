@@ -5,7 +5,6 @@ import numpy as np
 import twin
 
 import compjax as cj
-from compjax.bricks import product_form
 from compjax.templates import ExponentialLaw
 
 PATTERNS = twin.smooth_noise(0, (3, 9, 9))
@@ -35,44 +34,37 @@ def painted(size, *marks, noise=0.3):
     return picture
 
 
-def pairs():
-    """A choice of a pair or a lone dash. Parts overlap, are shared, and may be missing."""
-    rng = np.random.default_rng(1)
-    parts = [
-        cj.Part("dash", (0, 0), reach=(0, 1), role="first"),
-        cj.Part("dash", (0, 1), reach=0, presence=0.7, role="second"),
-    ]
-    covariance = np.kron([[1, 0.8], [0.8, 1]], np.eye(2))
+def face(row, column, mouth=True):
+    """The marks for `painted`."""
+    return [(0, row - 6, column - 7), (0, row - 6, column + 7), (1, row + 6, column)][: 2 + mouth]
+
+
+def couples(correlation=0.7, p_on=1e-4):
+    """Two faint parts that cannot touch, of which one may be missing. There is no clutter."""
+    patterns = np.random.default_rng(2).normal(size=(4, 5, 5))
+    parts = [cj.Part("a", (0, -6), reach=3), cj.Part("b", (1, 6), reach=3, presence=0.7)]
+    covariance = np.kron([[0.8, 0.8 * correlation], [0.8 * correlation, 0.8]], np.eye(2))
     return cj.Grammar(
         {
-            "dash": terminal(rng.normal(size=(2, 1, 5)), p_on=0.1),
-            "pair": cj.Composition(parts[::-1], covariance=covariance, size=(1, 2)),
-            "thing": cj.Choice(["pair", "dash"], [3, 1], p_on=0.2),
+            "a": terminal(patterns[:2], 6.0, p_on=0, texts="xy"),
+            "b": terminal(patterns[2:], 6.0, p_on=0, texts="12"),
+            "couple": cj.Composition(parts, covariance=covariance, p_on=p_on),
         }
     )
 
 
-def listed_posterior(grammar, pictures):
-    """For each picture, the posterior of each set of on bricks with their children, by brute force.
-
-    The prior is the composition machine's, and the likelihood is summed pixel by pixel.
-    """
-    backbone, constraints = grammar.unroll(pictures[0].shape)
-    x, names = backbone.interpretations(), np.array(backbone.names)
-    log_prior = np.array(product_form(backbone, constraints).log_prob(x), np.float64)
-    log_prior -= log_prior[~x.any(axis=1)]
-    dashes = [i for i, name in enumerate(names) if name.startswith("dash") and "." not in name]
-    columns = np.array([int(names[i].split(",")[1]) for i in dashes])
-    inside = (columns >= 0) & (columns < pictures[0].shape[1])
-    possible = ~(x[:, dashes][:, ~inside] > 0).any(axis=1)
-    x, log_prior = x[possible], log_prior[possible]
-    on, columns = (x[:, dashes] > 0)[:, inside], columns[inside]
-    covers = np.abs(np.arange(-2, pictures[0].shape[1] + 2) - columns[:, None]) <= 2
-    model, tables = grammar.kinds["dash"].templates, []
-    for picture in pictures:
-        padded = np.pad(picture - picture.mean(), [(0, 0), (2, 2)])
-        ratios = [twin.total(twin.joint(model, padded[:, c : c + 5])) for c in columns]
-        claims = on * np.maximum(ratios, 1) ** 2
-        shares = claims * ((1 / np.maximum(claims @ covers, 1)) @ covers.T) / 5
-        tables.append(log_prior + shares @ ratios)
-    return names, x, tables
+def pairs():
+    """A choice of a pair or a lone dash. Parts overlap, are shared, and may be missing."""
+    rng = np.random.default_rng(1)
+    parts = [
+        cj.Part("dash", (0, 3), reach=0, presence=0.7, role="second"),
+        cj.Part("dash", (0, 0), reach=(0, 1), role="first"),
+    ]
+    covariance = np.kron([[1, 0.8], [0.8, 1]], np.eye(2))
+    return cj.Grammar(
+        {
+            "dash": terminal(rng.normal(size=(2, 1, 5)), p_on=0.2),
+            "pair": cj.Composition(parts, covariance=covariance, size=(1, 2)),
+            "thing": cj.Choice(["pair", "dash"], [3, 1], p_on=0.2),
+        }
+    )

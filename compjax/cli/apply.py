@@ -3,6 +3,8 @@
 import json
 import re
 from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,14 +12,25 @@ import jax
 import numpy as np
 import typer
 
-from compjax.cli.arguments import ModelFile, Quiet, Seed, Sources, load_model, parse_numbers
+from compjax.cli.arguments import (
+    ModelFile,
+    Quiet,
+    Seed,
+    Sources,
+    load_model,
+    parse_numbers,
+    parse_rotations,
+)
 from compjax.cli.destinations import InUse, check_destinations
 from compjax.cli.output import text_output, valid_text, write_picture, write_tables
 from compjax.cli.streaming import ImageStream
+from compjax.inference.scenes.parsing import parse_batch
 from compjax.io.folders import is_overlay
 from compjax.models import Classifier, Reader, SceneModel
 from compjax.scenes import Parse
 from compjax.templates import ImageError
+
+_PICTURES_AT_ONCE = 16
 
 
 def classify(
@@ -59,6 +72,13 @@ def parse(
     ] = False,
     seed: Seed = 0,
     quiet: Quiet = False,
+    rotations: Annotated[
+        str, typer.Option(help="Angles to look for, such as -10,0,10, or any.")
+    ] = "0",
+    mirror: Annotated[bool, typer.Option("--mirror", help="Look for mirror images too.")] = False,
+    n_objects: Annotated[
+        int | None, typer.Option(min=0, help="The number of objects in each picture, if known.")
+    ] = None,
 ) -> None:
     """Find the objects and their parts in each picture: a line of JSON for each."""
     sources = _without_overlays(sources)
@@ -72,19 +92,32 @@ def parse(
     if not np.isfinite(threshold):
         raise ValueError(f"--threshold must be a finite number, not {threshold}")
 
-    def parse_one(block: list[np.ndarray]) -> Parse:
-        try:
-            if probabilities and isinstance(model, SceneModel):  # A reader always gives them.
-                return model.posterior(jax.random.key(seed), block[0], sizes, progress=False).parse
-            return model.parse(block[0], sizes, threshold=threshold)
-        except ValueError as error:
-            raise ImageError(0, str(error)) from error
+    options: Any = {
+        "rotations": parse_rotations(rotations),
+        "mirror": mirror,
+        "n_objects": n_objects,
+    }
+    batches = isinstance(model, SceneModel) and not probabilities
 
-    pictures = ImageStream(sources, block_length=1, quiet=quiet)
+    def parse_one(picture: np.ndarray) -> Parse:
+        if probabilities and isinstance(model, SceneModel):  # A reader always gives them.
+            key = jax.random.key(seed)
+            return model.posterior(key, picture, sizes, progress=False, **options).parse
+        return model.parse(picture, sizes, threshold=threshold, **options)
+
+    def parse_block(block: list[np.ndarray]) -> list[Parse]:
+        if batches:
+            with suppress(ValueError):  # Taken one at a time, the faulty picture shows itself.
+                searched = sizes or model.scales
+                return parse_batch(model.grammar, block, searched, threshold=threshold, **options)
+        return [_blaming(index, parse_one, picture) for index, picture in enumerate(block)]
+
+    pictures = ImageStream(sources, block_length=_PICTURES_AT_ONCE if batches else 1, quiet=quiet)
+    parsed = (x for block in pictures.results(parse_block) for x in zip(*block, strict=True))
     drawn: Counter[str] = Counter()
     in_use = InUse([model_file, out, *sources] if overlays else [])
     with text_output(out) as stream:
-        for (name,), (picture,), found in pictures.results(parse_one):
+        for name, picture, found in parsed:
             record = {"file": valid_text(name), **found.to_dict()}
             print(json.dumps(record), file=stream, flush=True)
             if overlays:
@@ -93,6 +126,13 @@ def parse(
                     in_use.check(overlay)
                     write_picture(overlay, found.draw(picture))
     pictures.finish()
+
+
+def _blaming(index: int, parse_one: Callable[[np.ndarray], Parse], picture: np.ndarray) -> Parse:
+    try:
+        return parse_one(picture)
+    except ValueError as error:
+        raise ImageError(index, str(error)) from error
 
 
 def _without_overlays(sources: list[Path]) -> list[Path]:

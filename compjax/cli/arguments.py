@@ -1,5 +1,6 @@
 """Arguments that several commands take, and how people type them."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import compjax
+from compjax.scenes.lattice import Rotations
 from compjax.templates import ImageError
 
 Sources = Annotated[
@@ -37,6 +39,16 @@ def parse_numbers(option: str, text: str) -> tuple[float, ...]:
         return tuple(float(number) for number in text.replace(",", " ").split())
     except ValueError:
         raise ValueError(f"{option} {text!r} is not a list of numbers such as 0.9,1,1.1") from None
+
+
+def parse_rotations(text: str) -> Rotations:
+    """any, or degrees such as -10,0,10."""
+    if text.strip().casefold() == "any":
+        return "any"
+    angles = parse_numbers("--rotations", text)
+    if not angles or not all(map(math.isfinite, angles)):
+        raise ValueError(f"--rotations {text!r} must be any, or degrees such as -10,0,10")
+    return angles
 
 
 def load_model(path: Path, *kinds: type) -> Any:

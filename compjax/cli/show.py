@@ -64,12 +64,12 @@ def _describe_mixture(model: TemplateMixture) -> str:
 def _describe_grammar(grammar: Grammar) -> str:
     lines = [repr(grammar), f"seen through {grammar.viewer.front_end or 'plain pixels'}", ""]
     for symbol in reversed([symbol for symbol in grammar.symbols if symbol.is_plain]):
-        kind, size = grammar.kinds[symbol.name], np.multiply(symbol.extent, grammar.stride)
+        kind, size = grammar.kinds[symbol.name], [round(x * grammar.stride) for x in symbol.extent]
         if isinstance(kind, Terminal):
             made_of = f"{len(kind.templates.templates)} templates"
         else:
             made_of = (" or " if symbol.form == "or" else ", ").join(x.role for x in symbol.edges)
-        lines.append(f"{symbol.name} ({size_text(np.rint(size).astype(int))} pixels): {made_of}")
+        lines.append(f"{symbol.name} ({size_text(size)} pixels): {made_of}")
     return "\n".join(lines)
 
 

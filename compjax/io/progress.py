@@ -4,8 +4,7 @@ import html
 import io
 import os
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from importlib import import_module
 from typing import Any
 
@@ -26,16 +25,6 @@ def progress_bar(
     if _wanted(show) and _in_notebook():
         return _NotebookBar(items, desc, leave=False, disable=False, **options)
     return tqdm(items, desc, leave=False, disable=not _on_terminal(show), **options)
-
-
-@contextmanager
-def numpyro_progress(show: bool) -> Iterator[bool]:
-    """Yield the `progress_bar` argument for an `MCMC` that runs inside the block.
-
-    NumPyro's bar suits only a terminal, so a notebook gets a line of text in its place.
-    """
-    with progress_bar(desc="sampling", bar_format="{desc}", show=show and _in_notebook()):
-        yield _on_terminal(show)
 
 
 def _wanted(show: bool) -> bool:

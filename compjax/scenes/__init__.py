@@ -1,4 +1,4 @@
-"""Scenes: kinds of bricks, repeated over a lattice of places and scales."""
+"""Scenes: kinds of bricks, repeated over a lattice of poses."""
 
 from compjax.scenes.grammar import Grammar
 from compjax.scenes.kinds import Choice, Composition, Part, Terminal

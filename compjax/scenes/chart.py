@@ -111,7 +111,7 @@ def message(
 def combine(edge: Edges, so_far: Array, added: Array, best: bool) -> Array:
     """A parent's score with one more of its edges: a sum for an AND, and a reduction for an OR."""
     joined = jnp.where(edge.alternatives > 0, _reduce([so_far, added], best), so_far + added)
-    return jnp.maximum(jnp.where(edge.index == 0, added, joined), IMPOSSIBLE)
+    return jnp.maximum(jnp.where(edge.rank == 0, added, joined), IMPOSSIBLE)
 
 
 def axis_law(edge: Edges, axis: int, most: int) -> Float[Array, " step"]:

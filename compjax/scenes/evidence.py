@@ -1,7 +1,7 @@
 """Each terminal's log-likelihood ratio at every pose of a lattice.
 
 Under a front end the picture is posed, since cells must grow and turn with the object. On plain
-pixels the templates are posed: resampling would smooth the picture's noise, which the null must know.
+pixels the templates are posed: resampling would smooth the picture's noise, and mislead the null.
 """
 
 import math
@@ -17,8 +17,10 @@ from compjax.scenes.lattice import Lattice
 from compjax.scenes.pyramid import level_cells
 from compjax.scenes.tables import Group, Tables
 from compjax.templates.compiling import computed_once, stage
+from compjax.templates.front_end import FrontEnd
 from compjax.templates.matching import einsum
 from compjax.templates.nulls import KERNELS, NULLS
+from compjax.templates.orientations import turn_channels
 from compjax.templates.projection import centred_bank
 from compjax.templates.scanning import log_state_prior, pose_centred
 from compjax.templates.scoring import IMPOSSIBLE, Posed, correlate
@@ -43,14 +45,16 @@ class Evidence(NamedTuple):
 
 
 @stage("arrays")
-def view(tables: Tables, picture: Float[Array, "row column channel"], lattice: Lattice) -> Array:
+def view(
+    front_end: FrontEnd | None, picture: Float[Array, "row column channel"], lattice: Lattice
+) -> Array:
     """What the terminals look at: a map of cells, or else the picture, centred and of range 1."""
     shifted = picture - picture[:1, :1, :1]
     span = jax.lax.stop_gradient(jnp.ptp(shifted))
     unit = shifted * computed_once(1 / jnp.where(span > 0, span, 1))
-    if tables.front_end is None:
+    if front_end is None:
         return unit - unit.mean()
-    return level_cells(tables.front_end, unit.mean(axis=-1), lattice)
+    return level_cells(front_end, unit.mean(axis=-1), lattice)
 
 
 @stage("arrays")
@@ -125,7 +129,7 @@ def repose(
     weights = sampled(before, nearest) * inside[None, None, :, :, None]
     pattern = sampled(posed.filters / jnp.where(before > 0, before, 1), points)
     if oriented:
-        pattern = _turned_channels(pattern, inverse)
+        pattern = turn_channels(pattern, matrix)
     axes = (2, 3, 4)
     area = weights.sum(axes, keepdims=True)
     pattern -= (weights * pattern).sum(axes, keepdims=True) / jnp.maximum(channels * area, 1e-6)
@@ -138,16 +142,6 @@ def repose(
     # Photographs look alike at all scales, so a measured n holds until the pixels run out.
     values = jnp.maximum(posed.sizes, channels * before.sum(axes)) * growth
     return Posed(filters, weights[..., 0], jnp.minimum(posed.sizes, values))
-
-
-def _turned_channels(values: Array, inverse: Array) -> Array:
-    """Channels that are directions around the circle, as they are after a turn or a reflection."""
-    count = values.shape[-1]
-    angles = 2 * np.pi * np.arange(count) / count
-    down, right = transform(inverse, np.column_stack([np.sin(angles), np.cos(angles)])).T
-    source = jnp.arctan2(down, right) * count / (2 * np.pi)
-    gap = (source[:, None] - np.arange(count)[None] + count / 2) % count - count / 2
-    return einsum("...s,ts->...t", values, jnp.maximum(1 - jnp.abs(gap), 0))
 
 
 class _Joints(NamedTuple):
@@ -190,7 +184,7 @@ def _scorer(tables: Tables, group: Group, seen: Array, lattice: Lattice, side: i
 
 
 def _log_joint(group: Group, s: Array, sizes: Array) -> Array:
-    """l(s) and each state's prior, shaped like `_Joints.table`. `sizes` repeats along the windows."""
+    """l(s) and each state's prior, shaped like `_Joints.table`. `sizes` repeats along windows."""
     models = group.models
     law = jax.tree.map(lambda x: x[None, :, None, :, None], models.law)
     log_prior = jax.vmap(log_state_prior)(models)[None, ..., None]
@@ -283,7 +277,7 @@ def window_corners(
 def _visible_correlations(
     posed: Posed, windows: Float[Array, "row column window channel"], visible: Array
 ) -> tuple[Array, Array]:
-    """Correlations over the part of each window that lies in the picture, and the null's n there."""
+    """Correlations over the part of each window that is in the picture, and the null's n there."""
     channels, eps = windows.shape[-1], jnp.finfo(windows.dtype).eps
     weights = posed.footprints
 

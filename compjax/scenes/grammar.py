@@ -26,7 +26,6 @@ from compjax.scenes.trees import Parse
 from compjax.scenes.unrolling import unroll
 from compjax.scenes.weights import Usual, usual_overlaps
 from compjax.templates import FrontEnd, TemplateMixture
-from compjax.templates.batches import in_order
 from compjax.templates.compiling import stage
 from compjax.templates.images import Images
 from compjax.templates.scoring import IMPOSSIBLE
@@ -90,7 +89,7 @@ class Grammar:
         rotations: Rotations = (0.0,),
         mirror: bool = False,
     ) -> Float[Array, " picture"]:
-        """The evidence that each picture holds one object somewhere. Works under jit, vmap and grad.
+        """The evidence that each picture holds one object somewhere. It works under `jax.grad`.
 
         It is the log of the mean, over the root's poses and the kinds of object, of the likelihood
         ratio summed over subtrees, and has no `p_on`. Each part counts with its own law of place.
@@ -111,7 +110,9 @@ class Grammar:
             lattice = self.lattice(batch.shape[1:3], poses, exact=True)
             indices.append(own)
             found.append(_log_ratios(self.tables, batch, lattice))
-        return found[0] if len(found) == 1 else jnp.asarray(in_order(indices, found, len(pictures)))
+        if len(found) == 1:
+            return found[0]
+        return jnp.concatenate(found)[np.argsort(np.concatenate(indices))]
 
     def unperturbed(self) -> Self:
         """The plain backbone: the same grammar, with each part uniform within its reach."""
@@ -221,7 +222,7 @@ def _log_ratios(tables: Tables, pictures: Array, lattice: Lattice) -> Float[Arra
     )
 
     def one(picture: Array) -> Array:
-        evidence = score_terminals(tables, view(tables, picture, lattice), lattice)
+        evidence = score_terminals(tables, view(tables.front_end, picture, lattice), lattice)
         chart = inside_pass(tables, lattice, evidence.log_ratio, best=False, p_on=False)
         total = jax.nn.logsumexp(jnp.where(counted, chart.inside, IMPOSSIBLE))
         return total - jnp.log(jnp.maximum(counted.sum(), 1))

@@ -1,8 +1,8 @@
 """The lattice of poses over one picture.
 
 A *level* is one scale, angle and mirroring: a grid of cells in the frame of an object at that pose.
-All levels are cut into tiles of one size, and a *map* is an array with a value for each cell of each
-tile. Which tiles there are is data, so pictures of many sizes share one compiled program.
+All levels are cut into tiles of one size, and a *map* is an array with a value for each cell of
+each tile. Which tiles there are is data, so pictures of many sizes share one compiled program.
 """
 
 import functools
@@ -38,6 +38,11 @@ class Pose(NamedTuple):
     scale: float = 1.0
     rotation: float = 0.0
     mirrored: bool = False
+
+    @property
+    def turn(self) -> Float[np.ndarray, "2 2"]:
+        """From (row, column) in the object's frame to the picture's, but for the scale."""
+        return rotation_matrix(self.rotation, 2).round(12) * [1, -1 if self.mirrored else 1]
 
 
 class Levels(NamedTuple):
@@ -119,7 +124,7 @@ class Lattice:
         return self.level[tile], self.corner[tile] + jnp.stack([row, column])
 
     def read(self, values: Array, level: Array, rows: Array, columns: Array, fill: float) -> Array:
-        """The block of a map at some rows and columns of one level, and `fill` where it has none."""
+        """The block of a map at some rows and columns of a level, with `fill` where it has none."""
         index = computed_once(self._index(level, rows[:, None], columns[None]))
         found = values.reshape(-1, *values.shape[3:]).take(index, axis=0, mode="clip")
         there = (index >= 0).reshape(index.shape + (1,) * (found.ndim - 2))
@@ -163,7 +168,7 @@ class Lattice:
 
 
 def searched_poses(
-    scales: Sequence[float], rotations: Rotations, mirror: bool, radius: float
+    scales: Sequence[float], rotations: Rotations, mirror: bool, radius: float = 0.0
 ) -> tuple[Pose, ...]:
     """Every pose that was asked for. `radius` is that of the largest object, in cells."""
     sizes = np.ravel(np.asarray(scales, float))
@@ -173,7 +178,8 @@ def searched_poses(
         if rotations != "any":
             raise ValueError(f'rotations must be "any" or a list of degrees, not {rotations!r}')
         count = 4 * math.ceil(2 * math.pi * radius / _RIM_STEP / 4)
-        rotations = np.linspace(0, 360, np.clip(count, _FEWEST_ANGLES, _MOST_ANGLES), False)
+        count = min(max(count, _FEWEST_ANGLES), _MOST_ANGLES)
+        rotations = [360 * step / count for step in range(count)]
     angles = np.ravel(np.asarray(rotations, float))
     if not angles.size or not np.isfinite(angles).all():
         raise ValueError(f'rotations must be "any" or a list of degrees, not {rotations}')
@@ -184,6 +190,11 @@ def searched_poses(
     return tuple(itertools.starmap(Pose, itertools.product(*axes)))
 
 
+def count_turns(poses: Sequence[Pose]) -> int:
+    """The number of angles and mirror images among some poses."""
+    return len({(pose.rotation, pose.mirrored) for pose in poses})
+
+
 @functools.lru_cache(maxsize=64)
 def lay_out(
     shape: tuple[int, ...],
@@ -192,7 +203,7 @@ def lay_out(
     poses_templates: bool,
     exact: bool = False,
 ) -> Lattice:
-    """The lattice over a picture of `shape`, in NumPy. Unless `exact`, it has one of a few sizes."""
+    """The lattice over a picture, in NumPy. Unless `exact`, its arrays have one of a few sizes."""
     grids = [_grid(shape, pose) for pose in poses]
     cells = np.array([size // stride for *_, size in grids])
     if cells.prod(axis=1, dtype=float).sum() > MAX_CELLS:
@@ -221,12 +232,15 @@ def lay_out(
 
     first = np.cumsum(counts.prod(axis=1)) - counts.prod(axis=1)
     fields = (*zip(*poses, strict=True), matrix, origin, size, first, counts[:, 1])
+    used, picture, turns = map(np.asarray, (kept.sum(), shape, count_turns(poses)))
     return Lattice(
         Levels(*map(padded, fields)),
         padded(np.where(kept, np.cumsum(kept) - 1, -1), 2 * room),
         padded(level[kept]),
         padded(corner[kept]),
-        *map(np.asarray, (kept.sum(), shape, len({pose[1:] for pose in poses}))),  # type: ignore[arg-type]
+        used,  # type: ignore[arg-type]
+        picture,  # type: ignore[arg-type]
+        turns,  # type: ignore[arg-type]
         stride=stride,
         side=side,
         chunk=chunk,
@@ -237,10 +251,10 @@ def lay_out(
 
 def _grid(shape: tuple[int, ...], pose: Pose) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The matrix, origin and size of the box that holds the picture in a level's frame."""
-    turn = rotation_matrix(pose.rotation, 2).round(12) * [1, -1 if pose.mirrored else 1]
-    corners = np.indices((2, 2)).reshape(2, -1).T * shape @ turn / pose.scale
+    corners = np.indices((2, 2)).reshape(2, -1).T * shape @ pose.turn / pose.scale
     size = np.floor(np.ptp(corners, axis=0) + 1e-9).clip(max=MAX_CELLS).astype(int)
-    return pose.scale * turn, pose.scale * turn @ corners.min(axis=0), size
+    matrix = pose.scale * pose.turn
+    return matrix, matrix @ corners.min(axis=0), size
 
 
 def _bucket(tiles: int) -> int:

@@ -12,7 +12,6 @@ from compjax.scenes.poses import PosedTree
 from compjax.scenes.subtrees import MISSING, Tree
 from compjax.scenes.symbols import Symbol, layout
 from compjax.scenes.trees import Node, box_around
-from compjax.templates.poses import rotation_matrix
 
 
 @dataclass(frozen=True)
@@ -121,8 +120,7 @@ class Translator:
         there = np.array([part is not None for part in found])
         if there.all():
             return found
-        turn = rotation_matrix(pose.rotation, 2) * [1, -1 if pose.mirrored else 1]
-        usual, covariance = layout(self.kinds[symbol.name], turn @ symbol.matrix, self.stride)
+        usual, covariance = layout(self.kinds[symbol.name], pose.turn @ symbol.matrix, self.stride)
         usual, seen = center + usual * self.stride * pose.scale, there.repeat(2)
         gaps = np.array([part.center for part in found if part]).reshape(-1, 2) - usual[there]
         pull = covariance[:, seen] @ np.linalg.solve(covariance[seen][:, seen], gaps.ravel())

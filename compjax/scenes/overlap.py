@@ -2,8 +2,8 @@
 
 A terminal with a share f of its box under another tree has a share min(1, f / (1 - f)) of its
 positive evidence in dispute, since the evidence may well lie in just that part. Of two trees, the
-one with less in dispute loses that. The prior forbids two trees that each cover more than half of the
-other, and a terminal with more than all of its evidence in dispute.
+one with less in dispute loses that. The prior forbids two trees that each cover more than half of
+the other, and a terminal with more than all of its evidence in dispute.
 """
 
 from typing import Any, NamedTuple

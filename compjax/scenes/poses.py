@@ -53,7 +53,7 @@ def likeliest_poses(
 
 
 def posed_in_chart(chart: Chart, tree: Tree, state: Int[Array, " node"]) -> PosedTree:
-    """`posed`, with each terminal moved to the peak of its evidence where cells are over a pixel."""
+    """`posed`, with each terminal moved to the peak of its evidence if cells are over a pixel."""
     lattice, level = chart.lattice, tree.level
     here = chart.at(tree.symbol, level, tree.place)
     shifts = []

@@ -1,6 +1,6 @@
 """The one log-posterior of a scene, against the interpretation with every brick off.
 
-It is the sum of the trees' own scores, less a penalty for each pair that `overlap` finds in dispute.
+It is the sum of the trees' own scores, less a penalty for each pair that is in dispute.
 The best parse, the sampler and `inference.log_posterior` all change it through `switch`.
 """
 

@@ -1,4 +1,6 @@
-"""The front end's cells at every level: the picture is posed, and the templates stay as they are."""
+"""The front end's cells at every level: the picture is posed, and not the templates."""
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -30,13 +32,14 @@ def level_cells(
             for axis in (0, 1)
         )
         rows, columns = computed_once((rows, columns))
-        points = [
+        at_rows, at_columns = (
             (origin + down * rows[:, None] + across * columns[None]) / shrink - 0.5
             for (down, across), origin in zip(
                 levels.matrix[level], levels.origin[level], strict=True
             )
-        ]
-        pixels = warp_stored(octaves, *points, -(-lattice.picture // shrink), *stored[octave])
+        )
+        size, (first, width) = -(-lattice.picture // shrink), stored[octave]
+        pixels = warp_stored(octaves, at_rows, at_columns, size, first, width)
         return pool(front, pixels, corner * stride, levels.size[level])
 
     raw, shares = lattice.map(jax.vmap(pooled))
@@ -55,7 +58,7 @@ def level_cells(
 
 def _octaves(picture: Float[Array, "row column"]) -> tuple[Array, Int[Array, "octave 2"]]:
     """The picture and ever smaller halves of it in one array; where each begins, and its width."""
-    halves = [picture]
+    halves: list[Any] = [picture]
     for _ in range(_OCTAVES - 1):
         even = jnp.pad(halves[-1], [(0, side % 2) for side in halves[-1].shape], mode="edge")
         squares = even.reshape(len(even) // 2, 2, -1, 2)

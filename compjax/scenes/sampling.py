@@ -57,10 +57,11 @@ def sample_scene(
     for number, symbol in reversed(list(enumerate(symbols))):
         if symbol.may_be_root and symbol.name not in objects:
             chance = tables.symbols.p_on[number] / lattice.turns
-            count = rng.binomial(canvas.cells.sum(), chance)
-            roots += filter(None, (canvas.add_by_chance(number) for _ in range(count)))
-    split = [tuple(x for x in roots if symbols[numbers[x.kind]].is_object == y) for y in (1, 0)]
-    truth = Parse(*split, shape, turns=int(lattice.turns))  # type: ignore[arg-type, misc]
+            tries = range(rng.binomial(canvas.cells.sum(), float(chance)))
+            roots += filter(None, (canvas.add_by_chance(number) for _ in tries))
+    wholes = tuple(x for x in roots if symbols[numbers[x.kind]].is_object)
+    clutter = tuple(x for x in roots if not symbols[numbers[x.kind]].is_object)
+    truth = Parse(wholes, clutter, shape, turns=int(lattice.turns))
     return noise.reshape(*noise.shape[:2], *channels), truth
 
 

@@ -40,10 +40,10 @@ class Tree(NamedTuple):
 
 
 class _Growing(NamedTuple):
-    """A tree with `count` nodes so far, and a Gaussian over the offsets of the current siblings."""
+    """A tree with `size` nodes so far, and a Gaussian over the offsets of the current siblings."""
 
     tree: Tree
-    count: Int[Array, ""]
+    size: Int[Array, ""]
     mean: Float[Array, " coordinate"]
     covariance: Float[Array, "coordinate coordinate"]
 
@@ -88,7 +88,7 @@ def best_trees(chart: Chart, symbol: Array, level: Array, places: Int[Array, "be
 
     beam = jax.vmap(lambda place: _start(tables, symbol, level, place))(places)
     start = (1, beam, chart.at(symbol, level, places))
-    _, beam, estimates = jax.lax.while_loop(lambda x: x[0] < x[1].count.max(), step, start)
+    _, beam, estimates = jax.lax.while_loop(lambda x: x[0] < x[1].size.max(), step, start)
     dead = jnp.where(possible(estimates), 0, IMPOSSIBLE)
     return beam.tree._replace(log_prior=beam.tree.log_prior.at[:, 0].set(dead))
 
@@ -155,7 +155,7 @@ def _grow(
         return node + 1, _fill(tables, growing, node, chosen), log_proposal + log_probs[choice]
 
     start = (1, _start(tables, root.symbol[0], root.level, root.place[0]), jnp.zeros(()))
-    _, grown, log_proposal = jax.lax.while_loop(lambda x: x[0] < x[1].count, step, start)
+    _, grown, log_proposal = jax.lax.while_loop(lambda x: x[0] < x[1].size, step, start)
     return grown.tree, log_proposal
 
 
@@ -175,7 +175,7 @@ def _name(
     """Put a brick at `node`, and queue its roles."""
     tree, nodes = growing.tree, jnp.arange(tables.nodes)
     roles = jnp.where(symbol >= 0, tables.symbols.roles[symbol], 0)
-    here, rank = nodes == node, nodes - growing.count
+    here, rank = nodes == node, nodes - growing.size
     queued = (rank >= 0) & (rank < roles)
     tree = tree._replace(
         symbol=jnp.where(here, symbol, tree.symbol),
@@ -184,7 +184,7 @@ def _name(
         parent=jnp.where(queued, node, tree.parent),
         edge=jnp.where(queued, tables.symbols.first_edge[symbol] + rank, tree.edge),
     )
-    return growing._replace(tree=tree, count=growing.count + roles)
+    return growing._replace(tree=tree, size=growing.size + roles)
 
 
 def _choices(
@@ -193,7 +193,7 @@ def _choices(
     """The choices for the role at `node`. Past the last node, the only one is to stay empty."""
     edges, tree, index = tables.edges, growing.tree, jnp.arange(tables.choices)
     edge = jax.tree.map(lambda x: x[tree.edge[node]], edges)
-    is_or, sides, waiting = edge.alternatives > 0, 2 * edge.reach + 1, node < growing.count
+    is_or, sides, waiting = edge.alternatives > 0, 2 * edge.reach + 1, node < growing.size
     placed = waiting & (index < jnp.where(is_or, edge.alternatives, sides.prod()))
     taken = tree.edge[node] + jnp.where(is_or & placed, index, 0)
     steps = jnp.stack(jnp.divmod(index, sides[1]), axis=1) + (edge.middle - edge.reach)[None]
@@ -215,10 +215,10 @@ def _choices(
         own = tree.edge[node] + jnp.arange(len(growing.mean) // 2)
         mean, covariance = edges.mean.take(own, 0, mode="clip"), tables.covariances[edge.layout]
         growing = growing._replace(
-            mean=jnp.where(edge.index == 0, mean.ravel(), growing.mean),
-            covariance=jnp.where(edge.index == 0, covariance, growing.covariance),
+            mean=jnp.where(edge.rank == 0, mean.ravel(), growing.mean),
+            covariance=jnp.where(edge.rank == 0, covariance, growing.covariance),
         )
-        pair = 2 * edge.index + jnp.arange(2)
+        pair = 2 * edge.rank + jnp.arange(2)
         log_prior = law(growing.mean[pair], growing.covariance[pair][:, pair])
     places = tree.place[tree.parent[node]][None] + offsets
     return growing, _Choices(symbol, jnp.where(placed[:, None], places, 0), log_prior, log_marginal)
@@ -228,7 +228,7 @@ def _fill(tables: Tables, growing: _Growing, node: Array, chosen: _Choices) -> _
     """Make a choice, and condition the later siblings' offsets on it."""
     if tables.covariances is not None:
         tree = growing.tree
-        pair = 2 * tables.edges.index[tree.edge[node]] + jnp.arange(2)
+        pair = 2 * tables.edges.rank[tree.edge[node]] + jnp.arange(2)
         columns = growing.covariance[pair]
         (a, b), (_, d) = columns[:, pair]
         scale = jnp.where(chosen.symbol >= 0, 1 / (a * d - b * b), 0)

@@ -26,5 +26,5 @@ def survey(grammar: Grammar, image: Picture, poses: Sequence[Pose]) -> Survey:
     scales = sorted({pose.scale for pose in poses})
     picture, _ = check_picture(image, scales, channels=grammar.viewer.image_channels)
     lattice, tables = grammar.lattice(picture.shape[:2], tuple(poses)), grammar.tables
-    seen = view(tables, padded(as_floats(picture[None], grammar.viewer))[0], lattice)
+    seen = view(tables.front_end, padded(as_floats(picture[None], grammar.viewer))[0], lattice)
     return Survey(picture.shape[:2], lattice, seen, score_terminals(tables, seen, lattice))

@@ -112,7 +112,7 @@ def p_on(kind: Kind, is_object: bool) -> Any:
 def layout(
     kind: Composition, matrix: np.ndarray, stride: int, xp: ModuleType = np
 ) -> tuple[Float[np.ndarray, "part 2"], Float[np.ndarray, "coordinate coordinate"]]:
-    """The mean and covariance of the offsets of the parts' centres, in cells of the root's frame."""
+    """The mean and covariance of the parts' offsets, in cells of the root's frame."""
     at = xp.stack([xp.broadcast_to(xp.asarray(part.at), (2,)) for part in kind.parts])
     turn = np.kron(np.eye(len(at)), matrix / stride)
     with jax.default_matmul_precision("highest"):

@@ -53,7 +53,7 @@ class Edges(NamedTuple):
     """The fields of `Edge`, with those of one parent together and in order.
 
     Attributes:
-        index: Its position among its parent's.
+        rank: Its position among its parent's.
         alternatives: The number of edges of its parent if that is an OR, or else 0.
         probability: That of the alternative, or that the part is there.
         mean: The usual offset of the child's cell from its parent's.
@@ -63,7 +63,7 @@ class Edges(NamedTuple):
 
     parent: Int[Array, " edge"]
     child: Int[Array, " edge"]
-    index: Int[Array, " edge"]
+    rank: Int[Array, " edge"]
     alternatives: Int[Array, " edge"]
     middle: Int[Array, "edge 2"]
     reach: Int[Array, "edge 2"]
@@ -186,7 +186,8 @@ def _groups(kinds: Mapping[str, Any], symbols: Sequence[Symbol], xp: ModuleType)
 def _symbols(
     kinds: Mapping[str, Any], symbols: Sequence[Symbol], usual: Sequence[Usual], xp: ModuleType
 ) -> Any:
-    is_point, allowance = [], []
+    is_point: list[bool] = []
+    allowance: list[float] = []
     for symbol, own in zip(symbols, usual, strict=True):
         children = [edge.child for edge in symbol.edges]
         is_point.append(symbol.form != "and" and all(is_point[child] for child in children))
@@ -224,7 +225,7 @@ def _edges(
             covariances.append(covariance)
         block: Any = {
             "parent": np.full(count, number),
-            "index": np.arange(count),
+            "rank": np.arange(count),
             "alternatives": np.full(count, count * (symbol.form == "or")),
             "layout": np.full(count, max(len(covariances) - 1, 0)),
             "probability": probabilities(kinds, symbol, xp) if kinds else np.ones(1),

@@ -88,5 +88,5 @@ def _target(tables: Tables, number: int, symbol: Symbol, presence: list[float]) 
     choices = np.indices(shape).reshape(len(shape), -1).T
     choices = np.where(choices < sizes, choices, tables.choices - 1)
     batches = np.array_split(choices, -(-len(choices) // _LAYOUTS_AT_ONCE))
-    log_probs = np.concatenate([log_layouts(tables, number, x) for x in batches], dtype=float)
+    log_probs = np.concatenate([log_layouts(tables, number, x) for x in batches]).astype(float)
     return special.softmax(log_probs).reshape(shape)

@@ -10,6 +10,9 @@ from jaxtyping import Float
 from compjax.scenes.symbols import Symbol, layout, probabilities
 
 _MOST_ROLES = 32  # Nested choices would multiply them without end.
+# A box's claim to a pixel is 1 / area to this power. Under even shares an outline keeps most of
+# the weight, and its parts cannot then make up for a piece of it that is hidden.
+_SMALLNESS = 2
 
 # Each row is a top, left, bottom and right.
 Boxes = Float[np.ndarray, "box 4"]
@@ -19,7 +22,7 @@ class Usual(NamedTuple):
     """What becomes of a terminal kind's box when every part is in its usual place.
 
     Attributes:
-        weight: Its share of its pixels, if each is divided evenly among the boxes that cover it.
+        weight: Its share of its pixels, if each is divided among the boxes that cover it.
         cover: The areas that it has in common with other boxes, summed, over its own area.
     """
 
@@ -59,19 +62,22 @@ def usual_overlaps(
             for edge in symbol.edges:
                 surroundings[edge.child] += roles[:_MOST_ROLES]
         else:
-            found[symbol.name] += [even_share(boxes[number][0], others) for others in roles]
+            found[symbol.name] += [share_among(boxes[number][0], others) for others in roles]
     return tuple(Usual(*np.mean(found[x.name] or [Usual()], axis=0).tolist()) for x in symbols)
 
 
-def even_share(box: Float[np.ndarray, " 4"], others: Boxes) -> Usual:
+def share_among(box: Float[np.ndarray, " 4"], others: Boxes) -> Usual:
     """What is left of a box among others."""
     cut = np.clip(others, np.tile(box[:2], 2), np.tile(box[2:], 2))
-    cut = cut[(cut[:, 2:] - cut[:, :2] > 1e-6).all(axis=1)]
+    meets = (cut[:, 2:] - cut[:, :2] > 1e-6).all(axis=1)
+    cut, sizes = cut[meets], (others[meets, 2:] - others[meets, :2]).prod(axis=1)
+    claims = (np.prod(box[2:] - box[:2]) / sizes) ** _SMALLNESS
     covers, lengths = [], []
     for axis in (0, 1):
         # The edges cut the axis into pieces that a box covers wholly or not at all.
         edges = np.unique([*box[axis::2], *cut[:, axis::2].ravel()])
         covers.append((cut[:, axis, None] <= edges[:-1]) & (edges[1:] <= cut[:, axis + 2, None]))
         lengths.append(np.diff(edges) / np.ptp(edges))
-    depth, areas = covers[0].T.astype(float) @ covers[1], np.outer(*lengths)
-    return Usual(float((areas / (1 + depth)).sum()), float((areas * depth).sum()))
+    rows, columns, areas = covers[0].T.astype(float), covers[1], np.outer(*lengths)
+    weight = (areas / (1 + (rows * claims) @ columns)).sum()
+    return Usual(float(weight), float((areas * (rows @ columns)).sum()))

@@ -1,13 +1,16 @@
-"""Two ways of steering XLA's compiler for the CPU. Neither changes a result."""
+"""Ways of steering XLA's compiler for the CPU. None changes a result."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Literal, TypeVar
 
 import jax
 import jax.numpy as jnp
 
-_F = TypeVar("_F", bound=Callable[..., Any])
+_R = TypeVar("_R")
 
 # Up to JAX 0.10 there is an older code generator, which takes half as long.
 _OLDER = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
@@ -16,11 +19,13 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "loops": {"xla_backend_optimization_level": 1, **_OLDER},
     "glue": {"xla_backend_optimization_level": 0, **_OLDER},
 }
+_REHEARSAL: ContextVar[Any] = ContextVar("rehearsal", default=None)
+_REHEARSED: set[Any] = set()
 
 
 def stage(
     work: Literal["arrays", "loops", "glue"], static: tuple[str, ...] = ()
-) -> Callable[[_F], _F]:
+) -> Callable[[Callable[..., _R]], Callable[..., _R]]:
     """`jax.jit`, with no more of the CPU compiler's effort than the function repays.
 
     At full effort the scene engine takes twice as long to compile, and runs no faster.
@@ -36,14 +41,50 @@ def stage(
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            # Only an outermost jit may have options. Under any other, even a constant is traced.
-            inputs = jax.tree.leaves((args, kwargs, jax.lax.iota(int, 1)))
-            traced = any(isinstance(x, jax.core.Tracer) for x in inputs)
-            return (nested if traced or jax.default_backend() != "cpu" else alone)(*args, **kwargs)
+            if (submit := _REHEARSAL.get()) is not None:
+                with _rehearsing(None):  # Stages within this one are part of its program.
+                    lowered = alone.lower(*args, **kwargs)
+                submit(lowered.compile)
+                return lowered.out_info
+            return (alone if runs_at_once(args, kwargs) else nested)(*args, **kwargs)
 
         return call
 
     return decorate
+
+
+def side_by_side(pipeline: Callable[..., _R], *args: Any) -> _R:
+    """Call a function that only passes arrays from stage to stage.
+
+    The first time that it meets some shapes, it is rehearsed on those alone, so that each stage
+    compiles in a thread while the next is traced.
+    """
+    leaves, structure = jax.tree.flatten(args)
+    shapes = (pipeline, structure, *(getattr(x, "shape", x) for x in leaves))
+    if shapes not in _REHEARSED and runs_at_once(args):
+        with ThreadPoolExecutor() as pool, _rehearsing(pool.submit):
+            pipeline(*args)
+        _REHEARSED.add(shapes)
+    return pipeline(*args)
+
+
+def runs_at_once(*inputs: Any) -> bool:
+    """Whether a call on these would run now, on one CPU. Only then may a jit have options."""
+    # Under a jit, even a constant is traced.
+    arrays = [
+        x for x in jax.tree.leaves((inputs, jax.lax.iota(int, 1))) if isinstance(x, jax.Array)
+    ]
+    shared_out = any(isinstance(x, jax.core.Tracer) or len(x.devices()) > 1 for x in arrays)
+    return jax.default_backend() == "cpu" and not shared_out
+
+
+@contextmanager
+def _rehearsing(submit: Any) -> Iterator[None]:
+    token = _REHEARSAL.set(submit)
+    try:
+        yield
+    finally:
+        _REHEARSAL.reset(token)
 
 
 def computed_once(values: Any) -> Any:

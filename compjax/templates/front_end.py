@@ -70,7 +70,8 @@ class FrontEnd:
         if not math.prod(shape):
             return np.zeros(shape, np.float32)
         if traced:
-            return _cells(self, stack - stack[:, :1, :1], size, contrast).reshape(shape)
+            cells: Any = _cells(self, stack - stack[:, :1, :1], size, contrast)
+            return cells.reshape(shape)
         return _in_blocks(self, stack, contrast).reshape(shape)
 
     def __repr__(self) -> str:
@@ -122,7 +123,8 @@ def pool(
         # Blurring leaves a ripple of rounding on a flat area, which the square root would magnify.
         ripple = _RIPPLE * jnp.finfo(x.dtype).eps * jnp.abs(x[None, 1:-1, 1:-1])
         gradient = jnp.where(jnp.abs(gradient) > ripple, gradient, 0)
-        planes = _oriented(*_held(gradient, first, size), front.orientations)
+        down, right = _held(gradient, first, size)
+        planes = _oriented(down, right, front.orientations)
     else:
         planes = _held(x[None, 1:-1, 1:-1], first, size)
     cells = jnp.moveaxis(_filter(planes, taps, front.stride), 0, -1)
@@ -132,7 +134,7 @@ def pool(
 def normalise(
     front: FrontEnd,
     pooled: Float[Array, "wide_row wide_column channel"],
-    contrast: Float[ArrayLike, ""],
+    contrast: Float[Array, ""] | float,
     corner: Int[Array, " 2"],
     size: Int[Array, " 2"],
 ) -> Float[Array, "row column channel"]:

@@ -2,29 +2,34 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from compjax.templates.matching import einsum
+from compjax.templates.warp import transform
 
 
 @jax.jit
 def turn_channels(
-    values: Float[ArrayLike, "*batch direction"], degrees: Float[ArrayLike, ""]
+    values: Float[ArrayLike, "*batch direction"], matrix: Float[ArrayLike, "2 2"]
 ) -> Float[Array, "*batch direction"]:
-    """What oriented channels become when their picture turns. The cells are not moved.
+    """What oriented channels become when their picture is posed. The cells are not moved.
 
     Args:
         values: Channel k of n is the direction 360 k / n degrees clockwise from the right, as in
             `FrontEnd`. A single channel has no direction, and stays as it is.
-        degrees: The turn, anticlockwise. It may be traced.
+        matrix: A turn or a reflection of (row, column), times any scale. It may be traced.
 
     Returns:
-        The channels shifted around the circle, and interpolated linearly between neighbours.
+        The channels moved around the circle, and interpolated linearly between neighbours.
     """
     values = jnp.asarray(values, float)
     count = values.shape[-1]
-    shift = jnp.asarray(degrees, float) * count / 360
-    whole, share = jnp.divmod(shift, 1)
-    sources = jnp.arange(count) + whole.astype(int)
-    lower, upper = (jax.nn.one_hot(x % count, count) for x in (sources, sources + 1))
-    return einsum("...j,kj->...k", values, (1 - share) * lower + share * upper)
+    if count == 1:
+        return values
+    angles = 2 * np.pi * np.arange(count) / count
+    directions = np.column_stack([np.sin(angles), np.cos(angles)])
+    down, right = transform(jnp.transpose(matrix), directions).T
+    source = jnp.arctan2(down, right) * count / (2 * np.pi)
+    gap = (source[:, None] - np.arange(count)[None] + count / 2) % count - count / 2
+    return einsum("...s,ts->...t", values, jnp.maximum(1 - jnp.abs(gap), 0))

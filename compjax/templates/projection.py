@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 from compjax.templates.matching import unit
 from compjax.templates.orientations import turn_channels
 from compjax.templates.poses import MIN_PIXELS, PoseGrid, rotation_matrix, size_text
+from compjax.templates.warp import pose_matrix
 
 _WINDOW_RADIUS = 1.6
 _MAX_TAPS = 2**26
@@ -71,7 +72,7 @@ class Bank:
         """Each template in each pose, as a centred unit vector over the footprint."""
         posed = self.blend(templates)
         if self.turns is not None:
-            posed = jax.vmap(turn_channels)(posed, self.turns)
+            posed = jax.vmap(turn_channels)(posed, pose_matrix(1.0, self.turns))
         values = posed.reshape(*posed.shape[:2], -1)
         return unit(values, self._inside(values.shape[-1])).reshape(posed.shape)
 

@@ -38,7 +38,7 @@ def warp(
     rows: Float[Array, "*points"],
     columns: Float[Array, "*points"],
 ) -> Float[Array, "..."]:
-    """Bilinear interpolation at some points, with the first pixel's centre at 0, and edges mirrored."""
+    """Bilinear interpolation, with the first pixel's centre at 0, and the edges mirrored."""
     flat, size = values.reshape(-1, *values.shape[2:]), jnp.array(values.shape[:2])
     return warp_stored(flat, rows, columns, size, 0, values.shape[1])
 
@@ -51,7 +51,7 @@ def warp_stored(
     first: ArrayLike,
     width: ArrayLike,
 ) -> Array:
-    """`warp`, for a picture of `size` whose rows begin at `first` in `flat`, and are `width` apart."""
+    """`warp`, for a picture of `size` whose rows begin at `first` in `flat`, `width` apart."""
 
     def folded(at: Array, length: Array) -> tuple[Array, Array]:
         within = at + 0.5 - 2 * length * jnp.floor((at + 0.5) * (0.5 / length))

@@ -31,7 +31,9 @@ class ParseMCMC(MCMC):
     def __init__(self, chains: int, draws: int, progress: bool) -> None:
         lengths = {"num_warmup": draws, "num_samples": draws, "num_chains": chains}
         super().__init__(ParseMoves(), **lengths, chain_method="vectorized", progress_bar=progress)
-        self._args, self._kwargs = (), {}  # ArviZ reads them. The target is too large to keep.
+        # ArviZ reads these two. The target is too large to keep in them.
+        self._args: tuple = ()
+        self._kwargs: dict = {}
 
     def run(self, rng_key: PRNGKeyArray, target: Target, *, init_params: Any) -> None:
         """Sample. Whenever the chains run out of slots, they start again with more."""
@@ -63,7 +65,7 @@ class ParseMCMC(MCMC):
             for block in range(2 * count):
                 if block <= count:
                     roots = np.asarray(state.z["on"]).sum(axis=1).mean()
-                    rounds = np.asarray(1 + round(roots) // _ROOTS_PER_ROUND)
+                    rounds: Any = np.asarray(1 + round(roots) // _ROOTS_PER_ROUND)
                     visits = visit_law(target.regions, state.tries, state.successes)
                     target = target._replace(visits=visits, rounds=rounds)
                 state, draws = _sample_block(target, state)
@@ -81,9 +83,8 @@ class ParseMCMC(MCMC):
 def aim(tables: Tables, lattice: Lattice, log_ratio: Array, counted: bool) -> Target:
     """The target for one picture's evidence."""
     chart, regions, zeros = _prepare(tables, lattice, log_ratio)
-    return Target(
-        chart, regions, visit_law(regions, zeros, zeros), np.asarray(1), np.asarray(counted)
-    )  # type: ignore[arg-type]
+    settings: Any = {"rounds": np.asarray(1), "counted": np.asarray(counted)}
+    return Target(chart, regions, visit_law(regions, zeros, zeros), **settings)
 
 
 @stage("loops")

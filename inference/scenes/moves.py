@@ -1,7 +1,7 @@
 """Reversible-jump MCMC over whole parses, whose proposals are drawn from the sum-product chart.
 
-A move picks a region, and there proposes a birth, a death, or a swap of one tree for another. Two more
-moves dissolve an object into its strong terminals as clutter, and assemble it from them again.
+A move picks a region, and there proposes a birth, a death, or a swap of one tree for another. Two
+more moves dissolve an object into its strong terminals as clutter, and assemble it from them again.
 """
 
 from typing import Any, NamedTuple
@@ -91,7 +91,7 @@ class _Move(NamedTuple):
 
 
 class ParseMoves(MCMCKernel):
-    """The kernel for vectorised chains. It holds no picture: its one model argument is a `Target`."""
+    """The kernel for vectorised chains. It holds no picture: its model argument is a `Target`."""
 
     model = None  # ArviZ asks every kernel for one.
     sample_field = "z"

@@ -16,13 +16,13 @@ from compjax.inference.scenes.proposals import Proposals, find_peaks, search_pea
 from compjax.inference.scenes.selection import ANY_NUMBER, select
 from compjax.scenes import Grammar, Parse
 from compjax.scenes.evidence import Evidence, score_terminals, view
-from compjax.scenes.lattice import Lattice, Pose, Rotations
+from compjax.scenes.lattice import Lattice, Pose, Rotations, count_turns
 from compjax.scenes.overlap import take
 from compjax.scenes.pictures import as_batches, padded
 from compjax.scenes.poses import PosedTree, likeliest_poses
 from compjax.scenes.posterior import interpret
 from compjax.scenes.tables import Tables
-from compjax.templates.compiling import stage
+from compjax.templates.compiling import runs_at_once, side_by_side, stage
 from compjax.templates.images import Images, Picture, check_picture
 from compjax.templates.poses import whole_number
 
@@ -121,14 +121,17 @@ def best_parses(
     poses, shape = grammar.poses(scales, rotations, mirror), batch.shape[1:3]
     lattice, buffers = grammar.lattice(shape, poses), padded(batch)
     limits = search_limits(threshold, n_objects, len(batch))
-    search = partial(_search_picture, max_objects=max_objects)
-    if len(batch) == 1:  # Batched, a loop runs until its slowest member is done, and copies more.
-        found = _with_batch_axis(search(grammar.tables, lattice, *take((buffers, *limits), 0)))
+    tables, inputs = grammar.tables, (buffers, *limits)
+    # On one CPU a batch runs no faster than its pictures in turn, and needs a program of its own.
+    if len(batch) == 1 or runs_at_once(tables, inputs):
+        each = [(tables, lattice, *take(inputs, i), max_objects) for i in range(len(batch))]
+        found = _stacked([side_by_side(_search_picture, *arguments) for arguments in each])
     else:
-        found = _search_batch(grammar.tables, lattice, buffers, *limits, max_objects=max_objects)
+        found = _search_batch(tables, lattice, *inputs, max_objects=max_objects)
     names = tuple(grammar.kinds)
     kind_of = np.array([names.index(symbol.name) for symbol in grammar.symbols])
-    return Parses(*_summary(lattice, kind_of, *found, max_objects), found[0], names, poses, shape)
+    summary = _summary(lattice, kind_of, *found, max_objects=max_objects)
+    return Parses(**summary, _roots=found[0], kinds=names, _poses=poses, _shape=shape)
 
 
 def parse(
@@ -150,7 +153,7 @@ def parse(
         threshold: The least score of an object. Below 0 it finds more, as if they were commoner.
         rotations: The angles to look for, in degrees anticlockwise, or "any" for the whole circle.
         mirror: Whether to look for mirror images too.
-        n_objects: The number of objects, if it is known. Just so many are found, whatever they score.
+        n_objects: The number of objects, if it is known. So many are found, whatever they score.
 
     Returns:
         The objects, best first, and the clutter.
@@ -163,9 +166,16 @@ def parse(
 def parse_batch(
     grammar: Grammar, pictures: Images, scales: Sequence[float], **options: Any
 ) -> list[Parse]:
-    """`parse` for pictures of one size, in one call of `best_parses` unless they need more room."""
-    found = with_enough_room(partial(best_parses, grammar, pictures, scales), **options)
-    return found.unstack(grammar)
+    """`parse` for several pictures. Those of one size go through `best_parses` together."""
+    parses: dict[int, Parse] = {}
+    for indices, batch in as_batches(pictures, grammar.viewer):
+        check_picture(batch[0], scales, channels=batch.shape[-1])  # For the limits on size.
+        # An accelerator compiles for each length of batch, so few lengths are used.
+        length = len(batch) if runs_at_once(batch) else 1 << (len(batch) - 1).bit_length()
+        filled = batch[np.arange(length) % len(batch)]
+        found = with_enough_room(partial(best_parses, grammar, filled, scales), **options)
+        parses.update(zip(indices.tolist(), found.unstack(grammar), strict=False))
+    return [parses[index] for index in sorted(parses)]
 
 
 def with_enough_room(
@@ -207,7 +217,7 @@ def as_parse(
         tuple(sorted(found[x], key=lambda node: -node.score)) for x in (True, False)
     )
     total = sum(node.score for node in (*objects, *clutter))
-    return Parse(objects, clutter, shape, float(total), len({pose[1:] for pose in poses}))
+    return Parse(objects, clutter, shape, float(total), count_turns(poses))
 
 
 def search_evidence(
@@ -236,7 +246,7 @@ def _search_picture(
     max_objects: int,
 ) -> tuple[Roots, Array]:
     """Each stage is compiled by itself, so that a change of one shape redoes the fewest."""
-    evidence = score_terminals(tables, view(tables, picture, lattice), lattice)
+    evidence = score_terminals(tables, view(tables.front_end, picture, lattice), lattice)
     return search_evidence(tables, lattice, evidence, threshold, n_objects, max_objects)
 
 
@@ -253,7 +263,7 @@ def _choose(
     n_objects: Array,
     max_objects: int,
 ) -> tuple[Any, ...]:
-    """The best objects and then the best clutter, which are on, their gains, and whether all fit."""
+    """The best objects and then the best clutter, which are on, their gains, and if all fit."""
     trees, claims, complete = proposals
     is_object = objects[trees.symbol[:, 0]]
     on = select(claims, is_object, threshold, n_objects)
@@ -277,28 +287,28 @@ def _summary(
 ) -> Any:
     """The public arrays of `Parses`."""
 
-    def one(roots: Roots) -> tuple[Array, ...]:
+    def one(roots: Roots) -> dict[str, Array]:
         gain = jnp.where(roots.on, roots.gain, -jnp.inf)[:max_objects]
         objects = take(roots, jax.lax.top_k(gain, max_objects)[1])
         on, level, posed = objects.on, take(lattice.levels, objects.posed.tree.level), objects.posed
         fine_turn = jnp.where(level.mirrored, -1, 1) * posed.fine_rotation[:, 0]
-        return (
-            on.sum(),
-            jnp.where(on, kind_of[posed.tree.symbol[:, 0]], -1),
-            objects.gain,
-            jnp.where(on[:, None], posed.center[:, 0], 0),
-            jnp.where(on, level.scale * posed.fine_scale[:, 0], 0),
-            jnp.where(on, level.rotation + fine_turn, 0),
-            on & level.mirrored,
-            roots.gain.sum(),
-        )
+        return {
+            "n_objects": on.sum(),
+            "kind": jnp.where(on, kind_of[posed.tree.symbol[:, 0]], -1),
+            "score": objects.gain,
+            "center": jnp.where(on[:, None], posed.center[:, 0], 0),
+            "scale": jnp.where(on, level.scale * posed.fine_scale[:, 0], 0),
+            "rotation": jnp.where(on, level.rotation + fine_turn, 0),
+            "mirrored": on & level.mirrored,
+            "log_posterior": roots.gain.sum(),
+        }
 
-    return *jax.vmap(one)(roots), complete
+    return jax.vmap(one)(roots) | {"complete": complete}
 
 
 @stage("glue")
-def _with_batch_axis(found: Any) -> Any:
-    return jax.tree.map(lambda x: x[None], found)
+def _stacked(found: list[Any]) -> Any:
+    return jax.tree.map(lambda *x: jnp.stack(x), *found)
 
 
 def search_limits(threshold: Any, n_objects: Any, count: int) -> tuple[Any, Any]:

@@ -28,16 +28,16 @@ class Peaks(NamedTuple):
     Attributes:
         symbol: Each one's symbol.
         cell: Its position in a flattened map.
-        count: How many are to be searched. It is more than there are if room ran out.
+        number: How many are to be searched. It is more than there are if room ran out.
     """
 
     symbol: Int[Array, " peak"]
     cell: Int[Array, " peak"]
-    count: Int[Array, ""]
+    number: Int[Array, ""]
 
 
 class Proposals(NamedTuple):
-    """Trees by the rank of their peaks, and whether all had room. Spare rows score as impossible."""
+    """Trees by the rank of their peaks, and whether all had room. Spare rows are impossible."""
 
     trees: Tree
     claims: Claims
@@ -50,7 +50,7 @@ def find_peaks(
     lattice: Lattice,
     log_ratio: Float[Array, "terminal tile side side"],
     threshold: ArrayLike,
-    n_objects: ArrayLike = 0,
+    n_objects: Int[Array, ""] | int = 0,
     clutter_threshold: ArrayLike = 0.0,
     slack: ArrayLike = 0.0,
     *,
@@ -96,7 +96,7 @@ def find_peaks(
 
 def thinned(lattice: Lattice, peaks: Peaks, most: int, room: int) -> Peaks:
     """On the host: the `most` highest peaks of each symbol at each level, in arrays of `room`."""
-    symbol, cell = (np.asarray(x)[: int(peaks.count)] for x in peaks[:2])
+    symbol, cell = (np.asarray(x)[: int(peaks.number)] for x in peaks[:2])
     group = symbol * len(lattice.level) + np.asarray(lattice.level)[cell // lattice.side**2]
     order = np.argsort(group, kind="stable")
     rank = np.arange(len(order)) - np.searchsorted(group[order], group[order])
@@ -104,7 +104,7 @@ def thinned(lattice: Lattice, peaks: Peaks, most: int, room: int) -> Peaks:
     return Peaks(np.resize(symbol[kept], room), np.resize(cell[kept], room), np.asarray(len(kept)))  # type: ignore[arg-type]
 
 
-@stage("glue", static=("keep", "beam"))
+@stage("loops", static=("keep", "beam"))
 def search_peaks(chart: Chart, peaks: Peaks, *, keep: int, beam: int | None = None) -> Proposals:
     """The `keep` best trees below each peak.
 
@@ -121,7 +121,7 @@ def search_peaks(chart: Chart, peaks: Peaks, *, keep: int, beam: int | None = No
             starts = jnp.full((beam, 2), -1).at[0].set(place)
         trees = best_trees(chart, peaks.symbol[rank], level, starts)
         claims = jax.vmap(claims_of, (None, 0))(chart, trees)
-        claims = claims._replace(score=jnp.where(rank < peaks.count, claims.score, IMPOSSIBLE))
+        claims = claims._replace(score=jnp.where(rank < peaks.number, claims.score, IMPOSSIBLE))
         return take((trees, claims), jax.lax.top_k(claims.score, keep)[1])
 
     search_chunk = jax.jit(jax.vmap(search))
@@ -135,7 +135,6 @@ def search_peaks(chart: Chart, peaks: Peaks, *, keep: int, beam: int | None = No
     shapes = search_chunk.eval_shape(jnp.arange(chunk))
     trees, claims = jax.tree.map(lambda x: jnp.zeros((room // chunk, *x.shape), x.dtype), shapes)
     blank = trees, claims._replace(score=claims.score + IMPOSSIBLE)
-    found = jax.lax.fori_loop(0, -(-jnp.minimum(peaks.count, room) // chunk), store, blank)
-    return Proposals(
-        *jax.tree.map(lambda x: x.reshape(-1, *x.shape[3:]), found), peaks.count <= room
-    )
+    found = jax.lax.fori_loop(0, -(-jnp.minimum(peaks.number, room) // chunk), store, blank)
+    trees, claims = jax.tree.map(lambda x: x.reshape(-1, *x.shape[3:]), found)
+    return Proposals(trees, claims, peaks.number <= room)

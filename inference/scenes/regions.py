@@ -1,9 +1,9 @@
 """Where the sampler looks: regions of the picture, each with a law over all the root cells in it.
 
-Three grids of squares, of different sizes, each divide every cell of the lattice among them. Within a
-square a cell is proposed by its odds, so a small one finds a faint object beside a strong one, and a
-large one trades an object for its rivals. One more region is the whole picture, for the odds that are
-spread thinly over it. Every cell has a chance in each, so no mass is lost.
+Three grids of squares, of different sizes, each divide every cell of the lattice among them. Within
+a square a cell is proposed by its odds, so a small one finds a faint object beside a strong one,
+and a large one trades an object for its rivals. One more region is the whole picture, for the odds
+that are spread thinly over it. Every cell has a chance in each, so no mass is lost.
 """
 
 from typing import NamedTuple

@@ -68,7 +68,7 @@ def select(
         return jax.lax.while_loop(lambda carry: carry[3] >= 0, change, start)[0]
 
     def trial(carry: Any) -> Any:
-        """The first round starts from nothing. Each later one bans a tree, and frees its neighbours."""
+        """The first starts from nothing. Each later one bans a tree, and frees its neighbours."""
         state, untried, first = carry
         index = jnp.argmax(untried & state.on)
         box = boxes[index]

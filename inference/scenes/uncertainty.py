@@ -120,32 +120,23 @@ def sample_parses(
     Returns:
         The best parse and its rivals, the chains' diagnostics, and the draws.
     """
-    mcmc = ParseMCMC(
-        whole_number("chains", chains), whole_number("draws", draws, least=4), progress
-    )
-    rng, poses, tables = (
-        host_generator(key),
-        grammar.poses(scales, rotations, mirror),
-        grammar.tables,
-    )
+    rng, tables = host_generator(key), grammar.tables
+    chains, draws = whole_number("chains", chains), whole_number("draws", draws, least=4)
+    mcmc, poses = ParseMCMC(chains, draws, progress), grammar.poses(scales, rotations, mirror)
     shape, lattice, seen, evidence = survey(grammar, image, poses)
 
     def search(max_objects: int, threshold: float, n_objects: int | None) -> _Best:
-        limits = take(search_limits(threshold, n_objects, 1), 0)
-        roots, complete = jax.device_get(
-            search_evidence(tables, lattice, evidence, *limits, max_objects)
-        )
+        least, count = take(search_limits(threshold, n_objects, 1), 0)
+        found = search_evidence(tables, lattice, evidence, least, count, max_objects)
+        roots, complete = jax.device_get(found)
         return _Best(roots, complete, roots.on[:max_objects].sum())
 
     best = with_enough_room(search, n_objects=n_objects).roots
     target = aim(tables, lattice, evidence.log_ratio, counted=n_objects is not None)
     mcmc.run(key, target, init_params=(best.posed.tree, best.on, best.gain))
-    found = posed_draws(rng, target.chart, seen, mcmc.get_samples())
-    return _summary(
-        mcmc,
-        as_parse(grammar, best, poses, shape),
-        Draws(grammar, poses, shape, chains * draws, *found),
-    )
+    trees = posed_draws(rng, target.chart, seen, mcmc.get_samples())
+    drawn = Draws(grammar, poses, shape, chains * draws, *trees)
+    return _summary(mcmc, as_parse(grammar, best, poses, shape), drawn)
 
 
 class _Best(NamedTuple):
@@ -155,9 +146,8 @@ class _Best(NamedTuple):
 
 
 def _summary(mcmc: ParseMCMC, best: Parse, draws: Draws) -> ParsePosterior:
-    is_object = np.array([x.is_object for x in draws.grammar.symbols])[
-        draws.roots.posed.tree.symbol[:, 0]
-    ]
+    roots = draws.roots.posed.tree.symbol[:, 0]
+    is_object = np.asarray(draws.grammar.tables.symbols.is_object)[roots]
     matches = _Matches(draws, {}, {})
     known = [
         matches.named(x, f"{x.kind} {i}") for i, x in enumerate((*best.objects, *best.clutter))
@@ -197,14 +187,14 @@ def _summary(mcmc: ParseMCMC, best: Parse, draws: Draws) -> ParsePosterior:
 
 
 class _Matches(NamedTuple):
-    """For each named node and each draw: its row of `draws.nodes`, or -1; and what that reads as."""
+    """For each named node and each draw: its row of `draws.nodes` or -1, and its text there."""
 
     draws: Draws
     rows: dict[str, Int[np.ndarray, " draw"]]
     texts: dict[str, list[str]]
 
     def named(self, node: Node, name: str, among: np.ndarray | None = None) -> Node:
-        """A node and its parts, with their probabilities. `among` limits the rows that it may match."""
+        """A node and its parts, with their probabilities. It may match only rows `among` these."""
         if not node.present:
             return node
         rows, shared = self.draws.like(node)

@@ -10,7 +10,7 @@ from scipy import ndimage
 from compjax.templates.alignment import Alignment, crop, crops
 from compjax.templates.images import CheckedImages
 from compjax.templates.orientations import turn_channels
-from compjax.templates.poses import PoseGrid
+from compjax.templates.poses import PoseGrid, rotation_matrix
 
 _POWER_STEPS = 8
 
@@ -87,7 +87,9 @@ def _nudged(own: np.ndarray, grid: PoseGrid, margin: np.ndarray) -> Iterator[np.
 
 def _upright(window: np.ndarray, grid: PoseGrid, rotation: float) -> np.ndarray:
     """A window that was cropped at `rotation`, with its channels turned back as its cells were."""
-    return np.asarray(turn_channels(window, -rotation)) if grid.turns_channels else window
+    if not grid.turns_channels:
+        return window
+    return np.asarray(turn_channels(window, rotation_matrix(-rotation, 2)))
 
 
 def _halves(rng: np.random.Generator, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -15,8 +15,10 @@ from compjax.models.reader.plates import LEGEND, holds, one_parse
 from compjax.models.reader.reading import Reading, read_line
 from compjax.models.reader.search import Sighting, find, first_look, heights_between, settle
 from compjax.models.reader.strings import SLOTS, Spacing, plate_kinds, some_of, text_kinds
+from compjax.models.reader.turning import ANY_ANGLE, turned_back, turned_forward
 from compjax.scenes import Grammar, Node, Parse, Terminal
 from compjax.scenes.kinds import Kind
+from compjax.scenes.lattice import Rotations, searched_poses
 from compjax.templates import TemplateMixture
 from compjax.templates.images import Picture, check_picture
 from compjax.templates.poses import whole_number
@@ -74,6 +76,8 @@ class Reader:
         scales: Sequence[float] | None = None,
         *,
         threshold: float = 0,
+        rotations: Rotations = (0.0,),
+        mirror: bool = False,
         n_objects: int | None = None,
     ) -> Parse:
         """Find and read the plates in a crop or a scene.
@@ -87,6 +91,9 @@ class Reader:
             scales: The heights of characters to look for, relative to `height`. By default all
                 from 10 pixels up.
             threshold: The least score of a plate. Below 0 it finds more.
+            rotations: The angles to read at, in degrees anticlockwise, or "any". Each covers a
+                tilt of 7 degrees either way, and takes as long as the first.
+            mirror: Whether to look for mirror writing too.
             n_objects: The number of plates, if it is known. It finds fewer only if it sees too few
                 lines of text.
 
@@ -98,14 +105,15 @@ class Reader:
         grey = as_unit_grey(check_picture(image, (1,) if scales is None else scales)[0])
         if n_objects is not None:
             threshold = _ANY_PLATE if whole_number("n_objects", n_objects, 0) else 0
-        found = Reading([], [])
-        for heights, most in self._searches(grey.shape, scales):
-            for rough in find(self._finder, grey, heights, self.aspects, most):
-                if not _covered(rough, found.plates, self.height):
-                    self._read(grey, rough, threshold, found)
-            if any(np.prod(plate.box[2:]) > grey.size / 3 for plate in found.plates):
-                break  # The picture is a crop, and what is smaller is that plate's legend.
-        return one_parse(found, self.grammar, grey.shape, threshold, n_objects)
+        angles = ANY_ANGLE if isinstance(rotations, str) and rotations == "any" else rotations
+        poses, found = searched_poses((1.0,), angles, mirror), Reading([], [])
+        for pose in poses:
+            level = turned_back(grey, pose)
+            for nodes, more in zip(
+                found, self._read_upright(level, scales, threshold), strict=True
+            ):
+                nodes += [turned_forward(node, pose, level.shape, grey.shape) for node in more]
+        return one_parse(found, self.grammar, grey.shape, threshold, n_objects, len(poses))
 
     def unperturbed(self) -> Self:
         """The same reader under the plain backbone, with no preference in spacing or baseline."""
@@ -156,6 +164,18 @@ class Reader:
         tall = sum(height >= CROP_HEIGHTS[0] * shape[0] for height in heights)
         passes = [(heights[:tall], _LINES_IN_A_CROP), (heights[tall:], _LINES_IN_A_SCENE)]
         return [(heights, most) for heights, most in passes if heights]
+
+    def _read_upright(
+        self, picture: np.ndarray, scales: Sequence[float] | None, threshold: float
+    ) -> Reading:
+        found = Reading([], [])
+        for heights, most in self._searches(picture.shape, scales):
+            for rough in find(self._finder, picture, heights, self.aspects, most):
+                if not _covered(rough, found.plates, self.height):
+                    self._read(picture, rough, threshold, found)
+            if any(np.prod(plate.box[2:]) > picture.size / 3 for plate in found.plates):
+                break  # The picture is a crop, and what is smaller is that plate's legend.
+        return found
 
     def _read(self, picture: np.ndarray, rough: Sighting, threshold: float, found: Reading) -> None:
         seen = first_look(self._text, picture, rough.line)

@@ -1,5 +1,6 @@
 """One parse of a picture, from those of its lines."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -14,9 +15,8 @@ from compjax.scenes.posterior import interpret
 from compjax.templates.compiling import stage
 from compjax.templates.scoring import IMPOSSIBLE
 
-LEGEND = (
-    0.75  # Text inside a plate's box, and smaller than this share of it, is that plate's legend.
-)
+# Text inside a plate's box, and smaller than this share of it, is that plate's legend.
+LEGEND = 0.75
 
 _TERMINALS = MAX_LENGTH + 2
 _LEAST_ROOM = 256
@@ -28,14 +28,14 @@ def one_parse(
     shape: tuple[int, ...],
     threshold: float,
     n_objects: int | None,
+    turns: int,
 ) -> Parse:
     """Lines may cross the same pixels, so the engine chooses among their trees as among its own."""
     roots = [_unless_legend(plate, found.plates) for plate in found.plates]
-    roots += [
-        x for x in found.clutter if np.all((np.array(x.center) >= 0) & np.less(x.center, shape))
-    ]
+    roots += [x for x in found.clutter if (np.clip(x.center, 0, shape) == x.center).all()]
+    roots = [replace(x, score=x.score - math.log(turns)) for x in roots]  # Angles share p_on.
     if not roots:
-        return Parse((), (), shape)
+        return Parse((), (), shape, turns=turns)
     roots.sort(key=lambda root: (root.kind != "plate", -root.score))
     claims = _claims(roots, {name.split()[0]: x for name, x in grammar.weights.items()})
     is_plate = np.arange(len(claims.score)) < sum(root.kind == "plate" for root in roots)
@@ -44,7 +44,7 @@ def one_parse(
     kept = [replace(roots[i], score=gains[i]) for i in np.flatnonzero(on)]
     kept.sort(key=lambda root: -root.score)
     plates, clutter = (tuple(x for x in kept if (x.kind == "plate") == y) for y in (True, False))
-    return Parse(plates, clutter, shape, sum(root.score for root in kept))
+    return Parse(plates, clutter, shape, sum(root.score for root in kept), turns)
 
 
 def holds(node: Node, point: Sequence[float]) -> bool:
@@ -65,22 +65,14 @@ _interpret = stage("glue")(interpret)
 
 def _claims(roots: list[Node], weights: dict[str, float]) -> Claims:
     room = _LEAST_ROOM * -(-len(roots) // _LEAST_ROOM)
-    table, score = np.zeros((room, _TERMINALS, 6)), np.full(room, IMPOSSIBLE)
+    score, (center, half) = np.full(room, IMPOSSIBLE), np.zeros((2, room, _TERMINALS, 2))
+    angle, evidence = np.zeros((2, room, _TERMINALS))
     for index, root in enumerate(roots):
         score[index] = root.score
         leaves = [node for _, node in root.walk() if node.template is not None]
-        for row, leaf in zip(table[index], leaves, strict=False):
-            evidence = max(weights[leaf.kind] * leaf.score, 0)
-            row[:] = (
-                *leaf.center,
-                *np.divide(leaf.size or 0, 2),
-                np.radians(leaf.rotation),
-                evidence,
-            )
+        for rank, leaf in enumerate(leaves[:_TERMINALS]):
+            center[index, rank], half[index, rank] = leaf.center, np.divide(leaf.size or 0, 2)
+            angle[index, rank] = np.radians(leaf.rotation)
+            evidence[index, rank] = max(weights[leaf.kind] * leaf.score, 0)
     names = np.arange(room).repeat(2).reshape(-1, 2)
-    center, half, (angle, evidence) = (
-        table[..., :2],
-        table[..., 2:4],
-        np.moveaxis(table[..., 4:], -1, 0),
-    )
     return Claims(score, names, center, half, angle, np.ones_like(angle), evidence)  # type: ignore[arg-type]

@@ -8,7 +8,7 @@ from nbclient import NotebookClient
 
 from compjax import inference
 from compjax.io import progress
-from compjax.io.progress import numpyro_progress, progress_bar
+from compjax.io.progress import progress_bar
 
 
 class Terminal(io.StringIO):
@@ -32,8 +32,6 @@ def test_bars_are_drawn_only_on_a_terminal_that_wants_them(
     monkeypatch.setattr(sys, "stderr", stream())
     monkeypatch.setenv("TQDM_DISABLE", variable)
     assert list(progress_bar("abc", "letters", show=show)) == ["a", "b", "c"]
-    with numpyro_progress(show) as numpyro_draws:
-        assert numpyro_draws is drawn
     written = sys.stderr.getvalue()
     assert "letters" in written if drawn else written == ""
 
@@ -53,8 +51,6 @@ module = runpy.run_path({progress.__file__!r})
 bar = module["progress_bar"]
 for _ in bar(range(2), "outer", show=True):
     list(bar(range(3), "<inner>", show=True, mininterval=0))
-with module["numpyro_progress"](True) as numpyro_draws:
-    assert not numpyro_draws
 """
     drawn = []
 

@@ -14,10 +14,10 @@ def test_a_layout_is_a_law_with_the_given_covariance():
     covariance = np.kron([[2, 1.2], [1.2, 1.5]], [[1, 0.3], [0.3, 1]])
     parts = [cj.Part("eye", (0, -5), role="a", presence=0.6), cj.Part("eye", (1, 5), role="b")]
     grammar = cj.Grammar({"eye": EYE, "pair": cj.Composition(parts, covariance=covariance)})
-    (rule,) = grammar.compiled[-1].rules
-    first, second = rule.windows
-    choices = np.indices((len(first) + 1, len(second))).reshape(2, -1).T
-    probs = np.exp(rule.log_prob(choices)).reshape(len(first) + 1, -1)
+    (constraint,) = grammar.unroll((1, 1))[1]
+    probs = np.asarray(constraint.target)
+    first = np.argwhere(np.ones((11, 11))) - (5, 10)
+    second = np.argwhere(np.ones((9, 9))) + np.array([-3, 1])
     assert (probs.sum(), probs[-1].sum()) == pytest.approx((1, 0.4))
     offsets = np.hstack([first.repeat(len(second), axis=0), np.tile(second, (len(first), 1))])
     gaussian = stats.multivariate_normal([0, -5, 1, 5], covariance + np.eye(4) / 12)

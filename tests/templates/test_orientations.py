@@ -13,6 +13,7 @@ from compjax import inference
 from compjax.inference.templates.candidates import averages, exemplars
 from compjax.templates import ExponentialLaw, FrontEnd, PoseGrid
 from compjax.templates.orientations import turn_channels
+from compjax.templates.warp import pose_matrix
 
 FRONT_END = FrontEnd(orientations=12, stride=2, blur=1.0)
 ANGLES = (0, 37, 90, 200)
@@ -43,15 +44,21 @@ def mixture(turns_channels=True):
 
 def test_a_quarter_turn_of_the_picture_is_exact():
     expected = FRONT_END(np.rot90(SEVEN))
-    np.testing.assert_allclose(turn_channels(np.rot90(FRONT_END(SEVEN)), 90), expected, atol=2e-3)
+    turned = turn_channels(np.rot90(FRONT_END(SEVEN)), pose_matrix(1.0, 90.0))
+    np.testing.assert_allclose(turned, expected, atol=2e-3)
+
+
+def test_a_reflection_of_the_picture_is_exact():
+    mirrored = turn_channels(FRONT_END(SEVEN)[:, ::-1], pose_matrix(2.0, 0.0, mirrored=True))
+    np.testing.assert_allclose(mirrored, FRONT_END(SEVEN[:, ::-1]), atol=2e-2)
 
 
 def test_an_odd_angle_is_shared_between_neighbours():
     found = jax.vmap(turn_channels, (None, 0))(
-        np.array([8.0, 0, 0, 0]), np.array([22.5, -405, 360])
+        np.array([8.0, 0, 0, 0]), pose_matrix(1.0, np.array([22.5, -405, 360]))
     )
     np.testing.assert_allclose(found, [[6, 0, 0, 2], [4, 4, 0, 0], [8, 0, 0, 0]], atol=1e-5)
-    np.testing.assert_allclose(turn_channels(np.array([3.0]), 37), [3])
+    np.testing.assert_allclose(turn_channels(np.array([3.0]), pose_matrix(1.0, 37.0)), [3])
 
 
 def test_a_template_matches_a_turned_picture_at_its_angle():

@@ -1,19 +1,16 @@
 import json
-import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy import ndimage
-from tiny_scenes import PATTERNS, faces, painted, terminal
+from tiny_scenes import PATTERNS, face, faces, painted, terminal
 
 import compjax as cj
 from compjax import inference
+from compjax.inference.scenes.parsing import parse_batch
 
 GRAMMAR = faces()
-
-
-def face(row, column, mouth=True):
-    return [(0, row - 6, column - 7), (0, row - 6, column + 7), (1, row + 6, column)][: 2 + mouth]
 
 
 def test_objects_missing_parts_and_clutter():
@@ -90,28 +87,43 @@ def test_the_threshold_chooses_by_score():
     assert not inference.parse(GRAMMAR, picture, threshold=scores[0] + 1).objects
 
 
-def test_probabilities_follow_the_odds_and_reach_arviz(key):
-    picture = painted((30, 30), (0, 15, 15))
-    ratio = terminal(PATTERNS[:1], 30.0).templates.scan(picture)[0].log_ratio.max()
-    picture = np.hstack([picture, painted((30, 30), *face(15, 15))])
-    doubtful = terminal(PATTERNS[2:], 30.0, p_on=np.exp(1.0 - ratio))
-    picture[:, :30] = painted((30, 30), (2, 15, 15))
-    grammar = cj.Grammar({**GRAMMAR.kinds, "spot": doubtful})
-    posterior = inference.sample_parses(key, grammar, picture, draws=2000, progress=False)
-    sure, spot = (*posterior.parse.objects, *posterior.rivals)
-    odds = np.exp(doubtful.templates.scan(picture)[0].log_ratio.max().item()) * doubtful.p_on
-    assert spot.probability == pytest.approx(odds / (1 + odds), abs=0.04)
-    assert sure.probability == sure.parts["mouth"].probability == 1
-    assert "constant" in repr(posterior)
-
-    with warnings.catch_warnings(action="ignore"):  # ArviZ announces its next version on import.
-        import arviz
-    data = posterior.to_arviz()
-    assert data.posterior["present"].sel(node="face 0/mouth").shape == (4, 2000)
-    assert arviz.ess(data.posterior["present"].sel(node="spot 1").values) > 400
-    assert posterior.r_hat[posterior.names.index("spot 1")] < 1.02
+@pytest.mark.parametrize("count", [0, 1, 3])
+def test_a_known_number_of_objects_is_found(count):
+    picture = painted((60, 80), *face(15, 20), *face(40, 55, mouth=False))
+    found = inference.parse(GRAMMAR, picture, n_objects=count).objects
+    assert len(found) == count
+    assert [node.center for node in found[:2]] == [(15, 20), (40, 55)][:count]
 
 
-def test_a_blank_picture_has_an_empty_posterior(key):
-    posterior = inference.sample_parses(key, GRAMMAR, np.zeros((40, 40)), progress=False)
-    assert (posterior.parse.objects, posterior.names) == ((), ())
+def test_a_part_that_agrees_with_the_picture_beats_one_that_does_not():
+    picture = painted((60, 80), *face(15, 20))
+    found = inference.parse(GRAMMAR, picture)
+    scores = []
+    for gain in (0, 0.8, 1, 1.2, 2):
+        changed = picture.copy()
+        changed[17:26, 16:25] -= gain * PATTERNS[1]
+        scores.append(inference.log_posterior(GRAMMAR, changed, found))
+    assert scores[0] == pytest.approx(found.log_posterior, abs=1e-3)
+    assert (np.diff(scores) < 0).all()
+    twice = replace(found, objects=found.objects * 2)
+    assert inference.log_posterior(GRAMMAR, picture, twice) == -np.inf
+
+
+def test_a_crowd_is_counted_by_both_routes(key):
+    places = [(15 + 24 * row, 15 + 25 * column) for row in range(6) for column in range(6)]
+    picture = painted((150, 155), *(mark for place in places for mark in face(*place)))
+    posterior = inference.sample_parses(key, GRAMMAR, picture, draws=25, chains=2, progress=False)
+    assert sorted(node.center for node in posterior.parse.objects) == places
+    assert (posterior.mcmc.get_samples()["n_objects"] == 36).all()
+    assert posterior.parse.objects[0].parts["mouth"].probability == 1
+    assert (posterior.rivals, "constant" in repr(posterior)) == ((), True)
+
+
+def test_pictures_of_many_sizes_share_their_programs(compilations):
+    pictures = [painted((40 + 3 * n, 90 + n), *face(15, 20 + n)) for n in range(30)]
+    inference.parse(GRAMMAR, pictures[0])
+    compilations.clear()
+    found = [inference.parse(GRAMMAR, picture).objects[0].center for picture in pictures]
+    assert (found, compilations) == ([(15, 20 + n) for n in range(30)], [])
+    mixed = parse_batch(GRAMMAR, [pictures[0], pictures[1], pictures[0][:, ::-1] * 0], (1.0,))
+    assert [[node.center for node in x.objects] for x in mixed] == [[(15, 20)], [(15, 21)], []]

@@ -1,0 +1,104 @@
+"""Trees that overlap and share parts, on a lattice where all their combinations can be listed."""
+
+import itertools
+from collections import Counter
+
+import jax
+import numpy as np
+import pytest
+import scene_twin
+import tiny_scenes
+from numpyro.infer import MCMC
+from scipy import special
+
+from compjax import inference
+from compjax.bricks import product_form
+from compjax.scenes.tables import possible
+
+GRAMMAR = tiny_scenes.pairs()
+PICTURES = np.random.default_rng(0).normal(size=(8, 1, 7))
+EVERYTHING = {"threshold": -np.inf, "slack": np.inf, "beam": 8}
+
+
+def listed(picture):
+    """The scene of all trees, every interpretation of it with up to three, and their scores."""
+    scene = inference.survivors(GRAMMAR, picture, **EVERYTHING)
+    trees = np.argwhere(possible(scene.claims.score))
+    rows = [np.zeros(len(scene.names), int)]
+    for count in (1, 2, 3):
+        for roots, ranks in (np.transpose(x) for x in itertools.combinations(trees, count)):
+            if len(set(roots)) == count:
+                rows.append(rows[0].copy())
+                rows[-1][roots] = ranks + 1
+    return scene, np.array(rows), np.asarray(SCORE(scene.claims, np.array(rows)), float)
+
+
+SCORE = jax.jit(
+    lambda claims, rows: jax.vmap(inference.scenes.survival.Scene((), claims, None).log_posterior)(
+        rows
+    )
+)
+
+
+@pytest.fixture(scope="module")
+def first():
+    return listed(PICTURES[0])
+
+
+def distance(expected, drawn):
+    """The total variation between a law and some draws."""
+    law = Counter()
+    for value, p in expected:
+        law[value] += p
+    for value in drawn:
+        law[value] -= 1 / len(drawn)
+    return sum(map(abs, law.values())) / 2
+
+
+def test_the_best_parse_is_the_most_probable():
+    bests = [listed(picture)[2].max() for picture in PICTURES]
+    assert np.count_nonzero(bests) >= 3
+    found = [inference.parse(GRAMMAR, picture).log_posterior for picture in PICTURES]
+    np.testing.assert_allclose(found, bests, atol=1e-3)
+
+
+def test_the_sampler_follows_the_posterior(first, key):
+    scene, rows, scores = first
+    objects = (rows > 0) @ np.array([name.startswith("thing") for name in scene.names], int)
+    counts = zip(objects.tolist(), ((rows > 0).sum(axis=1) - objects).tolist(), strict=True)
+    posterior = inference.sample_parses(key, GRAMMAR, PICTURES[0], draws=2000, progress=False)
+    drawn = [(len(x.objects), len(x.clutter)) for x in posterior.draws[::2]]
+    chances = special.softmax(scores)
+    assert distance(zip(counts, chances, strict=True), drawn) < 0.04
+    mean = posterior.mcmc.get_samples()["log_posterior"].mean()
+    assert mean == pytest.approx(chances @ np.where(chances > 0, scores, 0), abs=0.1)
+
+
+def test_subtree_moves_follow_the_posterior_of_the_survivors(first, key):
+    scene, rows, scores = first
+    chains = {"num_chains": 8, "chain_method": "vectorized", "progress_bar": False}
+    mcmc = MCMC(inference.SubtreeMoves(scene), num_warmup=100, num_samples=4000, **chains)
+    mcmc.run(key)
+    expected = special.softmax(scores) @ (rows > 0)
+    np.testing.assert_allclose(np.mean(mcmc.get_samples()["x"] > 0, axis=0), expected, atol=0.02)
+
+
+def test_a_lone_tree_has_the_odds_of_the_composition_machine():
+    """Its prior comes from `bricks`, over the unrolled grammar, and its evidence from the twin."""
+    picture = PICTURES[0]
+    backbone, constraints = GRAMMAR.unroll(picture.shape)
+    prior, names = product_form(backbone, constraints), list(backbone.names)
+    evidence = (
+        GRAMMAR.weights["dash"] * scene_twin.log_ratios(GRAMMAR.kinds["dash"].templates, picture)[0]
+    )
+    states = {"thing@0,2": 1, "thing@0,2.pair": 1, "pair@0,2": 1, "pair@0,2.second": 1}
+    expected = []
+    for state, column in enumerate((1, 2, 3), start=1):
+        x = np.zeros(len(names), int)
+        on = states | {"pair@0,2.first": state, f"dash@0,{column}": 1, "dash@0,5": 1}
+        x[[names.index(name) for name in on]] = list(on.values())
+        log_priors = prior.log_prob(np.array([x, 0 * x]))
+        expected.append(log_priors[0] - log_priors[1] + evidence[column] + evidence[5])
+    scene = inference.survivors(GRAMMAR, picture, **EVERYTHING)
+    scores = scene.claims.score[scene.names.index("thing@0,2")]
+    assert np.abs(np.subtract.outer(expected, scores)).min(axis=1).max() < 1e-3

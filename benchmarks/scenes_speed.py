@@ -1,29 +1,124 @@
-"""How long a parse takes, once compiled."""
+"""The time and memory of parsing, beside the first release, which is taken from git.
+
+Each measurement has a fresh process, so that it pays for its own compilation.
+"""
+
+import json
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
 
 import jax
-from common import arguments, race, report, timed
+import numpy as np
+from common import arguments, report, timed
 from crops import faces
 from scipy import ndimage
 
-from compjax import io, models
+import compjax as cj
+from compjax import models
+
+CHECKOUT, RELEASE = Path(__file__).resolve().parents[1], "bbad33b"
+SCALES = (0.76, 0.87, 1, 1.15, 1.32)
+Figures = dict[str, float]
+
+
+def portraits(data: Path) -> list[np.ndarray]:
+    return [x for x in faces(data, "train")[0][50:] if x.shape == (192, 192)]
+
+
+def scene(data: Path, shape: tuple[int, int]) -> np.ndarray:
+    """A photograph of any size, with a face in it."""
+    photo = cj.io.read_images(data / "bsds68").images[0]
+    picture = ndimage.zoom(photo, np.divide(shape, photo.shape), order=1)
+    picture[100:292, 200:392] = portraits(data)[0]
+    return picture
+
+
+def usual_seconds(run, *args, **options) -> float:  # noqa: ANN001, ANN002, ANN003
+    return statistics.median(timed(run, *args, **options)[1] for _ in range(7))
+
+
+def train(data: Path, path: Path) -> Figures:
+    pictures, known = faces(data, "train")
+    points = {name: places[:50] for name, places in known.items()}
+    cj.save(path, models.fit_landmarks(jax.random.key(0), pictures[:50], points, progress=False))
+    return {}
+
+
+def parses(data: Path, path: Path) -> Figures:
+    model, large, small = cj.load(path), scene(data, (480, 640)), portraits(data)[0]
+    return {
+        "the first parse, 480x640: s": timed(model.parse, large, SCALES)[1],
+        "480x640: s": usual_seconds(model.parse, large, SCALES),
+        "192x192: s": usual_seconds(model.parse, small, SCALES),
+    }
+
+
+def posteriors(data: Path, path: Path) -> Figures:
+    model, key, pictures = cj.load(path), jax.random.key(0), portraits(data)[:6]
+    first, *rest = (timed(model.posterior, key, x, progress=False)[1] for x in pictures)
+    return {"the first posterior, 192x192: s": first, "a later one: s": statistics.median(rest)}
+
+
+def many_sizes(data: Path, path: Path) -> Figures:
+    model, picture, events = cj.load(path), scene(data, (800, 800)), []
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda event, *_, **__: events.append(event.endswith("backend_compile_duration"))
+    )
+    compiling = 0
+    for rows, columns in np.random.default_rng(0).integers(100, 800, (200, 2)):
+        events.clear()
+        model.parse(picture[:rows, :columns], SCALES)
+        compiling += any(events)
+    return {"of 200 sizes from 100 to 800 a side, those that compile": compiling}
+
+
+def twelve_megapixels(data: Path, path: Path) -> Figures:
+    model, picture = cj.load(path), scene(data, (3000, 4000))
+    seconds = timed(model.parse, picture, SCALES)[1]
+    gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    return {"3000x4000, compilation included: s": seconds, "its peak memory: GB": gigabytes}
+
+
+def crowds(data: Path, path: Path) -> Figures:
+    """The picture stays the same size, and ever more of it is faces."""
+    model, figures, (pictures, points) = cj.load(path), {}, faces(data, "train")
+    noses = points["nose"].astype(int)
+    cut = [x[r - 48 : r + 48, c - 48 : c + 48] for x, (r, c) in zip(pictures, noses, strict=True)]
+    heads = np.array([x for x in cut if x.shape == (96, 96)][:300])
+    for count in (0, 75, 150, 300):
+        tiles = np.where(np.arange(300)[:, None, None] < count, heads, 0.5)
+        picture = tiles.reshape(15, 20, 96, 96).swapaxes(1, 2).reshape(1440, 1920)
+        figures[f"{count} faces: found"] = len(model.parse(picture, SCALES).objects)
+        figures[f"{count} faces: s"] = timed(model.parse, picture, SCALES)[1]
+    return figures
+
+
+def in_new_process(source: Path, measure: str, data: Path, path: Path) -> Figures:
+    """Run one of the functions above on the library that is in the folder `source`."""
+    call = f"scenes_speed.{measure}(*map(pathlib.Path, sys.argv[1:]))"
+    code = f"import json, pathlib, sys, scenes_speed; print(json.dumps({call}))"
+    variables = os.environ | {"PYTHONPATH": str(CHECKOUT / "benchmarks")}
+    command = [sys.executable, "-c", code, data.resolve(), path]
+    return json.loads(subprocess.check_output(command, cwd=source, env=variables))
 
 
 def main() -> None:
     options = arguments(__doc__)
-    key, (train, known) = jax.random.key(0), faces(options.data, "train")
-    points = {name: places[:50] for name, places in known.items()}
-    model = models.fit_landmarks(key, train[:50], points, progress=False)
-    small = next(picture for picture in train[50:] if picture.shape == (192, 192))
-    large = io.read_images(options.data / "bsds68").images[0]
-    large = ndimage.zoom(large, (480 / large.shape[0], 640 / large.shape[1]), order=1)
-    large[100:292, 200:392] = small
-    scales = (0.76, 0.87, 1, 1.15, 1.32)
-    seconds = race({x.shape: lambda x=x: model.parse(x, scales) for x in (small, large)}, repeats=5)
-    report("192x192, five scales: s", seconds[small.shape], "0.3")
-    report("480x640, five scales: s", seconds[large.shape], "3")
-    posterior, seconds = timed(model.posterior, key, small, progress=False)
-    report("192x192, posterior by MCMC, compilation included: s", seconds)
-    print(posterior)
+    with tempfile.TemporaryDirectory() as folder:
+        release, path = Path(folder), Path(folder) / "faces.cjx"
+        archive = subprocess.check_output(["git", "archive", RELEASE], cwd=CHECKOUT)
+        subprocess.run(["tar", "-x"], input=archive, cwd=release, check=True)
+        in_new_process(release, "train", options.data, path)
+        both = [(x, y) for x in ("parses", "posteriors") for y in (release, CHECKOUT)]
+        alone = [(x, CHECKOUT) for x in ("many_sizes", "twelve_megapixels", "crowds")]
+        for measure, source in both + alone:
+            for what, value in in_new_process(source, measure, options.data, path).items():
+                report(f"{RELEASE}: {what}" if source == release else what, value)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -10,7 +11,7 @@ from jaxtyping import ArrayLike, Float, PRNGKeyArray
 from compjax.inference.templates.calibration import grey_background
 from compjax.io.progress import progress_bar
 from compjax.models.parts import PartLearner, SceneModel, Views, front_end_for, layout_covariance
-from compjax.scenes import Composition, Grammar, Part
+from compjax.scenes import Composition, Grammar, Part, Terminal
 from compjax.scenes.checks import MAX_PARTS
 from compjax.templates import ImageError
 from compjax.templates.images import Images, as_grey
@@ -24,6 +25,7 @@ _SCALE_STEP = 1.15
 _TURN = 12.0
 _PRESENCE = 0.9
 _P_ON = 1e-5
+_UNCROWDED_WEIGHT = 0.6  # About what each of four points keeps.
 
 
 def fit_landmarks(
@@ -79,11 +81,30 @@ def fit_landmarks(
     offsets = ((places - centers[:, None]) / sizes[:, None, None])[views.example]
     turns = np.array([rotation_matrix(turn, 2) for turn in views.turn])
     offsets = offsets @ turns / views.scale[:, None, None]
-    presence = _PRESENCE if len(points) > 1 else 1.0
-    parts = [Part(x, at, presence=presence) for x, at in zip(points, offsets.mean(0), strict=True)]
-    covariance = layout_covariance(offsets, front.stride)
-    kinds[kind] = Composition(parts, covariance=covariance, p_on=_P_ON)
+    kinds[kind] = _whole(kinds, kind, offsets, front.stride)
     return SceneModel(Grammar(kinds), _scales_covering(sizes))
+
+
+def _whole(
+    terminals: dict[str, Terminal],
+    kind: str,
+    offsets: Float[np.ndarray, "view point 2"],
+    stride: int,
+) -> Composition:
+    """The law of the points' places.
+
+    Freedom to stray or to hide costs every part some prior odds. Crowded parts divide their
+    evidence, so they divide that freedom too; or the cost of dozens would outweigh the object.
+    """
+    parts = [Part(name, at) for name, at in zip(terminals, offsets.mean(axis=0), strict=True)]
+    weights = Grammar({**terminals, kind: Composition(parts)}).weights
+    freedom = min(np.mean(list(weights.values())) / _UNCROWDED_WEIGHT, 1)
+    presence = _PRESENCE**freedom if len(parts) > 1 else 1.0
+    return Composition(
+        [replace(part, presence=presence) for part in parts],
+        covariance=layout_covariance(offsets, stride * freedom),
+        p_on=_P_ON,
+    )
 
 
 def _checked_points(

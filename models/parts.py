@@ -156,12 +156,12 @@ class PartLearner:
 
 
 def layout_covariance(
-    offsets: Float[np.ndarray, "view part 2"], stride: int
+    offsets: Float[np.ndarray, "view part 2"], cell: float
 ) -> Float[np.ndarray, "coordinate coordinate"]:
-    """The covariance of the parts' offsets in pixels, with room for a part to be found astray."""
+    """The covariance of the parts' offsets in pixels, with room to stray by part of a `cell`."""
     rows = offsets.reshape(len(offsets), -1)
     rows = rows - rows.mean(axis=0)
-    covariance = rows.T @ rows / len(rows) + (0.4 * stride) ** 2 * np.eye(rows.shape[1])
+    covariance = rows.T @ rows / len(rows) + (0.4 * cell) ** 2 * np.eye(rows.shape[1])
     return covariance.astype(np.float32)  # As `load` will give it back.
 
 

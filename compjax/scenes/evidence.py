@@ -237,9 +237,13 @@ def _on_pixels(
     levels: Array,
     corners: Array,
 ) -> _Joints:
-    frame = frame_of(group, lattice.zoom, lattice.turned)
-
     def score(level: Array, corner: Array) -> Array:
+        # A frame for each octave spares small templates the windows of large ones.
+        frames = [frame_of(group, zoom, lattice.turned) for zoom in lattice.zooms]
+        octave = jnp.sum(lattice.levels.scale[level] > np.array(lattice.zooms) * (1 + 1e-6))
+        return jax.lax.switch(octave, [partial(in_frame, x) for x in frames], level, corner)
+
+    def in_frame(frame: tuple[int, ...], level: Array, corner: Array) -> Array:
         places = corner[None] + jnp.indices((side, side)).reshape(2, -1).T
         phase, first = window_corners(group, lattice, level, places, frame)
         matrices = einsum("ij,mjk->mik", lattice.levels.matrix[level], group.matrices)

@@ -185,7 +185,8 @@ class Grammar:
         self, shape: Sequence[int], poses: tuple[Pose, ...], exact: bool = False
     ) -> Lattice:
         """Those levels over a picture."""
-        return lay_out(tuple(shape), poses, self.stride, self.front_end is None, exact)
+        least = tuple((np.min([symbol.extent for symbol in self.symbols], axis=0) - 1).tolist())
+        return lay_out(tuple(shape), poses, self.stride, self.front_end is None, exact, least)
 
     def tree_flatten_with_keys(self) -> tuple[list[Any], Any]:
         """JAX's protocol."""

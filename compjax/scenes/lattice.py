@@ -82,7 +82,7 @@ class Lattice:
         stride: The side of a cell, in a level's pixels.
         side: The side of a tile, in cells.
         chunk: The number of tiles that are worked on at once.
-        zoom: The largest scale, where templates are posed and not the picture; or else 1.
+        zooms: Where templates are posed and not the picture, the largest scale of each octave.
         turned: Whether there is then a level that is not upright.
     """
 
@@ -96,7 +96,7 @@ class Lattice:
     stride: int = field(metadata={"static": True})
     side: int = field(metadata={"static": True})
     chunk: int = field(metadata={"static": True})
-    zoom: float = field(metadata={"static": True})
+    zooms: tuple[float, ...] = field(metadata={"static": True})
     turned: bool = field(metadata={"static": True})
 
     def cells_of(self, corner: Int[Array, " 2"]) -> Int[Array, "side side 2"]:
@@ -202,9 +202,14 @@ def lay_out(
     stride: int,
     poses_templates: bool,
     exact: bool = False,
+    least: tuple[float, ...] = (0, 0),
 ) -> Lattice:
-    """The lattice over a picture, in NumPy. Unless `exact`, its arrays have one of a few sizes."""
+    """The lattice over a picture, in NumPy. Unless `exact`, its arrays have one of a few sizes.
+
+    A level with fewer cells than `least` could hold nothing, and gets none.
+    """
     grids = [_grid(shape, pose) for pose in poses]
+    grids = [(*frame, size * (size // stride >= least).all()) for *frame, size in grids]
     cells = np.array([size // stride for *_, size in grids])
     if cells.prod(axis=1, dtype=float).sum() > MAX_CELLS:
         raise ValueError(
@@ -232,6 +237,7 @@ def lay_out(
 
     first = np.cumsum(counts.prod(axis=1)) - counts.prod(axis=1)
     fields = (*zip(*poses, strict=True), matrix, origin, size, first, counts[:, 1])
+    scales = [pose.scale for pose, own in zip(poses, cells, strict=True) if own.all()]
     used, picture, turns = map(np.asarray, (kept.sum(), shape, count_turns(poses)))
     return Lattice(
         Levels(*map(padded, fields)),
@@ -244,7 +250,7 @@ def lay_out(
         stride=stride,
         side=side,
         chunk=chunk,
-        zoom=max(pose.scale for pose in poses) if poses_templates else 1.0,
+        zooms=_octave_tops(scales) if poses_templates and scales else (1.0,),
         turned=poses_templates and any(pose.rotation % 180 for pose in poses),
     )
 
@@ -255,6 +261,15 @@ def _grid(shape: tuple[int, ...], pose: Pose) -> tuple[np.ndarray, np.ndarray, n
     size = np.floor(np.ptp(corners, axis=0) + 1e-9).clip(max=MAX_CELLS).astype(int)
     matrix = pose.scale * pose.turn
     return matrix, matrix @ corners.min(axis=0), size
+
+
+def _octave_tops(scales: Sequence[float]) -> tuple[float, ...]:
+    """Some of the scales, rising, such that each of the others is within an octave below one."""
+    tops = [max(scales)]
+    for scale in sorted(scales, reverse=True):
+        if scale < tops[0] / 2:
+            tops.insert(0, scale)
+    return tuple(tops)
 
 
 def _bucket(tiles: int) -> int:

@@ -188,7 +188,7 @@ def _pattern(
 ) -> tuple[Array, ...]:
     """A terminal's posed template, its footprint, their first pixel, and a draw of s."""
     group, front = tables.groups[index], tables.front_end
-    model, frame = take(group.models, member), frame_of(group, lattice.zoom, lattice.turned)
+    model, frame = take(group.models, member), frame_of(group, lattice.zooms[-1], lattice.turned)
     phase, first = window_corners(group, lattice, level, place[None], frame)
     matrix = einsum("ij,jk->ik", lattice.levels.matrix[level], group.matrices[member])
     own = repose(

@@ -41,7 +41,7 @@ def test_one_object_is_found_once_at_its_scale():
     picture = ndimage.zoom(painted((40, 40), *face(20, 20)), 1.5, grid_mode=True, mode="nearest")
     (found,) = inference.parse(GRAMMAR, picture, scales=(1, 1.4, 1.5, 1.6)).objects
     assert found.scale == 1.5
-    assert found.center == pytest.approx((30.25, 30.25), abs=0.3)
+    assert found.center == pytest.approx((30.25, 30.25), abs=0.5)  # Cells are 1.5 pixels apart.
 
 
 def test_a_deep_grammar_reads_its_text():
@@ -99,12 +99,12 @@ def test_a_part_that_agrees_with_the_picture_beats_one_that_does_not():
     picture = painted((60, 80), *face(15, 20))
     found = inference.parse(GRAMMAR, picture)
     scores = []
-    for gain in (0, 0.8, 1, 1.2, 2):
+    for gain in (0, 0.8, 1, 1.2, 2):  # The mouth fades, and then shows in negative.
         changed = picture.copy()
         changed[17:26, 16:25] -= gain * PATTERNS[1]
         scores.append(inference.log_posterior(GRAMMAR, changed, found))
     assert scores[0] == pytest.approx(found.log_posterior, abs=1e-3)
-    assert (np.diff(scores) < 0).all()
+    assert scores[0] > scores[1] > max(scores[2:])
     twice = replace(found, objects=found.objects * 2)
     assert inference.log_posterior(GRAMMAR, picture, twice) == -np.inf
 

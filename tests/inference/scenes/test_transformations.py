@@ -19,8 +19,8 @@ from compjax.templates import FrontEnd
 
 GRAMMAR = tiny_scenes.couples()
 PICTURES = np.random.default_rng(0).normal(size=(4, 24, 40)).astype(np.float32)
-PICTURES[:3, 8:13, 10:15] += 3 * GRAMMAR.kinds["a"].templates.templates[0] * 5
-PICTURES[:3, 9:14, 22:27] += 3 * GRAMMAR.kinds["b"].templates.templates[1] * 5
+PICTURES[:3, 8:13, 10:15] += 15 * np.asarray(GRAMMAR.kinds["a"].templates.templates)[0]
+PICTURES[:3, 9:14, 22:27] += 15 * np.asarray(GRAMMAR.kinds["b"].templates.templates)[1]
 
 
 def through_gradients():

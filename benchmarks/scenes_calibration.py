@@ -1,0 +1,96 @@
+"""Whether stated probabilities are frequencies, on scenes that are drawn from their own grammar."""
+
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from common import arguments, report
+from matplotlib.figure import Figure
+from scipy import ndimage
+
+import compjax as cj
+from compjax import inference
+from compjax.scenes import Node
+from compjax.templates import BetaLaw
+
+SIZE, SCENES, SCALES = (96, 96), 300, (0.8, 1.0, 1.25)
+EDGES = np.array([0.01, 0.1, 0.3, 0.7, 0.9, 1.0])
+WELL_FILLED = 100
+WEAK, STRONG = 0.27, 0.6
+
+
+def faces(correlation: float, p_on: float) -> cj.Grammar:
+    """Two eyes and a mouth that may be missing. Each matches its window by about `correlation`."""
+    noise = np.random.default_rng(0).normal(size=(2, 1, 9, 9))
+    patterns = ndimage.gaussian_filter(noise, (0, 0, 1, 1))
+    mean = (1 + correlation) / 2
+    law = BetaLaw(jnp.array([100 * mean]), jnp.array([100 * (1 - mean)]))
+    eye, mouth = (cj.Terminal(cj.TemplateMixture.from_templates(x, law=law)) for x in patterns)
+    parts = [
+        cj.Part("eye", (-6, -7), spread=0.6, role="left"),
+        cj.Part("eye", (-6, 7), spread=0.6, role="right"),
+        cj.Part("mouth", (6, 0), spread=0.6, presence=0.8),
+    ]
+    return cj.Grammar({"eye": eye, "mouth": mouth, "face": cj.Composition(parts, p_on=p_on)})
+
+
+def same(node: Node, true: Node) -> bool:
+    """The rule of `ParsePosterior`: boxes of one size would overlap by half."""
+    size = np.multiply((21, 23), np.sqrt(node.scale * true.scale))
+    shared = np.maximum(1 - np.abs(np.subtract(node.center, true.center)) / size, 0).prod()
+    return bool(shared >= 2 / 3)
+
+
+def claims(correlation: float, scales: tuple[float, ...]) -> np.ndarray:
+    """For each object of each best parse, and each rival: its probability, and if it is true."""
+    grammar, found = faces(correlation, 4e-4 / len(scales)), []
+    for key in jax.random.split(jax.random.key(0), SCENES):
+        picture, truth = grammar.sample(key, SIZE, scales=scales)
+        posterior = inference.sample_parses(
+            jax.random.fold_in(key, 1), grammar, picture, scales, draws=100, progress=False
+        )
+        for node in (*posterior.parse.objects, *posterior.rivals):
+            found.append((node.probability, any(same(node, true) for true in truth.objects)))
+    return np.array(found, float)
+
+
+def true_sizes() -> float:
+    """The share of strong objects that are found once, and at their own size."""
+    grammar, right = faces(STRONG, 1e-6), 0
+    for key in jax.random.split(jax.random.key(1), SCENES):
+        picture, truth = grammar.sample(key, SIZE, {"face": 1}, scales=SCALES)
+        found, (true,) = inference.parse(grammar, picture, SCALES).objects, truth.objects
+        right += len(found) == 1 and same(found[0], true) and found[0].scale == true.scale
+    return right / SCENES
+
+
+def main() -> None:
+    options = arguments(__doc__, data=False)
+    report("strong objects found once, at their true size", true_sizes(), "0.9")
+    noise, grammar = np.random.default_rng(0).normal(size=(20, *SIZE)), faces(STRONG, 1e-6)
+    for scale in (0.5, 1, 2):
+        count = sum(len(inference.parse(grammar, picture, scale).objects) for picture in noise)
+        report(f"objects in 20 pictures of white noise at scale {scale}", count, "0")
+
+    warnings.simplefilter("ignore", inference.FitWarning)  # Chains this short sometimes disagree.
+    figure = Figure(figsize=(4.5, 4.5), layout="constrained")
+    ax = figure.subplots(subplot_kw={"xlabel": "stated probability", "ylabel": "frequency"})
+    ax.plot([0, 1], [0, 1], color="0.8")
+    for strength, correlation in (("weak", WEAK), ("strong", STRONG)):
+        for scales in ((1.0,), SCALES):
+            name, found = f"{strength}, {len(scales)} scales", claims(correlation, scales)
+            bins = np.digitize(found[:, 0], EDGES[1:-1])
+            rows = [found[bins == i] for i in range(len(EDGES) - 1)]
+            points = np.array([x.mean(axis=0) for x in rows if len(x) >= WELL_FILLED])
+            for own in filter(len, rows):
+                stated, true = own.mean(axis=0)
+                report(f"{name}: {len(own)} claims of {stated:.3f} are true with", true)
+            report(f"{name}: largest gap", np.abs(np.diff(points)).max(), "0.05")
+            ax.plot(*points.T, "o-", label=name)
+    ax.legend()
+    figure.savefig(options.out / "scenes_calibration.png")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,6 +1,6 @@
 """UIUC cars: the detector beside HOG with a linear SVM, and what parts and perturbations add."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -13,6 +13,7 @@ from skimage.feature import hog
 from sklearn.svm import LinearSVC
 
 from compjax import TemplateMixture, inference, io, models
+from compjax.templates.poses import rotation_matrix
 
 KEY = jax.random.key(0)
 
@@ -29,6 +30,24 @@ def enlarged(model: models.SceneModel, picture: np.ndarray) -> list[tuple[float,
     larger = ndimage.zoom(picture.astype(float), 1.5, grid_mode=True, mode="nearest")
     found = model.parse(larger, scales=1.15 ** np.arange(6)).objects
     return [(x.score, *(np.divide(x.center, 1.5) - (19.5, 49.5))) for x in found]
+
+
+def turned_cars(model: models.SceneModel, pictures: list[np.ndarray], boxes: np.ndarray) -> float:
+    """The share of cars found, with the angle within 15 degrees, in pictures at random angles."""
+    angles, errors = np.random.default_rng(0).uniform(0, 360, len(pictures)), {}
+
+    def find(index: int) -> list[tuple[float, float, float]]:
+        picture, angle, found = pictures[index].astype(float), angles[index], []
+        turned = ndimage.rotate(picture, angle, order=1, mode="nearest")
+        for car in model.parse(turned, threshold=THRESHOLD, rotations="any").objects:
+            offset = np.subtract(car.center, (np.array(turned.shape) - 1) / 2)
+            center = offset @ rotation_matrix(angle, 2) + (np.array(picture.shape) - 1) / 2
+            errors[car.score] = abs((car.rotation - angle + 180) % 360 - 180)
+            found.append((car.score, *(center - (19.5, 49.5))))
+        return found
+
+    detections = judge(find, range(len(pictures)), boxes)
+    return equal_error([(x, hit and errors[x] <= 15) for x, hit in detections], len(boxes))
 
 
 def against_patches(
@@ -60,7 +79,7 @@ def hog_svm(positives: np.ndarray, negatives: np.ndarray) -> Finder:
     return find
 
 
-def judge(find: Finder, pictures: list[np.ndarray], boxes: np.ndarray) -> list[tuple[float, bool]]:
+def judge(find: Callable, pictures: Sequence, boxes: np.ndarray) -> list[tuple[float, bool]]:
     """A detection is right if its corner is within 10 rows and 25 columns of an unclaimed car's."""
     detections = []
     for index, picture in enumerate(pictures):
@@ -105,6 +124,7 @@ def main() -> None:
         "enlarged 1.5 times, over six scales": partial(enlarged, model),
     }.items():
         report(name, equal_error(judge(find, whole, boxes), len(boxes)))
+    report("turned to random angles", turned_cars(model, whole, boxes), "0.9")
     model.parse(whole[1]).draw(whole[1]).figure.savefig(options.out / "cars_parse.png")
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import jax
 import numpy as np
 from common import arguments, report, timed
-from crops import faces
+from crops import dense_points, faces
 from detection import THRESHOLD, covered, draw_curves, equal_error
 
 from compjax import io, models
@@ -31,6 +31,16 @@ def parts_found(model: models.SceneModel, pictures: list, points: dict[str, np.n
     return found / (len(pictures) * len(points))
 
 
+def faces_found(model: models.SceneModel, pictures: list, points: dict, eyes: np.ndarray) -> float:
+    """The share of pictures with an object within half an eye distance of their points' centre."""
+    centers = np.mean(list(points.values()), axis=0)
+    found = [
+        any(np.hypot(*(x.center - center)) < apart / 2 for x in model.parse(picture).objects)
+        for picture, center, apart in zip(pictures, centers, eyes, strict=True)
+    ]
+    return float(np.mean(found))
+
+
 def hits(model: models.SceneModel, pictures: list, points: dict[str, np.ndarray]) -> list:
     """The best detection within half an eye distance of each face. Others may be true faces too."""
     found = []
@@ -48,6 +58,11 @@ def main() -> None:
         model, seconds = timed(models.fit_landmarks, KEY, train[:count], points, progress=False)
         report(f"from {count} pictures: training, s", seconds, "300")
         report(f"from {count} pictures: parts found", parts_found(model, test, truth), target)
+    for points, true in ((known, truth), (dense_points(train, known), dense_points(test, truth))):
+        points = {name: places[:50] for name, places in points.items()}
+        few = models.fit_landmarks(KEY, train[:50], points, progress=False)
+        found = faces_found(few, test, true, geometry(truth)[1])
+        report(f"from 50 pictures of {len(points)} points: faces found", found)
 
     crops = [
         crop(picture[..., None], (72, 72), center, BOX * eyes / 72, 0)

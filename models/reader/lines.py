@@ -78,6 +78,11 @@ class Line:
         middle = (np.array(gauge.view) - 1) / 2
         return (points - self.center) @ np.linalg.inv(self.axes(gauge)).T + middle
 
+    def shifted(self, gauge: Gauge, pixels: float) -> Self:
+        """The same line, moved down and to the right by some pixels of its view."""
+        center = self.center + self.axes(gauge) @ (pixels, pixels)
+        return replace(self, center=tuple(center.tolist()))
+
     def view(
         self, gauge: Gauge, picture: Float[np.ndarray, "row column"]
     ) -> Float[np.ndarray, "view_row view_column"]:

@@ -10,13 +10,13 @@ import numpy as np
 from jaxtyping import Float
 
 from compjax.io.storage import storable
-from compjax.models.reader.lines import FINDING, READING
-from compjax.models.reader.plates import LEGEND, holds, one_parse
+from compjax.models.reader.lines import FINDING, READING, STRIDE
+from compjax.models.reader.plates import one_parse
 from compjax.models.reader.reading import Reading, read_line
 from compjax.models.reader.search import Sighting, find, first_look, heights_between, settle
 from compjax.models.reader.strings import SLOTS, Spacing, plate_kinds, some_of, text_kinds
 from compjax.models.reader.turning import ANY_ANGLE, turned_back, turned_forward
-from compjax.scenes import Grammar, Node, Parse, Terminal
+from compjax.scenes import Grammar, Parse, Terminal
 from compjax.scenes.kinds import Kind
 from compjax.scenes.lattice import Rotations, searched_poses
 from compjax.templates import TemplateMixture
@@ -31,6 +31,7 @@ _LINES_IN_A_CROP, _LINES_IN_A_SCENE = 3, 24
 _FINDING_LENGTHS = (3, 4, 5, 6, 7)
 _FINDING_SPACING = Spacing(step=0.2, baseline=0.08)
 _HOPELESS = -5.0  # A line whose first look scores less is not worth settling.
+_PROMISING = 10.0  # One that scores less when settled is far from being a plate.
 _ANY_PLATE = -60.0  # The threshold when plates are known to be there: any line can pass it.
 
 
@@ -171,16 +172,19 @@ class Reader:
         found = Reading([], [])
         for heights, most in self._searches(picture.shape, scales):
             for rough in find(self._finder, picture, heights, self.aspects, most):
-                if not _covered(rough, found.plates, self.height):
-                    self._read(picture, rough, threshold, found)
+                self._read(picture, rough, threshold, found)
             if any(np.prod(plate.box[2:]) > picture.size / 3 for plate in found.plates):
                 break  # The picture is a crop, and what is smaller is that plate's legend.
         return found
 
     def _read(self, picture: np.ndarray, rough: Sighting, threshold: float, found: Reading) -> None:
         seen = first_look(self._text, picture, rough.line)
-        if seen.score > _HOPELESS + min(threshold, 0):
-            line = settle(self._text, picture, seen).line
+        if seen.score <= _HOPELESS + min(threshold, 0):
+            return
+        score, settled, _ = settle(self._text, picture, seen)
+        # A thin character that falls between two cells of one view is on a cell of the other.
+        promising = score > _PROMISING + min(threshold, 0)
+        for line in (settled, settled.shifted(READING, STRIDE / 2))[: 1 + promising]:
             for nodes, more in zip(found, read_line(self, picture, line, threshold), strict=True):
                 nodes += more
 
@@ -192,13 +196,3 @@ def as_unit_grey(picture: np.ndarray) -> Float[np.ndarray, "row column"]:
     """A checked picture, as float32 over 0..1."""
     grey = np.atleast_3d(picture).mean(axis=-1, dtype=np.float64)
     return ((grey - grey.min()) / (np.ptp(grey) or 1)).astype(np.float32)
-
-
-def _covered(rough: Sighting, plates: list[Node], unit: float) -> bool:
-    """Whether a line lies on a plate that is surely read already, and is not much taller."""
-    return any(
-        holds(plate, rough.line.center)
-        and (plate.probability or 0) > 0.5
-        and LEGEND * rough.line.height < plate.scale * unit
-        for plate in plates
-    )

@@ -16,7 +16,7 @@ from compjax.templates.compiling import stage
 from compjax.templates.scoring import IMPOSSIBLE
 
 # Text inside a plate's box, and smaller than this share of it, is that plate's legend.
-LEGEND = 0.75
+_LEGEND = 0.75
 
 _TERMINALS = MAX_LENGTH + 2
 _LEAST_ROOM = 256
@@ -47,15 +47,15 @@ def one_parse(
     return Parse(plates, clutter, shape, sum(root.score for root in kept), turns)
 
 
-def holds(node: Node, point: Sequence[float]) -> bool:
+def _holds(node: Node, point: Sequence[float]) -> bool:
     """Whether a point lies in a node's box."""
     return bool((2 * np.abs(np.subtract(point, node.center)) <= node.box[2:]).all())
 
 
 def _unless_legend(plate: Node, plates: list[Node]) -> Node:
     """A state's name is written like a plate's number, and is told from it only by its place."""
-    hosts = [x for x in plates if holds(x, plate.center) and 2 * x.score > plate.score]
-    if any(plate.scale < LEGEND * host.scale for host in hosts):
+    hosts = [x for x in plates if _holds(x, plate.center) and 2 * x.score > plate.score]
+    if any(plate.scale < _LEGEND * host.scale for host in hosts):
         return replace(plate, kind="string", probability=None)
     return plate
 

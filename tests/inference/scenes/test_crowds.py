@@ -12,7 +12,6 @@ from numpyro.infer import MCMC
 from scipy import special
 
 from compjax import inference
-from compjax.bricks import product_form
 from compjax.scenes.tables import possible
 
 GRAMMAR = tiny_scenes.pairs()
@@ -85,20 +84,24 @@ def test_subtree_moves_follow_the_posterior_of_the_survivors(first, key):
 
 def test_a_lone_tree_has_the_odds_of_the_composition_machine():
     """Its prior comes from `bricks`, over the unrolled grammar, and its evidence from the twin."""
-    picture = PICTURES[0]
+    picture = np.random.default_rng(1).normal(size=(1, 9))
     backbone, constraints = GRAMMAR.unroll(picture.shape)
-    prior, names = product_form(backbone, constraints), list(backbone.names)
+    names, (target,) = (
+        list(backbone.names),
+        (x.target for x in constraints if x.brick == "pair@0,3"),
+    )
+    factors = np.log(np.asarray(target)[0] / (0.7 / 3))  # The backbone's own law is uniform.
     evidence = (
         GRAMMAR.weights["dash"] * scene_twin.log_ratios(GRAMMAR.kinds["dash"].templates, picture)[0]
     )
-    states = {"thing@0,2": 1, "thing@0,2.pair": 1, "pair@0,2": 1, "pair@0,2.second": 1}
+    states = {"thing@0,3": 1, "thing@0,3.pair": 1, "pair@0,3": 1, "pair@0,3.second": 1}
     expected = []
-    for state, column in enumerate((1, 2, 3), start=1):
+    for state, column in enumerate((2, 3, 4), start=1):
         x = np.zeros(len(names), int)
-        on = states | {"pair@0,2.first": state, f"dash@0,{column}": 1, "dash@0,5": 1}
+        on = states | {"pair@0,3.first": state, f"dash@0,{column}": 1, "dash@0,6": 1}
         x[[names.index(name) for name in on]] = list(on.values())
-        log_priors = prior.log_prob(np.array([x, 0 * x]))
-        expected.append(log_priors[0] - log_priors[1] + evidence[column] + evidence[5])
+        log_odds = backbone.log_prob(x) - backbone.log_prob(0 * x) + factors[state - 1]
+        expected.append(log_odds + evidence[column] + evidence[6])
     scene = inference.survivors(GRAMMAR, picture, **EVERYTHING)
-    scores = scene.claims.score[scene.names.index("thing@0,2")]
+    scores = scene.claims.score[scene.names.index("thing@0,3")]
     assert np.abs(np.subtract.outer(expected, scores)).min(axis=1).max() < 1e-3

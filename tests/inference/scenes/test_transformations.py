@@ -47,7 +47,10 @@ def test_the_gradient_of_the_log_ratio_matches_differences():
     value, slopes = climb(GRAMMAR, PICTURES)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(slopes))
     rng, step = np.random.default_rng(0), 2e-3
-    direction = jax.tree.map(lambda x: x * rng.normal(size=np.shape(x)), (GRAMMAR, PICTURES))
+    # A presence of 1 is at the end of its range, and stays there.
+    direction = jax.tree.map(
+        lambda x: x * (x != 1) * rng.normal(size=np.shape(x)), (GRAMMAR, PICTURES)
+    )
 
     def moved(by):
         def move(x, d):

@@ -30,7 +30,7 @@ INTERNAL = {
     "Constraint": "event tree_flatten tree_unflatten",
     "ExponentialLaw": "fit sign statistics",
     "FrontEnd": "reach",
-    "Grammar": "viewer",
+    "Grammar": "lattice poses tables translator tree_flatten_with_keys tree_unflatten viewer",
     "PoseGrid": "offsets projects support",
     "SubtreeMoves": "postprocess_fn sample_field",
     "Tabulation": "log_laws perturbed",

@@ -6,6 +6,7 @@ import staged
 
 import compjax as cj
 from compjax import models, plots
+from compjax.models.landmarks import _whole
 
 PICTURES, POINTS = staged.examples(16)
 
@@ -17,6 +18,20 @@ def test_landmarks_are_found_in_new_pictures(landmarks):
             near += [np.hypot(*(best.parts[name].center - truth[name])) < 4 for name in truth]
     assert sum(near) >= 34
     assert (best.kind, list(best.parts)) == ("code", ["zero", "seven"])
+
+
+def test_crowded_points_do_not_multiply_the_cost_of_a_layout(landmarks):
+    """Were each of 40 points as free as each of 4, the prior would outweigh any evidence."""
+
+    def entropy(count):
+        angles = 2 * np.pi * np.arange(count) / count
+        ring = 10 * np.column_stack([np.sin(angles), np.cos(angles)])
+        terminals = dict.fromkeys(map(str, range(count)), landmarks.grammar.kinds["zero"])
+        whole = _whole(terminals, "ring", np.stack([ring, ring]), landmarks.grammar.stride)
+        spread = np.log1p(12 * np.diag(whole.covariance) / landmarks.grammar.stride**2).sum() / 2
+        return spread - sum(np.log(part.presence) for part in whole.parts)
+
+    assert entropy(40) < 1.5 * entropy(4)
 
 
 def test_the_detector_finds_objects_at_other_scales(detector):

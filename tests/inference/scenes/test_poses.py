@@ -1,6 +1,7 @@
 """Objects at any scale, angle and mirroring, and parts with poses of their own."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -62,6 +63,19 @@ def test_white_noise_holds_nothing_at_any_scale(scales):
     for noise in np.random.default_rng(0).normal(size=(5, *SIZE)):
         found = inference.parse(GRAMMAR, noise, **SEARCH | {"scales": (*scales, 1.25)})
         assert found.objects == ()
+
+
+def test_scales_that_are_octaves_apart_score_as_they_do_alone():
+    picture, _ = GRAMMAR.sample(jax.random.key(0), (70, 70), {"face": 1}, scales=(1.0,))
+    together, alone = (GRAMMAR.log_ratio(picture[None], x)[0] for x in ((1, 2.5), (1,)))
+    assert alone > 20
+    assert together - alone == pytest.approx(np.log(70**2 / (70**2 + 28**2)), abs=1e-2)
+
+
+def test_format_2_keeps_the_poses_of_parts():
+    grammar = cj.load(Path(__file__).parents[2] / "fixtures/posed_grammar_v2.cjx")
+    (arm,) = grammar.kinds["figure"].parts
+    assert (arm.scales, arm.rotations, arm.rotation_weights) == ((1, 1.5), (0, 90), (3, 1))
 
 
 def test_parts_and_terminals_report_poses_of_their_own():

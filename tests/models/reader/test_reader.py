@@ -65,6 +65,20 @@ def test_a_scene_has_tilted_plates_and_clutter(reader):
     assert not texts(reader, PHOTO, scales=[0.5, 0.8])
 
 
+def test_a_turned_and_mirrored_plate_is_read_when_that_is_asked_for(reader):
+    picture = np.rot90(np.asarray(plate("KXT4729"))[:, ::-1])
+    (found,) = reader.parse(picture, [0.9], rotations=(0, 90), mirror=True).objects
+    assert (found.text, found.mirrored) == ("KXT4729", True)
+    assert found.rotation == pytest.approx(90, abs=2)
+    assert found.parts["1"].center == pytest.approx((28, 29.5), abs=4)
+
+
+def test_the_number_of_plates_may_be_given(reader):
+    picture = scene(PHOTO, (plate("HT3 957"), 10, 5, 0), (plate("24CA8"), 130, 125, 0))
+    assert texts(reader, picture, scales=[0.9], n_objects=1) == ["HT3957"]
+    assert texts(reader, picture, scales=[0.9], n_objects=0) == []
+
+
 def test_a_format_decides_between_letter_and_digit(reader):
     strict = replace(reader, formats=("LLDD",), format_weights=(1.0,))
     assert texts(strict, plate("AOO7"), scales=[0.9]) == ["AO07"]

@@ -8,8 +8,10 @@ import twin
 
 import compjax as cj
 from compjax import inference, models, plots
-from compjax.inference.scenes.coarse import score_level
 from compjax.inference.scenes.crops import score_crops
+from compjax.scenes.chart import inside_pass
+from compjax.scenes.lattice import Pose
+from compjax.scenes.survey import survey
 
 DIGITS, LABELS = cj.datasets.digits()
 TRUTH = twin.smooth_noise(0, (2, 7, 8))
@@ -35,7 +37,8 @@ def test_size_gain_and_colour_make_no_difference(classifier):
 def test_crops_get_the_parsers_own_coarse_score(classifier):
     grammar, picture = classifier.model.grammar, np.pad(DIGITS[50], 2)
     zero = cj.Grammar({name: kind for name, kind in grammar.kinds.items() if name[0] == "0"})
-    dense = score_level(zero, picture[..., None], 1.0).inside[-1]
+    _, lattice, _, evidence = survey(zero, picture, [Pose()])
+    dense = inside_pass(zero.tables, lattice, evidence.log_ratio, best=True).inside[-1, 0]
     alone = score_crops(zero, zero.viewer.front_end(picture[None]))["0"]
     assert alone[0] == pytest.approx(dense[8, 8], rel=1e-3)
 

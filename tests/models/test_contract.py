@@ -1,5 +1,6 @@
 """What every model of the zoo promises: it scores, it is saved, and it loads to the same answer."""
 
+import jax
 import numpy as np
 import pytest
 import staged
@@ -44,6 +45,14 @@ def test_a_loaded_model_gives_the_same_answer(member, tmp_path):
     np.testing.assert_array_equal(score(loaded, image), before)
     assert repr(loaded) == repr(model)
     assert len(repr(model)) < 120
+
+
+def test_it_is_a_pytree_of_numbers(member):
+    model, score, image = member
+    leaves, structure = jax.tree.flatten(model)
+    assert {np.asarray(leaf).dtype.kind for leaf in leaves} == {"f"}
+    rebuilt = jax.tree.unflatten(structure, jax.device_put(leaves))
+    np.testing.assert_allclose(score(rebuilt, image), score(model, image), rtol=1e-4, atol=1e-4)
 
 
 def test_a_constant_image_is_legal_and_nan_is_not(member):

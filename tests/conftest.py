@@ -55,6 +55,14 @@ def quick_compilation():
     jax.config.update("jax_disable_most_optimizations", False)
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _room_to_compile():
+    """XLA crashes when its programs have used up the 65,530 memory maps that Linux allows."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 40_000:
+        jax.clear_caches()
+
+
 @pytest.fixture(autouse=True)
 def _close_figures():
     yield

@@ -19,6 +19,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "loops": {"xla_backend_optimization_level": 1, **_OLDER},
     "glue": {"xla_backend_optimization_level": 0, **_OLDER},
 }
+# A program takes about 200 of the 65,530 memory maps that Linux allows, and XLA crashes past those.
+_MOST_PROGRAMS = 128
 _REHEARSAL: ContextVar[Any] = ContextVar("rehearsal", default=None)
 _REHEARSED: set[Any] = set()
 
@@ -37,16 +39,19 @@ def stage(
 
     def decorate(function: Any) -> Any:
         nested = jax.jit(function, static_argnames=static)
-        alone = jax.jit(function, static_argnames=static, compiler_options=_OPTIONS[work])
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            if (submit := _REHEARSAL.get()) is not None:
-                with _rehearsing(None):  # Stages within this one are part of its program.
-                    lowered = alone.lower(*args, **kwargs)
-                submit(lowered.compile)
-                return lowered.out_info
-            return (alone if runs_at_once(args, kwargs) else nested)(*args, **kwargs)
+            submit = _REHEARSAL.get()
+            if submit is None and not runs_at_once(args, kwargs):
+                return nested(*args, **kwargs)
+            alone = _program(function, work, static, _shapes((args, kwargs)))
+            if submit is None:
+                return alone(*args, **kwargs)
+            with _rehearsing(None):  # Stages within this one are part of its program.
+                lowered = alone.lower(*args, **kwargs)
+            submit(lowered.compile)
+            return lowered.out_info
 
         return call
 
@@ -59,8 +64,7 @@ def side_by_side(pipeline: Callable[..., _R], *args: Any) -> _R:
     The first time that it meets some shapes, it is rehearsed on those alone, so that each stage
     compiles in a thread while the next is traced.
     """
-    leaves, structure = jax.tree.flatten(args)
-    shapes = (pipeline, structure, *(getattr(x, "shape", x) for x in leaves))
+    shapes = (pipeline, _shapes(args), *(x for x in args if isinstance(x, int)))
     if shapes not in _REHEARSED and runs_at_once(args):
         with ThreadPoolExecutor() as pool, _rehearsing(pool.submit):
             pipeline(*args)
@@ -76,6 +80,18 @@ def runs_at_once(*inputs: Any) -> bool:
     ]
     shared_out = any(isinstance(x, jax.core.Tracer) or len(x.devices()) > 1 for x in arrays)
     return jax.default_backend() == "cpu" and not shared_out
+
+
+@functools.lru_cache(maxsize=_MOST_PROGRAMS)
+def _program(function: Any, work: str, static: tuple[str, ...], shapes: Any) -> Any:
+    """A jit of its own for each of `shapes`, whose code is freed when it falls out of use."""
+    own = functools.wraps(function)(functools.partial(function))  # JAX caches by identity.
+    return jax.jit(own, static_argnames=static, compiler_options=_OPTIONS[work])
+
+
+def _shapes(inputs: Any) -> Any:
+    leaves, structure = jax.tree.flatten(inputs)
+    return structure, *(getattr(x, "shape", ()) for x in leaves)
 
 
 @contextmanager

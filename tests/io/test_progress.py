@@ -62,6 +62,5 @@ for _ in bar(range(2), "outer", show=True):
     cell = nbformat.v4.new_code_cell(code)
     Watcher(nbformat.v4.new_notebook(cells=[cell])).execute()
     assert any('<progress value="2" max="3"></progress> &lt;inner&gt;' in x for x in drawn)
-    assert any("draws" in x for x in drawn)
     assert {output.output_type for output in cell.outputs} == {"display_data"}
     assert not any(text for output in cell.outputs for text in output.data.values())

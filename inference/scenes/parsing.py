@@ -266,7 +266,7 @@ def _choose(
     """The best objects and then the best clutter, which are on, their gains, and if all fit."""
     trees, claims, complete = proposals
     is_object = objects[trees.symbol[:, 0]]
-    on = select(claims, is_object, threshold, n_objects)
+    on = select(claims, is_object, threshold, n_objects, trees.level)
     ranked = [
         jax.lax.top_k(jnp.where(on & wanted, claims.score, -jnp.inf), room)
         for wanted, room in (

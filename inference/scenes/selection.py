@@ -24,6 +24,7 @@ def select(
     is_object: Bool[Array, " tree"],
     threshold: ArrayLike,
     n_objects: ArrayLike = ANY_NUMBER,
+    level: Int[Array, " tree"] | None = None,
 ) -> Bool[Array, " tree"]:
     """Greedy selection, and then for each chosen tree a trial of doing without it.
 
@@ -32,6 +33,8 @@ def select(
         is_object: Which of them are objects.
         threshold: What each object must pay besides its prior odds.
         n_objects: How many objects there are, or `ANY_NUMBER`.
+        level: The pose of each. An object is not given up for clutter of another pose: real
+            parts differ in size, and would each do better at a scale of their own.
 
     Returns:
         Which trees are on.
@@ -67,6 +70,14 @@ def select(
         start = (state, leaving, open_, next_change(state, leaving, open_))
         return jax.lax.while_loop(lambda carry: carry[3] >= 0, change, start)[0]
 
+    def scattered(before: Interpretation, after: Interpretation) -> Bool[Array, ""]:
+        """Whether clutter of another pose stands where an object was."""
+        if level is None:
+            return jnp.array(False)
+        lost = jnp.argmax(before.on & ~after.on & is_object)
+        clutter = after.on & ~is_object & touching(boxes, boxes[lost])
+        return jnp.any(clutter & (level != level[lost]))
+
     def trial(carry: Any) -> Any:
         """The first starts from nothing. Each later one bans a tree, and frees its neighbours."""
         state, untried, first = carry
@@ -78,7 +89,8 @@ def select(
         leaving = state.on & (touching(boxes, box) | alike)
         tried = refill(state._replace(log_posterior=jnp.zeros(())), leaving, real & ~alike)
         objects = [jnp.sum(x.on & is_object) for x in (tried, state)]
-        better = (tried.log_posterior > _LEAST_GAIN) & ~(counted & (objects[0] < objects[1]))
+        refused = (objects[0] < objects[1]) & (counted | scattered(state, tried))
+        better = (tried.log_posterior > _LEAST_GAIN) & ~refused
         state = jax.tree.map(lambda x, y: jnp.where(first | better, x, y), tried, state)
         return state, jnp.where(first, state.on, untried.at[index].set(False)), jnp.array(False)
 

@@ -17,7 +17,7 @@ from compjax.scenes.survey import survey
 from compjax.scenes.tables import possible
 
 _SIZE_STEP = 1.19
-_ROOTS_A_SIZE = 12
+_ROOTS_A_SIZE = 32  # One long string has about six peaks.
 _PEAKS, _STRINGS = 8192, 256  # The most that are listed, and followed down, over all sizes.
 _LEAST_PROMISE = -10.0
 _LEVEL = 4.0  # Degrees.

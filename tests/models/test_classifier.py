@@ -2,6 +2,7 @@ import datetime
 from dataclasses import replace
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 import twin
@@ -38,7 +39,8 @@ def test_crops_get_the_parsers_own_coarse_score(classifier):
     grammar, picture = classifier.model.grammar, np.pad(DIGITS[50], 2)
     zero = cj.Grammar({name: kind for name, kind in grammar.kinds.items() if name[0] == "0"})
     _, lattice, _, evidence = survey(zero, picture, [Pose()])
-    dense = inside_pass(zero.tables, lattice, evidence.log_ratio, best=True).inside[-1, 0]
+    fill = jax.jit(inside_pass, static_argnames="best")
+    dense = fill(zero.tables, lattice, evidence.log_ratio, best=True).inside[-1, 0]
     alone = score_crops(zero, zero.viewer.front_end(picture[None]))["0"]
     assert alone[0] == pytest.approx(dense[8, 8], rel=1e-3)
 

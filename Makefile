@@ -5,13 +5,16 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4
 
-.PHONY: demo test examples lint api bench-setup
+.PHONY: demo test test-slow examples lint api bench-setup
 
 demo: $(VENV)/.base
 	$(BIN)/compjax demo --out out/demo
 
 test: $(VENV)/.dev
 	$(PYTEST) --dist loadgroup
+
+test-slow: $(VENV)/.dev
+	$(PYTEST) --dist loadgroup -m slow
 
 examples: $(VENV)/.dev
 	$(PYTEST) -m examples

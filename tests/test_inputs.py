@@ -131,6 +131,7 @@ def test_a_batch_inside_a_list_and_a_tiny_colour_picture_are_named(call):
         TAKE_STACKS[call](in_color(DIGITS[0, ::4, ::4]))
 
 
+@pytest.mark.slow
 def test_one_picture_may_come_in_any_wrapping(tmp_path):
     Image.fromarray(STAGE).save(path := tmp_path / "stage.png")
     model = load("detector")

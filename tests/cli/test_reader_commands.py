@@ -1,8 +1,10 @@
 import json
 
+import pytest
 from drawn_plates import FONT, plate
 
 
+@pytest.mark.slow
 def test_train_a_reader_and_parse_with_it(command, tmp_path):
     model, picture = tmp_path / "reader.cjx", tmp_path / "plate.png"
     plate("A4 77").save(picture)

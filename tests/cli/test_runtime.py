@@ -54,6 +54,7 @@ def test_four_devices_carry_on_as_one_would(folder, start):
     assert_matches_plain(folder / "four.cjx")
 
 
+@pytest.mark.slow
 def test_two_processes_match_one_and_the_first_writes(folder):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -69,6 +70,7 @@ def test_two_processes_match_one_and_the_first_writes(folder):
     assert cj.load(folder / "both.cjx").steps == 6
 
 
+@pytest.mark.slow
 def test_a_fit_that_is_stopped_again_and_again_ends_as_an_unbroken_one(folder):
     line, state = f"{FIT} --out resumed.cjx --checkpoint state.cjx", folder / "state.cjx"
     with processes.started(folder, line) as searching:

@@ -32,6 +32,7 @@ def write_table(count):
 
 
 @pytest.mark.filterwarnings("always:.*lack a point")
+@pytest.mark.slow
 def test_train_landmarks_and_parse(command):
     write_table(10)
     with Path("data/points.csv").open("a") as table:
@@ -50,6 +51,7 @@ def test_train_landmarks_and_parse(command):
     assert "zero, seven" in command("show", "m.cjx", "--plot", "m.png")[1]
 
 
+@pytest.mark.slow
 def test_train_detector(command):
     np.save("crops.npy", staged.crops(10))
     assert command("train", "detector", "crops.npy", "--parts", 0, "--out", "m.cjx")[0] == 0

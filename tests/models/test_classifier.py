@@ -65,6 +65,7 @@ def test_the_decision_is_by_each_class_mixtures_likelihood(key):
     np.testing.assert_allclose(classifier.predict_proba(IMAGES)[:, 1], expected, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_half_splits_tell_signal_from_noise(key):
     assert models.half_splits(key, IMAGES, KINDS, splits=2, **WHOLE).tolist() == [1, 1]
     meaningless = models.half_splits(key, IMAGES, np.arange(60) < 20, splits=6, **WHOLE)

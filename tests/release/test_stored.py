@@ -55,6 +55,7 @@ def test_a_stored_model_gives_the_same_numbers(name):
 
 
 @pytest.mark.parametrize("name", stored.OBJECTS)
+@pytest.mark.slow
 def test_a_stored_model_finds_the_same_objects(name):
     model, (pictures, cell) = stored.load(name), stored.OBJECTS[name]
     for picture, released in zip(INPUTS[pictures], OBJECTS[name], strict=True):

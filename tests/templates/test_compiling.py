@@ -2,10 +2,12 @@ import gc
 
 import jax
 import numpy as np
+import pytest
 
 from compjax.templates import compiling
 
 
+@pytest.mark.slow
 def test_a_stage_keeps_recent_programs_and_frees_the_rest(compilations):
     double = compiling.stage("glue")(lambda x: 2 * x)
 

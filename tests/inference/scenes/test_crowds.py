@@ -14,6 +14,8 @@ from scipy import special
 from compjax import inference
 from compjax.scenes.tables import possible
 
+pytestmark = pytest.mark.slow
+
 GRAMMAR = tiny_scenes.pairs()
 PICTURES = np.random.default_rng(0).normal(size=(8, 1, 7))
 EVERYTHING = {"threshold": -np.inf, "slack": np.inf, "beam": 8}

@@ -44,6 +44,7 @@ def test_one_object_is_found_once_at_its_scale():
     assert found.center == pytest.approx((30.25, 30.25), abs=0.5)  # Cells are 1.5 pixels apart.
 
 
+@pytest.mark.slow
 def test_a_deep_grammar_reads_its_text():
     grammar = cj.Grammar(
         {
@@ -109,6 +110,7 @@ def test_a_part_that_agrees_with_the_picture_beats_one_that_does_not():
     assert inference.log_posterior(GRAMMAR, picture, twice) == -np.inf
 
 
+@pytest.mark.slow
 def test_a_crowd_is_counted_by_both_routes(key):
     places = [(15 + 24 * row, 15 + 25 * column) for row in range(6) for column in range(6)]
     picture = painted((150, 155), *(mark for place in places for mark in face(*place)))

@@ -59,12 +59,14 @@ def test_angles_share_the_chance_of_being_on():
 
 
 @pytest.mark.parametrize("scales", [(0.5,), (0.7, 0.9, 1.1)])
+@pytest.mark.slow
 def test_white_noise_holds_nothing_at_any_scale(scales):
     for noise in np.random.default_rng(0).normal(size=(5, *SIZE)):
         found = inference.parse(GRAMMAR, noise, **SEARCH | {"scales": (*scales, 1.25)})
         assert found.objects == ()
 
 
+@pytest.mark.slow
 def test_scales_that_are_octaves_apart_score_as_they_do_alone():
     picture, _ = GRAMMAR.sample(jax.random.key(0), (70, 70), {"face": 1}, scales=(1.0,))
     together, alone = (GRAMMAR.log_ratio(picture[None], x)[0] for x in ((1, 2.5), (1,)))
@@ -78,6 +80,7 @@ def test_format_2_keeps_the_poses_of_parts():
     assert (arm.scales, arm.rotations, arm.rotation_weights) == ((1, 1.5), (0, 90), (3, 1))
 
 
+@pytest.mark.slow
 def test_parts_and_terminals_report_poses_of_their_own():
     grid = PoseGrid((9, 9), scales=(1.0, 1.4))
     body = cj.TemplateMixture.from_templates(PATTERNS[:1], grid, ExponentialLaw(30.0))

@@ -65,6 +65,7 @@ def test_the_gradient_of_the_log_ratio_matches_differences():
     assert (moved(step) - moved(-step)) / (2 * step) == pytest.approx(slope, rel=0.02)
 
 
+@pytest.mark.slow
 def test_best_parses_under_jit_and_vmap_agree_with_parse():
     def search(grammar, pictures):
         return inference.best_parses(grammar, pictures, max_objects=2)
@@ -82,6 +83,7 @@ def test_best_parses_under_jit_and_vmap_agree_with_parse():
 
 
 @pytest.mark.parametrize("grammar", [GRAMMAR, through_gradients()])
+@pytest.mark.slow
 def test_the_engine_lowers_for_cuda_and_tpu_in_exact_float32(grammar):
     def both(pictures):
         found = inference.best_parses(grammar, pictures, rotations=(0, 40), mirror=True)
@@ -106,6 +108,7 @@ print(json.dumps([[[s.data.tolist() for s in x.addressable_shards] for x in resu
 """
 
 
+@pytest.mark.slow
 def test_each_device_works_on_its_own_pictures(tmp_path):
     np.save(tmp_path / "pictures.npy", PICTURES)
     variables = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}

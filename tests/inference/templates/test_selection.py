@@ -6,6 +6,7 @@ from compjax.inference import choose_n_templates
 IMAGES = twin.planted(0, twin.smooth_noise(0, (3, 7, 8)), 60, (12, 13))[0]
 
 
+@pytest.mark.slow
 def test_the_planted_count_wins(key):
     choice = choose_n_templates(key, IMAGES, [6, 3, 1], (7, 8), folds=2, progress=False)
     assert (choice.best, len(choice.fit.model.templates)) == (3, 3)

@@ -79,6 +79,7 @@ def test_the_number_of_plates_may_be_given(reader):
     assert texts(reader, picture, scales=[0.9], n_objects=0) == []
 
 
+@pytest.mark.slow
 def test_a_format_decides_between_letter_and_digit(reader):
     strict = replace(reader, formats=("LLDD",), format_weights=(1.0,))
     assert texts(strict, plate("AOO7"), scales=[0.9]) == ["AO07"]
@@ -103,6 +104,7 @@ def test_alignment_finds_each_character_of_a_text(reader):
     assert align(reader, crop, "MMMMMMMM", None) is None
 
 
+@pytest.mark.slow
 def test_crops_teach_another_alphabet_and_its_layout(key):
     codes = ["ЖД47Я", "7ЯЖ4Д", "Д7Я4Ж"]
     crops = [np.asarray(plate(code, squeeze=0.8)) for code in codes]
@@ -113,6 +115,7 @@ def test_crops_teach_another_alphabet_and_its_layout(key):
     assert texts(learned, plate("Я44ДЖ", squeeze=0.8)) == ["Я44ДЖ"]
 
 
+@pytest.mark.slow
 def test_a_saved_reader_opens_and_is_drawn():
     saved = cj.load(SAVED)
     assert texts(saved, plate("7447")) == ["7447"]

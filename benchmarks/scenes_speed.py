@@ -38,8 +38,8 @@ def scene(data: Path, shape: tuple[int, int]) -> np.ndarray:
     return picture
 
 
-def usual_seconds(run, *args, **options) -> float:  # noqa: ANN001, ANN002, ANN003
-    return statistics.median(timed(run, *args, **options)[1] for _ in range(7))
+def usual_seconds(model: models.SceneModel, picture: np.ndarray) -> float:
+    return statistics.median(timed(model.parse, picture, SCALES)[1] for _ in range(7))
 
 
 def train(data: Path, path: Path) -> Figures:
@@ -53,8 +53,8 @@ def parses(data: Path, path: Path) -> Figures:
     model, large, small = cj.load(path), scene(data, (480, 640)), portraits(data)[0]
     return {
         "the first parse, 480x640: s": timed(model.parse, large, SCALES)[1],
-        "480x640: s": usual_seconds(model.parse, large, SCALES),
-        "192x192: s": usual_seconds(model.parse, small, SCALES),
+        "480x640: s": usual_seconds(model, large),
+        "192x192: s": usual_seconds(model, small),
     }
 
 

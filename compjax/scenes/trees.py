@@ -88,7 +88,8 @@ class Node:
         text = "" if self.text is None else f" {self.text!r}"
         sure = "" if self.probability is None else f", probability {self.probability:.3f}"
         where += (
-            f", turned {round(self.rotation, 1):g}\u00b0" * bool(self.rotation) + ", mirrored" * self.mirrored
+            f", turned {round(self.rotation, 1):g}\u00b0" * bool(self.rotation)
+            + ", mirrored" * self.mirrored
         )
         return f"{self.kind}{text} at {where}, score {self.score:.1f}{sure}"
 

@@ -46,6 +46,7 @@ def test_a_second_run_finds_its_step_compiled(folder, start):
     assert any((folder / "cache" / "compjax").iterdir())
 
 
+@pytest.mark.slow
 def test_four_devices_carry_on_as_one_would(folder, start):
     line = f"{FIT} --out four.cjx --checkpoint start.cjx --devices 4"
     status, _, errors = processes.run(folder, line, JAX_LOG_COMPILES="1")

@@ -26,12 +26,14 @@ def test_every_mark_of_a_drawing_is_a_sketch_in_some_slot():
         assert len(animals.face(name).terminals) == (cells != " ").sum()
 
 
+@pytest.mark.slow
 def test_the_dog_is_learned_from_noisy_pictures(key):
     dog = animals.face("dog", noise=0.1)
     learned = inference.fit_graph(key, dog.sample(key, (64,)), animals.structure("dog")).model
     assert parts(learned) == parts(dog)
 
 
+@pytest.mark.slow
 def test_shared_parts_need_fewer_examples(key):
     curves = animals.part_sharing(key, 0.1, sizes=(10, 64), trials=2, progress=False)
     np.testing.assert_array_equal(curves.errors["shared parts"], 0)

@@ -42,7 +42,7 @@ def test_crops_get_the_parsers_own_coarse_score(classifier):
     fill = jax.jit(inside_pass, static_argnames="best")
     dense = fill(zero.tables, lattice, evidence.log_ratio, best=True).inside[-1, 0]
     alone = score_crops(zero, zero.viewer.front_end(picture[None]))["0"]
-    assert alone[0] == pytest.approx(dense[8, 8], rel=1e-3)
+    assert alone[0] == pytest.approx(float(dense[8, 8]), rel=1e-3)
 
 
 @pytest.mark.parametrize(

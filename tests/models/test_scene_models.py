@@ -34,6 +34,7 @@ def test_crowded_points_do_not_multiply_the_cost_of_a_layout(landmarks):
     assert entropy(40) < 1.5 * entropy(4)
 
 
+@pytest.mark.slow
 def test_the_detector_finds_objects_at_other_scales(detector):
     found = []
     for seed in range(100, 110):
@@ -60,6 +61,7 @@ def test_empty_pictures_and_the_picture_of_the_parts(name, request):
     }
 
 
+@pytest.mark.slow
 def test_a_photograph_without_the_object_has_a_posterior(key, landmarks):
     posterior = landmarks.posterior(key, staged.PHOTOS[7][:80, :80], progress=False)
     assert (posterior.parse.objects, posterior.rivals) == ((), ())

@@ -4,6 +4,7 @@ from scipy import ndimage
 from compjax import models, plots
 
 
+@pytest.mark.slow
 def test_perturbation_joins_the_strokes_and_lines_up_the_digits(key):
     model, joined, in_place = models.digit_strings(), [], []
     for perturbed in False, True:

@@ -39,6 +39,7 @@ def test_a_grammar_is_a_pytree_whose_structure_is_static():
     assert list(jax.tree.unflatten(structure, leaves).kinds) == ["a", "b", "couple"]
 
 
+@pytest.mark.slow
 def test_the_gradient_of_the_log_ratio_matches_differences():
     def mean_log_ratio(grammar, pictures):
         return jax.vmap(lambda x: grammar.log_ratio(x[None])[0])(pictures).mean()

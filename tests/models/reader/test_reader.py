@@ -97,6 +97,7 @@ def test_the_perturbation_prefers_even_spacing(reader):
     assert gaps[0] > gaps[1] + 2
 
 
+@pytest.mark.slow
 def test_alignment_finds_each_character_of_a_text(reader):
     crop = as_unit_grey(np.asarray(plate("KX 472")))
     aligned = align(reader, crop, "KX472", None)

@@ -209,7 +209,7 @@ def lay_out(
     A level with fewer cells than `least` could hold nothing, and gets none.
     """
     grids = [_grid(shape, pose) for pose in poses]
-    grids = [(*frame, size * (size // stride >= least).all()) for *frame, size in grids]
+    grids = [(matrix, at, size * (size // stride >= least).all()) for matrix, at, size in grids]
     cells = np.array([size // stride for *_, size in grids])
     if cells.prod(axis=1, dtype=float).sum() > MAX_CELLS:
         raise ValueError(

@@ -53,6 +53,7 @@ def hits(model: models.SceneModel, pictures: list, points: dict[str, np.ndarray]
 def main() -> None:
     options = arguments(__doc__)
     (train, known), (test, truth) = (faces(options.data, split) for split in ("train", "test"))
+    photos = io.read_images(options.data / "bsds68").images
     for count, target in ((50, "0.85"), (len(train), "0.92")):
         points = {name: places[:count] for name, places in known.items()}
         model, seconds = timed(models.fit_landmarks, KEY, train[:count], points, progress=False)
@@ -63,6 +64,8 @@ def main() -> None:
         few = models.fit_landmarks(KEY, train[:50], points, progress=False)
         found = faces_found(few, test, true, geometry(truth)[1])
         report(f"from 50 pictures of {len(points)} points: faces found", found)
+        false = sum(len(few.parse(photo).objects) for photo in photos)
+        report(f"from 50 pictures of {len(points)} points: objects in the photographs", false)
 
     crops = [
         crop(picture[..., None], (72, 72), center, BOX * eyes / 72, 0)
@@ -74,7 +77,6 @@ def main() -> None:
         "parts, plain backbone": replace(model, grammar=model.grammar.unperturbed()),
         "rigid": replace(rigid, scales=model.scales),
     }
-    photos = io.read_images(options.data / "bsds68").images
     hidden = [
         covered(picture, (*(center - BOX * eyes / 2), BOX * eyes, BOX * eyes), photos, seed)
         for seed, (picture, center, eyes) in enumerate(zip(test, *geometry(truth), strict=True))

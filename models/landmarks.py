@@ -13,6 +13,7 @@ from compjax.io.progress import progress_bar
 from compjax.models.parts import PartLearner, SceneModel, Views, front_end_for, layout_covariance
 from compjax.scenes import Composition, Grammar, Part, Terminal
 from compjax.scenes.checks import MAX_PARTS
+from compjax.scenes.subtrees import log_usual_layout
 from compjax.templates import ImageError
 from compjax.templates.images import Images, as_grey
 from compjax.templates.poses import rotation_matrix, size_text
@@ -81,30 +82,37 @@ def fit_landmarks(
     offsets = ((places - centers[:, None]) / sizes[:, None, None])[views.example]
     turns = np.array([rotation_matrix(turn, 2) for turn in views.turn])
     offsets = offsets @ turns / views.scale[:, None, None]
-    kinds[kind] = _whole(kinds, kind, offsets, front.stride)
-    return SceneModel(Grammar(kinds), _scales_covering(sizes))
+    grammar, allowance = _compose(kinds, kind, offsets, front.stride)
+    return SceneModel(grammar, _scales_covering(sizes), allowance)
 
 
-def _whole(
+def _compose(
     terminals: dict[str, Terminal],
     kind: str,
     offsets: Float[np.ndarray, "view point 2"],
     stride: int,
-) -> Composition:
-    """The law of the points' places.
+) -> tuple[Grammar, float]:
+    """The points under the law of their places, and the allowance that its best parses need.
 
     Freedom to stray or to hide costs every part some prior odds. Crowded parts divide their
     evidence, so they divide that freedom too; or the cost of dozens would outweigh the object.
+    They are also too weak to single out a layout, so the best one has little more than its prior
+    share of the object's odds. The allowance gives that back, as far as the parts are crowded.
     """
     parts = [Part(name, at) for name, at in zip(terminals, offsets.mean(axis=0), strict=True)]
     weights = Grammar({**terminals, kind: Composition(parts)}).weights
     freedom = min(np.mean(list(weights.values())) / _UNCROWDED_WEIGHT, 1)
     presence = _PRESENCE**freedom if len(parts) > 1 else 1.0
-    return Composition(
+    whole = Composition(
         [replace(part, presence=presence) for part in parts],
         covariance=layout_covariance(offsets, stride * freedom),
         p_on=_P_ON,
     )
+    grammar = Grammar({**terminals, kind: whole})
+    if freedom == 1:
+        return grammar, 0.0
+    root = [symbol.is_object for symbol in grammar.symbols].index(True)
+    return grammar, float((freedom - 1) * log_usual_layout(grammar.tables, root))
 
 
 def _checked_points(

@@ -37,12 +37,17 @@ class SceneModel:
     Attributes:
         grammar: The prior and the templates.
         scales: Sizes of the object, relative to its usual size in training.
+        allowance: How far under the threshold an object may score. A score counts one layout, and
+            so understates an object of many crowded parts, whose odds are spread over a great many.
     """
 
     grammar: Grammar
     scales: tuple[float, ...] = field(metadata={"static": True})
+    allowance: float = field(default=0.0, metadata={"static": True})
 
     def __post_init__(self) -> None:
+        if not 0 <= self.allowance < np.inf:
+            raise ValueError(f"allowance must be a finite number from 0 up, not {self.allowance}")
         object.__setattr__(self, "scales", tuple(np.ravel(self.scales).tolist()))
 
     def parse(
@@ -58,7 +63,8 @@ class SceneModel:
         """The objects in a picture, best first. See `inference.parse`."""
         sizes = self.scales if scales is None else scales
         options: Any = {"rotations": rotations, "mirror": mirror, "n_objects": n_objects}
-        return inference.parse(self.grammar, image, sizes, threshold=threshold, **options)
+        least = threshold - self.allowance
+        return inference.parse(self.grammar, image, sizes, threshold=least, **options)
 
     def posterior(
         self,
@@ -69,7 +75,8 @@ class SceneModel:
     ) -> inference.ParsePosterior:
         """The parse with its probabilities. See `inference.sample_parses`."""
         sizes = self.scales if scales is None else scales
-        return inference.sample_parses(key, self.grammar, image, sizes, **options)
+        least = options.pop("threshold", 0.0) - self.allowance
+        return inference.sample_parses(key, self.grammar, image, sizes, threshold=least, **options)
 
     def __repr__(self) -> str:
         return f"SceneModel({self.grammar!r}, scales {', '.join(f'{x:.3g}' for x in self.scales)})"

@@ -108,8 +108,8 @@ def parse(
     def parse_block(block: list[np.ndarray]) -> list[Parse]:
         if batches:
             with suppress(ValueError):  # Taken one at a time, the faulty picture shows itself.
-                searched = sizes or model.scales
-                return parse_batch(model.grammar, block, searched, threshold=threshold, **options)
+                searched, least = sizes or model.scales, threshold - model.allowance
+                return parse_batch(model.grammar, block, searched, threshold=least, **options)
         return [_blaming(index, parse_one, picture) for index, picture in enumerate(block)]
 
     pictures = ImageStream(sources, block_length=_PICTURES_AT_ONCE if batches else 1, quiet=quiet)

@@ -102,6 +102,7 @@ def sample_parses(
     rotations: Rotations = (0.0,),
     mirror: bool = False,
     n_objects: int | None = None,
+    threshold: float = 0.0,
 ) -> ParsePosterior:
     """The best parse of a picture, with the posterior probability of each object and part.
 
@@ -116,6 +117,7 @@ def sample_parses(
         rotations: The angles to look for, in degrees anticlockwise, or "any".
         mirror: Whether to look for mirror images too.
         n_objects: The number of objects, if it is known.
+        threshold: The least score of an object in the best parse. It changes no probability.
 
     Returns:
         The best parse and its rivals, the chains' diagnostics, and the draws.
@@ -131,7 +133,7 @@ def sample_parses(
         roots, complete = jax.device_get(found)
         return _Best(roots, complete, roots.on[:max_objects].sum())
 
-    best = with_enough_room(search, n_objects=n_objects).roots
+    best = with_enough_room(search, threshold=threshold, n_objects=n_objects).roots
     target = aim(tables, lattice, evidence.log_ratio, counted=n_objects is not None)
     mcmc.run(key, target, init_params=(best.posed.tree, best.on, best.gain))
     trees = posed_draws(rng, target.chart, seen, mcmc.get_samples())

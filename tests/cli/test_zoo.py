@@ -1,11 +1,14 @@
 import csv
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import staged
 from PIL import Image
+
+import compjax as cj
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -49,6 +52,11 @@ def test_train_landmarks_and_parse(command):
     assert found["objects"][0]["parts"]["seven"]["center"] == pytest.approx(truth["seven"], abs=4)
     assert len(list(Path("drawn").iterdir())) == 2
     assert "zero, seven" in command("show", "m.cjx", "--plot", "m.png")[1]
+    score = found["objects"][0]["score"]
+    cj.save("lenient.cjx", replace(cj.load("m.cjx"), allowance=score))
+    for model, count in (("m.cjx", 0), ("lenient.cjx", 1)):
+        output = command("parse", model, "new", "--threshold", score + 1)[1]
+        assert len(json.loads(output.splitlines()[0])["objects"]) == count
 
 
 @pytest.mark.slow

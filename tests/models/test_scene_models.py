@@ -1,12 +1,14 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import staged
+from scipy.special import log_softmax
 
 import compjax as cj
 from compjax import models, plots
-from compjax.models.landmarks import _whole
+from compjax.models.landmarks import _compose
 
 PICTURES, POINTS = staged.examples(16)
 
@@ -20,18 +22,56 @@ def test_landmarks_are_found_in_new_pictures(landmarks):
     assert (best.kind, list(best.parts)) == ("code", ["zero", "seven"])
 
 
+def ring_of_points(landmarks, count):
+    angles = 2 * np.pi * np.arange(count) / count
+    ring = 10 * np.column_stack([np.sin(angles), np.cos(angles)])
+    terminals = dict.fromkeys(map(str, range(count)), landmarks.grammar.kinds["zero"])
+    return _compose(terminals, "ring", np.stack([ring, ring]), landmarks.grammar.stride)
+
+
 def test_crowded_points_do_not_multiply_the_cost_of_a_layout(landmarks):
     """Were each of 40 points as free as each of 4, the prior would outweigh any evidence."""
 
     def entropy(count):
-        angles = 2 * np.pi * np.arange(count) / count
-        ring = 10 * np.column_stack([np.sin(angles), np.cos(angles)])
-        terminals = dict.fromkeys(map(str, range(count)), landmarks.grammar.kinds["zero"])
-        whole = _whole(terminals, "ring", np.stack([ring, ring]), landmarks.grammar.stride)
+        whole = ring_of_points(landmarks, count)[0].kinds["ring"]
         spread = np.log1p(12 * np.diag(whole.covariance) / landmarks.grammar.stride**2).sum() / 2
         return spread - sum(np.log(part.presence) for part in whole.parts)
 
     assert entropy(40) < 1.5 * entropy(4)
+
+
+def test_crowded_points_are_allowed_most_of_what_their_usual_layout_costs(landmarks):
+    grammar, allowance = ring_of_points(landmarks, 40)
+    whole, cells = grammar.kinds["ring"], np.arange(-20, 21)[:, None]
+    means = np.ravel([part.at for part in whole.parts]) / grammar.stride
+    variances = np.diag(whole.covariance) / grammar.stride**2 + 1 / 12
+    likeliest = log_softmax(-((cells - means) ** 2) / variances / 2, axis=0).max(axis=0)
+    cost = -likeliest.sum() - sum(np.log(part.presence) for part in whole.parts)
+    assert 0.7 * cost < allowance < cost
+    assert landmarks.allowance == 0
+
+
+def test_an_allowance_lowers_the_threshold_and_is_stored(landmarks, tmp_path):
+    picture = staged.stage(100)[0]
+    (found,) = landmarks.parse(picture).objects
+    cj.save(tmp_path / "lenient.cjx", replace(landmarks, allowance=found.score))
+    above = found.score + 1
+    assert landmarks.parse(picture, threshold=above).objects == ()
+    (again,) = cj.load(tmp_path / "lenient.cjx").parse(picture, threshold=above).objects
+    assert again.score == pytest.approx(found.score)
+    with pytest.raises(ValueError, match="allowance must be"):
+        replace(landmarks, allowance=-1)
+
+
+@pytest.mark.slow
+def test_a_threshold_moves_an_object_to_the_rivals_with_its_probability(key, landmarks):
+    picture = staged.stage(100)[0]
+    (found,) = landmarks.parse(picture).objects
+    options = {"threshold": found.score + 1, "draws": 100, "progress": False}
+    strict = landmarks.posterior(key, picture, **options)
+    lenient = replace(landmarks, allowance=found.score).posterior(key, picture, **options)
+    assert strict.parse.objects == ()
+    assert strict.rivals[0].probability == pytest.approx(lenient.parse.objects[0].probability, 0.05)
 
 
 @pytest.mark.slow

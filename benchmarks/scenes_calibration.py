@@ -42,8 +42,13 @@ def same(node: Node, true: Node) -> bool:
     return bool(shared >= 2 / 3)
 
 
+def is_inside(node: Node) -> bool:
+    corner, size = np.reshape(node.box, (2, 2))
+    return bool(np.all((corner >= 0) & (corner + size <= SIZE)))
+
+
 def claims(correlation: float, scales: tuple[float, ...]) -> np.ndarray:
-    """For each object of each best parse, and each rival: its probability, and if it is true."""
+    """For each best parse's objects and rivals: the probability, if it is true, and if inside."""
     grammar, found = faces(correlation, 4e-4 / len(scales)), []
     for key in jax.random.split(jax.random.key(0), SCENES):
         picture, truth = grammar.sample(key, SIZE, scales=scales)
@@ -51,8 +56,21 @@ def claims(correlation: float, scales: tuple[float, ...]) -> np.ndarray:
             jax.random.fold_in(key, 1), grammar, picture, scales, draws=100, progress=False
         )
         for node in (*posterior.parse.objects, *posterior.rivals):
-            found.append((node.probability, any(same(node, true) for true in truth.objects)))
+            is_true = any(same(node, true) for true in truth.objects)
+            found.append((node.probability, is_true, is_inside(node)))
     return np.array(found, float)
+
+
+def reliability(name: str, found: np.ndarray) -> np.ndarray:
+    """Report each bin; return the mean probability and the frequency of the well-filled ones."""
+    bins = np.digitize(found[:, 0], EDGES[1:-1])
+    rows = [found[bins == i, :2] for i in np.unique(bins)]
+    for own in rows:
+        stated, true = own.mean(axis=0)
+        report(f"{name}: {len(own)} claims of {stated:.3f} are true with", true)
+    points = np.array([own.mean(axis=0) for own in rows if len(own) >= WELL_FILLED])
+    report(f"{name}: largest gap", np.abs(np.diff(points)).max(), "0.05")
+    return points
 
 
 def true_sizes() -> float:
@@ -80,14 +98,8 @@ def main() -> None:
     for strength, correlation in (("weak", WEAK), ("strong", STRONG)):
         for scales in ((1.0,), SCALES):
             name, found = f"{strength}, {len(scales)} scales", claims(correlation, scales)
-            bins = np.digitize(found[:, 0], EDGES[1:-1])
-            rows = [found[bins == i] for i in range(len(EDGES) - 1)]
-            points = np.array([x.mean(axis=0) for x in rows if len(x) >= WELL_FILLED])
-            for own in filter(len, rows):
-                stated, true = own.mean(axis=0)
-                report(f"{name}: {len(own)} claims of {stated:.3f} are true with", true)
-            report(f"{name}: largest gap", np.abs(np.diff(points)).max(), "0.05")
-            ax.plot(*points.T, "o-", label=name)
+            ax.plot(*reliability(name, found).T, "o-", label=name)
+            reliability(f"{name}, inside", found[found[:, 2] > 0])
     ax.legend()
     figure.savefig(options.out / "scenes_calibration.png")
 

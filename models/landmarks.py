@@ -82,8 +82,8 @@ def fit_landmarks(
     offsets = ((places - centers[:, None]) / sizes[:, None, None])[views.example]
     turns = np.array([rotation_matrix(turn, 2) for turn in views.turn])
     offsets = offsets @ turns / views.scale[:, None, None]
-    grammar, allowance = _compose(kinds, kind, offsets, front.stride)
-    return SceneModel(grammar, _scales_covering(sizes), allowance)
+    grammar, leeway = _compose(kinds, kind, offsets, front.stride)
+    return SceneModel(grammar, _scales_covering(sizes), leeway)
 
 
 def _compose(
@@ -92,12 +92,12 @@ def _compose(
     offsets: Float[np.ndarray, "view point 2"],
     stride: int,
 ) -> tuple[Grammar, float]:
-    """The points under the law of their places, and the allowance that its best parses need.
+    """The points under the law of their places, and the leeway that its best parses need.
 
     Freedom to stray or to hide costs every part some prior odds. Crowded parts divide their
     evidence, so they divide that freedom too; or the cost of dozens would outweigh the object.
     They are also too weak to single out a layout, so the best one has little more than its prior
-    share of the object's odds. The allowance gives that back, as far as the parts are crowded.
+    share of the object's odds. The leeway gives that back, as far as the parts are crowded.
     """
     parts = [Part(name, at) for name, at in zip(terminals, offsets.mean(axis=0), strict=True)]
     weights = Grammar({**terminals, kind: Composition(parts)}).weights

@@ -37,17 +37,17 @@ class SceneModel:
     Attributes:
         grammar: The prior and the templates.
         scales: Sizes of the object, relative to its usual size in training.
-        allowance: How far under the threshold an object may score. A score counts one layout, and
+        leeway: How far under the threshold an object may score. A score counts one layout, and
             so understates an object of many crowded parts, whose odds are spread over a great many.
     """
 
     grammar: Grammar
     scales: tuple[float, ...] = field(metadata={"static": True})
-    allowance: float = field(default=0.0, metadata={"static": True})
+    leeway: float = field(default=0.0, metadata={"static": True})
 
     def __post_init__(self) -> None:
-        if not 0 <= self.allowance < np.inf:
-            raise ValueError(f"allowance must be a finite number from 0 up, not {self.allowance}")
+        if not 0 <= self.leeway < np.inf:
+            raise ValueError(f"leeway must be a finite number from 0 up, not {self.leeway}")
         object.__setattr__(self, "scales", tuple(np.ravel(self.scales).tolist()))
 
     def parse(
@@ -61,10 +61,9 @@ class SceneModel:
         n_objects: int | None = None,
     ) -> Parse:
         """The objects in a picture, best first. See `inference.parse`."""
-        sizes = self.scales if scales is None else scales
         options: Any = {"rotations": rotations, "mirror": mirror, "n_objects": n_objects}
-        least = threshold - self.allowance
-        return inference.parse(self.grammar, image, sizes, threshold=least, **options)
+        search = search_options(self, scales, threshold=threshold, **options)
+        return inference.parse(self.grammar, image, **search)
 
     def posterior(
         self,
@@ -74,12 +73,19 @@ class SceneModel:
         **options: Any,
     ) -> inference.ParsePosterior:
         """The parse with its probabilities. See `inference.sample_parses`."""
-        sizes = self.scales if scales is None else scales
-        least = options.pop("threshold", 0.0) - self.allowance
-        return inference.sample_parses(key, self.grammar, image, sizes, threshold=least, **options)
+        search = search_options(self, scales, **options)
+        return inference.sample_parses(key, self.grammar, image, **search)
 
     def __repr__(self) -> str:
         return f"SceneModel({self.grammar!r}, scales {', '.join(f'{x:.3g}' for x in self.scales)})"
+
+
+def search_options(
+    model: SceneModel, scales: Sequence[float] | None, threshold: float = 0.0, **options: Any
+) -> dict[str, Any]:
+    """A caller's options for the engine, with the model's own scales and leeway."""
+    scales = model.scales if scales is None else scales
+    return {"scales": scales, "threshold": threshold - model.leeway, **options}
 
 
 @dataclass(frozen=True, eq=False)

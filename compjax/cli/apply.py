@@ -27,6 +27,7 @@ from compjax.cli.streaming import ImageStream
 from compjax.inference.scenes.parsing import parse_batch
 from compjax.io.folders import is_overlay
 from compjax.models import Classifier, Reader, SceneModel
+from compjax.models.parts import search_options
 from compjax.scenes import Parse
 from compjax.templates import ImageError
 
@@ -108,8 +109,8 @@ def parse(
     def parse_block(block: list[np.ndarray]) -> list[Parse]:
         if batches:
             with suppress(ValueError):  # Taken one at a time, the faulty picture shows itself.
-                searched, least = sizes or model.scales, threshold - model.allowance
-                return parse_batch(model.grammar, block, searched, threshold=least, **options)
+                search = search_options(model, sizes, threshold, **options)
+                return parse_batch(model.grammar, block, **search)
         return [_blaming(index, parse_one, picture) for index, picture in enumerate(block)]
 
     pictures = ImageStream(sources, block_length=_PICTURES_AT_ONCE if batches else 1, quiet=quiet)

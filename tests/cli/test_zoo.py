@@ -53,7 +53,7 @@ def test_train_landmarks_and_parse(command):
     assert len(list(Path("drawn").iterdir())) == 2
     assert "zero, seven" in command("show", "m.cjx", "--plot", "m.png")[1]
     score = found["objects"][0]["score"]
-    cj.save("lenient.cjx", replace(cj.load("m.cjx"), allowance=score))
+    cj.save("lenient.cjx", replace(cj.load("m.cjx"), leeway=score))
     for model, count in (("m.cjx", 0), ("lenient.cjx", 1)):
         output = command("parse", model, "new", "--threshold", score + 1)[1]
         assert len(json.loads(output.splitlines()[0])["objects"]) == count

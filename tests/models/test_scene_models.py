@@ -41,26 +41,26 @@ def test_crowded_points_do_not_multiply_the_cost_of_a_layout(landmarks):
 
 
 def test_crowded_points_are_allowed_most_of_what_their_usual_layout_costs(landmarks):
-    grammar, allowance = ring_of_points(landmarks, 40)
+    grammar, leeway = ring_of_points(landmarks, 40)
     whole, cells = grammar.kinds["ring"], np.arange(-20, 21)[:, None]
     means = np.ravel([part.at for part in whole.parts]) / grammar.stride
     variances = np.diag(whole.covariance) / grammar.stride**2 + 1 / 12
     likeliest = log_softmax(-((cells - means) ** 2) / variances / 2, axis=0).max(axis=0)
     cost = -likeliest.sum() - sum(np.log(part.presence) for part in whole.parts)
-    assert 0.7 * cost < allowance < cost
-    assert landmarks.allowance == 0
+    assert 0.7 * cost < leeway < cost
+    assert landmarks.leeway == 0
 
 
-def test_an_allowance_lowers_the_threshold_and_is_stored(landmarks, tmp_path):
+def test_a_leeway_lowers_the_threshold_and_is_stored(landmarks, tmp_path):
     picture = staged.stage(100)[0]
     (found,) = landmarks.parse(picture).objects
-    cj.save(tmp_path / "lenient.cjx", replace(landmarks, allowance=found.score))
+    cj.save(tmp_path / "lenient.cjx", replace(landmarks, leeway=found.score))
     above = found.score + 1
     assert landmarks.parse(picture, threshold=above).objects == ()
     (again,) = cj.load(tmp_path / "lenient.cjx").parse(picture, threshold=above).objects
     assert again.score == pytest.approx(found.score)
-    with pytest.raises(ValueError, match="allowance must be"):
-        replace(landmarks, allowance=-1)
+    with pytest.raises(ValueError, match="leeway must be"):
+        replace(landmarks, leeway=-1)
 
 
 @pytest.mark.slow
@@ -69,7 +69,7 @@ def test_a_threshold_moves_an_object_to_the_rivals_with_its_probability(key, lan
     (found,) = landmarks.parse(picture).objects
     options = {"threshold": found.score + 1, "draws": 100, "progress": False}
     strict = landmarks.posterior(key, picture, **options)
-    lenient = replace(landmarks, allowance=found.score).posterior(key, picture, **options)
+    lenient = replace(landmarks, leeway=found.score).posterior(key, picture, **options)
     assert strict.parse.objects == ()
     assert strict.rivals[0].probability == pytest.approx(lenient.parse.objects[0].probability, 0.05)
 

@@ -3,13 +3,19 @@
 import argparse
 import os
 import platform
+import resource
 import statistics
+import subprocess
+import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import jax
+
+CHECKOUT, RELEASE = Path(__file__).resolve().parents[1], "bbad33b"
 
 
 def arguments(description: str | None, *, data: bool = True) -> argparse.Namespace:
@@ -42,6 +48,23 @@ def timed(run: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Any, floa
     start = time.perf_counter()
     result = jax.block_until_ready(run(*args, **kwargs))
     return result, time.perf_counter() - start
+
+
+def cpu_seconds(command: list, **options: Any) -> float:
+    """Run a command, and add up the time of all its threads."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, **options)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+@contextmanager
+def first_release() -> Iterator[Path]:
+    """A folder with that release's source, from git. Python imports it when it is run there."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", RELEASE], cwd=CHECKOUT)
+        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+        yield Path(folder)
 
 
 def report(what: str, value: float, target: str = "") -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from compjax.io import read_image
-from compjax.templates.alignment import crop
+from compjax.templates.frames import crop
 
 PARTS = ("eye_l", "eye_r", "nose", "mouth")
 

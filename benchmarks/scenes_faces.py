@@ -9,7 +9,7 @@ from crops import dense_points, faces
 from detection import THRESHOLD, covered, draw_curves, equal_error
 
 from compjax import io, models
-from compjax.templates.alignment import crop
+from compjax.templates.frames import crop
 
 KEY = jax.random.key(0)
 BOX = 2.2  # The side of a face's box, in eye distances.

@@ -9,19 +9,17 @@ import resource
 import statistics
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import jax
 import numpy as np
-from common import arguments, report, timed
+from common import CHECKOUT, RELEASE, arguments, first_release, report, timed
 from crops import faces
 from scipy import ndimage
 
 import compjax as cj
 from compjax import models
 
-CHECKOUT, RELEASE = Path(__file__).resolve().parents[1], "bbad33b"
 SCALES = (0.76, 0.87, 1, 1.15, 1.32)
 Figures = dict[str, float]
 
@@ -109,10 +107,8 @@ def in_new_process(source: Path, measure: str, data: Path, path: Path) -> Figure
 
 def main() -> None:
     options = arguments(__doc__)
-    with tempfile.TemporaryDirectory() as folder:
-        release, path = Path(folder), Path(folder) / "faces.cjx"
-        archive = subprocess.check_output(["git", "archive", RELEASE], cwd=CHECKOUT)
-        subprocess.run(["tar", "-x"], input=archive, cwd=release, check=True)
+    with first_release() as release:
+        path = release / "faces.cjx"
         in_new_process(release, "train", options.data, path)
         both = [(x, y) for x in ("parses", "posteriors") for y in (release, CHECKOUT)]
         alone = [(x, CHECKOUT) for x in ("many_sizes", "twelve_megapixels", "crowds")]

@@ -1,16 +1,22 @@
-"""Are templates found again? Planted ones, and scattered digits, beside k-means."""
+"""Are templates found again? Planted ones and digits, beside k-means."""
 
 import itertools
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
 
 import jax
 import numpy as np
-from common import arguments, report, timed
-from scipy import ndimage, optimize, signal
+from common import CHECKOUT, RELEASE, arguments, first_release, report, timed
+from scipy import ndimage, optimize
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics.cluster import contingency_matrix
 
 from compjax import datasets, inference, plots
-from compjax.templates.poses import rotation_matrix
 
 SEEDS = range(3)
 POSES = {"scales": (0.9, 1.0, 1.1), "rotations": (-12.0, 0.0, 12.0), "progress": False}
@@ -39,29 +45,19 @@ def plant(seed: int, surround: float) -> tuple[np.ndarray, np.ndarray, np.ndarra
     return templates, images, labels
 
 
-def recovery(planted: np.ndarray, learned: np.ndarray) -> tuple[float, float]:
-    """The worst correlation of a planted template with its learned one: as is, and registered.
+def recovery(planted: np.ndarray, learned: np.ndarray) -> float:
+    """The worst correlation of a planted template with its learned one, up to a shift of a pixel.
 
-    Nothing in the data says where a template's origin is, or which size and tilt are its own, so
-    the second figure is at the best shift, scale and rotation. What they cut off counts as lost.
+    No size or tilt is fitted, and what the shift cuts off counts as lost.
     """
-    middle = (np.array(planted.shape[1:]) - 1) / 2
 
-    def match(pose: np.ndarray, truth: np.ndarray, found: np.ndarray) -> float:
-        matrix = np.exp(pose[0] / 10) * rotation_matrix(5 * pose[1], 2)
-        origin = middle + pose[2:] - matrix @ middle
-        moved = ndimage.affine_transform(found, matrix, origin, mode="grid-constant")
+    def match(shift: np.ndarray, truth: np.ndarray, found: np.ndarray) -> float:
+        moved = ndimage.shift(found, shift, mode="grid-constant")
         return np.corrcoef(truth.ravel(), moved.ravel())[0, 1]
 
-    plain, registered = [], []
-    for truth in planted:
-        maps = np.array([signal.correlate(found, truth) for found in learned])
-        which, *peak = np.unravel_index(maps.argmax(), maps.shape)
-        start = np.array([0, 0, *(peak - 2 * middle)])
-        best = optimize.minimize(lambda *x: -match(*x), start, (truth, learned[which]))
-        plain.append(match(np.zeros(4), truth, learned[which]))
-        registered.append(-best.fun)
-    return min(plain), min(registered)
+    shifts = list(itertools.product(np.linspace(-1, 1, 9), repeat=2))
+    pairs = list(itertools.product(shifts, learned))
+    return min(max(match(shift, truth, found) for shift, found in pairs) for truth in planted)
 
 
 def k_means(images: np.ndarray, clusters: int, seed: int) -> np.ndarray:
@@ -76,30 +72,60 @@ def purity(clusters: np.ndarray, labels: np.ndarray) -> float:
     return sum(np.bincount(labels[clusters == c]).max() for c in np.unique(clusters)) / len(labels)
 
 
-def main() -> None:
-    options = arguments(__doc__)
+def accuracy(clusters: np.ndarray, labels: np.ndarray) -> float:
+    """Under the best matching of clusters to labels, one to one."""
+    votes = contingency_matrix(labels, clusters)
+    return votes[optimize.linear_sum_assignment(votes, maximize=True)].sum() / len(labels)
+
+
+def planted_textures() -> None:
     for (name, surround), seed in itertools.product({"busy": 1.22, "calm": 0.7}.items(), SEEDS):
         planted, images, labels = plant(seed, surround)
         model = inference.fit_templates(jax.random.key(seed), images, 6, (15, 18), **POSES).model
         found = np.asarray(model.align(images).template)
-        plain, registered = recovery(planted, np.asarray(model.templates))
         name = f"planted, {name} surround, {seed}"
-        report(f"{name}: worst correlation", registered, "0.95")
-        report(f"{name}: the same, unregistered", plain)
+        report(f"{name}: worst correlation", recovery(planted, np.asarray(model.templates)), "0.95")
         report(f"{name}: adjusted Rand index", adjusted_rand_score(labels, found), "0.95")
         report(f"{name}: k-means", adjusted_rand_score(labels, k_means(images, 6, seed)))
 
-    mnist = np.load(options.data / "mnist.npz")
-    digits, labels = mnist["x_train"][:1000] / 255, mnist["y_train"][:1000]
+
+def digits(mnist: Mapping[str, np.ndarray], out: Path) -> None:
+    plain, labels = mnist["x_train"][:1000] / 255, mnist["y_train"][:1000]
+    bending = {"deform": True, "progress": False}
     for seed in SEEDS:
         scatter_key, key = jax.random.split(jax.random.key(seed))
-        images = datasets.scatter(scatter_key, digits)
-        fit, seconds = timed(inference.fit_templates, key, images, 20, (24, 24), **POSES)
-        found = np.asarray(fit.model.align(images).template)
-        report(f"scattered digits {seed}: purity", purity(found, labels), "0.70")
-        report(f"scattered digits {seed}: k-means", purity(k_means(images, 20, seed), labels))
-        report(f"scattered digits {seed}: seconds", seconds)
-    plots.templates(fit.model).figure.savefig(options.out / "scattered_digits.png")
+        scattered = datasets.scatter(scatter_key, plain)
+        trials = {
+            "plain digits": (plain, labels, 20, bending, purity, "0.93"),
+            "scattered digits": (scattered, labels, 20, POSES | bending, purity, "0.90"),
+            "scattered digits, rigid": (scattered, labels, 20, POSES, purity, ""),
+            "test digits": (mnist["x_test"], mnist["y_test"], 10, bending, accuracy, "0.90"),
+        }
+        for name, (images, truth, count, options, measure, target) in trials.items():
+            fit, seconds = timed(inference.fit_templates, key, images, count, (24, 24), **options)
+            found = np.asarray(fit.model.align(images).template)
+            report(f"{name}, {seed}: {measure.__name__}", measure(found, truth), target)
+            report(f"{name}, {seed}: k-means", measure(k_means(images, count, seed), truth))
+            report(f"{name}, {seed}: seconds", seconds)
+            plots.templates(fit.model).figure.savefig(out / f"{name}.png")
+
+
+def demo_seconds(checkout: Path) -> float:
+    """Of `compjax demo` from an empty cache. It prints its own purity."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "compjax", "demo", "--quiet", "--out", f"{folder}/demo"]
+        cold = os.environ | {"XDG_CACHE_HOME": folder}
+        return timed(subprocess.check_call, command, cwd=checkout, env=cold)[1]
+
+
+def main() -> None:
+    options = arguments(__doc__)
+    planted_textures()
+    digits(np.load(options.data / "mnist.npz"), options.out)
+    with first_release() as release:
+        today, then = demo_seconds(CHECKOUT), demo_seconds(release)
+    report("demo: seconds", today)
+    report(f"demo: times as fast as {RELEASE}", then / today, "3")
 
 
 if __name__ == "__main__":

@@ -98,6 +98,15 @@ def opencv_scores(model: TemplateMixture, images: np.ndarray, masked: bool) -> N
                 cv2.matchTemplate(image, template, cv2.TM_CCOEFF_NORMED, mask=mask)
 
 
+def opencv_seconds(model: TemplateMixture, images: np.ndarray, masked: bool) -> float:
+    """The better of its times with Intel's kernels and without."""
+    times = []
+    for use in (True, False):
+        cv2.ipp.setUseIPP(use)
+        times.append(timed(opencv_scores, model, images, masked)[1])
+    return min(times)
+
+
 def direct_flops(model: TemplateMixture, images: np.ndarray) -> float:
     """The arithmetic of one pass of plain correlations."""
     each = [
@@ -136,14 +145,14 @@ def main() -> None:
         }
     )
     for name, masked in (("OpenCV", True), ("OpenCV without masks", False)):
-        seconds[name] = timed(opencv_scores, model, images, masked)[1]
+        seconds[name] = opencv_seconds(model, images, masked)
     for name, value in seconds.items():
         report(f"{name}: ms", 1000 * value)
     ours, rate = seconds["compjax"], 2 * 2048**3 / seconds["matrix product"]
     best = min(value for name, value in seconds.items() if "PyTorch" in name)
     report("times as fast as PyTorch", best / ours, "1.5")
     report("times as fast as OpenCV", seconds["OpenCV"] / ours, "20")
-    report("times as fast as OpenCV without masks", seconds["OpenCV without masks"] / ours)
+    report("times as fast as OpenCV without masks", seconds["OpenCV without masks"] / ours, "20")
     report("matrix product: GFLOP/s", rate / 1e9)
     report("share of that rate, as plain correlations", direct_flops(model, images) / ours / rate)
     report("time for ten times the images", seconds["compjax, ten times the images"] / ours, "11")

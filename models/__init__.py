@@ -1,6 +1,7 @@
 """The zoo: ready models, each a short composition of the subject packages and `inference`."""
 
 from compjax.models import animals, roc
+from compjax.models.atlas import Atlas, fit_atlas
 from compjax.models.background import Background, fit_background
 from compjax.models.classifier import Classifier, fit_classifier, half_splits
 from compjax.models.detector import fit_detector
@@ -10,6 +11,7 @@ from compjax.models.reader import Reader, fit_reader
 from compjax.models.strokes import DigitStrings, digit_strings
 
 __all__ = [
+    "Atlas",
     "Background",
     "Classifier",
     "DigitStrings",
@@ -17,6 +19,7 @@ __all__ = [
     "SceneModel",
     "animals",
     "digit_strings",
+    "fit_atlas",
     "fit_background",
     "fit_classifier",
     "fit_detector",

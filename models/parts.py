@@ -15,7 +15,7 @@ from compjax.io.storage import storable
 from compjax.scenes import Grammar, Parse, Terminal
 from compjax.scenes.lattice import Rotations
 from compjax.templates import BetaLaw, FrontEnd
-from compjax.templates.alignment import crop
+from compjax.templates.frames import crop
 from compjax.templates.images import Picture
 
 _VIEWS = 600

@@ -254,6 +254,7 @@ def seeded_calls():
         partial(inference.sample_parses, 3, load("grammar"), STAGE),
         partial(inference.two_round_em, 3, bits, 2),
         partial(inference.two_rounds, 3, bits, 2, 4),
+        partial(models.fit_atlas, 3, DIGITS, DIGITS > 0),
         partial(models.fit_background, 3),
         partial(models.fit_classifier, 3, DIGITS, labels),
         partial(models.fit_detector, 3, DIGITS, DIGITS),

@@ -7,7 +7,7 @@ from typing import Any
 
 import typer
 
-from compjax.cli import apply, demo, show, templates, train
+from compjax.cli import apply, atlases, demo, show, templates, train
 from compjax.cli.output import error_line, utf8_stdout
 from compjax.cli.runtime import cache_compilations
 
@@ -21,9 +21,11 @@ app = typer.Typer(
 app.command()(demo.demo)
 app.command()(templates.fit)
 app.command()(templates.align)
+train.app.command()(atlases.atlas)
 app.add_typer(train.app, name="train")
 app.command()(apply.classify)
 app.command()(apply.parse)
+app.command()(atlases.segment)
 app.command()(show.show)
 
 

@@ -13,8 +13,10 @@ import numpy as np
 import typer
 
 from compjax.cli.arguments import (
+    Mirror,
     ModelFile,
     Quiet,
+    Rotations,
     Seed,
     Sources,
     load_model,
@@ -73,10 +75,8 @@ def parse(
     ] = False,
     seed: Seed = 0,
     quiet: Quiet = False,
-    rotations: Annotated[
-        str, typer.Option(help="Angles to look for, such as -10,0,10, or any.")
-    ] = "0",
-    mirror: Annotated[bool, typer.Option("--mirror", help="Look for mirror images too.")] = False,
+    rotations: Rotations = "0",
+    mirror: Mirror = False,
     n_objects: Annotated[
         int | None, typer.Option(min=0, help="The number of objects in each picture, if known.")
     ] = None,

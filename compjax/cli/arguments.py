@@ -4,14 +4,17 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
 import compjax
-from compjax.scenes.lattice import Rotations
+from compjax.io.sources import source_files
+from compjax.io.stacks import volume_count
 from compjax.templates import ImageError
+from compjax.templates.poses import MAX_POSES
 
 Sources = Annotated[
     list[Path],
@@ -24,6 +27,13 @@ Sources = Annotated[
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="The same seed gives the same fit.")]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress bar.")]
+Rotations = Annotated[
+    str,
+    typer.Option(
+        help="Degrees anticlockwise: a list such as -10,0,10, a range as 0:360:10, or any."
+    ),
+]
+Mirror = Annotated[bool, typer.Option("--mirror", help="Allow mirror images too.")]
 
 
 def parse_shape(text: str) -> tuple[int, ...]:
@@ -34,21 +44,39 @@ def parse_shape(text: str) -> tuple[int, ...]:
 
 
 def parse_numbers(option: str, text: str) -> tuple[float, ...]:
-    """0.9,1,1.1, with commas or spaces."""
+    """0.9,1,1.1, with commas or spaces. FIRST:LAST:STEP stands for all from one to the other."""
     try:
-        return tuple(float(number) for number in text.replace(",", " ").split())
-    except ValueError:
-        raise ValueError(f"{option} {text!r} is not a list of numbers such as 0.9,1,1.1") from None
+        items = re.sub(r"\s*:\s*", ":", text).replace(",", " ").split()
+        return tuple(x for item in items for x in _expanded(*map(float, item.split(":"))))
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"{option} {text!r} is not a list of numbers such as 0.9,1,1.1, nor a range of at most "
+            f"{MAX_POSES:,} such as 0:360:10"
+        ) from None
 
 
-def parse_rotations(text: str) -> Rotations:
-    """any, or degrees such as -10,0,10."""
+def _expanded(first: float, *rest: float) -> list[float]:
+    if not rest:
+        return [first]
+    last, step = rest
+    if step == 0 or not 0 <= (last - first) / step < MAX_POSES:
+        raise ValueError
+    return [round(first + step * i, 9) for i in range(int((last - first) / step + 1e-9) + 1)]
+
+
+def parse_rotations(text: str) -> tuple[float, ...] | Literal["any"]:
+    """any, or degrees such as -10,0,10. A range of a whole turn has its end only once."""
     if text.strip().casefold() == "any":
         return "any"
     angles = parse_numbers("--rotations", text)
     if not angles or not all(map(math.isfinite, angles)):
         raise ValueError(f"--rotations {text!r} must be any, or degrees such as -10,0,10")
-    return angles
+    return angles[:-1] if ":" in text and math.isclose(abs(angles[-1] - angles[0]), 360) else angles
+
+
+def spatial_axes(sources: Sequence[Path]) -> int:
+    """Three if the first files say that they are volumes. A volume alone is a stack of slices."""
+    return 3 if sum(map(volume_count, islice(source_files(sources), 2))) > 1 else 2
 
 
 def load_model(path: Path, *kinds: type) -> Any:

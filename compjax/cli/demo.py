@@ -17,6 +17,7 @@ from compjax.io.stack_writer import write_stack
 
 _IMAGES = 500
 _TEMPLATES = 20
+_FEW = 192
 
 
 def demo(
@@ -24,7 +25,7 @@ def demo(
     seed: Seed = 0,
     quiet: Quiet = False,
 ) -> None:
-    """Learn templates from built-in digits that are shifted, tilted, resized and noisy."""
+    """Learn bending templates from built-in digits that are shifted, tilted, resized and noisy."""
     check_destinations(out / "model.cjx")
     scatter_key, fit_key = jax.random.split(jax.random.key(seed))
     digits, labels = (x[:_IMAGES] for x in datasets.digits())
@@ -32,28 +33,33 @@ def demo(
     learn = partial(
         inference.fit_templates,
         fit_key,
-        images,
         n_templates=_TEMPLATES,
-        shape=(22, 22),
+        shape=(24, 24),
         scales=(0.9, 1.0, 1.1),
         rotations=(-12.0, 0.0, 12.0),
+        deform=True,
+        overhang=4,
         progress=not quiet,
     )
-    fit = learn()
-    # The default start leaves EM little to do, so its progress is shown from the thesis's start.
-    from_noise = learn(start="random", max_steps=8, keep_history=True)
+    fit = learn(images)
     pose = fit.model.align(images)
+    # The default start leaves EM little to do, so its progress is shown from single digits.
+    few = images[:_FEW]
+    singles = fit.model.crops(few)[:_TEMPLATES]
+    stiffness = float(fit.model.bending.stiffness) if fit.model.bending else None
+    from_singles = learn(few, start=singles, stiffness=stiffness, max_steps=3, keep_history=True)
 
     save(out / "model.cjx", fit.model)
     write_stack(out / "digits.npy", images, ndim=2)
     write_table(out / "poses.csv", pose_table([f"digits.npy[{i}]" for i in range(_IMAGES)], pose))
     write_picture(out / "templates.png", plots.templates(fit.model))
     write_picture(out / "aligned.png", plots.aligned(fit.model, images, pose))
-    write_picture(out / "evolution.png", plots.evolution(from_noise))
+    write_picture(out / "bent.png", plots.bent_grid(fit.model, images, pose))
+    write_picture(out / "evolution.png", plots.evolution(from_singles))
     write_picture(out / "objective.png", plots.objective(fit))
 
     votes = np.zeros((_TEMPLATES, 10), int)
     np.add.at(votes, (np.asarray(pose.template), labels), 1)
     print(f"Learned {_TEMPLATES} templates from {_IMAGES} scattered digits, without labels.")
     print(f"{votes.max(axis=1).sum() / _IMAGES:.0%} of the digits are their template's commonest.")
-    print(f"The model, the poses and four pictures are in {out}; begin with aligned.png.")
+    print(f"The model, the poses and five pictures are in {out}; begin with aligned.png.")

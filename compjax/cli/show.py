@@ -16,10 +16,10 @@ from compjax.cli.arguments import ModelFile
 from compjax.cli.bricks import describe_backbone, describe_prior
 from compjax.cli.destinations import check_destinations, check_picture_name
 from compjax.cli.output import write_picture
-from compjax.models import Background, Classifier, Reader, SceneModel
+from compjax.models import Atlas, Background, Classifier, Reader, SceneModel
 from compjax.scenes import Grammar, Terminal
 from compjax.templates import TemplateMixture
-from compjax.templates.poses import size_text
+from compjax.templates.poses import has_any_angle, size_text
 
 
 def show(
@@ -42,12 +42,14 @@ def show(
 
 def _describe_mixture(model: TemplateMixture) -> str:
     grid = model.poses
+    angles = ", ".join(f"{rotation:g}" for rotation in grid.rotations)
     lines = [
         f"{len(model.templates)} templates of {size_text(grid.shape)}"
         + (f", {model.channels} channels" if model.channels > 1 else "")
         + ("" if grid.mask is None else f", masked to {grid.support.sum()} pixels"),
         f"scales     {', '.join(f'{scale:g}' for scale in grid.scales)}",
-        f"rotations  {', '.join(f'{rotation:g}' for rotation in grid.rotations)}",
+        f"rotations  {'any' if has_any_angle(grid) else angles}" + ", and mirrored" * grid.mirror,
+        *([f"stiffness  {model.bending.stiffness:.3g}"] if model.bending else []),
         f"shifts     every {1 / grid.subpixel:g} px",
         f"law        {type(model.law).__name__} against the {model.null} null",
         f"front end  {model.front_end or 'none'}",
@@ -55,9 +57,10 @@ def _describe_mixture(model: TemplateMixture) -> str:
         "template  weight  mean correlation  usual scale  usual rotation",
     ]
     scales = np.take(grid.scales, np.argmax(model.scale_weights, axis=1))
-    rotations = np.take(grid.rotations, np.argmax(model.rotation_weights, axis=1))
+    usual = np.take(grid.rotations, np.argmax(model.rotation_weights, axis=1))
+    rotations = ["any" if has_any_angle(grid) else f"{x:g}" for x in usual]
     rows = zip(model.weights.tolist(), model.law.mean.tolist(), scales, rotations, strict=True)
-    lines += ["{:8}{:8.3f}{:18.3f}{:13g}{:16g}".format(i, *row) for i, row in enumerate(rows)]
+    lines += ["{:8}{:8.3f}{:18.3f}{:13g}{:>16}".format(i, *row) for i, row in enumerate(rows)]
     return "\n".join(lines)
 
 
@@ -82,6 +85,7 @@ _VIEWS: dict[type, tuple[Callable[[Any], str], Callable[[Any], Axes] | None]] = 
     Backbone: (describe_backbone, plots.brick_graph),
     PerturbedPrior: (describe_prior, plots.brick_graph),
     TemplateMixture: (_describe_mixture, plots.templates),
+    Atlas: (repr, plots.atlas),
     Background: (repr, lambda model: plots.templates(model.mixture)),
     Classifier: (repr, plots.classes),
     Grammar: (_describe_grammar, plots.terminals),

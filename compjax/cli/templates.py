@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -14,23 +13,26 @@ import typer
 from compjax import inference, io, plots, save
 from compjax.cli import runtime
 from compjax.cli.arguments import (
+    Mirror,
     ModelFile,
     Quiet,
+    Rotations,
     Seed,
     Sources,
     load_model,
     naming,
     parse_numbers,
+    parse_rotations,
     parse_shape,
+    spatial_axes,
 )
 from compjax.cli.destinations import check_destinations, check_picture_name
 from compjax.cli.output import write_picture, write_tables
 from compjax.cli.streaming import ImageStream
 from compjax.inference.fit import steps_text
 from compjax.io.progress import progress_bar
-from compjax.io.sources import source_files
 from compjax.io.stack_writer import check_writable, stack_writer, write_stack
-from compjax.io.stacks import stack_format, volume_count
+from compjax.io.stacks import stack_format
 from compjax.templates import Alignment, TemplateMixture
 
 _DEFAULT_TEMPLATES = 16
@@ -59,10 +61,13 @@ def fit(
         ),
     ] = None,
     scales: Annotated[str, typer.Option(help="Such as 0.9,1,1.1.")] = "1",
-    rotations: Annotated[str, typer.Option(help="Degrees anticlockwise, such as -10,0,10.")] = "0",
+    rotations: Rotations = "0",
     subpixel: Annotated[int, typer.Option(help="Places a pixel; 2 adds half-pixel shifts.")] = 1,
     mask: Annotated[
-        Path | None, typer.Option(help="A picture of the template's shape, white where it counts.")
+        Path | None,
+        typer.Option(
+            help="disc, or a picture of the template's shape that is white where it counts."
+        ),
     ] = None,
     learn_masks: Annotated[
         bool, typer.Option("--learn-masks", help="Learn how much each pixel should count.")
@@ -95,6 +100,11 @@ def fit(
     process_id: runtime.ProcessId = None,
     save_templates: SavedTemplates = None,
     save_aligned: SavedAligned = None,
+    mirror: Mirror = False,
+    deform: Annotated[bool, typer.Option("--deform", help="Let the templates bend.")] = False,
+    stiffness: Annotated[
+        float | None, typer.Option(help="How hard they are to bend. [default: from the images]")
+    ] = None,
 ) -> None:
     """Learn templates from unaligned images."""
     stacks = [save_templates, save_aligned]
@@ -105,9 +115,9 @@ def fit(
     if mask and learn_masks:
         raise ValueError("--mask does not go with --learn-masks")
     sharing = runtime.start_devices(devices, distributed, coordinator, processes, process_id)
-    support = None if mask is None else io.read_image(mask) > 0.5
-    sides = parse_shape(shape) if shape else None if support is None else support.shape
-    ndim = len(sides) if sides else _spatial_axes(sources)
+    support = _support(mask)
+    sides = parse_shape(shape) if shape else getattr(support, "shape", None)
+    ndim = len(sides) if sides else spatial_axes(sources)
     names, images = io.read_images(sources, ndim=ndim, color=color, lazy=True)
     if any(stacks):
         _check_stacks(stacks, ndim, channels=int(np.prod(images[0].shape[ndim:])))
@@ -122,7 +132,7 @@ def fit(
             templates,
             sides,
             scales=parse_numbers("--scales", scales),
-            rotations=parse_numbers("--rotations", rotations),
+            rotations=parse_rotations(rotations),
             subpixel=subpixel,
             mask="learn" if learn_masks else support,
             front_end=front_end,
@@ -134,6 +144,9 @@ def fit(
             stream=stream,
             devices=sharing,
             checkpoint=checkpoint,
+            mirror=mirror,
+            deform=deform,
+            stiffness=stiffness,
         )
     if jax.process_index() > 0:  # Every process has the same model, and the first one saves it.
         return
@@ -152,9 +165,10 @@ def fit(
     print(f"{out}: {templates} templates from {len(images)} images; {ending} {steps}")
 
 
-def _spatial_axes(sources: Sequence[Path]) -> int:
-    """Three if the first files say that they are volumes. A volume alone is a stack of slices."""
-    return 3 if sum(map(volume_count, islice(source_files(sources), 2))) > 1 else 2
+def _support(mask: Path | None) -> Any:
+    if mask is not None and str(mask).casefold() in ("disc", "disk") and not mask.is_file():
+        return "disc"
+    return None if mask is None else io.read_image(mask) > 0.5
 
 
 def _default_shape(images: Any, ndim: int, quiet: bool) -> tuple[int, ...]:
@@ -209,7 +223,7 @@ def align(
                         write_picture(plot, plots.aligned(model, images, pose))
                 if append:
                     append(model.crops(images, pose))
-                yield pose_table(names, pose)
+                yield pose_table(names, pose, model.poses.mirror)
 
     write_tables(out, tables())
     if save_templates:
@@ -219,9 +233,10 @@ def align(
     stream.finish()
 
 
-def pose_table(names: Sequence[str], pose: Alignment) -> dict[str, Any]:
+def pose_table(names: Sequence[str], pose: Alignment, mirror: bool = False) -> dict[str, Any]:
     """The columns that `align` writes. x is the last spatial axis, y the one before it."""
     center = dict(zip("xyz", np.asarray(pose.center).T[::-1], strict=False))
     rest = {name: getattr(pose, name) for name in ("scale", "rotation", "correlation", "score")}
     numbers = {"template": pose.template, **center, **rest}
+    numbers |= {"mirrored": np.asarray(pose.mirrored, int)} if mirror else {}
     return {"file": names, **{name: column.tolist() for name, column in numbers.items()}}

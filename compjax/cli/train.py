@@ -9,7 +9,15 @@ import numpy as np
 import typer
 
 from compjax import io, models, save
-from compjax.cli.arguments import Quiet, Seed, Sources, naming, parse_numbers, parse_shape
+from compjax.cli.arguments import (
+    Quiet,
+    Seed,
+    Sources,
+    naming,
+    parse_numbers,
+    parse_rotations,
+    parse_shape,
+)
 from compjax.cli.destinations import check_destinations
 from compjax.cli.output import valid_text
 from compjax.io.annotations.rows import files_behind
@@ -83,8 +91,8 @@ def classifier(
         raise ValueError(f"{folder}: needs a subfolder of pictures for each of two or more classes")
     check_destinations(out, inputs=classes)
     groups = {valid_text(path.name): io.read_images(path) for path in classes}
-    poses = {"scales": scales, "rotations": rotations}
-    options: Any = {name: parse_numbers(f"--{name}", x) for name, x in poses.items() if x}
+    options: Any = {"scales": parse_numbers("--scales", scales)} if scales else {}
+    options |= {"rotations": parse_rotations(rotations)} if rotations else {}
     with naming([name for group in groups.values() for name in group.names]):
         model = models.fit_classifier(
             jax.random.key(seed),

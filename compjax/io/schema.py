@@ -52,7 +52,7 @@ def _template_mixture(fields: Fields) -> None:
     count, channels = len(templates), templates.shape[1 + grid.ndim :][:1]
     if front_end is not None and math.prod(channels) != front_end.channels:
         channels = (front_end.channels,)
-    n_poses = len(grid.scales) * len(grid.rotations) * len(grid.offsets)
+    n_poses = len(grid.scales) * len(grid.rotations) * grid.n_variants
     _shapes(
         fields,
         templates=(max(count, 1), *grid.shape, *channels),
@@ -62,8 +62,29 @@ def _template_mixture(fields: Fields) -> None:
         null_sizes=(count, n_poses),
         masks=(count, *grid.shape),
     )
+    if (bending := fields.get("bending")) is not None:
+        _count("its bending's intervals", bending.intervals, grid.ndim)
+        if not grid.registers or np.greater(bending.intervals, grid.shape).any():
+            raise ValueError("its poses cannot bend on those knots")
     for parameter in jax.tree.leaves(fields["law"]):
         _shape("law", parameter, (count,), ())
+
+
+def _bending(fields: Fields) -> None:
+    _finite(fields)
+    _shapes(fields, stiffness=())
+    if not fields["stiffness"] > 0 or min(fields["intervals"]) < 1:
+        raise ValueError("stiffness and intervals must be above 0")
+
+
+def _atlas(fields: Fields) -> None:
+    mixture, labels = fields["mixture"], fields["labels"]
+    sides = (side * mixture.stride for side in mixture.poses.shape)
+    table = (len(mixture.templates), *sides, len(labels))
+    by_channel = (*table, *np.shape(fields["means"])[-1:])
+    _shapes(fields, probabilities=table, means=by_channel, variances=by_channel)
+    if fields["outside"] not in labels:
+        raise ValueError("outside is none of the labels")
 
 
 def _beta_law(fields: Fields) -> None:
@@ -90,14 +111,17 @@ def _template_climb(fields: Fields) -> None:
     for other in (fields["proposal"], *fields.get("history", ())):
         _shape("another step's templates", other.templates, model.templates.shape)
     _shapes(fields, objective=(np.size(fields["objective"]),))
-    if sums:
+    if sums and model.poses.registers:
+        _count("sums", sums, 8 + (model.bending is not None))
+        _shape("a running sum", sums[4], (len(model.templates), model.templates[0].size))
+    elif sums:
         _running_sums(sums, model)
 
 
 def _running_sums(sums: tuple[Any, ...], model: Any) -> None:
     """Two totals, five arrays for each scale, and the flat component's if there is one."""
     grid, n_statistics = model.poses, len(jax.tree.leaves(model.law))
-    lead = (len(grid.rotations) * len(grid.offsets), len(model.templates))
+    lead = (len(grid.rotations) * grid.n_variants, len(model.templates))
     shapes: list[tuple[int, ...]] = [(), ()]
     for windows in sums[5::5]:
         values = (*lead, *windows.shape[-1:])
@@ -185,8 +209,10 @@ def _reader(fields: Fields) -> None:
 
 _RULES: dict[str, Callable[[Fields], None]] = {
     "and_or_graph": _and_or_graph,
+    "atlas": _atlas,
     "backbone": _backbone,
     "background": lambda fields: _shapes(fields, patch=(2,)),
+    "bending": _bending,
     "bernoulli_mixture": _bernoulli_mixture,
     "beta_law": _beta_law,
     "brick_graph": _brick_graph,

@@ -1,6 +1,7 @@
 """Pictures of results. Each function draws on `ax`, or on a new figure, and returns the axes."""
 
 from compjax.plots.andor import and_or_graph, bernoulli_templates, learning_curves, sketches
+from compjax.plots.fields import atlas, bent_grid
 from compjax.plots.fits import objective
 from compjax.plots.hierarchies import brick_graph, interpretation
 from compjax.plots.mixtures import aligned, evolution, score_map, template_count, templates
@@ -11,7 +12,9 @@ from compjax.plots.roc import roc_curves, roc_figure
 __all__ = [
     "aligned",
     "and_or_graph",
+    "atlas",
     "attribute_laws",
+    "bent_grid",
     "bernoulli_templates",
     "brick_graph",
     "classes",

@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 
 from compjax.inference import Fit, TemplateCount
 from compjax.plots.canvas import ACCENT, Sheet, as_picture, as_strokes, axes, backdrop
-from compjax.templates import Alignment, PoseGrid, ScoreMap, TemplateMixture
+from compjax.templates import Alignment, ScoreMap, TemplateMixture
+from compjax.templates.frames import image_points
 from compjax.templates.images import Images, Picture, indexable
-from compjax.templates.poses import rotation_matrix
 
 _LEFT_OUT = (0.75, 0.85, 1.0)
 
@@ -69,8 +69,7 @@ def aligned(
         for column, picture in enumerate(pictures):
             first, last = sheet.draw(row, column, picture)
             if row == 0 and outlined:
-                where = (x[column] for x in (pose.center, pose.scale * model.stride, pose.rotation))
-                x, y = (first + (last - first) * _outline(grid, shown[column].shape, *where)).T
+                x, y = (first + (last - first) * _outline(model, pose, column, shown[column])).T
                 sheet.ax.fill(x, y, fill=False, color=ACCENT, linewidth=1)
     middles = np.arange(3) * sheet.pitch[1] + sheet.height / 2
     sheet.ax.set_yticks(middles, ["input", "aligned", "template"])
@@ -115,11 +114,25 @@ def template_pictures(model: TemplateMixture) -> list[np.ndarray]:
     return pictures
 
 
-def _outline(
-    grid: PoseGrid, size: tuple[int, ...], center: np.ndarray, scale: float, rotation: float
-) -> np.ndarray:
-    """The corners of a posed template as (x, y), in shares of the image's width and height."""
-    square = np.array([[-1, -1], [-1, 1], [1, 1], [1, -1]]) / 2
-    offsets = scale * square[:, -grid.ndim :] * grid.shape @ rotation_matrix(rotation, grid.ndim).T
-    corners = (center + offsets + 0.5) / size[: grid.ndim]
-    return corners[:, ::-1] if grid.ndim == 2 else np.column_stack([corners, square[:, 0] + 0.5])
+def _outline(model: TemplateMixture, pose: Alignment, index: int, image: np.ndarray) -> np.ndarray:
+    """The edge of a posed template as (x, y), in shares of the image's width and height."""
+    grid = model.poses
+    shape = tuple(side * model.stride + 1 for side in grid.shape)  # The corners of its pixels.
+    own = jax.tree.map(lambda x: x[index : index + 1], pose)
+    (points,) = image_points(model, own, shape, model.stride)
+    if grid.ndim == 1:
+        left, right = (points[0, [0, -1]] + 0.5) / len(image)
+        return np.clip([[left, 0], [right, 0], [right, 1], [left, 1]], 0, 1)
+    # Down the left of the mask's rows, and back up their right.
+    support = grid.support.repeat(model.stride, axis=0).repeat(model.stride, axis=1)
+    rows = np.flatnonzero(support.any(axis=1))
+    left, right = support[rows].argmax(axis=1), shape[1] - 1 - support[rows, ::-1].argmax(axis=1)
+    top, bottom = np.arange(left[0], right[0]), np.arange(left[-1], right[-1])
+    sides = [
+        (rows, left),
+        (rows[-1] + 1, bottom),
+        (rows[::-1] + 1, right[::-1]),
+        (rows[0], top[::-1]),
+    ]
+    edge = np.hstack([points[:, row, column] for row, column in sides]).T
+    return np.clip((edge + 0.5) / image.shape[:2], 0, 1)[:, ::-1]

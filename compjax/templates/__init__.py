@@ -1,6 +1,7 @@
 """Templates: patterns matched with image windows by normalised correlation, in many poses."""
 
 from compjax.templates.alignment import Alignment
+from compjax.templates.bending import Bending
 from compjax.templates.front_end import FrontEnd
 from compjax.templates.images import ImageError
 from compjax.templates.laws import BetaLaw, ExponentialLaw
@@ -15,6 +16,7 @@ from compjax.templates.scanning import ScoreMap
 
 __all__ = [
     "Alignment",
+    "Bending",
     "BetaLaw",
     "ExponentialLaw",
     "FrontEnd",

@@ -1,15 +1,20 @@
-"""Images in chunks on one device or several, and the two loops that visit them."""
+"""Images in chunks on one device or several, and the loop that visits them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
-from jaxtyping import Array, Float, Int, Real
+from jaxtyping import Array, Bool, Float, Int, Real
+
+from compjax.templates.compiling import runs_at_once
+
+# A batch has a multiple of this many chunks. Those with no image are skipped, and cost nothing.
+BLOCK = 8
 
 
 @jax.tree_util.register_dataclass
@@ -29,14 +34,19 @@ class Batch:
     indices: Int[Array, "*chunk image"]
     mesh: Mesh | None = field(default=None, metadata={"static": True})
 
+    def inside(self) -> Bool[Array, "*size 1 image"]:
+        """True on the pixels of one chunk's images, and false on their padding."""
+        shape = (*self.pixels.shape[1:-1], 1, len(self.pixels))
+        inside = jnp.ones(shape, bool)
+        for axis, sides in enumerate(self.sizes.T):
+            index = jax.lax.broadcasted_iota(sides.dtype, shape, axis)
+            inside &= index < jnp.expand_dims(sides, range(len(shape) - 1))
+        return inside
+
     def standardised(self) -> tuple[Float[Array, "*size channel image"], Float[Array, " image"]]:
         """One chunk's images, batch axis last, each centred and over its gain; and those gains."""
         x = jnp.moveaxis(self.pixels, 0, -1).astype(float)
-        inside = jnp.ones(x.shape, bool)
-        for axis, side in enumerate(self.sizes.T):
-            inside &= jax.lax.broadcasted_iota(side.dtype, x.shape, axis) < side.reshape(
-                *[1] * (x.ndim - 1), -1
-            )
+        inside = jnp.broadcast_to(self.inside(), x.shape)
         axes = tuple(range(x.ndim - 1))
         x = jnp.where(inside, x - x[(slice(1),) * len(axes)], 0)
         largest = jax.lax.stop_gradient(jnp.abs(x).max(axes, keepdims=True))
@@ -45,24 +55,54 @@ class Batch:
         return jnp.where(inside, x - mean, 0), largest.ravel()
 
 
+def visit_chunks(function: Callable[[Batch], tuple[Any, Any]], batch: Batch) -> tuple[Any, Any]:
+    """Apply `function` a chunk at a time. It gives results for each slot, and terms to add up.
+
+    Returns:
+        The former for every slot of `batch`, and the sum of the latter over chunks and devices.
+    """
+
+    def visit(own: Batch) -> tuple[Any, Any]:
+        apply, (_, zeros) = _unless_empty(function, own)
+
+        def step(total: Any, chunk: Batch) -> tuple[Any, Any]:
+            each, term = apply(chunk)
+            return jax.tree.map(jnp.add, total, term), each
+
+        return jax.lax.scan(step, zeros, own)[::-1]
+
+    def join(results: tuple[Any, Any], axes: tuple[str, ...]) -> tuple[Any, Any]:
+        each, total = results
+        return jax.lax.all_gather(each, axes, axis=1, tiled=True), jax.lax.psum(total, axes)
+
+    each, total = _on_each_device(visit, join, batch)
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), each), total
+
+
 def map_chunks(function: Callable[[Batch], Any], batch: Batch) -> Any:
-    """`function`'s results for each slot of `batch`, computed a chunk at a time."""
-
-    def apply(own: Batch) -> Any:
-        return jax.lax.map(_unless_empty(function, own)[0], own)
-
-    results = _on_each_device(apply, partial(jax.lax.all_gather, axis=1, tiled=True), batch)
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), results)
+    """`function`'s results for each slot of `batch`."""
+    return visit_chunks(lambda chunk: (function(chunk), ()), batch)[0]
 
 
 def sum_chunks(function: Callable[[Batch], Any], batch: Batch) -> Any:
     """The sum of `function`'s results over the chunks of `batch`, and over its devices."""
+    return visit_chunks(lambda chunk: ((), function(chunk)), batch)[1]
 
-    def add_up(own: Batch) -> Any:
-        term, zeros = _unless_empty(function, own)
-        return jax.lax.scan(lambda x, y: (jax.tree.map(jnp.add, x, term(y)), None), zeros, own)[0]
 
-    return _on_each_device(add_up, jax.lax.psum, batch)
+def in_blocks(function: Callable[[Any, Batch], Any], model: Any, batch: Batch) -> tuple[Any, Any]:
+    """A jitted `visit_chunks` on `BLOCK` chunks at a time, so that no count of images compiles.
+
+    Under a transformation, on several devices or on an accelerator, the batch goes whole.
+    """
+    if not runs_at_once(model, batch):
+        return function(model, batch)
+    host = jax.device_get(batch)  # On a CPU this copies nothing.
+    starts = range(0, len(host.indices), BLOCK)
+    blocks = [jax.tree.map(itemgetter(slice(first, first + BLOCK)), host) for first in starts]
+    each, terms = zip(*jax.device_get([function(model, block) for block in blocks]), strict=True)
+    return jax.tree.map(lambda *x: np.concatenate(x), *each), jax.tree.map(
+        lambda *x: sum(x), *terms
+    )
 
 
 def in_order(indices: Sequence[Any], results: Sequence[Any], count: int) -> Any:

@@ -12,8 +12,12 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from compjax.io.storage import storable
-from compjax.templates.alignment import Alignment, align_batch, crops
+from compjax.templates import frames
+from compjax.templates.aligning import align_batch
+from compjax.templates.alignment import Alignment
 from compjax.templates.batches import Batch, in_order
+from compjax.templates.bending import Bending
+from compjax.templates.compiling import stage
 from compjax.templates.flat import Flat
 from compjax.templates.front_end import FrontEnd
 from compjax.templates.images import (
@@ -30,7 +34,7 @@ from compjax.templates.images import (
 from compjax.templates.laws import ExponentialLaw, Law
 from compjax.templates.matching import unit
 from compjax.templates.packing import pack
-from compjax.templates.poses import PoseGrid, size_text
+from compjax.templates.poses import PoseGrid, poses_text, size_text
 from compjax.templates.posterior import PosePosterior, empty_posterior, fill_posterior
 from compjax.templates.projection import banks
 from compjax.templates.room import check_room, lost_poses
@@ -64,6 +68,7 @@ class TemplateMixture:
         masks: The learned weight of each pixel of each template, in 0..1, or None.
         front_end: What images pass through first, or None. Templates are then made of its cells.
         flat: The flat component of a background model, or None.
+        bending: The prior on the field that bends a template in each image, or None if it is rigid.
     """
 
     templates: Float[Array, "template *shape"]
@@ -77,6 +82,7 @@ class TemplateMixture:
     masks: Float[Array, "template *shape"] | None = None
     front_end: FrontEnd | None = None
     flat: Flat | None = None
+    bending: Bending | None = None
 
     @classmethod
     def from_templates(
@@ -85,10 +91,14 @@ class TemplateMixture:
         poses: PoseGrid | None = None,
         law: Law | None = None,
         null: str = "gaussian",
+        bending: Bending | None = None,
     ) -> Self:
         """A mixture with even weights. By default it only shifts, and its law has rate 3."""
         templates = jnp.asarray(templates, float)
         poses = poses or PoseGrid(templates.shape[1:])
+        poses = replace(poses, registers=True) if bending else poses
+        if bending and (min(poses.shape) < 2 or len(bending.intervals) != poses.ndim):
+            raise ValueError(f"a template of {size_text(poses.shape)} cannot bend on these knots")
         if templates.shape[1 : poses.ndim + 1] != poses.shape or templates.ndim > poses.ndim + 2:
             raise ValueError(f"shape {templates.shape} is no stack of {size_text(poses.shape)}")
         if null not in ("gaussian", "sphere"):
@@ -107,6 +117,7 @@ class TemplateMixture:
             jax.tree.map(lambda x: jnp.full(count, x, float), law),
             poses,
             null,
+            bending=bending,
         )
 
     @property
@@ -136,31 +147,85 @@ class TemplateMixture:
     def align(self, images: Images) -> Alignment:
         """The most probable template and pose of each image."""
         cells = self._whole_features(images)
-        batches = pack(cells, self.poses, len(self.templates))
+        batches = pack(cells, self.poses, len(self.templates), tight=False)
         results = [align_batch(self, batch) for batch in batches]
-        pose = jax.device_put(in_order([x.indices for x in batches], results, len(cells)))
-        return replace(pose, center=self._in_pixels(pose.center))
+        pose = in_order([x.indices for x in batches], results, len(cells))
+        return jax.device_put(replace(pose, center=self._in_pixels(pose.center)))
 
     def pose_posterior(self, images: Images) -> PosePosterior:
-        """The probability of every template, scale, rotation and centre, for each image."""
+        """The probability of every template, scale, rotation and centre, for each image.
+
+        These are the poses of the grid, unbent, and with mirror images added together.
+        """
         cells = self._whole_features(images)
-        posterior = empty_posterior(cells, self.poses, len(self.templates))
-        for batch in pack(cells, self.poses, len(self.templates)):
-            fill_posterior(posterior, self.poses, batch, log_joints(self, batch))
+        grid = replace(self.poses, registers=False)
+        posterior = empty_posterior(cells, grid, len(self.templates))
+        for batch in pack(cells, grid, len(self.templates)):
+            fill_posterior(posterior, grid, batch, log_joints(self, batch))
         return replace(posterior, centers=tuple(map(self._in_pixels, posterior.centers)))
 
-    def crops(self, images: Images, pose: Alignment | None = None) -> Float[np.ndarray, "..."]:
+    def crops(
+        self, images: Images, pose: Alignment | None = None, *, nearest: bool = False
+    ) -> Float[np.ndarray, "..."]:
         """Each image resampled onto its template's pixels, in the image's own grey levels.
 
-        Pass the result of `align` as `pose` to save finding it again.
+        Args:
+            images: Those that were aligned; or, with `pose`, any arrays that lie on their pixels.
+            pose: The result of `align`, to save finding it again.
+            nearest: Take the nearest pixel and keep the type, as labels need.
+
+        Returns:
+            An array of (image, *shape), with channels last if the images have them.
         """
-        shape = tuple(side * self.stride for side in self.poses.shape)
+        shape = self._pixel_shape
         arrays = indexable(images, len(shape), self.image_channels)
         # With a pose in hand, other images of the same things can be cropped, in any colours.
-        trusted = pose is None or np.shape(arrays[0])[len(shape) :] == (self.channels,)
-        checked = check_images(arrays, len(shape), self.image_channels if trusted else None)
-        aligned = crops(checked, shape, pose or self.align(checked))
+        channels = self.image_channels if pose is None else _channels(arrays[0], len(shape))
+        checked = check_images(arrays, len(shape), channels)
+        pose = _one_each(pose or self.align(checked), len(checked))
+        aligned = frames.crops(self, checked, pose, shape, self.stride, nearest)
         return aligned if np.ndim(arrays[0]) > len(shape) else aligned[..., 0]
+
+    def paste(
+        self,
+        arrays: Images,
+        pose: Alignment,
+        sizes: Sequence[Any] | ArrayLike,
+        *,
+        nearest: bool = False,
+    ) -> list[np.ndarray]:
+        """The inverse of `crops`: arrays on the template's pixels, laid onto each image's.
+
+        Args:
+            arrays: One for each image, such as `model.templates[pose.template]`.
+            pose: The result of `align`.
+            sizes: The spatial size of all the images, or of each.
+            nearest: Take the nearest pixel and keep the type, as labels need.
+
+        Returns:
+            An array for each image, which is 0 outside the template's rectangle.
+        """
+        shape, ndim = self._pixel_shape, self.poses.ndim
+        given = indexable(arrays, ndim, self.image_channels)
+        checked = check_images(given, ndim, _channels(given[0], ndim))
+        if (image_sizes(checked) != shape).any():
+            raise ValueError(f"each array must have the template's size, {size_text(shape)}")
+        if np.shape(sizes) not in ((ndim,), (len(checked), ndim)):
+            raise ValueError(f"sizes must be {ndim} sides, for all the images or for each")
+        each = np.broadcast_to(sizes, (len(checked), ndim)).tolist()
+        laid = frames.pasted(self, checked, _one_each(pose, len(checked)), each, nearest)
+        return [x if np.ndim(given[0]) > ndim else x[..., 0] for x in laid]
+
+    def fields(self, pose: Alignment) -> Float[np.ndarray, "image *shape axis"]:
+        """How far each pixel of the template is moved in each image, before it is posed.
+
+        Args:
+            pose: The result of `align`.
+
+        Returns:
+            Displacements along the template's own axes, in its pixels; 0 if it is rigid.
+        """
+        return np.moveaxis(frames.fields(self, pose, self._pixel_shape, self.stride), 1, -1)
 
     def scan(
         self, image: Picture, scales: Sequence[float] = (1.0,), *, correlations: bool = False
@@ -181,14 +246,15 @@ class TemplateMixture:
         """Draw an array of `shape` whole images, with standard normal noise around the template.
 
         `size` is that of an image; by default, the least that holds every pose. A model with a
-        front end draws cells, not pixels. Learned masks and a flat component play no part.
+        front end draws cells, not pixels. The template lies wholly inside, and bends if the model
+        does. Learned masks and a flat component play no part.
         """
         if size is None:
             size = np.max([bank.frame for bank in banks(self.poses)], axis=0).tolist()
         if len(size) != self.poses.ndim:
             raise ValueError(f"size must have {self.poses.ndim} sides, not {size}")
         images = sample_images(check_key(key), self, math.prod(shape), tuple(size))
-        if message := lost_poses(np.array([size]), self.poses):
+        if message := lost_poses(np.array([size]), replace(self.poses, overhang=0)):
             warnings.warn(message, stacklevel=2)
         return images.reshape(*shape, *size, *self.templates.shape[1 + self.poses.ndim :])
 
@@ -206,7 +272,8 @@ class TemplateMixture:
 
     def pack(self, images: Images) -> tuple[Batch, ...]:
         """Check images and put them on the device, in the form that `inference.em_step` takes."""
-        return pack(self._whole_features(images), self.poses, len(self.templates))
+        cells = self._whole_features(images)
+        return pack(cells, self.poses, len(self.templates), tight=not self.poses.registers)
 
     def _whole_features(self, images: Images) -> CheckedImages:
         """`features`, with a warning for the caller's caller if a pose fits in no image."""
@@ -215,22 +282,38 @@ class TemplateMixture:
             warnings.warn(message, stacklevel=3)
         return cells
 
+    @property
+    def _pixel_shape(self) -> tuple[int, ...]:
+        return tuple(side * self.stride for side in self.poses.shape)
+
     def _in_pixels(self, centers: Any) -> Any:
         return centers if self.stride == 1 else (centers + 0.5) * self.stride - 0.5
 
     def __repr__(self) -> str:
         return (
-            f"TemplateMixture({size_text(np.shape(self.templates))}, scales={self.poses.scales}, "
-            f"rotations={self.poses.rotations}, {type(self.law).__name__}, {self.null} null)"
+            f"TemplateMixture({size_text(np.shape(self.templates))}, {poses_text(self.poses)}, "
+            f"{'bending, ' * bool(self.bending)}{type(self.law).__name__}, {self.null} null)"
         )
+
+
+def _channels(array: ArrayLike, ndim: int) -> int:
+    return math.prod(np.shape(array)[ndim:])
+
+
+def _one_each(pose: Alignment, count: int) -> Alignment:
+    if len(pose.center) != count:
+        raise ValueError(f"there are {len(pose.center)} poses for {count} images")
+    return pose
 
 
 def reordered(model: TemplateMixture, order: np.ndarray) -> TemplateMixture:
     """The same model with its templates in another order."""
-    moved = jax.tree.map(lambda x: np.asarray(x)[order], replace(model, front_end=None, flat=None))
-    return replace(jax.device_put(moved), front_end=model.front_end, flat=model.flat)
+    shared: Any = {name: getattr(model, name) for name in ("front_end", "flat", "bending")}
+    own = replace(model, front_end=None, flat=None, bending=None)
+    return replace(jax.device_put(jax.tree.map(lambda x: np.asarray(x)[order], own)), **shared)
 
 
+@stage("glue", ("poses",))
 def normalise_templates(
     templates: Float[Array, "template *shape"], poses: PoseGrid
 ) -> Float[Array, "template *shape"]:

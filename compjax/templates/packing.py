@@ -10,7 +10,9 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Int
 
-from compjax.templates.batches import Batch
+from compjax.templates.batches import BLOCK, Batch
+from compjax.templates.coarse import coarse_level
+from compjax.templates.compiling import runs_at_once
 from compjax.templates.images import CheckedImages, ImageError, image_sizes
 from compjax.templates.matching import MAX_WINDOW_WIDTH
 from compjax.templates.poses import PoseGrid, size_text
@@ -23,6 +25,8 @@ _CPU_CHUNK = (2**22, 256)
 _ACCELERATOR_CHUNK = (2**27, 1024)
 _MAX_PADDING = 4
 _RUN_VALUES = 2**18
+_REGISTRATION_COPIES = 16
+_CHEAP_ROOM = 32
 
 
 def pack(
@@ -31,32 +35,38 @@ def pack(
     n_templates: int,
     mesh: Mesh | None = None,
     counts: Sequence[int] | None = None,
+    *,
+    tight: bool = True,
 ) -> tuple[Batch, ...]:
     """Group images of like size into batches, for `n_templates` templates on `grid`.
 
     Sizes and counts are rounded up to a few values, so that new data seldom compiles anew.
     With `counts`, the images are that many sets one after another, and every field of a batch
-    gains a first axis for the set.
+    gains a first axis for the set. If `tight`, images that are all of one size keep it, which
+    repays its compilation over the many steps of a fit. Each image is mirrored out to the grid's
+    overhang.
     """
-    sizes = image_sizes(images)
-    if len(images) > 1 and (sizes == sizes[0]).all():
+    sizes = image_sizes(images) + 2 * grid.margins
+    if tight and len(images) > 1 and (sizes == sizes[0]).all():
         groups = [(np.arange(len(images)), tuple(sizes[0].tolist()))]
     else:
-        groups = _group_by_size(sizes)
+        groups = _group_by_size(sizes, grid)
     channels, n_devices = images[0].shape[-1], 1 if mesh is None else mesh.size
     batches = []
     for members, size in groups:
         workspace = _workspace(size, channels, grid, n_templates)
         if workspace > MAX_WORKSPACE:
             largest = members[sizes[members].prod(axis=1).argmax()]
+            text = size_text(sizes[largest] - 2 * grid.margins)
             raise ImageError(
                 largest,
-                f"at {size_text(sizes[largest])} it needs {workspace:,} numbers for these "
+                f"at {text} it needs {workspace:,} numbers for these "
                 f"templates and poses, over the limit of {MAX_WORKSPACE:,}; shrink or crop it",
             )
         sets = np.split(members, np.searchsorted(members, np.cumsum(counts or [])[:-1]))
         indices = _slots(sets, chunk_length(size, channels, grid, n_templates, mesh), n_devices)
-        batches.append(_batch(images, sizes, indices if counts else indices[0], size, mesh))
+        indices = indices if counts else indices[0]
+        batches.append(_batch(images, sizes, indices, size, grid.margins, mesh))
     return tuple(batches)
 
 
@@ -74,7 +84,7 @@ def on_cpu(mesh: Mesh | None) -> bool:
     return (jax.default_backend() if mesh is None else mesh.devices.flat[0].platform) == "cpu"
 
 
-def _group_by_size(sizes: np.ndarray) -> list[tuple[np.ndarray, tuple[int, ...]]]:
+def _group_by_size(sizes: np.ndarray, grid: PoseGrid) -> list[tuple[np.ndarray, tuple[int, ...]]]:
     """Largest first, each group takes every image that it would not pad out of proportion."""
     distinct, kinds = np.unique(sizes, axis=0, return_inverse=True)
     group_of = np.zeros(len(distinct), int)
@@ -85,9 +95,18 @@ def _group_by_size(sizes: np.ndarray) -> list[tuple[np.ndarray, tuple[int, ...]]
         group_of[kind] = group = fits.index(True) if any(fits) else len(boxes)
         boxes[group : group + 1] = [np.maximum(boxes[group], size) if any(fits) else size]
     return [
-        (np.flatnonzero(group_of[kinds] == group), tuple(_round_up(side, 4) for side in box))
+        (np.flatnonzero(group_of[kinds] == group), _slot_size(box, grid))
         for group, box in enumerate(boxes)
     ]
+
+
+def _slot_size(size: np.ndarray, grid: PoseGrid) -> tuple[int, ...]:
+    """The cost follows the room that a template has to move, so that is what is rounded."""
+    rooms = size - grid.shape
+    steps = np.where(rooms <= 4, 4, 8)
+    if grid.registers and not grid.projects:  # Beside the refinement, bare shifts cost little.
+        steps = np.minimum(grid.shape, _CHEAP_ROOM)
+    return tuple(np.add(grid.shape, list(map(_round_up, rooms, steps))).tolist())
 
 
 def _round_up(count: int, least_step: int) -> int:
@@ -99,6 +118,10 @@ def _round_up(count: int, least_step: int) -> int:
 def _workspace(size: tuple[int, ...], channels: int, grid: PoseGrid, n_templates: int) -> int:
     """About how many numbers scoring one image holds at once: its scores and its windows."""
     total = 0
+    if grid.registers:
+        total = _REGISTRATION_COPIES * channels * math.prod(size)
+        level = coarse_level(grid)
+        size, grid = tuple(-(-side // level.image_step) for side in size), level.poses
     for bank in banks(grid):
         scores = len(bank.extents) * (n_templates + 2)
         width = math.prod(bank.frame[1:])
@@ -118,8 +141,8 @@ def _slots(
     if len(sets) * n_devices > 1:  # Short chunks leave no device idle, and no small set padded.
         chunk = min(chunk, 2 ** max(math.ceil(math.log2(most / n_devices)), 0))
     chunk *= n_devices
-    # Spare chunks are skipped, and so cost nothing, except where sets go side by side.
-    n_chunks = _round_up(-(-most // chunk), 8 if len(sets) == 1 else 1)
+    # Where sets go side by side, spare chunks cannot be skipped.
+    n_chunks = _round_up(-(-most // chunk), BLOCK if len(sets) == 1 else 1)
     slots = np.full((len(sets), n_chunks * chunk), -1, np.int32)
     for row, members in zip(slots, sets, strict=True):
         row[: len(members)] = members
@@ -131,11 +154,16 @@ def _batch(
     sizes: np.ndarray,
     indices: Int[np.ndarray, "*set chunk image"],
     size: tuple[int, ...],
+    margins: np.ndarray,
     mesh: Mesh | None,
 ) -> Batch:
     rest = (np.where(indices[..., None] >= 0, sizes[indices], 0).astype(np.int32), indices)
     slot = (*size, images[0].shape[-1])
+    overhang = [(0, 0), *((margin, margin) for margin in margins.tolist()), (0, 0)]
+    if isinstance(images, jax.Array) and runs_at_once(images):
+        images = np.asarray(images)  # Padding on the device would compile for each size and count.
     if isinstance(images, jax.Array):
+        images = jnp.pad(images, overhang, "symmetric")
         full = zip((indices.size, *slot), images.shape, strict=True)
         pixels = jnp.pad(images, [(0, room - side) for room, side in full])
         return Batch(pixels.reshape(*indices.shape, *slot), *jax.device_put(rest))
@@ -143,7 +171,9 @@ def _batch(
     kinds = {image.dtype for image in images} if isinstance(images, list) else {images.dtype}
 
     def fill(part: Any) -> np.ndarray:
-        return _pixels(images, indices[part[: indices.ndim]], slot, np.result_type(*kinds))
+        return _pixels(
+            images, indices[part[: indices.ndim]], slot, overhang, np.result_type(*kinds)
+        )
 
     if mesh is None:
         return Batch(*jax.device_put((fill(()), *rest)))
@@ -156,7 +186,11 @@ def _batch(
 
 
 def _pixels(
-    images: CheckedImages, indices: np.ndarray, slot: tuple[int, ...], dtype: np.dtype
+    images: CheckedImages,
+    indices: np.ndarray,
+    slot: tuple[int, ...],
+    overhang: list[tuple[int, int]],
+    dtype: np.dtype,
 ) -> np.ndarray:
     """The images at `indices`, each in the first corner of a slot."""
     exact = np.can_cast(dtype, jnp.result_type(float))
@@ -168,6 +202,7 @@ def _pixels(
         slots = filled[start : start + run]
         members = indices.flat[slots]
         stack: Any = images[members[0]][None] if isinstance(images, list) else images[members]
+        stack = np.pad(stack, overhang, "symmetric") if np.any(overhang) else stack
         corners: tuple[Any, ...] = (slots, *map(slice, stack.shape[1:]))
         pixels[corners] = stack if exact else _stretched(stack)
     return pixels.reshape(*indices.shape, *slot)

@@ -5,10 +5,11 @@ import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from compjax.io.storage import storable
 
@@ -17,6 +18,9 @@ MAX_POSES = 4096
 MAX_SIDE = 1024
 MAX_POSED_PIXELS = 2**21
 MIN_PIXELS = 4
+
+# Half a step is within the reach of registration, which is what takes a pose past the grid.
+_ANY_ANGLE = tuple(range(0, 360, 10))
 
 
 @storable("pose_grid")
@@ -27,32 +31,52 @@ class PoseGrid:
     Attributes:
         shape: The template's size along each of one to three spatial axes.
         scales: Sizes of a template pixel, in image pixels.
-        rotations: Degrees anticlockwise, in the plane of the last two axes.
+        rotations: Degrees anticlockwise, in the plane of the last two axes. "any" stands for steps
+            around the whole circle, turns `registers` on, and makes "disc" the default mask.
         subpixel: The number of places a pixel along each axis; 1 means whole-pixel shifts.
-        mask: Which of the template's pixels belong to it, or None for all.
+        mask: Which of the template's pixels belong to it, or None for all. "disc" is the ellipse
+            that fills the last two axes.
         turns_channels: Whether the channels are directions around the circle, as a gradient front
             end's are, and so turn with the template.
+        mirror: Whether the template may be reversed along its last axis, at even odds.
+        overhang: How many pixels it may reach past an image's edge: one number, or one an axis.
+            The image is mirrored there.
+        continuous: Whether `align` refines the best pose past the grid.
+        registers: Whether scores too are those of refined poses, and not sums over the grid.
     """
 
     shape: tuple[int, ...]
     scales: tuple[float, ...] = (1.0,)
-    rotations: tuple[float, ...] = (0.0,)
+    rotations: Any = (0.0,)
     subpixel: int = 1
     mask: Any = None
     turns_channels: bool = False
+    mirror: bool = False
+    overhang: Any = 0
+    continuous: bool = False
+    registers: bool = False
 
     def __post_init__(self) -> None:
         # Tuples throughout, so that a grid can be hashed and serve jit as a static argument.
-        shape = tuple(whole_number("each side of shape", n) for n in np.ravel(self.shape))
-        object.__setattr__(self, "shape", shape)
-        object.__setattr__(self, "scales", _distinct_numbers("scales", self.scales))
-        object.__setattr__(self, "rotations", _distinct_numbers("rotations", self.rotations))
-        object.__setattr__(self, "subpixel", whole_number("subpixel", self.subpixel))
-        object.__setattr__(self, "turns_channels", bool(self.turns_channels))
+        store = partial(object.__setattr__, self)
+        if isinstance(self.rotations, str):
+            if self.rotations != "any":
+                raise ValueError(f'rotations must be "any" or degrees, not {self.rotations!r}')
+            store("rotations", _ANY_ANGLE)
+            store("registers", True)
+            store("mask", "disc" if self.mask is None else self.mask)
+        store("shape", tuple(whole_number("each side of shape", n) for n in np.ravel(self.shape)))
+        store("scales", _distinct_numbers("scales", self.scales))
+        store("rotations", _distinct_numbers("rotations", self.rotations))
+        store("subpixel", whole_number("subpixel", self.subpixel))
+        store("continuous", self.continuous or self.registers)
+        for switch in ("turns_channels", "mirror", "continuous", "registers"):
+            store(switch, bool(getattr(self, switch)))
         self._check_geometry()
         self._check_limits()
+        store("overhang", _checked_overhang(self.overhang, self.shape))
         if self.mask is not None:
-            object.__setattr__(self, "mask", _nested_tuples(_checked_mask(self.mask, shape)))
+            store("mask", _nested_tuples(_checked_mask(self.mask, self.shape)))
 
     def _check_geometry(self) -> None:
         if not 1 <= self.ndim <= 3:
@@ -63,12 +87,12 @@ class PoseGrid:
             raise ValueError("a 1-D template cannot rotate")
 
     def _check_limits(self) -> None:
-        n_poses = len(self.scales) * len(self.rotations) * self.subpixel**self.ndim
+        n_poses = len(self.scales) * len(self.rotations) * self.n_variants
         if len(self.scales) > MAX_SCALES:
             raise ValueError(f"{len(self.scales)} scales are over the limit of {MAX_SCALES}")
         if n_poses > MAX_POSES:
             raise ValueError(
-                f"{n_poses:,} poses (scales x rotations x sub-pixel offsets) "
+                f"{n_poses:,} poses (scales x rotations x mirror images x sub-pixel offsets) "
                 f"are over the limit of {MAX_POSES:,}"
             )
         sides = [side * max(*self.scales, 1) for side in self.shape]
@@ -100,20 +124,52 @@ class PoseGrid:
         steps = np.arange(self.subpixel) / self.subpixel
         return np.array(list(itertools.product(steps, repeat=self.ndim)))
 
+    @property
+    def n_variants(self) -> int:
+        """The poses of one scale and rotation: each mirror image, at each sub-pixel offset."""
+        return (1 + self.mirror) * self.subpixel**self.ndim
+
+    @property
+    def margins(self) -> Int[np.ndarray, " axis"]:
+        """The overhang along each axis."""
+        return np.broadcast_to(self.overhang, self.ndim)
+
+    @property
+    def closes_circle(self) -> bool:
+        """Whether the rotations go all the way round, with no gap much wider than the rest."""
+        angles = np.sort(np.mod(self.rotations, 360))
+        gaps = np.diff(angles, append=angles[0] + 360)
+        return len(angles) > 2 and bool(gaps.max() <= 1.5 * np.median(gaps) and gaps.max() < 150)
+
     def __repr__(self) -> str:
         notes = ", masked" * (self.mask is not None) + ", turns channels" * self.turns_channels
+        notes += f", overhang={self.overhang}" * bool(self.overhang)
         return (
-            f"PoseGrid({size_text(self.shape)}, scales={self.scales}, rotations={self.rotations}, "
+            f"PoseGrid({size_text(self.shape)}, {poses_text(self)}, "
             f"subpixel={self.subpixel}{notes})"
         )
 
 
-def rotation_matrix(degrees: float, ndim: int) -> Float[np.ndarray, "axis axis"]:
-    """Turns (..., row, column) vectors anticlockwise as seen with row 0 at the top."""
+def has_any_angle(grid: PoseGrid) -> bool:
+    """Whether every angle is open to a template, and as likely as any other."""
+    return grid.registers and grid.closes_circle
+
+
+def poses_text(grid: PoseGrid) -> str:
+    """The scales and rotations, as they are passed."""
+    rotations = "'any'" if has_any_angle(grid) else grid.rotations
+    return f"scales={grid.scales}, rotations={rotations}" + ", mirror=True" * grid.mirror
+
+
+def rotation_matrix(
+    degrees: float, ndim: int, mirrored: bool = False
+) -> Float[np.ndarray, "axis axis"]:
+    """Turns (..., row, column) vectors anticlockwise, with row 0 at the top, after any mirror."""
     matrix = np.eye(ndim)
     if ndim > 1:
         cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
         matrix[-2:, -2:] = [[cos, -sin], [sin, cos]]
+    matrix[:, -1] *= -1 if mirrored else 1
     return matrix
 
 
@@ -136,7 +192,23 @@ def _distinct_numbers(name: str, values: Any) -> tuple[float, ...]:
     return tuple(numbers.tolist())
 
 
+def _checked_overhang(overhang: Any, shape: tuple[int, ...]) -> Any:
+    margins = [whole_number("overhang", n, least=0) for n in np.ravel(overhang)]
+    margins *= len(shape) if len(margins) == 1 else 1
+    if len(margins) != len(shape) or (np.greater(margins, shape)).any():
+        raise ValueError(
+            f"overhang must be one number or one an axis, and within {size_text(shape)}, "
+            f"not {overhang}"
+        )
+    return tuple(margins) if any(margins) else 0
+
+
 def _checked_mask(mask: Any, shape: tuple[int, ...]) -> np.ndarray:
+    if isinstance(mask, str):
+        if mask != "disc":
+            raise ValueError(f'a mask is an array, "disc" or, in a fit, "learn", not {mask!r}')
+        radii = [(2 * x + 1) / n - 1 for x, n in zip(np.indices(shape), shape, strict=True)]
+        return np.square(radii[-2:]).sum(axis=0) < 1
     mask = np.asarray(mask)
     if mask.shape != shape:
         raise ValueError(f"the mask is {size_text(mask.shape)}, the template {size_text(shape)}")

@@ -21,7 +21,7 @@ MAX_POSTERIOR_ENTRIES = 2**28
 
 @dataclass(frozen=True, eq=False)
 class PosePosterior:
-    """P(template, scale, rotation, centre | image), for every image.
+    """P(template, scale, rotation, centre | image), for every image, over the grid of poses.
 
     Attributes:
         log_probs: Its logarithm; -inf where the template does not fit.
@@ -46,8 +46,8 @@ class PosePosterior:
 
 def empty_posterior(images: CheckedImages, grid: PoseGrid, n_templates: int) -> PosePosterior:
     """A posterior with every centre that the largest images allow, and no mass yet."""
-    size = image_sizes(images).max(axis=0)
-    first = np.concatenate([bank.centers for bank in banks(grid)])
+    size = image_sizes(images).max(axis=0) + 2 * grid.margins
+    first = np.concatenate([bank.centers for bank in banks(grid)]) - grid.margins
     last = first + size - np.concatenate([bank.extents for bank in banks(grid)])
     fits = (last >= first).all(axis=1)
     centers = tuple(
@@ -71,7 +71,7 @@ def fill_posterior(
     indices = np.asarray(batch.indices).ravel()
     indices = indices[indices >= 0]
     size = np.asarray(batch.sizes).max(axis=(0, 1))
-    origin = np.array([axis[0] for axis in posterior.centers])
+    origin = np.array([axis[0] for axis in posterior.centers]) + grid.margins
     for scale, (bank, table) in enumerate(zip(banks(grid), log_joints, strict=True)):
         values = np.asarray(table)[: len(indices)]
         values = values.reshape(*values.shape[:3], *bank.places(batch.pixels.shape[2:-1]))
@@ -82,8 +82,9 @@ def fill_posterior(
             source: Any = (..., *map(slice, counts))
             target: Any = (indices, slice(None), *steps)
             block = values[:, pose][source]
-            rotation = pose // len(grid.offsets)
+            rotation = pose // grid.n_variants
             block = np.where(block > IMPOSSIBLE / 2, block, -np.inf)
-            posterior.log_probs[:, :, scale, rotation][target] = block
+            held = posterior.log_probs[:, :, scale, rotation]
+            held[target] = np.logaddexp(held[target], block)  # Mirror images share an entry.
     for index in indices:
         posterior.log_probs[index] -= special.logsumexp(posterior.log_probs[index])

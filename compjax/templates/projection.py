@@ -22,7 +22,7 @@ _MAX_TAPS = 2**26
 
 @dataclass(frozen=True, eq=False)
 class Bank:
-    """The poses of one scale: every rotation, and within each every sub-pixel offset.
+    """The poses of one scale: every rotation, and within each every mirror image and offset.
 
     They are nearly of one size, so they share a frame and are computed together. Each footprint
     sits in the frame's first corner, and a *place* is where that corner lies in the image.
@@ -33,7 +33,9 @@ class Bank:
         centers: The template's centre, from the frame's first pixel.
         sources: For each pixel of the frame, the template pixels that it blends.
         blends: Their weights, which sum to 1 on the footprint.
-        turns: The degrees by which each pose turns the channels, or None if they stay.
+        rotations: The angle of each pose.
+        mirrored: Whether it is a mirror image.
+        turns_channels: Whether the channels turn with it.
     """
 
     footprints: Float[np.ndarray, "pose *frame"]
@@ -41,7 +43,9 @@ class Bank:
     centers: Float[np.ndarray, "pose axis"]
     sources: Int[np.ndarray, "tap pose *frame"]
     blends: Float[np.ndarray, "tap pose *frame"]
-    turns: Float[np.ndarray, " pose"] | None
+    rotations: Float[np.ndarray, " pose"]
+    mirrored: Bool[np.ndarray, " pose"]
+    turns_channels: bool
 
     @property
     def frame(self) -> tuple[int, ...]:
@@ -71,8 +75,8 @@ class Bank:
     ) -> Float[Array, "pose template *frame channel"]:
         """Each template in each pose, as a centred unit vector over the footprint."""
         posed = self.blend(templates)
-        if self.turns is not None:
-            posed = jax.vmap(turn_channels)(posed, pose_matrix(1.0, self.turns))
+        if self.turns_channels:
+            posed = jax.vmap(turn_channels)(posed, pose_matrix(1.0, self.rotations, self.mirrored))
         values = posed.reshape(*posed.shape[:2], -1)
         return unit(values, self._inside(values.shape[-1])).reshape(posed.shape)
 
@@ -126,13 +130,14 @@ def centred_bank(grid: PoseGrid) -> Bank:
         footprints[moved] = bank.footprints[own]
         sources[: len(bank.sources), *moved] = bank.sources[:, *own]
         blends[: len(bank.blends), *moved] = bank.blends[:, *own]
-    turns = _turns(grid, len(grid.scales))
-    return Bank(footprints, corners + extents, centers + corners, sources, blends, turns)
+    rotations, mirrored = (np.tile(x, len(grid.scales)) for x in (bank.rotations, bank.mirrored))
+    places = (footprints, corners + extents, centers + corners)
+    return Bank(*places, sources, blends, rotations, mirrored, grid.turns_channels)
 
 
 def _bank(grid: PoseGrid, scale: float, blur: bool) -> Bank:
-    poses = itertools.product(grid.rotations, grid.offsets)
-    covered = [_footprint(grid, scale, rotation, offset) for rotation, offset in poses]
+    poses = list(itertools.product(grid.rotations, (False, True)[: 1 + grid.mirror], grid.offsets))
+    covered = [_footprint(grid, scale, *pose) for pose in poses]
     extents = np.array([pixels.max(axis=0) + 1 for pixels, _, _ in covered])
     footprints = np.zeros((len(covered), *extents.max(axis=0)), np.float32)
     taps = [_taps(grid, points, scale, blur) for _, points, _ in covered]
@@ -143,22 +148,19 @@ def _bank(grid: PoseGrid, scale: float, blur: bool) -> Bank:
         sources[:, pose][: len(weights), *pixels.T] = indices
         blends[:, pose][: len(weights), *pixels.T] = weights
     centers = np.array([center for *_, center in covered])
-    return Bank(footprints, extents, centers, sources, blends, _turns(grid, 1))
-
-
-def _turns(grid: PoseGrid, n_scales: int) -> Float[np.ndarray, " pose"] | None:
-    by_pose = np.tile(np.repeat(grid.rotations, len(grid.offsets)), n_scales)
-    return by_pose if grid.turns_channels else None
+    rotations, mirrored, _ = map(np.array, zip(*poses, strict=True))
+    turns = (rotations, mirrored, grid.turns_channels)
+    return Bank(footprints, extents, centers, sources, blends, *turns)
 
 
 def _footprint(
-    grid: PoseGrid, scale: float, rotation: float, offset: np.ndarray
+    grid: PoseGrid, scale: float, rotation: float, mirrored: bool, offset: np.ndarray
 ) -> tuple[Int[np.ndarray, "pixel axis"], Float[np.ndarray, "pixel axis"], np.ndarray]:
     """The pixels whose centres the template covers, where they fall on it, and its centre."""
     shape = np.array(grid.shape)
     middle = (shape - 1) / 2
     center = middle % 1 + offset
-    turn = rotation_matrix(rotation, grid.ndim)
+    turn = rotation_matrix(rotation, grid.ndim, mirrored)
     reach = np.ceil(scale * np.abs(turn) @ shape / 2).astype(int) + 2
     pixels = np.indices(2 * reach + 1).reshape(grid.ndim, -1).T - reach
     points = (pixels - center) @ turn / scale + middle

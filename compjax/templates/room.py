@@ -21,8 +21,8 @@ def check_room(images: CheckedImages, grid: PoseGrid, stride: int = 1) -> None:
         if size.prod() * images[0].shape[-1] > MAX_ALIGNED_VALUES:
             limit = f"{MAX_ALIGNED_VALUES:,} values"
             raise ImageError(index, f"{text} is over the limit of {limit}; shrink it")
-        if not (extents <= size).all(axis=1).any():
-            least = size_text(min(extents, key=np.prod) * stride)
+        if not (extents - 2 * grid.margins <= size).all(axis=1).any():
+            least = size_text((min(extents, key=np.prod) - 2 * grid.margins) * stride)
             hint = layout_hint(images[index].shape) if stride == 1 else ""
             raise ImageError(
                 index, f"at {text} it is smaller than the template, which needs {least}{hint}"
@@ -43,10 +43,10 @@ def lost_poses(
     Returns:
         The text, which is empty if nothing is lost or there is no choice of pose.
     """
-    if not grid.projects:
+    if not grid.projects or grid.registers:
         return ""
     sizes = np.unique(sizes, axis=0)
-    extents = np.stack([bank.extents for bank in banks(grid)])
+    extents = np.stack([bank.extents for bank in banks(grid)]) - 2 * grid.margins
     extents = extents.reshape(len(grid.scales), len(grid.rotations), -1, grid.ndim)
     # A pose is tried if it fits at any of its sub-pixel offsets.
     fits = np.array([(extents <= size).all(axis=-1).any(axis=-1) for size in sizes])

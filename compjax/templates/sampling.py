@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -11,12 +12,20 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from compjax.io.keys import check_key
-from compjax.templates.matching import unit
-from compjax.templates.poses import size_text
+from compjax.templates.bending import Spline, sample_bend, unbend
+from compjax.templates.matching import einsum, unit
+from compjax.templates.orientations import turn_channels
+from compjax.templates.poses import has_any_angle, size_text
 from compjax.templates.projection import banks
+from compjax.templates.warp import interpolate, similarity
 
 if TYPE_CHECKING:
     from compjax.templates.mixture import TemplateMixture
+
+# From a key, a template and a pose: the pattern, the pixels that it covers, and a shift of both.
+Layer = Callable[[PRNGKeyArray, Array, Array], tuple[Array, Array, Array]]
+
+_POSE = ("rotations", "mirrored", "centers")
 
 
 def host_generator(key: PRNGKeyArray) -> np.random.Generator:
@@ -55,30 +64,70 @@ def sample_images(
     )
     log_prior = jnp.log(prior[..., None] * shares[None]).ravel()
 
-    frame = np.minimum(extents.max(axis=0), size)
-    footprints = [bank.footprints[:, None, ..., None] for bank in banks(grid)]
-    posed = jnp.concatenate([_in_frame(b.project(model.pixels), frame) for b in banks(grid)])
-    covered = jnp.concatenate([_in_frame(jnp.asarray(x), frame) for x in footprints])[:, 0]
+    lay = _laid_freely if grid.registers else _laid_on_grid
+    lay_one = lay(model, size, room)
 
     def draw(key: PRNGKeyArray) -> Array:
         choice_key, place_key, s_key, noise_key, window_key = jax.random.split(key, 5)
         template, pose = jnp.divmod(jax.random.categorical(choice_key, log_prior), len(extents))
-        corner = jax.random.randint(place_key, (grid.ndim,), 0, jnp.asarray(room)[pose])
         s = jax.tree.map(lambda x: x[template], model.law).sample(s_key)
+        pattern, covered, corner = lay_one(place_key, template, pose)
 
         noise = jax.random.normal(noise_key, (*size, model.channels))
-        padding = [*((0, side) for side in np.subtract(size, frame)), (0, 0)]
-        pattern = jnp.pad(posed[pose, template], padding).ravel()
-        inside = jnp.broadcast_to(jnp.pad(covered[pose], padding) > 0, noise.shape).ravel()
+        inside = jnp.broadcast_to(covered, noise.shape).ravel()
         # The window keeps the noise's own mean and norm, as the model changes only the law of s.
         values = noise.ravel()
         mean = values.mean(where=inside)
         norm = jnp.linalg.norm(jnp.where(inside, values - mean, 0))
-        window = mean + norm * sample_window(window_key, pattern, s, inside)
+        window = mean + norm * sample_window(window_key, pattern.ravel(), s, inside)
         image = jnp.where(inside, window, values).reshape(noise.shape)
         return jnp.roll(image, corner, axis=tuple(range(grid.ndim)))
 
     return jax.vmap(draw)(jax.random.split(key, count))
+
+
+def _laid_on_grid(model: TemplateMixture, size: tuple[int, ...], room: np.ndarray) -> Layer:
+    """A template in one of the grid's poses, in the image's first corner."""
+    grid = model.poses
+    frame = np.minimum(np.max([bank.frame for bank in banks(grid)], axis=0), size)
+    footprints = [bank.footprints[:, None, ..., None] for bank in banks(grid)]
+    posed = jnp.concatenate([_in_frame(b.project(model.pixels), frame) for b in banks(grid)])
+    covered = jnp.concatenate([_in_frame(jnp.asarray(x), frame) for x in footprints])[:, 0]
+    padding = [*((0, side) for side in np.subtract(size, frame)), (0, 0)]
+
+    def lay(key: PRNGKeyArray, template: Array, pose: Array) -> tuple[Array, Array, Array]:
+        corner = jax.random.randint(key, (grid.ndim,), 0, jnp.asarray(room)[pose])
+        return jnp.pad(posed[pose, template], padding), jnp.pad(covered[pose], padding) > 0, corner
+
+    return lay
+
+
+def _laid_freely(model: TemplateMixture, size: tuple[int, ...], room: np.ndarray) -> Layer:
+    """A template near a pose of the grid: at any place and angle that it may take, and bent."""
+    grid, half = model.poses, np.array(model.poses.shape)[:, None] / 2
+    scales = np.repeat(grid.scales, len(room) // len(grid.scales))
+    table = [scales, *(np.concatenate([getattr(x, name) for x in banks(grid)]) for name in _POSE)]
+    step = 360 / len(grid.rotations) * has_any_angle(grid)
+    support = jnp.asarray(grid.support[..., None], float)
+
+    def lay(key: PRNGKeyArray, template: Array, pose: Array) -> tuple[Array, Array, Array]:
+        place_key, angle_key, bend_key = jax.random.split(key, 3)
+        scale, angle, mirrored, center = (jnp.asarray(x)[pose] for x in table)
+        center += jax.random.uniform(place_key, (grid.ndim,)) * (jnp.asarray(room)[pose] - 1)
+        angle += step * (jax.random.uniform(angle_key) - 0.5)
+        matrix = similarity(scale, angle, mirrored, grid.ndim)
+        pixels = np.indices(size).reshape(grid.ndim, -1) - center[:, None]
+        points = einsum("ba,bp->ap", matrix, pixels) / scale**2
+        if model.bending is not None:
+            spline = Spline(grid.shape, model.bending.intervals)
+            points = unbend(spline, sample_bend(bend_key, spline, model.bending.stiffness), points)
+        pattern = interpolate(model.pixels[template], points + half - 0.5).T
+        covered = interpolate(support, points + half - 0.5)[0] > 0.5
+        covered &= (jnp.abs(points) <= half).all(axis=0)
+        pattern = turn_channels(pattern, matrix) if grid.turns_channels else pattern
+        return pattern, covered.reshape(*size, 1), jnp.zeros(grid.ndim, int)
+
+    return lay
 
 
 def _in_frame(

@@ -194,4 +194,4 @@ def log_state_prior(model: TemplateMixture) -> Float[Array, "pose template"]:
     """log P(template, fine pose), for the poses of `pose_centred`."""
     grid: PoseGrid = model.poses
     by_scale = [log_pose_prior(model, scale) for scale in range(len(grid.scales))]
-    return jnp.concatenate(by_scale) - jnp.log(len(grid.offsets))
+    return jnp.concatenate(by_scale) - jnp.log(grid.n_variants)

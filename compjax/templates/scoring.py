@@ -48,7 +48,7 @@ class Scores(NamedTuple):
 
 def pose_templates(model: TemplateMixture) -> list[Posed]:
     """The model's templates in every pose, bank by bank."""
-    count = len(model.poses.rotations) * len(model.poses.offsets)
+    count = len(model.poses.rotations) * model.poses.n_variants
     return [
         pose(model, bank, slice(index * count, (index + 1) * count))
         for index, bank in enumerate(banks(model.poses))
@@ -95,10 +95,10 @@ def window_log_ratio(
 
 
 def log_pose_prior(model: TemplateMixture, scale: int) -> Float[Array, "pose template"]:
-    """log P(template, scale, rotation), repeated for each sub-pixel offset."""
+    """log P(template, scale, rotation), repeated for each mirror image and sub-pixel offset."""
     weights = model.weights if model.flat is None else model.weights * (1 - model.flat.weight)
     prior = (weights * model.scale_weights[:, scale])[None] * model.rotation_weights.T
-    return jnp.repeat(jnp.log(prior), len(model.poses.offsets), axis=0)
+    return jnp.repeat(jnp.log(prior), model.poses.n_variants, axis=0)
 
 
 def score_chunk(model: TemplateMixture, posed: Sequence[Posed], chunk: Batch) -> list[Scores]:
@@ -110,7 +110,7 @@ def score_chunk(model: TemplateMixture, posed: Sequence[Posed], chunk: Batch) ->
         s, inverse_norm = correlate(templates, images, places)
         s = s.reshape(*s.shape[:3], -1)
 
-        log_place = _log_place_prior(bank, len(model.poses.offsets), places, chunk.sizes)
+        log_place = _log_place_prior(bank, model.poses.n_variants, places, chunk.sizes)
         log_joint = window_log_ratio(model, templates.sizes, s)
         log_joint += log_pose_prior(model, scale)[None, :, :, None]
         log_joint += log_place.reshape(*s.shape[:2], 1, -1)
@@ -147,12 +147,12 @@ def with_flat(log_ratio: Float[Array, " image"], scores: Sequence[Scores]) -> Ar
 
 
 def _log_place_prior(
-    bank: Bank, n_offsets: int, places: tuple[int, ...], sizes: Int[Array, "image axis"]
+    bank: Bank, n_variants: int, places: tuple[int, ...], sizes: Int[Array, "image axis"]
 ) -> Float[Array, "row pose *column image"]:
-    """Uniform over the places and sub-pixel offsets at which a rotation fits in each image."""
+    """Uniform over the places, mirror images and offsets at which a rotation fits in an image."""
     room = jnp.maximum(sizes.T[:, None] - bank.extents.T[:, :, None] + 1, 0)  # Axis, pose, image.
-    counts = room.prod(axis=0).reshape(-1, n_offsets, len(sizes)).sum(axis=1)
-    log_prior = -jnp.log(jnp.repeat(jnp.maximum(counts, 1), n_offsets, axis=0).astype(float))
+    counts = room.prod(axis=0).reshape(-1, n_variants, len(sizes)).sum(axis=1)
+    log_prior = -jnp.log(jnp.repeat(jnp.maximum(counts, 1), n_variants, axis=0).astype(float))
     spatial = tuple(range(len(places)))
     corners = jnp.indices(places)[..., None, None]
     fits = (corners < jnp.expand_dims(room, [axis + 1 for axis in spatial])).all(axis=0)

@@ -134,10 +134,10 @@ def model_settings(model: TemplateMixture) -> dict[str, Any]:
     return {"model": (text, model)}
 
 
-def keeps_channels_still(path: PathLike) -> bool:
-    """Whether `path` holds a fit whose channels do not turn, which must end as it began."""
-    found = storage.load(path) if Path(path).exists() else None
-    return isinstance(found, Checkpoint) and "turns_channels" not in dict(found.fingerprints)
+def settings_in_use(path: PathLike | None) -> set[str] | None:
+    """The names of the settings of the fit that `path` holds, or None if it holds none."""
+    found = storage.load(path) if path is not None and Path(path).exists() else None
+    return set(dict(found.fingerprints)) if isinstance(found, Checkpoint) else None
 
 
 def _alike(ours: FrontEnd | None, theirs: FrontEnd | None) -> bool:

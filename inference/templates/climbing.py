@@ -140,5 +140,7 @@ def _judged(
     if not np.isfinite(gain):
         return climb.ended(Status.NOT_FINITE)
     if gain < 0:
-        return climb.ended(Status.CONVERGED if -gain <= info.rounding else Status.NOT_MONOTONE)
+        # Registration finds its poses afresh, so there a loss marks the top and not a fault.
+        is_sound = -gain <= info.rounding or climb.model.poses.registers
+        return climb.ended(Status.CONVERGED if is_sound else Status.NOT_MONOTONE)
     return advanced.ended(Status.CONVERGED) if _settled(climb, info, tolerance) else advanced

@@ -69,7 +69,7 @@ class Corpus:
         """About how many values and bytes the images come to, after the front end."""
         front, values, size = self.like.front_end, 0.0, 0.0
         for images in self.sets:
-            few = [np.asarray(x) for x in images[:: math.ceil(len(images) / _SIZED)]]
+            few = spread_sample(images)
             if front:
                 pixels = np.mean([math.prod(x.shape[:2]) for x in few])
                 each, width = pixels * front.channels / front.stride**2, 4
@@ -117,7 +117,8 @@ class Corpus:
             return self.whole.step(models)
         sums = self._total(gather, models)
         steps = jax.device_get({fit: conclude(models[fit], sums[fit]) for fit in models})
-        return steps if self.like.law.convex else self._backtrack(models, steps)
+        is_done = self.like.law.convex or self.like.poses.registers
+        return steps if is_done else self._backtrack(models, steps)
 
     def digest(self) -> str:
         """A checksum of every pixel."""
@@ -180,6 +181,11 @@ class Corpus:
             if len(self.sets) == 1:
                 raise ImageError(index, error.cause) from None
             raise SetImageError(index, error.cause, owner) from None
+
+
+def spread_sample(images: Arrays) -> list[np.ndarray]:
+    """A few images from all through a set, from which to judge the sizes of the rest."""
+    return [np.asarray(x) for x in images[:: math.ceil(len(images) / _SIZED)]]
 
 
 _log_prior = jax.jit(log_prior)

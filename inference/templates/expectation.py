@@ -60,6 +60,7 @@ class Sums(NamedTuple):
     flat: Float[Array, " statistic"] | None
 
 
+@partial(jax.jit, static_argnames="scatter")
 def expect(model: TemplateMixture, batches: Sequence[Batch], *, scatter: bool = False) -> Sums:
     """Add up the sums of every chunk of every batch."""
     of_chunk = partial(_chunk_sums, model, pose_templates(model), scatter)

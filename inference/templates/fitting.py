@@ -29,9 +29,9 @@ def fit_templates(
     shape: Sequence[int],
     *,
     scales: Sequence[float] = (1.0,),
-    rotations: Sequence[float] = (0.0,),
+    rotations: Sequence[float] | Literal["any"] = (0.0,),
     subpixel: int = 1,
-    mask: ArrayLike | Literal["learn"] | None = None,
+    mask: ArrayLike | Literal["disc", "learn"] | None = None,
     front_end: FrontEnd | Literal["whiten", "gradients"] | None = None,
     law: Literal["exponential", "beta"] = "exponential",
     null: Literal["gaussian", "sphere", "natural"] = "gaussian",
@@ -46,6 +46,11 @@ def fit_templates(
     stream: bool | None = None,
     devices: Devices = None,
     checkpoint: PathLike | None = None,
+    mirror: bool = False,
+    deform: bool = False,
+    stiffness: float | None = None,
+    overhang: int | Sequence[int] | None = None,
+    register: bool | None = None,
 ) -> Fit[TemplateMixture]:
     """Learn a `TemplateMixture` from unaligned images, by EM over templates and poses.
 
@@ -56,13 +61,14 @@ def fit_templates(
             of `io.read_images` serve too.
         n_templates: How many templates to learn.
         shape: The size of a template, with one, two or three sides. The template shifts to
-            every place where it fits wholly inside an image. A scale or a rotation at which it
-            fits nowhere in some image gets a `FitWarning`.
+            every place where it fits in an image, give or take `overhang`. A scale or a rotation
+            at which it fits nowhere in some image gets a `FitWarning`.
         scales: Sizes of a template pixel, in image pixels: 2 is a template half as fine.
-        rotations: Degrees anticlockwise, in the plane of the last two spatial axes.
+        rotations: Degrees anticlockwise, in the plane of the last two spatial axes. "any" is the
+            whole circle, and makes "disc" the default mask.
         subpixel: Places a pixel along each axis: 2 adds half-pixel shifts.
-        mask: True on the pixels of `shape` that belong to a template. "learn" gives each template
-            a weight for every pixel, by gradient ascent after EM.
+        mask: True on the pixels of `shape` that belong to a template, or "disc". "learn" gives each
+            template a weight for every pixel, by gradient ascent after EM.
         front_end: Match templates with whitened grey levels or with oriented gradients, and not
             with the pixels. With a `FrontEnd` whose stride is over 1, `shape` counts its cells.
             Under `rotations`, the directions of the gradients turn with the template.
@@ -71,8 +77,9 @@ def fit_templates(
             "natural" fits under the first, and then calls `calibrate`.
         background: Photographs without the object, for the front end and the natural null; by
             default, the built-in ones.
-        start: "search" tries windows and averages of the images. "random" is white noise, as in
-            Zhang's thesis. An array gives the templates to start from.
+        start: "search" tries windows and averages of the images, each centred and at the middle
+            size and tilt of its images. "random" is white noise, as in Zhang's thesis. An array
+            gives the templates to start from.
         restarts: The number of starts. The fit with the highest objective is returned.
         max_steps: The most EM steps to take from each start.
         tolerance: Stop when a step gains less than this share of the objective.
@@ -86,6 +93,17 @@ def fit_templates(
             After `jax.distributed.initialize`, every process must make the same call.
         checkpoint: A file that holds the fit's state after each step. If it exists, the fit
             carries on from it. Other images or settings are refused, but `max_steps` may grow.
+        mirror: Let a template be reversed along its last axis.
+        deform: Let it bend, by a B-spline field for each image.
+        stiffness: How hard it is to bend: 2 suits handwriting, and four times as much halves
+            the moves. By default it is chosen from the images, before EM.
+        overhang: How many pixels it may reach past an image's edge. By default a quarter of its
+            side, up to 4; but none from a random start, or where an unposed template fills the
+            images.
+        register: Score an image at its best few poses, refined past the grid, and not by the sum
+            over the whole grid. That favours no scale, and is far faster for large templates in
+            many poses. It is the default where the search meets several scales or rotations, and
+            no mask is learned.
 
     Returns:
         The fit, with templates in order of falling weight. Its `objective` is the sum of the

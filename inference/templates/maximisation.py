@@ -8,17 +8,23 @@ hides, which EM would otherwise fill with amplified noise.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, Float
+from scipy import ndimage
 
 from compjax.inference.templates.expectation import Sums
 from compjax.inference.templates.sphere import maximise_on_sphere
+from compjax.templates.aligning import WindowSums
+from compjax.templates.bending import along_axes, bent, pixel_axes
 from compjax.templates.laws import ExponentialLaw
+from compjax.templates.mesh import mesh_of
 from compjax.templates.mixture import TemplateMixture, normalise_templates
+from compjax.templates.poses import has_any_angle
 from compjax.templates.projection import banks
 
 _PRIOR_CORRELATIONS = (0.25, 0.75)
@@ -26,6 +32,7 @@ _PRIOR_VARIANCES = (1e-4, 1e-2)
 _ASCENT_STEPS = 4
 _MOMENTUM = 0.5
 _ROUGHNESS_COST = 1.5  # Nats a footprint value, for a template that is a pure checkerboard.
+_INERTIA = 1e-3
 
 
 def log_prior(model: TemplateMixture) -> Float[Array, ""]:
@@ -41,11 +48,7 @@ def log_prior(model: TemplateMixture) -> Float[Array, ""]:
 
 def maximise(model: TemplateMixture, sums: Sums) -> TemplateMixture:
     """New weights, templates and law. Under a convex law the objective cannot fall."""
-    grid = model.poses
-    counts = jnp.stack([bank.counts for bank in sums.banks])
-    counts = counts.reshape(len(grid.scales), len(grid.rotations), -1, counts.shape[-1]).sum(axis=2)
-    total = counts.sum(axis=(0, 1)) + 1
-
+    counts = jnp.concatenate([bank.counts for bank in sums.banks])
     exact = sums.banks[0].scatter is not None
     moved = replace(model, templates=_solve(model, sums) if exact else _ascend(model, sums))
     if isinstance(model.law, ExponentialLaw):
@@ -56,16 +59,65 @@ def maximise(model: TemplateMixture, sums: Sums) -> TemplateMixture:
         statistics = jnp.abs(summed)[:, None]
     else:
         statistics = jnp.stack([bank.statistics for bank in sums.banks]).sum(axis=(0, 1))
-    prior = model.law.statistics(jnp.array(_PRIOR_CORRELATIONS)).mean(axis=0, keepdims=True)
     if model.flat is not None and sums.flat is not None:
         flat = sums.flat + model.flat.statistics(jnp.array(_PRIOR_VARIANCES)).mean(axis=0)
-        moved = replace(moved, flat=model.flat.fit(flat, flat[0] + total.sum()))
+        total = flat[0] + counts.sum() + len(model.weights)
+        moved = replace(moved, flat=model.flat.fit(flat, total))
+    return _with_weights_and_law(moved, counts, statistics)
 
+
+def maximise_registered(model: TemplateMixture, sums: WindowSums) -> TemplateMixture:
+    """The same for windows in the template's frame, where a template is their weighted mean."""
+    # The last template counts for a hair, so that one with no image stays as it is.
+    means = sums.tangents.reshape(model.templates.shape) + _INERTIA * model.templates
+    if sums.bends is not None:
+        # What all the fields share belongs in the template, which would otherwise slowly swell.
+        usual = _each(1 / (sums.counts.sum(axis=0) + 1), sums.bends)
+        pixels = means.reshape(model.pixels.shape)
+        means = jax.vmap(partial(bent, mesh_of(model).spline))(pixels, usual).reshape(means.shape)
+    else:
+        means = _without_slide(model, normalise_templates(means, model.poses))
+    moved = replace(model, templates=normalise_templates(means, model.poses))
+    return _with_weights_and_law(moved, sums.counts, sums.statistics)
+
+
+def _without_slide(model: TemplateMixture, templates: Array) -> Array:
+    """New templates, less the part of their change that is a change of pose.
+
+    Cutting off what varies raises the correlation, so a rigid one would creep out of its frame.
+    """
+    new, support = templates.reshape(model.pixels.shape), model.poses.support
+    inner = ndimage.binary_erosion(support, border_value=1)[None, ..., None]
+    middle, mesh = (new + model.pixels) / 2, mesh_of(model)
+    gradients = jnp.stack(
+        [
+            jnp.asarray(jnp.gradient(middle, axis=1 + axis)) if side > 1 else 0 * middle
+            for axis, side in enumerate(support.shape)
+        ]
+    )
+    for move in along_axes(mesh.moves, mesh.spline.bases(pixel_axes(support.shape))):
+        slope = inner * (gradients * move[:, None, ..., None]).sum(axis=0)
+        products = jnp.stack([slope * (new - model.pixels), slope**2])
+        along, energy = products.reshape(2, len(new), -1).sum(axis=-1)
+        new -= _each(along / jnp.maximum(energy, 1e-12), slope)
+    return new.reshape(templates.shape)
+
+
+def _with_weights_and_law(
+    model: TemplateMixture,
+    counts: Float[Array, "pose template"],
+    statistics: Float[Array, "template statistic"],
+) -> TemplateMixture:
+    grid = model.poses
+    counts = counts.reshape(len(grid.scales), len(grid.rotations), -1, counts.shape[-1]).sum(axis=2)
+    total = counts.sum(axis=(0, 1)) + 1
+    prior = model.law.statistics(jnp.array(_PRIOR_CORRELATIONS)).mean(axis=0, keepdims=True)
+    by_rotation = (counts.sum(axis=0).T + 1 / len(grid.rotations)) / total[:, None]
     return replace(
-        moved,
+        model,
         weights=total / total.sum(),
         scale_weights=(counts.sum(axis=1).T + 1 / len(grid.scales)) / total[:, None],
-        rotation_weights=(counts.sum(axis=0).T + 1 / len(grid.rotations)) / total[:, None],
+        rotation_weights=model.rotation_weights if has_any_angle(grid) else by_rotation,
         law=model.law.fit((statistics + prior) / total[:, None]),
     )
 
@@ -78,8 +130,10 @@ def _match(model: TemplateMixture, targets: Sequence[Array]) -> Float[Array, " t
 
 
 def _roughness_cost(model: TemplateMixture) -> float:
+    if model.poses.registers or not model.poses.projects:
+        return 0.0
     n = model.channels * np.mean([bank.n_pixels for bank in banks(model.poses)])
-    return _ROUGHNESS_COST * float(n) * model.poses.projects
+    return _ROUGHNESS_COST * float(n)
 
 
 def _roughness(model: TemplateMixture) -> Float[Array, " template"]:

@@ -17,19 +17,24 @@ from compjax.inference.templates.calibration import (
     calibrate_on_cells,
     fit_front_end,
 )
-from compjax.inference.templates.checkpoints import keeps_channels_still
-from compjax.inference.templates.corpus import Corpus
+from compjax.inference.templates.checkpoints import settings_in_use
+from compjax.inference.templates.corpus import Corpus, spread_sample
 from compjax.inference.templates.masks import learn_masks
 from compjax.inference.templates.resident import Models
 from compjax.inference.templates.runs import Run
 from compjax.inference.templates.search import MAX_ROUNDS, Search
 from compjax.io.atomic import PathLike
+from compjax.templates.bending import Bending
 from compjax.templates.front_end import FrontEnd
 from compjax.templates.images import Arrays, Images
 from compjax.templates.laws import BetaLaw, ExponentialLaw, Law
 from compjax.templates.mixture import TemplateMixture, reordered
 from compjax.templates.poses import PoseGrid, whole_number
 from compjax.templates.sampling import host_generator
+
+# By default a template may overhang by a quarter of its side, up to this many pixels. Each pixel
+# adds places to try, and more would serve few images.
+_OVERHANG_SHARE, _MOST_OVERHANG = 4, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +44,7 @@ class Recipe:
     n_templates: int
     shape: Sequence[int]
     scales: Sequence[float]
-    rotations: Sequence[float]
+    rotations: Sequence[float] | Literal["any"]
     subpixel: int
     mask: Any
     front_end: FrontEnd | Literal["whiten", "gradients"] | None
@@ -56,6 +61,11 @@ class Recipe:
     stream: bool | None
     devices: Devices
     checkpoint: PathLike | None
+    mirror: bool
+    deform: bool
+    stiffness: float | None
+    overhang: int | Sequence[int] | None
+    register: bool | None
 
     def __post_init__(self) -> None:
         whole_number("n_templates", self.n_templates)
@@ -64,6 +74,13 @@ class Recipe:
             raise ValueError("front ends and the natural null are for 2-D images")
         if self.learns_masks and (self.stream or self.batch_size):
             raise ValueError('mask="learn" needs all the images at once: no stream or batch_size')
+        if self.grid.registers and (self.learns_masks or self.register is False):
+            raise ValueError(
+                'rotations="any" and deform register each image, as register=True does, and that '
+                'goes with neither register=False nor mask="learn"'
+            )
+        if self.stiffness is not None and not self.deform:
+            raise ValueError("stiffness needs deform=True")
         if isinstance(self.start, str) and self.start not in ("search", "random"):
             raise ValueError(f'start must be "search", "random" or an array, not {self.start!r}')
 
@@ -72,13 +89,18 @@ class Recipe:
         """Whether gradient ascent on masks follows EM."""
         return isinstance(self.mask, str) and self.mask == "learn"
 
+    def starts_from(self, name: str) -> bool:
+        """Whether `start` is that name, and not another or an array."""
+        return isinstance(self.start, str) and self.start == name
+
     @cached_property
     def grid(self) -> PoseGrid:
         """The template's outline and poses."""
-        given = (self.shape, self.scales, self.rotations)
-        sides, sizes, angles = (tuple(np.ravel(x).tolist()) for x in given)
+        sides, sizes = (tuple(np.ravel(x).tolist()) for x in (self.shape, self.scales))
         mask = None if self.learns_masks else self.mask
-        return PoseGrid(sides, sizes, angles, self.subpixel, mask)
+        grid = PoseGrid(sides, sizes, self.rotations, self.subpixel, mask)
+        registers = bool(grid.registers or self.deform or self.register)
+        return replace(grid, mirror=self.mirror, registers=registers)
 
     def fit(
         self, keys: Sequence[PRNGKeyArray], sets: Sequence[Arrays]
@@ -91,6 +113,7 @@ class Recipe:
         limits = (self.max_steps, self.tolerance, self.keep_history)
         run = Run(corpus, seeds, *limits, self.progress, self.checkpoint, self.batch_size)
         settings = {name: getattr(self, name) for name in ("law", "null", "start", "restarts")}
+        settings |= {"deform": True, "stiffness": self.stiffness} if self.deform else {}
         fits = run.fits(partial(self._starts, run, keys), settings)
         best = [
             self._finish(run, owner, fits[owner * self.restarts : (owner + 1) * self.restarts])
@@ -118,30 +141,60 @@ class Recipe:
         if templates.shape != shape or not np.isfinite(templates).all():
             raise ValueError(f"start must be a finite array of shape {shape}")
         white = "gaussian" if self.null == "natural" else self.null
-        grid = replace(self.grid, turns_channels=self._turns_channels(front))
-        like = TemplateMixture.from_templates(templates, grid, _first_law(self.law), white)
+        grid = self._grid_for(sets, front)
+        stiffness = 1.0 if self.stiffness is None else self.stiffness
+        bending = Bending.for_shape(grid.shape, stiffness) if self.deform else None
+        like = TemplateMixture.from_templates(templates, grid, _first_law(self.law), white, bending)
         owners = np.repeat(range(len(sets)), self.restarts).tolist()
         stream = False if self.learns_masks else self.stream
         return Corpus(
             replace(like, front_end=front), sets, owners, device_mesh(self.devices), stream
         )
 
-    def _turns_channels(self, front_end: FrontEnd | None) -> bool:
-        if front_end is None or not front_end.orientations or not any(self.grid.rotations):
-            return False
-        return self.checkpoint is None or not keeps_channels_still(self.checkpoint)
+    def _grid_for(self, sets: Sequence[Arrays], front_end: FrontEnd | None) -> PoseGrid:
+        """The grid, with the settings that follow from the images and the front end."""
+        grid, turns = self.grid, any(self.grid.rotations) or self.mirror
+        is_posed = len(grid.scales) * len(grid.rotations) > 1
+        is_open = self.register is None and self.starts_from("search") and not self.learns_masks
+        implied: dict[str, Any] = {
+            "registers": grid.registers or (is_posed and is_open),
+            "turns_channels": bool(front_end and front_end.orientations and turns),
+            "continuous": grid.projects,
+            "overhang": self._default_overhang(sets, front_end.stride if front_end else 1),
+        }
+        # A fit that began without one of them, in an earlier release, must end as it began.
+        if (in_use := settings_in_use(self.checkpoint)) is not None:
+            implied = {name: value for name, value in implied.items() if name in in_use}
+        if self.overhang is not None:
+            implied["overhang"] = self.overhang
+        return replace(grid, **implied)
+
+    def _default_overhang(self, sets: Sequence[Arrays], stride: int) -> tuple[int, ...]:
+        """None from a random start, or along an axis that an unposed template fills."""
+        grid = self.grid
+        if self.starts_from("random"):
+            return (0,) * grid.ndim
+        sizes = [np.shape(x)[: grid.ndim] for images in sets for x in spread_sample(images)]
+        largest = np.max([x for x in sizes if len(x) == grid.ndim] or [grid.shape], axis=0)
+        room = largest // stride - grid.shape + (grid.projects or grid.registers)
+        usual = np.minimum(np.floor_divide(grid.shape, _OVERHANG_SHARE), _MOST_OVERHANG)
+        return tuple(np.where(room > 0, usual, 0).tolist())
 
     def _starts(self, run: Run, keys: Sequence[PRNGKeyArray]) -> Models:
         like = replace(run.corpus.like, front_end=None)
         likes = dict.fromkeys(range(len(run.corpus.owners)), like)
-        if not isinstance(self.start, str):
-            return likes
         own_keys = [own for key in keys for own in jax.random.split(key, self.restarts)]
-        if self.start == "random":
-            return {fit: _from_noise(key, like) for fit, key in enumerate(own_keys)}
-        search = Search(run.sample, dict(enumerate(map(host_generator, own_keys))))
-        with run.bar("start", MAX_ROUNDS) as bar:
-            return search.start(jax.device_get(likes), bar.update)
+        stiffens = self.deform and self.stiffness is None
+
+        def search() -> Search:
+            return Search(run.sample, dict(enumerate(map(host_generator, own_keys))), stiffens)
+
+        if self.starts_from("search"):
+            with run.bar("start", MAX_ROUNDS) as bar:
+                return search().start(jax.device_get(likes), bar.update)
+        if self.starts_from("random"):
+            likes = {fit: _from_noise(key, like) for fit, key in enumerate(own_keys)}
+        return search().stiffened(likes) if stiffens else likes
 
     def _finish(
         self, run: Run, owner: int, restarts: Sequence[Fit[TemplateMixture]]
@@ -166,7 +219,7 @@ def finished(fit: Fit[TemplateMixture], front_end: FrontEnd | None) -> Fit[Templ
 
 def _from_noise(key: PRNGKeyArray, like: TemplateMixture) -> TemplateMixture:
     noise: ArrayLike = jax.random.normal(key, like.templates.shape)
-    return TemplateMixture.from_templates(noise, like.poses, like.law, like.null)
+    return TemplateMixture.from_templates(noise, like.poses, like.law, like.null, like.bending)
 
 
 def _first_law(name: str) -> Law:

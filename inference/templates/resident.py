@@ -12,8 +12,9 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Int
 
-from compjax.inference.templates.step import StepInfo, em_step, has_exact_step
-from compjax.templates.alignment import Alignment, align_batch
+from compjax.inference.templates.step import StepInfo, conclude, em_step, gather, has_exact_step
+from compjax.templates.aligning import align_batch
+from compjax.templates.alignment import Alignment
 from compjax.templates.batches import Batch, in_order
 from compjax.templates.images import CheckedImages
 from compjax.templates.mixture import TemplateMixture
@@ -53,14 +54,18 @@ class Resident:
         """Pack `sets`, and share them out over `mesh`."""
         counts = [len(images) for images in sets] if len(sets) > 1 else None
         joined: Any = list(itertools.chain(*sets)) if counts else sets[0]
-        return cls(like, sets, owners, pack(joined, like.poses, len(like.templates), mesh, counts))
+        tight = not like.poses.registers  # Otherwise `align` can use the fit's own program.
+        batches = pack(joined, like.poses, len(like.templates), mesh, counts, tight=tight)
+        return cls(like, sets, owners, batches)
 
     def images_of(self, fit: int) -> CheckedImages:
         """The images that one fit learns from."""
         return self.sets[self.owners[fit]]
 
     def step(self, models: Models, *, exact: bool = True) -> Steps:
-        """`em_step` for each model."""
+        """`em_step` for each model. Under registration it is left to the next step to check."""
+        if self.like.poses.registers:
+            return jax.device_get(self.apply(_unchecked_step, models))
         solves = exact and has_exact_step(self.like)  # Otherwise the search's step is reused.
         return jax.device_get(self.apply(em_step if solves else _tangent_step, models))
 
@@ -129,6 +134,12 @@ def map_fits(
         return jax.lax.cond(arguments[1] >= 0, work, lambda *_: zeros, *arguments)
 
     return jax.lax.map(lane, (models, owners), batch_size=width if width > 1 else None)
+
+
+def _unchecked_step(
+    model: TemplateMixture, batches: Sequence[Batch]
+) -> tuple[TemplateMixture, StepInfo]:
+    return conclude(model, gather(model, batches))
 
 
 def _align(model: TemplateMixture, batches: Sequence[Batch]) -> tuple[list[Array], list[Alignment]]:

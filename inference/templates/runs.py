@@ -1,7 +1,7 @@
 """Taking fits from their start, or from a checkpoint, to their end."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -20,7 +20,7 @@ from compjax.inference.templates.checkpoints import (
 from compjax.inference.templates.climbing import Climb, full_em
 from compjax.inference.templates.corpus import Corpus
 from compjax.inference.templates.resident import Models, Resident
-from compjax.inference.templates.search import Search, sample_size
+from compjax.inference.templates.search import Search, sample_size, search_poses
 from compjax.inference.templates.stepwise import stepwise_em
 from compjax.io.atomic import PathLike
 from compjax.io.progress import progress_bar
@@ -56,7 +56,11 @@ class Run:
     def sample(self) -> Resident:
         """The images on which the search tries its candidates."""
         rngs = [np.random.default_rng(seed) for seed in self.seeds]
-        return self.corpus.sample(rngs, sample_size(len(self.corpus.like.templates)))
+        like = self.corpus.like
+        corpus = self.corpus
+        if search_poses(like.poses) != like.poses:
+            corpus = replace(corpus, like=replace(like, poses=search_poses(like.poses)))
+        return corpus.sample(rngs, sample_size(len(like.templates)))
 
     def bar(self, name: str, total: int, initial: int = 0) -> tqdm:
         """A progress bar, which only the first of several processes shows."""

@@ -11,16 +11,21 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from compjax.inference.templates.expectation import Sums, expect
-from compjax.inference.templates.maximisation import log_prior, maximise
-from compjax.templates.alignment import align_batch
+from compjax.inference.templates.maximisation import log_prior, maximise, maximise_registered
+from compjax.templates.aligning import WindowSums, align_batch, window_sums
 from compjax.templates.batches import Batch
+from compjax.templates.compiling import stage
 from compjax.templates.laws import ExponentialLaw
+from compjax.templates.mesh import n_values
 from compjax.templates.mixture import TemplateMixture, normalise_templates
 
 # Past this many values in a template, the eigendecompositions cost more than they save.
 MAX_EXACT_VALUES = 400
 
 HALVINGS = 4
+
+# Registration ends near an optimum and not on it, so its objective is only this exact.
+_REGISTRATION_ERROR = 0.01
 
 
 class StepInfo(NamedTuple):
@@ -41,7 +46,8 @@ def has_exact_step(model: TemplateMixture) -> bool:
     """Whether the M-step is a quadratic on the sphere, and small enough to solve outright."""
     quadratic = isinstance(model.law, ExponentialLaw) and model.null == "gaussian"
     small = math.prod(model.templates.shape[1:]) <= MAX_EXACT_VALUES
-    return quadratic and small and not model.poses.projects
+    grid = model.poses
+    return quadratic and small and not (grid.projects or grid.mirror or grid.registers)
 
 
 @partial(jax.jit, static_argnames="exact")
@@ -59,7 +65,7 @@ def em_step(
         The next model, and the objective of the current one.
     """
     proposal, info = conclude(model, gather(model, batches, exact=exact))
-    if model.law.convex:
+    if model.law.convex and not model.poses.registers:
         return proposal, info
 
     def loses(halvings: Array) -> Array:
@@ -72,18 +78,24 @@ def em_step(
     return drawn_back(model, proposal, halvings), info
 
 
-@partial(jax.jit, static_argnames="exact")
-def gather(model: TemplateMixture, batches: Sequence[Batch], *, exact: bool = True) -> Sums:
+def gather(
+    model: TemplateMixture, batches: Sequence[Batch], *, exact: bool = True
+) -> Sums | WindowSums:
     """The half of a step that looks at images. Its results add up over separate batches."""
     if model.masks is not None:
         raise ValueError("EM cannot carry on from learned masks; set the model's masks to None")
+    if model.poses.registers:
+        return jax.tree.map(lambda *x: sum(x), *[window_sums(model, batch) for batch in batches])
     return expect(model, batches, scatter=exact and has_exact_step(model))
 
 
-@jax.jit
-def conclude(model: TemplateMixture, sums: Sums) -> tuple[TemplateMixture, StepInfo]:
+@stage("loops")
+def conclude(model: TemplateMixture, sums: Sums | WindowSums) -> tuple[TemplateMixture, StepInfo]:
     """The other half: the next model, and what the sums say of this one."""
     objective = (sums.log_ratio + log_prior(model)) / sums.n_images
+    if isinstance(sums, WindowSums):
+        error = _REGISTRATION_ERROR * (jnp.abs(objective) + n_values(model) ** 0.5)
+        return maximise_registered(model, sums), StepInfo(objective, error, sums.counts.sum(axis=0))
     slope = sum(bank.slopes for bank in sums.banks) / sums.n_images
     rounding = 8 * jnp.finfo(objective.dtype).eps * (jnp.abs(objective) + slope)
     counts = jnp.stack([bank.counts for bank in sums.banks]).sum(axis=(0, 1))
@@ -103,8 +115,11 @@ def drawn_back(
 ) -> TemplateMixture:
     """The proposal with its templates' move halved, and after `HALVINGS` times undone.
 
-    Under a law that is not convex the move may lose, but the rest of the proposal cannot.
+    Under a law that is not convex the move may lose, but the rest of the proposal cannot. Under
+    registration any of it may, since the poses are found afresh, so all of it is drawn back.
     """
     share = jnp.where(halvings < HALVINGS, 0.5**halvings, 0)
     mixed = model.templates + share * (proposal.templates - model.templates)
+    if model.poses.registers:
+        proposal = jax.tree.map(lambda old, new: old + share * (new - old), model, proposal)
     return replace(proposal, templates=normalise_templates(mixed, model.poses))

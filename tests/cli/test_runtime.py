@@ -4,6 +4,7 @@ import signal
 import socket
 import time
 
+import bent
 import jax
 import numpy as np
 import processes
@@ -53,6 +54,18 @@ def test_four_devices_carry_on_as_one_would(folder, start):
     assert status == 0, errors[-2000:]
     assert "'images': 4" in errors
     assert_matches_plain(folder / "four.cjx")
+
+
+@pytest.mark.slow
+def test_two_devices_bend_as_one_would(folder):
+    np.save(folder / "blobs.npy", bent.blobs(21)[0])
+    line = "fit blobs.npy --templates 1 --shape 20x20 --deform --quiet"
+    for devices in (1, 2):
+        status, _, errors = processes.run(folder, f"{line} --devices {devices} --out {devices}.cjx")
+        assert status == 0, errors
+    one, two = (cj.load(folder / f"{x}.cjx") for x in (1, 2))
+    np.testing.assert_allclose(two.templates, one.templates, atol=5e-3)
+    np.testing.assert_allclose(two.bending.stiffness, one.bending.stiffness, rtol=0.05)
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 import csv
 
+import bent
 import numpy as np
 import pytest
 import twin
@@ -32,6 +33,22 @@ def test_fit_align_and_show(command):
     assert all(cj.io.read_image(name).std() > 0.1 for name in ("m.png", "a.png", "s.png"))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("angles", ["any", "0:360:15"])
+def test_fit_at_every_angle_with_a_mirror_and_a_bend(command, angles):
+    pattern, turns = bent.texture(0, (14, 14)), 33.0 * np.arange(12)
+    np.save("turned.npy", [bent.laid(pattern, (18, 18), (8.5, 8.5), x) for x in turns])
+    poses = ("--rotations", angles, "--mirror", "--deform", "--mask", "disc")
+    line = ("fit", "turned.npy", "--templates", 1, "--shape", "14x14", *poses, "--out", "m.cjx")
+    assert command(*line)[0] == 0
+    model = cj.load("m.cjx")
+    assert (model.poses.mirror, model.poses.support[0, 0]) == (True, False)
+    assert model.bending is not None
+    rows = list(csv.DictReader(command("align", "m.cjx", "turned.npy")[1].splitlines()))
+    assert len({row["mirrored"] for row in rows}) == 1
+    np.testing.assert_allclose(np.diff([float(x["rotation"]) for x in rows]) % 360, 33, atol=3)
+
+
 def test_a_file_name_does_not_become_a_formula(command, tmp_path):
     (tmp_path / "pictures/0.png").rename("=1+1.png")
     assert command("align", "truth.cjx", "=1+1.png")[1].splitlines()[1].startswith("'=1+1.png,")
@@ -48,6 +65,7 @@ def test_a_file_name_does_not_become_a_formula(command, tmp_path):
         ("fit pictures --templates 31 --out m", "31 templates are more than the 30 images"),
         ("fit pictures --shape big --out m", "--shape 'big'"),
         ("fit pictures --scales 1,x --out m", "--scales '1,x'"),
+        ("fit pictures --rotations 0:360:0 --out m", "--rotations '0:360:0'"),
         ("fit pictures --out pictures", "is a folder"),
         ("fit pictures --out m --plot m.doc", "should end in"),
         ("align truth.cjx pictures --out truth.cjx", "would be overwritten"),

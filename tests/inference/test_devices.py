@@ -9,8 +9,8 @@ from compjax import TemplateMixture
 from compjax.inference import em_step
 from compjax.inference.devices import device_mesh
 from compjax.inference.templates.resident import Resident, map_fits
-from compjax.templates import BetaLaw, PoseGrid
-from compjax.templates.alignment import align_batch
+from compjax.templates import Bending, BetaLaw, PoseGrid
+from compjax.templates.aligning import align_batch
 from compjax.templates.packing import pack
 
 RNG = np.random.default_rng(0)
@@ -39,10 +39,18 @@ def fits_side_by_side():
 
 def volumes():
     model = TemplateMixture.from_templates(RNG.random((2, 3, 12, 12)))
-    return align_batch, model, *model.pack(RNG.random((2, 4, 13, 13)))
+    return jax.jit(align_batch), model, *model.pack(RNG.random((2, 4, 13, 13)))
 
 
-@pytest.mark.parametrize("kernel", [posed_step, sharded_step, fits_side_by_side, volumes])
+def bending_step():
+    grid, bending = PoseGrid((5, 6), rotations="any", mirror=True), Bending.for_shape((5, 6))
+    model = TemplateMixture.from_templates(TEMPLATES, grid, bending=bending)
+    return em_step, model, model.pack(IMAGES)
+
+
+@pytest.mark.parametrize(
+    "kernel", [posed_step, sharded_step, fits_side_by_side, volumes, bending_step]
+)
 def test_kernels_lower_for_cuda_and_tpu_in_exact_float32(kernel):
     function, *arguments = kernel()
     # Export refuses a call back to the host, and any operation that a platform lacks.

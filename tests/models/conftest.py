@@ -1,10 +1,16 @@
 """One small fit of each model of the zoo, shared by its own tests and by the contract's."""
 
+import bent
 import jax
 import pytest
 import staged
 
 from compjax import models
+
+
+@pytest.fixture(scope="session")
+def atlas():
+    return models.fit_atlas(jax.random.key(0), *bent.blobs(8), progress=False)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """What every model of the zoo promises: it scores, it is saved, and it loads to the same answer."""
 
+import bent
 import jax
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ def parsed(model, image):
 
 # For each `fit_NAME`: how its model scores, and an image that gives it something to say.
 ZOO = {
+    "atlas": (lambda model, image: model.predict_proba(image), bent.blobs(1)[0][0]),
     "background": (lambda model, image: model.log_ratio([image]), staged.PHOTOS[1][:9, :9]),
     "classifier": (lambda model, image: model.predict_proba([image]), staged.DIGITS[50]),
     "detector": (parsed, staged.stage(100)[0]),

@@ -25,7 +25,8 @@ def test_the_outline_lies_where_the_template_was_found():
     images, _, centers = twin.planted(0, templates, 6, (10, 12), noise=0.1)
     ax = plots.aligned(TemplateMixture.from_templates(templates), images)
     left, right, bottom, top = ax.images[0].get_extent()
-    x, y = ax.patches[0].get_xy()[:4].mean(axis=0)
+    outline = ax.patches[0].get_xy()
+    x, y = (outline.min(axis=0) + outline.max(axis=0)) / 2
     found = (10 * (y - top) / (bottom - top) - 0.5, 12 * (x - left) / (right - left) - 0.5)
     np.testing.assert_allclose(found, centers[0], atol=1e-5)
 

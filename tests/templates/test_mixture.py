@@ -9,7 +9,6 @@ from scipy import ndimage, stats
 
 from compjax import TemplateMixture
 from compjax.templates import BetaLaw, ExponentialLaw, PoseGrid, sample_window
-from compjax.templates.alignment import align_batch
 
 RING = np.hypot(*(np.indices((5, 5)) - 2)) < 2.5
 CASES = {
@@ -107,13 +106,15 @@ def test_log_ratio_passes_through_jit_vmap_and_grad(model, images):
     assert slopes[1] == pytest.approx((values[2] - values[0]) / 0.2, rel=1e-2)
 
 
-def test_new_data_of_like_size_compiles_nothing(model):
+def test_new_sizes_and_counts_compile_nothing(model, compilations):
     rng = np.random.default_rng(0)
-    model.align([rng.random((21, 22)), rng.random((24, 23))])
-    before = align_batch._cache_size()
-    model.align([rng.random((22, 21)), rng.random((23, 24)), rng.random((20, 20))])
-    model.align([rng.random((23, 23))])
-    assert align_batch._cache_size() == before
+    stacks = [rng.random(shape) for shape in [(3, 22, 20), (5000, 19, 23), (1, 21, 21)]]
+    on_device = jnp.asarray(rng.random((7, 20, 17)), np.float32)
+    model.align([rng.random((21, 22)), rng.random((22, 23))])
+    compilations.clear()
+    for stack in (*stacks, on_device):
+        assert model.align(stack).score.shape == (len(stack),)
+    assert compilations == []
 
 
 def test_crops_undo_the_pose():

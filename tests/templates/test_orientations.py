@@ -85,13 +85,10 @@ def test_a_sample_is_the_cells_of_a_turned_picture(key):
 
 def test_candidates_from_turned_pictures_stand_upright():
     model, rng = mixture(), np.random.default_rng(0)
-    cells, pose = FRONT_END(PICTURES), model.align(PICTURES)
+    cells, pose = FRONT_END(PICTURES), jax.device_get(model.align(PICTURES))
     in_cells = replace(pose, center=(pose.center - 0.5) / 2)
-    pool = averages(rng, cells, replace(model.poses, rotations=(0, 90)), in_cells, least=4)
-    assert correlation(pool[0], UPRIGHT) > 0.95
-    # The last two are the mean, nudged by a step of rotation each way.
-    for nudged, quarters in zip(pool[-2:], (-1, 1), strict=True):
-        assert correlation(nudged, FRONT_END(np.rot90(SEVEN, quarters))[MIDDLE]) > 0.95
+    means, _ = averages(rng, model, cells, in_cells, least=4)
+    assert correlation(means[0], UPRIGHT) > 0.95
     _, middle = exemplars(rng, cells[[2, 2]], replace(model.poses, rotations=(90,)), 2)
     assert correlation(middle, UPRIGHT) > 0.99
 
@@ -107,7 +104,7 @@ def test_a_new_fit_learns_one_template_from_all_angles(key, tmp_path):
     assert fit.model.poses.turns_channels
     assert (np.diff(fit.objective) > 0).all()
     # One of these sevens is much like itself upside down.
-    assert (fit.model.align(pictures).rotation == angles).sum() >= 11
+    assert (np.abs(fit.model.align(pictures).rotation - angles) < 20).sum() >= 11
     mean = FRONT_END(sevens)[MIDDLE].mean(axis=0)
     assert correlation(fit.model.templates, mean) > max(0.8, correlation(UPRIGHT, mean))
 

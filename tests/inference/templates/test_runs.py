@@ -51,7 +51,9 @@ def test_a_streamed_file_gives_the_plain_fit(tmp_path, small_blocks, law):
 def test_large_data_streams_unasked(monkeypatch, small_blocks):
     loaded, pack = [], resident.pack
     monkeypatch.setattr(corpus, "MAX_RESIDENT_BYTES", IMAGES.nbytes - 1)
-    monkeypatch.setattr(resident, "pack", lambda x, *rest: loaded.append(len(x)) or pack(x, *rest))
+    monkeypatch.setattr(
+        resident, "pack", lambda x, *a, **k: loaded.append(len(x)) or pack(x, *a, **k)
+    )
     fit(LazySequence(IMAGES.__getitem__, range(61)), max_steps=1)
     assert loaded == [15, 15, 15, 16] * 2
 

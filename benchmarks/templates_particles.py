@@ -1,0 +1,137 @@
+"""Class averages at any angle: ribosome views in heavy noise, beside RELION and plain NumPy.
+
+Every fit runs in a process of its own, so that its time includes starting up and compiling.
+"""
+
+import os
+import resource
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import mrcfile
+import numpy as np
+from common import CHECKOUT, RELEASE, arguments, cpu_seconds, first_release, report
+from scipy import ndimage
+from sklearn.metrics import adjusted_rand_score
+
+SEEDS = range(10)
+SIDE, CLASSES = 56, 8
+FIT = """
+import sys, jax, numpy as np
+from compjax import inference
+images, seed = np.load(sys.argv[1]), int(sys.argv[2])
+disc = np.hypot(*(np.indices((56, 56)) - 27.5)) < 28
+fit = inference.fit_templates(jax.random.key(seed), images, 8, (56, 56), progress=False, {})
+pose = fit.model.align(images)
+np.savez(sys.argv[3], template=pose.template, rotation=pose.rotation)
+"""
+TODAY, RELEASED = 'rotations="any"', "rotations=range(0, 360, 10), mask=disc"
+
+
+def particles(views: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """1,000 views, turned and shifted, in ten times their variance of noise; labels and angles."""
+    rng = np.random.default_rng(seed)
+    labels, angles = rng.integers(len(views), size=1000), rng.uniform(0, 360, 1000)
+    turned = (
+        ndimage.rotate(views[x], a, reshape=False) for x, a in zip(labels, angles, strict=True)
+    )
+    clean = np.stack([ndimage.shift(x, rng.uniform(-4, 4, 2)) for x in turned])
+    noisy = clean + np.sqrt(10 * clean.var()) * rng.normal(size=clean.shape)
+    return (noisy / noisy.std()).astype(np.float32), labels, angles
+
+
+def angle_error(found: np.ndarray, truth: np.ndarray, classes: np.ndarray) -> float:
+    """The median error in degrees, once each class's mean error is taken away."""
+    errors = np.exp(1j * np.radians(found - truth))
+    means = np.array([errors[classes == own].mean() for own in classes])
+    return float(np.median(np.abs(np.angle(errors / means, deg=True))))
+
+
+def compjax_fit(folder: Path, seed: int, release: Path | None = None) -> tuple:
+    """Classes, angles and CPU-seconds, from today's code or from the checkout at `release`."""
+    script = FIT.format(RELEASED if release else TODAY)
+    files = [folder / "particles.npy", str(seed), folder / "poses.npz"]
+    seconds = cpu_seconds([sys.executable, "-c", script, *files], cwd=release or CHECKOUT)
+    poses = np.load(files[-1])
+    return poses["template"], poses["rotation"], seconds
+
+
+def relion_fit(folder: Path, seed: int, fudge: float) -> tuple:
+    """The same from 25 iterations of RELION's 2-D classification, with its parameter T."""
+    mrcfile.write(folder / "particles.mrcs", np.load(folder / "particles.npy"), overwrite=True)
+    optics = "_rlnOpticsGroup 1\n_rlnOpticsGroupName one\n_rlnImagePixelSize 5\n_rlnImageSize 64\n"
+    optics += "_rlnImageDimensionality 2\n_rlnVoltage 300\n_rlnSphericalAberration 2.7"
+    names, values = zip(*map(str.split, optics.splitlines()), strict=True)
+    lines = ["data_optics", "loop_", *names, " ".join(values), ""]
+    lines += ["data_particles", "loop_", "_rlnImageName", "_rlnOpticsGroup"]
+    lines += [f"{index + 1}@particles.mrcs 1" for index in range(1000)]
+    (folder / "particles.star").write_text("\n".join(lines) + "\n")
+    command = (
+        f"relion_refine --i particles.star --o ./relion --iter 25 --K {CLASSES} --pad 2 "
+        f"--particle_diameter {5 * SIDE} --tau2_fudge {fudge} --flatten_solvent --zero_mask "
+        "--oversampling 1 --psi_step 12 --offset_range 6 --offset_step 2 --preread_images "
+        f"--pool 30 --dont_check_norm --random_seed {seed + 1} --j {os.cpu_count()}"
+    )
+    seconds = cpu_seconds(command.split(), cwd=folder, stderr=subprocess.DEVNULL)
+    table = (folder / "relion_it025_data.star").read_text().partition("data_particles")[2]
+    rows = [line.split() for line in table.splitlines()]
+    columns = [row[0] for row in rows if row and row[0].startswith("_rln")]
+    rows = [dict(zip(columns, row, strict=True)) for row in rows if len(row) == len(columns)]
+    rows.sort(key=lambda row: int(row["_rlnImageName"].partition("@")[0]))
+    classes = np.array([int(row["_rlnClassNumber"]) for row in rows])
+    return classes, np.array([float(row["_rlnAnglePsi"]) for row in rows]), seconds
+
+
+def numpy_fit(images: np.ndarray, seed: int, steps: int = 25) -> tuple:
+    """Multi-reference alignment from a random partition: 72 angles, 81 shifts, one product each."""
+    start, rng = resource.getrusage(resource.RUSAGE_SELF).ru_utime, np.random.default_rng(seed)
+    disc = np.hypot(*(np.indices((SIDE, SIDE)) - (SIDE - 1) / 2)) < SIDE / 2
+    windows = np.lib.stride_tricks.sliding_window_view(images, (SIDE, SIDE), axis=(1, 2))
+    angles, classes = np.arange(0, 360, 5.0), rng.integers(CLASSES, size=len(images))
+    turns, upright = np.zeros(len(images), int), windows[:, 4, 4].copy()
+    for _ in range(steps):
+        means = [upright[classes == own].sum(axis=0) for own in range(CLASSES)]
+        means = ndimage.gaussian_filter(means, 1, axes=(1, 2))
+        posed = [ndimage.rotate(means, x, (1, 2), reshape=False, order=1)[:, disc] for x in angles]
+        posed = np.concatenate(posed) - np.concatenate(posed).mean(axis=1, keepdims=True)
+        posed /= np.linalg.norm(posed, axis=1, keepdims=True) + 1e-9
+        for index, own in enumerate(windows):
+            products = own[:, :, disc] @ posed.T
+            row, column, best = np.unravel_index(products.argmax(), products.shape)
+            turns[index], classes[index] = divmod(best, CLASSES)
+            back = -angles[turns[index]]
+            upright[index] = ndimage.rotate(own[row, column], back, reshape=False, order=1)
+    return classes, angles[turns], resource.getrusage(resource.RUSAGE_SELF).ru_utime - start
+
+
+def main() -> None:
+    options = arguments(__doc__)
+    views, folder = np.load(options.data / "ribosome_views.npz")["views"], options.out.resolve()
+
+    def judge(name: str, classes: np.ndarray, turns: np.ndarray, seconds: float) -> float:
+        report(f"{name}: adjusted Rand index", adjusted_rand_score(labels, classes))
+        # Programs differ in which way they count an angle.
+        error = min(angle_error(sign * turns, angles, classes) for sign in (1, -1))
+        report(f"{name}: median error of angle", error)
+        report(f"{name}: CPU-seconds", seconds)
+        return seconds
+
+    times = []
+    for seed in reversed(SEEDS):
+        images, labels, angles = particles(views, seed)
+        np.save(folder / "particles.npy", images)
+        times.append(judge(f"compjax, seed {seed}", *compjax_fit(folder, seed)))
+    ours = np.median(times)
+    with first_release() as release:
+        seconds = judge(RELEASE, *compjax_fit(folder, seed, release))
+    report(f"times as fast as {RELEASE}", seconds / ours, "8")
+    judge("NumPy", *numpy_fit(images, seed))
+    for fudge in (2, 4) if shutil.which("relion_refine") else ():
+        seconds = judge(f"RELION, T = {fudge}", *relion_fit(folder, seed, fudge))
+        report(f"times as fast as RELION, T = {fudge}", seconds / ours, "10")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,105 @@
+"""`compjax train atlas` and `compjax segment`."""
+
+import re
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+import jax
+import numpy as np
+import typer
+
+from compjax import io, models
+from compjax.cli.arguments import (
+    Mirror,
+    ModelFile,
+    Quiet,
+    Rotations,
+    Seed,
+    Sources,
+    load_model,
+    naming,
+    parse_numbers,
+    parse_rotations,
+    spatial_axes,
+)
+from compjax.cli.destinations import InUse, check_destinations
+from compjax.cli.streaming import ImageStream
+from compjax.cli.train import Out, finish
+from compjax.io.segmentations import ENDINGS, ending_of, read_segmentations, write_segmentation
+
+
+def atlas(
+    sources: Sources,
+    labels: Annotated[
+        list[Path],
+        typer.Option(help="A folder or file of segmentations, in the images' order. May repeat."),
+    ],
+    out: Out,
+    templates: Annotated[int, typer.Option(help="How many to learn.")] = 1,
+    scales: Annotated[str, typer.Option(help="Such as 0.9,1,1.1.")] = "1",
+    rotations: Rotations = "0",
+    mirror: Mirror = False,
+    volumes: Annotated[
+        bool, typer.Option("--volumes", help="Read arrays, or a lone file, as volumes.")
+    ] = False,
+    seed: Seed = 0,
+    quiet: Quiet = False,
+) -> None:
+    """Learn to label the pixels of volumes or pictures, from some that are labelled."""
+    check_destinations(out, inputs=[*sources, *labels])
+    ndim = 3 if volumes else spatial_axes(sources)
+    names, images = io.read_images(sources, ndim=ndim)
+    with naming(names):
+        model = models.fit_atlas(
+            jax.random.key(seed),
+            images,
+            read_segmentations(labels, ndim),
+            n_templates=templates,
+            scales=parse_numbers("--scales", scales),
+            rotations=parse_rotations(rotations),
+            mirror=mirror,
+            progress=not quiet,
+        )
+    finish(out, model)
+
+
+def segment(
+    model_file: ModelFile,
+    sources: Sources,
+    out: Annotated[
+        Path,
+        typer.Option(help=f"A folder; or for one image, a file that ends in {', '.join(ENDINGS)}."),
+    ],
+    quiet: Quiet = False,
+) -> None:
+    """Label each pixel of each image with an atlas. NIfTI in gives NIfTI out, in the same place."""
+    is_file = ending_of(out) is not None
+    check_destinations(out if is_file else out / ".labels", inputs=[model_file, *sources])
+    model = load_model(model_file, models.Atlas)
+    ndim, color = model.mixture.poses.ndim, model.mixture.channels == 3
+    if is_file and (count := len(io.read_images(sources, ndim=ndim, lazy=True).names)) > 1:
+        raise ValueError(f"{out}: a file holds the labels of one image, not {count}; name a folder")
+    stream, in_use = ImageStream(sources, ndim, color, 1, quiet), InUse([model_file, *sources])
+    written: Counter[str] = Counter()
+    for (name,), _, found in stream.results(lambda images: model.segment(images[0])):
+        source = Path(re.sub(r"\[[^][]*\]$", "", name))
+        path = out if is_file else out / _name_for(name, source, found, written)
+        in_use.check(path)
+        write_segmentation(path, found, source)
+    print(f"{out}: labels of {stream.done} image{'s' * (stream.done > 1)}", file=sys.stderr)
+    stream.finish()
+
+
+def _name_for(name: str, source: Path, labels: np.ndarray, written: Counter[str]) -> str:
+    """In the source's format, where that holds labels; and unlike that of any earlier image."""
+    fits_png = labels.ndim == 2 and 0 <= labels.min() <= labels.max() < 2**16
+    own = ending_of(source)
+    ending = own if own not in (None, ".png") else ".png" if fits_png else ".npy"
+    index = name.removeprefix(str(source)) if name.endswith("]") else ""
+    stem = source.name[: -len(own)] if own else source.stem
+    stem += re.sub(r"\W+", "_", index).rstrip("_")
+    written[stem.casefold()] += 1
+    count = written[stem.casefold()]
+    return f"{stem}.labels{count if count > 1 else ''}{ending}"

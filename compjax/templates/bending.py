@@ -1,0 +1,189 @@
+"""Smooth fields of displacement: cubic B-splines, and a Gaussian prior on their coefficients.
+
+A template's point x lies in the image at centre + M (x + u(x)), where M is the pose's matrix. The
+field u is a sum of B-splines, with a coefficient for each axis at each knot.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from compjax.io.storage import storable
+from compjax.templates.matching import einsum
+from compjax.templates.warp import interpolate
+
+# No piece of a template may shrink below this share of its area, so that no field folds.
+LEAST_AREA = 0.2
+
+# Knots closer than this would follow noise, and each Newton step costs the square of their number.
+_SPACING = 8.0
+_MOST_COEFFICIENTS = {1: 64, 2: 256, 3: 2048}
+# At stiffness 1, the standard deviations of a knot's own move, in spacings, and of a stretch or
+# a shear of the whole.
+_LOCAL_SPREAD = 0.2
+_AFFINE_SPREAD = 0.15
+# The share of a knot's variance that its neighbours have no part in.
+_NUGGET = 0.1
+# Half steps converge wherever the field stretches less than fourfold.
+_INVERSE_STEPS, _INVERSE_DAMPING = 40, 0.5
+_DRAWS = 16
+# Up to this many entries, one product beats one for each axis with the transposes between them.
+_MOST_DENSE = 2**17
+
+
+@storable("bending")
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Bending:
+    """The prior on how a template bends in each image.
+
+    Attributes:
+        stiffness: The prior's precision. At 1, points stray by about a fifth of the knots' spacing
+            and the whole stretches or shears by 15%; at 4, by half as much.
+        intervals: The number of spans between knots along each axis of the template.
+    """
+
+    stiffness: Float[Array, ""]
+    intervals: tuple[int, ...] = field(metadata={"static": True})
+
+    @classmethod
+    def for_shape(cls, shape: Sequence[int], stiffness: float = 1.0) -> Self:
+        """A prior for templates of `shape`, with knots about 8 pixels apart, or more if large.
+
+        Args:
+            shape: The size of a template.
+            stiffness: The prior's precision.
+
+        Returns:
+            The prior.
+        """
+        if not 0 < stiffness < math.inf:
+            raise ValueError(f"stiffness must be a number above 0, not {stiffness}")
+        spacing = min(_SPACING, max(shape) / 3)
+        while True:
+            intervals = tuple(max(round(side / spacing), 1) for side in shape)
+            if len(shape) * math.prod(n + 3 for n in intervals) <= _MOST_COEFFICIENTS[len(shape)]:
+                return cls(jnp.asarray(stiffness, float), intervals)
+            spacing *= 1.05
+
+
+@dataclass(frozen=True)
+class Spline:
+    """Cubic B-splines over a template of `shape`. Positions count from the template's centre."""
+
+    shape: tuple[int, ...]
+    intervals: tuple[int, ...]
+
+    @property
+    def spacings(self) -> Float[np.ndarray, " axis"]:
+        """The pixels between knots."""
+        return np.maximum(np.subtract(self.shape, 1), 1) / self.intervals
+
+    @property
+    def knots(self) -> Float[np.ndarray, "axis *knot"]:
+        """Where they lie. As coefficients, these give the identity map."""
+        sides = [h * (np.arange(n + 3) - 1 - n / 2) for h, n in self._axes()]
+        return np.array(np.meshgrid(*sides, indexing="ij"))
+
+    def bases(
+        self, points: Sequence[np.ndarray], derived: int | None = None
+    ) -> list[Float[np.ndarray, "point knot"]]:
+        """For each axis, the weight of each knot at each point; along `derived`, its derivative.
+
+        Past an end, those at the end hold.
+        """
+        bases = []
+        for axis, (at, (spacing, count)) in enumerate(zip(points, self._axes(), strict=True)):
+            d = np.clip(at / spacing + count / 2, 0, count)[:, None] + 1 - np.arange(count + 3)
+            far, near = np.maximum(2 - np.abs(d), 0), np.maximum(1 - np.abs(d), 0)
+            slopes = np.sign(d) * (4 * near**2 - far**2) / (2 * spacing)
+            bases.append(slopes if axis == derived else (far**3 - 4 * near**3) / 6)
+        return bases
+
+    def _axes(self) -> list[tuple[float, int]]:
+        return list(zip(self.spacings.tolist(), self.intervals, strict=True))
+
+
+@functools.lru_cache(maxsize=8)
+def prior_covariance(spline: Spline) -> Float[np.ndarray, "knot knot"]:
+    """Of the coefficients for any one axis, at stiffness 1: an affine part, and a local one."""
+    knots = spline.knots.reshape(len(spline.shape), -1).T
+    spacing = spline.spacings.max()
+    distances = np.square(knots[:, None] - knots).sum(axis=-1) / spacing**2
+    local = (1 - _NUGGET) * np.exp(-distances / 2) + _NUGGET * np.eye(len(knots))
+    return (_LOCAL_SPREAD * spacing) ** 2 * local + _AFFINE_SPREAD**2 * knots @ knots.T
+
+
+def pixel_axes(shape: Sequence[int]) -> list[np.ndarray]:
+    """The positions of the pixels along each axis, from the centre."""
+    return [np.arange(side) - (side - 1) / 2 for side in shape]
+
+
+def along_axes(values: Any, matrices: Sequence[np.ndarray]) -> Any:
+    """Multiply each of the last axes by its own matrix. NumPy's arrays stay NumPy's."""
+    if len(matrices) > 1 and math.prod(x.size for x in matrices) <= _MOST_DENSE:
+        lead, sides = values.shape[: -len(matrices)], [len(x) for x in matrices]
+        dense = functools.reduce(np.kron, matrices)
+        return along_axes(values.reshape(*lead, -1), [dense]).reshape(*lead, *sides)
+    for axis, matrix in enumerate(matrices, values.ndim - len(matrices)):
+        if isinstance(values, np.ndarray):
+            values = np.moveaxis(np.tensordot(values, matrix, (axis, 1)), -1, axis)
+        else:
+            moved = jnp.moveaxis(values, axis, -1)
+            product = einsum("...k,pk->...p", moved, matrix.astype(values.dtype))
+            values = jnp.moveaxis(product, -1, axis)
+    return values
+
+
+def areas(
+    spline: Spline, bend: Float[Array, "axis *knot"], axes: Sequence[np.ndarray]
+) -> Float[Array, " point"]:
+    """The Jacobian determinant of x + u(x) on a grid of points, which is below 0 at a fold."""
+    ndim, control = len(axes), bend + spline.knots
+    first, *rest = (
+        along_axes(control, spline.bases(axes, x)).reshape(ndim, -1) for x in range(ndim)
+    )
+    if ndim == 3:
+        normal = jnp.cross(rest[0], rest[1], axis=0)
+        return first[0] * normal[0] + first[1] * normal[1] + first[2] * normal[2]
+    return first[0] * rest[0][1] - first[1] * rest[0][0] if rest else first[0]
+
+
+def unbend(
+    spline: Spline, bend: Float[Array, "axis *knot"], points: Float[Array, "axis point"]
+) -> Float[Array, "axis point"]:
+    """The x for which x + u(x) is each of `points`, by fixed-point iteration."""
+    moves = jnp.moveaxis(along_axes(bend, spline.bases(pixel_axes(spline.shape))), 0, -1)
+    middle = np.subtract(spline.shape, 1)[:, None] / 2
+
+    def step(_: int, x: Array) -> Array:
+        bent = x + interpolate(moves, x + middle)
+        return x - _INVERSE_DAMPING * (bent - points)
+
+    return jax.lax.fori_loop(0, _INVERSE_STEPS, step, points)
+
+
+def bent(
+    spline: Spline, template: Float[Array, "*shape channel"], bend: Float[Array, "axis *knot"]
+) -> Float[Array, "*shape channel"]:
+    """A template under a field so slight that its inverse is its negative."""
+    moves = along_axes(bend, spline.bases(pixel_axes(spline.shape)))
+    points = (np.indices(spline.shape) - moves).reshape(len(bend), -1)
+    return interpolate(template, points).T.reshape(template.shape)
+
+
+def sample_bend(key: PRNGKeyArray, spline: Spline, stiffness: Array) -> Float[Array, "axis *knot"]:
+    """A draw from the prior that does not fold; if several tries all do, no bend."""
+    knots, axes = spline.knots, pixel_axes(spline.shape)
+    root = np.linalg.cholesky(prior_covariance(spline))
+    noise = jax.random.normal(key, (_DRAWS, len(knots), len(root))) / jnp.sqrt(stiffness)
+    bends = along_axes(noise, [root]).reshape(_DRAWS, *knots.shape)
+    sound = jax.vmap(lambda x: areas(spline, x, axes).min())(bends) > LEAST_AREA
+    return jnp.where(sound.any(), bends[sound.argmax()], 0)

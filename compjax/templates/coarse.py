@@ -1,0 +1,126 @@
+"""Where registration starts: the best poses of the grid, found at a low resolution."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from compjax.templates.bending import along_axes, pixel_axes
+from compjax.templates.matching import correlation_maps
+from compjax.templates.mesh import sampling_matrices, smoothed_templates
+from compjax.templates.poses import PoseGrid
+from compjax.templates.projection import Bank, banks, centred_bank
+from compjax.templates.registration import Pose
+from compjax.templates.warp import smooth
+
+if TYPE_CHECKING:
+    from compjax.templates.mixture import TemplateMixture
+
+# A template is shrunk to about this many pixels a side, but no side to under the second.
+_SIDE, _LEAST_SIDE = 12, 4
+# A second start for a template is its best mirror image, or lies at least this many degrees away.
+_APART = 45
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    """A grid of poses at a low resolution.
+
+    Attributes:
+        poses: Those of the shrunken template in the shrunken image.
+        readers: For each axis, interpolation from the template's pixels to the shrunken one's.
+        step: The template's pixels in one of those.
+        image_step: The same for the image.
+    """
+
+    poses: PoseGrid
+    readers: list[np.ndarray]
+    step: int
+    image_step: int
+
+    @property
+    def bank(self) -> Bank:
+        """All the poses, about one centre."""
+        return centred_bank(self.poses)
+
+
+@functools.lru_cache(maxsize=32)
+def coarse_level(grid: PoseGrid) -> Level:
+    """The low resolution for `grid`."""
+    side = grid.support.sum() ** (1 / max(grid.ndim, 2))
+    step = max(min(round(side / _SIDE), min(grid.shape) // _LEAST_SIDE), 1)
+    image_step = max(round(step * float(np.median(grid.scales))), 1)
+    shape = tuple(-(-n // step) for n in grid.shape)
+    readers = sampling_matrices(grid.shape, [step * x for x in pixel_axes(shape)])
+    mask = along_axes(grid.support.astype(float), readers) >= 0.5
+    scales = tuple(scale * step / image_step for scale in grid.scales)
+    poses = PoseGrid(shape, scales, grid.rotations, 1, mask, grid.turns_channels, grid.mirror)
+    return Level(poses, readers, step, image_step)
+
+
+def coarse_filters(model: TemplateMixture) -> Float[Array, "pose template *frame channel"]:
+    """The shrunken templates in every pose."""
+    level = coarse_level(model.poses)
+    planes = jnp.moveaxis(smoothed_templates(model, (level.step - 1) / 3), -1, 1)
+    return level.bank.project(jnp.moveaxis(along_axes(planes, level.readers), 1, -1))
+
+
+def coarse_starts(
+    grid: PoseGrid,
+    filters: Float[Array, "pose template *frame channel"],
+    images: Float[Array, "*size channel image"],
+    sizes: Int[Array, "image axis"],
+) -> tuple[Pose, Float[Array, "image start"], Int[Array, "image start"]]:
+    """Each template's best pose in each smoothed image, and a second if it may face another way.
+
+    Returns:
+        The poses, with leading axes for the image and the start; their correlations; and their
+        positions among the grid's poses.
+    """
+    level = coarse_level(grid)
+    s, centers = _correlations(level, filters, images, sizes)
+    # The place comes first, since a plain maximum is much faster than an argmax over everything.
+    by_place = s.max(axis=1).transpose(3, 1, 0, 2)
+    place = by_place.reshape(*by_place.shape[:2], -1).argmax(axis=-1)
+    row, column = jnp.divmod(place, s.shape[3])
+    image, template = jnp.indices(place.shape)
+    there = s[row, :, template, column, image]
+
+    bank = level.bank
+    index, heights = there.argmax(axis=-1), there.max(axis=-1)
+    turned = np.abs((bank.rotations[:, None] - bank.rotations + 180) % 360 - 180) >= _APART
+    apart = turned | (bank.mirrored[:, None] != bank.mirrored)
+    if apart.any(axis=1).all():
+        others = jnp.where(jnp.asarray(apart)[index], there, -jnp.inf)
+        index = jnp.hstack([index, others.argmax(axis=-1)])
+        heights = jnp.hstack([heights, others.max(axis=-1)])
+        template, place = jnp.hstack([template, template]), jnp.hstack([place, place])
+    scales = np.repeat(grid.scales, len(bank.rotations) // len(grid.scales))
+    tables = (jnp.asarray(x)[index] for x in (scales, bank.rotations, bank.mirrored))
+    return Pose(template, jnp.asarray(centers, float)[place], *tables), heights, index
+
+
+def _correlations(
+    level: Level, filters: Array, images: Array, sizes: Int[Array, "image axis"]
+) -> tuple[Float[Array, "row pose template column image"], Float[np.ndarray, "place axis"]]:
+    """At each place where the smallest pose fits; and the centres there, in the full image."""
+    bank, step, ndim = level.bank, level.image_step, level.poses.ndim
+    small = smooth(images, (step - 1) / 3, range(ndim), step)
+    least = np.concatenate([x.extents for x in banks(level.poses)]).min(axis=0)
+    places = np.maximum(np.subtract(small.shape[:ndim], least) + 1, 1)
+    before = np.rint(bank.centers[0] - (least - 1) / 2).astype(int)
+    after = np.maximum(places + bank.frame - 1 - before - small.shape[:ndim], 0)
+    small = jnp.pad(small, [*zip(before, after, strict=True), (0, 0), (0, 0)])
+    footprints = jnp.asarray(bank.footprints, small.dtype)
+    s, _ = correlation_maps(small, filters, footprints, tuple(places.tolist()))
+
+    corners = np.indices(places).reshape(ndim, -1).T
+    last = jnp.maximum(-(-sizes // step) - least[None], 0)
+    fits = (corners[:, None] <= last[None]).all(axis=-1).reshape(places[0], 1, 1, -1, len(sizes))
+    s = jnp.where(fits, s.reshape(*s.shape[:3], -1, len(sizes)), -2)
+    return s, step * (corners + bank.centers[0] - before)

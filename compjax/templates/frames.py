@@ -1,0 +1,139 @@
+"""Carrying arrays between an image's frame and its template's, for people to look at and use."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+from scipy import ndimage
+
+from compjax.templates.alignment import Alignment
+from compjax.templates.bending import Spline, along_axes, pixel_axes, unbend
+from compjax.templates.images import CheckedImages
+from compjax.templates.poses import rotation_matrix
+
+if TYPE_CHECKING:
+    from compjax.templates.mixture import TemplateMixture
+
+# Points are unbent this many at a time, so that no size of image compiles anew.
+_BLOCK = 4096
+
+
+def crop(
+    image: np.ndarray, shape: tuple[int, ...], center: np.ndarray, scale: float, rotation: float
+) -> Float[np.ndarray, "*shape channel"]:
+    """Resample the part of an image under a posed template onto the template's own pixels."""
+    matrix = scale * rotation_matrix(rotation, len(shape))
+    return _read(image, _posed(_pixels(shape), matrix, center), scale)
+
+
+def crops(
+    model: TemplateMixture,
+    images: CheckedImages,
+    pose: Alignment,
+    shape: tuple[int, ...],
+    stride: int = 1,
+    nearest: bool = False,
+) -> Float[np.ndarray, "image *shape channel"]:
+    """Each image on a grid of `shape` about its template's centre, which has `stride` a cell."""
+    pose = jax.device_get(pose)
+    located = zip(images, image_points(model, pose, shape, stride), pose.scale, strict=True)
+    return np.stack([_read(np.asarray(x), at, scale, nearest) for x, at, scale in located])
+
+
+def fields(
+    model: TemplateMixture, pose: Alignment, shape: tuple[int, ...], stride: int
+) -> Float[np.ndarray, "image axis *shape"]:
+    """The displacement of each point of such a grid, in its own units."""
+    if model.bending is None or pose.bend is None:
+        return np.broadcast_to(0.0, (len(pose.center), len(shape), *shape))
+    spline = Spline(model.poses.shape, model.bending.intervals)
+    bases = spline.bases([x / stride for x in pixel_axes(shape)])
+    return stride * along_axes(np.asarray(pose.bend), bases)
+
+
+def image_points(
+    model: TemplateMixture, pose: Alignment, shape: tuple[int, ...], stride: int
+) -> Iterator[Float[np.ndarray, "axis *shape"]]:
+    """For each image, where each point of such a grid lies in it."""
+    pixels, moves = _pixels(shape), fields(model, pose, shape, stride)
+    for own, matrix, center in zip(
+        moves, pose_matrices(pose), np.asarray(pose.center), strict=True
+    ):
+        yield _posed(pixels + own, matrix, center)
+
+
+def pasted(
+    model: TemplateMixture,
+    arrays: CheckedImages,
+    pose: Alignment,
+    sizes: Sequence[Sequence[int]],
+    nearest: bool,
+) -> Iterator[Float[np.ndarray, "*size channel"]]:
+    """Each array, which lies on its template's pixels, on its image's; and 0 past its edges."""
+    pose, stride = jax.device_get(pose), model.stride
+    for index, (array, size, matrix) in enumerate(
+        zip(arrays, sizes, pose_matrices(pose), strict=True)
+    ):
+        inverse, half = np.linalg.inv(matrix), np.array(array.shape[:-1])[:, None] / 2
+        points = inverse @ (np.indices(size).reshape(len(size), -1) - pose.center[index][:, None])
+        if model.bending is not None and pose.bend is not None:
+            spline = Spline(model.poses.shape, model.bending.intervals)
+            near = np.flatnonzero((np.abs(points) < 2 * half).all(axis=0))
+            points[:, near] = stride * _unbent(spline, pose.bend[index], points[:, near] / stride)
+        values = _read(
+            np.asarray(array), points + half - 0.5, 1 / float(pose.scale[index]), nearest
+        )
+        yield (values * (np.abs(points) <= half).all(axis=0)[:, None]).reshape(*size, -1)
+
+
+def _unbent(spline: Spline, bend: Array, points: np.ndarray) -> np.ndarray:
+    count = points.shape[1]
+    padded = np.pad(points, [(0, 0), (0, _BLOCK - count % _BLOCK)])
+    blocks = np.split(padded, padded.shape[1] // _BLOCK, axis=1)
+    return np.hstack([_unbend(spline, bend, block) for block in blocks])[:, :count]
+
+
+_unbend = partial(jax.jit, static_argnums=0)(unbend)
+
+
+def _pixels(shape: Sequence[int]) -> Float[np.ndarray, "axis *shape"]:
+    return np.array(np.meshgrid(*pixel_axes(shape), indexing="ij"))
+
+
+def pose_matrices(pose: Alignment) -> list[np.ndarray]:
+    """For each image, the matrix from its template's axes to its own."""
+    scales, angles = np.asarray(pose.scale).tolist(), np.asarray(pose.rotation).tolist()
+    mirrored = np.zeros(len(scales), bool) if pose.mirrored is None else np.asarray(pose.mirrored)
+    poses = zip(scales, angles, mirrored, strict=True)
+    return [scale * rotation_matrix(x, pose.center.shape[1], flip) for scale, x, flip in poses]
+
+
+def _posed(points: np.ndarray, matrix: np.ndarray, center: np.ndarray) -> np.ndarray:
+    flat = matrix @ points.reshape(len(points), -1) + np.asarray(center)[:, None]
+    return flat.reshape(points.shape)
+
+
+def _read(image: np.ndarray, points: np.ndarray, scale: float, nearest: bool = False) -> np.ndarray:
+    """An image at `points` that lie `scale` pixels apart. Past an edge, the edge's value holds."""
+    flat, reach = points.reshape(len(points), -1), 2 * scale + 2
+    first = np.clip(flat.min(axis=1) - reach, 0, np.array(image.shape[:-1]) - 1).astype(int)
+    last = np.maximum(flat.max(axis=1) + reach + 1, 1).astype(int)
+    image, flat = image[*map(slice, first, last)], flat - first[:, None]
+    if nearest:
+        index = np.clip(np.rint(flat).T.astype(int), 0, np.array(image.shape[:-1]) - 1)
+        return image[*index.T].reshape(*points.shape[1:], -1)
+    image = image.astype(np.float64)
+    if scale > 1.25:  # Without this, a coarse template would alias the image's fine detail.
+        image = ndimage.gaussian_filter(
+            image, (scale - 1) / 2, mode="nearest", axes=range(len(flat))
+        )
+    planes = [
+        ndimage.map_coordinates(plane, flat, order=1, mode="nearest")
+        for plane in np.moveaxis(image, -1, 0)
+    ]
+    return np.stack(planes, axis=-1).reshape(*points.shape[1:], -1)

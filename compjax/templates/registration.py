@@ -1,0 +1,176 @@
+"""Taking a pose past the grid, and bending the template, by Gauss-Newton steps.
+
+The image is read at the template's posed and bent points, and the steps climb
+n s^2 / 2 + log p(field), for the correlation s there. They are inverse compositional, after Baker
+and Matthews: the Jacobian is the template's, so one Hessian serves every image and every step.
+
+Each point counts by the area that it covers in the image, so that a field gains nothing by
+squeezing what it cannot explain. Both sides are smoothed first. That widens the basin, lets every
+second pixel be skipped, and keeps interpolation, which averages noise away between pixels, from
+favouring any sub-pixel phase.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from compjax.templates.bending import (
+    LEAST_AREA,
+    along_axes,
+    areas,
+)
+from compjax.templates.matching import einsum
+from compjax.templates.mesh import (
+    by_point,
+    mesh_of,
+    n_values,
+)
+from compjax.templates.orientations import turn_channels
+from compjax.templates.poses import PoseGrid
+from compjax.templates.targets import Targets, centred
+from compjax.templates.warp import interpolate_stored, similarity
+
+if TYPE_CHECKING:
+    from compjax.templates.mixture import TemplateMixture
+
+# How often a pose is measured, its start included.
+_STEPS = {"rigid": 4, "bending": 10}
+# The least and the greatest share of Newton's step that follows one that gained.
+_SHARES = (0.7, 2.0)
+
+
+class Pose(NamedTuple):
+    """Where one template lies in one image. `bend` is None for a rigid model."""
+
+    template: Int[Array, ""]
+    center: Float[Array, " axis"]
+    scale: Float[Array, ""]
+    rotation: Float[Array, ""]
+    mirrored: Bool[Array, ""]
+    bend: Float[Array, "axis *knot"] | None = None
+
+
+class Ascent(NamedTuple):
+    """The best pose so far, and what was measured there."""
+
+    pose: Pose
+    height: Float[Array, ""]
+    correlation: Float[Array, ""]
+    length: Float[Array, ""]
+    gradient: Float[Array, " P"]
+    newton: Float[Array, " P"]
+
+
+def register(
+    model: TemplateMixture,
+    prepared: Targets,
+    images: Float[Array, "image *size channel"],
+    noise: Float[Array, ""],
+    index: Int[Array, ""],
+    start: Pose,
+) -> tuple[Pose, Float[Array, ""], Float[Array, ""]]:
+    """Refine a pose in the smoothed image at `index`, by steps that gain and do not fold.
+
+    Returns:
+        The pose, its correlation s, and its field's squared length under the prior at stiffness 1.
+    """
+    mesh, n = mesh_of(model), n_values(model)
+    own = jax.tree.map(lambda x: x[start.template], prepared)
+    stiffness = model.bending.stiffness if model.bending else 0.0
+
+    def measure(pose: Pose) -> tuple[Ascent, Array]:
+        """The state at `pose`, and whether its field folds."""
+        area = jnp.ones_like(own.weights)
+        if pose.bend is not None:
+            area = jnp.tile(areas(mesh.spline, pose.bend, mesh.axes), model.channels)
+        weights = own.weights * jnp.maximum(area, LEAST_AREA)
+        window = read_window(model, images, index, pose, mesh.bases).ravel()
+        # The window's norm gets the noise's variance back, so that s keeps its law in white noise.
+        window, values = _unit(window, weights, noise), _unit(own.values, weights)
+        s = (weights * window * values).sum()
+
+        pulls = by_point(mesh, own.slopes * (weights * (s * values - window))[None])
+        pull = n * jnp.abs(s) * along_axes(pulls, [x.T for x in mesh.bases]).ravel()
+        gradient, length = along_axes(pull, [mesh.moves.reshape(len(mesh.moves), -1)]), 0 * s
+        if pose.bend is not None and mesh.precision is not None:
+            spring = along_axes(pose.bend.reshape(len(pulls), -1), [mesh.precision]).ravel()
+            gradient = jnp.concatenate([gradient, pull - stiffness * spring])
+            length = (spring * pose.bend.ravel()).sum()
+        height = (n * s * jnp.abs(s) - stiffness * length) / 2
+        newton = einsum("pq,q->p", own.inverse, gradient)
+        return Ascent(pose, height, s, length, gradient, newton), area.min() < LEAST_AREA
+
+    def climb(carry: tuple[Ascent, Array], _: None) -> tuple[tuple[Ascent, Array], None]:
+        best, share = carry
+        trial, folds = measure(_moved(model.poses, best.pose, share * best.newton))
+        gains = (trial.height > best.height) & ~folds
+        # The secant rule: the share of the last step at which the slope along it would be 0.
+        before, after = ((x.gradient * best.newton).sum() for x in (best, trial))
+        secant = share * before / jnp.maximum(before - after, 1e-3 * before + 1e-30)
+        onward, back = jnp.clip(secant, *_SHARES), jnp.clip(secant, share / 8, share / 2)
+        share = jnp.where(before > 0, jnp.where(gains, onward, back), 1)
+        return (jax.tree.map(functools.partial(jnp.where, gains), trial, best), share), None
+
+    zero = jnp.zeros_like(noise)
+    still = jnp.zeros(len(own.inverse), zero.dtype)
+    start = start._replace(bend=jnp.zeros(mesh.moves.shape[1:], float) if model.bending else None)
+    steps = _STEPS["bending" if model.bending else "rigid"]
+    unmeasured = Ascent(start, zero - jnp.inf, zero, zero, still, still)
+    (best, _), _ = jax.lax.scan(climb, (unmeasured, zero), length=steps)
+    return best.pose, best.correlation, best.length
+
+
+def read_window(
+    model: TemplateMixture,
+    images: Float[Array, "image *size channel"],
+    index: Int[Array, ""],
+    pose: Pose,
+    bases: list[np.ndarray],
+) -> Float[Array, "channel point"]:
+    """An image at those points of a posed template where `bases` are taken."""
+    knots, ndim = mesh_of(model).spline.knots, model.poses.ndim
+    matrix = similarity(pose.scale, pose.rotation, pose.mirrored, ndim)
+    bent = jnp.asarray(knots, float) if pose.bend is None else knots + pose.bend
+    posed = sum(map(jnp.outer, matrix.T, bent), pose.center[:, None])
+    points = along_axes(posed.reshape(knots.shape), bases)
+    first = index * math.prod(images.shape[1:])
+    window = interpolate_stored(images.ravel(), images.shape[1:], first, points.reshape(ndim, -1))
+    return turn_channels(window.T, matrix.T).T if model.poses.turns_channels else window
+
+
+def _moved(grid: PoseGrid, pose: Pose, step: Float[Array, " P"]) -> Pose:
+    """`pose` after a step that was taken in the template's frame."""
+    matrix = similarity(pose.scale, pose.rotation, pose.mirrored, grid.ndim)
+    shift, rest = step[: grid.ndim], step[grid.ndim :]
+    pose = pose._replace(center=pose.center + (matrix * shift[None]).sum(axis=1))
+    if len(grid.scales) > 1:
+        scale = jnp.clip(
+            pose.scale * jnp.exp(rest[0]), *np.exp(_span(np.log(grid.scales))).tolist()
+        )
+        pose, rest = pose._replace(scale=scale), rest[1:]
+    if len(grid.rotations) > 1:
+        angle = pose.rotation + jnp.degrees(jnp.where(pose.mirrored, -rest[0], rest[0]))
+        angle = angle if grid.closes_circle else jnp.clip(angle, *_span(grid.rotations))
+        pose, rest = pose._replace(rotation=angle), rest[1:]
+    if pose.bend is None:
+        return pose
+    return pose._replace(bend=pose.bend + rest.reshape(pose.bend.shape))
+
+
+def _span(values: Any) -> tuple[float, float]:
+    """From half a step below the least to half a step above the greatest."""
+    x = np.sort(values).tolist()
+    return x[0] - (x[1] - x[0]) / 2, x[-1] + (x[-1] - x[-2]) / 2
+
+
+def _unit(values: Array, weights: Array, noise: Array | float = 0.0) -> Array:
+    values = centred(values, weights)
+    energy = (weights * (values**2 + noise)).sum()
+    return values * jax.lax.rsqrt(jnp.maximum(energy, jnp.finfo(energy.dtype).eps))

@@ -1,0 +1,126 @@
+"""What registration works out once for each template: its values, slopes and Hessian."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import cho_factor, cho_solve
+from jaxtyping import Array, Float
+
+from compjax.templates.bending import (
+    along_axes,
+)
+from compjax.templates.mesh import (
+    Mesh,
+    by_point,
+    mesh_of,
+    n_values,
+    sampling_matrices,
+    smoothed_templates,
+)
+
+if TYPE_CHECKING:
+    from compjax.templates.mixture import TemplateMixture
+
+# The Hessian is that of a match no weaker than this.
+_LEAST_CORRELATION = 0.1
+# Steps take the stiffness to be at least this for each value of a window. Beside a large template's
+# curvature a loose prior damps nothing, and every step would fold where the template is blank.
+_DAMPING = 5e-5
+
+
+class Targets(NamedTuple):
+    """What the steps need of the templates. P counts the parameters of a pose.
+
+    A `value` is one channel at one point, and the points of a channel lie together.
+
+    Attributes:
+        values: Each smoothed template at the points that are read, centred and of norm 1.
+        slopes: Its gradient there.
+        weights: How much each point counts.
+        inverse: The inverse of the Hessian, for a match as good as the law's mean.
+        freedom: How many of a field's coefficients a typical match decides.
+    """
+
+    values: Float[Array, "template value"]
+    slopes: Float[Array, "template axis value"]
+    weights: Float[Array, "template value"]
+    inverse: Float[Array, "template P P"]
+    freedom: Float[Array, " template"]
+
+
+def targets(model: TemplateMixture) -> Targets:
+    """Prepare the templates of `model`."""
+    mesh, grid = mesh_of(model), model.poses
+    readers = sampling_matrices(grid.shape, mesh.axes)
+    planes = jnp.moveaxis(smoothed_templates(model, mesh.template_blur), -1, 1)
+
+    def read(derived_axis: int | None) -> Array:
+        matrices = [
+            reader @ _derivative(reader.shape[1]) if axis == derived_axis else reader
+            for axis, reader in enumerate(readers)
+        ]
+        return along_axes(planes, matrices).reshape(len(planes), -1)
+
+    masks = grid.support[None].astype(float) if model.masks is None else model.masks
+    weights = jnp.asarray(along_axes(masks, readers), float).reshape(len(masks), -1)
+    weights = jnp.tile(weights, (len(planes) // len(masks), model.channels))
+    values, slopes = read(None), jnp.stack([read(axis) for axis in range(grid.ndim)], axis=1)
+    typical = jnp.clip(model.law.mean, _LEAST_CORRELATION, 1) * jnp.ones_like(model.weights)
+
+    def prepare(own: tuple[Array, Array, Array, Array]) -> Targets:
+        values, slopes, weights, typical = own
+        values = centred(values, weights)
+        gain = jax.lax.rsqrt((weights * values**2).sum() + jnp.finfo(values.dtype).tiny)
+        values, slopes = gain * values, gain * slopes
+        curvature = n_values(model) * typical**2 * _gram(mesh, slopes, weights)
+        return Targets(values, slopes, weights, *_inverted(model, curvature))
+
+    # One at a time, since a batched factorisation can hang when devices hold all the threads.
+    return jax.lax.map(prepare, (values, slopes, weights, typical))
+
+
+def centred(values: Array, weights: Array) -> Array:
+    return values - (weights * values).sum() / weights.sum()
+
+
+def _derivative(side: int) -> np.ndarray:
+    return np.array(np.gradient(np.eye(side), axis=0)) if side > 1 else np.zeros((1, 1))
+
+
+def _gram(mesh: Mesh, slopes: Array, weights: Array) -> Float[Array, "coefficient coefficient"]:
+    """J'J, where J is the template's derivative by the moves of the knots."""
+    ndim, counts = len(slopes), mesh.moves.shape[2:]
+    tensor = by_point(mesh, slopes[:, None] * (weights[None] * slopes)[None])
+    pairs = [(x[:, :, None] * x[:, None]).reshape(len(x), -1).T for x in mesh.bases]
+    sums = along_axes(tensor, pairs).reshape(
+        ndim, ndim, *itertools.chain(*zip(counts, counts, strict=True))
+    )
+    order = (*range(0, sums.ndim, 2), *range(1, sums.ndim, 2))
+    return sums.transpose(order).reshape(ndim * math.prod(counts), -1)
+
+
+def _inverted(model: TemplateMixture, curvature: Array) -> tuple[Array, Array]:
+    """The last two fields of `Targets`, from the curvature by the moves of the knots."""
+    mesh = mesh_of(model)
+    moves = mesh.moves.reshape(len(mesh.moves), -1)
+    across = along_axes(curvature, [moves])
+    # A faint prior keeps a blank template's steps finite: it allows moves of about the whole side.
+    damping = np.diag(np.square(moves).mean(axis=1)) / max(model.poses.shape) ** 2
+    rigid = along_axes(across.T, [moves]) + damping
+    if model.bending is None or mesh.precision is None:
+        return _inverse(rigid), jnp.zeros((), rigid.dtype)
+    stiffness = jnp.maximum(model.bending.stiffness, _DAMPING * n_values(model))
+    precision = stiffness * jnp.asarray(mesh.precision, float)
+    prior = jnp.kron(jnp.eye(model.poses.ndim), precision)
+    inverse = _inverse(jnp.block([[rigid, across.T], [across, curvature + prior]]))
+    return inverse, len(prior) - (inverse[len(moves) :, len(moves) :] * prior).sum()
+
+
+def _inverse(matrix: Array) -> Array:
+    return cho_solve(cho_factor(matrix), jnp.eye(len(matrix), dtype=matrix.dtype))

@@ -1,0 +1,283 @@
+"""DINOv2-small (Oquab et al., 2023): a vision transformer whose patch tokens serve as cells."""
+
+import functools
+import math
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real
+
+from compjax.io.pretrained import Pretrained
+from compjax.io.storage import storable
+from compjax.templates.matching import einsum
+
+_SOURCE = Pretrained("dinov2", "facebook/dinov2-small")
+
+# The network's own constants, and the statistics of ImageNet by which it was trained.
+_PATCH, _CHANNELS, _HEADS, _EPSILON = 14, 384, 6, 1e-6
+_MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+_MOST_PATCHES = 64  # Along a side.
+_LEAST_PADDED = 256  # Smaller pictures share one program, since resizing them costs so little.
+
+
+@storable("dinov2")
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class Dinov2:
+    """The pretrained network facebook/dinov2-small. `Dinov2.pretrained()` makes one.
+
+    Its weights are no part of the pytree or of a model file. They are read on first use, from the
+    folder that the environment variable COMPJAX_DINOV2 names, or else from the model hub.
+
+    Attributes:
+        tokens: The most patches that a picture is cut into. Time grows a little faster than this.
+        checksum: The SHA-256 of the weights' file. Any other file is refused.
+    """
+
+    tokens: int = field(default=676, metadata={"static": True})
+    checksum: str = field(metadata={"static": True})
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.tokens, int) or not 1 <= self.tokens <= _MOST_PATCHES**2:
+            raise ValueError(f"tokens must be from 1 to {_MOST_PATCHES**2}, not {self.tokens!r}")
+
+    @classmethod
+    def pretrained(cls, tokens: int = 676) -> "Dinov2":
+        """Find the weights, downloading their 88 MB the first time.
+
+        Args:
+            tokens: The most patches that a picture is cut into.
+
+        Returns:
+            The network, with the checksum of those weights.
+        """
+        return cls(tokens=tokens, checksum=_SOURCE.checksum())
+
+    @property
+    def name(self) -> str:
+        """What `front_end=` calls it."""
+        return _SOURCE.name
+
+    @property
+    def channels(self) -> int:
+        """The number of values a patch."""
+        return _CHANNELS
+
+    def planes(
+        self, picture: Real[ArrayLike, "row column 3"]
+    ) -> tuple[Float[Array, "64 64 384"], Int[np.ndarray, " 2"]]:
+        """The last layer's normalised patch tokens, for a picture resized to a grid of patches.
+
+        Args:
+            picture: RGB in 0..1, of any size. It may be traced.
+
+        Returns:
+            The tokens in the first corner of an array of fixed shape, with their last row and
+            column repeated to fill it; and the rows and columns of their grid, which covers the
+            whole picture.
+        """
+        shape = np.shape(picture)
+        if len(shape) != 3 or shape[2] != 3 or 0 in shape:
+            raise ValueError(f"dinov2 takes one picture of shape (row, column, 3), not {shape}")
+        weights, size = _weights(self.checksum), np.array(shape[:2], np.int32)
+        grid = np.array(patch_grid(shape[0], shape[1], self.tokens), np.int32)
+        # NumPy pads without compiling a program for each size.
+        xp: Any = jnp if isinstance(picture, jax.core.Tracer) else np
+        extra = [(0, _power_of_two(max(n, _LEAST_PADDED)) - n) for n in shape[:2]]
+        padded = xp.pad(xp.asarray(picture, np.float32), [*extra, (0, 0)])
+        least = math.isqrt(self.tokens)
+        canvas = tuple(_power_of_two(max(n, least)) for n in grid)
+        patches = _patches(padded, size, grid, canvas, self.tokens)
+        return _transformer(weights, patches, grid), grid
+
+    def __repr__(self) -> str:
+        return f"Dinov2({self.tokens} tokens)"
+
+
+def patch_grid(height: int, width: int, tokens: int) -> tuple[int, int]:
+    """Of the largest grids within `tokens` and 64 a side, the nearest to a picture's aspect."""
+    scale = min(math.sqrt(tokens / (height * width)), _MOST_PATCHES / max(height, width))
+    longest = min(tokens, _MOST_PATCHES)
+    sides = [
+        sorted({min(max(whole(n * scale), 1), longest) for whole in (math.floor, math.ceil)})[::-1]
+        for n in (height, width)
+    ]
+    grids = [(rows, columns) for rows, columns in product(*sides) if rows * columns <= tokens]
+    return min(grids, key=lambda grid: abs(math.log(grid[0] * width / (grid[1] * height))))
+
+
+class _Affine(NamedTuple):
+    weight: Float[Array, "... input output"]
+    bias: Float[Array, "... output"]
+
+
+class _Layer(NamedTuple):
+    """The gains of the layer norms and of LayerScale are folded into the maps beside them."""
+
+    query_key_value: _Affine
+    attended: _Affine
+    expand: _Affine
+    contract: _Affine
+
+
+class _Weights(NamedTuple):
+    embedding: _Affine
+    class_token: Float[Array, " channel"]
+    positions: Float[Array, "row column channel"]
+    layers: _Layer
+    gain: Float[Array, " channel"]
+    offset: Float[Array, " channel"]
+
+
+@functools.cache
+def _weights(checksum: str) -> _Weights:
+    arrays = _SOURCE.read(checksum)
+    if np.shape(arrays.get("embeddings.cls_token", ())) != (1, 1, _CHANNELS):
+        raise ValueError(f"{_SOURCE.variable} holds weights other than {_SOURCE.repository}'s")
+    with jax.ensure_compile_time_eval():  # No tracer may get into the cache.
+        return jax.device_put(jax.tree.map(lambda x: np.asarray(x, np.float32), _arranged(arrays)))
+
+
+def _arranged(arrays: dict[str, Any]) -> _Weights:
+    """The tensors of transformers' Dinov2Model, with the layers stacked."""
+
+    def layer(prefix: str) -> _Layer:
+        def after(norm: str, *names: str) -> _Affine:
+            weight = np.concatenate([arrays[f"{prefix}{name}.weight"] for name in names])
+            bias = np.concatenate([arrays[f"{prefix}{name}.bias"] for name in names])
+            gain, offset = arrays[f"{prefix}{norm}.weight"], arrays[f"{prefix}{norm}.bias"]
+            return _Affine((weight * gain).T, bias + weight @ offset)
+
+        def before(scale: str, name: str) -> _Affine:
+            gain = arrays[f"{prefix}{scale}.lambda1"]
+            weight, bias = arrays[f"{prefix}{name}.weight"], arrays[f"{prefix}{name}.bias"]
+            return _Affine(weight.T * gain, bias * gain)
+
+        return _Layer(
+            after("norm1", *(f"attention.attention.{x}" for x in ("query", "key", "value"))),
+            before("layer_scale1", "attention.output.dense"),
+            after("norm2", "mlp.fc1"),
+            before("layer_scale2", "mlp.fc2"),
+        )
+
+    depth = sum(name.endswith("norm1.weight") for name in arrays)
+    layers = [layer(f"encoder.layer.{index}.") for index in range(depth)]
+    positions, projection = (
+        arrays["embeddings.position_embeddings"][0],
+        "patch_embeddings.projection",
+    )
+    kernel, side = arrays[f"embeddings.{projection}.weight"], math.isqrt(len(positions))
+    return _Weights(
+        _Affine(kernel.reshape(_CHANNELS, -1).T, arrays[f"embeddings.{projection}.bias"]),
+        arrays["embeddings.cls_token"][0, 0] + positions[0],
+        positions[1:].reshape(side, side, _CHANNELS),
+        jax.tree.map(lambda *x: np.stack(x), *layers),
+        arrays["layernorm.weight"],
+        arrays["layernorm.bias"],
+    )
+
+
+@functools.partial(jax.jit, static_argnames=("canvas", "tokens"))
+def _patches(
+    padded: Float[Array, "row column 3"],
+    size: Int[Array, " 2"],
+    grid: Int[Array, " 2"],
+    canvas: tuple[int, int],
+    tokens: int,
+) -> Float[Array, "token pixel"]:
+    """The patches, row by row, of a picture of `size` resized to `grid`, which `canvas` holds."""
+    down, across = (
+        _antialiased(padded.shape[axis], size[axis], canvas[axis] * _PATCH, grid[axis] * _PATCH)
+        for axis in (0, 1)
+    )
+    resized = einsum("icw,jw->icj", einsum("ih,hwc->icw", down, padded), across)
+    rows, columns = jnp.divmod(jnp.arange(tokens), grid[1])
+    cut = resized.reshape(canvas[0], _PATCH, 3, canvas[1], _PATCH).transpose(0, 3, 2, 1, 4)
+    mean, deviation = (np.float32(x).reshape(1, 3, 1, 1) for x in (_MEAN, _DEVIATION))
+    return ((cut.at[rows, columns].get(mode="clip") - mean) / deviation).reshape(tokens, -1)
+
+
+@jax.jit
+def _transformer(
+    weights: _Weights, patches: Float[Array, "token pixel"], grid: Int[Array, " 2"]
+) -> Float[Array, "64 64 channel"]:
+    """The forward pass. Tokens past the end of the grid are hidden from attention."""
+    index = jnp.arange(len(patches))
+    down, across = (_bicubic(len(weights.positions), n) for n in grid)
+    positions = einsum("jw,iwc->ijc", across, einsum("ih,hwc->iwc", down, weights.positions))
+    positions = positions.at[jnp.divmod(index, grid[1])].get(mode="clip")
+    x = jnp.vstack([weights.class_token[None], _affine(weights.embedding, patches) + positions])
+    visible = jnp.arange(len(x)) <= grid.prod()
+
+    @jax.checkpoint  # Or a gradient would keep every layer's attention matrices.
+    def block(x: Array, layer: _Layer) -> tuple[Array, None]:
+        mixed = _attention(_affine(layer.query_key_value, _standardised(x)), visible)
+        x += _affine(layer.attended, mixed)
+        hidden = _affine(layer.expand, _standardised(x))
+        hidden *= (1 + jax.lax.erf(hidden / math.sqrt(2))) / 2
+        return x + _affine(layer.contract, hidden), None
+
+    x, _ = jax.lax.scan(block, x, weights.layers)
+    x = _standardised(x[1:]) * weights.gain[None] + weights.offset[None]
+    rows, columns = (jnp.minimum(jnp.arange(_MOST_PATCHES), n - 1) for n in grid)
+    return x[rows[:, None] * grid[1] + columns[None]]
+
+
+def _attention(
+    projected: Float[Array, "token 3*channel"], visible: Bool[Array, " token"]
+) -> Float[Array, "token channel"]:
+    def head(own: Array) -> Array:
+        query, key, value = own
+        logits = einsum("qd,kd->qk", query / math.sqrt(query.shape[-1]), key)
+        logits = jnp.where(visible[None], logits, -jnp.inf)
+        odds = jnp.exp(logits - jax.lax.stop_gradient(logits.max(axis=1, keepdims=True)))
+        return einsum("qk,kd->qd", odds, value) / odds.sum(axis=1, keepdims=True)
+
+    heads = projected.reshape(len(projected), 3, _HEADS, -1).transpose(2, 1, 0, 3)
+    return jax.lax.map(head, heads).swapaxes(0, 1).reshape(len(projected), -1)
+
+
+def _affine(map: _Affine, x: Float[Array, "token input"]) -> Float[Array, "token output"]:
+    return einsum("ti,io->to", x, map.weight) + map.bias[None]
+
+
+def _standardised(x: Float[Array, "token channel"]) -> Float[Array, "token channel"]:
+    x -= x.mean(axis=1, keepdims=True)
+    return x * jax.lax.rsqrt(jnp.mean(x**2, axis=1, keepdims=True) + _EPSILON)
+
+
+def _antialiased(padded: int, old: Array, canvas: int, new: Array) -> Float[Array, "canvas padded"]:
+    """The matrix of Pillow's bicubic resizing from `old` pixels to `new`."""
+    source, step = jnp.arange(padded)[None], old / new
+    gaps = (_centres(canvas, old, new)[:, None] - source) / jnp.maximum(step, 1)
+    taps = jnp.where(source < old, _keys(gaps, -0.5), 0).astype(jnp.float32)
+    return taps / taps.sum(axis=1, keepdims=True)
+
+
+def _bicubic(old: int, new: Array) -> Float[Array, "64 old"]:
+    """The matrix of PyTorch's bicubic interpolation, which repeats the edge and does not smooth."""
+    source = np.arange(-2, old + 2)
+    taps = _keys(_centres(_MOST_PATCHES, old, new)[:, None] - source[None], -0.75)
+    nearest = np.eye(old, dtype=np.float32)[source.clip(0, old - 1)]
+    return einsum("is,so->io", taps.astype(jnp.float32), nearest)
+
+
+def _centres(count: int, old: Any, new: Array) -> Float[Array, " count"]:
+    """Where each new sample lies among the old. Those past the last lie with it."""
+    return (jnp.minimum(jnp.arange(count), new - 1) + 0.5) * (old / new) - 0.5
+
+
+def _keys(gaps: Array, a: float) -> Array:
+    """Keys' cubic convolution kernel."""
+    x = jnp.abs(gaps)
+    near, far = ((a + 2) * x - (a + 3)) * x**2 + 1, a * (((x - 5) * x + 8) * x - 4)
+    return jnp.where(x < 1, near, jnp.where(x < 2, far, 0))
+
+
+def _power_of_two(count: int) -> int:
+    return 1 << (int(count) - 1).bit_length()

@@ -1,0 +1,169 @@
+"""The usual figures of merit, for boxes, points, labels and segmentations."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+from jaxtyping import ArrayLike, Bool, Float, Int
+from scipy.optimize import linear_sum_assignment
+
+Boxes = Float[ArrayLike, "box 4"]
+Detections = tuple[Boxes, Float[ArrayLike, " box"]]
+
+UNMATCHED = -1
+
+
+def box_overlaps(
+    a: Float[ArrayLike, "n 4"], b: Float[ArrayLike, "m 4"]
+) -> Float[np.ndarray, "n m"]:
+    """The intersection over union of each pair of (top, left, height, width)."""
+    first, second = _boxes(a)[:, None], _boxes(b)[None]
+    starts = np.maximum(first[..., :2], second[..., :2])
+    ends = np.minimum(first[..., :2] + first[..., 2:], second[..., :2] + second[..., 2:])
+    shared = np.maximum(ends - starts, 0).prod(axis=-1)
+    union = first[..., 2:].prod(axis=-1) + second[..., 2:].prod(axis=-1) - shared
+    return np.divide(shared, union, out=np.zeros_like(shared), where=union > 0)
+
+
+def match_boxes(found: Detections, truth: Boxes, overlap: float = 0.5) -> Int[np.ndarray, " box"]:
+    """Pascal VOC's matching: best first, each detection claims the box that it overlaps most.
+
+    Args:
+        found: The boxes and scores of one picture.
+        truth: Its true boxes.
+        overlap: The least intersection over union of a match.
+
+    Returns:
+        Each detection's true box, or -1 if it overlaps none enough or that one was claimed already.
+    """
+    overlaps, scores = box_overlaps(found[0], truth), np.ravel(found[1])
+    if len(scores) != len(overlaps):
+        raise ValueError(f"there are {len(scores)} scores for {len(overlaps)} boxes")
+    matches = np.full(len(scores), UNMATCHED)
+    for index in np.argsort(-scores, kind="stable"):
+        if (overlaps[index] >= overlap).any() and overlaps[index].argmax() not in matches:
+            matches[index] = overlaps[index].argmax()
+    return matches
+
+
+def average_precision(
+    found: Sequence[Detections], truth: Sequence[Boxes], overlap: float = 0.5
+) -> float:
+    """The area under one class's curve of precision and recall, interpolated at all points.
+
+    Args:
+        found: For each picture, its (n, 4) boxes as (top, left, height, width), and n scores.
+        truth: For each picture, its (m, 4) true boxes.
+        overlap: The least intersection over union of a match.
+
+    Returns:
+        From 0 to 1, or NaN if there is no true box.
+    """
+    pairs = list(zip(found, truth, strict=True))
+    right = [match_boxes(own, true, overlap) != UNMATCHED for own, true in pairs]
+    scores = np.concatenate([[], *(np.ravel(own[1]) for own in found)])
+    count = sum(len(_boxes(true)) for true in truth)
+    return ranked_precision(scores, np.concatenate([[], *right]), count)
+
+
+def ranked_precision(
+    scores: Float[np.ndarray, " detection"], right: Bool[np.ndarray, " detection"], n_true: int
+) -> float:
+    """`average_precision` of detections that are matched already. Equal scores count together."""
+    if not n_true:
+        return np.nan
+    _, rank = np.unique(-scores, return_inverse=True)
+    hits = np.bincount(rank, right)
+    precision = hits.cumsum() / np.bincount(rank).cumsum()
+    return float(hits @ np.maximum.accumulate(precision[::-1])[::-1] / n_true)
+
+
+def class_precisions(
+    found: Sequence[Detections],
+    found_labels: Sequence[Sequence[Hashable]],
+    truth: Sequence[Boxes],
+    true_labels: Sequence[Sequence[Hashable]],
+    overlap: float = 0.5,
+) -> dict[Hashable, float]:
+    """The `average_precision` of each class that has a true box. Their mean is the usual figure.
+
+    Args:
+        found: For each picture, its boxes and scores.
+        found_labels: For each picture, the class of each of those.
+        truth: For each picture, its true boxes.
+        true_labels: For each picture, the class of each of those.
+        overlap: The least intersection over union of a match.
+
+    Returns:
+        The figure by class, in order of first appearance.
+    """
+
+    def only(label: Hashable, values: ArrayLike, labels: Sequence[Hashable]) -> np.ndarray:
+        return np.asarray(values)[np.array([x == label for x in labels], bool)]
+
+    return {
+        label: average_precision(
+            [
+                (only(label, boxes, labels), only(label, scores, labels))
+                for (boxes, scores), labels in zip(found, found_labels, strict=True)
+            ],
+            [only(label, *pair) for pair in zip(truth, true_labels, strict=True)],
+            overlap,
+        )
+        for label in dict.fromkeys(x for labels in true_labels for x in labels)
+    }
+
+
+def match_points(
+    found: Float[ArrayLike, "found point 2"], truth: Float[ArrayLike, "object point 2"]
+) -> tuple[Int[np.ndarray, " object"], Float[np.ndarray, "object point"]]:
+    """Pair one picture's objects with those found, so that their points are nearest.
+
+    Args:
+        found: The points of each object that was found.
+        truth: Those of each true object. NaN is unlabelled.
+
+    Returns:
+        Each true object's match, or -1; and each point's distance from its match's, which is NaN if
+        it is unlabelled and infinite if its object has no match.
+    """
+    true = np.asarray(truth, float)
+    own = np.reshape(found, (-1, *true.shape[1:]))
+    distances = np.linalg.norm(true[:, None] - own[None], axis=-1)
+    # The root favours one good pair and one bad over two that are both poor.
+    objects, partners = linear_sum_assignment(np.nansum(np.sqrt(distances), axis=-1))
+    matches = np.full(len(true), UNMATCHED)
+    errors = np.where(np.isnan(true).any(axis=-1), np.nan, np.inf)
+    matches[objects], errors[objects] = partners, distances[objects, partners]
+    return matches, errors
+
+
+def points_found(
+    errors: Float[ArrayLike, "object point"], tolerance: Float[ArrayLike, "#object"]
+) -> float:
+    """The share of labelled points that were found: the percentage of correct keypoints, over 100.
+
+    Args:
+        errors: Distances in pixels, as `match_points` gives them.
+        tolerance: The greatest distance, for all or for each object: usually a tenth of its size.
+
+    Returns:
+        From 0 to 1, or NaN if no point is labelled.
+    """
+    labelled = np.count_nonzero(~np.isnan(errors))
+    near = np.count_nonzero(np.less_equal(errors, np.reshape(tolerance, (-1, 1))))
+    return float(near / labelled) if labelled else np.nan
+
+
+def accuracy(found: Sequence[Hashable], truth: Sequence[Hashable]) -> float:
+    """The share of labels, or of whole texts, that are right."""
+    return float(np.mean([a == b for a, b in zip(found, truth, strict=True)]))
+
+
+def dice(found: Bool[ArrayLike, "*shape"], truth: Bool[ArrayLike, "*shape"]) -> float:
+    """Twice the intersection of two masks over the sum of their sizes; NaN if both are empty."""
+    total = np.count_nonzero(found) + np.count_nonzero(truth)
+    return float(2 * np.count_nonzero(np.logical_and(found, truth)) / total) if total else np.nan
+
+
+def _boxes(boxes: ArrayLike) -> Float[np.ndarray, "box 4"]:
+    return np.asarray(boxes, float).reshape(-1, 4)

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+
+from compjax.models import metrics
+
+NAN = np.nan
+
+
+def test_overlaps_are_those_of_painted_boxes():
+    boxes = np.random.default_rng(0).integers(1, 9, (12, 4))
+    masks = np.zeros((12, 16, 16), bool)
+    for mask, (top, left, height, width) in zip(masks, boxes, strict=True):
+        mask[top : top + height, left : left + width] = True
+    painted = [[(a & b).sum() / (a | b).sum() for b in masks[5:]] for a in masks[:5]]
+    np.testing.assert_allclose(metrics.box_overlaps(boxes[:5], boxes[5:]), painted)
+    assert metrics.box_overlaps([], boxes).shape == (0, 12)
+    assert metrics.box_overlaps([[1, 1, 0, 0]], [[1, 1, 0, 0]]) == 0
+
+
+def square(left):
+    return [0, left, 10, 10]
+
+
+def test_average_precision_of_a_worked_example():
+    # Best first: right, a duplicate, nothing there, right, right. One of the four is never found.
+    found = [
+        ([square(1), square(0), square(50)], [8, 9, 6]),
+        ([square(0)], [7]),
+        ([square(23)], [5]),
+        ([], []),
+    ]
+    truth = [[square(0), square(50)], [], [square(20)], [square(0)]]
+    assert metrics.average_precision(found, truth) == pytest.approx((1 + 3 / 5 + 3 / 5) / 4)
+    assert metrics.average_precision(found, truth, 0.6) == pytest.approx((1 + 2 / 4) / 4)
+    assert metrics.average_precision([([], [])], [[square(0)]]) == 0
+    assert np.isnan(metrics.average_precision(found[1:2], [[]]))
+
+
+@pytest.mark.parametrize("lefts", [(0, 50), (50, 0)])
+def test_the_order_of_equal_scores_does_not_matter(lefts):
+    assert metrics.average_precision([(list(map(square, lefts)), [1, 1])], [[square(0)]]) == 0.5
+
+
+def test_a_box_of_the_wrong_class_is_wrong():
+    boxes = [square(0), square(50)]
+    found, labels = [(boxes, [1, 2]), ([], [])], [["cat", "cat"], []]
+    by_class = metrics.class_precisions(found, labels, [boxes, []], [["cat", "dog"], []])
+    assert by_class == {"cat": 0.5, "dog": 0}
+
+
+def test_points_are_paired_and_only_the_labelled_count():
+    truth = [[(0, 0), (0, 10)], [(50, 0), (NAN, NAN)], [(200, 0), (200, 10)]]
+    found = [[(53, 4), (99, 99)], [(0, 1), (0, 30)]]
+    matches, errors = metrics.match_points(found, truth)
+    assert matches.tolist() == [1, 0, -1]
+    np.testing.assert_array_equal(errors, [(1, 20), (5, NAN), (np.inf, np.inf)])
+    assert metrics.points_found(errors, 5) == 2 / 5
+    assert metrics.points_found(errors, [20, 4, 100]) == 2 / 5
+    assert metrics.points_found(metrics.match_points([], truth)[1], 5) == 0
+
+
+def test_accuracy_and_dice():
+    assert metrics.accuracy(["AB1", "AB", None, "C"], ["AB1", "AB2", "D", "C"]) == 0.5
+    assert metrics.dice([True, True, True, False], [False, True, True, False]) == 0.8

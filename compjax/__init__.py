@@ -36,7 +36,7 @@ __all__ = [
 _ON_DEMAND = ("distributions", "inference", "models", "plots")
 
 
-def load(path: _PathLike, attributes: Any = None) -> Any:
+def load(path: _PathLike, attributes: Any = None, *, front_end: Any = None) -> Any:
     """Read a model that `save` wrote.
 
     Args:
@@ -44,14 +44,15 @@ def load(path: _PathLike, attributes: Any = None) -> Any:
         attributes: For a perturbed prior, the attribute functions, which no file holds: a list in
             the order of the constraints, or a mapping by brick. With False it loads without them,
             and can only be inspected.
+        front_end: For a model that sees through a function of your own, that function.
 
     Raises:
         ValueError: The file is cut off, damaged, foreign, or from a newer compjax; its arrays
-            disagree in shape or hold NaN; or an attribute function is missing, or is not the one
-            that the prior was saved with.
+            disagree in shape or hold NaN; or a function is missing, or is not the one that the
+            model was saved with.
     """
     import_module("compjax.models")  # The zoo registers its types as it is imported.
-    return _storage.load(path, attributes)
+    return _storage.load(path, attributes, front_end)
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -12,12 +12,13 @@ from compjax.inference.scenes.parsing import Parses, best_parses, parse
 from compjax.inference.scenes.scoring import log_posterior
 from compjax.inference.scenes.survival import survivors
 from compjax.inference.scenes.uncertainty import ParsePosterior, sample_parses
-from compjax.inference.templates.calibration import calibrate, fit_front_end
+from compjax.inference.templates.calibration import calibrate
 from compjax.inference.templates.fitting import (
     fit_template_mixtures,
     fit_templates,
     refine_templates,
 )
+from compjax.inference.templates.front_ends import fit_front_end
 from compjax.inference.templates.selection import TemplateCount, choose_n_templates
 from compjax.inference.templates.step import em_step
 

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 from numpy.lib.stride_tricks import sliding_window_view
 
-from compjax.inference.templates.calibration import grey_background
+from compjax.inference.templates.front_ends import background_pictures
 from compjax.io.progress import progress_bar
 from compjax.models.parts import PartLearner, SceneModel, Views, front_end_for, layout_covariance
 from compjax.scenes import Composition, Grammar, Part
@@ -47,7 +47,7 @@ def fit_detector(
         progress: Show a progress bar on standard error.
     """
     examples = list(as_grey(crops))
-    photos = grey_background(background)
+    photos = background_pictures(background)
     sizes = np.array([example.shape for example in examples])
     if sizes.min() < _LEAST_SIDE:
         index = int(sizes.min(axis=1).argmin())

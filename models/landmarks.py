@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
-from compjax.inference.templates.calibration import grey_background
+from compjax.inference.templates.front_ends import background_pictures
 from compjax.io.progress import progress_bar
 from compjax.models.parts import PartLearner, SceneModel, Views, front_end_for, layout_covariance
 from compjax.scenes import Composition, Grammar, Part, Terminal
@@ -67,7 +67,7 @@ def fit_landmarks(
     if not 3 <= part_size <= max(max(picture.shape) for picture in pictures) * _PART_RADII:
         raise ValueError(f"a part_size of {part_size:g} pixels does not suit these pictures")
 
-    photos = grey_background(background)
+    photos = background_pictures(background)
     front = front_end_for(part_size / _PART_CELLS, photos)
     side = round(part_size / front.stride)
     views = Views.of(host_generator(key), len(pictures), _TURN)

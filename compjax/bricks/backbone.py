@@ -90,7 +90,7 @@ class Backbone:
         return object.__new__(cls)._fill(graph, *leaves)
 
     @classmethod
-    def _from_fields(cls, fields: Mapping[str, Any], attributes: object) -> Self:
+    def _from_fields(cls, fields: Mapping[str, Any], supplied: object) -> Self:
         return object.__new__(cls)._fill(**fields)
 
     @property

@@ -18,7 +18,7 @@ from compjax.bricks.enumeration import enumerate_states, row_limit
 from compjax.bricks.population import pick, weighted_draws
 from compjax.bricks.tabulation import Tabulation, look_up, unpack
 from compjax.io.keys import check_key
-from compjax.io.storage import storable
+from compjax.io.storage import Supplied, storable
 
 # Resampling takes n draws from a pool that is worth this many times max(n, _LEAST_DRAWS).
 _POOL_RATIO = 10
@@ -101,7 +101,8 @@ class PerturbedPrior:
         }
 
     @classmethod
-    def _from_fields(cls, saved: dict[str, Any], attributes: Any) -> Self:
+    def _from_fields(cls, saved: dict[str, Any], supplied: Supplied) -> Self:
+        attributes = supplied.attributes
         probes, expected = saved.pop("probes"), saved.pop("probe_cells")
         functions = _match(attributes, [brick for brick, _, _ in saved["constraints"]])
         constraints = tuple(

@@ -98,10 +98,17 @@ def _flat_component(fields: Fields) -> None:
     _shapes(fields, weight=(), shape=(), rate=())
 
 
+def _function_front_end(fields: Fields) -> None:
+    _finite(fields)
+    _shapes(fields, projection=(*np.shape(fields["mean"]), np.shape(fields["projection"])[-1]))
+
+
 def _front_end(fields: Fields) -> None:
     _finite(fields)
+    if fields.get("shrink", 1) < 1 or fields["stride"] % fields.get("shrink", 1):
+        raise ValueError("shrink must divide the stride")
     if fields.get("whitening") is not None:
-        channels = max(fields["orientations"], 1)
+        channels = max(fields["orientations"] + 3 * fields.get("color", False), 1)
         odd_side = fields["whitening"].shape[1] | 1
         _shapes(fields, whitening=(channels, odd_side, odd_side, channels))
 
@@ -177,7 +184,7 @@ def _bernoulli_mixture(fields: Fields) -> None:
 
 
 def _terminal(fields: Fields) -> None:
-    _shapes(fields, texts=(len(fields["templates"].templates),))
+    _shapes(fields, texts=(len(fields["templates"].templates),), size=(2,))
 
 
 def _composition(fields: Fields) -> None:
@@ -223,6 +230,7 @@ _RULES: dict[str, Callable[[Fields], None]] = {
     "exponential_law": _finite,
     "flat_component": _flat_component,
     "front_end": _front_end,
+    "function_front_end": _function_front_end,
     "movable_parts": lambda fields: _shapes(fields, size=(2,)),
     "perturbed_prior": _perturbed_prior,
     "reader": _reader,

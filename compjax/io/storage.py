@@ -9,7 +9,7 @@ import json
 import math
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -26,11 +26,18 @@ _T = TypeVar("_T", bound=type)
 _TYPES: dict[str, Any] = {}
 
 
+class Supplied(NamedTuple):
+    """The functions that a caller gave to `load`, since no file holds any."""
+
+    attributes: Any = None
+    front_end: Any = None
+
+
 def storable(name: str) -> Callable[[_T], _T]:
     """Let a dataclass be saved under `name`. That name and its fields' names are the format.
 
     A type that holds more than its file does, or less, says so with a method `_to_fields()` and a
-    class method `_from_fields(fields, attributes)`. The last is what the caller gave to `load`.
+    class method `_from_fields(fields, supplied)`.
     `compjax.io.schema` says how the arrays of each type must agree.
     """
 
@@ -53,11 +60,11 @@ def save(path: PathLike, model: Any) -> None:
         scratch.write_bytes(safetensors.numpy.save(arrays, header))
 
 
-def load(path: PathLike, attributes: object = None) -> Any:
+def load(path: PathLike, attributes: object = None, front_end: object = None) -> Any:
     """Read a model whose types are registered already; `compjax.load` sees to that."""
     tree, arrays = _read(path)
     try:
-        return _decode(json.loads(tree), "model", arrays, attributes)
+        return _decode(json.loads(tree), "model", arrays, Supplied(attributes, front_end))
     except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
         raise ValueError(f"{path}: cannot rebuild the model: {error}") from error
 
@@ -120,9 +127,9 @@ def _fields(model: Any) -> dict[str, Any]:
     return {field.name: getattr(model, field.name) for field in dataclasses.fields(model)}
 
 
-def _decode(node: Any, where: str, arrays: Mapping[str, np.ndarray], attributes: object) -> Any:
+def _decode(node: Any, where: str, arrays: Mapping[str, np.ndarray], supplied: Supplied) -> Any:
     if isinstance(node, list):
-        return tuple(_decode(x, f"{where}.{i}", arrays, attributes) for i, x in enumerate(node))
+        return tuple(_decode(x, f"{where}.{i}", arrays, supplied) for i, x in enumerate(node))
     if isinstance(node, float) and math.isnan(node):
         raise ValueError(f"{where} is NaN")
     if not isinstance(node, dict):
@@ -136,8 +143,6 @@ def _decode(node: Any, where: str, arrays: Mapping[str, np.ndarray], attributes:
     if node["type"] not in _TYPES:
         raise ValueError(f"it holds a {node['type']!r}, which needs a newer compjax")
     cls, encoded = _TYPES[node["type"]], dict(node["fields"])
-    fields = {
-        name: _decode(x, f"{where}.{name}", arrays, attributes) for name, x in encoded.items()
-    }
+    fields = {name: _decode(x, f"{where}.{name}", arrays, supplied) for name, x in encoded.items()}
     check_fields(node["type"], fields)
-    return cls._from_fields(fields, attributes) if hasattr(cls, "_from_fields") else cls(**fields)
+    return cls._from_fields(fields, supplied) if hasattr(cls, "_from_fields") else cls(**fields)

@@ -78,6 +78,8 @@ def _check_terminal(kind: Terminal, first_name: str, first: TemplateMixture) -> 
         raise ValueError("a Terminal takes a TemplateMixture of 2-D templates, such as fit.model")
     if kind.texts is not None and len(kind.texts) != len(model.templates):
         raise ValueError(f"{len(kind.texts)} texts do not match {len(model.templates)} templates")
+    if kind.size is not None:
+        _check_pair("size", kind.size, least=1e-3)
     (own, own_tree), (other, tree) = (jax.tree.flatten(x.front_end) for x in (model, first))
     alike = own_tree == tree and all(  # type: ignore[operator]
         a is b or np.array_equal(a, b) for a, b in zip(own, other, strict=True)

@@ -14,10 +14,10 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from compjax.scenes.lattice import Lattice
-from compjax.scenes.pyramid import level_cells
+from compjax.scenes.pyramid import feature_cells, level_cells
 from compjax.scenes.tables import Group, Tables
 from compjax.templates.compiling import computed_once, stage
-from compjax.templates.front_end import FrontEnd
+from compjax.templates.features import AnyFrontEnd, FunctionFrontEnd
 from compjax.templates.matching import einsum
 from compjax.templates.nulls import KERNELS, NULLS
 from compjax.templates.orientations import turn_channels
@@ -45,16 +45,19 @@ class Evidence(NamedTuple):
 
 
 @stage("arrays")
-def view(
-    front_end: FrontEnd | None, picture: Float[Array, "row column channel"], lattice: Lattice
-) -> Array:
-    """What the terminals look at: a map of cells, or else the picture, centred and of range 1."""
+def view(front_end: AnyFrontEnd | None, picture: Any, lattice: Lattice) -> Array:
+    """What the terminals look at: a map of cells, or else the picture, centred and of range 1.
+
+    `picture` is one of those from `engine_input`.
+    """
+    if isinstance(front_end, FunctionFrontEnd):
+        return feature_cells(picture, lattice)
     shifted = picture - picture[:1, :1, :1]
     span = jax.lax.stop_gradient(jnp.ptp(shifted))
     unit = shifted * computed_once(1 / jnp.where(span > 0, span, 1))
     if front_end is None:
         return unit - unit.mean()
-    return level_cells(front_end, unit.mean(axis=-1), lattice)
+    return level_cells(front_end, unit, lattice)
 
 
 @stage("arrays")

@@ -18,15 +18,16 @@ from compjax.scenes.evidence import score_terminals, view
 from compjax.scenes.kinds import Composition, Kind
 from compjax.scenes.lattice import Lattice, Pose, Rotations, lay_out, searched_poses
 from compjax.scenes.nodes import Translator
-from compjax.scenes.pictures import as_batches
+from compjax.scenes.pictures import as_batches, engine_input
 from compjax.scenes.sampling import sample_scene
 from compjax.scenes.symbols import Symbol, compile_symbols, reaches
 from compjax.scenes.tables import Tables, tabulate
 from compjax.scenes.trees import Parse
 from compjax.scenes.unrolling import unroll
 from compjax.scenes.weights import Usual, usual_overlaps
-from compjax.templates import FrontEnd, TemplateMixture
+from compjax.templates import TemplateMixture
 from compjax.templates.compiling import stage
+from compjax.templates.features import AnyFrontEnd
 from compjax.templates.images import Images
 from compjax.templates.scoring import IMPOSSIBLE
 
@@ -66,7 +67,7 @@ class Grammar:
         return self.kinds[self.symbols[0].name].templates  # type: ignore[union-attr]
 
     @property
-    def front_end(self) -> FrontEnd | None:
+    def front_end(self) -> AnyFrontEnd | None:
         """What a picture passes through before any terminal sees it."""
         return self.viewer.front_end
 
@@ -109,7 +110,9 @@ class Grammar:
         for own, batch in as_batches(pictures, self.viewer):
             lattice = self.lattice(batch.shape[1:3], poses, exact=True)
             indices.append(own)
-            found.append(_log_ratios(self.tables, batch, lattice))
+            found.append(
+                _log_ratios(self.tables, engine_input(self.front_end, batch, True), lattice)
+            )
         if len(found) == 1:
             return found[0]
         return jnp.concatenate(found)[np.argsort(np.concatenate(indices))]
@@ -206,7 +209,7 @@ class Grammar:
         return {"kinds": tuple(self.kinds.items())}
 
     @classmethod
-    def _from_fields(cls, fields: Mapping[str, Any], attributes: object) -> Self:
+    def _from_fields(cls, fields: Mapping[str, Any], supplied: object) -> Self:
         return cls(dict(fields["kinds"]))
 
     def __repr__(self) -> str:

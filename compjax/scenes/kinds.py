@@ -45,7 +45,7 @@ def _as_floats(kind: Any, *names: str) -> None:
 
 
 @storable("terminal")
-@_pytree("texts")
+@_pytree("texts", "size")
 @dataclass(frozen=True, eq=False)
 class Terminal:
     """A kind of brick that explains the pixels under it.
@@ -54,15 +54,18 @@ class Terminal:
         templates: Its appearance. Scores hold on photographs only after `inference.calibrate`.
         p_on: The chance that one stands at a place with nothing naming it. By default 1e-6.
         texts: What each template reads as, if anything.
+        size: The height and width of its box, if the templates also see some context around that.
+            Only the box is disputed with other bricks.
     """
 
     templates: TemplateMixture
     _: KW_ONLY
     p_on: float | None = None
     texts: Sequence[str] | None = None
+    size: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
-        _as_floats(self, "p_on")
+        _as_floats(self, "p_on", "size")
         if self.texts is not None:
             object.__setattr__(self, "texts", tuple(self.texts))
 
@@ -136,7 +139,7 @@ class Composition:
 
 
 @storable("choice")
-@_pytree("kinds")
+@_pytree("kinds", "views")
 @dataclass(frozen=True, eq=False)
 class Choice:
     """A kind of brick that names one brick of one of several kinds, at its own place.
@@ -145,12 +148,15 @@ class Choice:
         kinds: The alternatives.
         weights: Their odds; even by default.
         p_on: As for a `Composition`.
+        views: Whether they are views of one thing. A parse then has one node for both bricks,
+            with this kind, the alternative's name as its `view`, and the alternative's parts.
     """
 
     kinds: Sequence[str]
     weights: Sequence[float] | None = None
     _: KW_ONLY
     p_on: float | None = None
+    views: bool = False
 
     def __post_init__(self) -> None:
         kinds = (self.kinds,) if isinstance(self.kinds, str) else tuple(self.kinds)

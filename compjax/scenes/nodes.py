@@ -40,10 +40,13 @@ class Translator:
             refinement=(*(center - posed.brick[index]).tolist(), fine_scale, sign * fine_turn),
         )
         if symbol.form == "terminal":
+            node = replace(node, spread=float(posed.spread[index]) or None)
             template, texts = int(posed.template[index]), self.kinds[symbol.name].texts
             return replace(node, template=template, text=texts[template] if texts else None)
 
         found = [self.node(posed, pose, x) if tree.symbol[x] >= 0 else None for x in children]
+        if self._merges(symbol) and (view := found[0]):
+            return replace(view, kind=node.kind, view=view.kind, score=node.score)
         if symbol.form == "or":
             parts = {self.symbols[tree.symbol[children[0]]].name: found[0]}
         else:
@@ -79,6 +82,9 @@ class Translator:
         unused: Any = np.zeros(room, int)
         return Tree(np.asarray(level), symbols, places, unused, unused, np.zeros(room))  # type: ignore[arg-type]
 
+    def _merges(self, symbol: Symbol) -> bool:
+        return symbol.form == "or" and not symbol.poses_of and self.kinds[symbol.name].views
+
     @staticmethod
     def _chain(queue: list[Any], index: int) -> list[int]:
         above = queue[index][2]
@@ -96,6 +102,11 @@ class Translator:
                 )
 
             return [(min((edge.child for edge in symbol.edges), key=distance), node)]
+        if self._merges(symbol):
+            taken = [(edge.child, node) for edge in symbol.edges if edge.role == node.view]
+            if not taken:
+                raise ValueError(f"a {symbol.name!r} has no view {node.view!r}")
+            return taken
         edges = [edge for edge in symbol.edges if edge.role in node.parts]
         wanted = 1 if symbol.form == "or" else len(symbol.edges)
         if not len(edges) == len(node.parts) == wanted:
@@ -123,10 +134,13 @@ class Translator:
         usual, covariance = layout(self.kinds[symbol.name], pose.turn @ symbol.matrix, self.stride)
         usual, seen = center + usual * self.stride * pose.scale, there.repeat(2)
         gaps = np.array([part.center for part in found if part]).reshape(-1, 2) - usual[there]
-        pull = covariance[:, seen] @ np.linalg.solve(covariance[seen][:, seen], gaps.ravel())
+        gain = np.linalg.solve(covariance[seen][:, seen], covariance[seen]).T
+        centers = usual + (gain @ gaps.ravel()).reshape(-1, 2)
+        variances = np.diag(covariance - gain @ covariance[seen]).reshape(-1, 2).sum(axis=1)
+        spreads = (np.sqrt(np.abs(variances)) * self.stride * pose.scale).tolist()
         return [
-            part or replace(self._bare(self.symbols[edge.child], pose, at), present=False)
-            for part, edge, at in zip(found, symbol.edges, usual + pull.reshape(-1, 2), strict=True)
+            part or replace(self._bare(self.symbols[edge.child], pose, at), present=False, spread=x)
+            for part, edge, at, x in zip(found, symbol.edges, centers, spreads, strict=True)
         ]
 
     def _whole(self, node: Node, parts: Mapping[str, Any]) -> Node:

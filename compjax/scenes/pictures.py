@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from compjax.templates import TemplateMixture
-from compjax.templates.images import Images, check_images
+from compjax.templates.features import AnyFrontEnd, FunctionFrontEnd, features_of
+from compjax.templates.images import Images, as_rgb, check_images
 
 # Padding costs little beside the search, so its steps are wide: few sizes then need a compilation.
 _SIDES = (256, 1024, *(2**power for power in range(11, 27)))
@@ -34,8 +35,18 @@ def as_batches(
         yield np.array(own), as_floats(np.stack([checked[index] for index in own]), viewer)
 
 
-def padded(pictures: Any) -> Float[Array, "picture row column channel"]:
-    """A batch with its last rows and columns repeated, up to one of a few sizes."""
+def engine_input(front: AnyFrontEnd | None, pictures: Any, exact: bool = False) -> Any:
+    """What `view` takes for each of a batch of `as_floats`: its features, or else its pixels.
+
+    Unless `exact`, the last rows and columns of pixels are repeated, up to one of a few sizes.
+    """
+    if not isinstance(front, FunctionFrontEnd):
+        return pictures if exact else _padded(pictures)
+    maps = [front.project(features_of(front.function, picture)) for picture in pictures]
+    return jax.tree.map(lambda *x: jnp.stack(x), *maps)
+
+
+def _padded(pictures: Any) -> Float[Array, "picture row column channel"]:
     sides = [next(x for x in _SIDES if x >= side) for side in pictures.shape[1:3]]
     if max(sides) <= _SQUARE_UP_TO:
         sides = [max(sides)] * 2
@@ -44,10 +55,12 @@ def padded(pictures: Any) -> Float[Array, "picture row column channel"]:
 
 
 def as_floats(stack: Any, viewer: TemplateMixture) -> Any:
-    """A checked batch in JAX's type of float, and in grey if there is a front end."""
+    """A checked batch in JAX's type of float, and in grey or in colour as a front end takes it."""
     channels, dtype = stack.shape[-1], jnp.result_type(float)
     if viewer.image_channels not in (None, channels):
         raise ValueError(f"the picture has {channels} channels, not {viewer.channels}")
+    if viewer.front_end and viewer.front_end.color:
+        stack = as_rgb(stack)
     if isinstance(stack, np.ndarray) and stack.itemsize >= 4 and stack.dtype != dtype:
         # A large offset or gain would not survive the change of type.
         stack = stack - stack[:, :1, :1, :1].astype(np.float64)
@@ -55,6 +68,6 @@ def as_floats(stack: Any, viewer: TemplateMixture) -> Any:
             stack.max((1, 2, 3), keepdims=True), -stack.min((1, 2, 3), keepdims=True)
         )
         stack /= np.where(largest > 0, largest, 1)
-    if viewer.front_end and channels > 1:
-        return stack.mean(axis=-1, keepdims=True, dtype=dtype)
+    if viewer.front_end and not viewer.front_end.color and channels > 1:
+        stack = stack.mean(axis=-1, keepdims=True, dtype=dtype)
     return stack.astype(dtype, copy=False)

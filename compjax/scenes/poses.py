@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from compjax.scenes.chart import Chart
+from compjax.scenes.chart import Chart, axis_law
 from compjax.scenes.lattice import Lattice
 from compjax.scenes.subtrees import Tree
+from compjax.scenes.symbols import LATTICE_VARIANCE
 from compjax.scenes.tables import Tables, possible
 from compjax.templates.compiling import stage
 from compjax.templates.projection import centred_bank
@@ -27,6 +28,7 @@ class PosedTree(NamedTuple):
         fine_rotation: Its own angle, likewise.
         template: A terminal's template, or -1.
         score: A terminal's log-ratio, and for any other node that of its whole subtree.
+        spread: The uncertainty of a part's place, in pixels; or 0 if it was not worked out.
     """
 
     tree: Tree
@@ -36,6 +38,7 @@ class PosedTree(NamedTuple):
     fine_rotation: Float[Array, " node"]
     template: Int[Array, " node"]
     score: Float[Array, " node"]
+    spread: Float[Array, " node"]
 
 
 @stage("glue")
@@ -47,9 +50,27 @@ def likeliest_poses(
     def one(tree: Tree) -> PosedTree:
         cells = chart.lattice.index(tree.level, tree.place)
         own = state.reshape(len(state), -1).at[tree.symbol, cells].get(mode="clip")
-        return posed_in_chart(chart, tree, own)
+        return posed_in_chart(chart, tree, own)._replace(spread=_spreads(chart, tree))
 
     return jax.vmap(one)(trees)
+
+
+def _spreads(chart: Chart, tree: Tree) -> Float[Array, " node"]:
+    """How far from its cell each part lies, in root mean square, given its parent's cell."""
+    tables, lattice = chart.tables, chart.lattice
+    steps = np.moveaxis(np.indices(2 * np.array(tables.reach) + 1), 0, -1) - tables.reach
+
+    def one(symbol: Array, place: Array, parent: Array, number: Array) -> Array:
+        edge = jax.tree.map(lambda x: x[number], tables.edges)
+        places = (tree.place[parent] + edge.middle)[None, None] + steps
+        rows, columns = (axis_law(edge, axis, most) for axis, most in enumerate(tables.reach))
+        odds = chart.at(symbol, tree.level, places) + rows[:, None] + columns[None]
+        squares = jnp.square(places - place[None, None]).sum(axis=-1)
+        variance = (jax.nn.softmax(odds, axis=(0, 1)) * squares).sum() + 2 * LATTICE_VARIANCE
+        return jnp.where((parent >= 0) & (edge.alternatives == 0), jnp.sqrt(variance), 0)
+
+    cell = lattice.stride * lattice.levels.scale[tree.level]
+    return cell * jax.vmap(one)(tree.symbol, tree.place, tree.parent, tree.edge)
 
 
 def posed_in_chart(chart: Chart, tree: Tree, state: Int[Array, " node"]) -> PosedTree:
@@ -108,6 +129,7 @@ def posed(
         fine[:, 1],
         template,
         jnp.where(is_terminal, evidence / symbols.weight[symbol], score),
+        jnp.zeros_like(score),
     )
 
 

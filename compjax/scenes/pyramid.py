@@ -9,26 +9,36 @@ from jaxtyping import Array, Float, Int
 
 from compjax.scenes.lattice import Lattice
 from compjax.templates.compiling import computed_once
-from compjax.templates.front_end import FrontEnd, cell_margin, normalise, pixel_margin, pool
+from compjax.templates.features import FeatureMap
+from compjax.templates.front_end import (
+    FrontEnd,
+    cell_margin,
+    log_brightness,
+    normalise,
+    pixel_margin,
+    pool,
+    shrunk,
+)
 from compjax.templates.warp import reflect, warp_stored
 
 _OCTAVES = 7
 
 
 def level_cells(
-    front: FrontEnd, picture: Float[Array, "row column"], lattice: Lattice
+    front: FrontEnd, picture: Float[Array, "row column plane"], lattice: Lattice
 ) -> Float[Array, "tile side side channel"]:
     """The map of cells. `picture` may be padded past the lattice's, by repeating its edges."""
-    stride, side, levels = front.stride, lattice.side, lattice.levels
-    octaves, stored = _octaves(picture)
+    stride, side, levels, step = front.stride, lattice.side, lattice.levels, front.shrink
+    planes = log_brightness(picture) if front.log else picture
+    octaves, stored = jax.vmap(_octaves, -1, (0, None))(planes)
+    front = shrunk(front)
 
     def pooled(level: Array, corner: Array) -> tuple[Array, Array]:
-        # Each level reads the octave that is within a factor of 1.4 of its own fineness.
-        octave = jnp.clip(jnp.round(jnp.log2(levels.scale[level])).astype(int), 0, _OCTAVES - 1)
+        octave, own_size = _nearest_octave(levels.scale[level] * step), levels.size[level] // step
         shrink = 1 << octave
-        steps = jnp.arange(-pixel_margin(front), side * stride + pixel_margin(front))
+        steps = jnp.arange(-pixel_margin(front), side * front.stride + pixel_margin(front))
         rows, columns = (
-            reflect(corner[axis] * stride + steps, levels.size[level, axis]) + 0.5
+            step * (reflect(corner[axis] * front.stride + steps, own_size[axis]) + 0.5)
             for axis in (0, 1)
         )
         rows, columns = computed_once((rows, columns))
@@ -39,8 +49,8 @@ def level_cells(
             )
         )
         size, (first, width) = -(-lattice.picture // shrink), stored[octave]
-        pixels = warp_stored(octaves, at_rows, at_columns, size, first, width)
-        return pool(front, pixels, corner * stride, levels.size[level])
+        pixels = [warp_stored(x, at_rows, at_columns, size, first, width) for x in octaves]
+        return pool(front, jnp.stack(pixels), corner * front.stride, own_size)
 
     raw, shares = lattice.map(jax.vmap(pooled))
     contrast = jax.ops.segment_sum(shares * lattice.used, lattice.level, len(levels.scale))
@@ -56,13 +66,36 @@ def level_cells(
     return lattice.map(jax.vmap(finished))
 
 
-def _octaves(picture: Float[Array, "row column"]) -> tuple[Array, Int[Array, "octave 2"]]:
+def feature_cells(features: FeatureMap, lattice: Lattice) -> Float[Array, "tile side side channel"]:
+    """The map of cells for a front end that has seen the picture once, by resampling."""
+    octaves, stored = _octaves(features.values)
+    zoom = features.size / lattice.picture
+
+    def sampled(level: Array, corner: Array) -> Array:
+        octave = _nearest_octave(lattice.levels.scale[level] * lattice.stride * zoom.mean())
+        places, shrink = lattice.cells_of(corner), 1 << octave
+        at = (lattice.in_picture(level, places) + 0.5) * zoom[None, None] / shrink - 0.5
+        size, (first, width) = -(-features.size // shrink), stored[octave]
+        cells = warp_stored(octaves, at[..., 0], at[..., 1], size, first, width)
+        return cells * lattice.holds(level, places)[..., None]
+
+    return lattice.map(jax.vmap(sampled))
+
+
+def _nearest_octave(step: Float[Array, ""]) -> Int[Array, ""]:
+    """The octave whose pixels are within a factor of 1.4 of the step between samples."""
+    return jnp.clip(jnp.round(jnp.log2(step)).astype(int), 0, _OCTAVES - 1)
+
+
+def _octaves(picture: Float[Array, "row column ..."]) -> tuple[Array, Int[Array, "octave 2"]]:
     """The picture and ever smaller halves of it in one array; where each begins, and its width."""
     halves: list[Any] = [picture]
+    rest = picture.shape[2:]
     for _ in range(_OCTAVES - 1):
-        even = jnp.pad(halves[-1], [(0, side % 2) for side in halves[-1].shape], mode="edge")
-        squares = even.reshape(len(even) // 2, 2, -1, 2)
+        odd = [(0, side % 2) for side in halves[-1].shape[:2]] + [(0, 0)] * len(rest)
+        even = jnp.pad(halves[-1], odd, mode="edge")
+        squares = even.reshape(len(even) // 2, 2, -1, 2, *rest)
         halves.append(sum(squares[:, i, :, j] for i, j in np.ndindex(2, 2)) / 4)
-    firsts = np.cumsum([0, *(x.size for x in halves[:-1])])
+    firsts = np.cumsum([0, *(len(x) * x.shape[1] for x in halves[:-1])])
     stored = jnp.array([(first, x.shape[1]) for first, x in zip(firsts, halves, strict=True)])
-    return jnp.concatenate([x.ravel() for x in halves]), stored
+    return jnp.concatenate([x.reshape(-1, *rest) for x in halves]), stored

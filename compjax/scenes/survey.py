@@ -8,7 +8,8 @@ from jaxtyping import Array
 from compjax.scenes.evidence import Evidence, score_terminals, view
 from compjax.scenes.grammar import Grammar
 from compjax.scenes.lattice import Lattice, Pose
-from compjax.scenes.pictures import as_floats, padded
+from compjax.scenes.overlap import take
+from compjax.scenes.pictures import as_floats, engine_input
 from compjax.templates.images import Picture, check_picture
 
 
@@ -26,5 +27,6 @@ def survey(grammar: Grammar, image: Picture, poses: Sequence[Pose]) -> Survey:
     scales = sorted({pose.scale for pose in poses})
     picture, _ = check_picture(image, scales, channels=grammar.viewer.image_channels)
     lattice, tables = grammar.lattice(picture.shape[:2], tuple(poses)), grammar.tables
-    seen = view(tables.front_end, padded(as_floats(picture[None], grammar.viewer))[0], lattice)
+    inputs = engine_input(tables.front_end, as_floats(picture[None], grammar.viewer))
+    seen = view(tables.front_end, take(inputs, 0), lattice)
     return Survey(picture.shape[:2], lattice, seen, score_terminals(tables, seen, lattice))

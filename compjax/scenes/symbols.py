@@ -24,7 +24,7 @@ MAX_REACH = 64
 MAX_NODES = 4096
 MAX_POSED_SYMBOLS = 1024
 
-_LATTICE_VARIANCE = 1 / 12  # What rounding a place to the lattice adds.
+LATTICE_VARIANCE = 1 / 12  # What rounding a place to the lattice adds.
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ def layout(
     turn = np.kron(np.eye(len(at)), matrix / stride)
     with jax.default_matmul_precision("highest"):
         mean, covariance = turn @ at.ravel(), turn @ _covariance(kind, xp) @ turn.T
-    return mean.reshape(-1, 2), covariance + _LATTICE_VARIANCE * np.eye(len(turn))
+    return mean.reshape(-1, 2), covariance + LATTICE_VARIANCE * np.eye(len(turn))
 
 
 def probabilities(kinds: Mapping[str, Any], symbol: Symbol, xp: ModuleType = np) -> Any:
@@ -199,7 +199,8 @@ class _Builder:
         alike = (structure, tuple(map(np.shape, leaves)), (scale, rotation) == (1, 0))
         grid, group = kind.templates.poses, self.groups.setdefault(alike, len(self.groups))
         offset = tuple((centred_bank(grid).centers[0] % 1).tolist())
-        return Symbol(name, scale, rotation, "terminal", offset, grid.shape, group=group)
+        box = grid.shape if kind.size is None else (np.full(2, kind.size) / self.stride).tolist()
+        return Symbol(name, scale, rotation, "terminal", offset, tuple(box), group=group)
 
     def _or(self, edges: list[Edge], name: str, scale: float, rotation: float) -> Symbol:
         children = [self.symbols[edge.child] for edge in edges]

@@ -13,7 +13,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from compjax.scenes.symbols import Edge, Symbol, layout, p_on, probabilities
 from compjax.scenes.weights import Usual
-from compjax.templates import FrontEnd, TemplateMixture
+from compjax.templates import TemplateMixture
+from compjax.templates.features import AnyFrontEnd
 from compjax.templates.scoring import IMPOSSIBLE
 
 # Parts that usually overlap may overlap up to this many times as much before they lose evidence.
@@ -105,7 +106,7 @@ class Tables:
         crowds: Whether some terminal can lose evidence to a sibling.
     """
 
-    front_end: FrontEnd | None
+    front_end: AnyFrontEnd | None
     groups: tuple[Group, ...]
     symbols: Symbols
     edges: Edges

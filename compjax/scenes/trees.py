@@ -43,6 +43,9 @@ class Node:
         size: Its height and width in its own frame; None if its box is that of its parts.
         refinement: How far its pose is from its brick's on the lattice: rows, columns, a factor of
             scale, and degrees. They come from a terminal's fine pose, and from a whole's parts.
+        view: For a `Choice` among views, the one that was taken.
+        spread: For a part that is a terminal or is missing, how far off its centre may be: the
+            root-mean-square distance in pixels under the posterior, given its whole's pose.
     """
 
     kind: str
@@ -60,6 +63,8 @@ class Node:
     mirrored: bool = False
     size: tuple[float, ...] | None = None
     refinement: tuple[float, ...] = (0.0, 0.0, 1.0, 0.0)
+    view: str | None = None
+    spread: float | None = None
 
     @property
     def corners(self) -> Float[np.ndarray, "4 2"]:

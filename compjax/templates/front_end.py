@@ -1,7 +1,7 @@
-"""What templates see of an image: whitened grey levels, or oriented gradients."""
+"""The built-in front ends: grey levels, their logarithm, colour, or oriented gradients."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -14,7 +14,8 @@ from compjax.templates.compiling import computed_once, stage
 from compjax.templates.matching import einsum
 from compjax.templates.warp import reflect
 
-# Stored models were fitted under these five, and hold none of them. They must never change.
+# Stored models were fitted under these six, and hold none of them. They must never change.
+_BLACK = 0.01  # Of a picture's range: what is added before a logarithm.
 _CONTRAST_CELLS = 1.5
 _FAINT = 0.2
 _SURROUND_CELLS = 4.0
@@ -31,53 +32,114 @@ _BAND = 64  # A filter is a product with a banded matrix, in pieces of this many
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class FrontEnd:
-    """Turns a grey picture into a grid of cells with channels. Gain and offset do not matter.
+    """Turns a picture into a grid of cells with channels. Gain and offset do not matter.
 
-    A cell holds its grey level, or the square root of its gradients' strength in each direction
-    over the contrast nearby. Each channel then loses its local mean, and all are whitened.
-    `inference.fit_front_end` learns the whitening from photographs.
+    A cell holds its grey level or its colour, or the square root of its gradients' strength in each
+    direction over the contrast nearby. Each channel then loses its local mean, and all are
+    whitened. `inference.fit_front_end` learns the whitening from pictures.
 
     Attributes:
-        orientations: The number of gradient directions around the circle, or 0 for grey levels.
+        orientations: The number of gradient directions around the circle, or 0 for none.
         stride: The side of a cell, in pixels.
         blur: The standard deviation of a Gaussian that smooths the picture first, in pixels.
         whitening: A filter over neighbouring cells and their channels, or None.
+        color: Whether a cell holds red, green and blue, after any gradients.
+        log: Whether it sees the logarithm of brightness, from which uneven light is subtracted.
+        shrink: A divisor of `stride`. The picture is first shrunk so many times, to save work.
     """
 
     orientations: int = field(default=12, metadata={"static": True})
     stride: int = field(default=1, metadata={"static": True})
     blur: float = field(default=0.0, metadata={"static": True})
     whitening: Float[ArrayLike, "channel side side channel"] | None = None
+    color: bool = field(default=False, metadata={"static": True})
+    log: bool = field(default=False, metadata={"static": True})
+    shrink: int = field(default=1, metadata={"static": True})
 
     @property
     def channels(self) -> int:
         """The number of values a cell."""
-        return max(self.orientations, 1)
+        return max(self.orientations + 3 * self.color, 1)
+
+    @property
+    def name(self) -> str:
+        """What `inference.fit_front_end` calls one like it."""
+        if self.orientations:
+            return "color gradients" if self.color else "gradients"
+        if self.color or self.log:
+            return "color" if self.color else "bandpass"
+        return "pixels" if self.whitening is None else "whiten"
 
     @property
     def reach(self) -> int:
         """How many cells away a pixel can still affect a cell."""
-        return cell_margin(self) + math.ceil(pixel_margin(self) / self.stride)
+        return cell_margin(self) + math.ceil(pixel_margin(shrunk(self)) * self.shrink / self.stride)
 
     def __call__(
         self, images: Real[ArrayLike, "*batch row column"], contrast: float | None = None
     ) -> Float[np.ndarray, "*batch cell_row cell_column channel"]:
-        """The cells of each image. For a piece of a picture, give the whole one's `contrast`."""
+        """The cells of each image.
+
+        Args:
+            images: With a last axis of red, green and blue if `color`, and otherwise with none.
+            contrast: For a piece of a picture, the `mean_contrast` of the whole one.
+        """
         traced = any(isinstance(x, jax.core.Tracer) for x in (images, self.whitening))
         given: Any = jnp.asarray(images, float) if traced else np.asarray(images)
-        stack, size = given.reshape(-1, *given.shape[-2:]), np.array(given.shape[-2:])
-        shape = (*given.shape[:-2], *(size // self.stride), self.channels)
+        if self.color and given.shape[-1] != 3:
+            raise ValueError(f"a colour front end takes a last axis of 3, not shape {given.shape}")
+        given = given if self.color else given[..., None]
+        counts = np.array(given.shape[-3:-1]) // self.stride
+        shape = (*given.shape[:-3], *counts, self.channels)
         if not math.prod(shape):
             return np.zeros(shape, np.float32)
+        stack = as_planes(self, given.reshape(-1, *given.shape[-3:]))
         if traced:
-            cells: Any = _cells(self, stack - stack[:, :1, :1], size, contrast)
+            size = np.array(stack.shape[1:3])
+            cells: Any = _cells(shrunk(self), stack - stack[:, :1, :1, :1], size, contrast)
             return cells.reshape(shape)
-        return _in_blocks(self, stack, contrast).reshape(shape)
+        return _in_blocks(shrunk(self), stack, contrast).reshape(shape)
 
     def __repr__(self) -> str:
-        what = f"{self.orientations} orientations" if self.orientations else "grey levels"
+        levels = "log grey levels" if self.log else "grey levels"
+        seen = [f"{self.orientations} orientations"] * bool(self.orientations)
+        what = " and ".join(seen + ["color"] * self.color) or levels
         whitened = "" if self.whitening is None else ", whitened"
         return f"FrontEnd({what}, stride {self.stride}{whitened})"
+
+
+def shrunk(front: FrontEnd) -> FrontEnd:
+    """What is left for a front end to do to the result of `as_planes`."""
+    factor = front.shrink
+    return replace(
+        front, stride=front.stride // factor, blur=front.blur / factor, shrink=1, log=False
+    )
+
+
+def as_planes(front: FrontEnd, images: Any) -> Float[Array, "*batch row column plane"]:
+    """Images with a last axis of planes, after the logarithm and the shrinking, if any."""
+    if front.log:
+        images = log_brightness(images)
+    if (factor := front.shrink) == 1:
+        return images
+    *batch, rows, columns, planes = images.shape
+    whole = images[..., : rows // factor * factor, : columns // factor * factor, :]
+    squares = whole.reshape(*batch, rows // factor, factor, columns // factor, factor, planes)
+    return squares.mean(axis=(-4, -2))
+
+
+def unit_range(images: Any) -> Float[Array, "*batch row column plane"]:
+    """Each image stretched over 0..1, in NumPy or in JAX as it came."""
+    xp: Any = np if isinstance(images, np.ndarray) else jnp
+    values = images.astype(float)
+    values = values - values.min(axis=(-3, -2, -1), keepdims=True)
+    span = values.max(axis=(-3, -2, -1), keepdims=True)
+    return values / xp.where(span > 0, span, 1)
+
+
+def log_brightness(images: Any) -> Float[Array, "*batch row column plane"]:
+    """The logarithm of each image, whose darkest pixel is taken to be nearly black."""
+    return (np if isinstance(images, np.ndarray) else jnp).log(unit_range(images) + _BLACK)
 
 
 def pixel_margin(front: FrontEnd) -> int:
@@ -94,40 +156,41 @@ def cell_margin(front: FrontEnd) -> int:
 
 def pool(
     front: FrontEnd,
-    pixels: Float[Array, "row column"],
+    planes: Float[Array, "plane row column"],
     corner: Int[Array, " 2"],
     size: Int[Array, " 2"],
 ) -> tuple[Float[Array, "cell_row cell_column channel"], Float[Array, ""]]:
     """The first half of a front end, which is linear in the picture's gain.
 
     Args:
-        front: The front end.
-        pixels: A piece of a picture with `pixel_margin` around it, mirrored at the picture's edges.
+        front: A front end that has been `shrunk`.
+        planes: A piece of a picture with `pixel_margin` around it, mirrored at the picture's edges.
         corner: Where the piece begins in the picture, without that margin.
         size: The picture's rows and columns.
 
     Returns:
         The piece's cells, and its share of the picture's `mean_contrast`.
     """
-    margin, taps = pixel_margin(front), _triangle(front)
+    margin, taps, pixels = pixel_margin(front), _triangle(front), planes.mean(axis=0)
     own = pixels[margin:-margin, margin:-margin]
     steps = jnp.abs(pixels[margin + 1 :, margin:-margin][: own.shape[0]] - own)
     steps += jnp.abs(pixels[margin:-margin, margin + 1 :][:, : own.shape[1]] - own)
     rows, columns = (jnp.arange(n) + corner[axis] < size[axis] for axis, n in enumerate(own.shape))
     total = jnp.sum(steps, where=rows[:, None] & columns[None])
 
-    x = _filter(pixels, _gaussian(front.blur))
+    smooth, channels = _filter(planes, _gaussian(front.blur)), []
     first = corner - (len(taps) - front.stride) // 2
     if front.orientations:
+        x = smooth.mean(axis=0)
         gradient = jnp.stack([x[2:, 1:-1] - x[:-2, 1:-1], x[1:-1, 2:] - x[1:-1, :-2]]) / 2
         # Blurring leaves a ripple of rounding on a flat area, which the square root would magnify.
         ripple = _RIPPLE * jnp.finfo(x.dtype).eps * jnp.abs(x[None, 1:-1, 1:-1])
         gradient = jnp.where(jnp.abs(gradient) > ripple, gradient, 0)
         down, right = _held(gradient, first, size)
-        planes = _oriented(down, right, front.orientations)
-    else:
-        planes = _held(x[None, 1:-1, 1:-1], first, size)
-    cells = jnp.moveaxis(_filter(planes, taps, front.stride), 0, -1)
+        channels.append(_oriented(down, right, front.orientations))
+    if front.color or not front.orientations:
+        channels.append(_held(smooth[:, 1:-1, 1:-1], first, size))
+    cells = jnp.moveaxis(jnp.concatenate([_filter(x, taps, front.stride) for x in channels]), 0, -1)
     return cells, _GRADIENT_PER_STEP * total / jnp.maximum(size.prod(), 1)
 
 
@@ -141,8 +204,10 @@ def normalise(
     """The second half, for pooled cells with `cell_margin` around them. Lengths are in cells."""
     cells = jnp.moveaxis(pooled, -1, 0) / jnp.where(contrast > 0, contrast, 1)
     if front.orientations:
-        energy = _filter(cells.sum(axis=0, keepdims=True) ** 2, _gaussian(_CONTRAST_CELLS))
-        cells = _root(_middle(cells, energy) * jax.lax.rsqrt(energy + _FAINT**2))
+        gradients, colors = cells[: front.orientations], cells[front.orientations :]
+        energy = _filter(gradients.sum(axis=0, keepdims=True) ** 2, _gaussian(_CONTRAST_CELLS))
+        gradients = _root(_middle(gradients, energy) * jax.lax.rsqrt(energy + _FAINT**2))
+        cells = jnp.concatenate([gradients, _middle(colors, energy)])
     surround = _filter(cells, _gaussian(_SURROUND_CELLS))
     cells = _middle(cells, surround) - surround
     if front.whitening is None:
@@ -164,15 +229,15 @@ def mean_contrast(images: Float[np.ndarray, "*batch row column"]) -> Float[np.nd
 
 def _in_blocks(front: FrontEnd, stack: np.ndarray, contrast: float | None) -> np.ndarray:
     """Single images are padded to a few sizes, and stacks to a few lengths, to compile seldom."""
-    size = np.array(stack.shape[1:])
+    size = np.array(stack.shape[1:3])
     padded = size if len(stack) > 1 else [_power_of_two(max(n, _LEAST_SIDE)) for n in size]
     count = min(_power_of_two(len(stack)), max(_BLOCK_PIXELS // math.prod(padded), 1))
     rows, columns = size // front.stride
     cells = np.empty((len(stack), rows, columns, front.channels), np.float32)
     for start in range(0, len(stack), count):
         own = stack[start : start + count].astype(np.float64)
-        block = np.zeros((count, *padded), np.float32)
-        block[: len(own), : size[0], : size[1]] = own - own[:, :1, :1]
+        block = np.zeros((count, *padded, stack.shape[-1]), np.float32)
+        block[: len(own), : size[0], : size[1]] = own - own[:, :1, :1, :1]
         found = np.asarray(_cells(front, block, size, contrast))
         cells[start : start + count] = found[: len(own), :rows, :columns]
     return cells
@@ -181,7 +246,7 @@ def _in_blocks(front: FrontEnd, stack: np.ndarray, contrast: float | None) -> np
 @stage("arrays")
 def _cells(front: FrontEnd, images: Array, size: Array, contrast: float | None) -> Array:
     """Both halves, for images of `size` that lie in the first corner of their arrays."""
-    corner, counts = jnp.zeros(2, int), [side // front.stride for side in images.shape[1:]]
+    corner, counts = jnp.zeros(2, int), [side // front.stride for side in images.shape[1:3]]
 
     def extended(values: Array, lengths: Any, true: Array, margin: int) -> Array:
         for axis, length in enumerate(lengths):
@@ -190,8 +255,8 @@ def _cells(front: FrontEnd, images: Array, size: Array, contrast: float | None) 
         return values
 
     def one(image: Array) -> Array:
-        pixels = computed_once(extended(image, image.shape, size, pixel_margin(front)))
-        pooled, measured = pool(front, pixels, corner, size)
+        pixels = computed_once(extended(image, image.shape[:2], size, pixel_margin(front)))
+        pooled, measured = pool(front, jnp.moveaxis(pixels, -1, 0), corner, size)
         around = computed_once(extended(pooled, counts, size // front.stride, cell_margin(front)))
         unit = measured if contrast is None else contrast
         return normalise(front, around, unit, corner, size // front.stride)

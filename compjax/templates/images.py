@@ -149,6 +149,21 @@ def as_grey(images: Images) -> Any:
     return list(map(grey, checked)) if isinstance(checked, list) else grey(checked)
 
 
+def as_seen(images: Images, color: bool) -> Any:
+    """2-D images as a front end takes them: `as_grey`, or with red, green and blue last."""
+    if not color:
+        return as_grey(images)
+    checked = check_images(images, 2)
+    return list(map(as_rgb, checked)) if isinstance(checked, list) else as_rgb(checked)
+
+
+def as_rgb(pixels: Any) -> Any:
+    """Pixels with a last axis of three. Alpha is dropped, and other counts of channels are grey."""
+    if pixels.shape[-1] in (3, 4):
+        return pixels[..., :3]
+    return pixels.mean(axis=-1, keepdims=True).repeat(3, axis=-1)
+
+
 def image_sizes(images: CheckedImages) -> Int[np.ndarray, "image axis"]:
     """The spatial size of each image."""
     if isinstance(images, list):

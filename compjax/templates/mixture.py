@@ -18,13 +18,13 @@ from compjax.templates.alignment import Alignment
 from compjax.templates.batches import Batch, in_order
 from compjax.templates.bending import Bending
 from compjax.templates.compiling import stage
+from compjax.templates.features import AnyFrontEnd
 from compjax.templates.flat import Flat
-from compjax.templates.front_end import FrontEnd
 from compjax.templates.images import (
     CheckedImages,
     Images,
     Picture,
-    as_grey,
+    as_seen,
     check_images,
     check_key,
     check_picture,
@@ -80,7 +80,7 @@ class TemplateMixture:
     null: str = field(default="gaussian", metadata={"static": True})
     null_sizes: Float[Array, "template pose"] | None = None
     masks: Float[Array, "template *shape"] | None = None
-    front_end: FrontEnd | None = None
+    front_end: AnyFrontEnd | None = None
     flat: Flat | None = None
     bending: Bending | None = None
 
@@ -132,7 +132,7 @@ class TemplateMixture:
 
     @property
     def image_channels(self) -> int | None:
-        """How many channels an image must have; None under a front end, which averages them."""
+        """How many channels an image must have; None under a front end, which takes any number."""
         return None if self.front_end else self.channels
 
     @property
@@ -264,8 +264,8 @@ class TemplateMixture:
         if self.front_end is None:
             cells = check_images(images, self.poses.ndim, self.channels)
         else:
-            grey = as_grey(images)
-            cells = list(map(self.front_end, grey)) if type(grey) is list else self.front_end(grey)
+            seen = as_seen(images, self.front_end.color)
+            cells = list(map(self.front_end, seen)) if type(seen) is list else self.front_end(seen)
         if whole:
             check_room(cells, self.poses, self.stride)
         return cells

@@ -14,7 +14,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 from PIL import Image
 
-from compjax.templates.front_end import mean_contrast
+from compjax.templates.features import FunctionFrontEnd
+from compjax.templates.front_end import as_planes, mean_contrast, shrunk
+from compjax.templates.images import as_rgb
 from compjax.templates.packing import on_cpu
 from compjax.templates.poses import PoseGrid, size_text
 from compjax.templates.projection import centred_bank
@@ -84,11 +86,15 @@ def cell_blocks(
     model: TemplateMixture, picture: np.ndarray, overlap: Sequence[int] = (0, 0)
 ) -> Iterator[tuple[int, int, Float[np.ndarray, "row column channel"]]]:
     """What the model sees of a picture, in blocks that reach `overlap` cells into the next."""
-    front, stride = model.front_end, model.stride
-    halo = front.reach if front else 0
+    front, stride, halo = model.front_end, model.stride, 0
     if front:
-        picture = picture.mean(axis=-1)
-        contrast = float(mean_contrast(picture))
+        picture = as_rgb(picture) if front.color else picture.mean(axis=-1, keepdims=True)
+    if isinstance(front, FunctionFrontEnd):  # Its reach may be the whole picture.
+        picture, front, stride = front(picture), None, 1
+    elif front:
+        picture, front, halo = as_planes(front, picture), shrunk(front), front.reach
+        contrast, stride = float(mean_contrast(picture.mean(axis=-1))), front.stride
+        picture = picture if front.color else picture[..., 0]
     elif picture.shape[-1] != model.channels:
         raise ValueError(f"the picture has {picture.shape[-1]} channels, not {model.channels}")
     size = np.array(picture.shape[:2]) // stride

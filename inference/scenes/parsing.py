@@ -18,7 +18,7 @@ from compjax.scenes import Grammar, Parse
 from compjax.scenes.evidence import Evidence, score_terminals, view
 from compjax.scenes.lattice import Lattice, Pose, Rotations, count_turns
 from compjax.scenes.overlap import take
-from compjax.scenes.pictures import as_batches, padded
+from compjax.scenes.pictures import as_batches, engine_input
 from compjax.scenes.poses import PosedTree, likeliest_poses
 from compjax.scenes.posterior import interpret
 from compjax.scenes.tables import Tables
@@ -119,7 +119,7 @@ def best_parses(
     if others:
         raise ValueError("the pictures differ in size; pass those of each size together")
     poses, shape = grammar.poses(scales, rotations, mirror), batch.shape[1:3]
-    lattice, buffers = grammar.lattice(shape, poses), padded(batch)
+    lattice, buffers = grammar.lattice(shape, poses), engine_input(grammar.front_end, batch)
     limits = search_limits(threshold, n_objects, len(batch))
     tables, inputs = grammar.tables, (buffers, *limits)
     # On one CPU a batch runs no faster than its pictures in turn, and needs a program of its own.

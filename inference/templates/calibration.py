@@ -1,9 +1,7 @@
-"""Learning from photographs what chance looks like: a front end, and the natural null."""
+"""Learning from photographs what chance looks like: the natural null."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -11,58 +9,18 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from numpy.lib.stride_tricks import sliding_window_view
 
-from compjax import datasets
-from compjax.templates.front_end import FrontEnd
-from compjax.templates.images import ImageError, Images, as_grey
+from compjax.inference.templates.front_ends import background_pictures, naming_background
+from compjax.templates.images import Images
 from compjax.templates.mixture import TemplateMixture
-from compjax.templates.poses import size_text, whole_number
+from compjax.templates.poses import size_text
 from compjax.templates.projection import centred_bank
 from compjax.templates.scanning import pose_centred
 from compjax.templates.scoring import Posed, correlate
 
-# For each kind: its orientations, the side of its whitening filter, and the floor under the
-# covariance's eigenvalues as a share of their mean.
-_KINDS = {"whiten": (0, 7, 0.1), "gradients": (12, 3, 0.3)}
-_COVARIANCE_SAMPLES = 2**16
 _TILE_PLACES = 8
 _TILES_AT_ONCE = 32
 _TILES = 2048
 _LEAST_SIZE = 5.0
-
-
-def fit_front_end(
-    kind: Literal["whiten", "gradients"] = "gradients",
-    background: Images | None = None,
-    *,
-    stride: int = 1,
-    blur: float = 0.0,
-) -> FrontEnd:
-    """A front end under which the background's neighbouring cells are nearly uncorrelated.
-
-    Args:
-        kind: "whiten" filters the grey levels. "gradients" has a channel for each of 12 directions.
-        background: Photographs without the object; by default, the built-in ones.
-        stride: The side of a cell, in pixels.
-        blur: The standard deviation of a Gaussian that smooths each picture first.
-    """
-    if kind not in _KINDS:
-        raise ValueError(f'a front end is "whiten" or "gradients", not {kind!r}')
-    orientations, side, floor = _KINDS[kind]
-    plain = FrontEnd(orientations, whole_number("stride", stride), float(blur))
-    photos = grey_background(background)
-    rng, share = np.random.default_rng(0), -(-_COVARIANCE_SAMPLES // len(photos))
-    samples = []
-    for cells in filter(np.size, map(plain, photos)):
-        padded = np.pad(cells, [(side // 2,) * 2, (side // 2,) * 2, (0, 0)], mode="edge")
-        around = sliding_window_view(padded, (side, side), axis=(0, 1))
-        around = around.reshape(-1, plain.channels * side**2)
-        samples.append(around[rng.integers(len(around), size=share)])
-    if not any(map(np.any, samples)):
-        raise ValueError("the background photographs are blank, or smaller than a cell")
-    values, vectors = np.linalg.eigh(np.cov(np.concatenate(samples), rowvar=False))
-    inverse_root = vectors / np.sqrt(values / values.mean() + floor) @ vectors.T
-    middles = inverse_root[:, side**2 // 2 :: side**2]
-    return replace(plain, whitening=jnp.asarray(middles.reshape(-1, side, side, plain.channels)))
 
 
 def calibrate(model: TemplateMixture, background: Images | None = None) -> TemplateMixture:
@@ -99,36 +57,23 @@ def calibrate_on_cells(model: TemplateMixture, cells: Sequence[np.ndarray]) -> T
     return replace(model, null="natural", null_sizes=jnp.asarray(sizes.T, float))
 
 
-def grey_background(background: Images | None) -> list[np.ndarray]:
-    """The caller's photographs, or else the built-in ones, checked and in grey."""
-    with _as_background():
-        return list(as_grey(datasets.photos() if background is None else background))
-
-
 def background_cells(model: TemplateMixture, background: Images | None) -> Sequence[np.ndarray]:
     """A background as the model sees it, if the model can be calibrated on it."""
     if model.poses.ndim != 2:
         raise ValueError("the natural null is measured on photographs, so it needs 2-D templates")
     if model.front_end or model.channels == 1:
-        background = grey_background(background)
+        background = background_pictures(
+            background, bool(model.front_end and model.front_end.color)
+        )
     elif background is None:
         raise ValueError(
             f"the built-in photographs are grey, so the natural null of {model.channels} channels "
             "needs a background of your own, or a front end"
         )
-    with _as_background():
+    with naming_background():
         cells = model.features(background, whole=False)
     _tiles(cells, centred_bank(model.poses).frame)
     return cells
-
-
-@contextmanager
-def _as_background() -> Iterator[None]:
-    """An `ImageError` would be taken to count among the images that are being fitted."""
-    try:
-        yield
-    except ImageError as error:
-        raise ValueError(f"background {error}") from None
 
 
 def _tiles(cells: Sequence[np.ndarray], frame: tuple[int, ...]) -> list[np.ndarray]:

@@ -13,7 +13,7 @@ from jax.experimental import multihost_utils
 from compjax.inference.templates.climbing import Climb, Climbs
 from compjax.io import storage
 from compjax.io.atomic import PathLike
-from compjax.templates.front_end import FrontEnd
+from compjax.templates.features import AnyFrontEnd
 from compjax.templates.mixture import TemplateMixture
 from compjax.templates.poses import PoseGrid, size_text
 
@@ -36,7 +36,7 @@ class Checkpoint:
     """
 
     fingerprints: tuple[tuple[str, str], ...]
-    front_end: FrontEnd | None = None
+    front_end: AnyFrontEnd | None = None
     climbs: tuple[Climb, ...] = ()
 
     @property
@@ -140,7 +140,7 @@ def settings_in_use(path: PathLike | None) -> set[str] | None:
     return set(dict(found.fingerprints)) if isinstance(found, Checkpoint) else None
 
 
-def _alike(ours: FrontEnd | None, theirs: FrontEnd | None) -> bool:
+def _alike(ours: AnyFrontEnd | None, theirs: AnyFrontEnd | None) -> bool:
     """Whether two front ends have the same settings, and the same arrays up to rounding."""
     (own, structure), (other, their_structure) = map(jax.tree.flatten, (ours, theirs))
     return structure == their_structure and all(  # type: ignore[operator]

@@ -14,10 +14,10 @@ from compjax.inference.fit import Fit, FitWarning, Status
 from compjax.inference.templates.checkpoints import model_settings
 from compjax.inference.templates.climbing import EMPTY
 from compjax.inference.templates.corpus import Corpus
+from compjax.inference.templates.front_ends import FrontEndOption
 from compjax.inference.templates.recipe import Recipe, finished
 from compjax.inference.templates.runs import Run
 from compjax.io.atomic import PathLike
-from compjax.templates.front_end import FrontEnd
 from compjax.templates.images import Images, check_key, indexable
 from compjax.templates.mixture import TemplateMixture
 
@@ -32,7 +32,7 @@ def fit_templates(
     rotations: Sequence[float] | Literal["any"] = (0.0,),
     subpixel: int = 1,
     mask: ArrayLike | Literal["disc", "learn"] | None = None,
-    front_end: FrontEnd | Literal["whiten", "gradients"] | None = None,
+    front_end: FrontEndOption = None,
     law: Literal["exponential", "beta"] = "exponential",
     null: Literal["gaussian", "sphere", "natural"] = "gaussian",
     background: Images | None = None,
@@ -69,9 +69,8 @@ def fit_templates(
         subpixel: Places a pixel along each axis: 2 adds half-pixel shifts.
         mask: True on the pixels of `shape` that belong to a template, or "disc". "learn" gives each
             template a weight for every pixel, by gradient ascent after EM.
-        front_end: Match templates with whitened grey levels or with oriented gradients, and not
-            with the pixels. With a `FrontEnd` whose stride is over 1, `shape` counts its cells.
-            Under `rotations`, the directions of the gradients turn with the template.
+        front_end: Match templates with a front end's cells, and not with the pixels: a name or a
+            function as `fit_front_end` takes, or its result. `shape` then counts cells.
         law: The family of p(s), the law of a window's correlation with its template.
         null: p0(s). "gaussian" is bounded, and so the safer objective; "sphere" is exact.
             "natural" fits under the first, and then calls `calibrate`.

@@ -15,17 +15,17 @@ from compjax.inference.fit import Fit, Status
 from compjax.inference.templates.calibration import (
     background_cells,
     calibrate_on_cells,
-    fit_front_end,
 )
 from compjax.inference.templates.checkpoints import settings_in_use
 from compjax.inference.templates.corpus import Corpus, spread_sample
+from compjax.inference.templates.front_ends import FrontEndOption, fit_front_end
 from compjax.inference.templates.masks import learn_masks
 from compjax.inference.templates.resident import Models
 from compjax.inference.templates.runs import Run
 from compjax.inference.templates.search import MAX_ROUNDS, Search
 from compjax.io.atomic import PathLike
 from compjax.templates.bending import Bending
-from compjax.templates.front_end import FrontEnd
+from compjax.templates.features import AnyFrontEnd
 from compjax.templates.images import Arrays, Images
 from compjax.templates.laws import BetaLaw, ExponentialLaw, Law
 from compjax.templates.mixture import TemplateMixture, reordered
@@ -35,6 +35,8 @@ from compjax.templates.sampling import host_generator
 # By default a template may overhang by a quarter of its side, up to this many pixels. Each pixel
 # adds places to try, and more would serve few images.
 _OVERHANG_SHARE, _MOST_OVERHANG = 4, 4
+
+_WHITENED_ON = 256  # Images.
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +49,7 @@ class Recipe:
     rotations: Sequence[float] | Literal["any"]
     subpixel: int
     mask: Any
-    front_end: FrontEnd | Literal["whiten", "gradients"] | None
+    front_end: FrontEndOption
     law: str
     null: str
     background: Images | None
@@ -127,9 +129,7 @@ class Recipe:
         fewest = min(map(len, sets))
         if self.n_templates > fewest:
             raise ValueError(f"{self.n_templates} templates are more than the {fewest} images")
-        front = self.front_end
-        if isinstance(front, str):
-            front = fit_front_end(front, self.background)
+        front = self._front_end(sets)
         if front is None:
             channels = np.shape(sets[0][0])[self.grid.ndim :][:1]
         else:
@@ -151,7 +151,17 @@ class Recipe:
             replace(like, front_end=front), sets, owners, device_mesh(self.devices), stream
         )
 
-    def _grid_for(self, sets: Sequence[Arrays], front_end: FrontEnd | None) -> PoseGrid:
+    def _front_end(self, sets: Sequence[Arrays]) -> AnyFrontEnd | None:
+        kind, pictures = self.front_end, self.background
+        if kind is None or isinstance(kind, AnyFrontEnd):
+            return kind
+        if pictures is None and kind not in ("whiten", "gradients"):  # Photographs suit only those.
+            pictures = [
+                sets[0][i] for i in range(0, len(sets[0]), -(-len(sets[0]) // _WHITENED_ON))
+            ]
+        return fit_front_end(kind, pictures)
+
+    def _grid_for(self, sets: Sequence[Arrays], front_end: AnyFrontEnd | None) -> PoseGrid:
         """The grid, with the settings that follow from the images and the front end."""
         grid, turns = self.grid, any(self.grid.rotations) or self.mirror
         is_posed = len(grid.scales) * len(grid.rotations) > 1
@@ -208,7 +218,7 @@ class Recipe:
         return finished(best, corpus.like.front_end)
 
 
-def finished(fit: Fit[TemplateMixture], front_end: FrontEnd | None) -> Fit[TemplateMixture]:
+def finished(fit: Fit[TemplateMixture], front_end: AnyFrontEnd | None) -> Fit[TemplateMixture]:
     """The fit with its heaviest templates first, and the front end that EM had no need of."""
     order = np.argsort(-np.asarray(fit.model.weights), kind="stable")
     model, *history = (

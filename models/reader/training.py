@@ -15,8 +15,9 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from compjax.inference.fit import FitWarning
-from compjax.inference.templates.calibration import calibrate, fit_front_end, grey_background
+from compjax.inference.templates.calibration import calibrate
 from compjax.inference.templates.discrimination import cluster_classes, discriminate
+from compjax.inference.templates.front_ends import background_pictures, fit_front_end
 from compjax.io.atomic import PathLike
 from compjax.io.progress import progress_bar
 from compjax.models.reader import samples
@@ -78,7 +79,7 @@ def fit_reader(
     formats = _checked_formats(format, alphabet, texts)
     rounds = whole_number("rounds", rounds) * bool(texts)
     styles = _styles(alphabet, fonts, examples or {})
-    photos = list(map(as_unit_grey, grey_background(background)))
+    photos = list(map(as_unit_grey, background_pictures(background)))
     rng = host_generator(key)
     front_end = fit_front_end("gradients", photos, stride=STRIDE)
     school = _School(rng, alphabet, styles, photos, front_end)

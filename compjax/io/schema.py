@@ -5,6 +5,7 @@ a type is built. The values in its fields have been checked and built already.
 """
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -91,6 +92,11 @@ def _beta_law(fields: Fields) -> None:
     _finite(fields)
     if np.ndim(fields["alpha"]):
         _shape("beta", fields["beta"], np.shape(fields["alpha"]), ())
+
+
+def _dinov2(fields: Fields) -> None:
+    if not re.fullmatch("[0-9a-f]{64}", fields["checksum"]):
+        raise ValueError("checksum is not a SHA-256")
 
 
 def _flat_component(fields: Fields) -> None:
@@ -226,6 +232,7 @@ _RULES: dict[str, Callable[[Fields], None]] = {
     "choice": _choice,
     "classifier": _classifier,
     "composition": _composition,
+    "dinov2": _dinov2,
     "either_sign_law": _finite,
     "exponential_law": _finite,
     "flat_component": _flat_component,

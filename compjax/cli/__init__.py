@@ -7,7 +7,7 @@ from typing import Any
 
 import typer
 
-from compjax.cli import apply, atlases, demo, show, templates, train
+from compjax.cli import apply, atlases, demo, evaluation, show, templates, train
 from compjax.cli.output import error_line, utf8_stdout
 from compjax.cli.runtime import cache_compilations
 
@@ -26,6 +26,7 @@ app.add_typer(train.app, name="train")
 app.command()(apply.classify)
 app.command()(apply.parse)
 app.command()(atlases.segment)
+app.command()(evaluation.evaluate)
 app.command()(show.show)
 
 

@@ -1,39 +1,36 @@
 """`compjax classify` and `compjax parse`."""
 
-import json
-import re
-from collections import Counter
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import jax
 import numpy as np
 import typer
 
-from compjax.cli.arguments import (
-    Mirror,
-    ModelFile,
-    Quiet,
-    Rotations,
-    Seed,
-    Sources,
-    load_model,
-    parse_numbers,
-    parse_rotations,
+from compjax.cli import results
+from compjax.cli.arguments import ModelFile, Quiet, Seed, Sources, load_model
+from compjax.cli.destinations import check_destinations
+from compjax.cli.output import write_tables
+from compjax.cli.overlays import Overlays, an_overlay_in, without_overlays
+from compjax.cli.searching import (
+    PICTURES_AT_ONCE,
+    Angles,
+    Mirrored,
+    OverlayFolder,
+    Scales,
+    Threshold,
+    object_kinds,
+    parse_all,
+    parse_stream,
+    point_names,
+    search_flags,
+    sees_color,
+    spatial_axes_of,
 )
-from compjax.cli.destinations import InUse, check_destinations
-from compjax.cli.output import text_output, valid_text, write_picture, write_tables
 from compjax.cli.streaming import ImageStream
-from compjax.inference.scenes.parsing import parse_batch
-from compjax.io.folders import is_overlay
 from compjax.models import Classifier, Reader, SceneModel
-from compjax.models.parts import search_options
-from compjax.scenes import Parse
-from compjax.templates import ImageError
-
-_PICTURES_AT_ONCE = 16
+from compjax.scenes import Parse, Terminal
 
 
 def classify(
@@ -45,9 +42,7 @@ def classify(
     """Give each image its most probable label, and that label's probability."""
     check_destinations(out, inputs=[model_file, *sources])
     model = load_model(model_file, Classifier)
-    first = model.model[0] if isinstance(model.model, tuple) else None
-    color = first is not None and first.channels == 3
-    images = ImageStream(sources, first.poses.ndim if first else 2, color, quiet=quiet)
+    images = ImageStream(sources, spatial_axes_of(model), sees_color(model), quiet=quiet)
 
     def table(names: list[str], probabilities: np.ndarray) -> dict[str, Any]:
         labels = [model.classes[best] for best in probabilities.argmax(axis=1)]
@@ -61,94 +56,69 @@ def parse(
     model_file: ModelFile,
     sources: Sources,
     out: Annotated[
-        Path | None, typer.Option(help="A JSON Lines file. [default: standard output]")
+        Path | None, typer.Option(help="A file for the results. [default: standard output]")
     ] = None,
-    overlays: Annotated[
-        Path | None, typer.Option(help="A folder for each parse drawn over its picture.")
+    format: Annotated[
+        Literal["jsonl", "csv", "coco"] | None,
+        typer.Option(help="[default: csv if --out ends in .csv, or else jsonl]"),
     ] = None,
-    scales: Annotated[
-        str | None, typer.Option(help="Sizes to look for, such as 1,1.2. [default: the model's]")
+    annotations: Annotated[
+        Path | None, typer.Option(help="For --format coco: the COCO file whose ids to use.")
     ] = None,
-    threshold: Annotated[float, typer.Option(help="The least score of an object.")] = 0.0,
+    overlays: OverlayFolder = None,
+    scales: Scales = None,
+    rotations: Angles = None,
+    mirror: Mirrored = None,
+    threshold: Threshold = 0.0,
+    n_objects: Annotated[
+        int | None, typer.Option(min=0, help="The number of objects in each picture, if known.")
+    ] = None,
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Add each node's probability, by MCMC. Slow.")
     ] = False,
     seed: Seed = 0,
     quiet: Quiet = False,
-    rotations: Rotations = "0",
-    mirror: Mirror = False,
-    n_objects: Annotated[
-        int | None, typer.Option(min=0, help="The number of objects in each picture, if known.")
-    ] = None,
 ) -> None:
-    """Find the objects and their parts in each picture: a line of JSON for each."""
-    sources = _without_overlays(sources)
-    check_destinations(out, overlays and overlays / ".parse.png", inputs=[model_file, *sources])
+    """Find the objects and their parts in each picture, as JSON Lines, CSV or COCO results."""
+    sources = without_overlays(sources)
+    inputs = [model_file, annotations, *sources]
+    check_destinations(out, an_overlay_in(overlays), inputs=inputs)
     if probabilities and threshold:
         raise ValueError("--threshold does not go with --probabilities")
+    if annotations and format != "coco":
+        raise ValueError("--annotations gives the ids for --format coco, and goes only with that")
     model = load_model(model_file, SceneModel, Reader)
-    sizes = parse_numbers("--scales", scales) if scales else None
-    if sizes is not None and not (sizes and all(0 < size < np.inf for size in sizes)):
-        raise ValueError(f"--scales {scales!r} must be sizes above 0")
-    if not np.isfinite(threshold):
-        raise ValueError(f"--threshold must be a finite number, not {threshold}")
+    options: Any = search_flags(scales, rotations, mirror, threshold) | {"n_objects": n_objects}
 
-    options: Any = {
-        "rotations": parse_rotations(rotations),
-        "mirror": mirror,
-        "n_objects": n_objects,
-    }
-    batches = isinstance(model, SceneModel) and not probabilities
+    pictures = ImageStream(sources, color=sees_color(model), block_length=1, quiet=quiet)
+    if isinstance(model, Reader):  # It always gives probabilities.
+        parsed = parse_stream(pictures, lambda picture: model.parse(picture, **options))
+    elif probabilities:
+        key, sampling = jax.random.key(seed), options | {"progress": False}
+        parsed = parse_stream(pictures, lambda x: model.posterior(key, x, **sampling).parse)
+    else:
+        pictures.block_length = PICTURES_AT_ONCE
+        parsed = parse_all(model, pictures, options)
+    drawings = Overlays(overlays, pictures, [*inputs, out])
 
-    def parse_one(picture: np.ndarray) -> Parse:
-        if probabilities and isinstance(model, SceneModel):  # A reader always gives them.
-            key = jax.random.key(seed)
-            return model.posterior(key, picture, sizes, progress=False, **options).parse
-        return model.parse(picture, sizes, threshold=threshold, **options)
-
-    def parse_block(block: list[np.ndarray]) -> list[Parse]:
-        if batches:
-            with suppress(ValueError):  # Taken one at a time, the faulty picture shows itself.
-                search = search_options(model, sizes, threshold, **options)
-                return parse_batch(model.grammar, block, **search)
-        return [_blaming(index, parse_one, picture) for index, picture in enumerate(block)]
-
-    pictures = ImageStream(sources, block_length=_PICTURES_AT_ONCE if batches else 1, quiet=quiet)
-    parsed = (x for block in pictures.results(parse_block) for x in zip(*block, strict=True))
-    drawn: Counter[str] = Counter()
-    in_use = InUse([model_file, out, *sources] if overlays else [])
-    with text_output(out) as stream:
+    def parses() -> Iterator[tuple[str, Parse]]:
         for name, picture, found in parsed:
-            record = {"file": valid_text(name), **found.to_dict()}
-            print(json.dumps(record), file=stream, flush=True)
-            if overlays:
-                overlay = overlays / _overlay_name(name, drawn)
-                with pictures.drawing(overlay):
-                    in_use.check(overlay)
-                    write_picture(overlay, found.draw(picture))
+            yield name, found
+            drawings.write(name, found.draw, picture)
+
+    points = point_names(model)
+    if format == "coco":
+        ids = results.CocoIds.read(annotations, object_kinds(model), points)
+        results.write_coco(out, parses(), ids, points, pictures.skip)
+    elif format == "csv" or (format is None and out and out.suffix.lower() == ".csv"):
+        extras = _extra_columns(model, probabilities)
+        named = ((results.name_from(out, name), found.objects) for name, found in parses())
+        write_tables(out, (results.object_table(*x, points, extras) for x in named))
+    else:
+        results.write_lines(out, parses())
     pictures.finish()
 
 
-def _blaming(index: int, parse_one: Callable[[np.ndarray], Parse], picture: np.ndarray) -> Parse:
-    try:
-        return parse_one(picture)
-    except ValueError as error:
-        raise ImageError(index, str(error)) from error
-
-
-def _without_overlays(sources: list[Path]) -> list[Path]:
-    """A pattern such as *.png also matches what an earlier run drew of those same pictures."""
-    stems = {_overlay_stem(source.name) for source in sources}
-    return [x for x in sources if not (x.name.rpartition(".parse")[0] in stems and is_overlay(x))]
-
-
-def _overlay_stem(name: str) -> str:
-    return re.sub(r"[^\w.-]+", "_", Path(name).name).rstrip("_")
-
-
-def _overlay_name(name: str, drawn: Counter[str]) -> str:
-    """Pictures of one name in different folders must not draw over each other."""
-    stem = _overlay_stem(name)
-    drawn[stem.casefold()] += 1
-    count = drawn[stem.casefold()]
-    return f"{stem}.parse.png" if count == 1 else f"{stem}.parse{count}.png"
+def _extra_columns(model: SceneModel | Reader, probabilities: bool) -> list[str]:
+    reads = any(isinstance(x, Terminal) and x.texts for x in model.grammar.kinds.values())
+    return ["text"] * reads + ["probability"] * (probabilities or isinstance(model, Reader))

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 import compjax
+from compjax.inference.templates.front_ends import KINDS
 from compjax.io.sources import source_files
 from compjax.io.stacks import volume_count
 from compjax.templates import ImageError
@@ -34,6 +35,14 @@ Rotations = Annotated[
     ),
 ]
 Mirror = Annotated[bool, typer.Option("--mirror", help="Allow mirror images too.")]
+FrontEndName = Annotated[
+    str | None,
+    typer.Option(
+        "--front-end",
+        help=f"One of {', '.join(KINDS)}; or dinov2, a pretrained network. "
+        "[default: chosen from the pictures]",
+    ),
+]
 
 
 def parse_shape(text: str) -> tuple[int, ...]:
@@ -72,6 +81,15 @@ def parse_rotations(text: str) -> tuple[float, ...] | Literal["any"]:
     if not angles or not all(map(math.isfinite, angles)):
         raise ValueError(f"--rotations {text!r} must be any, or degrees such as -10,0,10")
     return angles[:-1] if ":" in text and math.isclose(abs(angles[-1] - angles[0]), 360) else angles
+
+
+def fit_options(front_end: str | None, rotations: str | None, mirror: bool) -> dict[str, Any]:
+    """The arguments of a zoo model's fit, for those of these flags that were given."""
+    if front_end not in (None, *KINDS, "dinov2"):
+        raise ValueError(f"--front-end {front_end!r} is none of {', '.join(KINDS)} and dinov2")
+    options: dict[str, Any] = {"front_end": front_end} if front_end else {}
+    options |= {"rotations": parse_rotations(rotations)} if rotations else {}
+    return options | ({"mirror": True} if mirror else {})
 
 
 def spatial_axes(sources: Sequence[Path]) -> int:

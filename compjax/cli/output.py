@@ -75,6 +75,11 @@ def write_tables(path: Path | None, parts: Iterable[Mapping[str, Iterable[Any]]]
             stream.flush()
 
 
+def counted(count: int, noun: str) -> str:
+    """1 picture, or 1,200 pictures."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def error_line(error: Exception) -> str:
     """The file and the cause, on one line."""
     if isinstance(error, OSError) and error.filename:
@@ -90,6 +95,8 @@ def _csv_line(values: Iterable[Any]) -> str:
 
 
 def _cell(value: Any) -> str:
+    if value is None:
+        return ""
     if isinstance(value, str):  # A spreadsheet would run such text as a formula.
         is_formula = value.startswith(("=", "+", "-", "@", "\t", "\r"))
         return "'" * is_formula + valid_text(value)

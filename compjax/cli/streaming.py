@@ -53,7 +53,7 @@ class ImageStream:
         with progress_bar(unit=" images", delay=_PATIENCE, show=not self.quiet) as bar:
             for names, images, faults in read_ahead(self._blocks()):
                 for fault in faults:
-                    self._skip(fault)
+                    self.skip(fault)
                 for sound in self._applied(apply, names, images):
                     self.done += len(sound[0])
                     bar.update(len(sound[0]))
@@ -70,6 +70,11 @@ class ImageStream:
             self.undrawn += 1
             cause = error_line(error).removeprefix(f"{path}: ")
             tqdm.write(f"compjax: {path}: not drawn: {cause}", file=sys.stderr)
+
+    def skip(self, fault: str) -> None:
+        """Report an image that is left out."""
+        self.skipped += 1
+        tqdm.write(f"compjax: {fault}", file=sys.stderr)
 
     def finish(self) -> None:
         """End the command with a status of its own if anything was skipped."""
@@ -88,7 +93,7 @@ class ImageStream:
         try:
             result = apply(images)
         except ImageError as error:
-            self._skip(f"{names.pop(error.index)}: {error.cause}")
+            self.skip(f"{names.pop(error.index)}: {error.cause}")
             del images[error.index]
         else:
             yield names, images, result
@@ -96,10 +101,6 @@ class ImageStream:
         middle = len(images) if len(images) <= _SHORT_BLOCK else len(images) // 2
         yield from self._applied(apply, names[:middle], images[:middle])
         yield from self._applied(apply, names[middle:], images[middle:])
-
-    def _skip(self, fault: str) -> None:
-        self.skipped += 1
-        tqdm.write(f"compjax: {fault}", file=sys.stderr)
 
     def _blocks(self) -> Iterator[Block]:
         block, values = Block([], [], []), 0

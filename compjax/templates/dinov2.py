@@ -198,7 +198,7 @@ def _patches(
     resized = einsum("icw,jw->icj", einsum("ih,hwc->icw", down, padded), across)
     rows, columns = jnp.divmod(jnp.arange(tokens), grid[1])
     cut = resized.reshape(canvas[0], _PATCH, 3, canvas[1], _PATCH).transpose(0, 3, 2, 1, 4)
-    mean, deviation = (np.float32(x).reshape(1, 3, 1, 1) for x in (_MEAN, _DEVIATION))
+    mean, deviation = (np.array(x, np.float32).reshape(1, 3, 1, 1) for x in (_MEAN, _DEVIATION))
     return ((cut.at[rows, columns].get(mode="clip") - mean) / deviation).reshape(tokens, -1)
 
 

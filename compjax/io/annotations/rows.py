@@ -5,7 +5,7 @@ import math
 import re
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from compjax.io.pictures import decoding, pixels_of, read_image
 from compjax.io.samples import check_size
 
 BOX_COLUMNS = ("top", "left", "height", "width")
+LABEL_COLUMNS = ("label", "class")
 
 _CORNER_COLUMNS = ("ymin", "xmin", "ymax", "xmax")
 _BOX_SPELLINGS = (
@@ -27,7 +28,6 @@ _BOX_SPELLINGS = (
     ("y", "x", "h", "w"),
     ("y", "x", "height", "width"),
 )
-_LABEL_COLUMNS = ("label", "class")
 _DEFAULT_LABEL = "object"
 _BARE_POINT = "point"
 _EMPTY = ("", "na", "n/a", "#n/a", "nan")
@@ -125,16 +125,8 @@ class Annotations:
             Each picture once, in the order of its first row, with its boxes, labels and points.
         """
         boxes, points = self._boxes(), self._points()
-        label_column = next((x for x in _LABEL_COLUMNS if x in self.columns), "")
-        labels = [row[label_column] if label_column else "" for row in self.rows]
-        if points or self._box_columns():
-            is_object = np.isfinite(np.hstack([boxes, *points.values()])).any(axis=1)
-        else:
-            is_object = np.array(labels) != ""
-
-        by_file = self._rows_by_file()
+        labels, by_file, objects = self._labels(), self._rows_by_file(), object_rows(self)
         first_rows = [rows[0] for rows in by_file.values()]
-        objects = [[index for index in rows if is_object[index]] for rows in by_file.values()]
         return LabelledPictures(
             list(by_file),
             LazySequence(lambda index: self._read(first_rows[index], color), range(len(by_file))),
@@ -152,6 +144,10 @@ class Annotations:
 
     def _file(self, index: int) -> Path:
         return self.folder / self.rows[index]["file"].replace("\\", "/")
+
+    def _labels(self) -> list[str]:
+        column = next((x for x in LABEL_COLUMNS if x in self.columns), "")
+        return [row[column] if column else "" for row in self.rows]
 
     def _rows_by_file(self) -> dict[Path, list[int]]:
         rows: dict[Path, list[int]] = {}
@@ -241,3 +237,34 @@ def cell_number(text: str) -> float:
 def files_behind(annotations: Annotations) -> list[Path]:
     """Every file that these annotations were read from, or name."""
     return [annotations.path, *annotations._sources, *annotations._rows_by_file()]
+
+
+def picture_rows(annotations: Annotations) -> list[list[int]]:
+    """For each picture of `by_picture`, the rows that name it."""
+    return list(annotations._rows_by_file().values())
+
+
+def object_rows(annotations: Annotations) -> list[list[int]]:
+    """For each picture of `by_picture`, the row of each of its objects."""
+    boxes, points = annotations._boxes(), annotations._points()
+    if points or annotations._box_columns():
+        is_object = np.isfinite(np.hstack([boxes, *points.values()])).any(axis=1)
+    else:
+        is_object = np.array(annotations._labels()) != ""
+    return [[i for i in rows if is_object[i]] for rows in picture_rows(annotations)]
+
+
+def some_rows(annotations: Annotations, kept: Sequence[int]) -> Annotations:
+    """Those rows alone. `files_behind` still gives the files of them all."""
+    return replace(
+        annotations,
+        rows=[annotations.rows[index] for index in kept],
+        lines=[annotations.lines[index] for index in kept],
+        _places=[annotations._places[index] for index in kept if annotations._places],
+        _sources=files_behind(annotations),
+    )
+
+
+def numbers_in(annotations: Annotations, column: str) -> Float[np.ndarray, " row"]:
+    """A column of numbers, with NaN for an empty cell."""
+    return annotations._coordinates([column])[:, 0]

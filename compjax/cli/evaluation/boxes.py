@@ -1,0 +1,157 @@
+"""Evaluating a detector."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from compjax import io
+from compjax.cli.evaluation.report import Report, for_each, share, worst_first
+from compjax.cli.labelled import picture_names, some_objects, with_boxes
+from compjax.cli.output import counted
+from compjax.cli.searching import object_kinds, sees_color
+from compjax.models import SceneModel, metrics
+from compjax.plots.mistakes import Marks, Mistake
+from compjax.scenes import Node
+
+# Average precision needs the tail of the curve: objects down to odds of 1 in 400.
+_LOW_THRESHOLD = -6.0
+_TOUCHING = 0.2  # The overlap from which a wrong box is taken to be about a true one.
+
+
+class _Outcome(NamedTuple):
+    """One picture's detections: each one's true box or -1, and whether `parse` would report it."""
+
+    boxes: Float[np.ndarray, "found 4"]
+    scores: Float[np.ndarray, " found"]
+    labels: np.ndarray
+    matches: Int[np.ndarray, " found"]
+    passes: Bool[np.ndarray, " found"]
+    true_boxes: Float[np.ndarray, "true 4"]
+    true_labels: np.ndarray
+
+
+def evaluate_boxes(
+    model: SceneModel, rows: io.Annotations, options: dict[str, Any], overlap: float, quiet: bool
+) -> Report:
+    """Average precision, and the precision and recall of what `parse` would report."""
+    truth, unknown = _as_the_model_calls_them(rows, object_kinds(model))
+    pictures, threshold = rows.by_picture(color=sees_color(model)).pictures, options["threshold"]
+    search: Any = options | {"threshold": min(threshold, _LOW_THRESHOLD)}
+
+    def judge(index: int, picture: np.ndarray) -> _Outcome:
+        objects, least = model.parse(picture, **search).objects, threshold - model.leeway
+        return _outcome(objects, truth.boxes[index], truth.labels[index], least, overlap)
+
+    outcomes = for_each(picture_names(rows), pictures, judge, quiet)
+    table = _figures(outcomes, object_kinds(model))
+    _, count, average, precision, recall, _ = table[-1]
+    summary = [
+        f"Average precision {average:.3f} at an overlap of {overlap:g}, "
+        f"for {counted(count, 'object')} in {counted(len(pictures), 'picture')}",
+        f"At threshold {threshold:g}: "
+        + (
+            "nothing found"
+            if np.isnan(precision)
+            else f"precision {precision:.3f}, recall {recall:.3f}"
+        ),
+        *[f"Left out, since the model has no such class: {', '.join(unknown)}"] * bool(unknown),
+    ]
+    mistakes = worst_first(
+        (x for index, own in enumerate(outcomes) for x in _false_alarms(index, own, overlap)),
+        (x for index, own in enumerate(outcomes) for x in _misses(index, own)),
+    )
+    header = ["label", "objects", "average_precision", "precision", "recall", "best_threshold"]
+    return Report(summary, header, table, mistakes, pictures, [x.name for x in truth.files])
+
+
+def _as_the_model_calls_them(
+    rows: io.Annotations, kinds: list[str]
+) -> tuple[io.LabelledPictures, list[str]]:
+    """The boxes of the model's classes, and the other labels."""
+    truth = with_boxes(rows)
+    labels = list(dict.fromkeys(label for own in truth.labels for label in own))
+    if len(labels) == len(kinds) == 1 and "object" in (*labels, *kinds):  # One side has no name.
+        return truth._replace(labels=[kinds * len(own) for own in truth.labels]), []
+    unknown = [label for label in labels if label not in kinds]
+    if unknown == labels:
+        raise ValueError(
+            f"{rows.path}: its labels ({', '.join(labels[:8])}) are not the model's "
+            f"({', '.join(kinds[:8])})"
+        )
+    return some_objects(truth, [np.isin(own, kinds) for own in truth.labels]), unknown
+
+
+def _outcome(
+    objects: Sequence[Node], truth: np.ndarray, names: list[str], least: float, overlap: float
+) -> _Outcome:
+    boxes, scores = (
+        np.reshape([x.box for x in objects], (-1, 4)),
+        np.array([x.score for x in objects]),
+    )
+    labels, true_labels = np.array([x.kind for x in objects], object), np.array(names, object)
+    matches = np.full(len(objects), metrics.UNMATCHED)
+    for label in set(names):
+        own, true = labels == label, np.flatnonzero(true_labels == label)
+        among = metrics.match_boxes((boxes[own], scores[own]), truth[true], overlap)
+        matches[own] = np.where(among >= 0, true[among], among)
+    return _Outcome(boxes, scores, labels, matches, scores > least, truth, true_labels)
+
+
+def _figures(outcomes: list[_Outcome], kinds: list[str]) -> list[list[Any]]:
+    """A row for each class, and one for all, whose average precision is the classes' mean."""
+    every = _Outcome(*map(np.concatenate, zip(*outcomes, strict=True)))
+    right = every.matches >= 0
+
+    def row(name: str, own: np.ndarray, count: int) -> list[Any]:
+        hits = np.sum(own & every.passes & right)
+        average = metrics.ranked_precision(every.scores[own], right[own], count)
+        rates = share(hits, np.sum(own & every.passes)), share(hits, count)
+        return [name, count, average, *rates, _best_threshold(every.scores[own], right[own], count)]
+
+    rows = [row(x, every.labels == x, int(np.sum(every.true_labels == x))) for x in kinds]
+    total = row("all", np.ones_like(right), len(every.true_labels))
+    total[2] = float(np.nanmean([own[2] for own in rows]))
+    return [*rows, total] if len(rows) > 1 else rows
+
+
+def _best_threshold(scores: np.ndarray, right: np.ndarray, count: int) -> float:
+    """Where the harmonic mean of precision and recall is highest: midway between two scores."""
+    if not right.any():
+        return np.nan
+    order = np.argsort(-scores)
+    last = np.argmax(right[order].cumsum() / (np.arange(1, len(order) + 1) + count))
+    return float(np.append(scores[order], scores.min() - 1)[last : last + 2].mean())
+
+
+def _false_alarms(index: int, own: _Outcome, overlap: float) -> Iterator[tuple[float, Mistake]]:
+    overlaps = metrics.box_overlaps(own.boxes, own.true_boxes)
+    for i in np.flatnonzero(own.passes & (own.matches < 0)):
+        most = overlaps[i].max(initial=0)
+        if most < _TOUCHING:
+            cause = "nothing is labelled here"
+        elif most < overlap:
+            cause = f"overlap is only {most:.2f}"
+        else:
+            label = own.true_labels[overlaps[i].argmax()]
+            cause = "found twice" if label == own.labels[i] else f"it is labelled {label}"
+        caption = f"False {own.labels[i]}, score {own.scores[i]:.1f}\n{cause}"
+        marks = Marks(own.boxes[i]), Marks(own.true_boxes)
+        yield own.scores[i], Mistake(index, caption, *marks, focus=own.boxes[i])
+
+
+def _misses(index: int, own: _Outcome) -> Iterator[tuple[float, Mistake]]:
+    """The weakest first, and of those that nothing matched, the largest."""
+    wrong = own.passes & (own.matches < 0)
+    nearest = metrics.box_overlaps(own.true_boxes, own.boxes[wrong]).max(axis=1, initial=0)
+    for i, (box, label) in enumerate(zip(own.true_boxes, own.true_labels, strict=True)):
+        match = own.matches == i
+        if own.passes[match].any() or nearest[i] >= _TOUCHING:  # A false alarm shows the latter.
+            continue
+        cause = (
+            f"its score is only {own.scores[match][0]:.1f}" if match.any() else "not found at all"
+        )
+        weight = -own.scores[match][0] if match.any() else -_LOW_THRESHOLD + box[2:].prod()
+        marks = Marks(own.boxes[own.passes]), Marks(box)
+        yield weight, Mistake(index, f"Missed {label}\n{cause}", *marks, focus=box)

@@ -1,0 +1,114 @@
+"""Evaluating a model of landmarks."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from compjax import io
+from compjax.cli.evaluation.report import Report, for_each, worst_first
+from compjax.cli.labelled import picture_names
+from compjax.cli.output import counted
+from compjax.cli.searching import point_names, sees_color
+from compjax.io.annotations.rows import numbers_in, object_rows
+from compjax.models import SceneModel, metrics
+from compjax.plots.mistakes import Marks, Mistake
+
+_SHARE_OF_SIZE = 0.1
+_MOST_NAMED = 3
+
+Points = Float[np.ndarray, "object point 2"]
+
+
+def evaluate_points(
+    model: SceneModel,
+    rows: io.Annotations,
+    options: dict[str, Any],
+    within: float | None,
+    quiet: bool,
+) -> Report:
+    """The share of labelled points found, when told how many objects each picture has."""
+    names, truth = _shared_points(rows, point_names(model))
+    labelled = np.isfinite(truth).any(axis=(1, 2))
+    groups = [[i for i in own if labelled[i]] for own in object_rows(rows)]
+    pictures = rows.by_picture(color=sees_color(model))
+    tolerance, rule = (
+        (np.full(len(truth), within), f"{within:g} px") if within else _tolerances(rows, truth)
+    )
+    found, errors = np.full_like(truth, np.nan), np.full(truth.shape[:2], np.nan)
+    passes = np.zeros(len(truth), bool)
+
+    def judge(index: int, picture: np.ndarray) -> None:
+        if own := groups[index]:
+            objects = model.parse(picture, n_objects=len(own), **options).objects
+            places = np.array([[x.parts[name].center for name in names] for x in objects])
+            matches, errors[own] = metrics.match_points(places, truth[own])
+            found[own] = places[matches]
+            passes[own] = [objects[i].score > options["threshold"] - model.leeway for i in matches]
+
+    for_each(picture_names(rows), pictures.pictures, judge, quiet)
+    table = [_figures(name, errors[:, [i]], tolerance) for i, name in enumerate(names)]
+    table.append(_figures("all", errors, tolerance))
+    summary = [
+        f"{table[-1][2]:.1%} of {counted(table[-1][1], 'point')} found within {rule}",
+        f"Each picture's number of objects was given. {passes.sum():,} of the {labelled.sum():,} "
+        f"score above the threshold of {options['threshold']:g}",
+    ]
+    mistakes = worst_first(_mistakes(groups, names, found, truth, tolerance))
+    header, files = ["point", "labelled", "found", "median_error"], pictures.files
+    return Report(summary, header, table, mistakes, pictures.pictures, [x.name for x in files])
+
+
+def _shared_points(rows: io.Annotations, known: Sequence[str]) -> tuple[list[str], Points]:
+    """The model's points that are labelled, by row. A table's names are all in lower case."""
+    points = {
+        x.casefold(): places for x, places in rows.points().items() if np.isfinite(places).any()
+    }
+    names = [name for name in known if name.casefold() in points]
+    if not names:
+        listing = ", ".join(known[:8])
+        raise ValueError(f"{rows.path}: labels none of the model's points ({listing})")
+    return names, np.stack([points[name.casefold()] for name in names], axis=1)
+
+
+def _tolerances(rows: io.Annotations, truth: Points) -> tuple[Float[np.ndarray, " row"], str]:
+    """A tenth of each object's `size`, or of its box's longer side, or of its points' span."""
+    sides = np.full(len(truth), np.nan)
+    for own, boxes in zip(object_rows(rows), rows.by_picture().boxes, strict=True):
+        sides[own] = boxes[:, 2:].max(axis=1)
+    stated = numbers_in(rows, "size") if "size" in rows.columns else sides * np.nan
+    gaps = np.linalg.norm(truth[:, :, None] - truth[:, None], axis=-1)
+    spans = np.nan_to_num(gaps).max(axis=(1, 2))
+    for sizes, what in ((stated, "stated size"), (sides, "box"), (spans, "span of points")):
+        if (known := sizes > 0).any():
+            tolerances = _SHARE_OF_SIZE * np.where(known, sizes, np.median(sizes[known]))
+            usual = np.median(tolerances[known])
+            return tolerances, f"a tenth of the object's {what} (usually {usual:.1f} px)"
+    raise ValueError(f"{rows.path}: its objects have no size; give a distance with --within")
+
+
+def _figures(name: str, errors: np.ndarray, tolerance: np.ndarray) -> list[Any]:
+    known = errors[~np.isnan(errors)]
+    return [name, len(known), metrics.points_found(errors, tolerance), float(np.median(known))]
+
+
+def _mistakes(
+    groups: list[list[int]], names: list[str], found: Points, truth: Points, tolerance: np.ndarray
+) -> Iterator[tuple[float, Mistake]]:
+    for index, row in ((index, row) for index, own in enumerate(groups) for row in own):
+        known = np.isfinite(truth[row]).all(axis=1)
+        errors = np.nan_to_num(np.linalg.norm(found[row] - truth[row], axis=1))
+        if not (wrong := errors > tolerance[row]).any():
+            continue
+        order = np.argsort(-errors)
+        caption = f"{wrong.sum()} of {counted(known.sum(), 'point')} missed"
+        caption += f"\n{names[order[0]]} by {errors.max():.0f} px"
+        both = np.vstack([found[row][known], truth[row][known]])
+        focus = np.append(both.min(axis=0), np.ptp(both, axis=0))
+        margin = np.array([-1, -1, 2, 2]) * tolerance[row]
+        worst = order[: min(wrong.sum(), _MOST_NAMED)]
+        written = [name * (i in worst) for i, name in enumerate(names) if known[i]]
+        marks = Marks(points=found[row][known]), Marks(points=truth[row][known])
+        weight = errors[known].mean() / tolerance[row]
+        yield weight, Mistake(index, caption, *marks, focus + margin, written)

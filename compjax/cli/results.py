@@ -1,0 +1,169 @@
+"""Parses as JSON Lines, as a table, and as COCO results."""
+
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from compjax.cli.output import text_output, valid_text
+from compjax.io.annotations.coco import is_coco, read_coco
+from compjax.io.annotations.marks import interpreting
+from compjax.io.annotations.rows import BOX_COLUMNS
+from compjax.scenes import Node, Parse
+
+Parses = Iterable[tuple[str, Parse]]
+
+_DECIMALS = 2  # Of a pixel.
+_UNLABELLED, _HIDDEN, _VISIBLE = range(3)  # COCO's flags for a keypoint.
+
+
+def write_lines(out: Path | None, parses: Parses) -> None:
+    """A line of JSON for each picture."""
+    with text_output(out) as stream:
+        for name, found in parses:
+            record = {"file": valid_text(name), **found.to_dict()}
+            print(json.dumps(record), file=stream, flush=True)
+
+
+def object_table(
+    file: str,
+    objects: Sequence[Node],
+    points: Sequence[str] = (),
+    extras: Sequence[str] = (),
+) -> dict[str, list[Any]]:
+    """One picture's rows of a table that `read_annotations` reads.
+
+    Args:
+        file: The picture's name in the table.
+        objects: A row for each. With none, there is one row of only the name.
+        points: The parts that get columns.
+        extras: Further attributes of a node that do.
+
+    Returns:
+        The cells by column.
+    """
+    header = ["label", "score", *extras, *BOX_COLUMNS, "x", "y", "scale", "rotation", "mirrored"]
+    header += [f"{name}_{x}" for name in points for x in ("x", "y", "spread", "present")]
+    rows = [_cells(node, points, extras) for node in objects] or [[None] * len(header)]
+    columns = map(list, zip(*rows, strict=True))
+    return {"file": [file] * len(rows), **dict(zip(header, columns, strict=True))}
+
+
+def name_from(table: Path | None, name: str) -> str:
+    """A picture's name as a table must give it, which is from the table's own folder."""
+    if table is None or Path(name).is_absolute() or table.parent.resolve() == Path.cwd():
+        return name
+    place = Path(name).parent.resolve() / Path(name).name
+    return Path(os.path.relpath(place, table.parent.resolve())).as_posix()
+
+
+def _cells(node: Node, points: Sequence[str], extras: Sequence[str]) -> list[Any]:
+    cells = [node.kind, node.score, *(getattr(node, name) for name in extras)]
+    cells += _pixels(*node.box, *node.center[::-1])
+    cells += [node.scale, node.rotation, int(node.mirrored)]
+    for part in map(node.parts.get, points):
+        cells += (
+            [*_pixels(*part.center[::-1], part.spread), int(part.present)] if part else [None] * 4
+        )
+    return cells
+
+
+def _pixels(*lengths: float | None) -> list[float | None]:
+    return [None if x is None else round(float(x), _DECIMALS) for x in lengths]
+
+
+@dataclass(frozen=True)
+class CocoIds:
+    """The ids of a COCO file, or with no file, numbers from 1.
+
+    Attributes:
+        path: The file, or None.
+        by_path: Each image's id, by where its picture really is.
+        by_name: The ids of the images that have each bare file name.
+        categories: The category of each of a model's kinds.
+    """
+
+    path: Path | None
+    by_path: Mapping[str, Any]
+    by_name: Mapping[str, Sequence[Any]]
+    categories: Mapping[str, Mapping[str, Any]]
+
+    @classmethod
+    def read(cls, path: Path | None, kinds: Sequence[str], points: Sequence[str]) -> Self:
+        """The ids for a model with these kinds of object and these points."""
+        if path is None:
+            return cls(None, {}, {}, {x: {"id": i} for i, x in enumerate(kinds, start=1)})
+        text = path.read_bytes()
+        with interpreting(f"{path}: not a COCO file"):
+            if not is_coco(document := json.loads(text)):
+                raise ValueError("it lists no images")
+        by_path, by_name = {}, {}  # type: ignore[var-annotated]
+        pictures = read_coco(path, {"images": document["images"]}, None)
+        for image, picture in zip(document["images"], pictures, strict=True):
+            by_path[os.path.realpath(picture.file)] = image["id"]
+            by_name.setdefault(picture.file.name, []).append(image["id"])
+        with interpreting(path):
+            return cls(path, by_path, by_name, _categories(document, kinds, points))
+
+    def image(self, name: str, number: int) -> Any:
+        """The id of the picture that came at `number`, from 1; None if the file has none for it."""
+        if self.path is None:
+            return number
+        namesakes = self.by_name.get(Path(name).name, ())
+        return self.by_path.get(
+            os.path.realpath(name), namesakes[0] if len(namesakes) == 1 else None
+        )
+
+
+def _categories(document: Any, kinds: Sequence[str], points: Sequence[str]) -> dict[str, Any]:
+    named = {str(x["name"]).strip(): dict(x, id=x["id"]) for x in document.get("categories", ())}
+    suitable = [x for x in named.values() if x.get("keypoints") or not points]
+    if len(kinds) == len(suitable) == 1:  # Whatever each calls it, it can only be that one.
+        named.setdefault(kinds[0], suitable[0])
+    for kind in kinds:
+        if kind not in named:
+            raise ValueError(f"has no category {kind!r}, which the model finds")
+        if points and (own := named[kind].get("keypoints")) and not set(own) & set(points):
+            raise ValueError(f"none of the model's points is a keypoint of {named[kind]['name']!r}")
+    return {kind: named[kind] for kind in kinds}
+
+
+def write_coco(
+    out: Path | None,
+    parses: Parses,
+    ids: CocoIds,
+    points: Sequence[str],
+    skip: Callable[[str], None],
+) -> None:
+    """One JSON list of every object. A picture that has no id is passed to `skip`."""
+
+    def results() -> Iterator[dict[str, Any]]:
+        for number, (name, found) in enumerate(parses, start=1):
+            if (image := ids.image(name, number)) is None:
+                skip(f"{name}: is not one of the images of {ids.path}")
+                continue
+            for node in found.objects:
+                result = _coco_result(node, ids.categories[node.kind], points)
+                yield {"image_id": image, "file_name": valid_text(name), **result}
+
+    with text_output(out) as stream:
+        lines = ",\n".join(map(json.dumps, results()))
+        print(f"[{lines}]", file=stream)
+
+
+def _coco_result(node: Node, category: Mapping[str, Any], points: Sequence[str]) -> dict[str, Any]:
+    top, left, height, width = _pixels(*node.box)
+    result = {"category_id": category["id"], "category_name": node.kind}
+    result |= {"bbox": [left, top, width, height], "score": round(node.score, 4)}
+    if points:
+        parts = map(node.parts.get, category.get("keypoints") or points)
+        result["keypoints"] = [x for part in parts for x in _keypoint(part)]
+    return result | ({} if node.text is None else {"text": node.text})
+
+
+def _keypoint(part: Node | None) -> list[Any]:
+    if part is None:
+        return [0, 0, _UNLABELLED]
+    return [*_pixels(*part.center[::-1]), _VISIBLE if part.present else _HIDDEN]

@@ -1,0 +1,113 @@
+"""What the commands that apply a model share: its colours, its kinds, and the flags of a search."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from compjax.cli.arguments import parse_numbers, parse_rotations
+from compjax.cli.streaming import ImageStream
+from compjax.inference.scenes.parsing import parse_batch
+from compjax.models import Classifier, Reader, SceneModel
+from compjax.models.parts import search_options
+from compjax.scenes import Parse
+from compjax.templates import ImageError
+
+PICTURES_AT_ONCE = 16
+
+Scales = Annotated[
+    str | None, typer.Option(help="Sizes to look for, such as 1,1.2. [default: the model's]")
+]
+Angles = Annotated[
+    str | None,
+    typer.Option(
+        help="Degrees anticlockwise to look at: a list such as -10,0,10, a range as 0:360:10, or "
+        "any. [default: the model's]"
+    ),
+]
+Mirrored = Annotated[
+    bool | None,
+    typer.Option("--mirror/--no-mirror", help="Look for mirror images. [default: the model's]"),
+]
+Threshold = Annotated[float, typer.Option(help="The least score of an object.")]
+OverlayFolder = Annotated[
+    Path | None, typer.Option(help="A folder for each picture with what was found in it.")
+]
+
+
+def search_flags(
+    scales: str | None, rotations: str | None, mirror: bool | None, threshold: float = 0.0
+) -> dict[str, Any]:
+    """The arguments of a model's `parse`. What was not asked for is left to the model."""
+    sizes = parse_numbers("--scales", scales) if scales else None
+    if sizes is not None and not (sizes and all(0 < size < np.inf for size in sizes)):
+        raise ValueError(f"--scales {scales!r} must be sizes above 0")
+    if not np.isfinite(threshold):
+        raise ValueError(f"--threshold must be a finite number, not {threshold}")
+    options: dict[str, Any] = {"scales": sizes, "threshold": threshold}
+    options |= {} if rotations is None else {"rotations": parse_rotations(rotations)}
+    return options | ({} if mirror is None else {"mirror": mirror})
+
+
+def sees_color(model: SceneModel | Reader | Classifier) -> bool:
+    """Whether pictures should be read in colour for a model."""
+    if isinstance(model, Reader):
+        return False
+    if isinstance(model, SceneModel):
+        front_end, channels = model.grammar.front_end, model.grammar.viewer.channels
+    else:
+        front_end = getattr(model, "front_end", None)
+        channels = model.model[0].channels if isinstance(model.model, tuple) else 1
+    return front_end.color if front_end else channels == 3
+
+
+def spatial_axes_of(model: Classifier) -> int:
+    """Whether a classifier takes series, pictures or volumes."""
+    return model.model[0].poses.ndim if isinstance(model.model, tuple) else 2
+
+
+def object_kinds(model: SceneModel | Reader) -> list[str]:
+    """What a model's objects may be called."""
+    return list(dict.fromkeys(x.name for x in model.grammar.symbols if x.is_object))
+
+
+def point_names(model: SceneModel | Reader) -> tuple[str, ...]:
+    """The names of its objects' points. A detector and a reader have none."""
+    return getattr(model, "points", ())
+
+
+def parse_stream(
+    pictures: ImageStream,
+    parse_one: Callable[[np.ndarray], Parse],
+    parse_many: Callable[[list[np.ndarray]], list[Parse]] | None = None,
+) -> Iterator[tuple[str, np.ndarray, Parse]]:
+    """The name, the pixels and the parse of each picture that can be parsed."""
+
+    def parse_block(block: list[np.ndarray]) -> list[Parse]:
+        if parse_many:
+            with suppress(ValueError):  # Taken one at a time, the faulty picture shows itself.
+                return parse_many(block)
+        return [_blaming(index, parse_one, picture) for index, picture in enumerate(block)]
+
+    return (x for block in pictures.results(parse_block) for x in zip(*block, strict=True))
+
+
+def parse_all(
+    model: SceneModel, pictures: ImageStream, options: dict[str, Any]
+) -> Iterator[tuple[str, np.ndarray, Parse]]:
+    """`parse_stream` for a scene model, which takes pictures of one size together."""
+    return parse_stream(
+        pictures,
+        lambda picture: model.parse(picture, **options),
+        lambda block: parse_batch(model.grammar, block, **search_options(model, **options)),
+    )
+
+
+def _blaming(index: int, parse_one: Callable[[np.ndarray], Parse], picture: np.ndarray) -> Parse:
+    try:
+        return parse_one(picture)
+    except ValueError as error:
+        raise ImageError(index, str(error)) from error

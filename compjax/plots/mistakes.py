@@ -1,0 +1,146 @@
+"""Results beside the truth: a sheet of a model's mistakes, and boxes over a crowded picture."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from jaxtyping import ArrayLike, Float, Int
+from matplotlib import patheffects
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.lines import Line2D
+
+from compjax.plots.canvas import ACCENT, as_picture, axes, backdrop
+from compjax.templates.images import Picture
+
+_TRUTH = "#3fd0ff"  # Told from orange by every kind of colour vision.
+_COLUMNS, _PANEL_INCHES = 4, 2.6
+_CONTEXT = 1.7  # The side of a panel, over that of what it is about.
+_CAPTION_LETTERS = 38
+_HALO = [patheffects.withStroke(linewidth=2.5, foreground="black", alpha=0.6)]
+
+
+@dataclass(frozen=True, eq=False)
+class Marks:
+    """What a model found in a picture, or what is truly there.
+
+    Attributes:
+        boxes: As (top, left, height, width).
+        points: As (row, column), in the same order in both. NaN is not drawn.
+        regions: A label for each pixel, whose edges are drawn.
+    """
+
+    boxes: Float[ArrayLike, "box 4"] = field(default_factory=lambda: np.zeros((0, 4)))
+    points: Float[ArrayLike, "point 2"] = field(default_factory=lambda: np.zeros((0, 2)))
+    regions: Int[np.ndarray, "row column"] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Mistake:
+    """One panel of a sheet.
+
+    Attributes:
+        image: Which of the pictures it is in.
+        caption: What went wrong.
+        found: The model's marks.
+        truth: The true ones.
+        focus: The box to look at, or None for the whole picture.
+        point_names: What to write beside each true point.
+    """
+
+    image: int
+    caption: str
+    found: Marks = field(default_factory=Marks)
+    truth: Marks = field(default_factory=Marks)
+    focus: Float[ArrayLike, " 4"] | None = None
+    point_names: Sequence[str] = ()
+
+
+def mistake_sheet(
+    mistakes: Sequence[Mistake], pictures: Sequence[np.ndarray], names: Sequence[str], title: str
+) -> Axes:
+    """A new figure with a panel for each mistake: the truth in blue, and the model's in orange."""
+    from matplotlib import pyplot  # Only now, since importing it chooses a backend.
+
+    rows = max(math.ceil(len(mistakes) / _COLUMNS), 1)
+    size = (_COLUMNS * _PANEL_INCHES, rows * (_PANEL_INCHES + 0.4) + 0.9)
+    figure, grid = pyplot.subplots(rows, _COLUMNS, figsize=size, layout="constrained")
+    figure.suptitle(title if mistakes else f"{title}\nNo mistakes.", size=11, parse_math=False)
+    for ax in grid.flat:
+        ax.set_axis_off()
+    for ax, mistake in zip(grid.flat, mistakes, strict=False):
+        _panel(ax, mistake, pictures[mistake.image])
+        caption, name = mistake.caption, names[mistake.image]
+        lines = [_shortened(line) for line in (*caption.splitlines(), name)]
+        ax.set_title("\n".join(lines), size=8.5, parse_math=False)
+    if any(ax.collections or ax.lines for ax in grid.flat):
+        keys = [Line2D([], [], color=color, linewidth=3) for color in (_TRUTH, ACCENT)]
+        figure.legend(
+            keys, ["labelled", "found"], loc="outside lower center", ncols=2, frameon=False
+        )
+    return grid.flat[0]
+
+
+def found_boxes(
+    image: Picture,
+    outlines: Float[ArrayLike, "object 4 2"],
+    marked: Float[ArrayLike, "box 4"],
+    title: str,
+) -> Axes:
+    """A picture with each object's corners joined in orange, and the user's own boxes in blue."""
+    picture = backdrop(image)
+    rows, columns = picture.shape[:2]
+    ax = axes(None, (9, min(9 * rows / columns, 12) + 0.4))
+    ax.imshow(picture)
+    ax.set(xticks=[], yticks=[], autoscale_on=False)
+    ax.set_title(title, parse_math=False)
+    _outline(ax, np.reshape(outlines, (-1, 4, 2)), ACCENT)
+    _outline(ax, _corners(marked), _TRUTH)
+    return ax
+
+
+def _panel(ax: Axes, mistake: Mistake, image: np.ndarray) -> None:
+    picture = as_picture(image, 2)
+    ax.imshow(picture)
+    ax.set_autoscale_on(False)
+    if mistake.focus is not None:
+        (top, bottom), (left, right) = _window(np.asarray(mistake.focus), picture.shape[:2])
+        ax.set(xlim=(left, right), ylim=(bottom, top))
+    found, truth = np.asarray(mistake.found.points), np.asarray(mistake.truth.points)
+    for pair in zip(found, truth, strict=False):
+        ax.plot(*np.transpose(pair)[::-1], color="white", linewidth=0.8, path_effects=_HALO)
+    for marks, color in ((mistake.truth, _TRUTH), (mistake.found, ACCENT)):
+        if np.size(marks.boxes):
+            _outline(ax, _corners(marks.boxes), color)
+        if np.size(marks.points):
+            ax.plot(*np.transpose(marks.points)[::-1], "o", color=color, mec="black", mew=0.5, ms=5)
+        if marks.regions is not None and np.ptp(marks.regions):
+            for label in np.unique(marks.regions)[1:]:
+                ax.contour(marks.regions == label, [0.5], colors=color, linewidths=1.2)
+    for name, (row, column) in zip(mistake.point_names, truth, strict=False):
+        style = {"color": "white", "size": 7, "path_effects": _HALO, "parse_math": False}
+        text = ax.annotate(name, (column, row), (4, 3), textcoords="offset points", **style)  # type: ignore[arg-type]
+        text.set_in_layout(False)
+
+
+def _window(box: np.ndarray, shape: tuple[int, ...]) -> Float[np.ndarray, "axis 2"]:
+    """The limits of a square around a box, moved and cut to lie in the picture."""
+    sides = np.minimum(_CONTEXT * max(box[2:].max(), 1), shape)
+    starts = np.clip(box[:2] + (box[2:] - sides) / 2, 0, shape - sides) - 0.5
+    return np.column_stack([starts, starts + sides])
+
+
+def _corners(boxes: ArrayLike) -> Float[np.ndarray, "box 4 2"]:
+    own = np.reshape(boxes, (-1, 1, 4))
+    return own[..., :2] + own[..., 2:] * [(0, 0), (0, 1), (1, 1), (1, 0)] - 0.5
+
+
+def _outline(ax: Axes, corners: Float[np.ndarray, "box 4 2"], color: str) -> None:
+    outlines = list(corners[..., ::-1])
+    ax.add_collection(PolyCollection(outlines, facecolors="none", edgecolors=color, linewidths=1.5))
+
+
+def _shortened(line: str) -> str:
+    half = _CAPTION_LETTERS // 2
+    return line if len(line) <= _CAPTION_LETTERS else f"{line[:half]}\u2026{line[1 - half :]}"

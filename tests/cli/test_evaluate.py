@@ -1,0 +1,177 @@
+import csv
+from dataclasses import replace
+from pathlib import Path
+
+import canned
+import numpy as np
+import pytest
+from canned import node
+from matplotlib import pyplot
+from PIL import Image
+
+import compjax as cj
+from compjax.cli.evaluation import command as evaluation
+from compjax.models import Atlas, Classifier, Reader
+from compjax.plots.mistakes import Marks, Mistake, mistake_sheet
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+BOXES = """file,split,label,top,left,height,width
+pictures/0.png,test,cat,0,0,10,10
+pictures/0.png,test,cat,0,50,10,10
+pictures/0.png,test,bird,40,80,10,10
+pictures/1.png,test,dog,20,20,10,10
+pictures/1.png,test,cat,40,60,10,10
+pictures/2.png,train,cat,0,0,10,10
+"""
+DETECTIONS = [
+    [node("cat", 9, 0, 1), node("cat", 5, 30, 30), node("cat", -2, 0, 50)],
+    [node("dog", 4, 20, 20), node("dog", 3, 40, 60)],
+    [],
+]
+
+
+@pytest.fixture(autouse=True)
+def captions(tmp_path, monkeypatch):
+    """Those of the sheet, which is left blank to save time."""
+    monkeypatch.chdir(tmp_path)
+    seen = []
+
+    def blank_sheet(mistakes, *_):
+        seen[:] = [mistake.caption for mistake in mistakes]
+        return pyplot.figure(figsize=(1, 1)).add_axes((0, 0, 1, 1), xticks=[], yticks=[])
+
+    monkeypatch.setattr(evaluation, "mistake_sheet", blank_sheet)
+    return seen
+
+
+@pytest.fixture
+def figures(command):
+    """Evaluates, and returns the printed text and each row's numbers by its name."""
+
+    def run(*words):
+        status, output, errors = command("evaluate", *words, "--out", "figures.csv")
+        assert status == 0, errors
+        _, *rows = csv.reader(Path("figures.csv").read_text().splitlines())
+        return output, {name: [round(float(x), 3) for x in rest] for name, *rest in rows}
+
+    return run
+
+
+def test_a_detector(figures, captions, monkeypatch):
+    canned.install(monkeypatch, DETECTIONS, ["cat", "dog"])
+    Path("t.csv").write_text(BOXES)
+    output, rows = figures("m.cjx", "t.csv", "--split", "test")
+    assert rows["cat"] == [3, round((1 + 2 / 3) / 3, 3), 0.5, 0.333, -2.5]
+    assert rows["dog"] == [1, 1, 0.5, 1, 3.5]
+    assert rows["all"][:4] == [4, 0.778, 0.5, 0.5]
+    assert "Average precision 0.778" in output
+    assert "no such class: bird" in output
+    assert captions == [
+        "False cat, score 5.0\nnothing is labelled here",
+        "Missed cat\nits score is only -2.0",
+        "False dog, score 3.0\nit is labelled cat",
+    ]
+    assert Path("m.mistakes.png").is_file()
+    assert figures("m.cjx", "t.csv", "--threshold", -3)[1]["cat"][::3] == [4, 0.5]
+    assert figures("m.cjx", "t.csv", "--overlap", 0.9)[1]["cat"][1] == 0.083
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "flags", "found"),
+    [
+        ("size", "50", [], 0.75),
+        ("top,left,height,width", "0,0,5,25", [], 0.5),
+        ("note", "", [], 0.25),
+        ("size", "50", ["--within", 8], 1),
+    ],
+)
+def test_landmarks(figures, captions, monkeypatch, header, cells, flags, found):
+    first = [
+        node("a", 9, 0, 0, Nose=(50, 53), tail=(0, 0)),
+        node("a", -1, 0, 0, Nose=(10, 10), tail=(12, 20)),
+    ]
+    second = [node("a", 9, 0, 0, Nose=(0, 0), tail=(37, 30))]
+    canned.install(monkeypatch, [first, second], ["a"], ("Nose", "tail"))
+    rows = ["0.png,10,10,20,10", "0.png,50,50,,", "1.png,,,30,30"]
+    lines = [f"file,nose_x,nose_y,tail_x,tail_y,{header}", *(f"{x},{cells}" for x in rows)]
+    Path("t.csv").write_text("\n".join(lines))
+    output, table = figures("m.cjx", "t.csv", "--images", "pictures", *flags)
+    assert table["all"] == [4, found, 2.5]  # The errors are 0, 2, 3 and 7.
+    assert "2 of the 3 score above" in output
+    assert captions[:1] == ["1 of 1 point missed\ntail by 7 px"] * (found < 1)
+
+
+@pytest.mark.parametrize("truth", ["classes", "t.csv"])
+def test_a_classifier(figures, captions, monkeypatch, truth):
+    levels = {"0/a.png": 10, "0/b.png": 70, "1/c.png": 80, "1/d.png": 10}
+    for name, level in levels.items():
+        Path("classes", name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (4, 4), level).save(f"classes/{name}")
+    Path("t.csv").write_text("file,class\n" + "".join(f"classes/{x},{x[0]}\n" for x in levels))
+    mixture = cj.TemplateMixture.from_templates(np.eye(4, dtype=np.float32)[None])
+    cj.save("m.cjx", Classifier((0, 1), (mixture, mixture), 1.0))
+
+    def predict_proba(_, images):
+        return np.array([(1 - x.mean() * 2.55, x.mean() * 2.55) for x in images])
+
+    monkeypatch.setattr(Classifier, "predict_proba", predict_proba)
+    assert figures("m.cjx", truth)[1] == {
+        "0": [2, 0.5, 0.8],
+        "1": [2, 0.5, 0.85],
+        "all": [4, 0.5, 0.825],
+    }
+    assert captions == ["1\ntaken for 0, p = 0.90", "0\ntaken for 1, p = 0.70"]
+
+
+def test_a_reader(figures, captions, monkeypatch):
+    plates = [replace(node("plate", 9, 0, 0), text=x, probability=0.8) for x in ("A1", "B2")]
+    canned.install(monkeypatch, [plates, [], plates], ["plate"])
+    monkeypatch.setattr(Reader, "parse", cj.models.SceneModel.parse)
+    Path("t.csv").write_text("file,text\n0.png,B2\n0.png,A1\n1.png,C3\n2.png,B2")
+    _, rows = figures(FIXTURES / "reader_v1.cjx", "t.csv", "--images", "pictures")
+    assert rows == {"all": [4, 0.5, 0.6]}
+    assert captions == ["B2\nread as A1, p = 0.80", "C3\nnot found"]
+
+
+def test_an_atlas(figures, monkeypatch):
+    model = cj.load(FIXTURES / "atlas_v2.cjx")
+    inside = next(x for x in model.labels if x != model.outside)
+    truth = np.full((2, *[4] * model.mixture.poses.ndim), model.outside)
+    found = truth.copy()
+    truth[:, :1], found[0, :1], found[1, :3] = inside, inside, inside
+    np.save("truth.npy", truth)
+    np.save("images.npy", found)
+    monkeypatch.setattr(Atlas, "segment", lambda _, image: np.asarray(image))
+    _, rows = figures(FIXTURES / "atlas_v2.cjx", "truth.npy", "--images", "images.npy")
+    assert rows["all"] == rows[str(inside)] == [2, 0.75, 0.5]
+
+
+@pytest.mark.parametrize(
+    ("table", "flags", "message"),
+    [
+        (BOXES, "--split val", "t.csv: no row is in the split 'val'; its splits are test, train"),
+        (BOXES, "--split train --plot pictures/0.png", "would be overwritten"),
+        (BOXES, "--split test --within 3", "holds a detector, and --within does not go with that"),
+        (BOXES, "--overlap 50", "--overlap must be above 0 and at most 1"),
+        (BOXES.replace("1.png", "9.png"), "--split test", "line 5 (pictures/9.png)"),
+        ("file,x,y\npictures/0.png,1,1", "", "t.csv: has no boxes"),
+        ("file,label,x,y,w,h\npictures/0.png,cow,1,1,9,9", "", "(cow) are not the model's (cat"),
+    ],
+    ids=range(7),
+)
+def test_bad_input_is_named(command, monkeypatch, table, flags, message):
+    canned.install(monkeypatch, DETECTIONS, ["cat", "dog"])
+    Path("t.csv").write_text(table)
+    status, output, errors = command("evaluate", "m.cjx", "t.csv", *flags.split())
+    assert (status, output, errors.count("\n")) == (1, "", 1)
+    assert message in errors
+
+
+def test_a_panel_looks_at_its_mistake_and_its_text_is_not_mathematics():
+    box, point = np.array([40.0, 85, 10, 10]), np.array([[42.0, 88]])
+    marks = Marks(box, point), Marks(points=point + 3, regions=np.tri(*canned.SHAPE, dtype=int))
+    mistake = Mistake(0, r"$\nothing$", *marks, focus=box, point_names=[r"$\nose$"])
+    ax = mistake_sheet([mistake], [np.eye(*canned.SHAPE)], [r"$\a$.png"], r"$\title$")
+    ax.figure.canvas.draw()
+    assert (ax.get_xlim(), ax.get_ylim()) == ((81, 98), (53, 36))
+    assert ax.collections[-1].get_paths()[0].vertices[0].tolist() == [84.5, 39.5]

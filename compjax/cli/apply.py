@@ -9,7 +9,7 @@ import numpy as np
 import typer
 
 from compjax.cli import results
-from compjax.cli.arguments import ModelFile, Quiet, Seed, Sources, load_model
+from compjax.cli.arguments import ModelFile, Quiet, Seed, Sources
 from compjax.cli.destinations import check_destinations
 from compjax.cli.output import write_tables
 from compjax.cli.overlays import Overlays, an_overlay_in, without_overlays
@@ -20,6 +20,7 @@ from compjax.cli.searching import (
     OverlayFolder,
     Scales,
     Threshold,
+    load_ready,
     object_kinds,
     parse_all,
     parse_stream,
@@ -41,7 +42,7 @@ def classify(
 ) -> None:
     """Give each image its most probable label, and that label's probability."""
     check_destinations(out, inputs=[model_file, *sources])
-    model = load_model(model_file, Classifier)
+    model = load_ready(model_file, Classifier)
     images = ImageStream(sources, spatial_axes_of(model), sees_color(model), quiet=quiet)
 
     def table(names: list[str], probabilities: np.ndarray) -> dict[str, Any]:
@@ -87,7 +88,7 @@ def parse(
         raise ValueError("--threshold does not go with --probabilities")
     if annotations and format != "coco":
         raise ValueError("--annotations gives the ids for --format coco, and goes only with that")
-    model = load_model(model_file, SceneModel, Reader)
+    model = load_ready(model_file, SceneModel, Reader)
     options: Any = search_flags(scales, rotations, mirror, threshold) | {"n_objects": n_objects}
 
     pictures = ImageStream(sources, color=sees_color(model), block_length=1, quiet=quiet)

@@ -8,13 +8,15 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from compjax.cli.arguments import parse_numbers, parse_rotations
+from compjax.cli.arguments import load_model, parse_numbers, parse_rotations
 from compjax.cli.streaming import ImageStream
 from compjax.inference.scenes.parsing import parse_batch
 from compjax.models import Classifier, Reader, SceneModel
 from compjax.models.parts import search_options
 from compjax.scenes import Parse
 from compjax.templates import ImageError
+from compjax.templates.dinov2 import Dinov2
+from compjax.templates.features import AnyFrontEnd
 
 PICTURES_AT_ONCE = 16
 
@@ -52,16 +54,22 @@ def search_flags(
     return options | ({} if mirror is None else {"mirror": mirror})
 
 
+def load_ready(path: Path, *kinds: type) -> Any:
+    """`load_model`, with the weights of a pretrained front end."""
+    model = load_model(path, *kinds)
+    if isinstance(network := getattr(_front_end(model), "function", None), Dinov2):
+        network.read_weights()
+    return model
+
+
 def sees_color(model: SceneModel | Reader | Classifier) -> bool:
     """Whether pictures should be read in colour for a model."""
-    if isinstance(model, Reader):
-        return False
+    if front_end := _front_end(model):
+        return front_end.color
     if isinstance(model, SceneModel):
-        front_end, channels = model.grammar.front_end, model.grammar.viewer.channels
-    else:
-        front_end = getattr(model, "front_end", None)
-        channels = model.model[0].channels if isinstance(model.model, tuple) else 1
-    return front_end.color if front_end else channels == 3
+        return model.grammar.viewer.channels == 3
+    mixtures = model.model if isinstance(model, Classifier) else None
+    return isinstance(mixtures, tuple) and mixtures[0].channels == 3
 
 
 def spatial_axes_of(model: Classifier) -> int:
@@ -104,6 +112,12 @@ def parse_all(
         lambda picture: model.parse(picture, **options),
         lambda block: parse_batch(model.grammar, block, **search_options(model, **options)),
     )
+
+
+def _front_end(model: Any) -> AnyFrontEnd | None:
+    if isinstance(model, SceneModel):
+        return model.grammar.front_end
+    return getattr(model, "front_end", None) if isinstance(model, Classifier) else None
 
 
 def _blaming(index: int, parse_one: Callable[[np.ndarray], Parse], picture: np.ndarray) -> Parse:

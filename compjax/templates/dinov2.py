@@ -68,6 +68,10 @@ class Dinov2:
         """The number of values a patch."""
         return _CHANNELS
 
+    def read_weights(self) -> None:
+        """Read the weights now, so that a fault in them is not taken for a picture's."""
+        _weights(self.checksum)
+
     def planes(
         self, picture: Real[ArrayLike, "row column 3"]
     ) -> tuple[Float[Array, "64 64 384"], Int[np.ndarray, " 2"]]:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from compjax.cli.arguments import ModelFile, Quiet, load_model
+from compjax.cli.arguments import ModelFile, Quiet
 from compjax.cli.destinations import check_destinations, check_picture_name
 from compjax.cli.evaluation.boxes import evaluate_boxes
 from compjax.cli.evaluation.labels import evaluate_classes, evaluate_regions, evaluate_texts
@@ -17,6 +17,7 @@ from compjax.cli.searching import (
     Mirrored,
     Scales,
     Threshold,
+    load_ready,
     point_names,
     search_flags,
     sees_color,
@@ -77,7 +78,7 @@ def evaluate(
     if within is not None and not within > 0:
         raise ValueError(f"--within must be a distance above 0, not {within:g}")
     options = search_flags(scales, rotations, mirror, threshold)
-    model = load_model(model_file, SceneModel, Classifier, Reader, Atlas)
+    model = load_ready(model_file, SceneModel, Classifier, Reader, Atlas)
     given = dict(zip(_SEARCH, (scales, rotations, mirror, threshold or None, split), strict=True))
     given |= {"--overlap": overlap, "--within": within}
 

@@ -55,7 +55,7 @@ def evaluate_texts(
     model: Reader, rows: io.Annotations, options: dict[str, Any], quiet: bool
 ) -> Report:
     """The share of texts read wholly right, among as many best plates as a picture has rows."""
-    texts, labelled = rows.texts("text"), rows.by_picture()
+    texts, labelled = ["".join(x.split()) for x in rows.texts("text")], rows.by_picture()
     by_picture = [[texts[index] for index in own] for own in picture_rows(rows)]
     names = [f"{rows.path} ({file})" for file in labelled.files]
     parses = for_each(names, labelled.pictures, lambda _, x: model.parse(x, **options), quiet)

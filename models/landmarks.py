@@ -10,7 +10,8 @@ from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from compjax.inference.templates.front_ends import background_pictures
 from compjax.io.progress import progress_bar
-from compjax.models.parts import PartLearner, SceneModel, Views, front_end_for, layout_covariance
+from compjax.models.parts import SceneModel
+from compjax.models._old import PartLearner, Views, front_end_for, layout_covariance
 from compjax.scenes import Composition, Grammar, Part, Terminal
 from compjax.scenes.checks import MAX_PARTS
 from compjax.scenes.subtrees import log_usual_layout

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from compjax.scenes.lattice import Lattice
-from compjax.scenes.tables import Edges, Tables, safe_log
+from compjax.scenes.tables import Edges, Tables, log_scale_share, safe_log
 from compjax.templates.compiling import computed_once
 from compjax.templates.scoring import IMPOSSIBLE
 
@@ -37,7 +37,9 @@ class Chart(NamedTuple):
         """The prior log-odds of a root. None is looked for in a picture that is smaller than it."""
         size = self.lattice.levels.size[level] // self.lattice.stride
         fits = (self.tables.symbols.extent[symbol] - 1 <= size).all()
-        return jnp.where(fits, self.tables.log_priors(self.lattice.turns)[0][symbol], IMPOSSIBLE)
+        spread, scale = self.tables.symbols.scale_spread[symbol], self.lattice.levels.scale[level]
+        odds = self.tables.log_priors(self.lattice.turns)[0][symbol]
+        return jnp.where(fits, odds + log_scale_share(spread, scale), IMPOSSIBLE)
 
     def odds(self, symbol: Array) -> Float[Array, "tile side side"]:
         """The log-odds of a root of one symbol at every cell, if it were alone in the picture."""

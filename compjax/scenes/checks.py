@@ -61,6 +61,8 @@ def _children(name: str, kind: Kind, kinds: Mapping[str, Kind]) -> list[str]:
 def _check(kind: Kind, first_name: str, first: Kind) -> None:
     if kind.p_on is not None and not 0 <= kind.p_on < 1:
         raise ValueError(f"p_on must be at least 0 and under 1, not {kind.p_on}")
+    if (spread := getattr(kind, "scale_spread", None)) is not None and not 0 < spread < np.inf:
+        raise ValueError(f"scale_spread must be a finite number above 0, not {spread}")
     if isinstance(kind, Terminal):
         assert isinstance(first, Terminal)
         _check_terminal(kind, first_name, first.templates)

@@ -123,6 +123,8 @@ class Composition:
         size: The height and width of its box; by default, the box is that of its parts.
         p_on: The chance that one stands at a place with nothing naming it. By default 1e-6, or 0
             for a kind that another names.
+        scale_spread: The deviation of the logarithm of such a root's scale. Its `p_on` then holds
+            at scale 1, and falls at others, though never below a fiftieth. By default it is even.
     """
 
     parts: Sequence[Part]
@@ -130,10 +132,11 @@ class Composition:
     covariance: Float[ArrayLike, "coordinate coordinate"] | None = None
     size: tuple[float, float] | None = None
     p_on: float | None = None
+    scale_spread: float | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "parts", tuple(self.parts))
-        _as_floats(self, "size", "p_on")
+        _as_floats(self, "size", "p_on", "scale_spread")
         if self.covariance is not None and not isinstance(self.covariance, jax.Array):
             object.__setattr__(self, "covariance", np.asarray(self.covariance) * 1.0)
 
@@ -148,6 +151,7 @@ class Choice:
         kinds: The alternatives.
         weights: Their odds; even by default.
         p_on: As for a `Composition`.
+        scale_spread: Likewise.
         views: Whether they are views of one thing. A parse then has one node for both bricks,
             with this kind, the alternative's name as its `view`, and the alternative's parts.
     """
@@ -156,12 +160,13 @@ class Choice:
     weights: Sequence[float] | None = None
     _: KW_ONLY
     p_on: float | None = None
+    scale_spread: float | None = None
     views: bool = False
 
     def __post_init__(self) -> None:
         kinds = (self.kinds,) if isinstance(self.kinds, str) else tuple(self.kinds)
         object.__setattr__(self, "kinds", kinds)
-        _as_floats(self, "weights", "p_on")
+        _as_floats(self, "weights", "p_on", "scale_spread")
 
 
 Kind = Terminal | Composition | Choice

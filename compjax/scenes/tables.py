@@ -19,6 +19,7 @@ from compjax.templates.scoring import IMPOSSIBLE
 
 # Parts that usually overlap may overlap up to this many times as much before they lose evidence.
 _OVERLAP_ALLOWANCE = 2.0
+_LEAST_SCALE_SHARE = 0.02  # Whoever asks for a size far from the usual has reason to expect it.
 
 
 def _static() -> Any:
@@ -33,6 +34,7 @@ class Symbols(NamedTuple):
         is_point: Whether it is a terminal, or an OR of such, and so has one box at its own cell.
         weight: What a terminal's log-ratio is multiplied by.
         allowance: The share of a terminal's box that its siblings may cover at no cost.
+        scale_spread: That of its kind, or 0 for none.
     """
 
     p_on: Float[Array, " symbol"]
@@ -48,6 +50,7 @@ class Symbols(NamedTuple):
     weight: Float[Array, " symbol"]
     allowance: Float[Array, " symbol"]
     correlation: Float[Array, " symbol"]
+    scale_spread: Float[Array, " symbol"]
 
 
 class Edges(NamedTuple):
@@ -130,6 +133,17 @@ class Tables:
         return safe_log(p) - jnp.log1p(-p), -jnp.log1p(-p)
 
 
+def log_scale_share(spread: ArrayLike, scale: ArrayLike) -> Array:
+    """The logarithm of what `p_on` is multiplied by at a scale; 0 if `spread` is.
+
+    Log-scales follow Student's law with 4 degrees of freedom. A level has places in proportion to
+    1 / scale^2, so each gets scale^2 of a share.
+    """
+    log_scale, given = jnp.log(scale), jnp.asarray(spread) > 0
+    student = -2.5 * jnp.log1p(jnp.square(log_scale / jnp.where(given, spread, 1)) / 4)
+    return jnp.where(given, jnp.maximum(2 * log_scale + student, np.log(_LEAST_SCALE_SHARE)), 0)
+
+
 def possible(score: Any) -> Any:
     """Whether a score is clear of `IMPOSSIBLE`, even once that has been weighted."""
     return score > IMPOSSIBLE / 1e6
@@ -204,7 +218,9 @@ def _symbols(
         "allowance": _OVERLAP_ALLOWANCE * np.array(allowance),
     }
     chances = [p_on(kinds[x.name], x.is_object) if x.may_be_root else 0.0 for x in symbols]
-    return Symbols(p_on=xp.asarray(chances), **fields)
+    spreads = [getattr(kinds[x.name], "scale_spread", None) for x in symbols]
+    spreads = [0.0 if spread is None else spread for spread in spreads]
+    return Symbols(p_on=xp.asarray(chances), scale_spread=xp.asarray(spreads), **fields)
 
 
 def _edges(

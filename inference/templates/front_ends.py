@@ -81,7 +81,8 @@ def fit_front_end(
     if isinstance(kind, str) and kind in KINDS:
         plain = replace(KINDS[kind].front, stride=stride, blur=float(blur))
         pictures = background_pictures(background, plain.color)
-        return whitened(plain, kind, list(map(plain, pictures))) if KINDS[kind].side else plain
+        _, side, floor = KINDS[kind]
+        return whitened(plain, list(map(plain, pictures)), side, floor) if side else plain
 
     with naming_background():
         checked = check_images(datasets.photos() if background is None else background, 2)
@@ -111,9 +112,8 @@ def has_color(pictures: Iterable[np.ndarray]) -> bool:
     return any(x.shape[-1] in (3, 4) and (x[..., :2] != x[..., 1:3]).any() for x in pictures)
 
 
-def whitened(plain: FrontEnd, kind: str, grids: Sequence[np.ndarray]) -> FrontEnd:
-    """A front end of one of `KINDS`, with the filter that whitens these cells of its own."""
-    _, side, floor = KINDS[kind]
+def whitened(plain: FrontEnd, grids: Sequence[np.ndarray], side: int, floor: float) -> FrontEnd:
+    """A front end with the filter that whitens these cells of its own. See `_Kind`."""
     rng, share = np.random.default_rng(0), -(-_COVARIANCE_SAMPLES // len(grids))
     samples = []
     for cells in filter(np.size, grids):
@@ -132,11 +132,11 @@ def whitened(plain: FrontEnd, kind: str, grids: Sequence[np.ndarray]) -> FrontEn
 
 
 def _channel_gains(front: FrontEnd, variances: Float[np.ndarray, "channel cell"]) -> np.ndarray:
-    """Factors that put colours and gradients, which have no unit in common, on one footing."""
+    """Colours and gradients have no unit in common, so the two get equal variance in all."""
     gains, count = np.ones(front.channels), front.orientations
     if front.color and count:
         ratio = variances[:count].mean() / max(variances[count:].mean(), 1e-12)
-        gains[count:] = np.sqrt(ratio * float(__import__("os").environ.get("CG", 4)))
+        gains[count:] = np.sqrt(ratio * count / 3)
     return gains
 
 

@@ -1,0 +1,1 @@
+"""Learning terminals from marked pictures, whose unmarked rest is their background."""

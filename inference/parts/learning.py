@@ -1,0 +1,187 @@
+"""One terminal's templates: trained against what they mistake, and calibrated on held-out data.
+
+Each template is trained several times at once: without each fold of the examples, and on them all.
+The last is kept, and the others say how it will score on pictures that it has not seen.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import ndimage
+
+from compjax.inference.parts.margins import biases, widest_margins, window_correlations
+from compjax.inference.parts.tiles import Cells
+import os
+E=lambda k,d: float(os.environ.get(k,d))
+
+FOLDS = 3
+ROUNDS = 3
+
+_RANDOM_NEGATIVES, _HARD_NEGATIVES = 768, 768
+_TILES_AT_ONCE = 32
+_ROWS = 512  # Tables of windows are a multiple of this long, so that few programs are compiled.
+_EXAMPLE_COST, _NEGATIVE_COST = E("CP", 1.0), E("CN", 0.02)
+_OTHER_VIEWS = E("OV", 0.1)  # What an example weighs for the templates of the other clusters.
+_CLUSTERING_STEPS = 8
+_NEAR_ONE = 0.999
+
+
+class Examples(NamedTuple):
+    """Windows that show the thing.
+
+    Attributes:
+        windows: Their cells.
+        source: The marked thing that each is a view of.
+        fold: The fold in which it is held out.
+    """
+
+    windows: Float[np.ndarray, "view row column channel"]
+    source: Int[np.ndarray, " view"]
+    fold: Int[np.ndarray, " view"]
+
+
+class Backdrop(NamedTuple):
+    """Tiles to look for mistakes in.
+
+    Attributes:
+        cells: Their cells.
+        fold: The fold in which each is held out.
+        clear: For the first corner of each window that fits, whether it does not show the thing.
+    """
+
+    cells: Cells
+    fold: Int[np.ndarray, " tile"]
+    clear: Bool[np.ndarray, "tile place_row place_column"]
+
+
+@dataclass(frozen=True, eq=False)
+class Machines:
+    """The templates without each fold, and last those of all the data.
+
+    A window's margin is `gains` * atanh(s) + `biases`, for its correlation s with a template.
+    """
+
+    templates: Float[np.ndarray, "fit template row column channel"]
+    gains: Float[np.ndarray, "fit template"]
+    biases: Float[np.ndarray, "fit template"]
+
+    def of_windows(self, windows: np.ndarray, fold: np.ndarray) -> Float[np.ndarray, " view"]:
+        """The best margin of each window, under the templates that were fitted without its fold."""
+        flat = self.templates.reshape(*self.gains.shape, -1)
+        s = np.einsum("wv,ftv->wft", unit_rows(windows), flat, optimize=True)
+        return self._best(s[..., None, None], fold)[:, 0, 0]
+
+    def of_tiles(self, cells: Cells, fold: np.ndarray) -> Float[np.ndarray, "tile row column"]:
+        """The same for every window of some tiles."""
+        templates, found = self.templates.reshape(-1, *self.templates.shape[2:]), []
+        for start in range(0, len(cells), _TILES_AT_ONCE):
+            some = np.arange(start, start + _TILES_AT_ONCE) % len(cells)
+            s = np.asarray(window_correlations(templates, cells[some]))
+            found.append(self._best(s.reshape(len(s), *self.gains.shape, *s.shape[2:]), fold[some]))
+        return np.concatenate(found)[: len(cells)]
+
+    def _best(self, s: Float[np.ndarray, "item fit template row column"], fold: np.ndarray) -> Any:
+        z = np.arctanh(np.clip(s[np.arange(len(s)), fold], -_NEAR_ONE, _NEAR_ONE))
+        gains, offsets = (x[fold][..., None, None] for x in (self.gains, self.biases))
+        return (gains * z + offsets).max(axis=1)
+
+
+def learn_templates(
+    rng: np.random.Generator,
+    examples: Examples,
+    backdrop: Backdrop,
+    n_templates: int = 1,
+    rounds: int = ROUNDS,
+    doubted: Callable[[Machines], np.ndarray] | None = None,
+) -> Machines:
+    """Train against random windows of the backdrop, and then against its highest peaks.
+
+    Args:
+        rng: The source of randomness.
+        examples: Windows that show the thing.
+        backdrop: Where it is not.
+        n_templates: The number of clusters of examples, each of which gets a template.
+        rounds: How many times to train. Each later round adds the mistakes of the one before.
+        doubted: Given the templates so far, the windows of the backdrop that may be the thing after
+            all, and are then no mistakes.
+
+    Returns:
+        The templates.
+    """
+    shape, count = examples.windows.shape[1:], len(examples.windows)
+    room = count + _RANDOM_NEGATIVES + _HARD_NEGATIVES * (rounds - 1)
+    rows = np.zeros((-(-room // _ROWS) * _ROWS, np.prod(shape)), np.float32)
+    rows[:count] = unit_rows(examples.windows)
+    signs = np.where(np.arange(len(rows)) < count, 1.0, -1.0)
+    example_costs = _example_costs(rng, rows[:count], examples, n_templates)
+
+    windows = sliding_window_view(backdrop.cells, shape[:2], axis=(1, 2))
+    weights = np.zeros(((FOLDS + 1) * n_templates, rows.shape[1] + 1), np.float32)
+    clear, negatives = backdrop.clear, np.zeros(0, int)
+    priority, wanted = np.where(clear, rng.random(clear.shape), -np.inf), _RANDOM_NEGATIVES
+    for left in reversed(range(rounds)):
+        priority.flat[negatives] = -np.inf
+        new = _highest(priority.ravel(), wanted)
+        first, negatives = count + len(negatives), np.concatenate([negatives, new])
+        cut = np.moveaxis(windows[np.unravel_index(new, clear.shape)], 1, -1)
+        rows[first : first + len(new)] = unit_rows(cut)
+
+        costs = np.zeros((FOLDS + 1, n_templates, len(rows)), np.float32)
+        kept = _trained_on(backdrop.fold[negatives // clear[0].size]) * clear.flat[negatives]
+        costs[..., :count] = example_costs
+        costs[..., count : count + len(negatives)] = _NEGATIVE_COST * kept[:, None]
+        weights = np.asarray(widest_margins(rows, signs, costs.reshape(-1, len(rows)), weights))
+        machines = _machines(weights.reshape(FOLDS + 1, n_templates, -1), shape)
+        if left:
+            clear = backdrop.clear if doubted is None else backdrop.clear & ~doubted(machines)
+            margins = machines.of_tiles(backdrop.cells, np.full(len(clear), FOLDS))
+            priority, wanted = peaks(margins, clear), _HARD_NEGATIVES
+    return machines
+
+
+def peaks(margins: np.ndarray, clear: np.ndarray) -> Float[np.ndarray, "tile row column"]:
+    """The margins of the clear windows that no clear neighbour beats, and -inf for the rest."""
+    own = np.where(clear, margins, -np.inf)
+    return np.where(own >= ndimage.maximum_filter(own, (1, 3, 3)), own, -np.inf)
+
+
+def unit_rows(windows: np.ndarray) -> Float[np.ndarray, "window value"]:
+    """Windows flattened, centred and of norm 1; or 0 if they are flat."""
+    rows = windows.reshape(len(windows), np.prod(windows.shape[1:]))
+    rows = rows - rows.mean(axis=1, keepdims=True)
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-6)
+
+
+def _example_costs(
+    rng: np.random.Generator, rows: np.ndarray, examples: Examples, n_templates: int
+) -> Float[np.ndarray, "fit template view"]:
+    """The views of one marked thing share its cost, and its cluster by spherical k-means."""
+    _, source, n_views = np.unique(examples.source, return_inverse=True, return_counts=True)
+    means = np.zeros((len(n_views), rows.shape[1]), np.float32)
+    np.add.at(means, source, rows)
+    means = unit_rows(means)
+    members = np.eye(n_templates, dtype=np.float32)[rng.permutation(len(means)) % n_templates]
+    for _ in range(_CLUSTERING_STEPS * (n_templates > 1)):
+        centers = unit_rows(members.T @ means + means.mean(axis=0))
+        members = np.eye(n_templates, dtype=np.float32)[(means @ centers.T).argmax(axis=1)]
+    shares = np.maximum(members, _OTHER_VIEWS)[source].T / n_views[source]
+    return _EXAMPLE_COST * _trained_on(examples.fold)[:, None] * shares[None]
+
+
+def _trained_on(fold: np.ndarray) -> Bool[np.ndarray, "fit item"]:
+    return np.arange(FOLDS + 1)[:, None] != fold[None]
+
+
+def _highest(values: np.ndarray, count: int) -> np.ndarray:
+    best = np.argpartition(-values, min(count, len(values) - 1))[:count]
+    return best[np.isfinite(values[best])]
+
+
+def _machines(weights: np.ndarray, shape: tuple[int, ...]) -> Machines:
+    gains = np.maximum(np.linalg.norm(weights[..., :-1], axis=-1), 1e-6)
+    templates = (weights[..., :-1] / gains[..., None]).reshape(*gains.shape, *shape)
+    return Machines(templates, gains, biases(weights))

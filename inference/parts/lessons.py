@@ -1,0 +1,144 @@
+"""What a zoo model asks to have learned, and the learning of it through one front end."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import ndimage
+
+from compjax.inference.parts.learning import (
+    E,
+    FOLDS,
+    ROUNDS,
+    Backdrop,
+    Examples,
+    Machines,
+    learn_templates,
+)
+from compjax.inference.parts.odds import Odds, fit_odds, peak_breadth
+from compjax.inference.parts.tiles import Cells, Gallery, Tiles
+from compjax.templates.features import AnyFrontEnd
+
+_DOUBTED_QUANTILE = E("DQ", 0.1)
+
+
+class Lesson(NamedTuple):
+    """One terminal to learn.
+
+    Attributes:
+        shape: The rows and columns of its window, in cells.
+        view: The tiles among a plan's `views` that show it.
+        corner: Where its window begins in each of those.
+        clear: For each window of the backdrop's tiles, whether no marked one is there.
+        rarity: The number of places in a search for each that holds one.
+        n_templates: How many templates it gets.
+    """
+
+    shape: tuple[int, int]
+    view: Int[np.ndarray, " view"]
+    corner: Int[np.ndarray, "view 2"]
+    clear: Bool[np.ndarray, "tile place_row place_column"]
+    rarity: float
+    n_templates: int = 1
+
+
+class Plan(NamedTuple):
+    """Tiles of `side` cells, and the terminals to learn from them.
+
+    Attributes:
+        views: Disturbed copies of the marked things.
+        mark: The marked thing in each.
+        backdrop: Tiles from anywhere.
+        exhaustive: False if the backdrop may hold things that are not marked.
+    """
+
+    side: int
+    views: Tiles
+    mark: Int[np.ndarray, " view"]
+    backdrop: Tiles
+    lessons: Mapping[str, Lesson]
+    exhaustive: bool = True
+
+
+class Taught(NamedTuple):
+    """A terminal's templates, and what their margins mean.
+
+    Attributes:
+        breadth: The number of places over which the odds of one of its peaks are spread.
+        mistakes: The share of the background's places that score as most of its examples do.
+    """
+
+    machines: Machines
+    odds: Odds
+    breadth: float
+    mistakes: float
+
+    def log_ratios(self, cells: Cells, folds: np.ndarray) -> Float[np.ndarray, "tile row column"]:
+        """Those of every window of some tiles, each held out."""
+        return self.odds.slope * self.machines.of_tiles(cells, folds) + self.odds.offset
+
+
+@dataclass(frozen=True, eq=False)
+class Course:
+    """A plan, seen through a front end."""
+
+    plan: Plan
+    views: Cells
+    backdrop: Cells
+    view_folds: Int[np.ndarray, " view"]
+    backdrop_folds: Int[np.ndarray, " tile"]
+
+    @classmethod
+    def of(cls, plan: Plan, gallery: Gallery, front: AnyFrontEnd) -> "Course":
+        """Folds are by picture; with few pictures, by marked thing; and with few of those, by view."""
+        views, backdrop = (gallery.cells(front, x, plan.side) for x in (plan.views, plan.backdrop))
+        marked = np.unique(plan.views.picture)
+        if len(marked) >= FOLDS:
+            folds = np.arange(len(gallery.pictures)) % FOLDS
+            folds[marked] = np.arange(len(marked)) % FOLDS
+            return cls(plan, views, backdrop, folds[plan.views.picture], folds[plan.backdrop.picture])
+        groups = plan.mark if len(np.unique(plan.mark)) > 1 else np.arange(len(views))
+        return cls(plan, views, backdrop, groups % FOLDS, np.arange(len(backdrop)) % FOLDS)
+
+    def mixed(self, matrix: Float[np.ndarray, "channel new"]) -> "Course":
+        """The same with other channels, each a weighted sum of these."""
+        views, backdrop = (np.tensordot(x, matrix, 1) for x in (self.views, self.backdrop))
+        return replace(self, views=views, backdrop=backdrop)
+
+    def folds_of(self, lesson: Lesson) -> Int[np.ndarray, " view"]:
+        """Those of a lesson's views. If all share one, it would have no example to learn from."""
+        folds = self.view_folds[lesson.view]
+        return folds if len(np.unique(folds)) > 1 else np.arange(len(folds)) % FOLDS
+
+    def teach(self, rng: np.random.Generator, lesson: Lesson, rounds: int = ROUNDS) -> Taught:
+        """Learn one terminal."""
+        cut = sliding_window_view(self.views, lesson.shape, axis=(1, 2))[lesson.view, *lesson.corner.T]
+        marks, folds = self.plan.mark[lesson.view], self.folds_of(lesson)
+        examples = Examples(np.moveaxis(cut, 1, -1), marks, folds)
+
+        def doubted(machines: Machines) -> np.ndarray:
+            """Windows at or beside one that scores as the marked things do."""
+            least = np.quantile(machines.of_windows(examples.windows, folds), _DOUBTED_QUANTILE)
+            alike = machines.of_tiles(self.backdrop, self.backdrop_folds) > least
+            return ndimage.maximum_filter(alike, (1, *(2 * (np.array(lesson.shape) // 4) + 1)))
+
+        backdrop = Backdrop(self.backdrop, self.backdrop_folds, lesson.clear)
+        unsure = None if self.plan.exhaustive else doubted
+        machines = learn_templates(rng, examples, backdrop, lesson.n_templates, rounds, unsure)
+        clear = lesson.clear if unsure is None else lesson.clear & ~unsure(machines)
+        margins = machines.of_tiles(self.backdrop, self.backdrop_folds)
+        held_out = machines.of_windows(examples.windows, folds)
+        odds = fit_odds(held_out, margins[clear], len(np.unique(marks)), lesson.rarity)
+        mistakes = np.sum(margins[clear] > np.median(held_out)) / max(clear.sum(), 1)
+        return Taught(machines, odds, peak_breadth(odds.slope * margins, clear), float(mistakes))
+
+
+def two_at_a_time(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """`function` of each item, in two threads, since much of the work is compiling on one core."""
+    with ThreadPoolExecutor(2) as pool:
+        return list(pool.map(function, items))

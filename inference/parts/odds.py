@@ -1,0 +1,127 @@
+"""From margins to log-likelihood ratios, and to the laws under which a mixture gives those."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import optimize, special
+
+from compjax.inference.parts.learning import Machines, peaks
+from compjax.templates import BetaLaw, PoseGrid, TemplateMixture
+from compjax.templates.features import AnyFrontEnd
+
+_KEPT, _PEAKS = 2048, 64
+_LEAST_SLOPE = 1e-2
+_LEAST_SIZE, _MOST_SIZE = 6.0, 1e4  # Past the last, float32 would round the laws' constants.
+
+
+class Odds(NamedTuple):
+    """A margin's log-likelihood ratio is `slope` times it, plus `offset`.
+
+    Attributes:
+        loss: The held-out log-loss for each example, in nats. It compares front ends.
+    """
+
+    slope: float
+    offset: float
+    loss: float
+
+    def scaled(self, factor: float, added: float = 0.0) -> "Odds":
+        """The odds whose log-ratios are `factor` times these, and then `added` more."""
+        return self._replace(slope=factor * self.slope, offset=factor * self.offset + added)
+
+
+def fit_odds(
+    examples: Float[np.ndarray, " view"],
+    background: Float[np.ndarray, " window"],
+    n_examples: int,
+    rarity: float,
+    known: tuple[np.ndarray, np.ndarray] | None = None,
+) -> Odds:
+    """Logistic regression on held-out margins, with the classes as common as they are in pictures.
+
+    Args:
+        examples: The margins of views of the thing.
+        background: Those of windows without it.
+        n_examples: How many distinct things the views show. As in Platt's scaling, each class is
+            allowed one mistake more than was seen, so that a few examples cannot give certainty.
+        rarity: The number of places in a search for each that holds the thing.
+        known: Log-odds to add to the line's as they are, for the examples and the background.
+
+    Returns:
+        The line, and its loss.
+    """
+    known = known or (np.zeros_like(examples), np.zeros_like(background))
+    rows, shares = _summarised(background, known[1])
+    margins = np.concatenate([examples, background[rows]]).astype(float)
+    added = np.concatenate([known[0], known[1][rows]])
+    own = np.concatenate([np.full(len(examples), 1 / len(examples)), np.zeros(len(rows))])
+    other = np.concatenate([np.zeros(len(examples)), shares])
+    doubt = 1 / (n_examples + 2) * float(__import__("os").environ.get("DB",0.5))
+    yes, no = own + doubt * other, rarity * other + doubt * own
+
+    def loss(line: np.ndarray, yes: np.ndarray, no: np.ndarray) -> tuple[float, np.ndarray]:
+        logits = line[0] * margins + line[1] + added
+        errors = (yes + no) * special.expit(logits) - yes
+        total = yes @ np.logaddexp(0, -logits) + no @ np.logaddexp(0, logits)
+        return total, np.array([errors @ margins, errors.sum()])
+
+    bounds = [(_LEAST_SLOPE, None), (None, None)]
+    line = optimize.minimize(loss, [1, -np.log(rarity)], (yes, no), jac=True, bounds=bounds).x
+    return Odds(line[0], line[1] + np.log(rarity), loss(line, own, rarity * other)[0])
+
+
+def _summarised(*scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A few windows and the share that each stands for: the highest by any score, and a sample."""
+    count = len(scores[0])
+    is_high = np.zeros(count, bool)
+    for own in scores:
+        is_high[np.argpartition(-own, min(_KEPT, count) - 1)[:_KEPT]] = True
+    rest = np.flatnonzero(~is_high)
+    sample = rest[:: max(len(rest) // _KEPT, 1)]
+    weights = np.repeat([1, len(rest) / max(len(sample), 1)], [is_high.sum(), len(sample)])
+    return np.concatenate([np.flatnonzero(is_high), sample]), weights / max(count, 1)
+
+
+def peak_breadth(log_ratios: Float[np.ndarray, "tile row column"], clear: np.ndarray) -> float:
+    """The odds summed about one of the highest peaks, over those at the peak itself."""
+    heights = peaks(log_ratios, clear).ravel()
+    highest = np.argpartition(-heights, min(_PEAKS, len(heights) - 1))[:_PEAKS]
+    tile, row, column = np.unravel_index(highest[np.isfinite(heights[highest])], clear.shape)
+    padded = np.pad(log_ratios, [(0, 0), (2, 2), (2, 2)], constant_values=-np.inf)
+    around = sliding_window_view(padded, (5, 5), axis=(1, 2))[tile, row, column]
+    ratios = np.exp(np.minimum(around - around[:, 2:3, 2:3], 0)).sum(axis=(1, 2))
+    return float(np.median(ratios)) if len(ratios) else 1.0
+
+
+def as_mixture(machines: Machines, odds: Odds, front: AnyFrontEnd) -> TemplateMixture:
+    """The templates of all the data, with laws under which their log-ratios are those of `odds`.
+
+    The sphere null of n values is a Beta law with both parameters n / 2 - 1. Moving a from one to
+    the other makes the log-ratio 2 a atanh(s) plus a constant, which n then sets. Unlike the
+    exponential law's, it rises with s throughout, so an inverted window scores lowest of all.
+    """
+    templates = machines.templates[-1]
+    tilts = odds.slope * machines.gains[-1].astype(float) / 2
+    # The mixture's weights would take this much from the best template.
+    constants = odds.slope * machines.biases[-1] + odds.offset + np.log(len(templates))
+    halves = np.array(list(map(_half_size, tilts, constants)))
+    law = BetaLaw(jnp.asarray(halves + tilts, float), jnp.asarray(halves - tilts, float))
+    model = TemplateMixture.from_templates(templates, PoseGrid(templates.shape[1:3]), law)
+    sizes = jnp.asarray(2 * halves[:, None] + 2, float)
+    return replace(model, null="natural", null_sizes=sizes, front_end=front)
+
+
+def _half_size(tilt: float, constant: float) -> float:
+    """The parameter of the null for which a law with this tilt has this log-ratio at s = 0."""
+
+    def excess(half: float) -> float:
+        return special.betaln(half, half) - special.betaln(half + tilt, half - tilt) - constant
+
+    low, high = max(tilt + 1e-2, _LEAST_SIZE / 2 - 1), tilt + _MOST_SIZE / 2
+    if excess(low) >= 0 or excess(high) <= 0:
+        return low if excess(low) >= 0 else high
+    return optimize.brentq(excess, low, high)

@@ -1,0 +1,121 @@
+"""Squares of cells at any pose in some pictures, seen just as the parser will see them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from compjax.scenes.evidence import view
+from compjax.scenes.lattice import Lattice, Levels
+from compjax.scenes.overlap import take
+from compjax.templates.features import AnyFrontEnd, FeatureMap, FunctionFrontEnd, features_of
+from compjax.templates.front_end import unit_range
+from compjax.templates.images import as_rgb
+from compjax.templates.packing import on_cpu
+
+_TILES_AT_ONCE, _CPU_CHUNK = 32, 2
+_LEAST_PADDED = 512
+
+Cells = Float[np.ndarray, "tile side side channel"]
+
+
+class Tiles(NamedTuple):
+    """Where some squares of cells lie.
+
+    Attributes:
+        picture: Which picture each is in.
+        center: The row and column of its middle there.
+        matrix: From a step of one cell in it to pixels of the picture. It may stretch.
+    """
+
+    picture: Int[np.ndarray, " tile"]
+    center: Float[np.ndarray, "tile 2"]
+    matrix: Float[np.ndarray, "tile 2 2"]
+
+    def in_picture(self, offsets: Float[np.ndarray, "*place 2"]) -> Float[np.ndarray, "..."]:
+        """Where places that are so many cells from the middle of each tile lie in its picture."""
+        steps = np.einsum("tij,...j->t...i", self.matrix, offsets)
+        return steps + np.expand_dims(self.center, tuple(range(1, steps.ndim - 1)))
+
+    def in_cells(self, points: Float[np.ndarray, "tile point 2"]) -> Float[np.ndarray, "..."]:
+        """The inverse of `in_picture`, for some points of each tile's own."""
+        gaps = points - self.center[:, None]
+        return np.einsum("tij,tpj->tpi", np.linalg.inv(self.matrix), gaps)
+
+
+def joined(sets: Sequence[Any]) -> Any:
+    """Several tuples of arrays as one."""
+    return jax.tree.map(lambda *x: np.concatenate(x), *sets)
+
+
+@dataclass(frozen=True, eq=False)
+class Gallery:
+    """Checked pictures, each with a last axis of channels."""
+
+    pictures: Sequence[np.ndarray]
+    _features: dict[tuple[int, int], FeatureMap] = field(default_factory=dict)
+
+    @property
+    def sizes(self) -> Int[np.ndarray, "picture 2"]:
+        """The rows and columns of each."""
+        return np.array([picture.shape[:2] for picture in self.pictures])
+
+    def holds(self, tiles: Tiles, offsets: np.ndarray) -> Bool[np.ndarray, "tile *place"]:
+        """Whether places, given as for `Tiles.in_picture`, are inside each tile's picture."""
+        places = np.moveaxis(tiles.in_picture(offsets), 0, -2)
+        inside = (places > -0.5) & (places < self.sizes[tiles.picture] - 0.5)
+        return np.moveaxis(inside.all(axis=-1), -1, 0)
+
+    def features(self, function: Any, color: bool, index: int) -> FeatureMap:
+        """A function's own features for one picture, which are worked out only once."""
+        if (key := (id(function), index)) not in self._features:
+            values, size = features_of(function, self._pixels(index, color))
+            self._features[key] = FeatureMap(np.asarray(values), size)  # type: ignore[arg-type]
+        return self._features[key]
+
+    def cells(self, front: AnyFrontEnd, tiles: Tiles, side: int) -> Cells:
+        """The cells of some tiles. Those outside their picture are 0."""
+        cells = np.empty((len(tiles.picture), side, side, front.channels), np.float32)
+        for index in np.unique(tiles.picture).tolist():
+            if isinstance(front, FunctionFrontEnd):
+                seen = front.project(self.features(front.function, front.color, index))
+            else:
+                seen = self._padded(self._pixels(index, front.color))
+            own, seen = np.flatnonzero(tiles.picture == index), jax.device_put(seen)
+            for some in np.split(own, range(_TILES_AT_ONCE, len(own), _TILES_AT_ONCE)):
+                lattice = _lattice(take(tiles, some), self.pictures[index].shape, front.stride, side)
+                cells[some] = np.asarray(view(front, seen, lattice))[: len(some)]
+        return cells
+
+    def _padded(self, pixels: np.ndarray) -> np.ndarray:
+        """Sides are powers of two, so that few programs are compiled."""
+        side = max(1 << (max(pixels.shape[:2]) - 1).bit_length(), _LEAST_PADDED)
+        return np.pad(pixels, [*((0, side - n) for n in pixels.shape[:2]), (0, 0)], mode="edge")
+
+    def _pixels(self, index: int, color: bool) -> np.ndarray:
+        picture = self.pictures[index]
+        seen = as_rgb(picture) if color else picture.mean(axis=-1, keepdims=True, dtype=float)
+        return np.asarray(unit_range(seen), jax.numpy.result_type(float))
+
+
+def _lattice(tiles: Tiles, shape: tuple[int, ...], stride: int, side: int) -> Any:
+    """A lattice with a level for each tile."""
+    count, room = len(tiles.picture), _TILES_AT_ONCE
+    _, center, matrix = take(tiles, np.arange(room) % count)
+    ranks, zeros = np.arange(room), np.zeros(room, int)
+    levels: Any = {
+        "scale": np.sqrt(np.abs(np.linalg.det(matrix))) / stride,
+        "rotation": zeros * 1.0,
+        "mirrored": zeros > 0,
+        "matrix": matrix / stride,
+        "origin": center + 0.5 - matrix.sum(axis=2) * side / 2,
+        "size": np.full((room, 2), side * stride),
+        "first": ranks,
+        "across": zeros + 1,
+    }
+    arrays: Any = (ranks, ranks, np.zeros((room, 2), int), *map(np.asarray, (count, shape[:2], 1)))
+    chunk = _CPU_CHUNK if on_cpu(None) else room
+    return Lattice(Levels(**levels), *arrays, stride, side, chunk, (1.0,), False)  # type: ignore[call-arg]

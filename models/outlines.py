@@ -1,0 +1,172 @@
+"""One class of a detector as kinds of a grammar: its outlines, and the parts that they share."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import ndimage, special
+
+from compjax.inference.parts.lessons import Course, Lesson, Taught, two_at_a_time
+from compjax.inference.parts.odds import Odds, as_mixture, fit_odds, peak_breadth
+from compjax.models.boxes import Outline
+from compjax.scenes import Choice, Composition, Grammar, Part, Terminal
+from compjax.templates.features import AnyFrontEnd
+
+_TRIED_PARTS = 4
+_PART_SHARE = 0.2  # Of the box's area.
+_PLAY, _SPREAD, _PRESENCE = 1, 0.7, 0.9  # A part's reach and deviation are in cells.
+_PART_WEIGHTS = (0.25, 0.5, 1.0)  # What a part's log-ratio may count for, beside the outline's.
+_WORTHWHILE = 0.2  # The nats of held-out loss that parts must save, to repay their time.
+_MOST_CLUTTER = 1e-4
+
+
+class _Parts(NamedTuple):
+    """Some parts, and what the outline's and their log-ratios are multiplied by.
+
+    Attributes:
+        at: Each one's centre from the box's, as a share of the box.
+        whole: The odds of the weighted sum, before any `slope` is applied.
+    """
+
+    taught: list[Taught]
+    at: Float[np.ndarray, "part 2"]
+    weight: float
+    whole: Odds
+    breadth: float
+
+
+def class_kinds(
+    rng: np.random.Generator,
+    course: Course,
+    front: AnyFrontEnd,
+    outlines: list[Outline],
+    n_parts: int | None,
+    prefix: str,
+) -> dict[str, Any]:
+    """The kinds of one class, whose `p_on` is for one angle and mirroring.
+
+    Args:
+        rng: The source of randomness.
+        course: It has a lesson for each outline.
+        front: What it was seen through.
+        outlines: The class's.
+        n_parts: How many parts it has; or None for a few, if they lower the held-out loss.
+        prefix: What the names of its terminals begin with.
+
+    Returns:
+        The kinds by name. That of the class is an object.
+    """
+    lessons, label = [course.plan.lessons[x.name] for x in outlines], outlines[0].label
+    pairs = list(zip(rng.spawn(len(lessons)), lessons, strict=True))
+    taught = two_at_a_time(lambda pair: course.teach(*pair), pairs)
+    main = int(np.argmax([x.share for x in outlines]))
+    count = _TRIED_PARTS * course.plan.exhaustive if n_parts is None else n_parts
+    parts = count and _parts(rng, course, lessons[main], taught[main], outlines[main].box, count)
+    if parts and __import__("os").environ.get("V"): print("parts", taught[main].odds, parts.whole, parts.weight, taught[main].breadth, parts.breadth)
+    if parts and n_parts is None and parts.whole.loss > taught[main].odds.loss - _WORTHWHILE:
+        parts = 0
+
+    part_names = [f"{prefix}part {index + 1}" for index in range(count)] if parts else []
+    numbers = [f" {index + 1}" * (len(outlines) > 1) for index in range(len(outlines))]
+    outline_names = [f"{prefix}outline{number}" for number in numbers]
+    if label in (*part_names, *outline_names):
+        raise ValueError(f"{label!r} is the name of a part; choose another kind")
+    kinds: dict[str, Any] = {}
+    for name, outline, own in zip(outline_names, outlines, taught, strict=True):
+        size = tuple((outline.box * front.stride).tolist())
+        # An outline is the object itself, so it may not stand alone as clutter.
+        kinds[name] = Terminal(as_mixture(own.machines, own.odds, front), p_on=0, size=size)
+        roles = [Part(name, reach=0, role="outline")]
+        for index, part in enumerate(part_names if parts else ()):
+            moves: Any = {"spread": _SPREAD * front.stride, "reach": _PLAY * front.stride}
+            at = parts.at[index] * size
+            roles.append(Part(part, at, presence=_PRESENCE, role=f"part {index + 1}", **moves))
+        kinds[outline.name if len(outlines) > 1 else label] = Composition(roles, size=size)
+    if len(outlines) > 1:
+        kinds[label] = Choice([x.name for x in outlines], [x.share for x in outlines], views=True)
+
+    # An object's odds are spread over the places, sizes and aspects about its best one.
+    breadth = parts.breadth if parts else taught[main].breadth
+    p_on = breadth**1.5 * len(outlines) / lessons[main].rarity
+    kinds[label] = replace(kinds[label], p_on=min(p_on, 0.5))
+    if not parts:
+        return kinds
+    for name, own in zip(part_names, parts.taught, strict=True):
+        mixture = as_mixture(own.machines, own.odds, front)
+        kinds[name] = Terminal(mixture, p_on=min(own.mistakes, _MOST_CLUTTER))
+    # The grammar weighs terminals by their overlap, and the held-out examples know better.
+    usual = Grammar(kinds).weights
+    for name, own in zip((*outline_names, *part_names), (*taught, *parts.taught), strict=True):
+        is_part = name in part_names
+        slope, offset = (parts.weight, 0.0) if is_part else (parts.whole.slope, parts.whole.offset)
+        odds = own.odds.scaled(slope / usual[name], offset / usual[name])
+        kinds[name] = replace(kinds[name], templates=as_mixture(own.machines, odds, front))
+    return kinds
+
+
+def _parts(
+    rng: np.random.Generator,
+    course: Course,
+    lesson: Lesson,
+    outline: Taught,
+    box: np.ndarray,
+    count: int,
+) -> _Parts:
+    """Parts where the outline's templates are strongest, and their best weight beside it."""
+    shape = np.array(lesson.shape)
+    inner = np.minimum(np.maximum(np.rint(box).astype(int), 3), shape)
+    side = min(max(round(np.sqrt(_PART_SHARE * inner.prod())), 2), inner.min())
+    first = (shape - inner) // 2
+    energy = np.square(outline.machines.templates[-1]).sum(axis=(0, 3))
+    corners = first + _strongest_windows(energy[*map(slice, first, first + inner)], side, count)
+
+    def teach(pair: tuple[np.random.Generator, np.ndarray]) -> Taught:
+        own, corner = pair
+        clear = np.pad(lesson.clear, [(0, 0), *zip(corner, shape - side - corner, strict=True)])
+        part = lesson._replace(shape=(side, side), corner=lesson.corner + corner, clear=clear)
+        return course.teach(own, part, rounds=2)
+
+    taught = two_at_a_time(teach, list(zip(rng.spawn(count), corners, strict=True)))
+    sets = [
+        (course.views[lesson.view], course.folds_of(lesson)),
+        (course.backdrop, course.backdrop_folds),
+    ]
+    wholes = [outline.log_ratios(*x) for x in sets]
+    pieces = [[part.log_ratios(*x) for part in taught] for x in sets]
+    n_marks = len(np.unique(course.plan.mark[lesson.view]))
+
+    def weighed(weight: float) -> _Parts:
+        added = [_best_moves(x, corners, weight, wholes[0].shape[1:]) for x in pieces]
+        own = np.arange(len(lesson.view)), *lesson.corner.T
+        # The parts' priors cannot be scaled, so the outline's slope is fitted given their sum.
+        examples = wholes[0][own], added[0][own]
+        background = wholes[1][lesson.clear], added[1][lesson.clear]
+        odds = fit_odds(examples[0], background[0], n_marks, lesson.rarity, (examples[1], background[1]))
+        breadth = peak_breadth(odds.slope * wholes[1] + added[1], lesson.clear)
+        return _Parts(taught, (corners + (side - shape) / 2) / box, weight, odds, breadth)
+
+    return min(map(weighed, _PART_WEIGHTS), key=lambda x: x.whole.loss)
+
+
+def _best_moves(
+    log_ratios: list[np.ndarray], corners: np.ndarray, weight: float, places: tuple[int, ...]
+) -> Float[np.ndarray, "tile row column"]:
+    """What the parts add at each place of their outline, each in its best move or hidden."""
+    steps = special.log_softmax(-np.square(np.arange(-_PLAY, _PLAY + 1)) / (_SPREAD**2 + 1 / 12) / 2)
+    prior, total = steps[None, :, None] + steps[None, None] + np.log(_PRESENCE), 0.0
+    for own, corner in zip(log_ratios, corners, strict=True):
+        moved = ndimage.grey_dilation(weight * own, structure=prior)
+        total += np.maximum(moved[:, *map(slice, corner, corner + places)], np.log(1 - _PRESENCE))
+    return np.asarray(total)
+
+
+def _strongest_windows(energy: np.ndarray, side: int, count: int) -> Int[np.ndarray, "part 2"]:
+    """The corners of squares that, one after another, cover most of the templates' energy."""
+    corners = []
+    for _ in range(count):
+        sums = sliding_window_view(energy, (side, side)).sum(axis=(2, 3))
+        corners.append(np.array(np.unravel_index(sums.argmax(), sums.shape)))
+        energy[*map(slice, corners[-1], corners[-1] + side)] /= 4
+    return np.array(corners)

@@ -13,7 +13,7 @@ from compjax.inference.parts.learning import E
 from compjax.inference.parts.tiles import Gallery, Tiles
 from compjax.inference.parts.headings import headings
 from compjax.scenes.lattice import Pose
-from compjax.inference.parts.views import window_offsets
+from compjax.inference.parts.views import is_turning, window_offsets
 from compjax.templates import ImageError
 from compjax.templates.poses import size_text
 
@@ -22,7 +22,6 @@ LEAST_SIDE = 8
 _ASPECT_STEP = E("AS", 1.3)
 _MOST_ASPECTS = int(E("MA", 4))
 _FEWEST_CELLS, _MOST_CELLS = 3, 28  # Along a side of a box.
-_NEARLY_UPRIGHT = 20.0  # Degrees.
 _CLEAR_OVERLAP = E("CO", 0.4)
 
 
@@ -121,7 +120,7 @@ def large_enough(boxes: Boxes) -> Bool[np.ndarray, " box"]:
 
 def pose_boxes(gallery: Gallery, boxes: Boxes, turns: Sequence[Pose]) -> PosedBoxes:
     """Find which way each boxed thing faces. Within a few degrees, all are taken to be upright."""
-    turning = any(abs((x.rotation + 180) % 360 - 180) > _NEARLY_UPRIGHT for x in turns)
+    turning = is_turning(turns)
     turns = turns if turning else list(dict.fromkeys(x._replace(rotation=0.0) for x in turns))
     turns = sorted(turns, key=lambda x: (x.mirrored, abs((x.rotation + 180) % 360 - 180)))
     chances, tilt = np.zeros((len(boxes.size), len(turns))), np.zeros(len(boxes.size))

@@ -15,6 +15,7 @@ SCALE_STEP = 1.15
 
 _MOST_VIEWS_EACH = 24
 _NEARBY_GROWTH = 2.0
+_NEARLY_UPRIGHT = 20.0  # Degrees.
 # Sizes are searched this many standard errors of a prediction from the examples' mean.
 _SCALE_DEVIATIONS = 2.0
 
@@ -101,6 +102,11 @@ def window_offsets(side: int, shape: Sequence[int]) -> Float[np.ndarray, "row co
 def count_places(sizes: np.ndarray, poses: Sequence[Pose], stride: int) -> float:
     """The number of places that a search of pictures of these sizes tries."""
     return float(sizes.prod(axis=1).sum() * sum((x.scale * stride) ** -2 for x in poses))
+
+
+def is_turning(poses: Sequence[Pose]) -> bool:
+    """Whether a search turns by more than examples that are taken as upright do anyway."""
+    return any(abs((x.rotation + 180) % 360 - 180) > _NEARLY_UPRIGHT for x in poses)
 
 
 def angular_play(poses: Sequence[Pose], least: float) -> float:

@@ -42,5 +42,5 @@ def install(monkeypatch, objects, kinds, points=()):
         return [parse(grammar, picture, **options) for picture in block]
 
     monkeypatch.setattr(SceneModel, "parse", parse)
-    monkeypatch.setattr(SceneModel, "points", property(lambda _: points, lambda *_: None), False)
+    monkeypatch.setattr(SceneModel, "points", points)
     monkeypatch.setattr("compjax.cli.searching.parse_batch", parse_batch)

@@ -7,7 +7,17 @@ from typing import Any
 
 import typer
 
-from compjax.cli import apply, atlases, demo, evaluation, show, templates, train
+from compjax.cli import (
+    apply,
+    atlases,
+    demo,
+    evaluation,
+    find,
+    show,
+    templates,
+    train,
+    train_objects,
+)
 from compjax.cli.output import error_line, utf8_stdout
 from compjax.cli.runtime import cache_compilations
 
@@ -21,10 +31,13 @@ app = typer.Typer(
 app.command()(demo.demo)
 app.command()(templates.fit)
 app.command()(templates.align)
+train.app.command()(train_objects.detector)
+train.app.command()(train_objects.landmarks)
 train.app.command()(atlases.atlas)
 app.add_typer(train.app, name="train")
 app.command()(apply.classify)
 app.command()(apply.parse)
+app.command()(find.find)
 app.command()(atlases.segment)
 app.command()(evaluation.evaluate)
 app.command()(show.show)

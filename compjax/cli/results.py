@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from compjax.cli.output import text_output, valid_text
+from compjax.cli.searching import parts_by_role
 from compjax.io.annotations.coco import is_coco, read_coco
 from compjax.io.annotations.marks import interpreting
 from compjax.io.annotations.rows import BOX_COLUMNS
@@ -63,7 +64,7 @@ def _cells(node: Node, points: Sequence[str], extras: Sequence[str]) -> list[Any
     cells = [node.kind, node.score, *(getattr(node, name) for name in extras)]
     cells += _pixels(*node.box, *node.center[::-1])
     cells += [node.scale, node.rotation, int(node.mirrored)]
-    for part in map(node.parts.get, points):
+    for part in map(parts_by_role(node).get, points):
         cells += (
             [*_pixels(*part.center[::-1], part.spread), int(part.present)] if part else [None] * 4
         )
@@ -158,7 +159,7 @@ def _coco_result(node: Node, category: Mapping[str, Any], points: Sequence[str])
     result = {"category_id": category["id"], "category_name": node.kind}
     result |= {"bbox": [left, top, width, height], "score": round(node.score, 4)}
     if points:
-        parts = map(node.parts.get, category.get("keypoints") or points)
+        parts = map(parts_by_role(node).get, category.get("keypoints") or points)
         result["keypoints"] = [x for part in parts for x in _keypoint(part)]
     return result | ({} if node.text is None else {"text": node.text})
 

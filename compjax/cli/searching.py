@@ -12,8 +12,8 @@ from compjax.cli.arguments import load_model, parse_numbers, parse_rotations
 from compjax.cli.streaming import ImageStream
 from compjax.inference.scenes.parsing import parse_batch
 from compjax.models import Classifier, Reader, SceneModel
-from compjax.models.parts import search_options
-from compjax.scenes import Parse
+from compjax.models.parts import search_options, with_names_swapped
+from compjax.scenes import Node, Parse
 from compjax.templates import ImageError
 from compjax.templates.dinov2 import Dinov2
 from compjax.templates.features import AnyFrontEnd
@@ -84,7 +84,13 @@ def object_kinds(model: SceneModel | Reader) -> list[str]:
 
 def point_names(model: SceneModel | Reader) -> tuple[str, ...]:
     """The names of its objects' points. A detector and a reader have none."""
-    return getattr(model, "points", ())
+    return model.points if isinstance(model, SceneModel) else ()
+
+
+def parts_by_role(node: Node) -> dict[str, Node]:
+    """Its parts and theirs. Of several in one role, the first and highest."""
+    below = [parts_by_role(part) for part in reversed(list(node.parts.values()))]
+    return {role: part for own in [*below, node.parts] for role, part in own.items()}
 
 
 def parse_stream(
@@ -107,17 +113,16 @@ def parse_all(
     model: SceneModel, pictures: ImageStream, options: dict[str, Any]
 ) -> Iterator[tuple[str, np.ndarray, Parse]]:
     """`parse_stream` for a scene model, which takes pictures of one size together."""
-    return parse_stream(
-        pictures,
-        lambda picture: model.parse(picture, **options),
-        lambda block: parse_batch(model.grammar, block, **search_options(model, **options)),
-    )
+
+    def parse_many(block: list[np.ndarray]) -> list[Parse]:
+        found = parse_batch(model.grammar, block, **search_options(model, **options))
+        return [with_names_swapped(model, parse) for parse in found]
+
+    return parse_stream(pictures, lambda picture: model.parse(picture, **options), parse_many)
 
 
 def _front_end(model: Any) -> AnyFrontEnd | None:
-    if isinstance(model, SceneModel):
-        return model.grammar.front_end
-    return getattr(model, "front_end", None) if isinstance(model, Classifier) else None
+    return model.front_end if isinstance(model, SceneModel | Classifier) else None
 
 
 def _blaming(index: int, parse_one: Callable[[np.ndarray], Parse], picture: np.ndarray) -> Parse:

@@ -78,7 +78,19 @@ def _describe_grammar(grammar: Grammar) -> str:
 
 def _describe_scene_model(model: SceneModel) -> str:
     scales = ", ".join(f"{scale:.3g}" for scale in model.scales)
-    return f"{_describe_grammar(model.grammar)}\n\nlooks at scales {scales}"
+    lines = [_describe_grammar(model.grammar), "", f"looks at scales {scales}"]
+    if model.rotations != (0,):
+        any_angle = isinstance(model.rotations, str)
+        angles = "any" if any_angle else ", ".join(f"{x:g}" for x in model.rotations)
+        lines.append(f"looks at rotations {angles}")
+    if model.mirror:
+        lines.append(
+            "looks for mirror images" + "".join(f"; {a} swaps with {b}" for a, b in model.swap)
+        )
+    if model.losses:
+        losses = ", ".join(f"{name} {loss:.3g}" for name, loss in model.losses)
+        lines.append(f"its front end was chosen by held-out log-loss: {losses}")
+    return "\n".join(lines)
 
 
 _VIEWS: dict[type, tuple[Callable[[Any], str], Callable[[Any], Axes] | None]] = {

@@ -10,7 +10,7 @@ from compjax import io
 from compjax.cli.evaluation.report import Report, for_each, worst_first
 from compjax.cli.labelled import picture_names
 from compjax.cli.output import counted
-from compjax.cli.searching import point_names, sees_color
+from compjax.cli.searching import parts_by_role, point_names, sees_color
 from compjax.io.annotations.rows import numbers_in, object_rows
 from compjax.models import SceneModel, metrics
 from compjax.plots.mistakes import Marks, Mistake
@@ -42,7 +42,7 @@ def evaluate_points(
     def judge(index: int, picture: np.ndarray) -> None:
         if own := groups[index]:
             objects = model.parse(picture, n_objects=len(own), **options).objects
-            places = np.array([[x.parts[name].center for name in names] for x in objects])
+            places = np.array([[parts_by_role(x).get(y, x).center for y in names] for x in objects])
             matches, errors[own] = metrics.match_points(places, truth[own])
             found[own] = places[matches]
             passes[own] = [objects[i].score > options["threshold"] - model.leeway for i in matches]

@@ -1,0 +1,145 @@
+"""`compjax find`."""
+
+import math
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import jax
+import numpy as np
+import typer
+from jaxtyping import Float
+from tqdm import tqdm
+
+from compjax import io, models, save
+from compjax.cli.arguments import (
+    FrontEndName,
+    Mirror,
+    Quiet,
+    Rotations,
+    Seed,
+    Sources,
+    fit_options,
+    naming,
+)
+from compjax.cli.destinations import check_destinations
+from compjax.cli.output import counted, valid_text, write_tables
+from compjax.cli.overlays import Overlays, an_overlay_in, without_overlays
+from compjax.cli.results import name_from, object_table
+from compjax.cli.searching import (
+    OverlayFolder,
+    Scales,
+    Threshold,
+    parse_all,
+    search_flags,
+    sees_color,
+)
+from compjax.cli.streaming import ImageStream
+from compjax.models.metrics import box_overlaps
+from compjax.plots.mistakes import found_boxes
+from compjax.scenes import Node
+
+_SAME_OBJECT = 0.3  # The overlap of a box that was drawn loosely with the model's own.
+
+
+def find(
+    sources: Sources,
+    like: Annotated[
+        list[str],
+        typer.Option(
+            metavar="TOP,LEFT,HEIGHT,WIDTH",
+            help="An example in the first picture, in pixels. Repeat it for a few more.",
+        ),
+    ],
+    out: Annotated[Path | None, typer.Option(help="A CSV file. [default: standard output]")] = None,
+    overlays: OverlayFolder = None,
+    save_model: Annotated[
+        Path | None, typer.Option(help="Keep the detector, for parse and evaluate.")
+    ] = None,
+    kind: Annotated[str, typer.Option(help="What the table calls the objects.")] = "object",
+    front_end: FrontEndName = None,
+    rotations: Rotations = "0",
+    mirror: Mirror = False,
+    scales: Scales = None,
+    threshold: Threshold = 0.0,
+    seed: Seed = 0,
+    quiet: Quiet = False,
+) -> None:
+    """Find and count everything that is like a few boxes in the first picture, as CSV."""
+    sources = without_overlays(sources)
+    check_destinations(out, save_model, an_overlay_in(overlays), inputs=sources)
+    fitting = fit_options(front_end, rotations, mirror)
+    search = search_flags(scales, None, None, threshold)
+    names, images = io.read_images(sources[0], color=True, lazy=True)
+    first = np.asarray(images[0])
+    marked = np.array([_box(text, names[0], first.shape[:2]) for text in like])
+    with naming(names):
+        model = models.fit_detector(
+            jax.random.key(seed),
+            [first],
+            boxes=[marked],
+            exhaustive=False,
+            kind=kind,
+            progress=not quiet,
+            **fitting,
+        )
+    if save_model:
+        save(save_model, model)
+
+    pictures = ImageStream(sources, color=sees_color(model), block_length=1, quiet=quiet)
+    drawings = Overlays(overlays, pictures, [*sources, out, save_model])
+    counts: Counter[str] = Counter()
+
+    def tables() -> Iterator[dict[str, Any]]:
+        for name, picture, found in parse_all(model, pictures, search):
+            own = marked if name == names[0] else marked[:0]
+            objects, flags = _with_marked(found.objects, own, kind)
+            counts[name] += len(objects)
+            yield object_table(name_from(out, name), objects) | {"marked": flags or [None]}
+            title = f"{valid_text(name)}: {counted(len(objects), 'object')}"
+            title += f", with the {len(own)} marked" if len(own) else ""
+            tqdm.write(title, file=sys.stderr)
+            outlines = [
+                x.corners for x, is_marked in zip(objects, flags, strict=True) if not is_marked
+            ]
+            drawings.write(name, found_boxes, picture, outlines, own, title)
+
+    write_tables(out, tables())
+    if pictures.done > 1:
+        print(f"{counted(counts.total(), 'object')} in {pictures.done:,} pictures", file=sys.stderr)
+    pictures.finish()
+
+
+def _box(text: str, name: str, shape: Sequence[int]) -> list[float]:
+    try:
+        top, left, height, width = box = [float(x) for x in text.replace(",", " ").split()]
+    except ValueError:
+        raise ValueError(f"--like {text!r} is not four numbers: TOP,LEFT,HEIGHT,WIDTH") from None
+    if not (all(map(math.isfinite, box)) and height > 0 and width > 0):
+        raise ValueError(f"--like {text!r} must have a height and a width above 0")
+    if not (0 <= top + height / 2 <= shape[0] and 0 <= left + width / 2 <= shape[1]):
+        raise ValueError(
+            f"{name}: --like {text} (top, left, height, width) lies outside its "
+            f"{shape[0]} rows and {shape[1]} columns"
+        )
+    return box
+
+
+def _with_marked(
+    objects: Sequence[Node], marked: Float[np.ndarray, "box 4"], kind: str
+) -> tuple[list[Node], list[int]]:
+    """The marked objects and then the others, and which are which.
+
+    A marked one keeps the user's box. It has the score of the model's match, if there is one.
+    """
+    overlaps, own = box_overlaps(marked, np.array([x.box for x in objects])), []
+    for box, row in zip(marked, overlaps, strict=True):
+        score: Any = objects[row.argmax()].score if (row >= _SAME_OBJECT).any() else None
+        center = tuple((box[:2] + (box[2:] - 1) / 2).tolist())
+        own.append(Node(kind, score, tuple(box.tolist()), center, 1.0, {}))
+    others = [
+        x for x, column in zip(objects, overlaps.T, strict=True) if (column < _SAME_OBJECT).all()
+    ]
+    return own + others, [1] * len(own) + [0] * len(others)

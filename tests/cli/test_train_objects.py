@@ -1,0 +1,107 @@
+"""What the commands hand to the zoo's fits, and what `find` makes of a detector's answers."""
+
+import csv
+from pathlib import Path
+
+import canned
+import numpy as np
+import pytest
+from canned import node
+
+import compjax as cj
+
+NAN = np.nan
+TABLE = """file,split,label,x,y,w,h,L_x,L_y,R_x,R_y,gone_x,gone_y
+pictures/0.png,train,cat,1,2,30,40,5,6,7,8,,
+pictures/1.png,train,,,,,,,,,,,
+pictures/0.png,train,dog,50,2,20,10,,,60,9,,
+pictures/2.png,train,dog,3,4,20,10,,,,,,
+pictures/2.png,test,cat,9,9,20,10,11,12,13,14,1,1
+"""
+FOUND = [[node("object", 8, 30, 60), node("object", 5, 11, 21)], [], [node("object", 2, 10, 20)]]
+
+
+@pytest.fixture(autouse=True)
+def fit(tmp_path, monkeypatch):
+    """The arguments of the latest fit."""
+    monkeypatch.chdir(tmp_path)
+    canned.install(monkeypatch, FOUND, ["object"])
+    Path("t.csv").write_text(TABLE)
+    given, model = {}, cj.load("m.cjx")
+
+    def record(_, pictures, second=None, **options):
+        assert all(picture.shape == (*canned.SHAPE, 3) for picture in pictures)
+        given.clear()
+        given.update(options, pictures=[round(x.mean() * 255) for x in pictures], second=second)
+        return model
+
+    for name in ("fit_detector", "fit_landmarks", "fit_classifier"):
+        monkeypatch.setattr(cj.models, name, record)
+    return given
+
+
+def test_a_detector_gets_each_pictures_boxes(command, fit):
+    line = "train detector --annotations t.csv --split train --out new.cjx"
+    assert command(*line.split(), "--mirror", "--front-end", "color", "--rotations", "any")[0] == 0
+    assert (fit["pictures"], fit["labels"]) == ([0, 1, 2], [["cat", "dog"], [], ["dog"]])
+    assert fit["boxes"][0].tolist() == [[2, 1, 40, 30], [2, 50, 10, 20]]
+    options = [fit.get(x) for x in ("mirror", "front_end", "rotations", "exhaustive", "n_parts")]
+    assert options == [True, "color", "any", True, None]
+    command(*line.split(), "--label", "cat", "--kind", "pet", "--not-exhaustive", "--parts", 6)
+    assert list(map(len, fit["boxes"])) == [1, 0, 0]
+    assert [fit.get(x) for x in ("labels", "kind", "exhaustive", "n_parts")] == [None, "pet", 0, 6]
+
+
+@pytest.mark.filterwarnings("always:.*never labelled")
+def test_landmarks_get_each_pictures_partly_labelled_objects(command, fit):
+    line = "train landmarks t.csv --split train --mirror --swap L,R --out new.cjx"
+    status, _, errors = command(*line.split())
+    assert (status, fit["pictures"], fit["swap"]) == (0, [0], [("l", "r")])
+    np.testing.assert_equal(fit["second"], {"l": [[(6, 5), (NAN, NAN)]], "r": [[(8, 7), (9, 60)]]})
+    assert "left out gone" in errors
+
+
+def test_a_classifier_from_a_table(command, fit):
+    Path("t.csv").write_text("file,label\npictures/2.png,b\npictures/0.png,a")
+    assert command("train", "classifier", "t.csv", "--mirror", "--out", "new.cjx")[0] == 0
+    assert (fit["pictures"], fit["second"], fit["mirror"]) == ([2, 0], ["b", "a"], True)
+
+
+def test_find_counts_each_marked_object_once(command, fit):
+    status, output, errors = command(
+        "find", "pictures", "--like", "10,20,10,10", "--like", "0,0,9,9"
+    )
+    assert (status, fit["pictures"], fit["exhaustive"]) == (0, [0], False)
+    rows = [
+        [x["file"][9], x["top"], x["score"], x["marked"]] for x in csv.DictReader(output.split())
+    ]
+    assert [",".join(row) for row in rows] == ["0,10,5,1", "0,0,,1", "0,30,8,0", "1,,,", "2,10,2,0"]
+    assert "pictures/0.png: 3 objects, with the 2 marked" in errors
+    assert errors.endswith("4 objects in 3 pictures\n")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("find pictures --like 1,2,3", "is not four numbers"),
+        ("find pictures --like 1,2,0,4", "a height and a width above 0"),
+        ("find pictures --like 80,2,9,9", "0.png: --like 80,2,9,9 (top, left, height, width) lies"),
+        ("find pictures --like 1,2,9,9 --save-model pictures/1.png", "would be overwritten"),
+        ("find pictures --like 1,2,9,9 --front-end dino", "'dino' is none of pixels"),
+        ("train detector", "either crops, or --annotations"),
+        ("train detector pictures --split train", "need --annotations"),
+        ("train detector --annotations t.csv --split test --label dog", "no box is labelled 'dog'"),
+        ("train landmarks t.csv --split test --swap l,r", "--swap goes with --mirror"),
+        ("train landmarks t.csv --split test --mirror --swap l,x", "is not two of its points"),
+        ("train classifier t.csv --split test", "t.csv: needs rows for each of two or more"),
+    ],
+)
+def test_bad_input_is_refused_before_the_fit(command, fit, line, message):
+    status, _, errors = command(*line.split(), "--out", "new")
+    assert (status, errors.count("\n"), fit) == (1, 1, {})
+    assert message in errors
+
+
+def test_a_picture_of_another_split_is_not_overwritten(command):
+    line = "train detector --annotations t.csv --split test --out pictures/0.png"
+    assert "would be overwritten" in command(*line.split())[2]

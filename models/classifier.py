@@ -1,24 +1,25 @@
 """Deciding by likelihood: a model for each class, and the class whose model explains most."""
 
 import math
-import warnings
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
 from scipy import optimize, special
 
-from compjax import inference
+from compjax.inference.templates.front_ends import FrontEndOption
 from compjax.io.conversion import as_images, as_labels
 from compjax.io.progress import progress_bar
 from compjax.io.storage import storable
-from compjax.models.movable_parts import MovableParts, fit_movable_parts
+from compjax.models.exemplars import Exemplars, fit_exemplars
+from compjax.models.movable_parts import MovableParts
+from compjax.models.whole_templates import fit_whole_templates
 from compjax.templates import ImageError, TemplateMixture
+from compjax.templates.features import AnyFrontEnd
 from compjax.templates.images import (
     Arrays,
     Images,
@@ -30,13 +31,14 @@ from compjax.templates.images import (
 from compjax.templates.poses import whole_number
 from compjax.templates.sampling import host_generator
 
-_IMAGES_PER_TEMPLATE = 8
-_MOST_TEMPLATES = 8
+# For the temperature of whole templates: what is held out, and what serves if nothing can be.
 _HELD_OUT_SHARE = 0.25
 _MOST_HELD_OUT = 500
 _USUAL_TEMPERATURE = 60.0
 # Options that say how to compute a fit, and so must not decide which model is fitted.
 _HOW_TO_RUN = frozenset({"checkpoint", "devices", "stream"})
+_SIZES = ("n_templates", "shape")
+_FOR_BOTH = ("front_end", "rotations", "mirror")
 
 
 @storable("classifier")
@@ -47,18 +49,26 @@ class Classifier:
 
     Attributes:
         classes: The labels, in the order of the columns of `predict_proba`.
-        model: A mixture of whole templates for each class, or movable parts for them all.
+        model: The examples as templates that bend, or a mixture of whole templates for each class.
+            A file of format 1 may hold grids of movable parts.
         temperature: What log-ratios are divided by to give probabilities. Pixels are far from
             independent, so without it the classifier would be too sure.
     """
 
     classes: tuple[Any, ...] = field(metadata={"static": True})
-    model: tuple[TemplateMixture, ...] | MovableParts
+    model: tuple[TemplateMixture, ...] | Exemplars | MovableParts
     temperature: float
 
-    def log_ratio(self, images: Images) -> Float[np.ndarray, "image class"]:
-        """The log-likelihood ratio of each image under each class."""
+    @property
+    def front_end(self) -> AnyFrontEnd | None:
+        """What it sees pictures through; None for whole templates of plain pixels."""
         if isinstance(self.model, MovableParts):
+            return self.model.grammar.front_end
+        return (self.model[0] if isinstance(self.model, tuple) else self.model).front_end
+
+    def log_ratio(self, images: Images) -> Float[np.ndarray, "image class"]:
+        """The log-likelihood ratio of each image under each class, up to one factor."""
+        if not isinstance(self.model, tuple):
             return self.model.log_ratio(images)
         first = self.model[0]
         arrays = indexable(images, first.poses.ndim, first.image_channels)
@@ -78,6 +88,9 @@ class Classifier:
 
     def __repr__(self) -> str:
         how = "movable parts" if isinstance(self.model, MovableParts) else "whole templates"
+        if isinstance(self.model, Exemplars):
+            how = "bending templates" if self.model.bending else "rigid templates"
+        how += f" on {self.front_end.name}" if self.front_end else ""
         listing = ", ".join(map(repr, self.classes[:10])) + ", ..." * (len(self.classes) > 10)
         return f"Classifier({how}; classes {listing})"
 
@@ -87,6 +100,9 @@ def fit_classifier(
     images: Images,
     labels: Sequence[Hashable] | np.ndarray,
     *,
+    front_end: FrontEndOption = None,
+    rotations: Sequence[float] | Literal["any"] = (0.0,),
+    mirror: bool = False,
     movable_parts: bool | None = None,
     n_templates: int | None = None,
     shape: Sequence[int] | None = None,
@@ -96,39 +112,50 @@ def fit_classifier(
 ) -> Classifier:
     """Learn a model of each class from labelled images; one example a class is enough.
 
+    By default each example is a template that bends. The front end, the framing, the resolution
+    and the stiffness are chosen by cross-validation on the examples.
+
     Args:
         key: The source of randomness.
         images: An array with a leading batch axis, or a list of arrays of different sizes.
         labels: One for each image: numbers, text, or anything else that can key a dict. Numbers,
             text, bytes and tuples of those can also be saved.
-        movable_parts: True makes each class a grid of parts, which suits 2-D pictures that their
-            object fills. False gives it a mixture of whole templates, which can shift, scale and
-            rotate. By default it is True for 2-D pictures, unless `n_templates`, `shape` or one of
-            `options` is given.
+        front_end: A front end, or a name or a function as `inference.fit_front_end` takes. By
+            default it is the best of "gradients", "bandpass", "pixels" and "color"; whole
+            templates then have none.
+        rotations: The angles at which an object may lie, in degrees, or "any".
+        mirror: Whether an object may also be the mirror image of its class.
+        movable_parts: True bends the examples to a 2-D picture, and explains each part of it by the
+            example that fits best there. False gives each class a mixture of whole templates. By
+            default it is True for 2-D pictures, unless `n_templates`, `shape` or one of `options`
+            is given.
         n_templates: The number of whole templates for each class; by default up to 8.
         shape: Their size; by default, seven eighths of the smallest image.
-        temperature: See `Classifier`. By default it is fitted to a quarter of the images, under a
-            second classifier that learned from the rest.
+        temperature: See `Classifier`. By default it is fitted to examples that are held out.
         progress: Show a progress bar on standard error.
-        **options: For `inference.fit_templates`, such as `scales` or `front_end`.
+        **options: For `inference.fit_templates`, such as `scales` or `deform`.
+
+    Returns:
+        The classifier. Its `front_end` and its `repr` say which front end it has.
     """
     if temperature is not None and not 0 < temperature < np.inf:
         raise ValueError(f"temperature must be above 0, not {temperature}")
     check_key(key)
     images = _examples(images, shape)
     classes, codes = _encode(labels, len(images))
+    options |= {"movable_parts": movable_parts, "n_templates": n_templates, "shape": shape}
+    options |= {"front_end": front_end, "rotations": rotations, "mirror": mirror}
     held = np.zeros(len(codes), bool)
-    if temperature is None:
+    if temperature is None and _is_whole(images, options):  # Exemplars hold out their own.
         share = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / len(codes))
         held = _stratified(host_generator(key), codes, share)
     subsets = [np.ones_like(held), ~held] if held.any() else [~held]
-    options |= {"movable_parts": movable_parts, "n_templates": n_templates, "shape": shape}
-    classifier, *second = _learn([key] * len(subsets), images, codes, subsets, progress, **options)
+    classifier, *second = _learn([key] * len(subsets), images, codes, subsets, progress, options)
     if second:
         unseen = [images[index] for index in np.flatnonzero(held).tolist()]
         temperature = _best_temperature(second[0].log_ratio(unseen), codes[held])
     return replace(
-        classifier, classes=classes, temperature=float(temperature or _USUAL_TEMPERATURE)
+        classifier, classes=classes, temperature=float(temperature or classifier.temperature)
     )
 
 
@@ -154,7 +181,7 @@ def half_splits(
     keys = list(jax.random.split(key, whole_number("splits", splits)))
     tests = [_stratified(host_generator(split_key), codes, 0.5) for split_key in keys]
     options.pop("temperature", None)  # It changes no decision.
-    classifiers = _learn(keys, images, codes, [~tested for tested in tests], progress, **options)
+    classifiers = _learn(keys, images, codes, [~tested for tested in tests], progress, options)
     accuracies = []
     for tested in progress_bar(tests, "splits", show=progress):
         unseen = [images[index] for index in np.flatnonzero(tested).tolist()]
@@ -163,52 +190,43 @@ def half_splits(
     return np.array(accuracies)
 
 
+def _is_whole(images: Arrays, options: dict[str, Any]) -> bool:
+    """Whether these options of `fit_classifier` call for whole templates."""
+    sized = any(options.get(name) is not None for name in _SIZES)
+    others = options.keys() - {"movable_parts", *_SIZES, *_FOR_BOTH}
+    whole = sized or _spatial_axes(images) != 2 or bool(others - _HOW_TO_RUN)
+    movable = not whole if options.get("movable_parts") is None else options["movable_parts"]
+    if movable and (whole or others):
+        raise ValueError(
+            "movable parts need 2-D images, and take no option of whole templates; "
+            "pass movable_parts=False to use those"
+        )
+    return not movable
+
+
 def _learn(
     keys: Sequence[PRNGKeyArray],
     images: Arrays,
     codes: Int[np.ndarray, " image"],
     subsets: Sequence[np.ndarray],
     progress: bool,
-    movable_parts: bool | None = None,
-    n_templates: int | None = None,
-    shape: Sequence[int] | None = None,
-    **options: Any,
+    options: dict[str, Any],
 ) -> Iterator[Classifier]:
     """A classifier of the codes for each key, from the images on which its subset is true."""
-    ndim = _spatial_axes(images) if shape is None else len(shape)
     classes = tuple(range(codes.max() + 1))
-    whole = ndim != 2 or n_templates is not None or shape is not None
-    whole |= bool(options.keys() - _HOW_TO_RUN)
-    if movable_parts is None:
-        movable_parts = not whole
-    if movable_parts and (whole or options):
-        raise ValueError(
-            "movable parts need 2-D images, and take no option of whole templates; "
-            "pass movable_parts=False to use those"
-        )
     groups = [[np.flatnonzero(subset & (codes == code)) for code in classes] for subset in subsets]
-    if movable_parts:
-        for key, own in zip(keys, groups, strict=True):
-            examples = [[np.asarray(images[index]) for index in group.tolist()] for group in own]
-            yield Classifier(classes, fit_movable_parts(key, examples, progress), 1.0)
+    if _is_whole(images, options):
+        n_templates, shape = map(options.get, _SIZES)
+        ndim = _spatial_axes(images) if shape is None else len(shape)
+        rest = {x: options[x] for x in options.keys() - {"movable_parts", *_SIZES}}
+        rest |= {"progress": progress}
+        for mixtures in fit_whole_templates(keys, images, groups, ndim, n_templates, shape, rest):
+            yield Classifier(classes, mixtures, _USUAL_TEMPERATURE)
         return
-
-    if shape is None:
-        smallest = np.min([np.shape(image)[:ndim] for image in images], axis=0)
-        shape = (smallest * 7 // 8).tolist()
-    if n_templates is None:
-        fewest = min(map(len, groups[0]))
-        n_templates = int(np.clip(fewest // _IMAGES_PER_TEMPLATE, 1, _MOST_TEMPLATES))
-    mixtures = _fit_mixtures(
-        [jax.random.fold_in(key, code) for key in keys for code in classes],
-        images,
-        [group for own in groups for group in own],
-        n_templates,
-        shape,
-        {"progress": progress, **options},
-    )
-    for first in range(0, len(mixtures), len(classes)):
-        yield Classifier(classes, tuple(mixtures[first : first + len(classes)]), 1.0)
+    given = {name: options[name] for name in _FOR_BOTH if name in options}
+    for key, own in zip(keys, groups, strict=True):
+        examples = [[np.atleast_3d(images[index]) for index in group.tolist()] for group in own]
+        yield Classifier(classes, *fit_exemplars(key, examples, progress=progress, **given))
 
 
 def _examples(images: Images, shape: Sequence[int] | None) -> Arrays:
@@ -256,35 +274,6 @@ def _stratified(rng: np.random.Generator, codes: np.ndarray, share: float) -> np
         taken = min(max(int(share * count), 1), count - 1)
         chosen[rng.choice(np.flatnonzero(codes == code), taken, replace=False)] = True
     return chosen
-
-
-def _fit_mixtures(
-    keys: Sequence[PRNGKeyArray],
-    images: Arrays,
-    groups: list[np.ndarray],
-    n_templates: int,
-    shape: Sequence[int],
-    options: dict[str, Any],
-) -> list[TemplateMixture]:
-    """A mixture for each group of images. Groups that get as many templates are fitted together."""
-    counts = np.minimum([len(group) for group in groups], n_templates)
-    if options.get("checkpoint") and counts.min() < counts.max():
-        raise ValueError(f"with a checkpoint, n_templates can be at most {counts.min()}")
-    mixtures: dict[int, TemplateMixture] = {}
-    for count in np.unique(counts).tolist():
-        alike = np.flatnonzero(counts == count).tolist()
-        sets = [[images[index] for index in groups[own].tolist()] for own in alike]
-        try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", ".*explain no image", inference.FitWarning)
-                fits = inference.fit_template_mixtures(
-                    jnp.stack([keys[own] for own in alike]), sets, count, shape, **options
-                )
-        except ImageError as error:
-            group = groups[alike[getattr(error, "owner", 0)]]
-            raise ImageError(group[error.index], error.cause) from None
-        mixtures |= {own: fit.model for own, fit in zip(alike, fits, strict=True)}
-    return [mixtures[own] for own in range(len(groups))]
 
 
 def _best_temperature(log_ratios: np.ndarray, codes: np.ndarray) -> float:

@@ -207,9 +207,32 @@ def _classifier(fields: Fields) -> None:
         for mixture in model:
             shape = (len(mixture.templates), *model[0].templates.shape[1:])
             _shape("a class's templates", mixture.templates, shape)
+    elif hasattr(model, "counts"):
+        model = model.counts
     else:
         model = [name for name in model.grammar.kinds if name.isdecimal()]
     _count("classes", fields["classes"], len(model))
+
+
+def _exemplars(fields: Fields) -> None:
+    _finite(fields)
+    counts, moments, sides = fields["counts"], fields["moments"], fields["templates"].shape[2:4]
+    n_forms = 1 + bool(moments and moments.straightens)
+    channels = fields["front_end"].channels + (moments is not None)
+    _shapes(fields, templates=(sum(counts), n_forms, *sides, channels), size=(2,))
+    if min(*counts, *fields["size"], len(fields["rotations"])) < 1:
+        raise ValueError("counts, size and the number of rotations must be above 0")
+    if (bending := fields["bending"]) is not None:
+        _count("its bending's intervals", bending.intervals, 2)
+        if np.greater(bending.intervals, sides).any():
+            raise ValueError("its templates cannot bend on those knots")
+
+
+def _moments(fields: Fields) -> None:
+    _finite(fields)
+    _shapes(fields, canvas=(2,), radius=(), zoom=())
+    if not min(*fields["canvas"], fields["radius"]) > 0:
+        raise ValueError("canvas and radius must be above 0")
 
 
 def _reader(fields: Fields) -> None:
@@ -234,10 +257,12 @@ _RULES: dict[str, Callable[[Fields], None]] = {
     "composition": _composition,
     "dinov2": _dinov2,
     "either_sign_law": _finite,
+    "exemplars": _exemplars,
     "exponential_law": _finite,
     "flat_component": _flat_component,
     "front_end": _front_end,
     "function_front_end": _function_front_end,
+    "moments": _moments,
     "movable_parts": lambda fields: _shapes(fields, size=(2,)),
     "perturbed_prior": _perturbed_prior,
     "reader": _reader,

@@ -6,24 +6,27 @@ from typing import Any
 import numpy as np
 from matplotlib import patheffects
 from matplotlib.axes import Axes
-from matplotlib.patches import Polygon
+from matplotlib.patches import Circle, Polygon
 
 from compjax.models import Classifier, Reader
-from compjax.plots.canvas import ACCENT, Sheet, as_strokes, axes, backdrop
+from compjax.models.exemplars import Exemplars
+from compjax.plots.canvas import ACCENT, Sheet, as_picture, as_strokes, axes, backdrop
 from compjax.plots.mixtures import template_pictures
 from compjax.scenes import Grammar, Node, Parse, Terminal
 from compjax.templates.images import Picture
 
 _PART, _CLUTTER = "#ffd84d", "#5ec8ff"
+_MOST_CAPTIONS = 24  # More would hide the picture.
 _MOST_TERMINALS = 48
 _MOST_TEMPLATES = 4
 _MOST_CLASSES = 20
+_MOST_EXAMPLES = 8
 
 
 def parse(found: Parse, image: Picture, *, ax: Axes | None = None) -> Axes:
     """A parse over its picture: objects in orange, parts in yellow, and clutter in blue.
 
-    A dashed part is missing, and stands where it was expected.
+    A dashed part is missing, and stands where it was expected. A circle is a part's `spread`.
     """
     rows, columns = found.shape
     ax = axes(ax, (6, min(6 * rows / columns, 9) + 0.2))
@@ -31,12 +34,17 @@ def parse(found: Parse, image: Picture, *, ax: Axes | None = None) -> Axes:
     ax.set(xticks=[], yticks=[], autoscale_on=False)
     for node in found.clutter:
         _box(ax, node, _CLUTTER, 0.6)
+    crowded = len(found.objects) > _MOST_CAPTIONS
     for root in found.objects:
         for path, node in root.walk():
-            if path and not node.parts:
+            if path and not node.parts and not np.allclose(node.box, root.box):
                 _box(ax, node, _PART, 0.6)
                 ax.plot(*node.center[::-1], "+" if node.present else "x", color=_PART)
-        _box(ax, root, ACCENT, 2)
+                if node.spread:
+                    ax.add_patch(Circle(node.center[::-1], node.spread, fill=False, color=_PART))
+        _box(ax, root, ACCENT, 1 if crowded else 2)
+        if crowded:
+            continue
         sure = f"{root.score:.1f}" if root.probability is None else f"p = {root.probability:.2f}"
         ax.annotate(
             f"{root.text or root.kind}  {sure}",
@@ -68,10 +76,12 @@ def terminals(grammar: Grammar, *, ax: Axes | None = None) -> Axes:
 
 
 def classes(classifier: Classifier, *, ax: Axes | None = None) -> Axes:
-    """A row for each of the first classes: its templates, or the mean of each of its parts."""
+    """A row for each of the first classes: its first few templates."""
     if isinstance(classifier.model, tuple):
         rows = [template_pictures(mixture) for mixture in classifier.model[:_MOST_CLASSES]]
-    else:
+    elif isinstance(classifier.model, Exemplars):
+        rows = _exemplar_pictures(classifier.model)
+    else:  # The mean of each movable part.
         kinds: Any = classifier.model.grammar.kinds
         wholes = [kinds[str(code)] for code in range(len(classifier.classes))[:_MOST_CLASSES]]
         means = [[kinds[x.kind].templates.pixels.mean(axis=0) for x in w.parts] for w in wholes]
@@ -98,6 +108,15 @@ def glyphs(reader: Reader, *, ax: Axes | None = None) -> Axes:
     for index, (character, picture) in enumerate(zip(reader.alphabet, pictures, strict=True)):
         sheet.draw(*divmod(index, columns), picture, character)
     return sheet.ax
+
+
+def _exemplar_pictures(model: Exemplars) -> list[list[np.ndarray]]:
+    """Gradients as strokes; of other channels, the first three as colours or the first alone."""
+    front = model.front_end
+    groups = np.split(np.asarray(model.templates)[:, 0], np.cumsum(model.counts)[:-1])
+    shown = front.orientations or (3 if front.channels >= 3 else 1)
+    draw = as_strokes if front.orientations else lambda x: as_picture(x, 2)
+    return [[draw(x[..., :shown]) for x in own[:_MOST_EXAMPLES]] for own in groups[:_MOST_CLASSES]]
 
 
 def _box(ax: Axes, node: Node, color: str, width: float) -> None:

@@ -21,8 +21,9 @@ def background():
 
 @pytest.fixture(scope="session")
 def classifier():
-    images, labels = staged.DIGITS[:40], staged.LABELS[:40]
-    return models.fit_classifier(jax.random.key(0), images, labels, progress=False)
+    images, labels = staged.DIGITS[:10], staged.LABELS[:10]
+    options = {"front_end": "gradients", "progress": False}
+    return models.fit_classifier(jax.random.key(0), images, labels, **options)
 
 
 @pytest.fixture(scope="session")

@@ -14,19 +14,26 @@ from compjax.scenes.chart import inside_pass
 from compjax.scenes.lattice import Pose
 from compjax.scenes.survey import survey
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 DIGITS, LABELS = cj.datasets.digits()
 TRUTH = twin.smooth_noise(0, (2, 7, 8))
 IMAGES, KINDS, _ = twin.planted(0, TRUTH, 60, (12, 13))
 WHOLE = {"n_templates": 1, "shape": (7, 8), "progress": False}
 
 
-def test_movable_parts_beat_nearest_neighbours_with_honest_probabilities(classifier):
-    test, truth = DIGITS[1000:1300], LABELS[1000:1300]
-    nearest = np.square(test[:, None] - DIGITS[:40]).sum(axis=(2, 3)).argmin(axis=1)
-    probabilities = classifier.predict_proba(test)
-    accuracy = np.mean(probabilities.argmax(axis=1) == truth)
-    assert accuracy > np.mean(LABELS[nearest] == truth) + 0.15
-    assert probabilities.max(axis=1).mean() == pytest.approx(accuracy, abs=0.15)
+def test_bending_templates_beat_nearest_neighbours(classifier):
+    test, truth = DIGITS[1000:1080], LABELS[1000:1080]
+    nearest = np.square(test[:, None] - DIGITS[:10]).sum(axis=(2, 3)).argmin(axis=1)
+    assert np.mean(classifier.predict(test) == truth) > np.mean(LABELS[nearest] == truth) + 0.2
+
+
+@pytest.mark.slow
+def test_two_examples_a_class_give_honest_probabilities(key):
+    classifier = models.fit_classifier(key, DIGITS[:20], LABELS[:20], front_end="gradients")
+    probabilities = classifier.predict_proba(DIGITS[1000:1400])
+    accuracy = np.mean(probabilities.argmax(axis=1) == LABELS[1000:1400])
+    assert accuracy > 0.8
+    assert probabilities.max(axis=1).mean() == pytest.approx(accuracy, abs=0.05)
 
 
 def test_size_gain_and_colour_make_no_difference(classifier):
@@ -35,8 +42,10 @@ def test_size_gain_and_colour_make_no_difference(classifier):
     assert np.isfinite(classifier.predict_proba(np.zeros((1, 28, 28)))).all()
 
 
-def test_crops_get_the_parsers_own_coarse_score(classifier):
-    grammar, picture = classifier.model.grammar, np.pad(DIGITS[50], 2)
+@pytest.mark.slow
+def test_stored_movable_parts_get_the_parsers_own_coarse_score():
+    grammar = cj.load(FIXTURES / "movable_parts_v1.cjx").model.grammar
+    picture = np.pad(DIGITS[50], 2)
     zero = cj.Grammar({name: kind for name, kind in grammar.kinds.items() if name[0] == "0"})
     _, lattice, _, evidence = survey(zero, picture, [Pose()])
     fill = jax.jit(inside_pass, static_argnames="best")
@@ -73,9 +82,8 @@ def test_half_splits_tell_signal_from_noise(key):
 
 
 def test_format_1_of_both_forms_still_classifies():
-    fixtures = Path(__file__).parents[1] / "fixtures"
-    assert cj.load(fixtures / "classifier_v1.cjx").predict(IMAGES).tolist() == KINDS.tolist()
-    assert cj.load(fixtures / "movable_parts_v1.cjx").predict(DIGITS[10:12]).tolist() == [0, 1]
+    assert cj.load(FIXTURES / "classifier_v1.cjx").predict(IMAGES).tolist() == KINDS.tolist()
+    assert cj.load(FIXTURES / "movable_parts_v1.cjx").predict(DIGITS[10:12]).tolist() == [0, 1]
 
 
 @pytest.mark.parametrize(
@@ -101,3 +109,27 @@ def test_labels_that_are_bytes_are_saved(classifier, tmp_path):
 def test_a_bad_image_is_named_by_its_place_among_all(key):
     with pytest.raises(ValueError, match="image 5: at 4x4"):
         models.fit_classifier(key, [*IMAGES[:5], np.eye(4)], KINDS[:6], **WHOLE)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"front_end": "edges"}, "a front end is a function or one of"),
+        ({"rotations": "all"}, 'rotations must be "any" or degrees'),
+        ({"rotations": []}, "rotations must be one or more"),
+    ],
+)
+def test_bad_options_are_refused(key, options, message):
+    with pytest.raises(ValueError, match=message):
+        models.fit_classifier(key, IMAGES, KINDS, **options)
+
+
+def test_blank_examples_are_refused(key):
+    with pytest.raises(ValueError, match="blank"):
+        models.fit_classifier(key, np.ones((4, 9, 9)), [0, 0, 1, 1])
+
+
+def test_it_says_which_front_end_it_has(classifier):
+    assert f"bending templates on {classifier.front_end.name}" in repr(classifier)
+    assert cj.load(FIXTURES / "classifier_v1.cjx").front_end is None
+    assert cj.load(FIXTURES / "movable_parts_v1.cjx").front_end.name == "gradients"

@@ -1,0 +1,143 @@
+"""Bringing pictures to one size: whole, or by the moments of an object on a plain ground."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from PIL import Image
+
+from compjax.io.storage import storable
+from compjax.templates.compiling import stage
+from compjax.templates.front_end import unit_range
+from compjax.templates.matching import einsum
+from compjax.templates.warp import interpolate
+
+# Half a frame, in standard deviations of the ink. A uniform bar ends at 1.7, and a Gaussian blob
+# has under 1% of its mass further out along an axis.
+EXTENT = 2.7
+# A ground is plain if most of the border is within this share of the picture's range of its median,
+_PLAIN_SPREAD = 0.1
+# in this share of the pictures. The rest allows for objects that touch the border.
+_PLAIN_SHARE = 0.8
+_NOISE_DEVIATIONS = 4.0  # Ink is what differs from the ground by this many median deviations.
+_PIXEL_VARIANCE = 0.25  # Added to the moments, so that a dot or a line has a frame.
+_ANTIALIAS = 0.4  # The Gaussian's deviation for each pixel that a step skips.
+_AT_ONCE = 16
+
+
+@storable("moments")
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """How to frame an object by the mean and covariance of its ink.
+
+    Attributes:
+        canvas: The size within which a picture is first fitted.
+        radius: The usual standard deviation of an object's ink, in the canvas's pixels.
+        zoom: How much of an object's own size is taken out: 1 for all, 0 for none.
+        straightens: Whether an object has a second form, without its slant and half its aspect.
+            Those are accidents of the hand in some shapes, and tell others apart.
+    """
+
+    canvas: tuple[int, ...] = field(metadata={"static": True})
+    radius: float
+    zoom: float
+    straightens: bool = field(metadata={"static": True})
+
+
+def framed(
+    pictures: Sequence[np.ndarray], size: tuple[int, ...], moments: Moments | None
+) -> Float[np.ndarray, "image form row column plane"]:
+    """Pictures with a last axis of planes, at `size` and in 0..1; whole if `moments` is None."""
+    if moments is None:
+        return np.stack([_resized(picture, size) for picture in pictures])[:, None]
+    frames = []
+    for start in range(0, len(pictures), _AT_ONCE):
+        block = [_on_canvas(x, moments.canvas) for x in pictures[start : start + _AT_ONCE]]
+        full = np.resize(block, (_AT_ONCE, *block[0].shape))
+        frames.append(np.asarray(_normalised(moments, full, size))[: len(block)])
+    return np.concatenate(frames)
+
+
+def usual_radius(pictures: Sequence[np.ndarray], canvas: tuple[int, ...]) -> float | None:
+    """The median standard deviation of the ink on `canvas`, or None unless the ground is plain."""
+    spreads = [np.abs(x - np.median(x, axis=0)) for x in map(_border, map(unit_range, pictures))]
+    if np.mean([np.quantile(x, 0.75) < _PLAIN_SPREAD for x in spreads]) < _PLAIN_SHARE:
+        return None
+    covariances = [np.asarray(_ink_moments(_on_canvas(x, canvas))[1]) for x in pictures]
+    return float(np.sqrt(np.median(np.trace(covariances, axis1=1, axis2=2)) / 2))
+
+
+def _border(picture: np.ndarray) -> Float[np.ndarray, "pixel plane"]:
+    return np.concatenate([picture[0], picture[-1], picture[:, 0], picture[:, -1]])
+
+
+def _resized(picture: np.ndarray, size: Sequence[int]) -> Float[np.ndarray, "row column plane"]:
+    unit = np.asarray(unit_range(np.asarray(picture)), np.float32)
+    if unit.shape[:2] == tuple(size):
+        return unit
+    planes = [Image.fromarray(plane) for plane in np.moveaxis(unit, -1, 0)]
+    return np.dstack([x.resize((size[1], size[0]), Image.Resampling.BILINEAR) for x in planes])
+
+
+def _on_canvas(picture: np.ndarray, canvas: tuple[int, ...]) -> Float[np.ndarray, "row column _"]:
+    """A picture at its own aspect in a canvas of its ground, and its ink as one more plane."""
+    sides = np.array(picture.shape[:2])
+    rows, columns = np.maximum(np.rint(sides * np.min(canvas / sides)), 1).astype(int)
+    own = _resized(picture, (rows, columns))
+    ground = np.median(_border(own), axis=0)
+    away = np.abs(own - ground).max(axis=-1, keepdims=True)
+    # The rim is for a frame that leaves the canvas to read.
+    planes = np.full((*np.add(canvas, 2), len(ground) + 1), [*ground, 0], np.float32)
+    ink = np.maximum(away - _NOISE_DEVIATIONS * np.median(_border(away)), 0)
+    planes[1 : rows + 1, 1 : columns + 1] = np.dstack([own, ink])
+    return planes
+
+
+@stage("glue")
+def _ink_moments(planes: Array) -> tuple[Float[Array, " 2"], Float[Array, "2 2"]]:
+    """The mean and covariance of the ink in a result of `_on_canvas`."""
+    ink = planes[..., -1].ravel()
+    ink = jnp.where(ink.sum() > 0, ink, 1)  # A blank picture is framed whole.
+    points = np.indices(planes.shape[:2], np.float32).reshape(2, -1)
+    mean = einsum("ap,p->a", points, ink) / ink.sum()
+    offsets = points - mean[:, None]
+    covariance = einsum("ap,bp->ab", offsets * ink[None], offsets) / ink.sum()
+    return mean, covariance + _PIXEL_VARIANCE * jnp.eye(2)
+
+
+@stage("arrays", static=("size",))
+def _normalised(
+    moments: Moments, canvases: Float[Array, "image row column plane"], size: tuple[int, ...]
+) -> Float[Array, "image form new_row new_column new_plane"]:
+    grid = np.indices(size).reshape(2, -1) - (np.array(size)[:, None] - 1) / 2
+
+    def one(planes: Array) -> Array:
+        mean, ((tall, skew), (_, wide)) = _ink_moments(planes)
+        ground, radius = planes[0, 0, :-1], jnp.sqrt((tall + wide) / 2)
+        step = radius**moments.zoom * moments.radius ** (1 - moments.zoom) * 2 * EXTENT / max(size)
+        forms = [step * grid]
+        if moments.straightens:
+            # The covariance's Cholesky factor is a stretch of each axis, and then a slant.
+            deviations = jnp.sqrt(jnp.stack([tall, wide - skew**2 / tall])) / radius
+            down, across = jnp.sqrt(deviations)[:, None] * forms[0]
+            forms.append(jnp.stack([down, across + skew / tall * down]))
+        points = mean[:, None] + jnp.concatenate(forms, axis=1)
+
+        blur = _ANTIALIAS * jnp.sqrt(jnp.maximum(step**2 - 1, 1e-3))
+        rows, columns = (gaussian_matrix(side, blur) for side in planes.shape[:2])
+        smooth = einsum("ai,ijc,bj->abc", rows, planes[..., :-1] - ground[None, None], columns)
+        smooth = jnp.pad(smooth[1:-1, 1:-1], [(1, 1), (1, 1), (0, 0)])
+        return (interpolate(smooth, points).T + ground[None]).reshape(len(forms), *size, -1)
+
+    return jax.lax.map(one, canvases)
+
+
+def gaussian_matrix(side: int, deviation: Float[Array, ""] | float) -> Float[Array, "side side"]:
+    """Row i holds the weights of a Gaussian around i, which sum to 1 within the axis."""
+    gaps = np.subtract.outer(np.arange(side), np.arange(side))
+    weights = jnp.exp(-0.5 * jnp.square(gaps / jnp.maximum(deviation, 1e-2)))
+    return weights / weights.sum(axis=1, keepdims=True)

@@ -1,0 +1,230 @@
+"""Elastic matching of an image's cells to a few templates of each class.
+
+Rigid correlation finds each class's nearest templates and their poses. Gauss-Newton steps bend
+those to the image. Each part of the image is then explained by whichever fits it best.
+
+The steps take their Jacobian from the image, so one Hessian serves all the templates. That is the
+mirror image of `templates.registration`, where many images meet one template.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import cho_factor, cho_solve
+from jaxtyping import Array, Float, Int
+
+from compjax.models.exemplars.framing import gaussian_matrix
+from compjax.templates.compiling import computed_once, stage
+from compjax.templates.matching import einsum
+from compjax.templates.warp import warp
+
+# Classes past so many of the nearest are not bent, which bounds the time for any number of them.
+MOST_BENT_CLASSES = 32
+
+# Lengths are shares of a template's side. The first steps see a blur, which widens their basin.
+_BLURS = (1 / 16, 0.0)
+_STEPS = 3
+_PART_RADIUS = 1 / 6
+# The weight of the squared distance between unit vectors, against a prior of stiffness 1.
+_PRECISION = 1000.0
+_LEAST_RESIDUAL = 0.01  # Interpolation leaves about this much of an identical picture.
+_MOST_UNROLLED = 16
+
+
+class Starts(NamedTuple):
+    """The poses from which templates are bent.
+
+    Attributes:
+        matrices: From a template's (row, column) to the image's, about their centres.
+        inverses: Their inverses.
+        mixing: What each does to a row vector of channels.
+    """
+
+    matrices: Float[Array, "pose 2 2"]
+    inverses: Float[Array, "pose 2 2"]
+    mixing: Float[Array, "pose channel channel"]
+
+
+class Shortlist(NamedTuple):
+    """What is to be bent to each image.
+
+    Attributes:
+        rigid: The best correlation with any template of each class.
+        classes: The classes that are bent.
+        templates: Their nearest templates, with the channels turned to their poses.
+        inverses: Those poses, from the image to the template.
+    """
+
+    rigid: Float[Array, "image class"]
+    classes: Int[Array, "image bent"]
+    templates: Float[Array, "image bent neighbour row column channel"]
+    inverses: Float[Array, "image bent neighbour 2 2"]
+
+
+@stage("arrays", static=("n_neighbours",))
+def shortlist(
+    templates: Float[Array, "template row column channel"],
+    members: Int[Array, "class slot"],
+    starts: Starts,
+    cells: Float[Array, "image row column channel"],
+    hidden: Int[Array, "image class"],
+    n_neighbours: int,
+) -> Shortlist:
+    """The nearest posed templates of the nearest classes.
+
+    Args:
+        templates: Each of length 1.
+        members: Each class's templates, padded with -1.
+        starts: The poses to try.
+        cells: The images.
+        hidden: For cross-validation, a slot of each class that an image may not use, or -1.
+        n_neighbours: How many to take of each class.
+    """
+    middle, offsets = centred_grid(cells.shape[1:3])
+    # Posing the few images the other way costs less than posing every template.
+    rows, columns = middle[:, None, None] + einsum("vab,bp->avp", starts.matrices, offsets)
+    posed = warp(jnp.moveaxis(cells, 0, 2), rows, columns)
+    posed = unit_length(einsum("vpic,vdc->ivpd", posed, starts.mixing), 2)
+    s = einsum("ivpc,tpc->itv", posed, templates.reshape(len(templates), *posed.shape[2:]))
+    barred = (members[None] < 0) | (hidden[..., None] == jnp.arange(members.shape[1])[None, None])
+    s = jnp.where(barred[..., None], -jnp.inf, s[:, members])
+
+    rigid = s.max(axis=(2, 3))
+    classes = jax.lax.top_k(rigid, min(len(members), MOST_BENT_CLASSES))[1]
+    s = jnp.take_along_axis(s, classes[..., None, None], axis=1)
+    # Every example comes in its best pose before any comes in a second.
+    n_poses = s.shape[-1]
+    ranks = s + 2 * jax.nn.one_hot(s.argmax(axis=-1), n_poses)
+    ranks = ranks.reshape(*classes.shape, -1)
+    ranks, best = jax.lax.top_k(ranks, min(n_neighbours, ranks.shape[-1]))
+    slots, poses = jnp.divmod(jnp.where(ranks > -jnp.inf, best, best[..., :1]), n_poses)
+    chosen = templates[members[classes[..., None], slots]]
+    turned = einsum("ibkrwc,ibkcd->ibkrwd", chosen, starts.mixing[poses])
+    return Shortlist(rigid, classes, turned, starts.inverses[poses])
+
+
+@stage("arrays")
+def log_ratios(
+    cells: Float[Array, "image row column channel"],
+    found: Shortlist,
+    basis: Float[Array, "cell mode"] | None,
+    stiffness: Float[Array, ""] | None,
+) -> Float[Array, "image class"]:
+    """Minus the log of the share of each image that each class leaves unexplained.
+
+    Up to a factor, that is the log-likelihood ratio of Gaussian residuals of unknown variance.
+
+    Args:
+        cells: The images, each of length 1.
+        found: Their shortlists.
+        basis: The fields of displacement along one axis that have independent standard normal
+            coefficients under the prior at stiffness 1.
+        stiffness: The prior's precision. Both are None for templates that are only posed.
+    """
+
+    def one(arguments: tuple[Array, Shortlist]) -> Array:
+        image, (rigid, classes, templates, inverses) = arguments
+        flat, inverses = templates.reshape(-1, *image.shape), inverses.reshape(-1, 2, 2)
+        if basis is None or stiffness is None:
+            bent = unit_length(_read(flat, inverses, jnp.zeros((len(flat), 2, 1))), 2)
+        else:
+            bent = bend(image, flat, inverses, basis, stiffness)
+        scores = -jnp.log(_residuals(image, bent.reshape(templates.shape)) + _LEAST_RESIDUAL)
+        # The other classes keep their rigid order, below the worst that was bent.
+        others = scores.min() + rigid - rigid[classes[-1]]
+        return others.at[classes].set(scores)
+
+    return jax.lax.map(one, (cells, found))
+
+
+def bend(
+    image: Float[Array, "row column channel"],
+    templates: Float[Array, "template row column channel"],
+    inverses: Float[Array, "template 2 2"],
+    basis: Float[Array, "cell mode"],
+    stiffness: Float[Array, ""],
+) -> Float[Array, "template row column channel"]:
+    """Each template as it lies on the image under its most probable field, with length 1."""
+    spring, n_modes = stiffness / _PRECISION, basis.shape[1]
+
+    def read(values: Array, coefficients: Array) -> Float[Array, "template cell channel"]:
+        return _read(values, inverses, einsum("tam,pm->tap", coefficients, basis))
+
+    def level(coefficients: Array, blur: Array) -> tuple[Array, None]:
+        target = unit_length(blurred(image, blur))
+        moving = unit_length(jax.lax.cond(blur > 0, blurred, lambda x, _: x, templates, blur))
+        slopes = jnp.stack(jnp.gradient(target, axis=(0, 1))).reshape(2, len(basis), -1)
+        tensor = einsum("apc,bpc->abp", slopes, slopes)
+        hessian = einsum("abpm,pn->ambn", tensor[..., None] * basis[None, None], basis)
+        identity = jnp.eye(2 * n_modes, dtype=hessian.dtype)
+        inverse = cho_solve(
+            cho_factor(hessian.reshape(identity.shape) + spring * identity), identity
+        )
+
+        def step(_: int, coefficients: Array) -> Array:
+            errors = target.reshape(1, len(basis), -1) - read(moving, coefficients)
+            pulls = computed_once(_dot(slopes[None], errors[:, None]))
+            gradient = einsum("tap,pm->tam", pulls, basis) - spring * coefficients
+            newton = einsum("tq,qr->tr", gradient.reshape(len(templates), -1), inverse)
+            return coefficients + newton.reshape(coefficients.shape)
+
+        return jax.lax.fori_loop(0, _STEPS, step, coefficients), None
+
+    still = jnp.zeros((len(templates), 2, n_modes), image.dtype)
+    blurs = jnp.array(_BLURS, image.dtype) * max(image.shape[:2])
+    coefficients, _ = jax.lax.scan(level, still, blurs)
+    return unit_length(read(templates, coefficients).reshape(templates.shape))
+
+
+def _read(
+    templates: Float[Array, "template row column channel"],
+    inverses: Float[Array, "template 2 2"],
+    fields: Float[Array, "template 2 #cell"],
+) -> Float[Array, "template cell channel"]:
+    """What each posed template shows at the image's cells, once those are displaced."""
+    middle, offsets = centred_grid(templates.shape[1:3])
+    down, across = jnp.moveaxis(offsets[None] + fields, 1, 0)
+    points = (middle[a] + inverses[:, a, :1] * down + inverses[:, a, 1:] * across for a in range(2))
+    return jax.vmap(warp)(templates, *points)
+
+
+def _residuals(
+    image: Float[Array, "row column channel"],
+    bent: Float[Array, "class neighbour row column channel"],
+) -> Float[Array, " class"]:
+    """Half the squared distance, where each Gaussian window takes its nearest template."""
+    errors = bent - image[None, None]
+    squares = computed_once(_dot(errors, errors))
+    radius = _PART_RADIUS * max(image.shape[:2])
+    rows, columns = (gaussian_matrix(side, radius) for side in image.shape[:2])
+    local = einsum("ckij,ai,bj->ckab", squares, rows, columns)
+    return local.min(axis=1).sum(axis=(1, 2)) / 2
+
+
+def centred_grid(
+    shape: tuple[int, ...],
+) -> tuple[Float[np.ndarray, " 2"], Float[np.ndarray, "2 cell"]]:
+    """The centre of a grid, and each cell's offset from it."""
+    middle = (np.array(shape, np.float32) - 1) / 2
+    return middle, np.indices(shape, np.float32).reshape(2, -1) - middle[:, None]
+
+
+def blurred(cells: Float[Array, "*batch row column channel"], deviation: Array | float) -> Array:
+    """Cells under a Gaussian."""
+    rows, columns = (gaussian_matrix(side, deviation) for side in cells.shape[-3:-1])
+    return einsum("ai,...ijc,bj->...abc", rows, cells, columns)
+
+
+def _dot(x: Array, y: Array) -> Array:
+    """Along the last axis. On a CPU a short sum is twice as fast when it is written out."""
+    if x.shape[-1] > _MOST_UNROLLED:
+        return (x * y).sum(axis=-1)
+    return sum((x[..., k] * y[..., k] for k in range(1, x.shape[-1])), x[..., 0] * y[..., 0])
+
+
+def unit_length(values: Array, n_axes: int = 3) -> Array:
+    """Length 1 over the last axes; what is blank stays 0."""
+    squares = jnp.square(values).sum(axis=tuple(range(-n_axes, 0)), keepdims=True)
+    return values * jax.lax.rsqrt(jnp.maximum(squares, 1e-24))

@@ -1,0 +1,234 @@
+"""Choosing a classifier's front end, framing, resolution and stiffness by cross-validation."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, Int, PRNGKeyArray
+
+from compjax.inference.templates.front_ends import (
+    FrontEndOption,
+    check_kind,
+    fit_front_end,
+    has_color,
+)
+from compjax.io.progress import progress_bar
+from compjax.models.exemplars.cells import features
+from compjax.models.exemplars.framing import EXTENT, Moments, framed, usual_radius
+from compjax.models.exemplars.model import Exemplars, turns_far
+from compjax.models.exemplars.validation import (
+    Folds,
+    disturbed,
+    is_better,
+    leaves_room,
+    log_losses,
+    make_folds,
+    temperature_of,
+)
+from compjax.templates import FrontEnd, PoseGrid
+from compjax.templates.bending import Bending
+from compjax.templates.features import AnyFrontEnd, FunctionFrontEnd
+from compjax.templates.images import as_seen
+from compjax.templates.sampling import host_generator
+
+_MOST_EXAMPLES = 1024  # Of each class, which bounds the size of a model.
+_MOST_MEASURED = 64  # Pictures that are enough for a median, or for a covariance of cells.
+_INTERVALS = 4  # Between knots along a side: enough to move each limb or stroke by itself.
+# The search starts with four cells between knots, if the pictures have the pixels for it.
+_FIRST_CELLS, _FEWEST_CELLS = 4 * _INTERVALS, 2 * _INTERVALS
+_MOST_ASPECT = 4.0  # A frame that is longer than this would have too few cells across.
+_STRIDE = 2  # The least at which a cell pools anything.
+_LARGEST_SIDE = 224  # For finding an object, and for a network, most of which were trained at it.
+
+# What is tried in place of the first of each. A network's cells can be pooled far more than edges.
+_DETAILS = {"filters": (1.5, 0.75), "function": (0.5, 0.25, 0.125)}
+_ZOOMS = (1.0, 0.5, None)
+_STIFFNESSES = (1.0, 30.0, None)
+
+
+class Setting(NamedTuple):
+    """One candidate.
+
+    Attributes:
+        front_end: As `fit_classifier` takes it.
+        zoom: That of its `Moments`, or None to take pictures whole.
+        detail: A factor on the number of cells along a side.
+        stiffness: That of its bending, or None for rigid templates.
+    """
+
+    front_end: Any
+    zoom: float | None
+    detail: float = 1.0
+    stiffness: float | None = _STIFFNESSES[0]
+
+
+class _Seen(NamedTuple):
+    frames: Float[np.ndarray, "image form row column plane"]
+    features: Float[np.ndarray, "image form cell_row cell_column feature"]
+
+
+def fit_exemplars(
+    key: PRNGKeyArray,
+    examples: Sequence[Sequence[np.ndarray]],
+    front_end: FrontEndOption = None,
+    rotations: Sequence[float] | Literal["any"] = (0.0,),
+    mirror: bool = False,
+    progress: bool = True,
+) -> tuple[Exemplars, float]:
+    """Search one setting at a time, and keep a change only if it is clearly better.
+
+    Args:
+        key: The source of randomness.
+        examples: The checked pictures of each class, each with a last axis of channels.
+        front_end: The one to use, or None to choose.
+        rotations: The angles at which templates are tried.
+        mirror: Whether their mirror images are too.
+        progress: Show a progress bar on standard error.
+
+    Returns:
+        The model, and the temperature for its log-ratios.
+    """
+    if front_end is not None:
+        check_kind(front_end)
+    angles, rng = PoseGrid((2, 2), rotations=rotations).rotations, host_generator(key)
+    kept = [[own[i] for i in rng.permutation(len(own))[:_MOST_EXAMPLES]] for own in examples]
+    pictures, counts = [x for own in kept for x in own], tuple(map(len, kept))
+    sample = rng.permutation(len(pictures))[:_MOST_MEASURED]
+    if all(pictures[i].min() == pictures[i].max() for i in sample):
+        raise ValueError("the images are blank")
+    search = _Search(key, pictures, counts, sample, make_folds(rng, counts), angles, bool(mirror))
+
+    names = ["gradients", "bandpass", "pixels"] + ["color"] * has_color(pictures)
+    fronts = names if front_end is None else [front_end]
+    best = Setting(**_seeing(fronts[0]), zoom=None if search.radius is None else _ZOOMS[0])
+    model, scores = search.tried(best)
+    done = {search.layout(best)}
+    changes = list(search.changes(best, fronts))
+    for change in progress_bar(changes, "cross-validation", show=progress):
+        losses = log_losses(scores, search.folds.truth)
+        if not leaves_room(losses):
+            break
+        if search.layout(setting := best._replace(**change)) in done:
+            continue
+        done.add(search.layout(setting))
+        other, others = search.tried(setting)
+        if is_better(log_losses(others, search.folds.truth), losses):
+            best, model, scores = setting, other, others
+    return model, temperature_of(scores, search.folds, counts)
+
+
+@dataclass(eq=False)
+class _Search:
+    """The examples, and the work on them that candidates share."""
+
+    key: PRNGKeyArray
+    pictures: list[np.ndarray]
+    counts: tuple[int, ...]
+    sample: Int[np.ndarray, " picture"]
+    folds: Folds
+    rotations: tuple[float, ...]
+    mirror: bool
+
+    def __post_init__(self) -> None:
+        self.usual = np.median([x.shape[:2] for x in self.pictures], axis=0)
+        self.shrinking = min(_LARGEST_SIDE / self.usual.max(), 1)
+        self.canvas = tuple(np.ceil(self.usual * self.shrinking).astype(int).tolist())
+        self.radius = usual_radius([self.pictures[i] for i in self.sample], self.canvas)
+        self._seen: dict[Any, tuple[AnyFrontEnd, _Seen]] = {}
+
+    def changes(self, first: Setting, fronts: Sequence[Any]) -> Iterator[dict[str, Any]]:
+        """What to try, in order. Copies of an example can speak only for a front end."""
+        yield from map(_seeing, fronts[1:])
+        if self.folds.hidden is not None:
+            yield from ({"zoom": zoom} for zoom in _ZOOMS[1:] if first.zoom is not None)
+            yield from ({"stiffness": x} for x in _STIFFNESSES)
+            details = _DETAILS["function" if _is_function(first.front_end) else "filters"]
+            yield from ({"detail": x} for x in details)
+
+    def layout(self, setting: Setting) -> tuple[Any, ...]:
+        """All that tells one candidate from another."""
+        return id(setting.front_end), setting.zoom, setting.stiffness, *self._sizes(setting)
+
+    def tried(self, setting: Setting) -> tuple[Exemplars, Float[np.ndarray, "image class"]]:
+        """A candidate's model, and its scores for the images that are held out."""
+        size, shrinking = self._sizes(setting)
+        name = (id(setting.front_end), setting.zoom, size)
+        if name not in self._seen:
+            self._seen[name] = self._see(setting, size)
+        front, (frames, found) = self._seen[name]
+        shape = np.maximum(np.rint(np.multiply(found.shape[2:4], shrinking)), 2).astype(int)
+        intervals = np.maximum(np.rint(_INTERVALS * shape / shape.max()), 1).astype(int)
+        knots = tuple(intervals.clip(1, shape).tolist())
+        bending = Bending(jnp.asarray(setting.stiffness), knots) if setting.stiffness else None
+        blank = np.zeros((0, 0, *shape, 0))
+        poses = (self.rotations, self.mirror)
+        model = Exemplars(blank, self.counts, front, size, self._moments(setting), bending, *poses)
+        cells, count = model.cells(frames, found), len(self.pictures)
+        held = cells[count:] if self.folds.hidden is None else cells[self.folds.examples]
+        model = replace(model, templates=jnp.asarray(cells[:count]))
+        return model, model.score(held, self.folds.hidden)
+
+    def _see(self, setting: Setting, size: tuple[int, ...]) -> tuple[AnyFrontEnd, _Seen]:
+        """A fitted front end, and what it sees of the examples and then of any copies."""
+        kind = setting.front_end
+        fitted = isinstance(kind, FrontEnd | FunctionFrontEnd)
+        wanted = kind.color if fitted else _is_function(kind) or "color" in kind
+        color = wanted and (fitted or isinstance(kind, str) or has_color(self.pictures))
+        seen = [np.atleast_3d(x) for x in as_seen(self.pictures, color)]
+        frames = framed(seen, size, self._moments(setting))
+        front = kind if fitted else _fitted(kind, frames[self.sample, 0], turns_far(self.rotations))
+        if self.folds.hidden is None:
+            copies = disturbed(self.key, frames[self.folds.examples], setting.zoom is not None)
+            frames = np.concatenate([frames, copies])
+        return front, _Seen(frames, features(front, frames))
+
+    def _moments(self, setting: Setting) -> Moments | None:
+        if setting.zoom is None or self.radius is None:
+            return None
+        return Moments(self.canvas, self.radius, setting.zoom, not turns_far(self.rotations))
+
+    def _sizes(self, setting: Setting) -> tuple[tuple[int, ...], float]:
+        """A frame's size in pixels, and the factor by which its grid of cells is then shrunk."""
+        native = self.usual
+        if setting.zoom is not None and self.radius is not None:
+            native = np.full(2, 2 * EXTENT * self.radius / self.shrinking)
+        native = np.maximum(
+            native, native.max() / (1 if turns_far(self.rotations) else _MOST_ASPECT)
+        )
+        side, kind = math.sqrt(native.prod()), setting.front_end
+        stride = max(getattr(kind, "stride", 1), _STRIDE)
+        most = _LARGEST_SIDE if _is_function(kind) else _FIRST_CELLS * stride * setting.detail
+        if _is_function(kind) or setting.detail >= 1:
+            wanted = min(side, most)
+        else:
+            wanted = min(side * setting.detail, most)
+        least = _FEWEST_CELLS * stride
+        # Multiples of two cells leave few shapes to compile.
+        steps = np.maximum(np.rint(native * max(wanted, least) / side / (2 * stride)), 2)
+        size = tuple((steps.astype(int) * 2 * stride).tolist())
+        return size, setting.detail if _is_function(kind) else 1.0
+
+
+def _seeing(kind: Any) -> dict[str, Any]:
+    """A front end and its first stiffness. Fine detail could be bent to fit anything."""
+    fine = kind == "bandpass" or getattr(kind, "log", False)
+    return {"front_end": kind, "stiffness": _STIFFNESSES[-1 if fine else 0]}
+
+
+def _is_function(kind: Any) -> bool:
+    return kind == "dinov2" or (callable(kind) and not isinstance(kind, FrontEnd))
+
+
+def _fitted(kind: Any, frames: np.ndarray, turning: bool) -> AnyFrontEnd:
+    """A front end from its name or its function."""
+    if kind == "gradients":
+        # Whitening sharpens gradients, which then match less well from one example to another.
+        return FrontEnd(12 if turning else 8, _STRIDE, blur=1.0)
+    if _is_function(kind):
+        stride = max(round(math.sqrt(math.prod(frames.shape[1:3])) / _FIRST_CELLS), 1)
+        return fit_front_end(kind, frames, stride=stride)
+    # Uneven light hides all but the finest detail, which is what a band-pass filter is for.
+    return fit_front_end(kind, frames, stride=1 if kind == "bandpass" else _STRIDE)

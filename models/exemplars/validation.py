@@ -1,0 +1,132 @@
+"""Held-out images for a classifier with few examples, and what their scores say."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+from scipy import special, stats
+
+from compjax.templates.compiling import stage
+from compjax.templates.warp import warp
+
+_MOST_HELD_OUT = 256  # Accuracy is then known to 3 points at worst.
+_COPIES = 64
+# A change must make the held-out labels this many nats likelier, and gain over its standard error.
+_LEAST_GAIN = 2.0
+_TEMPERATURES = np.geomspace(1e-3, 10, 128)
+
+# The best temperature is a steady share of the standard deviation of the best classes' scores,
+# and falls as a power of the number of examples. These were measured on the training images of
+# digits, letters, faces and plankton, from one to five a class.
+_RIVALS, _FEWEST_RIVALS = 10, 5
+_SHARE_OF_SPREAD, _SHARE_OF_WRONG_SPREAD = 0.43, 0.68
+_LEARNING_EXPONENT = 0.3
+_PRIOR_SPREAD = 0.2  # Of its logarithm.
+_USUAL_TEMPERATURE = 0.13
+
+# Standard deviations of a copy's displacement in sides, of its log light, and of its noise. What
+# lies on a plain ground varies most in shape, and a photograph in its light.
+_DISTURBANCES = {"object": (0.04, 0.0, 0.02), "photograph": (0.01, 1.0, 0.005)}
+_DISTURBANCE_KNOTS = 4
+
+
+class Folds(NamedTuple):
+    """The images that are held out.
+
+    Attributes:
+        examples: Which of the examples they are.
+        truth: Their classes.
+        hidden: The example of each class that each may not be matched with, or -1. It is None
+            where no class has two, and disturbed copies stand in.
+    """
+
+    examples: Int[np.ndarray, " image"]
+    truth: Int[np.ndarray, " image"]
+    hidden: Int[np.ndarray, "image class"] | None
+
+
+def make_folds(rng: np.random.Generator, counts: Sequence[int]) -> Folds:
+    """Leave out one example of every class at a time, so that the true class has no handicap."""
+    sizes = np.array(counts)
+    classes = np.repeat(np.arange(len(sizes)), sizes)
+    if sizes.max() == 1:
+        copied = np.resize(rng.permutation(classes), _COPIES)
+        return Folds(copied, copied, None)
+    slots = np.concatenate([np.arange(size) for size in sizes])
+    # The classes take turns, since all are taken to be equally likely.
+    order = np.argsort(slots + rng.random(len(slots)))
+    held = order[sizes[classes[order]] > 1][:_MOST_HELD_OUT]
+    return Folds(held, classes[held], np.where(sizes > 1, slots[held, None] % sizes, -1))
+
+
+def disturbed(
+    key: PRNGKeyArray, frames: Float[np.ndarray, "image form row column plane"], is_object: bool
+) -> Float[Array, "image form row column plane"]:
+    """Framed pictures under a smooth random warp, uneven light and noise."""
+    return _disturbed(key, frames, *_DISTURBANCES["object" if is_object else "photograph"])
+
+
+@stage("glue")
+def _disturbed(key: PRNGKeyArray, frames: Array, shift: float, light: float, noise: float) -> Array:
+    count, _, *size, _ = frames.shape
+    first, second = jax.random.split(key)
+    knots = jax.random.normal(first, (3, count, _DISTURBANCE_KNOTS, _DISTURBANCE_KNOTS))
+    fields = jax.image.resize(knots, (3, count, *size), "cubic")
+    points = np.indices(size)[:, None] + shift * max(size) * fields[:2]
+    warped = jnp.moveaxis(jax.vmap(warp)(jnp.moveaxis(frames, 1, 3), *points), 3, 1)
+    lit = warped * jnp.exp(light * fields[2])[:, None, :, :, None]
+    lit = lit / jnp.maximum(lit.max(axis=(2, 3, 4), keepdims=True), 1e-6)
+    return lit + noise * jax.random.normal(second, frames.shape)
+
+
+def log_losses(
+    scores: Float[np.ndarray, "image class"], truth: Int[np.ndarray, " image"]
+) -> Float[np.ndarray, " image"]:
+    """Each image's negative log-probability of its class, at the best temperature."""
+    # Allowing for one mistake more than was seen keeps a lucky run from a temperature of 0.
+    losses, doubt = _losses(scores, truth), np.mean(scores.max(axis=1) - scores.mean(axis=1))
+    return losses[np.argmin(losses.sum(axis=1) + doubt / scores.shape[1] / _TEMPERATURES)]
+
+
+def leaves_room(losses: Float[np.ndarray, " image"]) -> bool:
+    """Whether any other losses could be `is_better` than these."""
+    return bool(losses.sum() > _LEAST_GAIN)
+
+
+def is_better(losses: Float[np.ndarray, " image"], than: Float[np.ndarray, " image"]) -> bool:
+    """Whether the gain on the same images is more than chance would give."""
+    gains = than - losses
+    return bool(gains.sum() > max(_LEAST_GAIN, gains.std() * np.sqrt(len(gains))))
+
+
+def temperature_of(
+    scores: Float[np.ndarray, "image class"], folds: Folds, counts: Sequence[int]
+) -> float:
+    """What the log-ratios of the model that has all the examples should be divided by.
+
+    A few dozen held-out images say little about it, so it has a prior, centred on a share of the
+    spread of their scores. The prior's tails are heavy, for classes that cannot be told apart.
+
+    Args:
+        scores: Those of the held-out images.
+        folds: Which they are.
+        counts: The number of examples of each class.
+    """
+    rivals = np.sort(scores, axis=1)[:, -_RIVALS:]
+    if folds.hidden is None:  # A copy is far too like its own class, but not like the others.
+        spread = rivals[:, :-1].std(axis=1).mean() if len(counts) >= _FEWEST_RIVALS else 0
+        return float(_SHARE_OF_WRONG_SPREAD * spread or _USUAL_TEMPERATURE)
+    each = float(np.median(np.array(counts)[folds.truth]))
+    usual = _SHARE_OF_SPREAD * rivals.std(axis=1).mean() * (each - 1) ** -_LEARNING_EXPONENT
+    prior = stats.t.logpdf(np.log(_TEMPERATURES / max(usual, 1e-6)), 4, scale=_PRIOR_SPREAD)
+    posterior = special.softmax(prior - _losses(scores, folds.truth).sum(axis=1))
+    # The held-out images met a model with one example fewer, which was less often right.
+    return float(np.exp(posterior @ np.log(_TEMPERATURES)) * np.sqrt((each - 1) / each))
+
+
+def _losses(scores: np.ndarray, truth: np.ndarray) -> Float[np.ndarray, "temperature image"]:
+    own = scores[np.arange(len(truth)), truth]
+    return np.array([special.logsumexp(scores / t, axis=1) - own / t for t in _TEMPERATURES])

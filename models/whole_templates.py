@@ -1,0 +1,82 @@
+"""The thesis's classifier: a mixture of whole templates for each class, fitted by EM."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from compjax import inference
+from compjax.templates import ImageError, TemplateMixture
+from compjax.templates.images import Arrays
+
+_IMAGES_PER_TEMPLATE = 8  # A mean of fewer is mostly noise.
+_MOST_TEMPLATES = 8  # As in the thesis.
+
+
+def fit_whole_templates(
+    keys: Sequence[PRNGKeyArray],
+    images: Arrays,
+    groups: list[list[np.ndarray]],
+    ndim: int,
+    n_templates: int | None,
+    shape: Sequence[int] | None,
+    options: dict[str, Any],
+) -> list[tuple[TemplateMixture, ...]]:
+    """Several classifiers' mixtures, fitted together.
+
+    Args:
+        keys: One for each classifier.
+        images: All that any of them learns from.
+        groups: For each classifier, the indices of each class's images.
+        ndim: The number of spatial axes.
+        n_templates: How many a class has, or None to go by the smallest class.
+        shape: Their size, or None for seven eighths of the smallest image.
+        options: For `inference.fit_templates`.
+
+    Returns:
+        For each classifier, a mixture for each class.
+    """
+    if shape is None:
+        smallest = np.min([np.shape(image)[:ndim] for image in images], axis=0)
+        shape = (smallest * 7 // 8).tolist()
+    if n_templates is None:
+        fewest = min(map(len, groups[0]))
+        n_templates = int(np.clip(fewest // _IMAGES_PER_TEMPLATE, 1, _MOST_TEMPLATES))
+    count = len(groups[0])
+    each = [jax.random.fold_in(key, code) for key in keys for code in range(count)]
+    flat = [group for own in groups for group in own]
+    mixtures = _fit_mixtures(each, images, flat, n_templates, shape, options)
+    return [tuple(mixtures[first : first + count]) for first in range(0, len(mixtures), count)]
+
+
+def _fit_mixtures(
+    keys: Sequence[PRNGKeyArray],
+    images: Arrays,
+    groups: list[np.ndarray],
+    n_templates: int,
+    shape: Sequence[int],
+    options: dict[str, Any],
+) -> list[TemplateMixture]:
+    """A mixture for each group of images. Groups that get as many templates are fitted together."""
+    counts = np.minimum([len(group) for group in groups], n_templates)
+    if options.get("checkpoint") and counts.min() < counts.max():
+        raise ValueError(f"with a checkpoint, n_templates can be at most {counts.min()}")
+    mixtures: dict[int, TemplateMixture] = {}
+    for count in np.unique(counts).tolist():
+        alike = np.flatnonzero(counts == count).tolist()
+        sets = [[images[index] for index in groups[own].tolist()] for own in alike]
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", ".*explain no image", inference.FitWarning)
+                fits = inference.fit_template_mixtures(
+                    jnp.stack([keys[own] for own in alike]), sets, count, shape, **options
+                )
+        except ImageError as error:
+            group = groups[alike[getattr(error, "owner", 0)]]
+            raise ImageError(group[error.index], error.cause) from None
+        mixtures |= {own: fit.model for own, fit in zip(alike, fits, strict=True)}
+    return [mixtures[own] for own in range(len(groups))]

@@ -2,6 +2,7 @@
 
 import math
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -109,7 +110,15 @@ def load_model(path: Path, *kinds: type) -> Any:
 @contextmanager
 def naming(names: Sequence[str]) -> Iterator[None]:
     """Call a faulty image by its file's name, where the library knows only its index."""
+    show = warnings.showwarning
+
+    def show_named(message: Warning | str, *rest: Any) -> None:
+        show(re.sub(r"(?<=first in )image (\d+)$", lambda x: names[int(x[1])], str(message)), *rest)
+
+    warnings.showwarning = show_named  # type: ignore[assignment]
     try:
         yield
     except ImageError as error:
         raise ValueError(f"{names[error.index]}: {error.cause}") from error
+    finally:
+        warnings.showwarning = show

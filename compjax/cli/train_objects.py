@@ -22,6 +22,8 @@ from compjax.cli.labelled import (
 )
 from compjax.cli.train import Out, Photos, finish, read_photos
 from compjax.io.annotations.rows import files_behind, object_rows
+from compjax.io.lazy import subset
+from compjax.models.points import checked_points
 
 Name = Annotated[str, typer.Option("--kind", help="What a parse calls the object.")]
 
@@ -120,12 +122,16 @@ def landmarks(
     labelled = np.isfinite(np.hstack(list(points.values()))).any(axis=1)
     groups = [[row for row in own if labelled[row]] for own in object_rows(rows)]
     used = [index for index, own in enumerate(groups) if own]
-    pictures, names = rows.by_picture(color=True).pictures, picture_names(rows)
+    pictures, names = list(subset(rows.by_picture(color=True).pictures, used)), picture_names(rows)
+    lines = [row for index in used for row in groups[index]]
+    sizes = np.repeat([x.shape[:2] for x in pictures], [len(groups[i]) for i in used], axis=0)
+    with naming(subset(rows.names, lines)):  # The fit could name only the picture.
+        checked_points({name: places[lines] for name, places in points.items()}, sizes, kind)
     photos = read_photos(background, color=True)
-    with naming([names[index] for index in used]):
+    with naming(subset(names, used)):
         model = models.fit_landmarks(
             jax.random.key(seed),
-            [pictures[index] for index in used],
+            pictures,
             {name: [places[groups[i]] for i in used] for name, places in points.items()},
             kind=kind,
             part_size=part_size,

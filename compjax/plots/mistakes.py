@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int
@@ -16,7 +17,7 @@ from compjax.templates.images import Picture
 
 _TRUTH = "#3fd0ff"  # Told from orange by every kind of colour vision.
 _COLUMNS, _PANEL_INCHES = 4, 2.6
-_CONTEXT = 1.7  # The side of a panel, over that of what it is about.
+_CONTEXT = 1.8  # The side of a panel, over that of what it is about.
 _CAPTION_LETTERS = 38
 _HALO = [patheffects.withStroke(linewidth=2.5, foreground="black", alpha=0.6)]
 
@@ -45,7 +46,7 @@ class Mistake:
         caption: What went wrong.
         found: The model's marks.
         truth: The true ones.
-        focus: The box to look at, or None for the whole picture.
+        focus: The box to look at, or None for the whole picture. If it is a mark, it is drawn bold.
         point_names: What to write beside each true point.
     """
 
@@ -112,7 +113,9 @@ def _panel(ax: Axes, mistake: Mistake, image: np.ndarray) -> None:
         ax.plot(*np.transpose(pair)[::-1], color="white", linewidth=0.8, path_effects=_HALO)
     for marks, color in ((mistake.truth, _TRUTH), (mistake.found, ACCENT)):
         if np.size(marks.boxes):
-            _outline(ax, _corners(marks.boxes), color)
+            boxes = np.reshape(marks.boxes, (-1, 4))
+            is_subject = [np.array_equal(box, mistake.focus) for box in boxes]  # type: ignore[arg-type]
+            _outline(ax, _corners(boxes), color, np.where(is_subject, 3, 0.9))
         if np.size(marks.points):
             ax.plot(*np.transpose(marks.points)[::-1], "o", color=color, mec="black", mew=0.5, ms=5)
         if marks.regions is not None and np.ptp(marks.regions):
@@ -136,9 +139,11 @@ def _corners(boxes: ArrayLike) -> Float[np.ndarray, "box 4 2"]:
     return own[..., :2] + own[..., 2:] * [(0, 0), (0, 1), (1, 1), (1, 0)] - 0.5
 
 
-def _outline(ax: Axes, corners: Float[np.ndarray, "box 4 2"], color: str) -> None:
+def _outline(ax: Axes, corners: Float[np.ndarray, "box 4 2"], color: str, width: Any = 1.5) -> None:
     outlines = list(corners[..., ::-1])
-    ax.add_collection(PolyCollection(outlines, facecolors="none", edgecolors=color, linewidths=1.5))
+    ax.add_collection(
+        PolyCollection(outlines, facecolors="none", edgecolors=color, linewidths=width)
+    )
 
 
 def _shortened(line: str) -> str:

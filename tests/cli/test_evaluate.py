@@ -173,5 +173,5 @@ def test_a_panel_looks_at_its_mistake_and_its_text_is_not_mathematics():
     mistake = Mistake(0, r"$\nothing$", *marks, focus=box, point_names=[r"$\nose$"])
     ax = mistake_sheet([mistake], [np.eye(*canned.SHAPE)], [r"$\a$.png"], r"$\title$")
     ax.figure.canvas.draw()
-    assert (ax.get_xlim(), ax.get_ylim()) == ((81, 98), (53, 36))
+    assert (ax.get_xlim(), ax.get_ylim()) == ((80.5, 98.5), (53.5, 35.5))
     assert ax.collections[-1].get_paths()[0].vertices[0].tolist() == [84.5, 39.5]

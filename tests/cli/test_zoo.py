@@ -34,7 +34,7 @@ def write_table(count):
     Path("data/points.csv").write_text("\n".join(lines))
 
 
-@pytest.mark.filterwarnings("always:.*lack a point")
+@pytest.mark.filterwarnings("always:.*only one point")
 @pytest.mark.slow
 def test_train_landmarks_and_parse(command):
     write_table(10)
@@ -42,7 +42,7 @@ def test_train_landmarks_and_parse(command):
         table.write("\n0.png,,,,\n1.png,,,9,9")
     status, _, errors = command("train", "landmarks", "data/points.csv", "--out", "m.cjx")
     assert status == 0
-    assert "left out 1 objects that lack a point, most often zero" in errors
+    assert "only one point, the first in data/points.csv (data/1.png)" in errors
     picture, truth = staged.stage(100)
     write("new/a.png", picture)
     write("new/blank.png", 0 * picture)
@@ -51,6 +51,8 @@ def test_train_landmarks_and_parse(command):
     assert (status, found["file"], blank["objects"]) == (0, "new/a.png", [])
     assert found["objects"][0]["parts"]["seven"]["center"] == pytest.approx(truth["seven"], abs=4)
     assert len(list(Path("drawn").iterdir())) == 2
+    assert command("parse", "m.cjx", "new", "--out", "found.csv")[0] == 0
+    assert "100.0% of 2 points" in command("evaluate", "m.cjx", "found.csv", "--within", 0.1)[1]
     assert "zero, seven" in command("show", "m.cjx", "--plot", "m.png")[1]
     score = found["objects"][0]["score"]
     cj.save("lenient.cjx", replace(cj.load("m.cjx"), leeway=score))
@@ -71,6 +73,24 @@ def test_train_detector(command):
     assert (found["rotation"], found["mirrored"], found["box"][2:]) == (90, True, [56, 28])
 
 
+@pytest.mark.slow
+def test_find_and_evaluate_its_detector(command):
+    picture = np.random.default_rng(0).random((96, 112)) / 4
+    corners = [(top, left) for top in (6, 56) for left in (4, 42, 78)]
+    for index, (top, left) in enumerate(corners):
+        picture[top : top + 28, left : left + 28] += 0.7 * staged.DIGITS[7 if index == 4 else 0]
+    write("a.png", picture)
+    like = [word for top, left in corners[:2] for word in ("--like", f"{top},{left},28,28")]
+    options = ("--front-end", "pixels", "--save-model", "m.cjx", "--overlays", "drawn")
+    status, output, _ = command("find", "a.png", *like, *options)
+    found, zeros = list(csv.DictReader(output.split())), corners[:4] + corners[5:]
+    assert (status, len(list(Path("drawn").iterdir()))) == (0, 1)
+    best = [(float(x["top"]), float(x["left"])) for x in found[:5]]
+    assert np.linalg.norm(np.array(best)[:, None] - zeros, axis=-1).min(axis=0).max() < 3
+    Path("t.csv").write_text("file,y,x,h,w\n" + "".join(f"a.png,{y},{x},28,28\n" for y, x in zeros))
+    assert "Average precision 1.000" in command("evaluate", "m.cjx", "t.csv")[1]
+
+
 def test_train_classifier_and_classify(command):
     for index in (0, 1, 10, 11):
         write(f"classes/{['round', '=thin'][index % 2]}/{index}.png", staged.DIGITS[index])
@@ -78,7 +98,7 @@ def test_train_classifier_and_classify(command):
     assert command("train", "classifier", "classes", "--out", "m.cjx")[0] == 0
     rows = csv.DictReader(command("classify", "m.cjx", "new.npy")[1].splitlines())
     assert [row["label"] for row in rows] == ["round", "'=thin"]
-    assert "movable parts" in command("show", "m.cjx", "--plot", "m.png")[1]
+    assert "bending templates on" in command("show", "m.cjx", "--plot", "m.png")[1]
 
 
 def test_train_background(command):

@@ -12,8 +12,10 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import jax
+import numpy as np
 
 CHECKOUT, RELEASE = Path(__file__).resolve().parents[1], "bbad33b"
 
@@ -65,6 +67,23 @@ def first_release() -> Iterator[Path]:
         archive = subprocess.check_output(["git", "archive", RELEASE], cwd=CHECKOUT)
         subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
         yield Path(folder)
+
+
+@contextmanager
+def remembering_features() -> Iterator[None]:
+    """Let DINOv2 see each picture once, however many models and peers ask."""
+    from compjax.templates.dinov2 import Dinov2  # Other benchmarks also run the first release.
+
+    forward, known = Dinov2.planes, {}
+
+    def planes(network: Dinov2, picture: Any) -> Any:
+        key = (network, np.uint8(255 * np.asarray(picture) + 0.25).tobytes())
+        if key not in known:
+            known[key] = jax.device_get(forward(network, picture))
+        return known[key]
+
+    with mock.patch.object(Dinov2, "planes", planes):
+        yield
 
 
 def report(what: str, value: float, target: str = "") -> None:

@@ -9,20 +9,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int
 
-from compjax.inference.parts.learning import E
-from compjax.inference.parts.tiles import Gallery, Tiles
 from compjax.inference.parts.headings import headings
-from compjax.scenes.lattice import Pose
+from compjax.inference.parts.tiles import Gallery, Tiles
 from compjax.inference.parts.views import is_turning, window_offsets
+from compjax.scenes.lattice import Pose
 from compjax.templates import ImageError
 from compjax.templates.poses import size_text
 
 LEAST_SIDE = 8
 
-_ASPECT_STEP = E("AS", 1.3)
-_MOST_ASPECTS = int(E("MA", 4))
+_ASPECT_STEP = 1.3
+_MOST_ASPECTS = 4
 _FEWEST_CELLS, _MOST_CELLS = 3, 28  # Along a side of a box.
-_CLEAR_OVERLAP = E("CO", 0.4)
+_CLEAR_OVERLAP = 0.4
 
 
 class Boxes(NamedTuple):
@@ -136,7 +135,7 @@ def pose_boxes(gallery: Gallery, boxes: Boxes, turns: Sequence[Pose]) -> PosedBo
 
 
 def _own_sizes(sizes: np.ndarray, angles: np.ndarray) -> tuple[float, Float[np.ndarray, "box 2"]]:
-    """The tilt and the sizes of one shape that, at these angles, best explain some upright boxes."""
+    """The tilt and the sizes of one shape that, at these angles, best explain some boxes."""
 
     def upright(tilt: float, aspect: float, power: int) -> Float[np.ndarray, "box 2"]:
         """The log-sides of the box around a rectangle, with power 1, or an ellipse, with 2."""

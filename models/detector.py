@@ -3,25 +3,26 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from compjax.inference.parts import views
 from compjax.inference.parts.choosing import choose_front_end, sees_far, stride_for
-from compjax.inference.parts.learning import E
-from compjax.inference.parts.lessons import Course, Lesson, Plan, two_at_a_time
+from compjax.inference.parts.lessons import Course, Lesson, Plan
 from compjax.inference.parts.tiles import Gallery, Tiles, joined
 from compjax.inference.templates.front_ends import FrontEndOption
 from compjax.io.progress import progress_bar
 from compjax.models import boxes as boxing
 from compjax.models.boxes import Boxes, Outline
+from compjax.models.crops import grammar_from_crops
 from compjax.models.outlines import class_kinds
 from compjax.models.parts import SceneModel, gallery_of
 from compjax.scenes import Grammar
 from compjax.scenes.lattice import Pose, Rotations, count_turns, searched_poses
 from compjax.scenes.overlap import take
+from compjax.scenes.tables import log_scale_share
 from compjax.templates import ImageError
 from compjax.templates.images import Images
 from compjax.templates.poses import size_text, whole_number
@@ -29,12 +30,31 @@ from compjax.templates.sampling import host_generator
 
 MAX_CLASSES = 64
 
-_VIEWS, _BACKDROP_TILES = 256, 384
-_TRIAL_VIEWS, _TRIAL_TILES = 128, 96
+_VIEWS, _ALL_VIEWS, _BACKDROP_TILES = 256, 768, 320
+_TRIAL_VIEWS, _TRIAL_TILES = 96, 64
 _TURN, _STRETCH = 4.0, 0.1  # The most by which a view is turned in degrees, and stretched in nats.
-_ALIKE_ASPECTS = 0.25  # An outline learns from boxes whose log-aspect is within about this of its.
 _MARKS_PER_TEMPLATE, _MOST_TEMPLATES = 48, 4
 _PARTS_FOR_CROPS = 6
+_HEADING_RADIUS = 8  # In cells: with any rotation, boxes are then aligned in steps of 15 degrees.
+_CHANNELS = 16  # Of a function's features. With more, a few examples are learned by heart.
+
+
+class _Sight(NamedTuple):
+    """How finely a box is seen.
+
+    Attributes:
+        cells: The number in a box of the usual size.
+        context: The ring of cells around a box that its outline also sees.
+        alike: An outline learns most from boxes whose log-aspect is within this of its own.
+    """
+
+    cells: int
+    context: int
+    alike: float
+
+
+# A network's cells see far, and hardly change when an object is stretched.
+_LOCAL, _FAR = _Sight(90, 2, 0.25), _Sight(36, 1, 1.0)
 
 
 def fit_detector(
@@ -65,7 +85,7 @@ def fit_detector(
         boxes: For each picture, the top, left, height and width of each object. There may be none.
         labels: For each picture, the class of each box. It becomes text.
         front_end: A name or a function as `inference.fit_front_end` takes, or a front end. By
-            default it is the built-in one that does best on held-out examples.
+            default it is the built-in one that does best on held-out boxes; for crops, gradients.
         rotations: The angles that an object may have, in degrees anticlockwise, or "any".
         mirror: Whether it may be mirrored.
         exhaustive: False if the pictures may hold objects that have no box.
@@ -78,30 +98,34 @@ def fit_detector(
         The model, which by default looks at the sizes, angles and mirrorings of its training. Scale
         1 is the median size of a class.
     """
-    rng, cropped = host_generator(key), boxes is None
-    if n_parts is not None or cropped:
-        n_parts = whole_number("n_parts", _PARTS_FOR_CROPS if n_parts is None else n_parts, 0)
-    if cropped and labels is not None:
-        raise ValueError("labels name boxes, so they need `boxes`")
-    gallery, count = gallery_of(crops, background, needs_background=cropped)
+    rng, poses = host_generator(key), searched_poses((1.0,), rotations, mirror, _HEADING_RADIUS)
+    n_parts = n_parts if n_parts is None else whole_number("n_parts", n_parts, 0)
+    gallery, count = gallery_of(crops, background, needs_background=boxes is None)
     sizes = gallery.sizes[:count]
     if boxes is None:
+        if labels is not None:
+            raise ValueError("labels name boxes, so they need `boxes`")
         boxes = _whole(sizes)
-        # Against photographs of other things, the front end that wins may just know their camera.
-        front_end = "gradients" if front_end is None and background is None else front_end
+        if not sees_far(front_end):  # A network's features hold in a crop as in a scene.
+            n_parts = _PARTS_FOR_CROPS if n_parts is None else n_parts
+            examples, photos = gallery.pictures[:count], gallery.pictures[count:]
+            grammar = grammar_from_crops(key, examples, photos, front_end, n_parts, kind, progress)
+            return SceneModel(grammar, (1.0,), 0.0, rotations, mirror)
     every = boxing.checked_boxes(boxes, labels, sizes, kind)
     used = take(every, boxing.large_enough(every))
     if len(set(used.label)) > MAX_CLASSES:
         raise ValueError(f"{len(set(used.label))} classes are over the limit of {MAX_CLASSES}")
 
-    planner = _Planner.of(rng, gallery, every, used, front_end, rotations, mirror, cropped)
-    classes = {x.label: [y for y in planner.outlines if y.label == x.label] for x in planner.outlines}
+    posed = boxing.pose_boxes(gallery, used, poses)
+    planner = _Planner.of(rng, gallery, every, posed, front_end, rotations, mirror)
+    names = sorted(set(used.label))
+    classes = {name: [x for x in planner.outlines if x.label == name] for name in names}
     with progress_bar(desc="front end, classes", total=1 + len(classes), show=progress) as bar:
         commonest = [max(own, key=lambda x: x.share) for own in classes.values()]
         trial = planner.plan(commonest, _TRIAL_VIEWS, _TRIAL_TILES, exhaustive)
-        channels = int(E("CH", 32))
-        front, losses = choose_front_end(rng, front_end, gallery, trial, planner.stride, channels)
-        plan = planner.plan(planner.outlines, _VIEWS, _BACKDROP_TILES, exhaustive)
+        front, losses = choose_front_end(rng, front_end, gallery, trial, planner.stride, _CHANNELS)
+        n_views = int(np.clip(_ALL_VIEWS // len(planner.outlines), _TRIAL_VIEWS, _VIEWS))
+        plan = planner.plan(planner.outlines, n_views, _BACKDROP_TILES, exhaustive)
         course, kinds = Course.of(plan, gallery, front), {}
         bar.update()
         for label, outlines in classes.items():
@@ -109,9 +133,7 @@ def fit_detector(
             own = class_kinds(rng, course, front, outlines, n_parts, prefix)
             if clash := (own.keys() - {label}) & classes.keys():
                 raise ValueError(f"{clash.pop()!r} is the name of a part; choose another kind")
-            spread = planner.size_spread(label)
-            p_on = min(own[label].p_on * count_turns(planner.poses), 0.5)
-            kinds |= own | {label: replace(own[label], p_on=p_on, scale_spread=spread)}
+            kinds |= own | {label: planner.with_its_prior(label, own[label])}
             bar.update()
     scales = tuple(dict.fromkeys(pose.scale for pose in planner.poses))
     return SceneModel(Grammar(kinds), scales, 0.0, rotations, mirror, losses=tuple(losses.items()))
@@ -133,7 +155,6 @@ class _Planner:
         every: All the boxes, none of which is background.
         posed: Those that are learned from, each in its own frame.
         scale: The size of each of those.
-        context: The ring of cells around a box that its outline also sees.
     """
 
     rng: np.random.Generator
@@ -144,8 +165,7 @@ class _Planner:
     outlines: list[Outline]
     poses: tuple[Pose, ...]
     stride: int
-    context: int
-    cropped: bool
+    sight: _Sight
 
     @classmethod
     def of(
@@ -153,18 +173,13 @@ class _Planner:
         rng: np.random.Generator,
         gallery: Gallery,
         every: Boxes,
-        used: Boxes,
+        posed: boxing.PosedBoxes,
         front_end: FrontEndOption,
         rotations: Rotations,
         mirror: bool,
-        cropped: bool,
     ) -> "_Planner":
-        posed = boxing.pose_boxes(gallery, used, searched_poses((1.0,), rotations, mirror, 8))
-        own = posed.boxes
-        cells, context = (E("N", 36), int(E("CTX", 1))) if sees_far(front_end) else (E("N", 90), int(E("CTX", 2)))
-        if cropped:  # A crop shows no context, so the cells go to the object.
-            cells, context = (math.sqrt(cells) + 2 * context) ** 2, 0
-        stride = stride_for(front_end, boxing.usual_side(own) / math.sqrt(cells))
+        own, sight = posed.boxes, _FAR if sees_far(front_end) else _LOCAL
+        stride = stride_for(front_end, boxing.usual_side(own) / math.sqrt(sight.cells))
         outlines = [
             outline
             for label in sorted(set(own.label))
@@ -172,44 +187,46 @@ class _Planner:
         ]
         areas = {x.label: x.box.prod() * stride**2 for x in outlines}
         scale = np.sqrt(own.size.prod(axis=1) / [areas[label] for label in own.label])
-        scales = (1.0,) if cropped else views.scales_covering(scale)
+        scales = views.scales_covering(scale)
         radius = max(np.hypot(*x.box) / 2 for x in outlines)
         poses = searched_poses(scales, rotations, mirror, radius)
-        return cls(rng, gallery, every, posed, scale, outlines, poses, stride, context, cropped)
+        return cls(rng, gallery, every, posed, scale, outlines, poses, stride, sight)
 
-    def size_spread(self, label: str) -> float | None:
-        """The deviation of a class's log-sizes, if its examples can tell."""
-        own = np.log(self.scale[self.posed.boxes.label == label])
-        return None if self.cropped else views.size_spread(own)
+    def with_its_prior(self, label: str, whole: Any) -> Any:
+        """A class's kind, with its `p_on` gathered about the sizes that its examples have."""
+        spread = views.size_spread(np.log(self.scale[self.posed.boxes.label == label]))
+        scales = np.array(self.poses)[:, 0]
+        share = np.average(np.exp(log_scale_share(spread, scales)), weights=scales**-2)
+        p_on = whole.p_on * count_turns(self.poses) / share
+        return replace(whole, p_on=min(p_on, 0.5), scale_spread=spread)
 
     def plan(self, outlines: list[Outline], n_views: int, n_tiles: int, exhaustive: bool) -> Plan:
         """The lessons for some outlines."""
-        side = views.tile_side(max(max(x.shape(self.context)) for x in self.outlines))
-        pictures = np.arange(len(self.gallery.pictures))[len(self.every.picture) * self.cropped :]
-        nearby = 0 if self.cropped else n_tiles // 3
-        span = (side - min(min(x.shape(self.context)) for x in self.outlines)) * self.stride
-        anywhere = views.anywhere(self.rng, self.gallery, pictures, self.poses, span, n_tiles - nearby)
-        marks = self._marks(np.arange(len(self.scale)))
-        backdrop = joined([anywhere, views.nearby(self.rng, marks, self.poses, nearby)])
-        tiles, places = backdrop.tiles(self.stride), self._places(pictures)
-
+        side = views.tile_side(max(max(x.shape(self.sight.context)) for x in self.outlines))
+        tiles = self._backdrop(side, n_tiles)
+        places = views.count_places(self.gallery.sizes, self.poses, self.stride)
         cut, lessons = [], {}
         for outline in outlines:
-            shape, first = outline.shape(self.context), sum(len(marks) for _, marks in cut)
+            shape, first = outline.shape(self.sight.context), sum(len(marks) for _, marks in cut)
             corner = (side - np.array(shape)) // 2
             cut.append(self._views(outline, n_views, (side - np.array(shape)) / 2 - corner))
             alike = take(self.every, self.every.label == outline.label)
             clear = boxing.clear_of(alike, tiles, side, shape, outline.box)
             clear &= self.gallery.holds(tiles, views.window_offsets(side, shape))
             own, count = first + np.arange(len(cut[-1][1])), len(alike.picture)
-            rarity = max(places / (len(pictures) if self.cropped else count), 2)
+            rarity = max(places / count, 2)
             n_templates = min(max(count // _MARKS_PER_TEMPLATE, 1), _MOST_TEMPLATES)
             corners = np.tile(corner, (len(own), 1))
             lessons[outline.name] = Lesson(shape, own, corners, clear, rarity, n_templates)
         return Plan(side, *joined(cut), tiles, lessons, exhaustive)
 
-    def _places(self, pictures: np.ndarray) -> float:
-        return views.count_places(self.gallery.sizes[pictures], self.poses, self.stride)
+    def _backdrop(self, side: int, count: int) -> Tiles:
+        """Two thirds from anywhere, and the rest from about the boxes."""
+        span = (side - min(min(x.shape(self.sight.context)) for x in self.outlines)) * self.stride
+        pictures, poses, nearby = np.arange(len(self.gallery.pictures)), self.poses, count // 3
+        anywhere = views.anywhere(self.rng, self.gallery, pictures, poses, span, count - nearby)
+        marks = self._marks(np.arange(len(self.scale)))
+        return joined([anywhere, views.nearby(self.rng, marks, poses, nearby)]).tiles(self.stride)
 
     def _marks(self, which: np.ndarray) -> views.Marks:
         """Some of the boxes, each with a turn drawn from its probabilities."""
@@ -220,10 +237,10 @@ class _Planner:
         return views.Marks(boxes.picture, boxes.center, self.scale[which], rotation, mirrored > 0)
 
     def _views(self, outline: Outline, count: int, shift: np.ndarray) -> tuple[Tiles, np.ndarray]:
-        """Boxes stretched to an outline's aspect, `shift` cells before the middle of their tiles."""
+        """Boxes stretched to an outline's aspect, `shift` cells before their tiles' middles."""
         boxes = self.posed.boxes
         stretch = np.log(boxes.size[:, 0] / boxes.size[:, 1] * outline.box[1] / outline.box[0])
-        weights = (boxes.label == outline.label) / (1 + (stretch / _ALIKE_ASPECTS) ** 2 / 2) ** 2
+        weights = (boxes.label == outline.label) / (1 + (stretch / self.sight.alike) ** 2 / 2) ** 2
         which = views.repeated(self.rng, weights, count * (1 + np.sum(weights > 0) // count))
         degrees = views.angular_play(self.poses, _TURN)
         tiles = views.disturbed(self.rng, self._marks(which), self.stride, degrees)

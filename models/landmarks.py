@@ -10,7 +10,6 @@ from jaxtyping import ArrayLike, Bool, Float, PRNGKeyArray
 
 from compjax.inference.parts import views
 from compjax.inference.parts.choosing import choose_front_end, sees_far, stride_for
-from compjax.inference.parts.learning import E
 from compjax.inference.parts.lessons import Course, Lesson, Plan, two_at_a_time
 from compjax.inference.parts.odds import as_mixture
 from compjax.inference.parts.tiles import Gallery, Tiles, joined
@@ -27,6 +26,8 @@ from compjax.templates.images import Images
 from compjax.templates.sampling import host_generator
 
 _PART_CELLS, _PART_RADII = 11, 2.2
+_FAR_CELLS = 3  # The side of a window of a network's cells, each of which sees far.
+_CHANNELS = 128  # Of a function's features. Points differ in more ways than a box from its ground.
 _VIEWS, _MOST_VIEWS, _BACKDROP_TILES = 384, 2048, 256
 _TRIAL_POINTS, _TRIAL_VIEWS, _TRIAL_TILES = 3, 128, 64
 _TURN = 12.0
@@ -90,16 +91,18 @@ def fit_landmarks(
     if not 3 <= part_size <= gallery.sizes[:count].max() * _PART_RADII:
         raise ValueError(f"a part_size of {part_size:g} pixels does not suit these pictures")
 
-    stride = stride_for(front_end, part_size / E("PC", _PART_CELLS))
-    window = int(E("W", 3)) if sees_far(front_end) else max(round(part_size / stride * E("WS", 1)), 3)
+    stride = stride_for(front_end, part_size / _PART_CELLS)
+    window = _FAR_CELLS if sees_far(front_end) else max(round(part_size / stride), _FAR_CELLS)
     scales = views.scales_covering(layouts.radius / radius)
     extent = np.linalg.norm(layouts.means, axis=-1).max() * radius / stride + window / 2
     poses = searched_poses(scales, rotations, mirror, extent)
     planner = _Planner(rng, gallery, every, used, layouts, names, partners, poses, stride, window)
     with progress_bar(desc="front end, points", total=1 + len(names), show=progress) as bar:
-        tried = np.argsort(-used.known.sum(axis=0), kind="stable")[:: -(-len(names) // _TRIAL_POINTS)]
+        tried = np.argsort(-used.known.sum(axis=0), kind="stable")[
+            :: -(-len(names) // _TRIAL_POINTS)
+        ]
         trial = planner.plan(tried, _TRIAL_VIEWS, _TRIAL_TILES)
-        front, losses = choose_front_end(rng, front_end, gallery, trial, stride, int(E("CH", 128)))
+        front, losses = choose_front_end(rng, front_end, gallery, trial, stride, _CHANNELS)
         n_views = int(np.clip(2 * len(used.picture), _VIEWS, _MOST_VIEWS))
         plan = planner.plan(range(len(names)), n_views, _BACKDROP_TILES)
         course = Course.of(plan, gallery, front)
@@ -108,7 +111,6 @@ def fit_landmarks(
         def terminal(pair: tuple[np.random.Generator, Lesson]) -> Terminal:
             machines, odds, *_ = course.teach(*pair)
             bar.update()
-            if E("V", 0): print(round(odds.loss, 2), end=" ")
             return Terminal(as_mixture(machines, odds, front))
 
         pairs = list(zip(rng.spawn(len(names)), plan.lessons.values(), strict=True))
@@ -164,7 +166,9 @@ class _Planner:
         layouts, rng, shape = self.layouts, self.rng, (self.window, self.window)
         scale = layouts.radius / self.radius
         marks = views.Marks(self.used.picture, layouts.center, scale, *layouts[4:6])
-        farthest = np.nanquantile(abs(layouts.points).max(axis=-1), 0.98) * self.radius / self.stride
+        farthest = (
+            np.nanquantile(abs(layouts.points).max(axis=-1), 0.98) * self.radius / self.stride
+        )
         side = min(views.tile_side(round(2 * farthest) + self.window - 4), _MOST_TILE_SIDE)
         side = max(side, views.tile_side(self.window))
         pictures, span = np.arange(len(self.gallery.pictures)), (side - self.window) * self.stride
@@ -178,7 +182,7 @@ class _Planner:
         known = np.isfinite(layouts.points[..., 0])
         which = views.repeated(rng, (known / known.sum(axis=0)).max(axis=1), n_views)
         own = take(marks, which)
-        tiles = views.disturbed(rng, own, self.stride, views.angular_play(self.poses, E("DEG", _TURN)))
+        tiles = views.disturbed(rng, own, self.stride, views.angular_play(self.poses, _TURN))
         steps = np.einsum("vij,vpj->vpi", own.matrix, layouts.points[which] * self.radius)
         corners = np.rint(tiles.in_cells(own.center[:, None] + steps) + (side - self.window) / 2)
         lessons = {}
@@ -191,7 +195,7 @@ class _Planner:
             clear = inside & self._clear(backdrop, centers, point)
             count = int(np.clip(len(known) // _MARKS_PER_TEMPLATE, 1, _MOST_TEMPLATES))
             lessons[self.names[point]] = Lesson(
-                shape, shown[exact], corner[exact].astype(int), clear, self.rarity, int(E("T", count))
+                shape, shown[exact], corner[exact].astype(int), clear, self.rarity, count
             )
         return Plan(side, tiles, which, backdrop, lessons)
 
@@ -203,7 +207,7 @@ class _Planner:
         # The errors are uniform within half a step.
         posing = np.outer(growth, growth) * math.log(views.SCALE_STEP) ** 2 / 12
         posing += np.outer(turn, turn) * math.radians(degrees) ** 2 / 3
-        return mean, self.layouts.covariance(index) * self.radius**2 * E("CV", 1) + posing
+        return mean, self.layouts.covariance(index) * self.radius**2 + posing
 
     def _clear(self, tiles: Tiles, centers: np.ndarray, point: int) -> Bool[np.ndarray, "..."]:
         """Which windows are clear of a point, and of any object on which it is unlabelled."""
@@ -214,7 +218,7 @@ class _Planner:
             middles = np.where(known[:, None], places[:, own], np.nanmean(places, axis=1))
             for tile, picture in enumerate(tiles.picture):
                 here = self.every.picture == picture
-                near = np.where(known[here], E("NC", _NEAR_CELLS) * cells[tile], 2 * self.radius)
+                near = np.where(known[here], _NEAR_CELLS * cells[tile], 2 * self.radius)
                 gaps = np.linalg.norm(centers[tile][:, :, None] - middles[here], axis=-1)
                 clear[tile] &= (gaps > near).all(axis=-1)
         return clear

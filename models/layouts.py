@@ -41,7 +41,9 @@ class Layouts(NamedTuple):
         """How the points of a new object will differ from one layout's mean."""
         counts = np.bincount(self.layout)[self.layout, None, None]
         # A mean has seen its own objects, and lies nearer to them than it will to others.
-        gaps = (self.points - self.means[self.layout]) * np.sqrt((counts + 1) / np.maximum(counts - 1, 1))
+        gaps = (self.points - self.means[self.layout]) * np.sqrt(
+            (counts + 1) / np.maximum(counts - 1, 1)
+        )
         known = np.isfinite(gaps)
         gaps = np.where(known, gaps, 0)
         overall = np.square(gaps).sum() / known.sum()
@@ -121,7 +123,9 @@ def _clustered(
             means = _standard(np.where(counts > 0, totals / np.maximum(counts, 1), others))
         sizes = members.sum(axis=1)
         held_out = found.error * (sizes / np.maximum(sizes - 1, 1))[layout] ** 2
-        runs.append((means, np.inf if count > 1 and sizes.min() < _FEWEST_EACH else held_out.mean()))
+        runs.append(
+            (means, np.inf if count > 1 and sizes.min() < _FEWEST_EACH else held_out.mean())
+        )
     return min(runs, key=lambda run: run[1])
 
 

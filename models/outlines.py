@@ -64,7 +64,6 @@ def class_kinds(
     main = int(np.argmax([x.share for x in outlines]))
     count = _TRIED_PARTS * course.plan.exhaustive if n_parts is None else n_parts
     parts = count and _parts(rng, course, lessons[main], taught[main], outlines[main].box, count)
-    if parts and __import__("os").environ.get("V"): print("parts", taught[main].odds, parts.whole, parts.weight, taught[main].breadth, parts.breadth)
     if parts and n_parts is None and parts.whole.loss > taught[main].odds.loss - _WORTHWHILE:
         parts = 0
 
@@ -120,7 +119,7 @@ def _parts(
     side = min(max(round(np.sqrt(_PART_SHARE * inner.prod())), 2), inner.min())
     first = (shape - inner) // 2
     energy = np.square(outline.machines.templates[-1]).sum(axis=(0, 3))
-    corners = first + _strongest_windows(energy[*map(slice, first, first + inner)], side, count)
+    corners = first + strongest_windows(energy[*map(slice, first, first + inner)], side, count)
 
     def teach(pair: tuple[np.random.Generator, np.ndarray]) -> Taught:
         own, corner = pair
@@ -143,7 +142,9 @@ def _parts(
         # The parts' priors cannot be scaled, so the outline's slope is fitted given their sum.
         examples = wholes[0][own], added[0][own]
         background = wholes[1][lesson.clear], added[1][lesson.clear]
-        odds = fit_odds(examples[0], background[0], n_marks, lesson.rarity, (examples[1], background[1]))
+        odds = fit_odds(
+            examples[0], background[0], n_marks, lesson.rarity, (examples[1], background[1])
+        )
         breadth = peak_breadth(odds.slope * wholes[1] + added[1], lesson.clear)
         return _Parts(taught, (corners + (side - shape) / 2) / box, weight, odds, breadth)
 
@@ -154,7 +155,9 @@ def _best_moves(
     log_ratios: list[np.ndarray], corners: np.ndarray, weight: float, places: tuple[int, ...]
 ) -> Float[np.ndarray, "tile row column"]:
     """What the parts add at each place of their outline, each in its best move or hidden."""
-    steps = special.log_softmax(-np.square(np.arange(-_PLAY, _PLAY + 1)) / (_SPREAD**2 + 1 / 12) / 2)
+    steps = special.log_softmax(
+        -np.square(np.arange(-_PLAY, _PLAY + 1)) / (_SPREAD**2 + 1 / 12) / 2
+    )
     prior, total = steps[None, :, None] + steps[None, None] + np.log(_PRESENCE), 0.0
     for own, corner in zip(log_ratios, corners, strict=True):
         moved = ndimage.grey_dilation(weight * own, structure=prior)
@@ -162,7 +165,7 @@ def _best_moves(
     return np.asarray(total)
 
 
-def _strongest_windows(energy: np.ndarray, side: int, count: int) -> Int[np.ndarray, "part 2"]:
+def strongest_windows(energy: np.ndarray, side: int, count: int) -> Int[np.ndarray, "part 2"]:
     """The corners of squares that, one after another, cover most of the templates' energy."""
     corners = []
     for _ in range(count):

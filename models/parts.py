@@ -17,10 +17,6 @@ from compjax.scenes.lattice import Rotations, searched_poses
 from compjax.templates.images import Images, Picture, check_images
 
 
-def _static(default: Any) -> Any:
-    return field(default=default, metadata={"static": True})
-
-
 @storable("scene_model")
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
@@ -40,11 +36,11 @@ class SceneModel:
 
     grammar: Grammar
     scales: tuple[float, ...] = field(metadata={"static": True})
-    leeway: float = _static(0.0)
-    rotations: Rotations = _static((0.0,))
-    mirror: bool = _static(False)
-    swap: tuple[tuple[str, str], ...] = _static(())
-    losses: tuple[tuple[str, float], ...] = _static(())
+    leeway: float = field(default=0.0, metadata={"static": True})
+    rotations: Rotations = field(default=(0.0,), metadata={"static": True})
+    mirror: bool = field(default=False, metadata={"static": True})
+    swap: tuple[tuple[str, str], ...] = field(default=(), metadata={"static": True})
+    losses: tuple[tuple[str, float], ...] = field(default=(), metadata={"static": True})
 
     def __post_init__(self) -> None:
         if not 0 <= self.leeway < np.inf:
@@ -99,7 +95,9 @@ class SceneModel:
         poses = " to ".join([sizes[0], sizes[-1]]) if len(sizes) > 4 else ", ".join(sizes)
         poses += ", turned" * (self.rotations != (0,)) + ", mirrored" * self.mirror
         seen = f", front end {self.front_end.name}" if self.front_end else ""
-        return f"SceneModel({self.grammar!r}, scales {poses}{seen}{' (chosen)' * bool(self.losses)})"
+        return (
+            f"SceneModel({self.grammar!r}, scales {poses}{seen}{' (chosen)' * bool(self.losses)})"
+        )
 
 
 def search_options(

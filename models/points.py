@@ -54,7 +54,9 @@ def with_a_size(objects: Objects, names: Sequence[str]) -> Bool[np.ndarray, " ob
         raise ValueError(f"no object has both {names[labelled.argmin()]!r} and another point")
     if not kept.all():
         message = f"skipped {np.sum(~kept)} of {len(kept)} objects that have only one point"
-        warnings.warn(f"{message}, the first in image {objects.picture[kept.argmin()]}", stacklevel=3)
+        warnings.warn(
+            f"{message}, the first in image {objects.picture[kept.argmin()]}", stacklevel=3
+        )
     return kept
 
 

@@ -108,7 +108,7 @@ def template_pictures(model: TemplateMixture) -> list[np.ndarray]:
         masks = np.asarray(model.masks)[..., None]
         masks = masks / masks.max(axis=tuple(range(1, masks.ndim)), keepdims=True)
         stack = stack * masks
-    pictures = [as_strokes(x) if oriented else as_picture(x, ndim) for x in stack]
+    pictures = [as_strokes(x[..., :oriented]) if oriented else as_picture(x, ndim) for x in stack]
     if model.masks is not None and ndim == 2 and model.channels in (1, 3):
         return [m * x + (1 - m) * _LEFT_OUT for m, x in zip(masks, pictures, strict=True)]
     return pictures

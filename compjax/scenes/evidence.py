@@ -112,7 +112,7 @@ def first_pixel(phase: Array, frame: tuple[int, ...]) -> Int[Array, " 2"]:
 
 
 def repose(
-    model: Any, posed: Posed, matrix: Array, phase: Array, frame: tuple[int, ...], oriented: bool
+    model: Any, posed: Posed, matrix: Array, phase: Array, frame: tuple[int, ...], orientations: int
 ) -> Posed:
     """One mixture's templates under a further `matrix`, in a frame placed by `first_pixel`."""
     bank, channels = centred_bank(model.poses), posed.filters.shape[-1]
@@ -131,8 +131,10 @@ def repose(
     before = posed.footprints[..., None]
     weights = sampled(before, nearest) * inside[None, None, :, :, None]
     pattern = sampled(posed.filters / jnp.where(before > 0, before, 1), points)
-    if oriented:
-        pattern = turn_channels(pattern, matrix)
+    if orientations:  # Colours may follow them.
+        pattern = pattern.at[..., :orientations].set(
+            turn_channels(pattern[..., :orientations], matrix)
+        )
     axes = (2, 3, 4)
     area = weights.sum(axes, keepdims=True)
     pattern -= (weights * pattern).sum(axes, keepdims=True) / jnp.maximum(channels * area, 1e-6)
@@ -180,8 +182,8 @@ def _scorer(tables: Tables, group: Group, seen: Array, lattice: Lattice, side: i
     start: Any = -np.floor(center).astype(int)
     if group.zoom is not None:
         phase, frame = jnp.asarray(center % 1), frame_of(group, 1.0, False)
-        oriented = bool(tables.front_end.orientations)
-        each = jax.vmap(partial(repose, phase=phase, frame=frame, oriented=oriented))
+        count = tables.front_end.orientations
+        each = jax.vmap(partial(repose, phase=phase, frame=frame, orientations=count))
         posed, start = each(group.models, posed, group.matrices), first_pixel(phase, frame)
     return partial(_on_cells, group, posed, start, seen, lattice, side)
 
@@ -250,7 +252,7 @@ def _on_pixels(
         places = corner[None] + jnp.indices((side, side)).reshape(2, -1).T
         phase, first = window_corners(group, lattice, level, places, frame)
         matrices = einsum("ij,mjk->mik", lattice.levels.matrix[level], group.matrices)
-        each = jax.vmap(partial(repose, phase=phase, frame=frame, oriented=False))
+        each = jax.vmap(partial(repose, phase=phase, frame=frame, orientations=0))
         own = each(group.models, posed, matrices)
         rows, columns = computed_once(
             [first[None, :, x] + jnp.arange(frame[x])[:, None] for x in (0, 1)]

@@ -15,7 +15,7 @@ from compjax.scenes.nodes import Translator
 from compjax.scenes.overlap import take
 from compjax.scenes.poses import posed
 from compjax.scenes.subtrees import Tree, bare_root, draw_tree
-from compjax.scenes.tables import Tables
+from compjax.scenes.tables import Tables, log_scale_share
 from compjax.scenes.trees import Node, Parse
 from compjax.templates.compiling import stage
 from compjax.templates.images import MAX_SCAN_PIXELS
@@ -57,7 +57,7 @@ def sample_scene(
     for number, symbol in reversed(list(enumerate(symbols))):
         if symbol.may_be_root and symbol.name not in objects:
             chance = tables.symbols.p_on[number] / lattice.turns
-            tries = range(rng.binomial(canvas.cells.sum(), float(chance)))
+            tries = range(rng.binomial(round(canvas.odds(number).sum()), float(chance)))
             roots += filter(None, (canvas.add_by_chance(number) for _ in tries))
     wholes = tuple(x for x in roots if symbols[numbers[x.kind]].is_object)
     clutter = tuple(x for x in roots if not symbols[numbers[x.kind]].is_object)
@@ -82,6 +82,11 @@ class _Canvas:
         """The number at each level."""
         return (self.lattice.levels.size[: len(self.poses)] // self.lattice.stride).prod(axis=1)
 
+    def odds(self, symbol: int) -> np.ndarray:
+        """Those numbers, each times the share of its `p_on` that a root has at that level."""
+        spread, scales = self.tables.symbols.scale_spread[symbol], np.array(self.poses)[:, 0]
+        return self.cells * np.exp(log_scale_share(spread, scales) if spread else 0, dtype=float)
+
     def add(self, symbol: int, count: int) -> Node:
         """One of `count` roots that were asked for, clear of the others if there is room."""
         for _ in range(_LAYOUTS if self.cells.any() else 0):
@@ -104,7 +109,7 @@ class _Canvas:
 
     def _propose(self, symbol: int, count: int) -> tuple[Any, np.ndarray, np.ndarray]:
         """A tree at the first cell of a level; some cells that keep it inside; its box at each."""
-        level = self.rng.choice(len(self.poses), p=self.cells / self.cells.sum())
+        level = self.rng.choice(len(self.poses), p=self.odds(symbol) / self.odds(symbol).sum())
         drawn = _draw(self.rng.integers(2**31), self.tables, symbol, level)
         node = self.translator.node(
             jax.device_get(_posed(self.tables, self.lattice, *drawn)), self.poses[level]
@@ -192,7 +197,7 @@ def _pattern(
     phase, first = window_corners(group, lattice, level, place[None], frame)
     matrix = einsum("ij,jk->ik", lattice.levels.matrix[level], group.matrices[member])
     own = repose(
-        model, pose_centred(model), matrix, phase, frame, bool(front and front.orientations)
+        model, pose_centred(model), matrix, phase, frame, front.orientations if front else 0
     )
     pose, template = jnp.divmod(state, len(model.weights))
     footprint = own.footprints[pose, jnp.minimum(template, own.footprints.shape[1] - 1)]

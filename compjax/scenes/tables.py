@@ -136,12 +136,11 @@ class Tables:
 def log_scale_share(spread: ArrayLike, scale: ArrayLike) -> Array:
     """The logarithm of what `p_on` is multiplied by at a scale; 0 if `spread` is.
 
-    Log-scales follow Student's law with 4 degrees of freedom. A level has places in proportion to
-    1 / scale^2, so each gets scale^2 of a share.
+    It has the shape of Student's law with 4 degrees of freedom, over the logarithm of the scale.
     """
-    log_scale, given = jnp.log(scale), jnp.asarray(spread) > 0
-    student = -2.5 * jnp.log1p(jnp.square(log_scale / jnp.where(given, spread, 1)) / 4)
-    return jnp.where(given, jnp.maximum(2 * log_scale + student, np.log(_LEAST_SCALE_SHARE)), 0)
+    given = jnp.asarray(spread) > 0
+    student = -2.5 * jnp.log1p(jnp.square(jnp.log(scale) / jnp.where(given, spread, 1)) / 4)
+    return jnp.where(given, jnp.maximum(student, np.log(_LEAST_SCALE_SHARE)), 0)
 
 
 def possible(score: Any) -> Any:

@@ -121,11 +121,16 @@ def features_of(function: Any, picture: Real[ArrayLike, "row column plane"]) -> 
     if isinstance(function, Dinov2):
         return FeatureMap(*function.planes(unit))  # type: ignore[arg-type]
     values = _applied(function, unit if unit.shape[-1] == 3 else unit[..., 0])
-    size: Any = np.array(values.shape[:2])
-    xp: Any = jnp if isinstance(values, jax.core.Tracer) else np
-    if xp is np and not np.isfinite(values).all():
+    if not isinstance(values, jax.core.Tracer) and not np.isfinite(values).all():
         raise ValueError("the front end gives NaN or infinite values")
-    extra = [(0, max(1 << (n - 1).bit_length(), _LEAST_PADDED) - n) for n in values.shape[:2]]
+    return padded_map(values)
+
+
+def padded_map(values: Float[ArrayLike, "row column channel"]) -> FeatureMap:
+    """Features in an array of one of a few sizes, so that few programs are compiled for them."""
+    xp: Any = jnp if isinstance(values, jax.core.Tracer) else np
+    size: Any = np.array(np.shape(values)[:2])
+    extra = [(0, max(1 << (n - 1).bit_length(), _LEAST_PADDED) - n) for n in size.tolist()]
     return FeatureMap(xp.pad(values, [*extra, (0, 0)], mode="edge"), size)
 
 

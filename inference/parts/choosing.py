@@ -108,8 +108,13 @@ def _mixed(plain: FrontEnd, cells: Cells) -> FrontEnd:
     """With its channels whitened. Its neighbouring cells are better left to the margins."""
     if plain.channels == 1:
         return plain
-    mixing, count = _mixing(whitened(plain, list(cells), 1, KINDS[plain.name].floor)), plain.orientations
-    opposite = np.concatenate([np.roll(np.arange(count), count // 2), np.arange(count, len(mixing))])
+    mixing, count = (
+        _mixing(whitened(plain, list(cells), 1, KINDS[plain.name].floor)),
+        plain.orientations,
+    )
+    opposite = np.concatenate(
+        [np.roll(np.arange(count), count // 2), np.arange(count, len(mixing))]
+    )
     mixing = ((1 + _POLARITY) * mixing + (1 - _POLARITY) * mixing[:, opposite]) / 2
     return replace(plain, whitening=jnp.asarray(mixing[:, None, None]))
 

@@ -10,13 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 from compjax.inference.parts.margins import biases, widest_margins, window_correlations
-from compjax.inference.parts.tiles import Cells
-import os
-E=lambda k,d: float(os.environ.get(k,d))
+from compjax.inference.parts.tiles import Cells, cut_windows
 
 FOLDS = 3
 ROUNDS = 3
@@ -24,8 +21,8 @@ ROUNDS = 3
 _RANDOM_NEGATIVES, _HARD_NEGATIVES = 768, 768
 _TILES_AT_ONCE = 32
 _ROWS = 512  # Tables of windows are a multiple of this long, so that few programs are compiled.
-_EXAMPLE_COST, _NEGATIVE_COST = E("CP", 1.0), E("CN", 0.02)
-_OTHER_VIEWS = E("OV", 0.1)  # What an example weighs for the templates of the other clusters.
+_EXAMPLE_COST, _NEGATIVE_COST = 1.0, 0.02
+_OTHER_VIEWS = 0.1  # What an example weighs for the templates of the other clusters.
 _CLUSTERING_STEPS = 8
 _NEAR_ONE = 0.999
 
@@ -119,7 +116,6 @@ def learn_templates(
     signs = np.where(np.arange(len(rows)) < count, 1.0, -1.0)
     example_costs = _example_costs(rng, rows[:count], examples, n_templates)
 
-    windows = sliding_window_view(backdrop.cells, shape[:2], axis=(1, 2))
     weights = np.zeros(((FOLDS + 1) * n_templates, rows.shape[1] + 1), np.float32)
     clear, negatives = backdrop.clear, np.zeros(0, int)
     priority, wanted = np.where(clear, rng.random(clear.shape), -np.inf), _RANDOM_NEGATIVES
@@ -127,7 +123,8 @@ def learn_templates(
         priority.flat[negatives] = -np.inf
         new = _highest(priority.ravel(), wanted)
         first, negatives = count + len(negatives), np.concatenate([negatives, new])
-        cut = np.moveaxis(windows[np.unravel_index(new, clear.shape)], 1, -1)
+        tile, *corner = np.unravel_index(new, clear.shape)
+        cut = cut_windows(backdrop.cells, tile, np.column_stack(corner), shape[:2])
         rows[first : first + len(new)] = unit_rows(cut)
 
         costs = np.zeros((FOLDS + 1, n_templates, len(rows)), np.float32)

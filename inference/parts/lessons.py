@@ -5,14 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 from compjax.inference.parts.learning import (
-    E,
     FOLDS,
     ROUNDS,
     Backdrop,
@@ -21,10 +18,10 @@ from compjax.inference.parts.learning import (
     learn_templates,
 )
 from compjax.inference.parts.odds import Odds, fit_odds, peak_breadth
-from compjax.inference.parts.tiles import Cells, Gallery, Tiles
+from compjax.inference.parts.tiles import Cells, Gallery, Tiles, cut_windows
 from compjax.templates.features import AnyFrontEnd
 
-_DOUBTED_QUANTILE = E("DQ", 0.1)
+_DOUBTED_QUANTILE = 0.1
 
 
 class Lesson(NamedTuple):
@@ -95,13 +92,15 @@ class Course:
 
     @classmethod
     def of(cls, plan: Plan, gallery: Gallery, front: AnyFrontEnd) -> "Course":
-        """Folds are by picture; with few pictures, by marked thing; and with few of those, by view."""
+        """Folds are by picture; with few pictures, by marked thing; and with one, by view."""
         views, backdrop = (gallery.cells(front, x, plan.side) for x in (plan.views, plan.backdrop))
         marked = np.unique(plan.views.picture)
         if len(marked) >= FOLDS:
             folds = np.arange(len(gallery.pictures)) % FOLDS
             folds[marked] = np.arange(len(marked)) % FOLDS
-            return cls(plan, views, backdrop, folds[plan.views.picture], folds[plan.backdrop.picture])
+            return cls(
+                plan, views, backdrop, folds[plan.views.picture], folds[plan.backdrop.picture]
+            )
         groups = plan.mark if len(np.unique(plan.mark)) > 1 else np.arange(len(views))
         return cls(plan, views, backdrop, groups % FOLDS, np.arange(len(backdrop)) % FOLDS)
 
@@ -117,9 +116,9 @@ class Course:
 
     def teach(self, rng: np.random.Generator, lesson: Lesson, rounds: int = ROUNDS) -> Taught:
         """Learn one terminal."""
-        cut = sliding_window_view(self.views, lesson.shape, axis=(1, 2))[lesson.view, *lesson.corner.T]
+        windows = cut_windows(self.views, lesson.view, lesson.corner, lesson.shape)
         marks, folds = self.plan.mark[lesson.view], self.folds_of(lesson)
-        examples = Examples(np.moveaxis(cut, 1, -1), marks, folds)
+        examples = Examples(windows, marks, folds)
 
         def doubted(machines: Machines) -> np.ndarray:
             """Windows at or beside one that scores as the marked things do."""

@@ -47,7 +47,9 @@ def widest_margins(
         polak_ribiere = dot(descent, descent - before) / jnp.maximum(dot(before, before), 1e-20)
         direction = descent + jnp.maximum(polak_ribiere, 0) * direction
         change, length = margins(direction), jnp.zeros((len(weights), 1))
-        for _ in range(_LINE_STEPS):  # Newton's method, on an objective that is piecewise quadratic.
+        for _ in range(
+            _LINE_STEPS
+        ):  # Newton's method, on an objective that is piecewise quadratic.
             left = slack - length * change
             paid = 2 * costs * (left > 0) * change
             slope = dot(weights + length * direction, direction) - dot(paid, left)

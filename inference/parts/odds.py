@@ -47,7 +47,7 @@ def fit_odds(
         examples: The margins of views of the thing.
         background: Those of windows without it.
         n_examples: How many distinct things the views show. As in Platt's scaling, each class is
-            allowed one mistake more than was seen, so that a few examples cannot give certainty.
+            allowed half a mistake more than was seen, so that a few examples cannot give certainty.
         rarity: The number of places in a search for each that holds the thing.
         known: Log-odds to add to the line's as they are, for the examples and the background.
 
@@ -60,7 +60,7 @@ def fit_odds(
     added = np.concatenate([known[0], known[1][rows]])
     own = np.concatenate([np.full(len(examples), 1 / len(examples)), np.zeros(len(rows))])
     other = np.concatenate([np.zeros(len(examples)), shares])
-    doubt = 1 / (n_examples + 2) * float(__import__("os").environ.get("DB",0.5))
+    doubt = 0.5 / (n_examples + 2)
     yes, no = own + doubt * other, rarity * other + doubt * own
 
     def loss(line: np.ndarray, yes: np.ndarray, no: np.ndarray) -> tuple[float, np.ndarray]:

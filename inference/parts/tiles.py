@@ -7,11 +7,18 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
+from numpy.lib.stride_tricks import sliding_window_view
 
 from compjax.scenes.evidence import view
 from compjax.scenes.lattice import Lattice, Levels
 from compjax.scenes.overlap import take
-from compjax.templates.features import AnyFrontEnd, FeatureMap, FunctionFrontEnd, features_of
+from compjax.templates.features import (
+    AnyFrontEnd,
+    FeatureMap,
+    FunctionFrontEnd,
+    features_of,
+    padded_map,
+)
 from compjax.templates.front_end import unit_range
 from compjax.templates.images import as_rgb
 from compjax.templates.packing import on_cpu
@@ -46,6 +53,13 @@ class Tiles(NamedTuple):
         return np.einsum("tij,tpj->tpi", np.linalg.inv(self.matrix), gaps)
 
 
+def cut_windows(
+    cells: Cells, tile: np.ndarray, corner: Int[np.ndarray, "window 2"], shape: Sequence[int]
+) -> Float[np.ndarray, "window row column channel"]:
+    """The windows of `shape` that begin at some corners of some tiles."""
+    return np.moveaxis(sliding_window_view(cells, shape, axis=(1, 2))[tile, *corner.T], 1, -1)
+
+
 def joined(sets: Sequence[Any]) -> Any:
     """Several tuples of arrays as one."""
     return jax.tree.map(lambda *x: np.concatenate(x), *sets)
@@ -56,7 +70,7 @@ class Gallery:
     """Checked pictures, each with a last axis of channels."""
 
     pictures: Sequence[np.ndarray]
-    _features: dict[tuple[int, int], FeatureMap] = field(default_factory=dict)
+    _features: dict[tuple[int, int], np.ndarray] = field(default_factory=dict)
 
     @property
     def sizes(self) -> Int[np.ndarray, "picture 2"]:
@@ -73,8 +87,8 @@ class Gallery:
         """A function's own features for one picture, which are worked out only once."""
         if (key := (id(function), index)) not in self._features:
             values, size = features_of(function, self._pixels(index, color))
-            self._features[key] = FeatureMap(np.asarray(values), size)  # type: ignore[arg-type]
-        return self._features[key]
+            self._features[key] = np.array(np.asarray(values)[: size[0], : size[1]])
+        return padded_map(self._features[key])
 
     def cells(self, front: AnyFrontEnd, tiles: Tiles, side: int) -> Cells:
         """The cells of some tiles. Those outside their picture are 0."""
@@ -86,14 +100,16 @@ class Gallery:
                 seen = self._padded(self._pixels(index, front.color))
             own, seen = np.flatnonzero(tiles.picture == index), jax.device_put(seen)
             for some in np.split(own, range(_TILES_AT_ONCE, len(own), _TILES_AT_ONCE)):
-                lattice = _lattice(take(tiles, some), self.pictures[index].shape, front.stride, side)
+                lattice = _lattice(
+                    take(tiles, some), self.pictures[index].shape, front.stride, side
+                )
                 cells[some] = np.asarray(view(front, seen, lattice))[: len(some)]
         return cells
 
     def _padded(self, pixels: np.ndarray) -> np.ndarray:
         """Sides are powers of two, so that few programs are compiled."""
-        side = max(1 << (max(pixels.shape[:2]) - 1).bit_length(), _LEAST_PADDED)
-        return np.pad(pixels, [*((0, side - n) for n in pixels.shape[:2]), (0, 0)], mode="edge")
+        extra = [max(1 << (n - 1).bit_length(), _LEAST_PADDED) - n for n in pixels.shape[:2]]
+        return np.pad(pixels, [(0, extra[0]), (0, extra[1]), (0, 0)], mode="edge")
 
     def _pixels(self, index: int, color: bool) -> np.ndarray:
         picture = self.pictures[index]

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from compjax.inference.parts.tiles import Gallery, Tiles
-from compjax.scenes.lattice import Pose, count_turns
+from compjax.scenes.lattice import Pose
 from compjax.scenes.overlap import take
 
 SCALE_STEP = 1.15
@@ -66,7 +66,7 @@ def disturbed(rng: np.random.Generator, marks: Marks, stride: int, degrees: floa
 def nearby(rng: np.random.Generator, marks: Marks, poses: Sequence[Pose], count: int) -> Marks:
     """Places near some marks, at other sizes and angles, where a model is likeliest to go wrong."""
     own = take(marks, rng.integers(len(marks.picture), size=count))
-    scales, rotation, mirrored = np.array(poses)[rng.integers(len(poses), size=count)].T
+    _, rotation, mirrored = np.array(poses)[rng.integers(len(poses), size=count)].T
     scale = own.scale * _NEARBY_GROWTH ** rng.uniform(-1, 1, count)
     same = rng.random(count) < 0.5
     rotation, mirrored = np.where(same, (own.rotation, own.mirrored), (rotation, mirrored))

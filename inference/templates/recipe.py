@@ -164,6 +164,10 @@ class Recipe:
     def _grid_for(self, sets: Sequence[Arrays], front_end: AnyFrontEnd | None) -> PoseGrid:
         """The grid, with the settings that follow from the images and the front end."""
         grid, turns = self.grid, any(self.grid.rotations) or self.mirror
+        if turns and front_end and front_end.name == "color gradients":
+            raise ValueError(
+                'templates of "color gradients" cannot turn; use "gradients" or "color"'
+            )
         is_posed = len(grid.scales) * len(grid.rotations) > 1
         is_open = self.register is None and self.starts_from("search") and not self.learns_masks
         implied: dict[str, Any] = {

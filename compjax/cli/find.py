@@ -129,7 +129,7 @@ def _box(text: str, name: str, shape: Sequence[int]) -> list[float]:
 
 def _with_marked(
     objects: Sequence[Node], marked: Float[np.ndarray, "box 4"], kind: str
-) -> tuple[list[Node], list[int]]:
+) -> tuple[list[Node], list[int | None]]:
     """The marked objects and then the others, and which are which.
 
     A marked one keeps the user's box. It has the score of the model's match, if there is one.
@@ -142,4 +142,4 @@ def _with_marked(
     others = [
         x for x, column in zip(objects, overlaps.T, strict=True) if (column < _SAME_OBJECT).all()
     ]
-    return own + others, [1] * len(own) + [0] * len(others)
+    return own + others, [*[1] * len(own), *[0] * len(others)]

@@ -63,7 +63,8 @@ def detector(
     quiet: Quiet = False,
 ) -> None:
     """Learn to find objects, from whole pictures with boxes, or from crops."""
-    options = fit_options(front_end, rotations, mirror) | {"kind": kind, "progress": not quiet}
+    options = fit_options(front_end, rotations, mirror)
+    options |= {"kind": kind, "progress": not quiet}
     pictures: Any
     if annotations and not sources:
         rows = read_rows(annotations, folder, split)

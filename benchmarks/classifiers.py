@@ -76,11 +76,12 @@ def svm_on_same_features(model: Exemplars, x: np.ndarray, y: np.ndarray, test: n
 
 def mnist(data: Path) -> None:
     x, y, test, truth = split(data, "mnist")
-    for each, target in ((1, "0.81"), (2, ""), (10, "0.95"), (100, "0.985")):
+    for each, target in ((1, "0.81"), (10, "0.95"), (100, "0.985")):
         name, own = f"MNIST, {each} a class", first(y, each)
         model = ours(name, target, x[own], y[own], test, truth).model
         peer = svm_on_same_features(model, x[own], y[own], test)
         report(f"{name}: SVM on the same features and warps", np.mean(peer == truth))
+    ours("MNIST, 2 a class", "", x[first(y, 2)], y[first(y, 2)], test[:2000], truth[:2000])
 
 
 def omniglot(data: Path) -> None:

@@ -64,7 +64,8 @@ def framed(
 
 def usual_radius(pictures: Sequence[np.ndarray], canvas: tuple[int, ...]) -> float | None:
     """The median standard deviation of the ink on `canvas`, or None unless the ground is plain."""
-    spreads = [np.abs(x - np.median(x, axis=0)) for x in map(_border, map(unit_range, pictures))]
+    borders = [_border(np.asarray(unit_range(picture))) for picture in pictures]
+    spreads = [np.abs(x - np.median(x, axis=0)) for x in borders]
     if np.mean([np.quantile(x, 0.75) < _PLAIN_SPREAD for x in spreads]) < _PLAIN_SHARE:
         return None
     covariances = [np.asarray(_ink_moments(_on_canvas(x, canvas))[1]) for x in pictures]
@@ -80,7 +81,8 @@ def _resized(picture: np.ndarray, size: Sequence[int]) -> Float[np.ndarray, "row
     if unit.shape[:2] == tuple(size):
         return unit
     planes = [Image.fromarray(plane) for plane in np.moveaxis(unit, -1, 0)]
-    return np.dstack([x.resize((size[1], size[0]), Image.Resampling.BILINEAR) for x in planes])
+    resized = [x.resize((size[1], size[0]), Image.Resampling.BILINEAR) for x in planes]
+    return np.dstack([np.asarray(x) for x in resized])
 
 
 def _on_canvas(picture: np.ndarray, canvas: tuple[int, ...]) -> Float[np.ndarray, "row column _"]:

@@ -163,7 +163,7 @@ class _Search:
         intervals = np.maximum(np.rint(_INTERVALS * shape / shape.max()), 1).astype(int)
         knots = tuple(intervals.clip(1, shape).tolist())
         bending = Bending(jnp.asarray(setting.stiffness), knots) if setting.stiffness else None
-        blank = np.zeros((0, 0, *shape, 0))
+        blank: Any = np.zeros((0, 0, *shape, 0))
         poses = (self.rotations, self.mirror)
         model = Exemplars(blank, self.counts, front, size, self._moments(setting), bending, *poses)
         cells, count = model.cells(frames, found), len(self.pictures)

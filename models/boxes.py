@@ -13,6 +13,7 @@ from compjax.inference.parts.headings import headings
 from compjax.inference.parts.tiles import Gallery, Tiles
 from compjax.inference.parts.views import is_turning, window_offsets
 from compjax.scenes.lattice import Pose
+from compjax.scenes.overlap import take
 from compjax.templates import ImageError
 from compjax.templates.poses import size_text
 
@@ -20,6 +21,7 @@ LEAST_SIDE = 8
 
 _ASPECT_STEP = 1.3
 _MOST_ASPECTS = 4
+_MOST_EACH = 1024  # A few linear templates learn nothing from more.
 _FEWEST_CELLS, _MOST_CELLS = 3, 28  # Along a side of a box.
 _CLEAR_OVERLAP = 0.4
 
@@ -83,7 +85,8 @@ def checked_boxes(
     for name, given in (("boxes", boxes), ("labels", labels)):
         if given is not None and (isinstance(given, str) or len(given) != len(sizes)):
             raise ValueError(f"{name} must hold a list for each of the {len(sizes)} pictures")
-    rows, names = [], []
+    rows: list[tuple] = []
+    names: list[str] = []
     for index, size in enumerate(sizes):
         own = np.asarray(boxes[index], float)
         own = own.reshape(-1, 4) if own.size in (0, 4) else own
@@ -115,6 +118,13 @@ def large_enough(boxes: Boxes) -> Bool[np.ndarray, " box"]:
         message = f"skipped {np.sum(~kept)} of {len(kept)} boxes under {LEAST_SIDE} pixels a side"
         warnings.warn(f"{message}, the first in image {boxes.picture[kept.argmin()]}", stacklevel=4)
     return kept
+
+
+def thinned(rng: np.random.Generator, boxes: Boxes) -> Boxes:
+    """At most `_MOST_EACH` boxes of each class."""
+    groups = (np.flatnonzero(boxes.label == label) for label in sorted(set(boxes.label)))
+    kept = [rng.permutation(own)[:_MOST_EACH] for own in groups]
+    return take(boxes, np.sort(np.concatenate(kept)))
 
 
 def pose_boxes(gallery: Gallery, boxes: Boxes, turns: Sequence[Pose]) -> PosedBoxes:

@@ -112,7 +112,7 @@ def fit_detector(
             grammar = grammar_from_crops(key, examples, photos, front_end, n_parts, kind, progress)
             return SceneModel(grammar, (1.0,), 0.0, rotations, mirror)
     every = boxing.checked_boxes(boxes, labels, sizes, kind)
-    used = take(every, boxing.large_enough(every))
+    used = boxing.thinned(rng, take(every, boxing.large_enough(every)))
     if len(set(used.label)) > MAX_CLASSES:
         raise ValueError(f"{len(set(used.label))} classes are over the limit of {MAX_CLASSES}")
 
@@ -126,7 +126,8 @@ def fit_detector(
         front, losses = choose_front_end(rng, front_end, gallery, trial, planner.stride, _CHANNELS)
         n_views = int(np.clip(_ALL_VIEWS // len(planner.outlines), _TRIAL_VIEWS, _VIEWS))
         plan = planner.plan(planner.outlines, n_views, _BACKDROP_TILES, exhaustive)
-        course, kinds = Course.of(plan, gallery, front), {}
+        course = Course.of(plan, gallery, front)
+        kinds: dict[str, Any] = {}
         bar.update()
         for label, outlines in classes.items():
             prefix = f"{label}, " * (len(classes) > 1)
@@ -205,7 +206,9 @@ class _Planner:
         side = views.tile_side(max(max(x.shape(self.sight.context)) for x in self.outlines))
         tiles = self._backdrop(side, n_tiles)
         places = views.count_places(self.gallery.sizes, self.poses, self.stride)
-        cut, lessons = [], {}
+
+        cut: list[tuple[Tiles, np.ndarray]] = []
+        lessons = {}
         for outline in outlines:
             shape, first = outline.shape(self.sight.context), sum(len(marks) for _, marks in cut)
             corner = (side - np.array(shape)) // 2
@@ -218,7 +221,8 @@ class _Planner:
             n_templates = min(max(count // _MARKS_PER_TEMPLATE, 1), _MOST_TEMPLATES)
             corners = np.tile(corner, (len(own), 1))
             lessons[outline.name] = Lesson(shape, own, corners, clear, rarity, n_templates)
-        return Plan(side, *joined(cut), tiles, lessons, exhaustive)
+        shown, marks = joined(cut)
+        return Plan(side, shown, marks, tiles, lessons, exhaustive)
 
     def _backdrop(self, side: int, count: int) -> Tiles:
         """Two thirds from anywhere, and the rest from about the boxes."""
@@ -241,6 +245,8 @@ class _Planner:
         boxes = self.posed.boxes
         stretch = np.log(boxes.size[:, 0] / boxes.size[:, 1] * outline.box[1] / outline.box[0])
         weights = (boxes.label == outline.label) / (1 + (stretch / self.sight.alike) ** 2 / 2) ** 2
+        # A box that is smaller than any size in the search would only blur the templates.
+        weights *= np.minimum(self.scale / self.poses[0].scale, 1) ** 4
         which = views.repeated(self.rng, weights, count * (1 + np.sum(weights > 0) // count))
         degrees = views.angular_play(self.poses, _TURN)
         tiles = views.disturbed(self.rng, self._marks(which), self.stride, degrees)

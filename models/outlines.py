@@ -63,9 +63,11 @@ def class_kinds(
     taught = two_at_a_time(lambda pair: course.teach(*pair), pairs)
     main = int(np.argmax([x.share for x in outlines]))
     count = _TRIED_PARTS * course.plan.exhaustive if n_parts is None else n_parts
-    parts = count and _parts(rng, course, lessons[main], taught[main], outlines[main].box, count)
+    parts = None
+    if count:
+        parts = _parts(rng, course, lessons[main], taught[main], outlines[main].box, count)
     if parts and n_parts is None and parts.whole.loss > taught[main].odds.loss - _WORTHWHILE:
-        parts = 0
+        parts = None
 
     part_names = [f"{prefix}part {index + 1}" for index in range(count)] if parts else []
     numbers = [f" {index + 1}" * (len(outlines) > 1) for index in range(len(outlines))]
@@ -78,10 +80,10 @@ def class_kinds(
         # An outline is the object itself, so it may not stand alone as clutter.
         kinds[name] = Terminal(as_mixture(own.machines, own.odds, front), p_on=0, size=size)
         roles = [Part(name, reach=0, role="outline")]
-        for index, part in enumerate(part_names if parts else ()):
-            moves: Any = {"spread": _SPREAD * front.stride, "reach": _PLAY * front.stride}
-            at = parts.at[index] * size
-            roles.append(Part(part, at, presence=_PRESENCE, role=f"part {index + 1}", **moves))
+        moves: Any = {"spread": _SPREAD * front.stride, "reach": _PLAY * front.stride}
+        for part, at in zip(part_names, parts.at if parts else (), strict=True):
+            role = part.removeprefix(prefix)
+            roles.append(Part(part, at * size, presence=_PRESENCE, role=role, **moves))
         kinds[outline.name if len(outlines) > 1 else label] = Composition(roles, size=size)
     if len(outlines) > 1:
         kinds[label] = Choice([x.name for x in outlines], [x.share for x in outlines], views=True)

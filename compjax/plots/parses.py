@@ -41,7 +41,8 @@ def parse(found: Parse, image: Picture, *, ax: Axes | None = None) -> Axes:
                 _box(ax, node, _PART, 0.6)
                 ax.plot(*node.center[::-1], "+" if node.present else "x", color=_PART)
                 if node.spread:
-                    ax.add_patch(Circle(node.center[::-1], node.spread, fill=False, color=_PART))
+                    row, column = node.center
+                    ax.add_patch(Circle((column, row), node.spread, fill=False, color=_PART))
         _box(ax, root, ACCENT, 1 if crowded else 2)
         if crowded:
             continue

@@ -116,7 +116,7 @@ def shrunk(front: FrontEnd) -> FrontEnd:
     )
 
 
-def as_planes(front: FrontEnd, images: Any) -> Float[Array, "*batch row column plane"]:
+def as_planes(front: FrontEnd, images: Any) -> Any:
     """Images with a last axis of planes, after the logarithm and the shrinking, if any."""
     if front.log:
         images = log_brightness(images)

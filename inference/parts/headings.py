@@ -41,8 +41,8 @@ def headings(
     if count == 1 or len(turns) == 1:
         return np.eye(len(turns))[np.zeros(count, int)]
     matrices = np.array([x.turn for x in turns])[None] * size[:, None, None] / _SIDE
-    every = [x.repeat(len(turns), axis=0) for x in (picture, center)]
-    cells = gallery.cells(_FRONT_END, Tiles(*every, matrices.reshape(-1, 2, 2)), _SIDE)
+    picture, center = (x.repeat(len(turns), axis=0) for x in (picture, center))
+    cells = gallery.cells(_FRONT_END, Tiles(picture, center, matrices.reshape(-1, 2, 2)), _SIDE)
     rows = unit_rows(cells).reshape(count, len(turns), -1)
 
     def matched(chosen: np.ndarray) -> Float[np.ndarray, "mark turn"]:

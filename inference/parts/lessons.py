@@ -116,6 +116,8 @@ class Course:
 
     def teach(self, rng: np.random.Generator, lesson: Lesson, rounds: int = ROUNDS) -> Taught:
         """Learn one terminal."""
+        if not lesson.clear.any():
+            raise ValueError("the pictures show nothing but what is marked; give a `background`")
         windows = cut_windows(self.views, lesson.view, lesson.corner, lesson.shape)
         marks, folds = self.plan.mark[lesson.view], self.folds_of(lesson)
         examples = Examples(windows, marks, folds)
@@ -124,7 +126,8 @@ class Course:
             """Windows at or beside one that scores as the marked things do."""
             least = np.quantile(machines.of_windows(examples.windows, folds), _DOUBTED_QUANTILE)
             alike = machines.of_tiles(self.backdrop, self.backdrop_folds) > least
-            return ndimage.maximum_filter(alike, (1, *(2 * (np.array(lesson.shape) // 4) + 1)))
+            near = ndimage.maximum_filter(alike, (1, *(2 * (np.array(lesson.shape) // 4) + 1)))
+            return near & (lesson.clear & ~near).any()  # Something must be background.
 
         backdrop = Backdrop(self.backdrop, self.backdrop_folds, lesson.clear)
         unsure = None if self.plan.exhaustive else doubted

@@ -93,6 +93,7 @@ class Gallery:
     def cells(self, front: AnyFrontEnd, tiles: Tiles, side: int) -> Cells:
         """The cells of some tiles. Those outside their picture are 0."""
         cells = np.empty((len(tiles.picture), side, side, front.channels), np.float32)
+        seen: Any
         for index in np.unique(tiles.picture).tolist():
             if isinstance(front, FunctionFrontEnd):
                 seen = front.project(self.features(front.function, front.color, index))

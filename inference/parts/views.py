@@ -18,6 +18,7 @@ _NEARBY_GROWTH = 2.0
 _NEARLY_UPRIGHT = 20.0  # Degrees.
 # Sizes are searched this many standard errors of a prediction from the examples' mean.
 _SCALE_DEVIATIONS = 2.0
+_MOST_STEPS = 10  # Each way, a factor of 4. The work of a search grows as the square of that.
 
 
 class Marks(NamedTuple):
@@ -96,7 +97,7 @@ def anywhere(
 def window_offsets(side: int, shape: Sequence[int]) -> Float[np.ndarray, "row column 2"]:
     """From the middle of a tile to that of each window that fits in it, in cells."""
     places = np.subtract(side + 1, shape)
-    return np.moveaxis(np.indices(places), 0, -1) - (places - 1) / 2
+    return np.moveaxis(np.indices(places.tolist()), 0, -1) - (places - 1) / 2
 
 
 def count_places(sizes: np.ndarray, poses: Sequence[Pose], stride: int) -> float:
@@ -131,4 +132,5 @@ def scales_covering(sizes: np.ndarray) -> tuple[float, ...]:
     reach = _SCALE_DEVIATIONS * steps.std() * math.sqrt(1 + 2 / len(steps))
     low, high = np.quantile(steps, [0.02, 0.98])
     low, high = min(low, steps.mean() - reach), max(high, steps.mean() + reach)
-    return tuple(SCALE_STEP**step for step in range(round(low), round(high) + 1))
+    low, high = max(low, steps.min() - 2, -_MOST_STEPS), min(high, steps.max() + 2, _MOST_STEPS)
+    return tuple(SCALE_STEP**step for step in range(round(min(low, high)), round(high) + 1))

@@ -147,8 +147,8 @@ def whitening_of(maps: Sequence[FeatureMap], most: int) -> tuple[Any, Any]:
     strong ones and does not magnify the weak.
     """
     rng, share, rows = np.random.default_rng(0), -(-_COVARIANCE_SAMPLES // len(maps)), []
-    for values, size in maps:
-        own = np.asarray(values)[: size[0], : size[1]].reshape(-1, values.shape[-1])
+    for features, size in maps:
+        own = np.asarray(features)[: size[0], : size[1]].reshape(-1, features.shape[-1])
         rows.append(own[rng.permutation(len(own))[:share]])
     samples = np.concatenate(rows).astype(float)
     values, vectors = np.linalg.eigh(np.atleast_2d(np.cov(samples, rowvar=False, ddof=0)))

@@ -29,7 +29,8 @@ def classifier():
 @pytest.fixture(scope="session")
 def landmarks():
     pictures, points = staged.examples(16)
-    return models.fit_landmarks(jax.random.key(0), pictures, points, kind="code", progress=False)
+    options = {"kind": "code", "front_end": "gradients", "progress": False}
+    return models.fit_landmarks(jax.random.key(0), pictures, points, **options)
 
 
 @pytest.fixture(scope="session")

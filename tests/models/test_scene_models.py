@@ -26,7 +26,7 @@ def ring_of_points(landmarks, count):
     angles = 2 * np.pi * np.arange(count) / count
     ring = 10 * np.column_stack([np.sin(angles), np.cos(angles)])
     terminals = dict.fromkeys(map(str, range(count)), landmarks.grammar.kinds["zero"])
-    return _compose(terminals, "ring", np.stack([ring, ring]), landmarks.grammar.stride)
+    return _compose(terminals, "ring", [(ring, np.zeros((2 * count,) * 2))], [1], 1e-5)
 
 
 def test_crowded_points_do_not_multiply_the_cost_of_a_layout(landmarks):
@@ -136,7 +136,8 @@ def test_format_1_still_parses():
             {"a": POINTS["zero"] + 500 * (np.arange(16) == 3)[:, None]},
             "image 3: a at row .* outside",
         ),
-        ({"a": POINTS["zero"] * np.nan}, "image 0: a at row nan"),
+        ({"a": POINTS["zero"] * np.nan}, "'a' is labelled in no picture"),
+        ({"a": POINTS["zero"], "b": [np.ones((2, 2))] * 16}, "image 0: .* number of objects"),
         ({"a": POINTS["zero"], "b": POINTS["zero"]}, "within a pixel"),
         ({"object": POINTS["zero"]}, "another name"),
     ],

@@ -34,7 +34,6 @@ _VIEWS, _ALL_VIEWS, _BACKDROP_TILES = 256, 768, 320
 _TRIAL_VIEWS, _TRIAL_TILES = 96, 64
 _TURN, _STRETCH = 4.0, 0.1  # The most by which a view is turned in degrees, and stretched in nats.
 _MARKS_PER_TEMPLATE, _MOST_TEMPLATES = 48, 4
-_PARTS_FOR_CROPS = 6
 _HEADING_RADIUS = 8  # In cells: with any rotation, boxes are then aligned in steps of 15 degrees.
 _CHANNELS = 16  # Of a function's features. With more, a few examples are learned by heart.
 
@@ -57,6 +56,13 @@ class _Sight(NamedTuple):
 _LOCAL, _FAR = _Sight(90, 2, 0.25), _Sight(36, 1, 1.0)
 
 
+class _Default(int):
+    """A number that the caller did not choose."""
+
+
+_USUAL_PARTS = _Default(6)
+
+
 def fit_detector(
     key: PRNGKeyArray,
     crops: Images,
@@ -68,7 +74,7 @@ def fit_detector(
     rotations: Rotations = (0.0,),
     mirror: bool = False,
     exhaustive: bool = True,
-    n_parts: int | None = None,
+    n_parts: int | None = _USUAL_PARTS,
     kind: str = "object",
     progress: bool = True,
 ) -> SceneModel:
@@ -89,8 +95,8 @@ def fit_detector(
         rotations: The angles that an object may have, in degrees anticlockwise, or "any".
         mirror: Whether it may be mirrored.
         exhaustive: False if the pictures may hold objects that have no box.
-        n_parts: How many parts a class has. By default 6 for crops; with boxes, a few if they help
-            on held-out examples, and otherwise none.
+        n_parts: How many parts a class has. If it is None or not given, a class from boxes has a
+            few if they help on held-out examples, and otherwise none.
         kind: What a parse calls the objects, if there are no `labels`.
         progress: Show a progress bar on standard error.
 
@@ -99,7 +105,8 @@ def fit_detector(
         1 is the median size of a class.
     """
     rng, poses = host_generator(key), searched_poses((1.0,), rotations, mirror, _HEADING_RADIUS)
-    n_parts = n_parts if n_parts is None else whole_number("n_parts", n_parts, 0)
+    is_open = n_parts is None or n_parts is _USUAL_PARTS
+    n_parts = None if is_open else whole_number("n_parts", n_parts, 0)
     gallery, count = gallery_of(crops, background, needs_background=boxes is None)
     sizes = gallery.sizes[:count]
     if boxes is None:
@@ -107,7 +114,7 @@ def fit_detector(
             raise ValueError("labels name boxes, so they need `boxes`")
         boxes = _whole(sizes)
         if not sees_far(front_end):  # A network's features hold in a crop as in a scene.
-            n_parts = _PARTS_FOR_CROPS if n_parts is None else n_parts
+            n_parts = int(_USUAL_PARTS) if n_parts is None else n_parts
             examples, photos = gallery.pictures[:count], gallery.pictures[count:]
             grammar = grammar_from_crops(key, examples, photos, front_end, n_parts, kind, progress)
             return SceneModel(grammar, (1.0,), 0.0, rotations, mirror)

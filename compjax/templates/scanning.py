@@ -90,7 +90,7 @@ def cell_blocks(
     if front:
         picture = as_rgb(picture) if front.color else picture.mean(axis=-1, keepdims=True)
     if isinstance(front, FunctionFrontEnd):  # Its reach may be the whole picture.
-        picture, front, stride = front(picture), None, 1
+        picture, front, stride = front(picture if front.color else picture[..., 0]), None, 1
     elif front:
         picture, front, halo = as_planes(front, picture), shrunk(front), front.reach
         contrast, stride = float(mean_contrast(picture.mean(axis=-1))), front.stride

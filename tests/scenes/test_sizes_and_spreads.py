@@ -33,7 +33,7 @@ def test_a_parse_pays_for_an_unusual_size_and_boxes_only_a_terminal_s_own_size()
 
     picture = np.pad(np.kron(PATTERN, np.ones((2, 2))), 8)
     even, narrow = best(None), best(0.5)
-    assert narrow.score - even.score == pytest.approx(log_scale_share(0.5, 2.0), abs=1e-3)
+    assert narrow.score - even.score == pytest.approx(float(log_scale_share(0.5, 2.0)), abs=1e-3)
     assert (narrow.kind, narrow.view, narrow.box[2:]) == ("whole", "mark", (6, 4))
 
 

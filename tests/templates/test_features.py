@@ -86,9 +86,9 @@ def test_a_grammar_s_evidence_has_a_slope_in_its_function_s_parameters():
         own = jax.tree.unflatten(structure, [*leaves[:index], power, *leaves[index + 1 :]])
         return own.log_ratio(PHOTO[None])[0]
 
-    slope = (evidence(1.52) - evidence(1.48)) / 0.04
+    slope = float(evidence(1.52) - evidence(1.48)) / 0.04
     assert abs(slope) > 0.01
-    assert jax.grad(evidence)(1.5) == pytest.approx(slope, rel=0.05)
+    assert float(jax.grad(evidence)(1.5)) == pytest.approx(slope, rel=0.05)
 
 
 @pytest.mark.slow

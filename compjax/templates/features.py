@@ -155,11 +155,17 @@ def _resized(values: Array, zoom: Array, shape: tuple[int, ...]) -> Array:
     return jax.image.scale_and_translate(values, shape, (0, 1), zoom, jnp.zeros(2), "linear")
 
 
-def _probe(function: Any, color: bool) -> Float[np.ndarray, "2 feature"]:
-    """A fingerprint of a function: the mean and deviation of its features for one picture."""
-    picture = np.random.RandomState(0).rand(_PROBE_SIDE, _PROBE_SIDE, 3 if color else 1)
-    values = np.asarray(features_of(function, picture).values)
-    return np.stack([values.mean(axis=(0, 1)), values.std(axis=(0, 1))])
+def _probe(function: Any, color: bool) -> Float[np.ndarray, "3 feature"]:
+    """A fingerprint of a function: statistics of its features for one picture of noise.
+
+    Mirrored or inverted noise has the same mean and deviation, so a sum with random signs is added.
+    """
+    rng = np.random.RandomState(0)
+    picture = rng.rand(_PROBE_SIDE, _PROBE_SIDE, 3 if color else 1)
+    padded, (rows, columns) = features_of(function, picture)
+    values = np.asarray(padded)[:rows, :columns].reshape(rows * columns, -1)
+    mean, signs = values.mean(axis=0), rng.choice([-1, 1], len(values))
+    return np.stack([mean, values.std(axis=0), signs @ (values - mean) / np.sqrt(len(values))])
 
 
 @jax.tree_util.register_static

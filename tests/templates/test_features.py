@@ -56,8 +56,9 @@ def test_a_function_is_passed_again_at_load_and_recognised():
     np.testing.assert_allclose(abs(loaded(PHOTO)), abs(fresh(PHOTO)), atol=1e-3)
     with pytest.raises(ValueError, match="the function 'powers'; pass that to `load`"):
         cj.load(path)
-    with pytest.raises(ValueError, match="not the function 'powers'"):
-        cj.load(path, front_end=lambda x: powers(1 - x))
+    for other in (lambda x: powers(1 - x), lambda x: powers(x[::-1])):
+        with pytest.raises(ValueError, match="not the function 'powers'"):
+            cj.load(path, front_end=other)
     assert cj.load(path, attributes=False).front_end.name == "powers"
 
 

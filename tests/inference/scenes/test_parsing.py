@@ -1,4 +1,5 @@
 import json
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -26,7 +27,8 @@ def test_objects_missing_parts_and_clutter():
     assert np.bincount(found.labels().ravel())[1:].tolist() == [81, 5 * 81]
     assert json.loads(found.to_json())["objects"][0]["parts"]["left"]["center"] == [9, 13]
     assert "├─ left: eye at (9.0, 13.0)" in str(found)
-    assert len(found.draw(picture).patches) == 9
+    shapes = Counter(type(patch).__name__ for patch in found.draw(picture).patches)
+    assert shapes == {"Polygon": 9, "Circle": 6}  # Nodes' boxes, and parts' spreads.
 
 
 def test_a_shared_part_counts_once():

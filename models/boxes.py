@@ -22,7 +22,7 @@ LEAST_SIDE = 8
 _ASPECT_STEP = 1.3
 _MOST_ASPECTS = 4
 _MOST_EACH = 1024  # A few linear templates learn nothing from more.
-_FEWEST_CELLS, _MOST_CELLS = 3, 28  # Along a side of a box.
+_FEWEST_CELLS, _MOST_CELLS = 3, 36  # Along a side of a box.
 _CLEAR_OVERLAP = 0.4
 
 

@@ -44,16 +44,13 @@ class _Sight(NamedTuple):
     Attributes:
         cells: The number in a box of the usual size.
         context: The ring of cells around a box that its outline also sees.
-        alike: An outline learns most from boxes whose log-aspect is within this of its own.
     """
 
     cells: int
     context: int
-    alike: float
 
 
-# A network's cells see far, and hardly change when an object is stretched.
-_LOCAL, _FAR = _Sight(90, 2, 0.25), _Sight(36, 1, 1.0)
+_LOCAL, _FAR = _Sight(160, 2), _Sight(36, 1)  # A network's cells see far, so fewer will do.
 
 
 class _Default(int):
@@ -251,7 +248,8 @@ class _Planner:
         """Boxes stretched to an outline's aspect, `shift` cells before their tiles' middles."""
         boxes = self.posed.boxes
         stretch = np.log(boxes.size[:, 0] / boxes.size[:, 1] * outline.box[1] / outline.box[0])
-        weights = (boxes.label == outline.label) / (1 + (stretch / self.sight.alike) ** 2 / 2) ** 2
+        # With so few examples, even a box of twice the aspect is worth stretching.
+        weights = (boxes.label == outline.label) / (1 + stretch**2 / 2) ** 2
         # A box that is smaller than any size in the search would only blur the templates.
         weights *= np.minimum(self.scale / self.poses[0].scale, 1) ** 4
         which = views.repeated(self.rng, weights, count * (1 + np.sum(weights > 0) // count))

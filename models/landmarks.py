@@ -34,7 +34,8 @@ _TURN = 12.0
 _MARKS_PER_TEMPLATE, _MOST_TEMPLATES = 24, 6
 _NEAR_CELLS = 2.0  # A window this near a point is neither that point nor a mistake.
 _MOST_TILE_SIDE = 64
-_PRESENCE = 0.9
+# A network's cells see far, and place even a hidden point better than the layout alone does.
+_PRESENCE, _FAR_PRESENCE = 0.9, 0.999
 _UNCROWDED_WEIGHT = 0.6  # About what each of four points keeps.
 
 
@@ -118,7 +119,8 @@ def fit_landmarks(
 
     laws = [planner.layout_law(index) for index in range(len(layouts.means))]
     p_on = min(count_turns(poses) / planner.rarity, 0.5)
-    grammar, leeway = _compose(terminals, kind, laws, np.bincount(layouts.layout), p_on)
+    presence = _FAR_PRESENCE if sees_far(front_end) else _PRESENCE
+    grammar, leeway = _compose(terminals, kind, laws, np.bincount(layouts.layout), p_on, presence)
     swaps: Any = tuple(map(tuple, swap))
     return SceneModel(grammar, scales, leeway, rotations, mirror, swaps, tuple(losses.items()))
 
@@ -230,6 +232,7 @@ def _compose(
     laws: Sequence[tuple[np.ndarray, np.ndarray]],
     weights: Sequence[float] | np.ndarray,
     p_on: float,
+    presence: float = _PRESENCE,
 ) -> tuple[Grammar, float]:
     """The points under the laws of their places, and the leeway that the best parses need.
 
@@ -244,7 +247,7 @@ def _compose(
 
     first = Grammar({**terminals, kind: Composition(parts(laws[0][0]))})
     freedom = min(np.mean(list(first.weights.values())) / _UNCROWDED_WEIGHT, 1)
-    presence = _PRESENCE**freedom if len(terminals) > 1 else 1.0
+    presence = presence**freedom if len(terminals) > 1 else 1.0
     play = (0.4 * first.stride * freedom) ** 2 * np.eye(2 * len(terminals))
     wholes = [  # In float32, as `load` will give them back.
         Composition(parts(mean, presence), covariance=(covariance + play).astype(np.float32))

@@ -24,6 +24,9 @@ _MOST_ASPECTS = 4
 _MOST_EACH = 1024  # A few linear templates learn nothing from more.
 _FEWEST_CELLS, _MOST_CELLS = 3, 36  # Along a side of a box.
 _CLEAR_OVERLAP = 0.4
+# The share of an upright thing's views that face the other way. Most things are nearly symmetric,
+# so these are good examples too, and the rest still tell which way a thing faces.
+_REVERSED = 1 / 3
 
 
 class Boxes(NamedTuple):
@@ -141,6 +144,8 @@ def pose_boxes(gallery: Gallery, boxes: Boxes, turns: Sequence[Pose]) -> PosedBo
         if turning:
             _, angles, mirrored = np.array(turns)[chances[own].argmax(axis=1)].T
             tilt[own], sizes[own] = _own_sizes(sizes[own], angles * (1 - 2 * mirrored))
+    if not turning:
+        chances = (1 - _REVERSED) * chances + _REVERSED * chances[:, ::-1]
     return PosedBoxes(boxes._replace(size=sizes), turns, chances, tilt)
 
 
@@ -166,9 +171,13 @@ def _own_sizes(sizes: np.ndarray, angles: np.ndarray) -> tuple[float, Float[np.n
 
 
 def usual_side(boxes: Boxes) -> float:
-    """The root of a box's area: the median in each class, and the geometric mean of those."""
+    """The root of a box's area: a geometric mean of the classes' medians.
+
+    The smallest class has a third of the weight besides its own, since coarse cells would lose it.
+    """
     sides = np.sqrt(boxes.size.prod(axis=1))
-    return math.exp(np.mean([np.log(np.median(sides[boxes.label == x])) for x in set(boxes.label)]))
+    logs = [math.log(np.median(sides[boxes.label == x])) for x in set(boxes.label)]
+    return math.exp((2 * np.mean(logs) + min(logs)) / 3)
 
 
 def outlines_for(label: str, sizes: Float[np.ndarray, "box 2"], stride: int) -> list[Outline]:

@@ -50,7 +50,7 @@ class _Sight(NamedTuple):
     context: int
 
 
-_LOCAL, _FAR = _Sight(160, 2), _Sight(36, 1)  # A network's cells see far, so fewer will do.
+_LOCAL, _FAR = _Sight(90, 2), _Sight(36, 1)  # A network's cells see far, so fewer will do.
 
 
 class _Default(int):

@@ -96,8 +96,10 @@ def same_features(model: models.SceneModel) -> Features:
     def seen(picture: np.ndarray) -> Any:
         front = model.front_end
         values, size = jax.device_get(front.project(features_of(front.function, picture)))
-        own = np.ascontiguousarray(values[: size[0], : size[1]])
-        return lambda rows, columns: cv2.resize(own, (columns, rows), interpolation=cv2.INTER_AREA)
+        planes = cv2.split(np.ascontiguousarray(values[: size[0], : size[1]]))
+        return lambda rows, columns: np.dstack(
+            [cv2.resize(x, (columns, rows), interpolation=cv2.INTER_AREA) for x in planes]
+        )
 
     return seen
 

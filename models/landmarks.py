@@ -10,7 +10,7 @@ from jaxtyping import ArrayLike, Bool, Float, PRNGKeyArray
 
 from compjax.inference.parts import views
 from compjax.inference.parts.choosing import choose_front_end, sees_far, stride_for
-from compjax.inference.parts.lessons import Course, Lesson, Plan, two_at_a_time
+from compjax.inference.parts.lessons import Course, Lesson, Plan, Taught, two_at_a_time
 from compjax.inference.parts.odds import as_mixture
 from compjax.inference.parts.tiles import Gallery, Tiles, joined
 from compjax.inference.templates.front_ends import FrontEndOption
@@ -37,6 +37,7 @@ _MOST_TILE_SIDE = 64
 # A network's cells see far, and place even a hidden point better than the layout alone does.
 _PRESENCE, _FAR_PRESENCE = 0.9, 0.999
 _UNCROWDED_WEIGHT = 0.6  # About what each of four points keeps.
+_MOST_VAGUENESS = 6.0  # Nats. With more, a few stray points pass for an object.
 
 
 def fit_landmarks(
@@ -109,18 +110,20 @@ def fit_landmarks(
         course = Course.of(plan, gallery, front)
         bar.update()
 
-        def terminal(pair: tuple[np.random.Generator, Lesson]) -> Terminal:
-            machines, odds, *_ = course.teach(*pair)
+        def teach(pair: tuple[np.random.Generator, Lesson]) -> Taught:
+            own = course.teach(*pair)
             bar.update()
-            return Terminal(as_mixture(machines, odds, front))
+            return own
 
         pairs = list(zip(rng.spawn(len(names)), plan.lessons.values(), strict=True))
-        terminals = dict(zip(names, two_at_a_time(terminal, pairs), strict=True))
+        taught = dict(zip(names, two_at_a_time(teach, pairs), strict=True))
 
+    terminals = {name: Terminal(as_mixture(*own[:2], front)) for name, own in taught.items()}
     laws = [planner.layout_law(index) for index in range(len(layouts.means))]
     p_on = min(count_turns(poses) / planner.rarity, 0.5)
     presence = _FAR_PRESENCE if sees_far(front_end) else _PRESENCE
-    grammar, leeway = _compose(terminals, kind, laws, np.bincount(layouts.layout), p_on, presence)
+    shares, vagueness = np.bincount(layouts.layout), sum(math.log(x.breadth) for x in taught.values())
+    grammar, leeway = _compose(terminals, kind, laws, shares, p_on, presence, vagueness)
     swaps: Any = tuple(map(tuple, swap))
     return SceneModel(grammar, scales, leeway, rotations, mirror, swaps, tuple(losses.items()))
 
@@ -233,6 +236,7 @@ def _compose(
     weights: Sequence[float] | np.ndarray,
     p_on: float,
     presence: float = _PRESENCE,
+    vagueness: float = 0.0,
 ) -> tuple[Grammar, float]:
     """The points under the laws of their places, and the leeway that the best parses need.
 
@@ -240,6 +244,8 @@ def _compose(
     evidence, so they divide that freedom too; or the cost of dozens would outweigh the object.
     They are also too weak to single out a layout, so the best one has little more than its prior
     share of the object's odds. The leeway gives that back, as far as the parts are crowded.
+    Even parts that stand apart share their odds among a few cells each; `vagueness` is the
+    logarithm of the number of layouts that this makes.
     """
 
     def parts(mean: np.ndarray, presence: float = 1.0) -> list[Part]:
@@ -257,7 +263,6 @@ def _compose(
     kinds: dict[str, Any] = {**terminals, **dict(zip(names, wholes, strict=True))}
     root = kinds.get(kind) or Choice(names, list(weights), views=True)
     grammar = Grammar({**kinds, kind: replace(root, p_on=p_on)})
-    if freedom == 1:
-        return grammar, 0.0
     number = [symbol.is_object for symbol in grammar.symbols].index(True)
-    return grammar, float((freedom - 1) * log_usual_layout(grammar.tables, number))
+    cost = -float(log_usual_layout(grammar.tables, number))
+    return grammar, max((1 - freedom) * cost, min(vagueness, cost, _MOST_VAGUENESS))

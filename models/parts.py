@@ -27,7 +27,7 @@ class SceneModel:
         grammar: The prior and the templates.
         scales: Sizes of the object, relative to its usual size in training.
         leeway: How far under the threshold an object may score. A score counts one layout, and
-            so understates an object of many crowded parts, whose odds are spread over a great many.
+            so understates an object whose odds are spread over many, as those of crowded parts are.
         rotations: Its angles in degrees anticlockwise, or "any".
         mirror: Whether it may be mirrored.
         swap: Pairs of points that trade names in a mirrored object.

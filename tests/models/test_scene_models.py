@@ -48,7 +48,7 @@ def test_crowded_points_are_allowed_most_of_what_their_usual_layout_costs(landma
     likeliest = log_softmax(-((cells - means) ** 2) / variances / 2, axis=0).max(axis=0)
     cost = -likeliest.sum() - sum(np.log(part.presence) for part in whole.parts)
     assert 0.7 * cost < leeway < cost
-    assert landmarks.leeway == 0
+    assert landmarks.leeway < 0.5 * leeway
 
 
 def test_a_leeway_lowers_the_threshold_and_is_stored(landmarks, tmp_path):

@@ -20,6 +20,9 @@ class Status(enum.IntEnum):
     STALLED = 4
     VANISHED = 5
 
+    def __str__(self) -> str:
+        return self.name
+
 
 class FitWarning(UserWarning):
     """A fit returned a usable model, but not the one that was hoped for."""

@@ -3,7 +3,7 @@
 from compjax.bricks.backbone import Backbone
 from compjax.bricks.brick import Brick
 from compjax.bricks.constraint import Constraint
-from compjax.bricks.forms import one_pass, one_step, product_form
+from compjax.bricks.forms import limit_form, one_pass, one_step, product_form
 from compjax.bricks.prior import PerturbedPrior
 from compjax.bricks.tabulation import Tabulation, tabulate
 
@@ -13,6 +13,7 @@ __all__ = [
     "Constraint",
     "PerturbedPrior",
     "Tabulation",
+    "limit_form",
     "one_pass",
     "one_step",
     "product_form",

@@ -1,9 +1,12 @@
-"""The perturbations that need no iteration, and the rules for one step.
+"""The perturbations that take a fixed number of steps, and the rules for one step.
 
 The functions are pure: they work under `jit`, `vmap` and `grad` in probabilities and targets.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
+from numbers import Integral
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +17,7 @@ from compjax.bricks.constraint import Constraint
 from compjax.bricks.markov import safe_log
 from compjax.bricks.prior import PerturbedPrior, normalised
 from compjax.bricks.tabulation import (
+    Tabulation,
     as_constraints,
     check_support,
     given_event,
@@ -22,6 +26,9 @@ from compjax.bricks.tabulation import (
     pack,
     tabulate,
 )
+
+Step = Callable[[Float[Array, " cell"], Float[Array, " cell"]], Float[Array, " cell"]]
+Rule = Literal["scaling", "projection"] | Step
 
 
 def scaling(log_law: Float[Array, " cell"], target: Float[Array, " cell"]) -> Float[Array, " cell"]:
@@ -35,6 +42,14 @@ def projection(
     """The log-factors that lead to the nearest law, in KL, that meets the target."""
     step = scaling(log_law, target)
     return step - jnp.sum(target * jnp.where(target > 0, step, 0))
+
+
+def as_step(rule: Rule) -> Step:
+    """The function that a rule names."""
+    rules: dict[object, Step] = {"scaling": scaling, "projection": projection}
+    if not callable(rule) and rule not in rules:
+        raise ValueError(f'rule must be "scaling", "projection" or a function, not {rule!r}')
+    return rule if callable(rule) else rules[rule]
 
 
 def one_step(
@@ -95,18 +110,62 @@ def product_form(
     return normalised(backbone, constraints, scaling(log_laws, table.targets), table)
 
 
-@jax.jit
+def limit_form(
+    backbone: Backbone,
+    constraints: Iterable[Constraint],
+    rule: Rule = "scaling",
+    *,
+    sweeps: int = 100,
+    key: PRNGKeyArray | None = None,
+    draws: int | None = None,
+) -> PerturbedPrior:
+    """The limit of Theorem 4 by a fixed number of sweeps, so that `jax.grad` passes through it.
+
+    Under "scaling" the limit depends on the path to it, so the sweeps themselves are
+    differentiated. Nothing is asserted, and convergence is not checked.
+
+    Args:
+        backbone: The law to start from. Its probabilities may be traced.
+        constraints: What it must come to obey, in the order of a sweep. So may their targets.
+        rule: As in `inference.perturb`.
+        sweeps: How many to make. Take twice the `steps` that `inference.perturb` needs.
+        key: As in `tabulate`.
+        draws: Likewise.
+
+    Returns:
+        The prior after the last sweep.
+    """
+    constraints, step = as_constraints(constraints), as_step(rule)
+    if not isinstance(sweeps, Integral) or sweeps < 0:
+        raise ValueError(f"sweeps must be a whole number of 0 or more, not {sweeps}")
+    table = tabulate(backbone, constraints, key=key, draws=draws)
+    check_support(constraints, table.log_laws(table.log_weights), table.exact)
+    return normalised(backbone, constraints, _sweeps(table, step, int(sweeps)), table)
+
+
+@partial(jax.jit, static_argnames=("rule", "count"))
+def _sweeps(table: Tabulation, rule: Step, count: int) -> Float[Array, "constraint cell"]:
+    @jax.checkpoint  # The way back then keeps only the tables of each sweep, and not every row.
+    def sweep(log_factors: Array, _: None) -> tuple[Array, None]:
+        steps, _ = _steps(table.perturbed(log_factors), table.cells, table.targets, rule)
+        return log_factors + steps, None
+
+    return jax.lax.scan(sweep, jnp.zeros_like(table.targets), length=count)[0]
+
+
+@partial(jax.jit, static_argnames="rule")
 def _steps(
     log_weights: Float[Array, " row"],
     cells: Int[Array, "constraint row"],
     targets: Float[Array, "constraint cell"],
+    rule: Step = scaling,
 ) -> tuple[Float[Array, "constraint cell"], Float[Array, "constraint cell"]]:
     """The log-factors of each step, and the log-law that it found."""
 
     def step(log_weights: Array, constraint: tuple[Array, Array]) -> tuple[Array, tuple]:
         cell, target = constraint
         log_law = given_event(log_masses(log_weights, cell, len(target)))
-        log_factors = scaling(log_law, target)
+        log_factors = rule(log_law, target)
         return log_weights + look_up(log_factors, cell), (log_factors, log_law)
 
     return jax.lax.scan(step, log_weights, (cells, targets))[1]

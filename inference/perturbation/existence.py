@@ -4,9 +4,10 @@ It is computed on the host in float64, and shares no arithmetic with the loop th
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy.special import logsumexp, softmax
 
 from compjax.bricks import Backbone, Constraint, Tabulation, tabulate
@@ -40,6 +41,18 @@ def witness(
     return construct(backbone, constraints, table)
 
 
+def is_provably_feasible(
+    backbone: Backbone, constraints: Sequence[Constraint], table: Tabulation
+) -> bool:
+    """Whether a witness can be built, once the rows that the targets rule out are dropped."""
+    log_weights = np.where(_ruled_out(table), -np.inf, table.log_weights)
+    try:
+        construct(backbone, constraints, replace(table, log_weights=log_weights))  # type: ignore[arg-type]
+    except NoWitness:
+        return False
+    return True
+
+
 def construct(
     backbone: Backbone, constraints: Sequence[Constraint], table: Tabulation
 ) -> Float[np.ndarray, " row"]:
@@ -56,18 +69,20 @@ def construct(
     for index in np.argsort(graph.generation[bricks], kind="stable"):
         cell, target = cells[index], targets[index]
         family_on = is_on[list(graph.below([bricks[index]]))].sum(axis=0, dtype=np.int32)
-        alone = np.flatnonzero((cell >= 0) & (family_on == n_on))
+        alone = np.flatnonzero((cell >= 0) & (family_on == n_on) & np.isfinite(log_p0))
         shortfall = _log_shortfall(_log_masses(log_weights, cell, len(target)), target)
         room = _log_masses(log_p0[alone], cell[alone], len(target))
         with np.errstate(invalid="ignore"):  # Where a cell has no room; the test below sees it.
             added = log_p0[alone] + (shortfall - room)[cell[alone]]
             log_weights[alone] = np.logaddexp(log_weights[alone], added)
 
+    # Any weight at all, on a row to which the loop will give none, makes the KL infinite.
+    stray = _ruled_out(table) & np.isfinite(log_weights)
     for constraint, cell, target in zip(constraints, cells, targets, strict=True):
         masses = _log_masses(log_weights, cell, len(target))
         with np.errstate(invalid="ignore"):
             residual = np.abs(np.exp(masses - logsumexp(masses)) - target).max()
-        if not residual <= _TOLERANCE:
+        if not residual <= _TOLERANCE or stray[cell >= 0].any():
             raise NoWitness(
                 f"the witness cannot be built at {constraint.event}: it needs disjoint events at "
                 "each brick, targets with no zero where the backbone has mass, and bricks that "
@@ -76,11 +91,18 @@ def construct(
     return softmax(log_weights)
 
 
+def _ruled_out(table: Tabulation) -> Bool[np.ndarray, " row"]:
+    """The rows in some cell whose target is 0, or too small for the loop's floats."""
+    cells, targets = np.asarray(table.cells), np.asarray(table.targets)
+    is_zero = targets < np.finfo(targets.dtype).tiny
+    return (np.take_along_axis(is_zero, cells, axis=1) & (cells >= 0)).any(axis=0)
+
+
 def _log_shortfall(
     log_masses: Float[np.ndarray, " cell"], target: Float[np.ndarray, " cell"]
 ) -> Float[np.ndarray, " cell"]:
     """log(M r - m), for the least M that leaves no cell of the target over its share."""
-    with np.errstate(divide="ignore"):
+    with np.errstate(divide="ignore", invalid="ignore"):
         log_target = np.log(target)
         ratios = log_masses - np.where(target > 0, log_target, np.inf)
         return log_target + ratios.max() + np.log(-np.expm1(ratios - ratios.max()))

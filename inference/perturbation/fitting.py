@@ -15,22 +15,18 @@ from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
 
 from compjax.bricks import Backbone, Constraint, PerturbedPrior, Tabulation, tabulate
 from compjax.bricks.brick import as_law, is_traced
+from compjax.bricks.forms import Rule, as_step
 from compjax.bricks.prior import LEAST_EFFICIENCY, normalised
 from compjax.bricks.tabulation import as_constraints, check_support, unpack
 from compjax.inference.fit import Fit, FitWarning, Status
-from compjax.inference.perturbation.existence import NoWitness, construct
-from compjax.inference.perturbation.loop import (
-    Perturbation,
-    Rule,
-    as_step,
-    default_tolerance,
-    perturbation_loop,
-)
+from compjax.inference.perturbation.existence import NoWitness, construct, is_provably_feasible
+from compjax.inference.perturbation.loop import Perturbation, default_tolerance, perturbation_loop
 
 Order = Literal["given", "top-down", "bottom-up"] | Sequence[int]
 Check = Literal["constructed", "given", "limit", "none"]
 
 _LEAST_EFFECTIVE = 100
+_MANY_SWEEPS = 200  # Constraints that leave each other room are met in a few dozen.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -130,12 +126,17 @@ def perturb(
     if result.status == Status.NOT_MONOTONE:
         raise AssertionError(_rise(result, constraints, table, check, witness))
 
+    feasible = check != "none" or (
+        table.exact and is_provably_feasible(backbone, constraints, table)
+    )
+    if feasible and result.status == Status.STALLED and result.steps == max_steps:
+        result = result._replace(status=jnp.array(Status.MAX_STEPS))  # It was on a plateau.
     if not table.exact and key is not None:
         fresh_key = jax.random.fold_in(key, 1)
         table = tabulate(backbone, constraints, key=fresh_key, draws=len(table.states))
     model = normalised(backbone, constraints, result.log_factors, table)
     fit = _report(model, result, table, log_laws, check)
-    _warn_of_trouble(fit)
+    _warn_of_trouble(fit, feasible)
     return fit
 
 
@@ -220,18 +221,23 @@ def _report(
     )
 
 
-def _warn_of_trouble(fit: PerturbationFit) -> None:
+def _warn_of_trouble(fit: PerturbationFit, feasible: bool) -> None:
     bricks = ", ".join(map(repr, fit.blamed[:10])) + (", ..." if len(fit.blamed) > 10 else "")
     residual = fit.residuals.max(initial=0)
-    conflict = "the constraints contradict each other" + (
-        "" if fit.model.exact else ", at least on these draws"
-    )
+    if feasible:
+        conflict = "the constraints can all be met, but so nearly conflict that each undoes another"
+    else:
+        conflict = "the constraints contradict each other, or nearly do"
+        conflict += "" if fit.model.exact else ", at least on these draws"
+    slowness = f": {conflict}" if fit.steps >= _MANY_SWEEPS else ""
     if residual < 1000 * np.finfo(fit.residuals.dtype).eps:
         stall = f"that is as far as {fit.residuals.dtype} goes, so raise the tolerance"
     else:
         stall = conflict
     troubles = {
-        Status.MAX_STEPS: f"the residual at {bricks} is still {residual:.2g}; raise max_steps",
+        Status.MAX_STEPS: (
+            f"the residual at {bricks} is still {residual:.2g}{slowness}; raise max_steps"
+        ),
         Status.STALLED: f"the residual at {bricks} has stalled at {residual:.2g}: {stall}",
         Status.VANISHED: f"the constrained event at {bricks} vanishes: {conflict}",
         Status.NOT_FINITE: f"the step at {bricks} is not finite",

@@ -4,10 +4,9 @@ For any law W that meets the constraints, no step can raise KL(W, P). The loop m
 divergence on the weights themselves after every step, so it owes nothing to the step's algebra.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,14 +14,10 @@ from jax.scipy.special import entr
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from compjax.bricks.constraint import OUTSIDE_EVENT
-from compjax.bricks.forms import projection, scaling
+from compjax.bricks.forms import Rule, Step, as_step
 from compjax.bricks.tabulation import Tabulation, given_event, log_masses, look_up
 from compjax.inference.fit import Status
 
-Step = Callable[[Float[Array, " cell"], Float[Array, " cell"]], Float[Array, " cell"]]
-Rule = Literal["scaling", "projection"] | Step
-
-_RULES: dict[object, Step] = {"scaling": scaling, "projection": projection}
 _RUNNING = -1
 _ROW_MULTIPLE = 192
 # The rounding of a logarithm of size 1 that was summed over many rows, in units of epsilon.
@@ -80,13 +75,6 @@ class _Progress(NamedTuple):
 def default_tolerance() -> float:
     """A residual that the floating-point type in use can reach."""
     return 1e-10 if jnp.result_type(float) == jnp.float64 else 4e-6
-
-
-def as_step(rule: Rule) -> Step:
-    """The function that a rule names."""
-    if not callable(rule) and rule not in _RULES:
-        raise ValueError(f'rule must be "scaling", "projection" or a function, not {rule!r}')
-    return rule if callable(rule) else _RULES[rule]
 
 
 @partial(jax.jit, static_argnames=("rule", "max_steps"))

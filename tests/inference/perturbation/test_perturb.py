@@ -6,8 +6,8 @@ import pytest
 from brick_twin import WORD, alike, leaning
 from numpy.testing import assert_allclose
 
-from compjax import Backbone, Brick, inference
-from compjax.bricks import tabulate
+from compjax import Backbone, Brick, Constraint, inference
+from compjax.bricks import limit_form, tabulate
 from compjax.bricks.forms import scaling
 from compjax.inference import FitWarning, Status, perturb
 
@@ -159,3 +159,39 @@ def test_past_the_limit_draws_find_the_same_factors_even_for_a_rare_brick(key):
 def test_a_bad_setting_is_named(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         perturb(Backbone(WORD), SYSTEM.constraints, **settings)
+
+
+@pytest.mark.parametrize("target", [[1 - 1e-10, 1e-10, 0], [1, 1e-12, 1e-60]])
+def test_a_tiny_entry_beside_a_zero_is_no_alarm(target):
+    backbone = Backbone({"p": Brick([0.5, 0.5], [["a"]]), "a": Brick([0.25] * 4)})
+    fit = perturb(backbone, [Constraint("p", attribute=lambda x: x["a"] - 1, target=target)])
+    assert fit.converged
+    assert_allclose(fit.laws_after[0], target, rtol=1e-4, atol=1e-30)
+
+
+def test_a_slow_fit_says_that_its_constraints_nearly_conflict():
+    rare = WORD | {"pair": Brick(p_on=1e-20, children=[["left", "right"]])}
+    close = [leaning([0.51, 0.49]), leaning([0.49, 0.51], "pair")]
+    with pytest.warns(FitWarning, match="can all be met, but so nearly conflict.*raise max_steps"):
+        fit = perturb(Backbone(rare), close, max_steps=300)
+    assert fit.status == Status.MAX_STEPS
+    assert f"{fit.status}" == "MAX_STEPS"
+
+
+@pytest.mark.parametrize("rule", ["scaling", "projection"])
+def test_the_limit_has_the_slopes_that_perturb_shows(rule, float64):
+    def system(p, r):
+        pair = Brick(p_on=p, children=[["left", "right"]])
+        return Backbone(WORD | {"pair": pair}), [leaning(), alike(jnp.stack([r, 1 - r]))]
+
+    def fitted(p, r):
+        return perturb(*system(p, r), rule, tolerance=1e-13).model.log_prob(SYSTEM.rows)
+
+    def limit(p, r):
+        return limit_form(*system(p, r), rule).log_prob(SYSTEM.rows)
+
+    assert_allclose(limit(0.3, 0.2), fitted(0.3, 0.2), atol=1e-9)
+    slopes = jax.jacrev(limit, (0, 1))(0.3, 0.2)
+    for slope, step in zip(slopes, 1e-5 * np.eye(2), strict=True):
+        after, before = (fitted(*np.add([0.3, 0.2], x)) for x in (step, -step))
+        assert_allclose(slope, (after - before) / 2e-5, atol=1e-5)

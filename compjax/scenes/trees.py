@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 BACKGROUND, CLUTTER, OBJECT = range(3)
 
+_SHOWN_OBJECTS = 10
+
 
 @dataclass(frozen=True, eq=False)
 class Node:
@@ -107,6 +109,9 @@ class Node:
             lines += [("   " if last else "│  ") + line for line in rest]
         return "\n".join(lines)
 
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
 
 @dataclass(frozen=True, eq=False)
 class Parse:
@@ -157,6 +162,12 @@ class Parse:
 
     def __str__(self) -> str:
         return "\n".join([repr(self), *map(str, self.objects)])
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """Jupyter shows the trees of the best objects."""
+        rest = len(self.objects[_SHOWN_OBJECTS:])
+        trees = map(str, self.objects[:_SHOWN_OBJECTS])
+        printer.text("\n".join([repr(self), *trees, *[f"and {rest:,} more"] * bool(rest)]))
 
 
 def box_around(

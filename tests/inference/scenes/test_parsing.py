@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from IPython.lib.pretty import pretty
 from scipy import ndimage
 from tiny_scenes import PATTERNS, face, faces, painted, terminal
 
@@ -27,6 +28,8 @@ def test_objects_missing_parts_and_clutter():
     assert np.bincount(found.labels().ravel())[1:].tolist() == [81, 5 * 81]
     assert json.loads(found.to_json())["objects"][0]["parts"]["left"]["center"] == [9, 13]
     assert "├─ left: eye at (9.0, 13.0)" in str(found)
+    assert pretty(found) == str(found)
+    assert pretty(replace(found, objects=found.objects * 7)).endswith("\nand 4 more")
     shapes = Counter(type(patch).__name__ for patch in found.draw(picture).patches)
     assert shapes == {"Polygon": 9, "Circle": 6}  # Nodes' boxes, and parts' spreads.
 

@@ -7,6 +7,7 @@ children are shared.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,9 +15,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from numpyro.infer.mcmc import MCMCKernel
+from numpyro.infer.util import log_density as model_log_density
 from scipy import special
 
 from compjax.bricks import Backbone, Brick, PerturbedPrior, markov
+from compjax.bricks.backbone import unbatched
 from compjax.bricks.graph import Graph
 from compjax.inference.scenes.survival import Scene
 from compjax.io.keys import check_key
@@ -66,6 +69,7 @@ class SubtreeMoves(MCMCKernel):
         record: Callable[[Array], dict[str, Array]] | None = None,
     ) -> None:
         self._moves, self._record = whole_number("moves", moves), record
+        self._target: Any = target
         if isinstance(target, Scene):
             if log_likelihood is not None:
                 raise ValueError("a Scene holds its own likelihood")
@@ -74,7 +78,7 @@ class SubtreeMoves(MCMCKernel):
             self._aim_at_prior(target, log_likelihood)
 
     def _aim_at_prior(self, prior: Backbone | PerturbedPrior, likelihood: Any) -> None:
-        backbone = prior if isinstance(prior, Backbone) else prior.backbone
+        backbone = unbatched(prior if isinstance(prior, Backbone) else prior.backbone)
         graph, log_on = backbone.graph, np.asarray(backbone.log_on, np.float64)
         bricks, promise = np.arange(len(log_on)), np.array(backbone.log_given_on, np.float64)
         if not callable(likelihood):
@@ -84,12 +88,9 @@ class SubtreeMoves(MCMCKernel):
                 raise ValueError(f"log_likelihood must be a function, or a table of shape {shape}")
             odds = np.clip(table, -1e6, 1e6) - np.clip(table[:, :1], -1e6, 1e6)
             promise += odds[graph.owner, _rank(graph) + 1]
+            likelihood = table
 
-            def likelihood(x: Array) -> Array:
-                return jnp.asarray(table)[bricks, x].sum()
-
-        self._log_density = lambda x: prior.log_prob(x) + likelihood(x)
-        self._start = lambda key: backbone.sample(key)
+        self._backbone, self._likelihood = backbone, likelihood
         for brick in np.argsort(-graph.generation):
             for _, state, child in graph.edges_of(brick):
                 below = special.logsumexp(promise[graph.states_of(child)])
@@ -102,10 +103,20 @@ class SubtreeMoves(MCMCKernel):
         scores = np.asarray(scene.claims.score, np.float64)
         rows = zip(scene.names, possible(scores).sum(axis=1).tolist(), strict=True)
         flat = Backbone({name: Brick(p_on=0.5, given_on=[1 / n] * n) for name, n in rows})
-        self._log_density = scene.log_posterior
-        # Some chains start from nothing, so that R-hat can tell when they fail to meet.
-        self._start = lambda key: jax.random.bernoulli(key) * scene.best
         self._guide(flat.graph, scores[possible(scores)], np.zeros(len(scores)))
+
+    def _log_density(self, x: Int[Array, " brick"]) -> Float[Array, ""]:
+        if isinstance(self._target, Scene):
+            return self._target.log_posterior(x)
+        if callable(self._likelihood):
+            return self._target.log_prob(x) + self._likelihood(x)
+        return self._target.log_prob(x) + jnp.asarray(self._likelihood)[np.arange(len(x)), x].sum()
+
+    def _start(self, key: PRNGKeyArray) -> Int[Array, " brick"]:
+        if isinstance(self._target, Scene):
+            # Some chains start from nothing, so that R-hat can tell when they fail to meet.
+            return jax.random.bernoulli(key) * self._target.best
+        return self._backbone.sample(key)
 
     def _guide(self, graph: Graph, promise: np.ndarray, log_root: np.ndarray) -> None:
         """Propose states and births by their promise, but give every possible one a chance."""
@@ -155,13 +166,64 @@ class SubtreeMoves(MCMCKernel):
         """Make `moves` proposals, in each chain if they come together."""
         return (jax.vmap(self._sample) if state.log_density.ndim else self._sample)(state)
 
+    def gibbs_fn(
+        self, model: Callable[..., Any], site: str, /, *args: Any, **kwargs: Any
+    ) -> Callable[..., dict[str, Array]]:
+        """These moves as a step of NumPyro's `HMCGibbs`, for a latent `Interpretation`.
+
+        The model's own density accepts or refuses each move. This kernel's target only guides the
+        proposals, so it needs the same bricks, and must allow all that the model's prior does.
+
+        Args:
+            model: The NumPyro model.
+            site: The name of the latent site. Under a plate its members are moved in turn, and
+                each move evaluates the whole model.
+            *args: The model's arguments, as `MCMC.run` gets them.
+            **kwargs: Likewise.
+
+        Returns:
+            The `gibbs_fn` for `HMCGibbs(NUTS(model), gibbs_fn, [site])`.
+        """
+        return partial(self._gibbs_step, model, site, args, kwargs)
+
+    def _gibbs_step(
+        self,
+        model: Callable[..., Any],
+        site: str,
+        args: tuple,
+        kwargs: dict[str, Any],
+        rng_key: PRNGKeyArray,
+        gibbs_sites: dict[str, Array],
+        hmc_sites: dict[str, Array],
+    ) -> dict[str, Array]:
+        given = gibbs_sites[site]
+
+        def joint(rows: Int[Array, "member brick"]) -> Array:
+            values = {**hmc_sites, **gibbs_sites, site: rows.reshape(given.shape)}
+            return model_log_density(model, args, kwargs, values)[0]
+
+        def move_member(member: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+            rows, log_joint = now
+            move = partial(self._move, lambda x: joint(rows.at[member].set(x)))
+            keys = jax.random.split(jax.random.fold_in(rng_key, member), self._moves)
+            (x, log_joint), _ = jax.lax.scan(move, (rows[member], log_joint), keys)
+            return rows.at[member].set(x), log_joint
+
+        rows = given.reshape(-1, given.shape[-1]).astype(jnp.int32)
+        rows, _ = jax.lax.fori_loop(0, len(rows), move_member, (rows, joint(rows)))
+        return {**gibbs_sites, site: rows.reshape(given.shape).astype(given.dtype)}
+
     def _sample(self, state: SubtreeState) -> SubtreeState:
         keys = jax.random.split(state.rng_key, self._moves + 1)
         start = (state.z["x"], state.log_density)
-        (x, log_density), changed = jax.lax.scan(self._move, start, keys[1:])
+        (x, log_density), changed = jax.lax.scan(
+            partial(self._move, self._log_density), start, keys[1:]
+        )
         return SubtreeState({"x": x}, log_density, changed.mean(dtype=float), keys[0])
 
-    def _move(self, now: tuple[Array, Array], key: PRNGKeyArray) -> tuple[Any, Array]:
+    def _move(
+        self, density: Callable[[Array], Array], now: tuple[Array, Array], key: PRNGKeyArray
+    ) -> tuple[Any, Array]:
         (x, log_density), graph = now, self._graph
         draws = jax.random.uniform(key, (3 * len(x) + 1,))
         switch, restate, pick = draws[1:].reshape(3, -1)
@@ -176,7 +238,7 @@ class SubtreeMoves(MCMCKernel):
             return y, markov.named(graph.wiring, y)
 
         y, y_named = jax.lax.fori_loop(0, graph.generation.max() + 1, descend, (x, named))
-        proposed = self._log_density(y)
+        proposed = density(y)
         way_back = self._log_proposal(y, y_named, x, named) - self._log_proposal(
             x, named, y, y_named
         )

@@ -68,3 +68,12 @@ def pairs():
             "thing": cj.Choice(["pair", "dash"], [3, 1], p_on=0.2),
         }
     )
+
+
+def dumbbell(presence=0.7, spread=0.8):
+    """Two parts that cannot touch, of which one may be missing. Its numbers may be traced."""
+    patterns = np.random.default_rng(3).normal(size=(2, 1, 5, 5))
+    loose = cj.Part("b", (0, 4), spread=spread, reach=(2, 1), presence=presence)
+    whole = cj.Composition([cj.Part("a", (0, -3), reach=0), loose])
+    a, b = (terminal(x, 10.0, p_on=0) for x in patterns)
+    return cj.Grammar({"a": a, "b": b, "dumbbell": whole})

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from compjax.bricks import markov
+from compjax.bricks.batches import sample_each, score_each
 from compjax.bricks.brick import Brick, is_traced, split
 from compjax.bricks.enumeration import enumerate_states
 from compjax.bricks.graph import Graph, read_edges
@@ -46,8 +47,8 @@ class Backbone:
     """
 
     graph: Graph
-    log_on: Float[Array, " brick"]
-    log_given_on: Float[Array, " state"]
+    log_on: Float[Array, "*batch brick"]
+    log_given_on: Float[Array, "*batch state"]
 
     def __init__(self, bricks: Mapping[str, Brick]) -> None:
         if not isinstance(bricks, Mapping) or not all(isinstance(name, str) for name in bricks):
@@ -55,12 +56,12 @@ class Backbone:
         if not bricks:
             raise ValueError("a backbone needs at least one brick")
         off, on, weights = zip(*(split(*item) for item in bricks.items()), strict=True)
-        n_states = np.array([len(row) for row in weights], np.int32)
+        n_states = np.array([row.shape[-1] for row in weights], np.int32)
         edges = read_edges({name: brick.children for name, brick in bricks.items()}, n_states)
         xp: Any = jnp if is_traced(on, weights) else np
         # A traced probability counts as possible; a plain 0 beside it is still known to be 0.
-        may_be_off, may_be_root = (np.array([_possible(p) for p in row]) for row in (off, on))
-        chosen = [_possible(row) for row in weights]
+        may_be_off, may_be_root = (np.array([_possible(p).any() for p in row]) for row in (off, on))
+        chosen = [_possible(row).reshape(-1, row.shape[-1]).any(axis=0) for row in weights]
         for child in np.unique(edges[:, 2]):
             if not chosen[child].any():
                 raise ValueError(
@@ -68,12 +69,17 @@ class Backbone:
                     "to take when named; use p_on=0 and given_on for a brick that is only named"
                 )
         # The on-states of a root that is never on are never used, but must still make a law.
-        weights = tuple(w if c.any() else w + 1 for w, c in zip(weights, chosen, strict=True))
+        weights = tuple(w + (w.sum(axis=-1, keepdims=True) == 0) for w in weights)
         may_be_chosen = np.concatenate([c if c.any() else ~c for c in chosen])
         graph = Graph(tuple(bricks), n_states, edges, may_be_off, may_be_root, may_be_chosen)
         graph.generation  # noqa: B018  Refuses a cycle now, and not at first use.
-        given_on = xp.concatenate([row / row.sum() for row in weights])
-        self._fill(graph, *_logs(xp.asarray(off), xp.asarray(on), given_on))
+        batch = _batch_shape(on, weights)
+        given_on = [row / row.sum(axis=-1, keepdims=True) for row in weights]
+        if batch:
+            off, on = ([xp.broadcast_to(p, batch) for p in row] for row in (off, on))  # type: ignore[assignment]
+            given_on = [xp.broadcast_to(row, (*batch, row.shape[-1])) for row in given_on]
+        by_brick = (xp.moveaxis(xp.asarray(row), 0, -1) for row in (off, on))
+        self._fill(graph, *_logs(*by_brick, xp.concatenate(given_on, axis=-1)))  # type: ignore[call-arg]
 
     def _fill(self, graph: Graph, log_on: Any, log_given_on: Any) -> Self:
         vars(self).update(graph=graph, log_on=log_on, log_given_on=log_given_on)
@@ -89,6 +95,9 @@ class Backbone:
         """The pytree protocol: a backbone from its graph, `log_on` and `log_given_on`."""
         return object.__new__(cls)._fill(graph, *leaves)
 
+    def _to_fields(self) -> dict[str, Any]:
+        return dict(vars(unbatched(self)))
+
     @classmethod
     def _from_fields(cls, fields: Mapping[str, Any], supplied: object) -> Self:
         return object.__new__(cls)._fill(**fields)
@@ -97,6 +106,11 @@ class Backbone:
     def names(self) -> tuple[str, ...]:
         """The bricks, in the order of an interpretation's columns."""
         return self.graph.names
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """The leading axes of the probabilities. A batch can be scored and sampled, and no more."""
+        return jnp.shape(self.log_on)[:-1]
 
     def index(self, name: str) -> int:
         """The column of a brick."""
@@ -107,11 +121,14 @@ class Backbone:
     def probs(self, name: str) -> Float[Array, " state"]:
         """The probabilities of a brick's states, off first, when nothing names it."""
         brick = self.index(name)
-        log_on, log_given_on = self.log_on[brick], self.log_given_on[self.graph.states_of(brick)]
-        return jnp.append(jnp.abs(jnp.expm1(log_on)), jnp.exp(log_on + log_given_on))
+        log_on = self.log_on[..., brick, None]
+        given_on = jnp.exp(log_on + self.log_given_on[..., self.graph.states_of(brick)])
+        return jnp.append(jnp.abs(jnp.expm1(log_on)), given_on, axis=-1)
 
     def log_prob(self, x: States) -> Float[Array, "*batch"]:
         """log P0(x), which is -inf where x is no interpretation."""
+        if self.batch_shape:
+            return score_each(Backbone.log_prob, self, self.batch_shape, self._check(x))
         return markov.log_prob(self.graph.wiring, self.log_on, self.log_given_on, self._check(x))
 
     def is_valid(self, x: States) -> Bool[Array, "*batch"]:
@@ -126,6 +143,8 @@ class Backbone:
         """Draw an array of `shape` interpretations."""
         check_key(key)
         shape = as_shape(shape)
+        if self.batch_shape:
+            return sample_each(Backbone.sample, key, self, self.batch_shape, shape)
         halvings = int(self.graph.n_states.max() - 1).bit_length()
         draws = markov.sample(
             key, self.graph.wiring, self.log_on, self.log_given_on, math.prod(shape), halvings
@@ -177,15 +196,16 @@ class Backbone:
         return x
 
     def __repr__(self) -> str:
+        batch = f", batch {self.batch_shape}" if self.batch_shape else ""
         return (
             f"Backbone({len(self.names):,} bricks, {len(self.graph.owner):,} on-states, "
-            f"depth {self.graph.generation.max() + 1:,})"
+            f"depth {self.graph.generation.max() + 1:,}{batch})"
         )
 
 
 def observed(backbone: Backbone, x: States) -> Int[np.ndarray, "example brick"]:
     """Examples as rows, once each is known to be an interpretation."""
-    valid = np.ravel(backbone.is_valid(x))
+    valid = np.ravel(unbatched(backbone).is_valid(x))
     if not valid.size:
         raise ValueError("there are no examples")
     if not valid.all():
@@ -194,6 +214,24 @@ def observed(backbone: Backbone, x: States) -> Int[np.ndarray, "example brick"]:
             "a state does not exist, or a named brick is off"
         )
     return np.asarray(x, np.int32).reshape(len(valid), -1)
+
+
+def unbatched(backbone: Backbone) -> Backbone:
+    """The backbone, if it is only one."""
+    if backbone.batch_shape:
+        raise ValueError(
+            f"this takes one backbone, not a batch of shape {backbone.batch_shape}; use jax.vmap"
+        )
+    return backbone
+
+
+def _batch_shape(on: Sequence[Any], weights: Sequence[Any]) -> tuple[int, ...]:
+    shapes = {np.shape(p) for p in on} | {row.shape[:-1] for row in weights}
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " and ".join(str(shape) for shape in sorted(shapes) if shape)
+        raise ValueError(f"the bricks' batches of {listed} do not broadcast") from None
 
 
 def as_shape(shape: int | Sequence[int]) -> tuple[int, ...]:

@@ -19,7 +19,8 @@ class Brick:
     """A part that is off (state 0) or on in one of its states 1 to n.
 
     Give either `probs`, or `p_on` with `given_on`. `Backbone` checks them, since it knows the
-    brick's name. They may be traced.
+    brick's name. They may be traced. Arrays with further axes, before that of the states, make
+    a batch of backbones, as under a NumPyro plate.
 
     Attributes:
         probs: The probability of each state, off first, when no parent names the brick.
@@ -42,34 +43,47 @@ def split(name: str, brick: Brick) -> tuple[Any, Any, Any]:
     if not isinstance(brick, Brick):
         raise TypeError(f"brick {name!r} is a {type(brick).__name__}, not a Brick")
     if brick.probs is not None and brick.p_on is None and brick.given_on is None:
-        probs = as_law(brick.probs, f"brick {name!r}: probs")
-        if probs.ndim != 1 or len(probs) < 2:
+        probs = _as_laws(brick.probs, f"brick {name!r}: probs")
+        if not probs.ndim or probs.shape[-1] < 2:
             raise ValueError(f"brick {name!r}: probs must list off and at least one on-state")
-        return probs[0], probs[1:].sum(), probs[1:]
+        return probs[..., 0], probs[..., 1:].sum(axis=-1), probs[..., 1:]
     if brick.probs is not None or brick.p_on is None:
         raise ValueError(f"brick {name!r}: give either probs, or p_on with an optional given_on")
     p_on = _as_floats(brick.p_on, f"brick {name!r}: p_on")
-    if p_on.ndim or not (is_traced(p_on) or 0 <= p_on <= 1):
-        raise ValueError(f"brick {name!r}: p_on must be one number from 0 to 1, not {brick.p_on}")
+    if not (is_traced(p_on) or ((p_on >= 0) & (p_on <= 1)).all()):
+        raise ValueError(f"brick {name!r}: p_on must be a number from 0 to 1, not {brick.p_on}")
     if brick.given_on is None:
         return 1 - p_on, p_on, np.ones(max(len(brick.children), 1))
-    given_on = as_law(brick.given_on, f"brick {name!r}: given_on")
-    if given_on.ndim != 1:
+    given_on = _as_laws(brick.given_on, f"brick {name!r}: given_on")
+    if not given_on.ndim:
         raise ValueError(f"brick {name!r}: given_on must list one probability for each on-state")
     return 1 - p_on, p_on, given_on
 
 
-def as_law(values: Probabilities, what: str) -> Float[np.ndarray | Array, "..."]:
+def as_law(
+    values: Probabilities, what: str, axis: int | None = None
+) -> Float[np.ndarray | Array, "..."]:
     """`values` as an array that sums to 1. Traced values cannot be checked, and are trusted."""
     law = _as_floats(values, what)
     if is_traced(law):
         return law
-    total = law.sum()
-    if not abs(total - 1) <= _SUM_TOLERANCE:
-        raise ValueError(f"{what} must sum to 1, not {total:.7g}")
+    total = np.asarray(law.sum(axis=axis if law.ndim else None, keepdims=True))
+    if (wrong := ~(abs(total - 1) <= _SUM_TOLERANCE)).any():
+        raise ValueError(f"{what} must sum to 1, not {total[wrong][0]:.7g}")
     if law.min() < 0:
         raise ValueError(f"{what} must not be negative, as {law.min():g} is")
     return law / total
+
+
+def _as_laws(values: Probabilities, what: str) -> Float[np.ndarray | Array, "*batch state"]:
+    """A list of arrays, such as [1 - p, p], could mean either axis to be that of the states."""
+    laws = _as_floats(values, what)
+    if laws.ndim > 1 and isinstance(values, Sequence):
+        raise ValueError(
+            f"{what} must list one probability for each state; for a batch, give one array with "
+            "the states last, such as jnp.stack([1 - p, p], axis=-1)"
+        )
+    return as_law(laws, what, axis=-1)
 
 
 def is_traced(*trees: Any) -> bool:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from compjax.bricks.backbone import Backbone
+from compjax.bricks.backbone import Backbone, unbatched
 from compjax.bricks.enumeration import TooManyInterpretations, enumerate_states, row_limit
 from compjax.io.keys import check_key
 
@@ -31,7 +31,7 @@ def populate(
     """Enumerate, unless `draws` is given, or there is a key and enumeration is refused."""
     if key is not None:
         check_key(key)
-    limit = row_limit(backbone.graph)
+    limit = row_limit(unbatched(backbone).graph)
     if draws is None:
         try:
             states = jnp.asarray(enumerate_states(backbone.graph))

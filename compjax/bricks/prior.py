@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from compjax.bricks.backbone import Backbone, States, as_shape
+from compjax.bricks.batches import sample_each, score_each
 from compjax.bricks.chunks import map_rows
 from compjax.bricks.constraint import Attribute, Constraint, cells
 from compjax.bricks.enumeration import enumerate_states, row_limit
@@ -59,6 +60,11 @@ class PerturbedPrior:
         return self.backbone.names
 
     @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """The leading axes that `jax.vmap` gave it, if any."""
+        return self.backbone.batch_shape
+
+    @property
     def factors(self) -> tuple[Float[Array, "..."], ...]:
         """For each constraint, what each value of its attribute multiplies the backbone by."""
         return tuple(jnp.exp(table) for table in self.log_factors)
@@ -69,16 +75,24 @@ class PerturbedPrior:
 
     def log_factor(self, x: States) -> Float[Array, "*batch"]:
         """The sum of the log-factors of x: log P(x) - log P0(x), but for the normaliser."""
+        if self.batch_shape:
+            return score_each(_log_factor, self, self.batch_shape, self.backbone._check(x))
         return _log_factor(self, self.backbone._check(x))
 
     def log_prob(self, x: States) -> Float[Array, "*batch"]:
         """log P(x), which is -inf where x is no interpretation."""
+        if self.batch_shape:
+            return score_each(
+                PerturbedPrior.log_prob, self, self.batch_shape, self.backbone._check(x)
+            )
         return self.backbone.log_prob(x) + self.log_factor(x) - self.log_normaliser
 
     def sample(self, key: PRNGKeyArray, shape: tuple[int, ...] = ()) -> Int[Array, "*shape brick"]:
         """Draw an array of `shape` interpretations: exactly, or else by importance resampling."""
         check_key(key)
         shape = as_shape(shape)
+        if self.batch_shape:
+            return sample_each(PerturbedPrior.sample, key, self, self.batch_shape, shape)
         if self.exact:
             states = enumerate_states(self.backbone.graph)
             draws = _sample_listed(key, self, states, math.prod(shape))

@@ -52,7 +52,9 @@ class TemplateWindow(Distribution):
         weights = jnp.full(count, 1 / count) if weights is None else jnp.asarray(weights, float)
         shape = jnp.broadcast_shapes((count,), weights.shape, *map(jnp.shape, jax.tree.leaves(law)))
 
-        self.templates = unit(templates.reshape(count, -1))
+        # Every leaf has the batch's axes, since NumPyro's `scan` adds to those of all alike.
+        flat = unit(templates.reshape(count, -1))
+        self.templates = jnp.expand_dims(flat, range(len(shape) - 1))
         self.law, self.weights = jax.tree.map(lambda x: jnp.broadcast_to(x, shape), (law, weights))
         super().__init__(shape[:-1], templates.shape[1:], validate_args=validate_args)
 
@@ -67,16 +69,22 @@ class TemplateWindow(Distribution):
         shape = (*sample_shape, *self.batch_shape)
         choice = jax.random.categorical(choice_key, jnp.log(self.weights), shape=shape)
         s = jnp.take_along_axis(self.law.sample(s_key, sample_shape), choice[..., None], axis=-1)
-        windows = sample_window(window_key, self.templates[choice], s[..., 0])
+        stacks = jnp.expand_dims(self.templates, range(len(sample_shape)))
+        chosen = jnp.take_along_axis(stacks, choice[..., None, None], axis=-2)[..., 0, :]
+        windows = sample_window(window_key, chosen, s[..., 0])
         return windows.reshape(*shape, *self.event_shape)
 
     @validate_sample
     def log_prob(self, value: Float[ArrayLike, "..."]) -> Float[Array, "*batch"]:
         """The log-density of each window."""
         value = jnp.asarray(value)
+        if value.shape[value.ndim - self.event_dim :] != self.event_shape:
+            raise ValueError(
+                f"windows of shape {value.shape} do not end in the templates' {self.event_shape}"
+            )
         n = self.templates.shape[-1]
         windows = unit(value.reshape(*value.shape[: value.ndim - len(self.event_shape)], n))
-        s = jnp.clip(einsum("...n,tn->...t", windows, self.templates), -1, 1)
+        s = jnp.clip(einsum("...n,...tn->...t", windows, self.templates), -1, 1)
         shape = jnp.broadcast_shapes(s.shape, self.weights.shape)
         s, law, weights = jax.tree.map(
             lambda x: jnp.broadcast_to(x, shape), (s, self.law, self.weights)

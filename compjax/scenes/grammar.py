@@ -15,7 +15,7 @@ from compjax.bricks import Backbone, Constraint
 from compjax.io.storage import storable
 from compjax.scenes.chart import inside_pass
 from compjax.scenes.evidence import score_terminals, view
-from compjax.scenes.kinds import Composition, Kind
+from compjax.scenes.kinds import Composition, Kind, untraced
 from compjax.scenes.lattice import Lattice, Pose, Rotations, lay_out, searched_poses
 from compjax.scenes.nodes import Translator
 from compjax.scenes.pictures import as_batches, engine_input
@@ -43,7 +43,8 @@ class Grammar:
 
     It is a pytree whose leaves are the numbers of its `kinds`. Its structure is static: the names,
     each part's window of places, and each terminal's weight. `Grammar(grammar.kinds)` works those
-    out afresh, as after a step of gradient ascent.
+    out afresh, as after a step of gradient ascent. In a NumPyro model, it may be built from sampled
+    presences, weights and spreads, if parts with such spreads have a `reach`.
 
     Args:
         kinds: Each `Terminal`, `Composition` or `Choice`, by name.
@@ -58,8 +59,9 @@ class Grammar:
     overlaps: tuple[Usual, ...]
 
     def __init__(self, kinds: Mapping[str, Kind]) -> None:
-        vars(self).update(kinds=dict(kinds), symbols=compile_symbols(kinds))
-        vars(self).update(overlaps=usual_overlaps(kinds, self.symbols, self.stride))
+        plain = {name: untraced(name, kind) for name, kind in kinds.items()}
+        vars(self).update(kinds=dict(kinds), symbols=compile_symbols(plain))
+        vars(self).update(overlaps=usual_overlaps(plain, self.symbols, self.stride))
 
     @property
     def viewer(self) -> TemplateMixture:

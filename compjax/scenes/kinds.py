@@ -1,18 +1,24 @@
 """What a grammar is written in. Lengths are pixels at scale 1, as (row, column)."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
+from compjax.bricks.brick import is_traced
 from compjax.io.storage import storable
 from compjax.templates import TemplateMixture
 
 Pair = float | tuple[float, float]
 _T = TypeVar("_T", bound=type)
+
+_STAND_INS = {"presence": 0.5, "p_on": 1e-6} | dict.fromkeys(
+    ("spread", "weights", "scale_weights", "rotation_weights", "scale_spread"), 1.0
+)
 
 
 def _pytree(*static: str) -> Callable[[_T], _T]:
@@ -39,7 +45,9 @@ def _pytree(*static: str) -> Callable[[_T], _T]:
 def _as_floats(kind: Any, *names: str) -> None:
     """Floats can be differentiated, and tuples of them hashed and saved."""
     for name in names:
-        if (value := getattr(kind, name)) is not None:
+        if is_traced(value := getattr(kind, name)):
+            object.__setattr__(kind, name, jnp.asarray(value, float))
+        elif value is not None:
             floats = tuple(map(float, value)) if np.ndim(value) else float(value)
             object.__setattr__(kind, name, floats)
 
@@ -170,3 +178,23 @@ class Choice:
 
 
 Kind = Terminal | Composition | Choice
+
+
+def untraced(name: str, kind: Any) -> Any:
+    """A kind with ordinary numbers in place of traced ones, from which its structure follows."""
+
+    def settled(own: Any) -> Any:
+        traced = {x: getattr(own, x) for x in _STAND_INS if is_traced(getattr(own, x, None))}
+        return replace(own, **{x: np.full(y.shape, _STAND_INS[x]) for x, y in traced.items()})
+
+    if not isinstance(kind, Kind) or not is_traced(kind):
+        return kind
+    if not isinstance(kind, Composition):
+        return settled(kind)
+    for part in kind.parts:
+        if is_traced(part.at):
+            raise ValueError(f"kind {name!r}: `at` fixes a part's window, and cannot be traced")
+        if part.reach is None and is_traced(part.spread, kind.covariance):
+            raise ValueError(f"kind {name!r}: a part with a traced spread needs a `reach`")
+    covariance = None if is_traced(kind.covariance) else kind.covariance
+    return settled(replace(kind, parts=list(map(settled, kind.parts)), covariance=covariance))

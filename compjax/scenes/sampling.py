@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -145,16 +146,64 @@ class _Canvas:
         """The window keeps its mean and its norm, as the model changes only the law of s."""
         pixels = np.argwhere(footprint > 0)
         pixels = pixels[((pixels + first >= 0) & (pixels + first < self.values.shape[:2])).all(1)]
-        window, template = self.values[*(pixels + first).T], _unit(pattern[*pixels.T])
-        across = _unit(window - (window * template).sum() * template)
-        norm = np.linalg.norm(window - window.mean())
-        turned = s * template + np.sqrt(1 - s * s) * across
-        self.values[*(pixels + first).T] = window.mean() + norm * turned
+        window, template = self.values[*(pixels + first).T], pattern[*pixels.T]
+        self.values[*(pixels + first).T] = _turned(window, template, np.ones_like(window), s, np)
 
 
-def _unit(values: np.ndarray) -> np.ndarray:
-    centred = values - values.mean()
-    return centred / (np.linalg.norm(centred) or 1)
+def _turned(window: Any, template: Any, mask: Any, s: Any, xp: Any) -> Any:
+    """A window that has the correlation s with a template under a mask, and is otherwise alike."""
+
+    def centred(values: Any) -> Any:
+        return mask * (values - (mask * values).sum() / xp.maximum(mask.sum(), 1))
+
+    def unit(values: Any) -> Any:
+        return values / xp.maximum(xp.linalg.norm(values), 1e-30)
+
+    own, along = centred(window), unit(centred(template))
+    across = unit(own - (own * along).sum() * along)
+    return window - own + xp.linalg.norm(own) * (s * along + xp.sqrt(1 - s * s) * across)
+
+
+@stage("glue", static=("shape",))
+def draw_picture(key: PRNGKeyArray, tables: Tables, lattice: Lattice, shape: tuple) -> Array:
+    """White noise of (row, column, channel) with one object, as `Grammar.log_ratio` scores it.
+
+    Unlike `sample_scene` it is pure, and lets parts overhang the edge. It is NaN if none fits.
+    """
+    noise_key, object_key, paint_key = jax.random.split(key, 3)
+    held = lattice.held(lattice.level, lattice.corner) & lattice.used[:, None, None]
+
+    def attempt(tries: Array) -> tuple[Array, Array, Tree, Array]:
+        kind_key, cell_key, seed_key = jax.random.split(jax.random.fold_in(object_key, tries), 3)
+        symbol = jax.random.categorical(kind_key, jnp.log(tables.symbols.is_object * 1.0))
+        level, place = lattice.locate(jax.random.categorical(cell_key, jnp.log(held.ravel() * 1.0)))
+        tree, state = _draw(jax.random.bits(seed_key), tables, symbol, level)
+        tree = tree._replace(place=tree.place + place[None])
+        return tries + 1, jnp.all(lattice.holds(level, tree.place) | (tree.symbol < 0)), tree, state
+
+    _, fits, tree, state = jax.lax.while_loop(
+        lambda x: ~x[1] & (x[0] < _PLACES), lambda x: attempt(x[0]), attempt(jnp.array(0))
+    )
+
+    def paint(index: int, picture: Array, node: tuple[Array, ...]) -> tuple[Array, None]:
+        seed, member, state, place = node
+        where = (member, state, tree.level, place)
+        pattern, footprint, first, s = _pattern(seed, tables, lattice, index, *where)
+        rows, columns = (first[x] + jnp.arange(footprint.shape[x]) for x in (0, 1))
+        under = picture.at[rows[:, None], columns[None]]
+        window = under.get(mode="fill", fill_value=jnp.nan, wrap_negative_indices=False)
+        mask = (footprint[..., None] > 0) & ~jnp.isnan(window)
+        mask &= (member >= 0) & (member < len(tables.groups[index].matrices))
+        turned = _turned(jnp.nan_to_num(window), pattern, mask, s, jnp)
+        return under.set(turned, mode="drop", wrap_negative_indices=False), None
+
+    picture, first = jax.random.normal(noise_key, shape), 0
+    seeds = jax.random.bits(paint_key, (tables.nodes,))
+    for index, group in enumerate(tables.groups):
+        nodes = (seeds, tree.symbol - first, state, tree.place)
+        picture, _ = jax.lax.scan(partial(paint, index), picture, nodes)
+        first += len(group.matrices)
+    return jnp.where(fits, picture, jnp.nan)
 
 
 def _unscored(node: Node) -> Node:

@@ -1,3 +1,5 @@
+import pickle
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -62,3 +64,9 @@ def test_two_sharp_explanations_get_their_due(key):
 def test_a_table_of_the_wrong_shape_is_refused():
     with pytest.raises(ValueError, match=r"shape \(6, 4\)"):
         inference.SubtreeMoves(SHARED, np.zeros((6, 2)))
+
+
+def test_a_kernel_can_be_pickled(key):
+    kernel = inference.SubtreeMoves(SHARED, np.random.default_rng(0).normal(size=(6, 4)))
+    copy = pickle.loads(pickle.dumps(MCMC(kernel, num_warmup=1, num_samples=1))).sampler
+    assert copy.init(key, 0).log_density == kernel.init(key, 0).log_density

@@ -32,8 +32,8 @@ __all__ = [
     "templates",
 ]
 
-# These pull in NumPyro, optax or matplotlib, so they wait until they are asked for.
-_ON_DEMAND = ("distributions", "inference", "models", "plots")
+# These pull in NumPyro, optax, matplotlib or Hypothesis, so they wait until they are asked for.
+_ON_DEMAND = ("distributions", "inference", "models", "plots", "testing")
 
 
 def load(path: _PathLike, attributes: Any = None, *, front_end: Any = None) -> Any:

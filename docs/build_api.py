@@ -15,11 +15,11 @@ MODULES = [
     "compjax",
     *(f"compjax.{x}" for x in ("inference", "models", "models.roc", "models.animals", "plots")),
     *(f"compjax.{x}" for x in ("templates", "bricks", "scenes", "andor", "distributions")),
-    *(f"compjax.{x}" for x in ("io", "datasets")),
+    *(f"compjax.{x}" for x in ("io", "datasets", "testing")),
 ]
 # The other classes come from functions, and the order of their fields is no promise.
 BUILT_BY_USERS = {
-    *("Backbone", "Brick", "Constraint", "Interpretation", "SubtreeMoves"),
+    *("Backbone", "Brick", "Constraint", "Interpretation", "ObjectPicture", "SubtreeMoves"),
     *("Choice", "Composition", "Grammar", "Part", "Terminal"),
     *("BetaLaw", "ExponentialLaw", "FrontEnd", "PoseGrid", "TemplateWindow"),
 }

@@ -41,9 +41,9 @@ def load(path: _PathLike, attributes: Any = None, *, front_end: Any = None) -> A
 
     Args:
         path: The file.
-        attributes: For a perturbed prior, the attribute functions, which no file holds: a list in
-            the order of the constraints, or a mapping by brick. With False it loads without them,
-            and can only be inspected.
+        attributes: For a perturbed prior or grammar, the attribute functions, which no file
+            holds: a list in the order of the constraints, or a mapping by brick. With False it
+            loads without them, and can only be inspected.
         front_end: For a model that sees through a function of your own, that function.
 
     Raises:

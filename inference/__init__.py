@@ -6,8 +6,9 @@ from compjax.inference.andor.rounds import bernoulli_em_step, two_rounds
 from compjax.inference.fit import Fit, FitWarning, Status
 from compjax.inference.mcmc import SubtreeMoves
 from compjax.inference.perturbation.existence import witness
-from compjax.inference.perturbation.fitting import PerturbationFit, perturb
+from compjax.inference.perturbation.fitting import perturb
 from compjax.inference.perturbation.loop import perturbation_loop
+from compjax.inference.perturbation.reporting import PerturbationFit
 from compjax.inference.scenes.parsing import Parses, best_parses, parse
 from compjax.inference.scenes.scoring import log_posterior
 from compjax.inference.scenes.survival import survivors

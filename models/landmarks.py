@@ -122,7 +122,10 @@ def fit_landmarks(
     laws = [planner.layout_law(index) for index in range(len(layouts.means))]
     p_on = min(count_turns(poses) / planner.rarity, 0.5)
     presence = _FAR_PRESENCE if sees_far(front_end) else _PRESENCE
-    shares, vagueness = np.bincount(layouts.layout), sum(math.log(x.breadth) for x in taught.values())
+    shares, vagueness = (
+        np.bincount(layouts.layout),
+        sum(math.log(x.breadth) for x in taught.values()),
+    )
     grammar, leeway = _compose(terminals, kind, laws, shares, p_on, presence, vagueness)
     swaps: Any = tuple(map(tuple, swap))
     return SceneModel(grammar, scales, leeway, rotations, mirror, swaps, tuple(losses.items()))

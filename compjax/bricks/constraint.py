@@ -11,13 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from compjax.bricks.backbone import Backbone, States, observed
+from compjax.bricks.backbone import Backbone, observed
 from compjax.bricks.brick import Probabilities, as_law
 from compjax.bricks.chunks import map_rows
 from compjax.bricks.graph import Graph
 from compjax.bricks.population import populate
 
-Attribute = Callable[[Mapping[str, Int[Array, ""]]], Any]
+Attribute = Callable[[Any], Any]
 
 # Where an interpretation falls if it is in no cell of a constraint's target.
 OUTSIDE_EVENT = -1
@@ -32,11 +32,13 @@ class Constraint:
     """Given an event G at one brick, an attribute a(x) must follow the law `target`.
 
     Args:
-        brick: The brick's name.
+        brick: The brick's name; or in a grammar, that of a `Composition` or a `Choice`.
         state: G is that the brick is in this on-state; by default, that it is on.
         attribute: A JAX function of one interpretation, which it reads as `x[name]`, for the
             brick and its descendants only. It returns an index into `target`: an integer or a
-            Boolean, or a tuple or vector of them. Bin a continuous quantity.
+            Boolean, or a tuple or vector of them. Bin a continuous quantity. In a grammar,
+            `x["role"]` or `x["role/role"]` has `.present`, `.choice`, `.template`, `.offset`,
+            `.scale` and `.rotation`.
         target: r(a), with an axis for each index. It sums to 1, and may be traced.
     """
 
@@ -63,12 +65,12 @@ class Constraint:
     @classmethod
     def from_examples(
         cls,
-        backbone: Backbone,
+        backbone: Any,
         brick: str,
         state: int | None = None,
         *,
         attribute: Attribute,
-        examples: States,
+        examples: Any,
         pseudocount: float = 1.0,
         key: PRNGKeyArray | None = None,
         draws: int | None = None,
@@ -76,20 +78,20 @@ class Constraint:
         """A constraint whose target is the law of the attribute in some observed interpretations.
 
         `pseudocount` is added to the count of every value that the backbone allows, and the target
-        reaches up to the largest of those. `key` and `draws` are as in `tabulate`.
+        reaches up to the largest of those. `key` and `draws` are as in `tabulate`. Given a
+        `Grammar` in place of a backbone, the examples are parses or nodes.
         """
-        draft, graph = cls(brick, state, attribute=attribute, target=[1.0]), backbone.graph
+        draft = cls(brick, state, attribute=attribute, target=[1.0])
         if not 0 <= pseudocount < np.inf:
             raise ValueError(f"pseudocount must be 0 or more, not {pseudocount}")
-
-        def values(x: Any) -> Int[np.ndarray, "row index"]:
-            every = np.asarray(_attribute_values(graph, draft, x))
-            return every[in_event(graph, draft, np.asarray(x))]
-
-        seen = values(observed(backbone, examples))
+        if isinstance(backbone, Backbone):
+            rows = observed(backbone, examples), populate(backbone, [brick], key, draws).states
+            seen, possible = (_values_in_event(backbone.graph, draft, x) for x in rows)
+        else:
+            seen, possible = backbone._attribute_values(draft, examples, key, draws)
         if not len(seen):
             raise ValueError(f"constraint on {draft.event}: no example shows that event")
-        allowed = np.vstack([seen, values(populate(backbone, [brick], key, draws).states)])
+        allowed = np.vstack([seen, possible])
         shape = allowed.max(axis=0) + 1
         if allowed.min() < 0 or shape.prod(dtype=float) > MAX_CELLS:
             raise ValueError(
@@ -145,8 +147,14 @@ def attribute_value(graph: Graph, constraint: Constraint, row: Int[Array, " bric
     n_states = graph.n_states[graph.columns[constraint.brick]]
     if (constraint.state or 0) > n_states:
         raise ValueError(f"{where}: the brick's last state is {n_states}")
+    return indices(constraint, _Family(graph, constraint, row))
+
+
+def indices(constraint: Constraint, x: Any) -> Int[Array, " index"]:
+    """The attribute's result for what it reads, as a vector."""
+    where = f"constraint on {constraint.event}"
     try:
-        value = jnp.asarray(constraint.attribute(_Family(graph, constraint, row)))
+        value = jnp.asarray(constraint.attribute(x))
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
         raise TypeError(
             f"{where}: the attribute must be a JAX function; "
@@ -167,6 +175,11 @@ def _attribute_values(
     return jax.vmap(partial(attribute_value, graph, constraint))(x)
 
 
+def _values_in_event(graph: Graph, constraint: Constraint, x: Any) -> Int[np.ndarray, "row index"]:
+    every = np.asarray(_attribute_values(graph, constraint, x))
+    return every[in_event(graph, constraint, np.asarray(x))]
+
+
 def in_event(graph: Graph, constraint: Constraint, x: Any) -> Any:
     """Whether each interpretation is in G."""
     state = x[..., graph.columns[constraint.brick]]
@@ -174,7 +187,13 @@ def in_event(graph: Graph, constraint: Constraint, x: Any) -> Any:
 
 
 def _cell(graph: Graph, constraint: Constraint, row: Int[Array, " brick"]) -> Int[Array, ""]:
-    value, shape = attribute_value(graph, constraint, row), constraint.target.shape
+    value = attribute_value(graph, constraint, row)
+    return cell_of(constraint, value, in_event(graph, constraint, row))
+
+
+def cell_of(constraint: Constraint, value: Int[Array, " index"], holds: Array) -> Int[Array, ""]:
+    """As `cells`, for one value of the attribute and whether the event holds."""
+    shape = constraint.target.shape
     if len(value) != len(shape):
         raise ValueError(
             f"constraint on {constraint.event}: the attribute gives {len(value)} "
@@ -182,7 +201,7 @@ def _cell(graph: Graph, constraint: Constraint, row: Int[Array, " brick"]) -> In
         )
     in_range = ((value >= 0) & (value < np.array(shape))).all()
     cell = jnp.where(in_range, jnp.ravel_multi_index(tuple(value), shape, "clip"), OUT_OF_RANGE)
-    return jnp.where(in_event(graph, constraint, row), cell, OUTSIDE_EVENT)
+    return jnp.where(holds, cell, OUTSIDE_EVENT)
 
 
 class _Family(Mapping[str, Array]):

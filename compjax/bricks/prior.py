@@ -118,7 +118,7 @@ class PerturbedPrior:
     def _from_fields(cls, saved: dict[str, Any], supplied: Supplied) -> Self:
         attributes = supplied.attributes
         probes, expected = saved.pop("probes"), saved.pop("probe_cells")
-        functions = _match(attributes, [brick for brick, _, _ in saved["constraints"]])
+        functions = match_attributes(attributes, [brick for brick, _, _ in saved["constraints"]])
         constraints = tuple(
             Constraint.tree_unflatten((brick, state, function), [target])
             for (brick, state, target), function in zip(
@@ -197,7 +197,7 @@ def _resample(key: PRNGKeyArray, prior: PerturbedPrior, count: int) -> Int[Array
     return jax.lax.fori_loop(0, batches, add_batch, nothing)[0]
 
 
-def _match(attributes: Any, bricks: Sequence[str]) -> Sequence[Attribute]:
+def match_attributes(attributes: Any, bricks: Sequence[str]) -> Sequence[Attribute]:
     """The function that `load` was given for each constraint."""
     if attributes is False:
         return [_withheld] * len(bricks)

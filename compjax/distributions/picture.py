@@ -52,6 +52,8 @@ class ObjectPicture(Distribution):
         if not isinstance(grammar, Grammar):
             hint = "; pass its .grammar" if hasattr(grammar, "grammar") else ""
             raise TypeError(f"a {type(grammar).__name__} is no Grammar{hint}")
+        if grammar.constraints:
+            raise ValueError("the density leaves out constraints; pass Grammar(grammar.kinds)")
         if len(shape) not in (2, 3):
             raise ValueError(f"shape must be rows, columns and perhaps channels, not {shape}")
         grammar.poses(scales, rotations, mirror)  # Refuses bad ones now.

@@ -12,9 +12,14 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from compjax.bricks import Backbone, Constraint
-from compjax.io.storage import storable
+from compjax.io.storage import Supplied, storable
+from compjax.scenes import constraining
 from compjax.scenes.chart import inside_pass
 from compjax.scenes.evidence import score_terminals, view
+from compjax.scenes.factors import (
+    Factors,
+    symbol_bounds,
+)
 from compjax.scenes.kinds import Composition, Kind, untraced
 from compjax.scenes.lattice import Lattice, Pose, Rotations, lay_out, searched_poses
 from compjax.scenes.nodes import Translator
@@ -57,11 +62,17 @@ class Grammar:
     kinds: Mapping[str, Kind]
     symbols: tuple[Symbol, ...]
     overlaps: tuple[Usual, ...]
+    factors: Factors | None
 
     def __init__(self, kinds: Mapping[str, Kind]) -> None:
         plain = {name: untraced(name, kind) for name, kind in kinds.items()}
-        vars(self).update(kinds=dict(kinds), symbols=compile_symbols(plain))
+        vars(self).update(kinds=dict(kinds), symbols=compile_symbols(plain), factors=None)
         vars(self).update(overlaps=usual_overlaps(plain, self.symbols, self.stride))
+
+    @property
+    def constraints(self) -> tuple[Constraint, ...]:
+        """Those that `inference.perturb` made it obey. `Grammar(grammar.kinds)` has none."""
+        return () if self.factors is None else self.factors.constraints
 
     @property
     def viewer(self) -> TemplateMixture:
@@ -97,7 +108,7 @@ class Grammar:
         It is the log of the mean, over the root's poses and the kinds of object, of the likelihood
         ratio summed over subtrees, and has no `p_on`. Each part counts with its own law of place.
         So it is exact unless a `covariance` correlates the parts, of which it takes the diagonal,
-        or parts can overlap by much more than they usually do.
+        or parts can overlap by much more than they usually do. It leaves out `constraints`.
 
         Args:
             pictures: An array with a leading batch axis, or a list of arrays of different sizes.
@@ -120,7 +131,7 @@ class Grammar:
         return jnp.concatenate(found)[np.argsort(np.concatenate(indices))]
 
     def unperturbed(self) -> Self:
-        """The plain backbone: the same grammar, with each part uniform within its reach."""
+        """The plain backbone: no constraints, and each part uniform within its reach."""
         kinds = dict(self.kinds)
         for name, kind in self.kinds.items():
             if isinstance(kind, Composition):
@@ -166,13 +177,21 @@ class Grammar:
         A brick is called `KIND@ROW,COLUMN`, by its cell. Each role has a brick of its own, called
         `KIND@ROW,COLUMN.ROLE`, whose state says which child fills it.
         """
+        if self.constraints:
+            raise ValueError("a grammar with constraints cannot be unrolled")
         cells = (size[0] // self.stride, size[1] // self.stride)
         return unroll(self.kinds, self.symbols, self.tables, cells)
 
     @cached_property
     def tables(self) -> Tables:
         """The grammar as the engine takes it."""
-        return tabulate(self.kinds, self.symbols, self.overlaps)
+        tables: Any = tabulate(self.kinds, self.symbols, self.overlaps)
+        if self.factors is None:
+            return tables
+        bounds = symbol_bounds(self.factors, self.symbols, tables.symbols.kind)
+        return replace(
+            tables, symbols=tables.symbols._replace(log_bound=bounds), factors=self.factors
+        )
 
     @property
     def translator(self) -> Translator:
@@ -195,29 +214,37 @@ class Grammar:
 
     def tree_flatten_with_keys(self) -> tuple[list[Any], Any]:
         """JAX's protocol."""
-        structure = (tuple(self.kinds), self.symbols, self.overlaps)
-        return [(jax.tree_util.GetAttrKey("kinds"), self.kinds)], structure
+        names, structure = ("kinds", "factors"), (tuple(self.kinds), self.symbols, self.overlaps)
+        return [(jax.tree_util.GetAttrKey(x), getattr(self, x)) for x in names], structure
 
     @classmethod
     def tree_unflatten(cls, structure: Any, leaves: Any) -> Self:
         """JAX's protocol."""
-        grammar, (names, symbols, overlaps), (kinds,) = object.__new__(cls), structure, leaves
+        grammar, (names, symbols, overlaps), (kinds, factors) = (
+            object.__new__(cls),
+            structure,
+            leaves,
+        )
         if isinstance(kinds, dict):  # JAX sorts a dict by its keys.
             kinds = {name: kinds[name] for name in names}
-        vars(grammar).update(kinds=kinds, symbols=symbols, overlaps=overlaps)
+        vars(grammar).update(kinds=kinds, symbols=symbols, overlaps=overlaps, factors=factors)
         return grammar
 
+    def _attribute_values(self, *request: Any) -> tuple[np.ndarray, np.ndarray]:
+        return constraining.attribute_values(self, *request)
+
     def _to_fields(self) -> dict[str, Any]:
-        return {"kinds": tuple(self.kinds.items())}
+        return {"kinds": tuple(self.kinds.items()), **constraining.stored_fields(self.factors)}
 
     @classmethod
-    def _from_fields(cls, fields: Mapping[str, Any], supplied: object) -> Self:
-        return cls(dict(fields["kinds"]))
+    def _from_fields(cls, fields: Mapping[str, Any], supplied: Supplied) -> Self:
+        return constraining.restored(cls(dict(fields["kinds"])), fields, supplied.attributes)
 
     def __repr__(self) -> str:
         objects = [symbol.name for symbol in self.symbols if symbol.is_object]
         listing = ", ".join(objects[:6]) + ", ..." * (len(objects) > 6)
-        return f"Grammar({len(self.kinds)} kinds; objects: {listing})"
+        obeys = f"; constraints: {len(self.constraints)}" * bool(self.constraints)
+        return f"Grammar({len(self.kinds)} kinds; objects: {listing}{obeys})"
 
 
 @stage("arrays")

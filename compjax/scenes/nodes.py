@@ -10,7 +10,7 @@ from compjax.scenes.kinds import Composition
 from compjax.scenes.lattice import Lattice, Pose
 from compjax.scenes.poses import PosedTree
 from compjax.scenes.subtrees import MISSING, Tree
-from compjax.scenes.symbols import Symbol, layout
+from compjax.scenes.symbols import TEMPLATES, Symbol, layout
 from compjax.scenes.trees import Node, box_around
 
 
@@ -91,6 +91,8 @@ class Translator:
         return [] if above < 0 else [above, *Translator._chain(queue, above)]
 
     def _children(self, symbol: Symbol, node: Node, pose: Pose) -> list[tuple[int, Node]]:
+        if symbol.poses_of == (symbol.name, TEMPLATES):
+            return [(symbol.edges[node.template or 0].child, node)]
         if symbol.poses_of:
             own, sign = self.brick_pose(node), -1 if pose.mirrored else 1
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from compjax.scenes.chart import Chart
+from compjax.scenes.factors import log_factor
 from compjax.scenes.overlap import Claims, Dispute, bounds, dispute, shared_areas, take
 from compjax.scenes.subtrees import Tree
 from compjax.scenes.tables import possible
@@ -78,6 +79,7 @@ def claims_of(chart: Chart, tree: Tree) -> Claims:
     # A node that is no terminal may not leave the lattice either.
     stray = (tree.symbol >= 0) & ~lattice.holds(level, tree.place)
     prior = chart.log_root(tree.symbol[0], level) + tree.log_prior.sum() + IMPOSSIBLE * stray.any()
+    prior += log_factor(chart.tables, tree)
     score = jnp.maximum(prior + (evidence - lost).sum(), IMPOSSIBLE)
     return claims._replace(score=score, evidence=claims.evidence - lost)
 

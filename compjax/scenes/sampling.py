@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from compjax.scenes.evidence import frame_of, repose, window_corners
+from compjax.scenes.factors import log_factor
 from compjax.scenes.lattice import Lattice, Pose, lay_out
 from compjax.scenes.nodes import Translator
 from compjax.scenes.overlap import take
@@ -28,6 +29,7 @@ from compjax.templates.scanning import log_state_prior, pose_centred
 _LAYOUTS = 200  # Tries at a layout that fits in the picture.
 _PLACES = 2**14  # Cells looked at for each, of which the first few that fit are tried for room.
 _CROWDED_TRIES = 256
+_REJECTIONS = 100_000
 
 
 def sample_scene(
@@ -217,7 +219,7 @@ _posed = stage("glue")(posed)
 def _draw(seed: Array, tables: Tables, symbol: Array, level: Array) -> tuple[Tree, Array]:
     """A tree from the prior, and a state for each of its terminals."""
     tree_key, state_key = jax.random.split(jax.random.key(seed))
-    tree, _ = draw_tree(tree_key, tables, None, bare_root(tables, symbol, level, jnp.zeros(2, int)))
+    tree = _draw_obeying(tree_key, tables, bare_root(tables, symbol, level, jnp.zeros(2, int)))
     state, first = jnp.zeros_like(tree.symbol), 0
     for group in tables.groups:
         log_priors = jax.vmap(log_state_prior)(group.models).reshape(len(group.matrices), -1)
@@ -227,6 +229,26 @@ def _draw(seed: Array, tables: Tables, symbol: Array, level: Array) -> tuple[Tre
         state = jnp.where(tree.symbol >= first, drawn, state)
         first += len(group.matrices)
     return tree, state
+
+
+def _draw_obeying(key: PRNGKeyArray, tables: Tables, root: Tree) -> Tree:
+    """By rejection. If every try is refused, one of them is kept in proportion to its factor."""
+    if tables.factors is None:
+        return draw_tree(key, tables, None, root)[0]
+    log_bound = tables.symbols.log_bound[root.symbol[0]]
+
+    def attempt(state: Any) -> Any:
+        tries, _, log_total, kept = state
+        tree_key, coin_key = jax.random.split(jax.random.fold_in(key, tries))
+        tree, _ = draw_tree(tree_key, tables, None, root)
+        own, (accept, keep) = log_factor(tables, tree), jnp.log(jax.random.uniform(coin_key, (2,)))
+        accepted, log_total = accept < own - log_bound, jnp.logaddexp(log_total, own)
+        taken = accepted | (keep < own - log_total)
+        kept = jax.tree.map(lambda x, y: jnp.where(taken, x, y), tree, kept)
+        return tries + 1, accepted, log_total, kept
+
+    start = (0, jnp.array(False), jnp.array(-jnp.inf, float), root)
+    return jax.lax.while_loop(lambda x: ~x[1] & (x[0] < _REJECTIONS), attempt, start)[-1]
 
 
 @stage("glue", static=("index",))

@@ -62,10 +62,13 @@ def bare_root(tables: Tables, symbol: Array, level: Array, place: Array) -> Tree
     return _start(tables, symbol, level, place).tree
 
 
-def best_trees(chart: Chart, symbol: Array, level: Array, places: Int[Array, "beam 2"]) -> Tree:
+def best_trees(
+    chart: Chart, symbol: Array, level: Array, places: Int[Array, "beam 2"], varied: bool = False
+) -> Tree:
     """The best trees of one symbol at any of some cells, as many as there are cells, best first.
 
-    The max-product chart is the search's heuristic. It is exact where parts are independent.
+    The max-product chart is the search's heuristic. It is exact where parts are independent. If
+    `varied`, each part takes only its best place, so that the trees differ in their symbols.
     """
     tables, log_named = chart.tables, chart.tables.log_priors(chart.lattice.turns)[1]
 
@@ -75,7 +78,12 @@ def best_trees(chart: Chart, symbol: Array, level: Array, places: Int[Array, "be
         expected = jnp.max(choices.log_marginal + inside)
         if tables.crowds:
             inside -= jnp.maximum(inside, 0) * _crowding(tables, growing.tree, node, choices)
-        return growing, choices, choices.log_prior + inside - expected
+        gains = choices.log_prior + inside - expected
+        if varied:
+            best = jnp.argmax(gains[:-1])
+            moved = (choices.symbol == choices.symbol[best]) & (jnp.arange(len(gains)) != best)
+            gains = jnp.where(moved & (choices.symbol >= 0), IMPOSSIBLE, gains)
+        return growing, choices, gains
 
     def step(state: Any) -> Any:
         node, beam, estimates = state
@@ -123,6 +131,21 @@ def retrace(tables: Tables, chart: Chart | None, given: Tree) -> tuple[Tree, Flo
     agrees = (tree.place == given.place).all(axis=1) | (given.symbol < 0)
     agrees &= tree.symbol == given.symbol
     return tree._replace(log_prior=jnp.where(agrees, tree.log_prior, IMPOSSIBLE)), log_proposal
+
+
+def unfold(tables: Tables, symbol: int, carry: Any, pick: Callable[..., Any]) -> tuple[Tree, Any]:
+    """A tree whose roles are filled by `pick(carry, tree, node, log_priors) -> (carry, choice)`."""
+
+    def step(state: Any) -> Any:
+        node, growing, carry = state
+        growing, choices = _choices(tables, jnp.zeros_like(tables.symbols.weight), growing, node)
+        carry, choice = pick(carry, growing.tree, node, choices.log_prior)
+        chosen = jax.tree.map(lambda x: x[choice], choices)
+        return node + 1, _fill(tables, growing, node, chosen), carry
+
+    start = (1, _start(tables, symbol, 0, jnp.zeros(2, int)), carry)
+    _, grown, carry = jax.lax.while_loop(lambda x: x[0] < x[1].size, step, start)
+    return grown.tree, carry
 
 
 @stage("glue")

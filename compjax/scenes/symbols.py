@@ -5,7 +5,7 @@ those names an OR over its kind's symbols, so the parser itself deals in shifts 
 """
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any, Literal
@@ -24,6 +24,7 @@ MAX_REACH = 64
 MAX_NODES = 4096
 MAX_POSED_SYMBOLS = 1024
 
+TEMPLATES = -1  # In place of a part's index, for an OR over the templates of a terminal.
 LATTICE_VARIANCE = 1 / 12  # What rounding a place to the lattice adds.
 
 
@@ -50,6 +51,8 @@ class Symbol:
         extent: The size of its usual box, at scale 1 and upright.
         edges: Its children.
         poses_of: For an OR over the poses of a part: the part's composition and its index there.
+            For one over the templates of a terminal: its kind, and `TEMPLATES`.
+        template: For a terminal that such an OR names, the one template that it has; or -1.
         may_be_root: Whether it can be on with nothing naming it.
         is_object: Whether it stands by itself, since no kind names it.
         group: Terminals of one group have templates of one shape, and are scored together.
@@ -67,6 +70,7 @@ class Symbol:
     extent: tuple[float, ...]
     edges: tuple[Edge, ...] = ()
     poses_of: tuple[str, int] | None = None
+    template: int = -1
     may_be_root: bool = False
     is_object: bool = False
     group: int = -1
@@ -78,7 +82,7 @@ class Symbol:
     @property
     def is_plain(self) -> bool:
         """Whether it is its kind as that was written, upright and at scale 1."""
-        return (self.scale, self.rotation, self.poses_of) == (1, 0, None)
+        return (self.scale, self.rotation, self.poses_of, self.template) == (1, 0, None, -1)
 
     @property
     def matrix(self) -> Float[np.ndarray, "2 2"]:
@@ -91,9 +95,12 @@ class Symbol:
         return self.scale * np.array(self.extent)[:: -1 if round(self.rotation / 90) % 2 else 1]
 
 
-def compile_symbols(kinds: Mapping[str, Kind]) -> tuple[Symbol, ...]:
-    """The symbols of some kinds: terminals by group, and then children before their parents."""
-    builder = _Builder(kinds, checked_order(kinds))
+def compile_symbols(kinds: Mapping[str, Kind], split: Collection[str] = ()) -> tuple[Symbol, ...]:
+    """The symbols of some kinds: terminals by group, and then children before their parents.
+
+    A terminal among `split` is named through an OR over its templates, so a tree says which it has.
+    """
+    builder = _Builder(kinds, checked_order(kinds), split)
     symbols = builder.symbols
     order = sorted(range(len(symbols)), key=lambda i: (bool(symbols[i].edges), symbols[i].group))
     number = {old: new for new, old in enumerate(order)}
@@ -127,6 +134,8 @@ def probabilities(kinds: Mapping[str, Any], symbol: Symbol, xp: ModuleType = np)
         odds = xp.ones(count) if weights is None else xp.asarray(weights)
         return odds / odds.sum()
 
+    if symbol.poses_of == (symbol.name, TEMPLATES):
+        return normalised(kinds[symbol.name].templates.weights, len(symbol.edges))
     if symbol.poses_of:
         part = kinds[symbol.poses_of[0]].parts[symbol.poses_of[1]]
         sizes = normalised(part.scale_weights, len(part.scales))
@@ -153,10 +162,11 @@ def _covariance(kind: Composition, xp: ModuleType) -> Any:
 class _Builder:
     """Makes each symbol when it is first named."""
 
-    def __init__(self, kinds: Mapping[str, Any], order: list[str]) -> None:
-        self.kinds, self.stride = kinds, kinds[order[0]].templates.stride
+    def __init__(self, kinds: Mapping[str, Any], order: list[str], split: Collection[str]) -> None:
+        self.kinds, self.split, self.stride = kinds, split, kinds[order[0]].templates.stride
         self.symbols: list[Symbol] = []
         self.numbers: dict[tuple[str, float, float], int] = {}
+        self.by_template: dict[int, int] = {}
         self.groups: dict[Any, int] = {}
         named = {child for kind in kinds.values() for child in children_of(kind)}
         for name in order:
@@ -178,12 +188,23 @@ class _Builder:
             if isinstance(kind, Terminal):
                 made = self._terminal(kind, *key)
             elif isinstance(kind, Choice):
-                edges = [Edge(self.symbol(child, *key[1:]), child) for child in kind.kinds]
+                edges = [Edge(self._named(child, *key[1:]), child) for child in kind.kinds]
                 made = self._or(edges, *key)
             else:
                 made = self._and(kind, *key)
             self.numbers[key] = self._add(made)
         return self.numbers[key]
+
+    def _named(self, name: str, scale: float, rotation: float) -> int:
+        number = self.symbol(name, scale, rotation)
+        if name in self.split and number not in self.by_template:
+            whole = replace(self.symbols[number], is_object=False, may_be_root=False)
+            each = range(len(self.kinds[name].templates.weights))
+            edges = [Edge(self._add(replace(whole, template=index)), "") for index in each]
+            among = self._or(edges, name, whole.scale, whole.rotation)
+            among = replace(among, poses_of=(name, TEMPLATES), center_offset=whole.center_offset)
+            self.by_template[number] = self._add(among)
+        return self.by_template.get(number, number)
 
     def _add(self, symbol: Symbol) -> int:
         if symbol.nodes > MAX_NODES:
@@ -229,7 +250,7 @@ class _Builder:
 
     def _part(self, part: Part, whose: tuple[str, int], scale: float, rotation: float) -> int:
         poses = itertools.product(part.scales, part.rotations)
-        edges = [Edge(self.symbol(part.kind, scale * s, rotation + r), "") for s, r in poses]
+        edges = [Edge(self._named(part.kind, scale * s, rotation + r), "") for s, r in poses]
         if len(edges) == 1:
             return edges[0].child
         offset = self.symbols[edges[0].child].center_offset

@@ -35,6 +35,8 @@ class Symbols(NamedTuple):
         weight: What a terminal's log-ratio is multiplied by.
         allowance: The share of a terminal's box that its siblings may cover at no cost.
         scale_spread: That of its kind, or 0 for none.
+        kind: The position of its kind in the grammar, or -1 for an OR that users do not see.
+        log_bound: The most that constraints add to one of its subtrees.
     """
 
     p_on: Float[Array, " symbol"]
@@ -51,6 +53,9 @@ class Symbols(NamedTuple):
     allowance: Float[Array, " symbol"]
     correlation: Float[Array, " symbol"]
     scale_spread: Float[Array, " symbol"]
+    kind: Int[Array, " symbol"]
+    template: Int[Array, " symbol"]
+    log_bound: Float[Array, " symbol"]
 
 
 class Edges(NamedTuple):
@@ -107,6 +112,7 @@ class Tables:
         terminals: The most terminals in one.
         depth: The most generations below a root.
         crowds: Whether some terminal can lose evidence to a sibling.
+        factors: The `Factors` of the grammar's constraints, if it has any.
     """
 
     front_end: AnyFrontEnd | None
@@ -121,6 +127,7 @@ class Tables:
     terminals: int = _static()
     depth: int = _static()
     crowds: bool = _static()
+    factors: Any = None
 
     @property
     def n_terminals(self) -> int:
@@ -185,7 +192,7 @@ def _groups(kinds: Mapping[str, Any], symbols: Sequence[Symbol], xp: ModuleType)
     groups = []
     for _, found in itertools.groupby((x for x in symbols if not x.edges), lambda x: x.group):
         members = list(found)
-        models = [replace(kinds[x.name].templates, front_end=None) for x in members]
+        models = [_mixture(kinds[x.name].templates, x.template) for x in members]
         posed = (members[0].scale, members[0].rotation) != (1, 0)
         groups.append(
             Group(
@@ -195,6 +202,14 @@ def _groups(kinds: Mapping[str, Any], symbols: Sequence[Symbol], xp: ModuleType)
             )
         )
     return tuple(groups)
+
+
+def _mixture(whole: TemplateMixture, template: int) -> TemplateMixture:
+    """Without its front end; and with all the weight on one template, if it has only that."""
+    weights: Any = whole.weights
+    if template >= 0:
+        weights = np.eye(len(weights), dtype=weights.dtype)[template]
+    return replace(whole, front_end=None, weights=weights)
 
 
 def _symbols(
@@ -208,7 +223,11 @@ def _symbols(
         allowance.append(max((allowance[x] for x in children), default=own.cover))
     copied = ("is_object", "scale", "rotation", "center_offset", "upright_extent", "correlation")
     fields: Any = {name: np.array([getattr(x, name) for x in symbols]) for name in copied}
+    numbers = {name: number for number, name in enumerate(kinds)}
     fields |= {
+        "kind": np.array([-1 if x.poses_of else numbers[x.name] for x in symbols]),
+        "log_bound": np.zeros(len(symbols)),
+        "template": np.array([x.template for x in symbols]),
         "extent": np.array([x.extent for x in symbols], float),
         "is_point": np.array(is_point),
         "first_edge": np.cumsum([0, *(len(x.edges) for x in symbols[:-1])]),

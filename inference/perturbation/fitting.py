@@ -1,64 +1,35 @@
 """Perturbing a backbone until it obeys its constraints: the host's side."""
 
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
+from itertools import compress
 from numbers import Integral
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
 
-from compjax.bricks import Backbone, Constraint, PerturbedPrior, Tabulation, tabulate
+from compjax.bricks import Backbone, Constraint, Tabulation, tabulate
 from compjax.bricks.brick import as_law, is_traced
 from compjax.bricks.forms import Rule, as_step
-from compjax.bricks.prior import LEAST_EFFICIENCY, normalised
-from compjax.bricks.tabulation import as_constraints, check_support, unpack
-from compjax.inference.fit import Fit, FitWarning, Status
+from compjax.bricks.prior import normalised
+from compjax.bricks.tabulation import as_constraints, check_support
+from compjax.inference.fit import Status
 from compjax.inference.perturbation.existence import NoWitness, construct, is_provably_feasible
+from compjax.inference.perturbation.grammars import tabulate_grammar
 from compjax.inference.perturbation.loop import Perturbation, default_tolerance, perturbation_loop
+from compjax.inference.perturbation.reporting import Check, PerturbationFit, report, warn_of_trouble
+from compjax.scenes import Grammar
 
 Order = Literal["given", "top-down", "bottom-up"] | Sequence[int]
-Check = Literal["constructed", "given", "limit", "none"]
-
-_LEAST_EFFECTIVE = 100
-_MANY_SWEEPS = 200  # Constraints that leave each other room are met in a few dozen.
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class PerturbationFit(Fit[PerturbedPrior]):
-    """A perturbed prior, and how well it obeys. A step is one sweep through the constraints.
-
-    Attributes:
-        check: The witness that `objective` is measured from, and that every step was held to.
-            "constructed" is that of `witness`, "given" the caller's, and "limit" the limit of a
-            first run. With "none" that run did not converge, and its last law stands in.
-        residuals: For each constraint, the largest difference between P(a | G) and its target,
-            on the interpretations or draws that were fitted.
-        fresh_residuals: The same on new draws, or None if the backbone was enumerated.
-        effective_sample_size: What the new draws are worth under the prior, or None.
-        laws_before: P(a | G) for each constraint, under the backbone.
-        laws_after: The same under the prior; on the new draws, if there are any.
-        drift: How much more probable it has become that each brick is on.
-        blamed: The bricks that a status other than convergence is about.
-    """
-
-    check: Check
-    residuals: Float[np.ndarray, " constraint"]
-    fresh_residuals: Float[np.ndarray, " constraint"] | None
-    effective_sample_size: float | None
-    laws_before: tuple[Float[np.ndarray, "..."], ...]
-    laws_after: tuple[Float[np.ndarray, "..."], ...]
-    drift: Mapping[str, float]
-    blamed: tuple[str, ...]
 
 
 def perturb(
-    backbone: Backbone,
+    backbone: Backbone | Grammar,
     constraints: Iterable[Constraint],
     rule: Rule = "scaling",
     *,
@@ -74,7 +45,8 @@ def perturb(
     Every step is held to Theorem 4 of Zhang's thesis: KL(witness, P) must not rise.
 
     Args:
-        backbone: The law to start from.
+        backbone: The law to start from. A `Grammar` keeps any constraints that it has, and how
+            often each constrained kind is on.
         constraints: What it must come to obey.
         rule: "scaling" is the thesis's step, whose limit depends on the order. "projection" ends
             at the obedient law nearest the backbone in KL. A function from log P(a | G) and r(a),
@@ -105,45 +77,114 @@ def perturb(
         raise ValueError(f"tolerance must be 0 or more, not {tolerance}")
     if not isinstance(max_steps, Integral) or max_steps < 0:
         raise ValueError(f"max_steps must be a whole number of 0 or more, not {max_steps}")
+    run = partial(
+        perturbation_loop, rule=rule, tolerance=float(tolerance), max_steps=int(max_steps)
+    )
+    if isinstance(backbone, Grammar):
+        if witness is not None:
+            raise ValueError("a grammar takes no witness; the limit of a first run is used")
+        every = backbone.constraints + constraints
+        fit, feasible = _perturb_grammar(backbone, every, run, order, key, draws)
+    else:
+        fit, feasible = _perturb_backbone(backbone, constraints, run, order, witness, key, draws)
+    if feasible and fit.status == Status.STALLED and fit.steps == max_steps:
+        fit = replace(fit, status=Status.MAX_STEPS)  # It was on a plateau.
+    warn_of_trouble(fit, feasible)
+    return fit
+
+
+def _perturb_backbone(
+    backbone: Backbone,
+    constraints: tuple[Constraint, ...],
+    run: partial,
+    order: Order,
+    witness: ArrayLike | None,
+    key: PRNGKeyArray | None,
+    draws: int | None,
+) -> tuple[PerturbationFit, bool]:
+    """The fit, and whether some law is known to meet the constraints."""
     table = tabulate(backbone, constraints, key=key, draws=draws)
     log_laws = table.log_laws(table.log_weights)
     check_support(constraints, log_laws, table.exact)
-
-    run = partial(
-        perturbation_loop,
-        table,
-        rule=rule,
-        order=_schedule(order, backbone, constraints),
-        tolerance=float(tolerance),
-        max_steps=int(max_steps),
-    )
-    check, witness = _choose_witness(witness, backbone, constraints, table)
-    result = run(jnp.asarray(witness, float), witness_error=float(tolerance))
-    if check == "limit":
-        check = "limit" if result.status == Status.CONVERGED else "none"
-        error = float(result.residuals.max(initial=tolerance))
-        result = run(jnp.exp(result.log_weights), witness_error=error)
-    if result.status == Status.NOT_MONOTONE:
-        raise AssertionError(_rise(result, constraints, table, check, witness))
-
+    depth = backbone.graph.generation[[backbone.index(x.brick) for x in constraints]]
+    run = partial(run, order=_schedule(order, depth))
+    chosen = _choose_witness(witness, backbone, constraints, table)
+    result, check = _checked_run(run, table, constraints, *chosen)
     feasible = check != "none" or (
         table.exact and is_provably_feasible(backbone, constraints, table)
     )
-    if feasible and result.status == Status.STALLED and result.steps == max_steps:
-        result = result._replace(status=jnp.array(Status.MAX_STEPS))  # It was on a plateau.
     if not table.exact and key is not None:
         fresh_key = jax.random.fold_in(key, 1)
         table = tabulate(backbone, constraints, key=fresh_key, draws=len(table.states))
     model = normalised(backbone, constraints, result.log_factors, table)
-    fit = _report(model, result, table, log_laws, check)
-    _warn_of_trouble(fit, feasible)
-    return fit
+    log_weights = table.perturbed(result.log_factors) - model.log_normaliser
+    gained = np.asarray(jnp.exp(log_weights) - jnp.exp(table.log_weights), np.float64)
+    drift = np.einsum("r,rb->b", gained, np.asarray(table.states) > 0)
+    fit = report(model, constraints, result, table, log_laws, check)
+    return replace(fit, drift=dict(zip(model.names, drift.tolist(), strict=True))), feasible
+
+
+def _perturb_grammar(
+    grammar: Grammar,
+    constraints: tuple[Constraint, ...],
+    run: partial,
+    order: Order,
+    key: PRNGKeyArray | None,
+    draws: int | None,
+) -> tuple[PerturbationFit, bool]:
+    """Likewise. A constraint below another has a table for each place, and they run in turn."""
+    if not constraints:
+        raise ValueError("a grammar needs at least one constraint to be perturbed")
+    rows = tabulate_grammar(grammar, constraints, key, draws)
+    table, uses = rows.table, rows.draft.factors.uses
+    log_laws = table.log_laws(table.log_weights)
+    check_support(rows.constraints, log_laws, table.exact)
+    heights = {symbol.name: symbol.depth for symbol in grammar.symbols if symbol.is_plain}
+    turns = np.argsort(_schedule(order, np.array([-heights[x.brick] for x in constraints])))
+    run = partial(run, order=np.argsort([turns[use.constraint] for use in uses], kind="stable"))
+    result, check = _checked_run(run, table, rows.constraints, "limit", np.zeros(len(table.states)))
+    model = rows.perturbed(result.log_factors)
+    if not table.exact and key is not None:
+        table = tabulate_grammar(grammar, constraints, jax.random.fold_in(key, 1), draws).table
+    fit = report(model, rows.constraints, result, table, log_laws, check)
+
+    # Each constraint reports the law in its own block, and its worst residual in any.
+    owner, own = np.array([x.constraint for x in uses]), [not x.path for x in uses]
+
+    def worst(residuals: Any) -> Any:
+        return np.array([residuals[owner == index].max() for index in range(len(constraints))])
+
+    return replace(
+        fit,
+        residuals=worst(fit.residuals),
+        fresh_residuals=None if table.exact else worst(fit.fresh_residuals),
+        laws_before=tuple(compress(fit.laws_before, own)),
+        laws_after=tuple(compress(fit.laws_after, own)),
+    ), check != "none"
+
+
+def _checked_run(
+    run: partial,
+    table: Tabulation,
+    constraints: Sequence[Constraint],
+    check: Check,
+    witness: ArrayLike,
+) -> tuple[Perturbation, Check]:
+    """The loop under the assertion of Theorem 4. It runs twice if it must find its own witness."""
+    tolerance = run.keywords["tolerance"]
+    result = run(table, jnp.asarray(witness, float), witness_error=tolerance)
+    if check == "limit":
+        check = "limit" if result.status == Status.CONVERGED else "none"
+        error = float(result.residuals.max(initial=tolerance))
+        result = run(table, jnp.exp(result.log_weights), witness_error=error)
+    if result.status == Status.NOT_MONOTONE:
+        raise AssertionError(_rise(result, constraints, table, check, witness))
+    return result, check
 
 
 def _schedule(
-    order: Order, backbone: Backbone, constraints: Sequence[Constraint]
+    order: Order, depth: Int[np.ndarray, " constraint"]
 ) -> Int[np.ndarray, " constraint"]:
-    depth = backbone.graph.generation[[backbone.index(c.brick) for c in constraints]]
     keys = {"given": 0 * depth, "top-down": depth, "bottom-up": -depth}
     if isinstance(order, str) and order in keys:
         return np.argsort(keys[order], kind="stable")
@@ -190,67 +231,3 @@ def _rise(
         f"KL(witness, P) rose in sweep {result.steps}, at the constraint on "
         f"{constraints[index].event}. Theorem 4 forbids that, so {cause}"
     )
-
-
-def _report(
-    model: PerturbedPrior,
-    result: Perturbation,
-    table: Tabulation,
-    log_laws: jax.Array,
-    check: Check,
-) -> PerturbationFit:
-    """The record of a run, with the prior measured on `table`."""
-    log_weights = table.perturbed(result.log_factors) - model.log_normaliser
-    laws = jnp.exp(table.log_laws(log_weights))
-    gained = np.asarray(jnp.exp(log_weights) - jnp.exp(table.log_weights), np.float64)
-    drift = np.einsum("r,rb->b", gained, np.asarray(table.states) > 0)
-    blamed = (model.constraints[index].brick for index in np.flatnonzero(result.blamed))
-    return PerturbationFit(
-        model,
-        np.asarray(result.objective)[: int(result.steps) + 1],
-        int(result.steps),
-        Status(int(result.status)),
-        check=check,
-        residuals=np.asarray(result.residuals),
-        fresh_residuals=None if table.exact else np.abs(laws - table.targets).max(axis=1),
-        effective_sample_size=None if table.exact else float(model.efficiency) * len(gained),
-        laws_before=unpack(jnp.exp(log_laws), model.constraints),
-        laws_after=unpack(laws, model.constraints),
-        drift=dict(zip(model.names, drift.tolist(), strict=True)),
-        blamed=tuple(dict.fromkeys(blamed)),
-    )
-
-
-def _warn_of_trouble(fit: PerturbationFit, feasible: bool) -> None:
-    bricks = ", ".join(map(repr, fit.blamed[:10])) + (", ..." if len(fit.blamed) > 10 else "")
-    residual = fit.residuals.max(initial=0)
-    if feasible:
-        conflict = "the constraints can all be met, but so nearly conflict that each undoes another"
-    else:
-        conflict = "the constraints contradict each other, or nearly do"
-        conflict += "" if fit.model.exact else ", at least on these draws"
-    slowness = f": {conflict}" if fit.steps >= _MANY_SWEEPS else ""
-    if residual < 1000 * np.finfo(fit.residuals.dtype).eps:
-        stall = f"that is as far as {fit.residuals.dtype} goes, so raise the tolerance"
-    else:
-        stall = conflict
-    troubles = {
-        Status.MAX_STEPS: (
-            f"the residual at {bricks} is still {residual:.2g}{slowness}; raise max_steps"
-        ),
-        Status.STALLED: f"the residual at {bricks} has stalled at {residual:.2g}: {stall}",
-        Status.VANISHED: f"the constrained event at {bricks} vanishes: {conflict}",
-        Status.NOT_FINITE: f"the step at {bricks} is not finite",
-    }
-    if not fit.converged:
-        message = f"perturbation stopped after {fit.steps} sweeps: {troubles[fit.status]}"
-        warnings.warn(message, FitWarning, stacklevel=3)
-    elif not fit.model.efficiency >= LEAST_EFFICIENCY or (
-        fit.effective_sample_size is not None and fit.effective_sample_size < _LEAST_EFFECTIVE
-    ):
-        warnings.warn(
-            f"the draws are worth only {fit.effective_sample_size:.3g} under the perturbed prior, "
-            "so its factors and samples are rough; raise `draws`, or soften the targets",
-            FitWarning,
-            stacklevel=3,
-        )

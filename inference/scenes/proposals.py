@@ -20,6 +20,7 @@ _AROUND = np.indices((3, 3)).reshape(2, -1).T - 1
 _PEAKS_PER_TILE = 2  # As many peaks are searched at once as a chunk has tiles, times this.
 # With `n_objects`, this many peaks an object are searched whatever their odds.
 _FORCED_PEAKS = 48
+_CONSTRAINED_BEAM = 64  # A check digit passes one reading in ten, so some of these will pass.
 
 
 class Peaks(NamedTuple):
@@ -77,7 +78,7 @@ def find_peaks(
         is_object, odds = symbols.is_object[symbol], chart.odds(symbol)
         nearby = jax.lax.reduce_window(odds, -jnp.inf, jax.lax.max, (1, 3, 3), (1, 1, 1), "SAME")
         # The chart takes correlated parts as independent, so a tree may score above it.
-        hope = odds + symbols.correlation[symbol]
+        hope = odds + symbols.correlation[symbol] + symbols.log_bound[symbol]
         passes = hope > jnp.where(is_object, threshold, clutter_threshold)
         wanted = (
             (odds + slack >= nearby) & possible(odds) & (passes | (is_object & (n_objects > 0)))
@@ -119,7 +120,14 @@ def search_peaks(chart: Chart, peaks: Peaks, *, keep: int, beam: int | None = No
         starts = place[None] + _AROUND
         if beam is not None:  # The others start off the lattice, and so give way at once.
             starts = jnp.full((beam, 2), -1).at[0].set(place)
-        trees = best_trees(chart, peaks.symbol[rank], level, starts)
+        if chart.tables.factors is None:
+            trees = best_trees(chart, peaks.symbol[rank], level, starts)
+        else:  # The chart knows no constraints, so they get many trees to choose among.
+            wide = jnp.full((max(len(starts), _CONSTRAINED_BEAM), 2), -1)
+            root = chart, peaks.symbol[rank], level
+            moved = best_trees(*root, wide.at[: len(starts)].set(starts))
+            varied = best_trees(*root, wide.at[0].set(place), varied=True)
+            trees = jax.tree.map(lambda *x: jnp.concatenate(x), moved, varied)
         claims = jax.vmap(claims_of, (None, 0))(chart, trees)
         claims = claims._replace(score=jnp.where(rank < peaks.number, claims.score, IMPOSSIBLE))
         return take((trees, claims), jax.lax.top_k(claims.score, keep)[1])

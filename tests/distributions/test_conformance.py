@@ -74,7 +74,9 @@ def test_a_scan_whose_steps_differ(make, draws):
         scan(lambda _, x: (None, numpyro.sample("x", make(x[0]), obs=x[1])), None, (chances, draws))
 
     expected = sum(make(p).log_prob(draws)[i::3].sum() for i, p in enumerate(chances[:3].tolist()))
-    assert jax.jit(lambda: log_density(model, (), {}, {})[0])() == pytest.approx(float(expected), 1e-4)
+    assert jax.jit(lambda: log_density(model, (), {}, {})[0])() == pytest.approx(
+        float(expected), 1e-4
+    )
 
 
 def test_predictive_under_a_plate(make, key):

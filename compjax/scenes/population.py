@@ -1,0 +1,200 @@
+"""Weighted subtrees that stand for a kind: all that its constraints can tell apart, or draws.
+
+The listing numbers the subtrees in a mixed radix. A role that no attribute reads has one option,
+and a role whose place is not read has two, so both are summed out.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
+
+from compjax.bricks.enumeration import MAX_INTERPRETATIONS
+from compjax.bricks.population import DEFAULT_DRAWS
+from compjax.io.keys import check_key
+from compjax.scenes.attributes import Path
+from compjax.scenes.factors import Use
+from compjax.scenes.subtrees import Tree, bare_root, draw_tree, unfold
+from compjax.scenes.symbols import TEMPLATES, Symbol
+from compjax.scenes.tables import Tables
+
+_VALUES_AT_ONCE = 2**20
+
+
+class Subtrees(NamedTuple):
+    """A function from a row's number to its tree and log-weight, and the number of rows."""
+
+    row: Callable[[Array], tuple[Tree, Array]]
+    size: int
+    exact: bool
+
+    def each(self, tables: Tables, function: Callable[[Tree], Any], rows: Any = None) -> Any:
+        """`function` of some rows' trees, or of all, and their log-weights; in NumPy."""
+
+        def one(number: Array) -> tuple[Any, Array]:
+            tree, log_weight = self.row(number)
+            return function(tree), log_weight
+
+        rows = np.arange(self.size) if rows is None else rows
+        chunk = min(max(_VALUES_AT_ONCE // (tables.choices + 8 * tables.nodes), 1), len(rows))
+        whole = np.resize(rows, (-(-len(rows) // chunk), chunk))
+        found = jax.jit(lambda x: jax.lax.map(jax.vmap(one), x))(whole)
+        return jax.tree.map(lambda x: np.concatenate(np.asarray(x))[: len(rows)], found)
+
+
+def subtrees_of(
+    kinds: Mapping[str, Any],
+    symbols: Sequence[Symbol],
+    tables: Tables,
+    block: int,
+    key: PRNGKeyArray | None,
+    draws: int | None,
+) -> Subtrees:
+    """List those of a block's kind, unless `draws` is given, or there are too many."""
+    name, tables = list(kinds)[block], jax.tree.map(jnp.asarray, tables)
+    root = next(i for i, x in enumerate(symbols) if x.name == name and x.is_plain)
+    if draws is None:
+        needs = _needs([use for use in tables.factors.uses if use.block == block])
+        lister = _Lister(kinds, symbols, needs, tables.choices)
+        state = lister.state(root, ())
+        if lister.sizes[state] <= MAX_INTERPRETATIONS:
+            listing = lister.arrays()
+            size = lister.sizes[state]
+            return Subtrees(lambda row: _listed(tables, listing, root, state, row), size, True)
+        if key is None:
+            raise ValueError(
+                f"the constraints on {name!r} tell apart over {MAX_INTERPRETATIONS:,} subtrees; "
+                "pass key=jax.random.key(0) to work on draws instead"
+            )
+    if key is None:
+        raise ValueError("draws need a key, such as key=jax.random.key(0)")
+    count, own_key = DEFAULT_DRAWS if draws is None else draws, check_key(key)
+    if not isinstance(count, Integral) or not 1 <= count <= MAX_INTERPRETATIONS:
+        raise ValueError(f"draws must be from 1 to {MAX_INTERPRETATIONS:,}, not {draws}")
+
+    def drawn(row: Array) -> tuple[Tree, Array]:
+        start = bare_root(tables, jnp.array(root), jnp.array(0), jnp.zeros(2, int))
+        tree, _ = draw_tree(jax.random.fold_in(own_key, row), tables, None, start)
+        return tree, jnp.array(-np.log(count), float)
+
+    return Subtrees(drawn, int(count), False)
+
+
+def _needs(uses: Sequence[Use]) -> Mapping[Path, set[str]]:
+    """For each descendant that matters, which of "place", "pose", "choice" and "template" do."""
+    needs: dict[Path, set[str]] = defaultdict(set)
+    for use in uses:
+        for below, field in [((), "present"), *(read for read, _ in use.reads)]:
+            path = use.path + below
+            for length in range(len(path) + 1):
+                own = needs[path[:length]]
+                own.add("choice" if length < len(path) else field)
+                if field in ("offset", "scale", "rotation"):
+                    own.add("pose")
+                if field == "offset" and length > len(use.path):
+                    own.add("place")
+    return dict(needs)
+
+
+class _Listing(NamedTuple):
+    """A *state* is a symbol on some path, and a *slot* is one of its roles. State 0 has none.
+
+    Attributes:
+        first_slot: Each state's.
+        radix: The number of ways to fill the earlier slots of the same state.
+        counts: The number of subtrees that follow from each choice for a slot.
+        following: The state that each choice leads to.
+        pooled: Whether a slot's one listed way to be filled stands for all of them.
+    """
+
+    first_slot: Int[Array, " state"]
+    radix: Int[Array, " slot"]
+    counts: Int[Array, "slot choice"]
+    following: Int[Array, "slot choice"]
+    pooled: Bool[Array, " slot"]
+
+
+class _Lister:
+    """Counts the subtrees below each state, in Python's integers, which cannot overflow."""
+
+    def __init__(self, kinds: Any, symbols: Sequence[Symbol], needs: Any, choices: int) -> None:
+        self.kinds, self.symbols, self.needs, self.missing = kinds, symbols, needs, choices - 1
+        self.sizes, self.first_slots = [1], [0]
+        self.slots: list[tuple[int, dict[int, int], bool]] = [(1, {self.missing: 0}, False)]
+        self.known: dict[tuple[int, Path], int] = {}
+
+    def state(self, number: int, path: Path) -> int:
+        symbol = self.symbols[number]
+        if path not in self.needs or not symbol.edges:
+            return 0
+        if (number, path) not in self.known:
+            slots = self._roles(symbol, path) if symbol.form == "and" else [self._or(symbol, path)]
+            self.known[number, path], size = len(self.sizes), 1
+            self.first_slots.append(len(self.slots))
+            for options, pooled in slots:
+                self.slots.append((size, options, pooled))
+                size *= sum(self.sizes[state] for state in options.values())
+            self.sizes.append(size)
+        return self.known[number, path]
+
+    def _or(self, symbol: Symbol, path: Path) -> tuple[dict[int, int], bool]:
+        need = "choice"
+        if symbol.poses_of:
+            need = "template" if symbol.poses_of[1] == TEMPLATES else "pose"
+        edges = symbol.edges if need in self.needs[path] else symbol.edges[:1]
+        states = (self.state(x.child, path if symbol.poses_of else (*path, x.role)) for x in edges)
+        return dict(enumerate(states)), need not in self.needs[path]
+
+    def _roles(self, symbol: Symbol, path: Path) -> list[tuple[dict[int, int], bool]]:
+        kind, paths = self.kinds[symbol.name], [(*path, edge.role) for edge in symbol.edges]
+        placed = ["place" in self.needs.get(x, ()) for x in paths]
+        if kind.covariance is not None:  # A part's place then depends on those before it.
+            placed = [any(placed[rank:]) for rank in range(len(placed))]
+        slots = []
+        for edge, part, own, is_placed in zip(symbol.edges, kind.parts, paths, placed, strict=True):
+            cells = (2 * edge.reach[0] + 1) * (2 * edge.reach[1] + 1)
+            places = range(cells) if is_placed else [cells // 2]
+            options = dict.fromkeys(places, self.state(edge.child, own))
+            options |= {self.missing: 0} if part.presence < 1 else {}
+            matters = is_placed or own in self.needs
+            slots.append((options, not is_placed) if matters else self.slots[0][1:])
+        return slots
+
+    def arrays(self) -> _Listing:
+        counts, following = np.zeros((2, len(self.slots), self.missing + 1), int)
+        for slot, (_, options, _) in enumerate(self.slots):
+            following[slot, list(options)] = list(options.values())
+            counts[slot, list(options)] = [self.sizes[state] for state in options.values()]
+        radix, _, pooled = zip(*self.slots, strict=True)
+        return _Listing(*map(jnp.asarray, (self.first_slots, radix, counts, following, pooled)))
+
+
+def _listed(
+    tables: Tables, listing: _Listing, root: int, state: int, row: Array
+) -> tuple[Tree, Array]:
+    """The subtree of some number, and the log-probability of all that it stands for."""
+
+    def pick(carry: Any, tree: Tree, node: Array, log_priors: Array) -> tuple[Any, Array]:
+        states, numbers, log_weight = carry
+        above, rank = states[tree.parent[node]], tables.edges.rank[tree.edge[node]]
+        slot = jnp.where(above > 0, listing.first_slot[above] + rank, 0)
+        counts = listing.counts[slot]
+        number = numbers[tree.parent[node]] // listing.radix[slot] % counts.sum()
+        choice = jnp.sum(jnp.cumsum(counts) <= number)
+        rest = number - jnp.sum(counts, where=jnp.arange(len(counts)) < choice)
+        is_there = choice < len(counts) - 1
+        pooled = jax.nn.logsumexp(log_priors[:-1])
+        log_p = jnp.where(listing.pooled[slot] & is_there, pooled, log_priors[choice])
+        log_weight += jnp.where(counts[:-1].any(), log_p, 0)
+        following = states.at[node].set(listing.following[slot, choice])
+        return (following, numbers.at[node].set(rest), log_weight), choice
+
+    zeros = jnp.zeros(tables.nodes, int)
+    start = zeros.at[0].set(state), zeros.at[0].set(row), jnp.zeros(())
+    tree, (*_, log_weight) = unfold(tables, root, start, pick)
+    return tree, log_weight

@@ -1,0 +1,107 @@
+"""A grammar's constraints as one tabulation, and its fitted factors as a grammar again.
+
+The subtrees of all the constrained kinds stand side by side as rows. A table's event holds only
+in the rows of its own block, so one run of the loop fits every block.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+from scipy import special
+
+from compjax.bricks import Constraint, Tabulation
+from compjax.bricks.constraint import OUT_OF_RANGE, OUTSIDE_EVENT
+from compjax.bricks.tabulation import pack
+from compjax.scenes import Grammar
+from compjax.scenes.constraining import constrained
+from compjax.scenes.factors import cell_at, read_use
+from compjax.scenes.population import Subtrees, subtrees_of
+
+_PROBES = 128
+
+
+class GrammarRows(NamedTuple):
+    """The rows for a grammar whose factors are still 1.
+
+    Attributes:
+        table: Its one column of `states` is the block of each row.
+        constraints: That of each of its tables.
+    """
+
+    draft: Any
+    table: Tabulation
+    constraints: tuple[Constraint, ...]
+    subtrees: dict[int, Subtrees]
+
+    def perturbed(self, log_factors: Float[Array, "table cell"]) -> Grammar:
+        """The grammar with these factors, scaled so that no kind becomes commoner or rarer."""
+        factors, blocks = self.draft.factors, np.asarray(self.table.states)[:, 0]
+        before = np.asarray(self.table.log_weights, np.float64)
+        after = np.asarray(self.table.perturbed(log_factors), np.float64)
+        log_means, log_bounds = np.zeros((2, len(self.draft.kinds)))
+        for block in self.subtrees:
+            own = (blocks == block) & np.isfinite(before)
+            log_means[block] = special.logsumexp(after[own]) - special.logsumexp(before[own])
+            log_bounds[block] = (after[own] - before[own]).max() - log_means[block]
+        pairs = zip(np.asarray(log_factors), self.constraints, strict=True)
+        return constrained(
+            self.draft,
+            factors.constraints,
+            factors.reads,
+            log_tables=tuple(row[: constraint.target.size] for row, constraint in pairs),
+            log_means=log_means,
+            log_bounds=log_bounds,
+            probes=self._probes(),
+        )
+
+    def _probes(self) -> tuple[tuple[np.ndarray, ...], ...]:
+        tables, found = self.draft.tables, {}
+        for block, subtrees in self.subtrees.items():
+            uses = [x for x in tables.factors.uses if x.block == block and not x.path]
+            rows = np.random.default_rng(0).integers(subtrees.size, size=_PROBES)
+
+            def values(tree: Any, uses: list = uses) -> dict[int, Any]:
+                return {x.constraint: read_use(tables, tree, jnp.array(0), x)[1] for x in uses}
+
+            found |= subtrees.each(tables, values, rows)[0]
+        return tuple(found[index] for index in sorted(found))
+
+
+def tabulate_grammar(
+    grammar: Grammar, constraints: Sequence[Constraint], key: PRNGKeyArray | None, draws: int | None
+) -> GrammarRows:
+    """Evaluate every attribute on the subtrees of its kind, and of each constrained kind above."""
+    draft = constrained(grammar, constraints)
+    tables, uses = draft.tables, draft.tables.factors.uses
+    subtrees, cells, log_weights = {}, [], []
+    for block in dict.fromkeys(use.block for use in uses):
+
+        def cells_of(tree: Any, block: int = block) -> Array:
+            own = [
+                cell_at(tables, tree, jnp.array(0), x) if x.block == block else OUTSIDE_EVENT
+                for x in uses
+            ]
+            return jnp.array(own)
+
+        subtrees[block] = subtrees_of(draft.kinds, draft.symbols, tables, block, key, draws)
+        own_cells, own_weights = subtrees[block].each(tables, cells_of)
+        cells.append(own_cells)
+        log_weights.append(own_weights)
+    found, own = np.concatenate(cells).T, tuple(constraints[use.constraint] for use in uses)
+    if (strayed := found.min(axis=1) == OUT_OF_RANGE).any():
+        constraint = own[strayed.argmax()]
+        raise ValueError(
+            f"constraint on {constraint.event}: the attribute takes a value that is no index into "
+            f"a target of shape {constraint.target.shape}; "
+            "a missing part's choice and template are -1"
+        )
+    blocks = np.repeat(list(subtrees), [len(x) for x in log_weights])[:, None]
+    targets = pack([x.target for x in own], max(x.target.size for x in own))
+    weights = jax.nn.log_softmax(jnp.asarray(np.concatenate(log_weights)))
+    exact = all(x.exact for x in subtrees.values())
+    table = Tabulation(jnp.asarray(blocks), weights, jnp.asarray(found), targets, exact)
+    return GrammarRows(draft, table, own, subtrees)

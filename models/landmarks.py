@@ -118,7 +118,9 @@ def fit_landmarks(
         pairs = list(zip(rng.spawn(len(names)), plan.lessons.values(), strict=True))
         taught = dict(zip(names, two_at_a_time(teach, pairs), strict=True))
 
-    terminals = {name: Terminal(as_mixture(*own[:2], front)) for name, own in taught.items()}
+    terminals = {
+        name: Terminal(as_mixture(x.machines, x.odds, front)) for name, x in taught.items()
+    }
     laws = [planner.layout_law(index) for index in range(len(layouts.means))]
     p_on = min(count_turns(poses) / planner.rarity, 0.5)
     presence = _FAR_PRESENCE if sees_far(front_end) else _PRESENCE

@@ -56,7 +56,8 @@ def attribute_values(
     """For `Constraint.from_examples`: the attribute in some parses or nodes, and all it can be."""
     draft = constrained(grammar, [constraint])
     tables, (use,), (reads,) = draft.tables, draft.factors.uses, draft.factors.reads
-    attribute, roots = partial(evaluate, constraint, reads), []
+    attribute = partial(evaluate, constraint, reads)
+    roots: list[Node] = []
     for example in [examples] if isinstance(examples, Parse | Node) else examples:
         roots += [*example.objects, *example.clutter] if isinstance(example, Parse) else [example]
     nodes = [

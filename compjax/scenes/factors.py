@@ -149,7 +149,7 @@ def evaluate(
             raise ValueError(f"the attribute for {constraint.event} now reads something else")
         return known[read]
 
-    in_state = True
+    in_state: Any = True
     if constraint.state and ((), "choice") in known:
         in_state = known[(), "choice"] == constraint.state - 1
     return indices(constraint, Descendants(value)), jnp.asarray(in_state)
@@ -187,7 +187,8 @@ def log_factor(tables: Tables, tree: Any) -> Float[Array, ""]:
 def symbol_bounds(factors: Factors, symbols: Sequence[Symbol], kind: np.ndarray) -> Any:
     """For each symbol, the most that constraints add to one of its subtrees."""
     xp: Any = jnp if isinstance(factors.log_bounds, jax.core.Tracer) else np
-    own, blocks, bounds = xp.asarray(factors.log_bounds), {x.block for x in factors.uses}, []
+    own, blocks = xp.asarray(factors.log_bounds), {x.block for x in factors.uses}
+    bounds: list[Any] = []
     for symbol, number in zip(symbols, kind.tolist(), strict=True):
         below = xp.asarray([0.0, *(bounds[edge.child] for edge in symbol.edges)])
         joined = below.sum() if symbol.form == "and" else below.max()

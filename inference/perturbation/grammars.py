@@ -59,7 +59,8 @@ class GrammarRows(NamedTuple):
         )
 
     def _probes(self) -> tuple[tuple[np.ndarray, ...], ...]:
-        tables, found = self.draft.tables, {}
+        tables = self.draft.tables
+        found: dict[int, Any] = {}
         for block, subtrees in self.subtrees.items():
             uses = [x for x in tables.factors.uses if x.block == block and not x.path]
             rows = np.random.default_rng(0).integers(subtrees.size, size=_PROBES)

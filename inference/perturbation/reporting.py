@@ -61,7 +61,7 @@ def report(
     """The record of a run, with the model measured on `table`, and no drift."""
     log_weights = jax.nn.log_softmax(table.perturbed(result.log_factors))
     laws, worth = jnp.exp(table.log_laws(log_weights)), 1 / jnp.exp(2 * log_weights).sum()
-    blamed = (constraints[index].brick for index in np.flatnonzero(result.blamed))
+    blamed = (constraints[index].brick for index in np.flatnonzero(result.blamed).tolist())
     return PerturbationFit(
         model,
         np.asarray(result.objective)[: int(result.steps) + 1],

@@ -234,6 +234,7 @@ def seeded_calls():
     owners = [backbone, prior, strings, world, mixture, mixture.law, window]
     owners += [load("posed_mixture").law, load("and_or_graph"), load("bernoulli_mixture")]
     owners.append(distributions.Interpretation(backbone))
+    owners.append(distributions.ObjectPicture(load("grammar"), (20, 20)))
     calls = {f"{type(x).__name__}.sample": partial(x.sample, 3) for x in owners}
     methods = {
         "Constraint.from_examples": partial(
@@ -267,6 +268,7 @@ def seeded_calls():
         partial(cj.bricks.one_pass, backbone, constraints, **drawn),
         partial(cj.bricks.one_step, backbone, constraints[0], **drawn),
         partial(cj.bricks.product_form, backbone, constraints, **drawn),
+        partial(cj.bricks.limit_form, backbone, constraints, **drawn),
         partial(cj.bricks.tabulate, backbone, constraints, **drawn),
         partial(cj.datasets.scatter, 3, DIGITS),
     ]

@@ -14,6 +14,7 @@ def half_step(log_law, target):
     return scaling(log_law, target) / 2
 
 
+@pytest.mark.slow
 @settings(max_examples=5)
 @given(testing.systems(max_bricks=5))
 def test_a_sound_rule_of_one_s_own_passes(system):

@@ -69,9 +69,9 @@ class ObjectPicture(Distribution):
 
     def sample(self, key: PRNGKeyArray, sample_shape: tuple[int, ...] = ()) -> Float[Array, "..."]:
         """Draw objects in white noise. A grammar with a front end can score, but not draw."""
+        check_key(key)
         if self.grammar.front_end is not None:
             raise ValueError("a grammar with a front end draws cells, and no pictures")
-        check_key(key)
         if self.batch_shape:
             return sample_each(self._sample, key, self.grammar, self.batch_shape, sample_shape)
         return self._sample(self.grammar, key, sample_shape)

@@ -18,7 +18,7 @@ from tiny_scenes import dumbbell
 import compjax as cj
 from compjax.distributions import Interpretation, ObjectPicture, TemplateWindow
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_compilation")]
 
 TEMPLATES = np.random.default_rng(0).normal(size=(2, 2, 3))
 
@@ -44,10 +44,7 @@ LAWS = {
 }
 
 
-@pytest.fixture(
-    scope="module",
-    params=[pytest.param(x, marks=[pytest.mark.slow] * (x == "picture")) for x in LAWS],
-)
+@pytest.fixture(scope="module", params=LAWS)
 def make(request):
     return LAWS[request.param]
 

@@ -95,6 +95,7 @@ def sampled(name, prior):
     return numpyro.sample(name, Interpretation(prior))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["enumeration", "gibbs"])
 def test_a_latent_interpretation_gives_the_exact_posterior(key, how):
     grid, rows = np.linspace(0.005, 0.995, 100), cj.Backbone(WORD).interpretations()

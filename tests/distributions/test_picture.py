@@ -14,6 +14,7 @@ from compjax.distributions import ObjectPicture
 SHAPE = (24, 32)
 
 
+@pytest.mark.slow
 def test_a_grammar_of_traced_numbers_is_the_grammar_of_those_numbers():
     pictures = np.random.default_rng(0).normal(size=(2, 7, 14))
     traced = jax.jit(lambda *numbers: dumbbell(*numbers).log_ratio(pictures))(0.3, 1.7)

@@ -178,6 +178,7 @@ def test_a_slow_fit_says_that_its_constraints_nearly_conflict():
     assert f"{fit.status}" == "MAX_STEPS"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", ["scaling", "projection"])
 def test_the_limit_has_the_slopes_that_perturb_shows(rule, float64):
     def system(p, r):

@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4
 
-.PHONY: demo test test-slow examples lint api bench-setup
+.PHONY: demo test test-slow examples lint docs bench-setup
 
 demo: $(VENV)/.base
 	$(BIN)/compjax demo --out out/demo
@@ -25,8 +25,8 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-api: $(VENV)/.base
-	$(BIN)/python docs/build_api.py
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build
 
 bench-setup: $(VENV)/.bench
 
@@ -35,6 +35,6 @@ $(VENV)/.base: pyproject.toml constraints.txt
 	$(INSTALL) .
 	touch $@
 
-$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: $(VENV)/.base
+$(VENV)/.dev $(VENV)/.docs $(VENV)/.bench: $(VENV)/.%: $(VENV)/.base
 	$(INSTALL) ".[$*]"
 	touch $@

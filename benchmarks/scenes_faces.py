@@ -1,5 +1,9 @@
-"""LFPW face parts, and what parts and perturbations add to finding faces."""
+"""LFPW face parts, and what parts and perturbations add to finding faces.
 
+Set DENSE=1 to add a model of 68 points, which takes about an hour.
+"""
+
+import os
 from dataclasses import replace
 
 import jax
@@ -59,7 +63,10 @@ def main() -> None:
         model, seconds = timed(models.fit_landmarks, KEY, train[:count], points, progress=False)
         report(f"from {count} pictures: training, s", seconds, "300")
         report(f"from {count} pictures: parts found", parts_found(model, test, truth), target)
-    for points, true in ((known, truth), (dense_points(train, known), dense_points(test, truth))):
+    sets = [(known, truth)]
+    if os.environ.get("DENSE"):
+        sets.append((dense_points(train, known), dense_points(test, truth)))
+    for points, true in sets:
         points = {name: places[:50] for name, places in points.items()}
         few = models.fit_landmarks(KEY, train[:50], points, progress=False)
         found = faces_found(few, test, true, geometry(truth)[1])

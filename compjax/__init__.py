@@ -41,10 +41,13 @@ def load(path: _PathLike, attributes: Any = None, *, front_end: Any = None) -> A
 
     Args:
         path: The file.
-        attributes: For a perturbed prior or grammar, the attribute functions, which no file
-            holds: a list in the order of the constraints, or a mapping by brick. With False it
+        attributes: For a perturbed prior or grammar, the attribute functions, which no file holds.
+            Give a list in the order of the constraints, or a mapping by brick. With False the model
             loads without them, and can only be inspected.
-        front_end: For a model that sees through a function of your own, that function.
+        front_end: For a model whose front end is a function of your own, that function.
+
+    Returns:
+        The model, of the type that was saved.
 
     Raises:
         ValueError: The file is cut off, damaged, foreign, or from a newer compjax; its arrays

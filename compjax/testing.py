@@ -29,13 +29,15 @@ _TEMPLATE_SIDE = 5
 
 
 def backbones(max_bricks: int = 6) -> st.SearchStrategy[Backbone]:
-    """Random acyclic graphs, with several roots and shared children.
+    """A Hypothesis strategy for backbones, with several roots and shared children.
 
     Args:
-        max_bricks: From 2 to 12. They are called "a", "b" and so on, parents first.
+        max_bricks: The most bricks, from 2 to 12. They are called "a", "b" and so on, parents
+            first.
 
     Returns:
-        A strategy for backbones in which every state of every brick has some probability.
+        A strategy for random acyclic graphs in which every state of every brick has some
+        probability.
     """
     if not 2 <= max_bricks <= _MOST_BRICKS:
         raise ValueError(f"max_bricks must be from 2 to {_MOST_BRICKS}, not {max_bricks}")
@@ -43,10 +45,12 @@ def backbones(max_bricks: int = 6) -> st.SearchStrategy[Backbone]:
 
 
 def constraints(backbone: Backbone, max_size: int = 3) -> st.SearchStrategy[list[Constraint]]:
-    """Constraints on distinct bricks, whose targets have the support that the backbone gives them.
+    """A Hypothesis strategy for lists of constraints on distinct bricks of a backbone.
+
+    Each target has the support that the backbone gives its attribute.
 
     Args:
-        backbone: One that can be enumerated.
+        backbone: The backbone to constrain. It must be small enough to enumerate.
         max_size: The most constraints in a list. There is at least one.
 
     Returns:
@@ -60,10 +64,10 @@ def constraints(backbone: Backbone, max_size: int = 3) -> st.SearchStrategy[list
 def systems(
     max_bricks: int = 6, max_constraints: int = 3
 ) -> st.SearchStrategy[tuple[Backbone, list[Constraint]]]:
-    """Pairs of one of `backbones` and its `constraints`.
+    """A Hypothesis strategy for pairs of one of `backbones` and its `constraints`.
 
     Args:
-        max_bricks: As in `backbones`.
+        max_bricks: The most bricks, from 2 to 12.
         max_constraints: The most constraints.
 
     Returns:
@@ -75,7 +79,9 @@ def systems(
 
 
 def grammars(max_parts: int = 3) -> st.SearchStrategy[Grammar]:
-    """Grammars of one kind of "object": a row of parts, which may be missing or may be choices.
+    """A Hypothesis strategy for small grammars with one kind of object, called "object".
+
+    The object is a row of parts, which may be missing or may be choices.
 
     Args:
         max_parts: The most parts. They are 8 pixels apart and 5 wide, so they never overlap.
@@ -96,14 +102,14 @@ def check_theorem_4(
     """Assert that a rule never raises KL(witness, P), and ends at a law that meets the constraints.
 
     Args:
-        backbone: The law to start from.
-        constraints: Some for which `inference.witness` succeeds, as those of `systems` are.
+        backbone: P0, the law to start from.
+        constraints: Constraints for which `inference.witness` succeeds, as those of `systems` are.
         rule: As in `inference.perturb`: a name, or a function from log P(a | G) and r(a) to
             log-factors. Both are flat, and padded with cells of probability 0.
         max_steps: The most sweeps.
 
     Returns:
-        The fit.
+        The fit that `inference.perturb` made.
 
     Raises:
         AssertionError: KL rose, or the rule did not converge.

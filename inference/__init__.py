@@ -4,6 +4,8 @@ from compjax.inference.andor.fitting import two_round_em
 from compjax.inference.andor.recursive import fit_graph
 from compjax.inference.andor.rounds import bernoulli_em_step, two_rounds
 from compjax.inference.fit import Fit, FitWarning, Status
+from compjax.inference.grammars.fitting import fit_grammar
+from compjax.inference.grammars.growing import grow_grammar
 from compjax.inference.mcmc import SubtreeMoves
 from compjax.inference.perturbation.existence import witness
 from compjax.inference.perturbation.fitting import perturb
@@ -22,6 +24,7 @@ from compjax.inference.templates.fitting import (
 from compjax.inference.templates.front_ends import fit_front_end
 from compjax.inference.templates.selection import TemplateCount, choose_n_templates
 from compjax.inference.templates.step import em_step
+from compjax.inference.tracking.following import track
 
 __all__ = [
     "Fit",
@@ -38,9 +41,11 @@ __all__ = [
     "choose_n_templates",
     "em_step",
     "fit_front_end",
+    "fit_grammar",
     "fit_graph",
     "fit_template_mixtures",
     "fit_templates",
+    "grow_grammar",
     "log_posterior",
     "parse",
     "perturb",
@@ -48,6 +53,7 @@ __all__ = [
     "refine_templates",
     "sample_parses",
     "survivors",
+    "track",
     "two_round_em",
     "two_rounds",
     "witness",

@@ -9,9 +9,22 @@ from jaxtyping import Float
 
 Model = TypeVar("Model")
 
+_DECAY = 0.6  # Stepwise EM converges for any power in (0.5, 1]; a low one forgets its start sooner.
+_WINDOW = 20  # Steps over which the noise of mini-batches is averaged.
+
 
 class Status(enum.IntEnum):
-    """Why a fit stopped. The values are integers so that a compiled loop can carry them."""
+    """Why a fit stopped. The values are integers so that a compiled loop can carry them.
+
+    Attributes:
+        CONVERGED: It met its stopping rule.
+        MAX_STEPS: It ran out of steps.
+        NOT_FINITE: A step or the objective was not finite.
+        NOT_MONOTONE: The objective moved the wrong way by more than rounding.
+        STALLED: A perturbation's residual stopped falling. The constraints conflict, or the
+            tolerance is below rounding.
+        VANISHED: A perturbation's constraints conflict unless a constrained event never happens.
+    """
 
     CONVERGED = 0
     MAX_STEPS = 1
@@ -30,7 +43,7 @@ class FitWarning(UserWarning):
 
 @dataclass(frozen=True, eq=False)
 class Fit(Generic[Model]):
-    """A fitted model, and the evidence of how it was reached.
+    """A fitted model, with the trace of its objective and the reason that the fit stopped.
 
     Attributes:
         model: The last sound model.
@@ -61,3 +74,16 @@ class Fit(Generic[Model]):
 def steps_text(count: int) -> str:
     """Such as "1 step" or "7 steps"."""
     return "1 step" if count == 1 else f"{count} steps"
+
+
+def stepwise_weight(step: int) -> float:
+    """A mini-batch's weight in the running average of stepwise EM. The first replaces it."""
+    return (step + 1) ** -_DECAY
+
+
+def stepwise_settled(trace: Float[np.ndarray, " step"], tolerance: float) -> bool:
+    """One step is too noisy to judge by, so the last few are set against the few before."""
+    if tolerance == 0 or len(trace) < 2 * _WINDOW:
+        return False
+    before, after = trace[-2 * _WINDOW :].reshape(2, -1).mean(axis=1)
+    return bool(after - before <= _WINDOW * tolerance * abs(before))

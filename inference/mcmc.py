@@ -22,9 +22,8 @@ from compjax.bricks import Backbone, Brick, PerturbedPrior, markov
 from compjax.bricks.backbone import unbatched
 from compjax.bricks.graph import Graph
 from compjax.inference.scenes.survival import Scene
-from compjax.io.keys import check_key
+from compjax.io.validation import check_key, whole_number
 from compjax.scenes.tables import possible
-from compjax.templates.poses import whole_number
 
 MAX_PROPOSAL_TABLE = 2**26
 
@@ -150,7 +149,18 @@ class SubtreeMoves(MCMCKernel):
         model_args: Any = (),
         model_kwargs: Any = None,
     ) -> SubtreeState:
-        """Start from `init_params`, an interpretation, or else from a draw."""
+        """Start a chain. `numpyro.infer.MCMC` calls this.
+
+        Args:
+            rng_key: The source of randomness, or a key for each of several chains.
+            num_warmup: Unused.
+            init_params: An interpretation to start from, alone or under "x"; by default, a draw.
+            model_args: Unused.
+            model_kwargs: Unused.
+
+        Returns:
+            The first state of each chain.
+        """
         check_key(rng_key)
 
         def start(key: PRNGKeyArray, given: Any) -> SubtreeState:
@@ -163,7 +173,16 @@ class SubtreeMoves(MCMCKernel):
         return jax.jit(jax.vmap(start) if rng_key.ndim > 1 - typed else start)(rng_key, given)
 
     def sample(self, state: SubtreeState, model_args: Any, model_kwargs: Any) -> SubtreeState:
-        """Make `moves` proposals, in each chain if they come together."""
+        """Make `moves` proposals in each chain. `numpyro.infer.MCMC` calls this.
+
+        Args:
+            state: The state of one chain, or of several together.
+            model_args: Unused.
+            model_kwargs: Unused.
+
+        Returns:
+            The next state of each chain.
+        """
         return (jax.vmap(self._sample) if state.log_density.ndim else self._sample)(state)
 
     def gibbs_fn(
@@ -179,7 +198,7 @@ class SubtreeMoves(MCMCKernel):
             site: The name of the latent site. Under a plate its members are moved in turn, and
                 each move evaluates the whole model.
             *args: The model's arguments, as `MCMC.run` gets them.
-            **kwargs: Likewise.
+            **kwargs: Its keyword arguments.
 
         Returns:
             The `gibbs_fn` for `HMCGibbs(NUTS(model), gibbs_fn, [site])`.

@@ -9,6 +9,7 @@ from compjax.models.landmarks import fit_landmarks
 from compjax.models.parts import SceneModel
 from compjax.models.reader import Reader, fit_reader
 from compjax.models.strokes import DigitStrings, digit_strings
+from compjax.models.tracker import Tracker, fit_tracker
 
 __all__ = [
     "Atlas",
@@ -17,6 +18,7 @@ __all__ = [
     "DigitStrings",
     "Reader",
     "SceneModel",
+    "Tracker",
     "animals",
     "digit_strings",
     "fit_atlas",
@@ -25,6 +27,7 @@ __all__ = [
     "fit_detector",
     "fit_landmarks",
     "fit_reader",
+    "fit_tracker",
     "half_splits",
     "roc",
 ]

@@ -18,9 +18,9 @@ from scipy import ndimage, special
 from compjax import inference
 from compjax.io.conversion import as_image
 from compjax.io.storage import storable
+from compjax.io.validation import check_key, size_text
 from compjax.templates import Alignment, ImageError, TemplateMixture
-from compjax.templates.images import Images, Picture, check_images, check_key, indexable
-from compjax.templates.poses import size_text
+from compjax.templates.images import Images, Picture, check_images, indexable
 
 MAX_LABELS = 256
 
@@ -37,7 +37,7 @@ _LEAST_VARIANCE = 0.01
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Atlas:
-    """Labels that a bent template carries onto a new volume or picture.
+    """A probabilistic atlas, which labels a new volume or picture by bending a template onto it.
 
     Attributes:
         mixture: The templates.

@@ -11,11 +11,11 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from compjax import datasets
 from compjax.inference import refine_templates
 from compjax.io.storage import storable
+from compjax.io.validation import size_text, whole_number
 from compjax.templates import ExponentialLaw, ImageError, PoseGrid, TemplateMixture
 from compjax.templates.flat import Flat
 from compjax.templates.images import Images, as_grey, check_images
 from compjax.templates.laws import EitherSignLaw
-from compjax.templates.poses import size_text, whole_number
 from compjax.templates.sampling import host_generator
 
 
@@ -23,7 +23,7 @@ from compjax.templates.sampling import host_generator
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Background:
-    """A patch holds, somewhere, either a flat window or one of some templates.
+    """A model of background patches, each of which holds a flat window or a template somewhere.
 
     Attributes:
         mixture: The templates and the flat component, for pixels in 0..1.
@@ -45,7 +45,17 @@ class Background:
         return self.mixture.flat
 
     def log_ratio(self, patches: Images, full_range: float | None = None) -> Float[Array, " patch"]:
-        """log P(patch | model) - log P(patch | uniform noise). See `fit_background` on range."""
+        """The log-likelihood ratio of each patch against noise.
+
+        Args:
+            patches: An array with a leading batch axis, or a list of patches.
+            full_range: The difference between black and white, on which flatness depends. By
+                default it is that of the patches' integer type, or 1 for floats. Integers of more
+                than 16 bits need it.
+
+        Returns:
+            log P(patch | model) - log P(patch | uniform noise), for each patch.
+        """
         return self.mixture.log_ratio(_in_unit_range(patches, full_range))
 
     def __repr__(self) -> str:
@@ -82,8 +92,12 @@ def fit_background(
         max_patches: The most patches to use, chosen at random.
         max_steps: The most EM steps.
         full_range: The difference between black and white, on which flatness depends. By default
-            it is that of the pictures' integer type, or 1 for floats.
+            it is that of the pictures' integer type, or 1 for floats. Integers of more than 16 bits
+            need it.
         progress: Show a progress bar on standard error.
+
+    Returns:
+        The model, with its templates and its flat component.
     """
     rng = host_generator(key)
     grid, (rows, columns) = PoseGrid(tuple(shape)), PoseGrid(tuple(patch)).shape

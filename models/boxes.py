@@ -12,10 +12,10 @@ from jaxtyping import ArrayLike, Bool, Float, Int
 from compjax.inference.parts.headings import headings
 from compjax.inference.parts.tiles import Gallery, Tiles
 from compjax.inference.parts.views import is_turning, window_offsets
+from compjax.io.validation import size_text
 from compjax.scenes.lattice import Pose
 from compjax.scenes.overlap import take
 from compjax.templates import ImageError
-from compjax.templates.poses import size_text
 
 LEAST_SIDE = 8
 

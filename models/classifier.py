@@ -15,20 +15,13 @@ from compjax.inference.templates.front_ends import FrontEndOption
 from compjax.io.conversion import as_images, as_labels
 from compjax.io.progress import progress_bar
 from compjax.io.storage import storable
+from compjax.io.validation import check_key, whole_number
 from compjax.models.exemplars import Exemplars, fit_exemplars
 from compjax.models.movable_parts import MovableParts
 from compjax.models.whole_templates import fit_whole_templates
 from compjax.templates import ImageError, TemplateMixture
 from compjax.templates.features import AnyFrontEnd
-from compjax.templates.images import (
-    Arrays,
-    Images,
-    check_channels_last,
-    check_images,
-    check_key,
-    indexable,
-)
-from compjax.templates.poses import whole_number
+from compjax.templates.images import Arrays, Images, check_channels_last, check_images, indexable
 from compjax.templates.sampling import host_generator
 
 # For the temperature of whole templates: what is held out, and what serves if nothing can be.
@@ -61,13 +54,20 @@ class Classifier:
 
     @property
     def front_end(self) -> AnyFrontEnd | None:
-        """What it sees pictures through; None for whole templates of plain pixels."""
+        """The front end that images pass through; None for whole templates of plain pixels."""
         if isinstance(self.model, MovableParts):
             return self.model.grammar.front_end
         return (self.model[0] if isinstance(self.model, tuple) else self.model).front_end
 
     def log_ratio(self, images: Images) -> Float[np.ndarray, "image class"]:
-        """The log-likelihood ratio of each image under each class, up to one factor."""
+        """Score each image under each class.
+
+        Args:
+            images: An array with a leading batch axis, a list of images of any sizes, or a path.
+
+        Returns:
+            The log-likelihood ratios up to one factor, with a column for each of `classes`.
+        """
         if not isinstance(self.model, tuple):
             return self.model.log_ratio(images)
         first = self.model[0]
@@ -77,11 +77,25 @@ class Classifier:
         return np.column_stack([mixture.log_ratio(arrays) for mixture in self.model])
 
     def predict_proba(self, images: Images) -> Float[np.ndarray, "image class"]:
-        """The probability of each of `classes`."""
+        """The probability of each class for each image.
+
+        Args:
+            images: An array with a leading batch axis, a list of images of any sizes, or a path.
+
+        Returns:
+            The softmax of `log_ratio / temperature`, with a column for each of `classes`.
+        """
         return special.softmax(self.log_ratio(images).astype(float) / self.temperature, axis=1)
 
     def predict(self, images: Images) -> np.ndarray:
-        """The most probable label of each image."""
+        """Classify images.
+
+        Args:
+            images: An array with a leading batch axis, a list of images of any sizes, or a path.
+
+        Returns:
+            The most probable label of each image, as a 1-D array.
+        """
         plain = len(set(map(type, self.classes))) == 1 and np.isscalar(self.classes[0])
         labels = np.array(self.classes) if plain else np.fromiter(self.classes, object)
         return labels[self.log_ratio(images).argmax(axis=1)]
@@ -170,8 +184,16 @@ def half_splits(
 ) -> Float[np.ndarray, " split"]:
     """Zhang's protocol: train on a random half of each class and test on the rest, many times.
 
-    `options` go to `fit_classifier`. Returns each split's balanced accuracy, which is the mean over
-    the classes of the share that was classified rightly.
+    Args:
+        key: The source of randomness.
+        images: An array with a leading batch axis, or a list of arrays of different sizes.
+        labels: One for each image. Every class needs two images or more.
+        splits: The number of random splits.
+        progress: Show a progress bar on standard error.
+        **options: For `fit_classifier`.
+
+    Returns:
+        Each split's balanced accuracy, the mean over the classes of the share classified rightly.
     """
     check_key(key)
     images = _examples(images, options.get("shape"))

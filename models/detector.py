@@ -14,6 +14,7 @@ from compjax.inference.parts.lessons import Course, Lesson, Plan
 from compjax.inference.parts.tiles import Gallery, Tiles, joined
 from compjax.inference.templates.front_ends import FrontEndOption
 from compjax.io.progress import progress_bar
+from compjax.io.validation import size_text, whole_number
 from compjax.models import boxes as boxing
 from compjax.models.boxes import Boxes, Outline
 from compjax.models.crops import grammar_from_crops
@@ -25,7 +26,6 @@ from compjax.scenes.overlap import take
 from compjax.scenes.tables import log_scale_share
 from compjax.templates import ImageError
 from compjax.templates.images import Images
-from compjax.templates.poses import size_text, whole_number
 from compjax.templates.sampling import host_generator
 
 MAX_CLASSES = 64
@@ -79,7 +79,7 @@ def fit_detector(
 
     Each class is a choice among outlines of several aspects, each a mixture of templates, with
     smaller parts that may move a little or be hidden. All are trained against what they mistake in
-    the rest of the pictures.
+    the rest of the pictures. Scale 1 is the median size of a class.
 
     Args:
         key: The source of randomness.
@@ -98,8 +98,7 @@ def fit_detector(
         progress: Show a progress bar on standard error.
 
     Returns:
-        The model, which by default looks at the sizes, angles and mirrorings of its training. Scale
-        1 is the median size of a class.
+        The model, which by default looks at the sizes, angles and mirrorings of its training.
     """
     rng, poses = host_generator(key), searched_poses((1.0,), rotations, mirror, _HEADING_RADIUS)
     is_open = n_parts is None or n_parts is _USUAL_PARTS

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, PRNGKeyArray
 
+from compjax.inference import fit_grammar
 from compjax.inference.parts import views
 from compjax.inference.parts.choosing import choose_front_end, sees_far, stride_for
 from compjax.inference.parts.lessons import Course, Lesson, Plan, Taught, two_at_a_time
@@ -37,6 +38,7 @@ _MOST_TILE_SIDE = 64
 # A network's cells see far, and place even a hidden point better than the layout alone does.
 _PRESENCE, _FAR_PRESENCE = 0.9, 0.999
 _UNCROWDED_WEIGHT = 0.6  # About what each of four points keeps.
+_MOST_FINISHED, _FINISHING_OBJECTS, _FINISHING_STEPS = 12, 50, 4
 _MOST_VAGUENESS = 6.0  # Nats. With more, a few stray points pass for an object.
 
 
@@ -129,8 +131,45 @@ def fit_landmarks(
         sum(math.log(x.breadth) for x in taught.values()),
     )
     grammar, leeway = _compose(terminals, kind, laws, shares, p_on, presence, vagueness)
+    if _is_worth_finishing(names, poses, front_end):
+        grammar = _finished(key, grammar, gallery, used, names, scales, progress)
     swaps: Any = tuple(map(tuple, swap))
     return SceneModel(grammar, scales, leeway, rotations, mirror, swaps, tuple(losses.items()))
+
+
+def _is_worth_finishing(
+    names: list[str], poses: tuple[Pose, ...], front_end: FrontEndOption
+) -> bool:
+    """With many points or angles, or a network to run again, EM would take minutes."""
+    upright = all(pose.rotation == 0 and not pose.mirrored for pose in poses)
+    are_roles = not any("/" in name for name in names)  # That would be taken for a path.
+    return 1 < len(names) <= _MOST_FINISHED and upright and are_roles and not sees_far(front_end)
+
+
+def _finished(
+    key: PRNGKeyArray,
+    grammar: Grammar,
+    gallery: Gallery,
+    objects: Objects,
+    names: list[str],
+    scales: Any,
+    progress: bool,
+) -> Grammar:
+    """The layouts as the parser finds them, which is not quite as Procrustes analysis does.
+
+    Presences stay: people label a point that is hidden too.
+    """
+    pictures = np.unique(objects.picture[:: -(-len(objects.picture) // _FINISHING_OBJECTS)])
+    own = [
+        objects.places[objects.picture == x][: _FINISHING_OBJECTS // len(pictures)]
+        for x in pictures
+    ]
+    points = {name: [x[:, index] for x in own] for index, name in enumerate(names)}
+    options: Any = {"learn": ("offsets", "spreads", "weights"), "max_steps": _FINISHING_STEPS}
+    shown = [gallery.pictures[x] for x in pictures]
+    return fit_grammar(
+        key, grammar, shown, scales, points=points, progress=progress, **options
+    ).model
 
 
 def _lone_point(objects: Objects, radius: float) -> Layouts:

@@ -11,8 +11,9 @@ from jaxtyping import PRNGKeyArray
 from compjax import datasets, inference
 from compjax.inference.parts.tiles import Gallery
 from compjax.inference.templates.front_ends import naming_background
+from compjax.io.lazy import LazySequence
 from compjax.io.storage import storable
-from compjax.scenes import Composition, Grammar, Node, Parse
+from compjax.scenes import Composition, Grammar, Node, Parse, Tracks
 from compjax.scenes.lattice import Rotations, searched_poses
 from compjax.templates.images import Images, Picture, check_images
 
@@ -52,7 +53,7 @@ class SceneModel:
 
     @property
     def front_end(self) -> Any:
-        """What it sees pictures through."""
+        """The front end that pictures pass through."""
         return self.grammar.front_end
 
     @property
@@ -72,7 +73,22 @@ class SceneModel:
         mirror: bool | None = None,
         n_objects: int | None = None,
     ) -> Parse:
-        """The objects in a picture, best first. See `inference.parse`; None is the model's own."""
+        """Find the objects in a picture, as `inference.parse` does.
+
+        Args:
+            image: Rows and columns, and perhaps channels.
+            scales: The sizes to look for, relative to that in training; by default the model's own.
+            threshold: The least score of an object, before `leeway` is taken off. Below 0 it finds
+                more.
+            rotations: The angles to look for, in degrees anticlockwise, or "any"; by default the
+                model's own.
+            mirror: Whether to look for mirror images too; by default the model's own setting.
+            n_objects: The number of objects, if it is known. So many are found, whatever they
+                score.
+
+        Returns:
+            The objects, best first, and the clutter.
+        """
         options: Any = {"rotations": rotations, "mirror": mirror, "n_objects": n_objects}
         search = search_options(self, scales, threshold=threshold, **options)
         return with_names_swapped(self, inference.parse(self.grammar, image, **search))
@@ -84,11 +100,42 @@ class SceneModel:
         scales: Sequence[float] | None = None,
         **options: Any,
     ) -> inference.ParsePosterior:
-        """The parse with its probabilities. See `inference.sample_parses`."""
+        """Find the best parse of a picture, and by MCMC the probability of each object and part.
+
+        Args:
+            key: The source of randomness.
+            image: Rows and columns, and perhaps channels.
+            scales: The sizes to look for; by default the model's own, as are its other poses.
+            **options: Those of `inference.sample_parses`.
+
+        Returns:
+            The best parse and its rivals, the chains' diagnostics, and the draws.
+        """
         search = search_options(self, scales, **options)
         found = inference.sample_parses(key, self.grammar, image, **search)
         rivals = tuple(_swapped(self, node) for node in found.rivals)
-        return replace(found, parse=with_names_swapped(self, found.parse), rivals=rivals)
+        drawn = found.draws
+        draws = LazySequence(lambda x: with_names_swapped(self, drawn[x]), range(len(drawn)))
+        return replace(
+            found, parse=with_names_swapped(self, found.parse), rivals=rivals, draws=draws
+        )
+
+    def track(
+        self, frames: Images, scales: Sequence[float] | None = None, **options: Any
+    ) -> Tracks:
+        """Follow its objects through a film.
+
+        Args:
+            frames: Pictures of one size, such as those of `io.read_frames`; or a path for that.
+            scales: The sizes to look for; by default the model's own, as are its other poses.
+            **options: Those of `inference.track`.
+
+        Returns:
+            The tracks, best first.
+        """
+        found = inference.track(self.grammar, frames, **search_options(self, scales, **options))
+        renamed = (replace(x, nodes=tuple(y and _swapped(self, y) for y in x.nodes)) for x in found)
+        return replace(found, tracks=tuple(renamed))
 
     def __repr__(self) -> str:
         sizes = [f"{x:.3g}" for x in self.scales]

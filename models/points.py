@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from compjax.io.validation import size_text
 from compjax.scenes.checks import MAX_PARTS
 from compjax.templates import ImageError
-from compjax.templates.poses import size_text
 
 
 class Objects(NamedTuple):

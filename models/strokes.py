@@ -1,9 +1,10 @@
 """Figure 1.4 of Zhang's thesis: digits made of strokes, adrift or in place."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import pairwise
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,11 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from compjax.bricks import Backbone, Brick, Constraint, PerturbedPrior
 from compjax.bricks.backbone import States, as_shape
 from compjax.inference.perturbation.fitting import perturb
+from compjax.inference.scenes.parsing import parse
+from compjax.io.validation import whole_number
+from compjax.scenes import Choice, Composition, Grammar, Parse, Part, Terminal
+from compjax.templates import ExponentialLaw, TemplateMixture
+from compjax.templates.images import Picture, one_picture
 
 
 def _arc(row: float, height: float, start: float, stop: float) -> list[tuple[float, float]]:
@@ -58,6 +64,9 @@ _SIDE, _PITCH = 5, 2.5
 _MARGIN, _PEN = 7, 1.8
 _CELL = (32 + 2 * _MARGIN + 1, 18 + 2 * _MARGIN + 1)
 
+_TRIM = _MARGIN - 2  # What a stroke's window leaves of a cell: the digit and its pen.
+_RATE, _NULL_SIZE = 1e-3, 200.0
+
 _GAP_LAW = np.array([0.98, 0.02, 0, 0, 0])
 _OFFSET_LAW = np.array([0, 0.03, 0.94, 0.03, 0])
 
@@ -84,7 +93,17 @@ class DigitStrings:
         length: int = 4,
         perturbed: bool = True,
     ) -> Int[Array, "*shape position brick"]:
-        """Draw interpretations of strings, from the perturbed prior or from its backbone."""
+        """Draw interpretations of strings, from the perturbed prior or from its backbone.
+
+        Args:
+            key: The source of randomness.
+            shape: The leading axes of the result; by default there is one string.
+            length: The number of digits in a string.
+            perturbed: False draws from the backbone P0, which leaves every stroke adrift.
+
+        Returns:
+            The state of each brick at each position of each string, where 0 is off.
+        """
         law = self.prior if perturbed else self.prior.backbone
         return law.sample(key, (*as_shape(shape), length))
 
@@ -96,27 +115,85 @@ class DigitStrings:
         length: int = 4,
         perturbed: bool = True,
     ) -> Float[Array, "*shape height width"]:
-        """Draw images of strings: `render` of what `interpret` gives for the same arguments."""
+        """Draw images of strings: `render` of what `interpret` gives for the same arguments.
+
+        Args:
+            key: The source of randomness.
+            shape: The leading axes of the result; by default there is one image.
+            length: The number of digits in a string.
+            perturbed: False draws from the backbone P0, which leaves every stroke adrift.
+
+        Returns:
+            The images, with ink 1 on paper 0.
+        """
         return self.render(self.interpret(key, shape, length=length, perturbed=perturbed))
 
     def digits(self, x: States) -> Int[Array, "*batch position"]:
-        """The digit at each position."""
+        """Read the digits off interpretations of strings.
+
+        Args:
+            x: Interpretations of (*batch, position, brick), as `interpret` gives them.
+
+        Returns:
+            The digit at each position, from 0 to 9.
+        """
         return jnp.asarray(x)[..., self.prior.backbone.index("position")] - 1
 
     def render(self, x: States) -> Float[Array, "*batch height width"]:
-        """The image of each interpretation of a string, with ink 1 on paper 0."""
+        """Turn interpretations of strings into images.
+
+        Args:
+            x: Interpretations of (*batch, position, brick), as `interpret` gives them.
+
+        Returns:
+            The image of each string, with ink 1 on paper 0.
+        """
         x = jnp.asarray(x)
         cells = jnp.zeros((*x.shape[:-1], *_CELL))
         for name, ink in _ink().items():
             cells = jnp.maximum(cells, jnp.asarray(ink)[x[..., self.prior.backbone.index(name)]])
         return jnp.concatenate(jnp.unstack(cells, axis=-3), axis=-1)
 
+    def grammar(self, length: int = 4, *, perturbed: bool = True) -> Grammar:
+        """The same strings as a scene's grammar, whose constraints on places are Gaussians.
+
+        Args:
+            length: The number of digits, which have the roles "1", "2" and so on.
+            perturbed: False leaves every stroke adrift.
+
+        Returns:
+            A grammar whose one object is a "string".
+        """
+        return _grammar(whole_number("length", length), perturbed)
+
+    def parse(self, image: Picture, *, length: int | None = None, perturbed: bool = True) -> Parse:
+        """Read a string in a picture like those of `sample`, with or without noise.
+
+        Args:
+            image: Light ink on dark paper.
+            length: The number of digits; by default, as many as the picture's width holds.
+            perturbed: False parses under the plain backbone.
+
+        Returns:
+            A parse whose one object has the `text`, and below it each digit and its strokes.
+        """
+        picture = one_picture(image)
+        length = max(picture.shape[1] // _CELL[1], 1) if length is None else length
+        found = parse(self.grammar(length, perturbed=perturbed), picture, n_objects=1)
+        (string,) = found.objects
+        digits = {role: replace(x, text=x.view) for role, x in string.parts.items()}
+        text = "".join(str(x.text) for x in digits.values())
+        return replace(found, objects=(replace(string, parts=digits, text=text),))
+
 
 def digit_strings() -> DigitStrings:
-    """Ten digits that share sixteen strokes, perturbed until the strokes meet and stand in line.
+    """Build a model of digit strings, in which ten digits share sixteen strokes.
 
     Each digit constrains the widest gap between its strokes. The position above it constrains where
     its main stroke lies, which is an attribute of a grandchild.
+
+    Returns:
+        The model, perturbed until the strokes meet and stand in line.
     """
     offsets = np.full(_SIDE**2, _SIDE**-2)
     backbone = Backbone(
@@ -132,6 +209,33 @@ def digit_strings() -> DigitStrings:
             Constraint("position", state, attribute=partial(_offset, strokes[0]), target=centred),
         ]
     return DigitStrings(perturb(backbone, constraints).model)
+
+
+@cache
+def _grammar(length: int, perturbed: bool) -> Grammar:
+    """Every stroke's window is the whole digit, so s^2 is the share of the ink that it explains."""
+    spread = _PITCH * np.sqrt(_OFFSET_LAW @ (np.arange(_SIDE) - _SIDE // 2) ** 2)
+    loose: Any = {"spread": spread if perturbed else np.inf, "reach": _PITCH * (_SIDE // 2)}
+    kinds: dict[str, Any] = {}
+    for name, ink in _ink().items():
+        centred = ink[1 + _SIDE**2 // 2, _TRIM:-_TRIM, _TRIM:-_TRIM]
+        model = TemplateMixture.from_templates(
+            centred[None], law=ExponentialLaw(jnp.asarray(_RATE))
+        )
+        kinds[name] = Terminal(model, p_on=0)
+    for digit, strokes in _DIGITS.items():
+        kinds[digit] = Composition([Part(stroke, **loose) for stroke in strokes])
+    places = (np.arange(length) - (length - 1) // 2) * _CELL[1]
+    parts = [
+        Part("digit", (0, x), role=str(i), reach=0) for i, x in enumerate(places.tolist(), start=1)
+    ]
+    kinds |= {"digit": Choice(list(_DIGITS), views=True), "string": Composition(parts)}
+    # Strokes share a window but no ink, so the weights for overlap are undone.
+    for name, weight in Grammar(kinds).weights.items():
+        model = kinds[name].templates
+        sizes = jnp.full((1, 1), _NULL_SIZE / weight)
+        kinds[name] = replace(kinds[name], templates=replace(model, null_sizes=sizes))
+    return Grammar(kinds)
 
 
 def _offset(stroke: str, x: Mapping[str, Array]) -> Int[Array, " 2"]:

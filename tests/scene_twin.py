@@ -42,7 +42,9 @@ def layouts(kind):
             offsets = np.array(list(itertools.product(*itertools.compress(windows, there))))
             own = np.repeat(there, 2)
             gaussian = stats.multivariate_normal(usual[own], covariance[own][:, own])
-            log_probs = special.log_softmax(gaussian.logpdf(offsets.reshape(len(offsets), -1)))
+            log_probs = special.log_softmax(
+                np.ravel(gaussian.logpdf(offsets.reshape(len(offsets), -1)))
+            )
             kinds = [part.kind for part in itertools.compress(parts, there)]
             found += [(kinds, *x) for x in zip(offsets, log_probs + np.log(chance), strict=True)]
     return found

@@ -2,7 +2,6 @@
 
 import inspect
 from functools import cache, partial
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -242,12 +241,16 @@ def seeded_calls():
         ),
         "DigitStrings.interpret": partial(strings.interpret, 3),
         "Grammar.sample": partial(load("grammar").sample, 3, (30, 30)),
+        "Reader.constrained": partial(load("reader").constrained, 3, []),
+        "Grammar.sample_film": partial(load("grammar").sample_film, 3, (30, 30), 2, {}),
         "SceneModel.posterior": partial(load("detector").posterior, 3, STAGE),
         "SubtreeMoves.init": partial(inference.SubtreeMoves(backbone, np.zeros((3, 3))).init, 3, 0),
         "World.simulate": partial(world.simulate, 3, "parts"),
     }
     functions = [
         partial(inference.choose_n_templates, 3, DIGITS, [1], sizes),
+        partial(inference.fit_grammar, 3, load("grammar"), DIGITS),
+        partial(inference.grow_grammar, 3, DIGITS, sizes),
         partial(inference.fit_graph, 3, bits, {"root": ([0, 1, 2, 3], 2)}),
         partial(inference.fit_template_mixtures, 3, [DIGITS], 1, sizes),
         partial(inference.fit_templates, 3, DIGITS, 1, sizes),
@@ -261,6 +264,7 @@ def seeded_calls():
         partial(models.fit_detector, 3, DIGITS, DIGITS),
         partial(models.fit_landmarks, 3, DIGITS, {"a": np.ones((8, 2))}, background=DIGITS),
         partial(models.fit_reader, 3, alphabet="47"),
+        partial(models.fit_tracker, 3, STAGE, (9, 9, 20, 20)),
         partial(models.half_splits, 3, DIGITS, labels),
         partial(models.animals.part_sharing, 3),
         partial(plots.digit_strings, 3, strings),
@@ -276,12 +280,10 @@ def seeded_calls():
 
 
 def test_an_integer_as_key_gets_a_hint_wherever_a_key_is_taken():
-    reference = (Path(__file__).parents[1] / "docs" / "api.md").read_text()
-    called = [path for path, is_call in interface.documented(reference).items() if is_call]
     takers = [
-        path.partition(":")[2]
-        for path in called
-        if {"key", "rng_key"} & set(inspect.signature(interface.look_up(path)).parameters)
+        name
+        for name, call in interface.public_calls().items()
+        if {"key", "rng_key"} & set(inspect.signature(call).parameters)
     ]
     calls = seeded_calls()
     assert set(takers) == set(calls)

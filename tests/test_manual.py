@@ -3,9 +3,9 @@
 So does the code of the released README and manual, unchanged.
 """
 
+import inspect
 import os
 import re
-import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 from nbclient import NotebookClient
 from PIL import Image
+from release import interface
 
 import compjax as cj
 
@@ -89,9 +90,21 @@ def test_the_readme_lists_every_page():
     assert [x.name for x in PAGES[1:] if f"(docs/{x.name})" not in PAGES[0].read_text()] == []
 
 
-def test_the_reference_is_that_of_the_docstrings():
-    reference = runpy.run_path(str(ROOT / "docs" / "build_api.py"))["reference"]
-    assert (ROOT / "docs" / "api.md").read_text() == reference(), "run `make api`"
+def test_the_reference_has_every_public_package():
+    listed = re.findall(r"^::: (.+)", (ROOT / "docs" / "api.md").read_text(), re.MULTILINE)
+    exported = [x for x in (*cj.__all__, *cj._ON_DEMAND) if inspect.ismodule(getattr(cj, x))]
+    assert {f"compjax.{name}" for name in exported} <= set(listed) == set(interface.PACKAGES)
+
+
+def test_public_calls_describe_their_arguments_and_results():
+    lacking = []
+    for path, call in interface.public_calls().items():
+        text, signature = inspect.getdoc(call) or "", inspect.signature(call)
+        names = [x for x in signature.parameters if x != "self"]
+        lacking += [f"{path}({x})" for x in names if not re.search(rf"^ +\**{x}:", text, re.M)]
+        if signature.return_annotation not in (None, "None") and "Returns:" not in text:
+            lacking.append(f"{path} returns")
+    assert lacking == []
 
 
 def test_the_map_of_the_papers_names_what_exists():

@@ -2,7 +2,7 @@
 
 import math
 
-from compjax.templates.poses import whole_number
+from compjax.io.validation import whole_number
 
 
 def capacity(
@@ -17,8 +17,11 @@ def capacity(
         depth: d, the number of levels, each an OR of ANDs.
         and_branching: b_a, the most children of an AND.
         or_branching: b_o, the most branches of an OR.
-        terminals: n.
-        locality: l; by default a part may reach anywhere.
+        terminals: n, the number of terminals.
+        locality: l, the number of terminals near any one. By default a part may reach anywhere.
+
+    Returns:
+        The bound in nats, as `sample_size` takes it.
     """
     depth, terminals = whole_number("depth", depth), whole_number("terminals", terminals)
     ands = whole_number("and_branching", and_branching)
@@ -31,15 +34,33 @@ def capacity(
 
 
 def dnf_capacity(k: int, terminals: int) -> float:
-    """The same bound for any OR of ANDs of k terminals: each of n^k terms is in or out."""
+    """A bound on the natural log of the number of k-DNF formulas: ORs of ANDs of k terminals.
+
+    Each of the n^k terms is in or out. Compare it with `capacity`.
+
+    Args:
+        k: The number of terminals in an AND.
+        terminals: n, the number of terminals.
+
+    Returns:
+        n^k * ln 2.
+    """
     return _power(whole_number("terminals", terminals), whole_number("k", k)) * math.log(2)
 
 
 def sample_size(capacity: float, epsilon: float, delta: float) -> int:
-    """Haussler's bound, (capacity + ln(1 / delta)) / epsilon, rounded up.
+    """The number of examples that suffice for learning, by Haussler's bound.
 
     With probability 1 - delta, every hypothesis that agrees with so many examples errs on less
     than a share epsilon of new ones.
+
+    Args:
+        capacity: The natural log of the number of hypotheses, from `capacity` or `dnf_capacity`.
+        epsilon: The error rate to allow, above 0 and at most 1.
+        delta: The probability of failure to allow, above 0 and at most 1.
+
+    Returns:
+        (capacity + ln(1 / delta)) / epsilon, rounded up.
     """
     if not (0 < epsilon <= 1 and 0 < delta <= 1):
         raise ValueError(f"epsilon and delta must be above 0 and at most 1, not {epsilon}, {delta}")

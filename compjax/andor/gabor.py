@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from compjax.io.validation import whole_number
 from compjax.templates.images import Images, check_images, indexable
-from compjax.templates.poses import PoseGrid, whole_number
+from compjax.templates.poses import PoseGrid
 from compjax.templates.room import check_room
 
 MAX_ORIENTATIONS = 64
@@ -29,17 +30,20 @@ def gabor_sketches(
     cell: int = 2,
     threshold: float = 0.5,
 ) -> Bool[np.ndarray, "image row column orientation"] | list[Bool[np.ndarray, "..."]]:
-    """Thresholded Gabor energy, on a grid of cells. Gain, offset and polarity do not matter.
+    """Turn grey images into bits, by thresholding their Gabor energy on a grid of cells.
+
+    Gain, offset and polarity do not matter.
 
     Args:
         images: Grey images: an array with a leading batch axis, or a list of any sizes.
-        orientations: Bit j stands for a line at 180 * j / orientations degrees, anticlockwise.
+        orientations: How many. Bit j is a line at 180 * j / orientations degrees, anticlockwise.
         wavelength: In pixels: two or three times the width of the strokes to be found.
         cell: The side of a cell in pixels. A bit is on if any of its pixels passes.
         threshold: The least amplitude, in standard deviations of the image.
 
     Returns:
-        The bits: an array if the images have one size, and otherwise a list.
+        Bits of shape (rows of cells, columns of cells, orientations) for each image. They come as
+        one array if the images have one size, and otherwise as a list.
     """
     if whole_number("orientations", orientations) > MAX_ORIENTATIONS:
         raise ValueError(f"orientations must be at most {MAX_ORIENTATIONS}, not {orientations}")

@@ -24,9 +24,8 @@ from compjax.andor.rules import (
 )
 from compjax.bricks import Backbone, Brick
 from compjax.bricks.backbone import as_shape
-from compjax.io.keys import check_key
 from compjax.io.storage import storable
-from compjax.templates.poses import size_text, whole_number
+from compjax.io.validation import check_key, size_text, whole_number
 
 
 @storable("and_or_graph")
@@ -68,10 +67,18 @@ class AndOrGraph:
         foreground_noise: float = 0.0,
         background_noise: float = 0.0,
     ) -> Self:
-        """A graph from each node's list of branches.
+        """Build a graph from each node's list of branches.
 
-        A branch lists names of nodes and indices of terminals, or is a boolean array of `shape`.
-        The root is the one node that nothing names. A node that `weights` omits has even ones.
+        Args:
+            rules: Each node's branches, by name. A branch lists names of nodes and indices of
+                terminals, or is a boolean array of `shape`.
+            shape: The shape of an example. A terminal is an index into it, once it is flattened.
+            weights: Each node's branch probabilities, by name. A node left out has even ones.
+            foreground_noise: p, the probability that a 1 turns off, in 0..0.5.
+            background_noise: q, the probability that a 0 turns on, in 0..0.5.
+
+        Returns:
+            The graph. Its root is the one node that nothing names.
         """
         sides = tuple(whole_number("each side of shape", side) for side in np.ravel(shape))
         nodes, weights = read_rules(rules, sides), weights or {}
@@ -99,13 +106,24 @@ class AndOrGraph:
         return np.array(terminals_of(*(x for node in self.branches for x in node)), np.int32)
 
     def accepts(self, bits: ArrayLike) -> Bool[Array, "*batch"]:
-        """The Boolean function: whether all the children of some branch of the root are true."""
+        """Evaluate the graph as a Boolean function.
+
+        Args:
+            bits: Examples of 0s and 1s, with any batch axes before the graph's `shape`.
+
+        Returns:
+            For each example, whether all the children of some branch of the root are true.
+        """
         return evaluate(self._circuit, check_bits(bits, self.shape))
 
     def backbone(self) -> Backbone:
-        """The noise-free model as bricks: the nodes in order, then `terminals`, named "#0" and up.
+        """Express the noise-free model as a `Backbone`.
 
         The root is always on, and every other brick only when it is named.
+
+        Returns:
+            A backbone whose bricks are the nodes in order, and then `terminals`. Terminal i is
+            named "#i".
         """
         bricks = {
             name: Brick(
@@ -118,7 +136,14 @@ class AndOrGraph:
         return Backbone(bricks | {_brick_name(x): Brick(p_on=0.0) for x in self.terminals})
 
     def render(self, states: Int[ArrayLike, "*batch brick"]) -> Bool[Array, "..."]:
-        """The noise-free bits of interpretations of the backbone."""
+        """Turn interpretations of the backbone into noise-free examples.
+
+        Args:
+            states: Interpretations of `backbone()`, with the bricks along the last axis.
+
+        Returns:
+            Bits with the leading axes of `states`, and then the graph's `shape`.
+        """
         states = jnp.asarray(states)
         bricks = len(self.names) + len(self.terminals)
         if states.shape[-1:] != (bricks,):
@@ -130,22 +155,54 @@ class AndOrGraph:
     def sample(
         self, key: PRNGKeyArray, shape: tuple[int, ...] = (), *, noisy: bool = True
     ) -> Bool[Array, "..."]:
-        """Draw an array of `shape` examples. One key gives the same ones with noise and without."""
+        """Draw examples. One key gives the same ones with noise and without.
+
+        Args:
+            key: A JAX random key.
+            shape: The shape of the array of draws; by default, one draw.
+            noisy: Whether to add the noise.
+
+        Returns:
+            Bits with the axes of `shape`, and then those of an example.
+        """
         return _sample(self, check_key(key), as_shape(shape), noisy)
 
     def log_likelihoods(self, bits: ArrayLike) -> Float[Array, "*batch brick state"]:
-        """What each state of each brick adds to log P(bits | interpretation) - log P(bits | empty).
+        """Tabulate the evidence for each state of each brick of the backbone.
 
         Only state 1 of a terminal adds anything. A terminal with two parents counts once.
+
+        Args:
+            bits: Examples of 0s and 1s, with any batch axes before the graph's `shape`.
+
+        Returns:
+            What each state adds to log P(bits | interpretation) - log P(bits | empty).
         """
         return _log_likelihoods(self, check_bits(bits, self.shape))
 
     def parse(self, bits: ArrayLike) -> parsing.GraphParse:
-        """The exact posterior, by listing the interpretations of the backbone."""
-        return parsing.parse(self, self.log_likelihoods(bits))
+        """Compute the exact posterior, by listing the interpretations of the backbone.
+
+        Args:
+            bits: Examples of 0s and 1s, with any batch axes before the graph's `shape`.
+
+        Returns:
+            Each example's most probable interpretation, its nodes' marginals and its score.
+
+        Raises:
+            ValueError: The graph has too many interpretations to list.
+        """
+        return _parse(self, self.log_likelihoods(bits))
 
     def log_prob(self, bits: ArrayLike) -> Float[Array, "*batch"]:
-        """log P(bits), summed over the interpretations."""
+        """The log-probability of noisy examples.
+
+        Args:
+            bits: Examples of 0s and 1s, with any batch axes before the graph's `shape`.
+
+        Returns:
+            log P(bits) for each example, summed over the interpretations.
+        """
         ones = check_bits(bits, self.shape).sum(axis=-1)
         q = jnp.maximum(self.background_noise, NOISE_FLOOR)
         if_empty = ones * jnp.log(q) + (math.prod(self.shape) - ones) * jnp.log1p(-q)
@@ -184,3 +241,9 @@ def _log_likelihoods(graph: AndOrGraph, bits: Bool[Array, "*batch bit"]) -> Arra
     nodes, states = len(graph.names), 1 + max(map(len, graph.branches))
     table = jnp.zeros((*bits.shape[:-1], nodes + len(graph.terminals), states), ratios.dtype)
     return table.at[..., nodes:, 1].set(ratios)
+
+
+@jax.jit
+def _parse(graph: AndOrGraph, table: Float[Array, "*batch brick state"]) -> parsing.GraphParse:
+    n_branches = dict(zip(graph.names, map(len, graph.branches), strict=True))
+    return parsing.parse(graph.backbone(), n_branches, graph.render, table)

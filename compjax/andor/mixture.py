@@ -10,16 +10,17 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from compjax.andor.bits import NOISE_FLOOR, add_noise, check_bits, check_noise, check_weights
 from compjax.bricks.backbone import as_shape
-from compjax.io.keys import check_key
 from compjax.io.storage import storable
-from compjax.templates.poses import size_text
+from compjax.io.validation import check_key, size_text
 
 
 @storable("bernoulli_mixture")
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class BernoulliMixture:
-    """An example picks template i with probability w_i, and each of its d bits flips with q.
+    """A mixture of binary templates, seen through noise.
+
+    An example picks template i with probability w_i, and each of its d bits flips with q:
 
         p(x) = (1 - q)^d * sum_i w_i * (q / (1 - q))^|x - T_i|
 
@@ -28,8 +29,8 @@ class BernoulliMixture:
 
     Attributes:
         templates: The mean of each template's examples, in 0..1. T_i is its rounding.
-        weights: w.
-        noise: q.
+        weights: w, the probability of each template.
+        noise: q, the probability that a bit flips.
     """
 
     templates: Float[Array, "template *shape"]
@@ -43,7 +44,16 @@ class BernoulliMixture:
         noise: float,
         weights: Float[ArrayLike, " template"] | None = None,
     ) -> Self:
-        """A mixture of these templates, by default with even weights."""
+        """Build a mixture from given templates.
+
+        Args:
+            templates: A stack of templates, with values in 0..1. T_i is the rounding of each.
+            noise: q, the probability that a bit flips, in 0..0.5.
+            weights: w, the probability of each template; even by default.
+
+        Returns:
+            The mixture.
+        """
         means = np.asarray(templates, np.float64)
         if means.ndim < 2 or not means.size or not ((means >= 0) & (means <= 1)).all():
             raise ValueError("templates must be a stack of one or more arrays, with values in 0..1")
@@ -56,33 +66,84 @@ class BernoulliMixture:
         return self.templates > 0.5
 
     def distances(self, bits: ArrayLike) -> Float[Array, "*batch template"]:
-        """The number of bits in which an example differs from each pattern."""
+        """The Hamming distance from each example to each of `patterns`.
+
+        Args:
+            bits: Examples x of 0s and 1s, with any batch axes before those of a template.
+
+        Returns:
+            |x - T_i|, the number of bits that differ, with the templates along the last axis.
+        """
         return _flips(self, check_bits(bits, self.templates.shape[1:]))
 
     def log_prob(self, bits: ArrayLike) -> Float[Array, "*batch"]:
-        """log p(x)."""
+        """The log-probability of examples under the mixture.
+
+        Args:
+            bits: Examples x of 0s and 1s, with any batch axes before those of a template.
+
+        Returns:
+            log p(x) for each example.
+        """
         return jax.nn.logsumexp(self._log_joints(self.distances(bits)), axis=-1)
 
     def score(self, bits: ArrayLike) -> Float[Array, "*batch"]:
-        """The log-odds of the part against an empty background under the same noise."""
+        """The log-odds of the part against an empty background under the same noise.
+
+        Args:
+            bits: Examples x of 0s and 1s, with any batch axes before those of a template.
+
+        Returns:
+            log p(x) - log p(x | empty) for each example.
+        """
         ones = check_bits(bits, self.templates.shape[1:]).sum(axis=-1, keepdims=True)
         extra_flips = self.distances(bits) - ones
         return jax.nn.logsumexp(log_joints(extra_flips, self.weights, self.noise, 0), axis=-1)
 
     def detect(self, bits: ArrayLike, threshold: int) -> Bool[Array, "*batch"]:
-        """Whether an example is within `threshold` flips of a pattern; see `threshold_for`."""
+        """Detect the part by the Hamming distance to the nearest pattern.
+
+        Args:
+            bits: Examples x of 0s and 1s, with any batch axes before those of a template.
+            threshold: The most bits that may differ. `threshold_for` chooses one.
+
+        Returns:
+            For each example, whether it is within `threshold` flips of a pattern.
+        """
         return self.distances(bits).min(axis=-1) <= threshold
 
     def responsibilities(self, bits: ArrayLike) -> Float[Array, "*batch template"]:
-        """P(template | x)."""
+        """The posterior probability of each template.
+
+        Args:
+            bits: Examples x of 0s and 1s, with any batch axes before those of a template.
+
+        Returns:
+            P(template | x), which sums to 1 along the last axis.
+        """
         return jax.nn.softmax(self._log_joints(self.distances(bits)))
 
     def predict(self, bits: ArrayLike) -> Int[Array, "*batch"]:
-        """The most probable template."""
+        """Assign each example to its most probable template.
+
+        Args:
+            bits: Examples x of 0s and 1s, with any batch axes before those of a template.
+
+        Returns:
+            That template's index, for each example.
+        """
         return self._log_joints(self.distances(bits)).argmax(axis=-1)
 
     def sample(self, key: PRNGKeyArray, shape: tuple[int, ...] = ()) -> Bool[Array, "..."]:
-        """Draw an array of `shape` noisy examples."""
+        """Draw noisy examples.
+
+        Args:
+            key: A JAX random key.
+            shape: The shape of the array of draws; by default, one draw.
+
+        Returns:
+            Bits with the axes of `shape`, and then those of a template.
+        """
         choice_key, noise_key = jax.random.split(check_key(key))
         shape = as_shape(shape)
         labels = jax.random.choice(choice_key, len(self.weights), shape, p=self.weights)

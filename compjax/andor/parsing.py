@@ -1,16 +1,15 @@
 """The exact posterior over a graph's interpretations."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-if TYPE_CHECKING:
-    from compjax.andor.graph import AndOrGraph
+from compjax.bricks import Backbone
 
 _BLOCK_VALUES = 2**20
 
@@ -18,7 +17,9 @@ _BLOCK_VALUES = 2**20
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class GraphParse:
-    """What an `AndOrGraph` makes of noisy examples. State 0 is off, and state j is branch j - 1.
+    """The posterior of an `AndOrGraph` on noisy examples.
+
+    State 0 is off, and state j is branch j - 1.
 
     Attributes:
         states: The most probable interpretation, with a column for each brick of the backbone.
@@ -38,10 +39,14 @@ class GraphParse:
         return f"GraphParse({np.size(self.score)} examples, {len(self.marginals)} nodes)"
 
 
-@jax.jit
-def parse(graph: "AndOrGraph", table: Float[Array, "*batch brick state"]) -> GraphParse:
-    """Weigh every interpretation of the graph's backbone by a table of log-likelihoods."""
-    backbone, nodes = graph.backbone(), len(graph.names)
+def parse(
+    backbone: Backbone,
+    n_branches: Mapping[str, int],
+    render: Callable[[Array], Array],
+    table: Float[Array, "*batch brick state"],
+) -> GraphParse:
+    """Weigh every interpretation of a graph's backbone by a table of log-likelihoods."""
+    nodes = len(n_branches)
     try:
         listed = backbone.interpretations()
     except ValueError as error:
@@ -49,15 +54,15 @@ def parse(graph: "AndOrGraph", table: Float[Array, "*batch brick state"]) -> Gra
             "this graph has too many interpretations to parse exactly; "
             "sample with inference.SubtreeMoves(graph.backbone(), graph.log_likelihoods(bits))"
         ) from error
-    sizes = [len(branches) + 1 for branches in graph.branches]
+    sizes = [count + 1 for count in n_branches.values()]
     choices = np.hstack([listed[:, [node]] == np.arange(size) for node, size in enumerate(sizes)])
     evidence = table[..., nodes:, 1]  # Only the terminals see the data.
     best, probability, marginals, score = _weigh(
         backbone.log_prob(listed), listed[:, nodes:] > 0, choices, evidence
     )
     states = jnp.asarray(listed)[best]
-    by_node = dict(zip(graph.names, jnp.split(marginals, np.cumsum(sizes)[:-1], -1), strict=True))
-    return GraphParse(states, graph.render(states), probability, by_node, score)
+    by_node = dict(zip(n_branches, jnp.split(marginals, np.cumsum(sizes)[:-1], -1), strict=True))
+    return GraphParse(states, render(states), probability, by_node, score)
 
 
 def _weigh(

@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Float, Int
 
 from compjax.andor.bits import check_noise
-from compjax.templates.poses import whole_number
+from compjax.io.validation import whole_number
 
 MAX_PART_SIZE = 2**16
 
@@ -12,7 +12,16 @@ Rate = Float[np.ndarray, "*shape"]
 
 
 def miss_rate(size: int, noise: float, threshold: Int[ArrayLike, "*shape"]) -> Rate:
-    """P(Binomial(size, noise) > threshold): a noisy copy of the template is turned away."""
+    """The probability that a noisy copy of a template is rejected.
+
+    Args:
+        size: The number of bits in the template.
+        noise: The probability that a bit flips, in 0..0.5.
+        threshold: The most bits that may differ from the template, as a number or an array.
+
+    Returns:
+        P(Binomial(size, noise) > threshold), in the shape of `threshold`.
+    """
     law = _law_of_flips(size, noise, ones=0)
     return np.r_[1, np.cumsum(law[:0:-1])[::-1], 0][_index(size, threshold)]
 
@@ -20,10 +29,17 @@ def miss_rate(size: int, noise: float, threshold: Int[ArrayLike, "*shape"]) -> R
 def false_alarm_rate(
     size: int, noise: float, threshold: Int[ArrayLike, "*shape"], ones: int | None = None
 ) -> Rate:
-    """The probability that a noisy empty background comes within `threshold` of the template.
+    """The probability that a noisy empty background comes within `threshold` of a template.
 
-    The template has `ones` bits on: by default all, which gives P(Binomial(size, 1 - noise) <=
-    threshold).
+    Args:
+        size: The number of bits in the template.
+        noise: The probability that a bit flips, in 0..0.5.
+        threshold: The most bits that may differ from the template, as a number or an array.
+        ones: How many of the template's bits are on; by default, all.
+
+    Returns:
+        The probability, in the shape of `threshold`. With all the bits on, it is P(Binomial(size, 1
+        - noise) <= threshold).
     """
     law = _law_of_flips(size, noise, size if ones is None else ones)
     return np.r_[0, np.cumsum(law[:-1]), 1][_index(size, threshold)]
@@ -37,9 +53,18 @@ def threshold_for(
     false_alarm: float | None = None,
     ones: int | None = None,
 ) -> int:
-    """The least threshold that meets a `miss` rate, or the greatest that meets `false_alarm`.
+    """Choose how many bits may differ from a template, to meet a miss or false-alarm rate.
 
-    Given both, it is the least that meets both.
+    Args:
+        size: The number of bits in the template.
+        noise: The probability that a bit flips, in 0..0.5.
+        miss: The highest `miss_rate` to allow. Give this, `false_alarm` or both.
+        false_alarm: The highest `false_alarm_rate` to allow.
+        ones: How many of the template's bits are on; by default, all.
+
+    Returns:
+        The least threshold that meets `miss`, or the greatest that meets `false_alarm`. Given both,
+        it is the least that meets both.
 
     Raises:
         ValueError: No threshold does as well as is asked.

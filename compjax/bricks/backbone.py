@@ -15,8 +15,8 @@ from compjax.bricks.batches import sample_each, score_each
 from compjax.bricks.brick import Brick, is_traced, split
 from compjax.bricks.enumeration import enumerate_states
 from compjax.bricks.graph import Graph, read_edges
-from compjax.io.keys import check_key
 from compjax.io.storage import storable
+from compjax.io.validation import check_key
 
 States = Int[ArrayLike, "*batch brick"] | Sequence[Any]
 
@@ -25,7 +25,7 @@ States = Int[ArrayLike, "*batch brick"] | Sequence[Any]
 @jax.tree_util.register_pytree_with_keys_class
 @dataclass(frozen=True, eq=False, init=False)
 class Backbone:
-    """Bricks in a directed acyclic graph, each choosing its state by itself.
+    """The Markov backbone P0: bricks in a directed acyclic graph, each choosing its own state.
 
     An interpretation x gives a state to every brick, a column each in the order given, such that
     the children named by every on brick are on. A named brick draws from its on-states, however
@@ -113,34 +113,78 @@ class Backbone:
         return jnp.shape(self.log_on)[:-1]
 
     def index(self, name: str) -> int:
-        """The column of a brick."""
+        """Find a brick's column in an interpretation.
+
+        Args:
+            name: The brick's name.
+
+        Returns:
+            Its position in `names`.
+        """
         if name not in self.graph.columns:
             raise ValueError(f"the backbone has no brick {name!r}")
         return self.graph.columns[name]
 
     def probs(self, name: str) -> Float[Array, " state"]:
-        """The probabilities of a brick's states, off first, when nothing names it."""
+        """The probabilities epsilon_b of a brick's states, when no parent names it.
+
+        Args:
+            name: The name of the brick b.
+
+        Returns:
+            A probability for each state, off first, after any axes of `batch_shape`.
+        """
         brick = self.index(name)
         log_on = self.log_on[..., brick, None]
         given_on = jnp.exp(log_on + self.log_given_on[..., self.graph.states_of(brick)])
         return jnp.append(jnp.abs(jnp.expm1(log_on)), given_on, axis=-1)
 
     def log_prob(self, x: States) -> Float[Array, "*batch"]:
-        """log P0(x), which is -inf where x is no interpretation."""
+        """The log-probability of interpretations under the backbone.
+
+        Args:
+            x: Interpretations, with a state for each brick along the last axis.
+
+        Returns:
+            log P0(x), which is -inf where x is no interpretation. The leading axes of `x` broadcast
+            with `batch_shape`.
+        """
         if self.batch_shape:
             return score_each(Backbone.log_prob, self, self.batch_shape, self._check(x))
         return markov.log_prob(self.graph.wiring, self.log_on, self.log_given_on, self._check(x))
 
     def is_valid(self, x: States) -> Bool[Array, "*batch"]:
-        """Whether x is an interpretation: every state exists, and every named brick is on."""
+        """Whether x is an interpretation: every state exists, and every named brick is on.
+
+        Args:
+            x: Interpretations, with a state for each brick along the last axis.
+
+        Returns:
+            A boolean for each x, in the shape of the leading axes of `x`.
+        """
         return markov.is_valid(self.graph.wiring, self._check(x))
 
     def named(self, x: States) -> Bool[Array, "*batch brick"]:
-        """Whether the state of some parent names each brick. An on brick that is not is a root."""
+        """Find B(x), the bricks that the state of some parent names.
+
+        Args:
+            x: Interpretations, with a state for each brick along the last axis.
+
+        Returns:
+            Booleans in the shape of `x`. A brick that is on and not named is a root.
+        """
         return markov.named(self.graph.wiring, self._check(x))
 
     def sample(self, key: PRNGKeyArray, shape: tuple[int, ...] = ()) -> Int[Array, "*shape brick"]:
-        """Draw an array of `shape` interpretations."""
+        """Draw interpretations from P0.
+
+        Args:
+            key: A JAX random key.
+            shape: The shape of the array of draws; by default, one draw.
+
+        Returns:
+            States of shape `(*shape, *batch_shape, bricks)`.
+        """
         check_key(key)
         shape = as_shape(shape)
         if self.batch_shape:
@@ -152,7 +196,10 @@ class Backbone:
         return draws.reshape(*shape, len(self.names))
 
     def interpretations(self) -> Int[np.ndarray, "interpretation brick"]:
-        """Every interpretation that has any probability, in the same order at every call.
+        """List every interpretation that has any probability.
+
+        Returns:
+            A row of states for each, in the same order at every call.
 
         Raises:
             ValueError: There are over 4,000,000, or over 200,000,000 states in all.
@@ -160,10 +207,17 @@ class Backbone:
         return enumerate_states(self.graph).astype(np.int32)
 
     def estimate(self, x: States, pseudocount: float = 0.0) -> Self:
-        """The same bricks, with the probabilities of greatest likelihood for the observed x.
+        """Estimate the probabilities by maximum likelihood from observed interpretations.
 
         A probability on which x is silent, such as P(on) for a brick that is always named, keeps
-        its value. `pseudocount` is added to the count of each choice that is possible now.
+        its value.
+
+        Args:
+            x: The observed interpretations, with the bricks along the last axis.
+            pseudocount: Added to the count of each choice that is possible now.
+
+        Returns:
+            A backbone of the same bricks, with the estimated probabilities.
         """
         if not 0 <= pseudocount < math.inf:
             raise ValueError(f"pseudocount must be 0 or more, not {pseudocount}")

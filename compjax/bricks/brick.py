@@ -23,12 +23,12 @@ class Brick:
     a batch of backbones, as under a NumPyro plate.
 
     Attributes:
-        probs: The probability of each state, off first, when no parent names the brick.
+        probs: epsilon_b, the probability of each state, off first, when no parent names the brick.
         children: For each on-state, the names of the bricks that it turns on. A terminal has none.
         p_on: The probability of being on when no parent names the brick. It keeps its precision
             however small it is, and 0 means on only when named.
-        given_on: P(state | on). By default the children sets are equally likely, and a terminal
-            has one on-state.
+        given_on: P(state | on). By default the children sets are equally likely, and a terminal has
+            one on-state.
     """
 
     probs: Probabilities | None = None

@@ -33,12 +33,12 @@ class Constraint:
 
     Args:
         brick: The brick's name; or in a grammar, that of a `Composition` or a `Choice`.
-        state: G is that the brick is in this on-state; by default, that it is on.
-        attribute: A JAX function of one interpretation, which it reads as `x[name]`, for the
-            brick and its descendants only. It returns an index into `target`: an integer or a
-            Boolean, or a tuple or vector of them. Bin a continuous quantity. In a grammar,
-            `x["role"]` or `x["role/role"]` has `.present`, `.choice`, `.template`, `.offset`,
-            `.scale` and `.rotation`.
+        state: The on-state that the brick has in the event G. By default G is that it is on.
+        attribute: A JAX function of one interpretation, which it reads as `x[name]`, for the brick
+            and its descendants only. It returns an index into `target`: an integer or a Boolean, or
+            a tuple or vector of them. Bin a continuous quantity. In a grammar, `x["role"]` or
+            `x["role/role"]` has `.present`, `.choice`, `.template`, `.offset`, `.scale` and
+            `.rotation`.
         target: r(a), with an axis for each index. It sums to 1, and may be traced.
     """
 
@@ -75,11 +75,21 @@ class Constraint:
         key: PRNGKeyArray | None = None,
         draws: int | None = None,
     ) -> Self:
-        """A constraint whose target is the law of the attribute in some observed interpretations.
+        """Build a constraint whose target is the attribute's law in some observed interpretations.
 
-        `pseudocount` is added to the count of every value that the backbone allows, and the target
-        reaches up to the largest of those. `key` and `draws` are as in `tabulate`. Given a
-        `Grammar` in place of a backbone, the examples are parses or nodes.
+        Args:
+            backbone: A `Backbone`, or a `Grammar`.
+            brick: The brick's name; or in a grammar, that of a `Composition` or a `Choice`.
+            state: The on-state that the brick has in the event G. By default G is that it is on.
+            attribute: a(x), as in `Constraint`.
+            examples: Interpretations, with the bricks along the last axis; or for a grammar, parses
+                or nodes.
+            pseudocount: Added to the count of every value that the backbone allows.
+            key: As in `tabulate`. It serves to find the values that the backbone allows.
+            draws: As in `tabulate`.
+
+        Returns:
+            The constraint. Its target r(a) reaches up to the largest value that is allowed or seen.
         """
         draft = cls(brick, state, attribute=attribute, target=[1.0])
         if not 0 <= pseudocount < np.inf:

@@ -59,9 +59,16 @@ def one_step(
     key: PRNGKeyArray | None = None,
     draws: int | None = None,
 ) -> PerturbedPrior:
-    """Multiply a prior, on G, by r(a) / P(a | G). That meets the constraint, and keeps P(G).
+    """Make one perturbation step: multiply a prior, on G, by r(a) / P(a | G).
 
-    `key` and `draws` are as in `tabulate`.
+    Args:
+        prior: P, the law to perturb.
+        constraint: The event G, the attribute a and its target r.
+        key: A JAX random key. It allows draws, if the backbone is past the enumeration limit.
+        draws: Use this many weighted draws in place of enumeration, as in `tabulate`.
+
+    Returns:
+        The perturbed prior, which meets the constraint and keeps P(G).
     """
     return one_pass(prior, [constraint], key=key, draws=draws)
 
@@ -73,9 +80,18 @@ def one_pass(
     key: PRNGKeyArray | None = None,
     draws: int | None = None,
 ) -> PerturbedPrior:
-    """One step for each constraint, in order. A step may spoil the constraints before it.
+    """Make one perturbation step for each constraint, in order.
 
-    `key` and `draws` are as in `tabulate`.
+    A step may spoil the constraints before it.
+
+    Args:
+        prior: P, the law to perturb. A perturbed prior keeps the factors that it has.
+        constraints: The constraints, in the order of the steps.
+        key: A JAX random key. It allows draws, if the backbone is past the enumeration limit.
+        draws: Use this many weighted draws in place of enumeration, as in `tabulate`.
+
+    Returns:
+        The prior after the last step.
     """
     new = as_constraints(constraints)
     backbone, old, tables = (
@@ -98,10 +114,19 @@ def product_form(
     key: PRNGKeyArray | None = None,
     draws: int | None = None,
 ) -> PerturbedPrior:
-    """The backbone times every r(a) / P0(a | G). It has no order, and meets constraints roughly.
+    """Multiply the backbone by every constraint's r(a) / P0(a | G) at once.
 
-    The product itself does not sum to 1: its total is the result's normaliser. `key` and `draws`
-    are as in `tabulate`.
+    The result does not depend on the order of the constraints, and meets them only roughly.
+
+    Args:
+        backbone: P0, the law to perturb.
+        constraints: Each one's event G, attribute a and target r.
+        key: A JAX random key. It allows draws, if the backbone is past the enumeration limit.
+        draws: Use this many weighted draws in place of enumeration, as in `tabulate`.
+
+    Returns:
+        The normalised prior. The product itself does not sum to 1, and its total is the result's
+        normaliser.
     """
     constraints = as_constraints(constraints)
     table = tabulate(backbone, constraints, key=key, draws=draws)
@@ -119,18 +144,18 @@ def limit_form(
     key: PRNGKeyArray | None = None,
     draws: int | None = None,
 ) -> PerturbedPrior:
-    """The limit of Theorem 4 by a fixed number of sweeps, so that `jax.grad` passes through it.
+    """Approach the limit of Theorem 4 by a fixed number of sweeps, so that `jax.grad` applies.
 
     Under "scaling" the limit depends on the path to it, so the sweeps themselves are
     differentiated. Nothing is asserted, and convergence is not checked.
 
     Args:
-        backbone: The law to start from. Its probabilities may be traced.
-        constraints: What it must come to obey, in the order of a sweep. So may their targets.
-        rule: As in `inference.perturb`.
-        sweeps: How many to make. Take twice the `steps` that `inference.perturb` needs.
-        key: As in `tabulate`.
-        draws: Likewise.
+        backbone: P0, the law to start from. Its probabilities may be traced.
+        constraints: The constraints to meet, in the order of a sweep. Their targets may be traced.
+        rule: "scaling", "projection" or a function, as in `inference.perturb`.
+        sweeps: The number of sweeps. Take twice the `steps` that `inference.perturb` needs.
+        key: A JAX random key. It allows draws, if the backbone is past the enumeration limit.
+        draws: Use this many weighted draws in place of enumeration, as in `tabulate`.
 
     Returns:
         The prior after the last sweep.

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from compjax.bricks.backbone import Backbone, unbatched
 from compjax.bricks.enumeration import TooManyInterpretations, enumerate_states, row_limit
-from compjax.io.keys import check_key
+from compjax.io.validation import check_key
 
 DEFAULT_DRAWS = 200_000
 

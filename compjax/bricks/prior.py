@@ -18,8 +18,8 @@ from compjax.bricks.constraint import Attribute, Constraint, cells
 from compjax.bricks.enumeration import enumerate_states, row_limit
 from compjax.bricks.population import pick, weighted_draws
 from compjax.bricks.tabulation import Tabulation, look_up, unpack
-from compjax.io.keys import check_key
 from compjax.io.storage import Supplied, storable
+from compjax.io.validation import check_key
 
 # Resampling takes n draws from a pool that is worth this many times max(n, _LEAST_DRAWS).
 _POOL_RATIO = 10
@@ -32,9 +32,12 @@ _PROBES = 128
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class PerturbedPrior:
-    """P(x) = P0(x) * prod_c factors_c[a_c(x)] / Z, over the constraints c whose event holds in x.
+    """A backbone multiplied by a table of factors for each constraint.
 
-    `inference.perturb` fits one; `one_step`, `one_pass` and `product_form` build one directly.
+        P(x) = P0(x) * prod_c factors_c[a_c(x)] / Z
+
+    The product is over the constraints c whose event holds in x. `inference.perturb` fits one;
+    `one_step`, `one_pass` and `product_form` build one directly.
 
     Attributes:
         backbone: P0.
@@ -70,17 +73,39 @@ class PerturbedPrior:
         return tuple(jnp.exp(table) for table in self.log_factors)
 
     def is_valid(self, x: States) -> Bool[Array, "*batch"]:
-        """Whether x is an interpretation of the backbone."""
+        """Whether x is an interpretation of the backbone.
+
+        Args:
+            x: Interpretations, with a state for each brick along the last axis.
+
+        Returns:
+            A boolean for each x, in the shape of the leading axes of `x`.
+        """
         return self.backbone.is_valid(x)
 
     def log_factor(self, x: States) -> Float[Array, "*batch"]:
-        """The sum of the log-factors of x: log P(x) - log P0(x), but for the normaliser."""
+        """Sum the log-factors of the constraints whose event holds in x.
+
+        Args:
+            x: Interpretations, with a state for each brick along the last axis.
+
+        Returns:
+            log P(x) - log P0(x) + log Z. The leading axes of `x` broadcast with `batch_shape`.
+        """
         if self.batch_shape:
             return score_each(_log_factor, self, self.batch_shape, self.backbone._check(x))
         return _log_factor(self, self.backbone._check(x))
 
     def log_prob(self, x: States) -> Float[Array, "*batch"]:
-        """log P(x), which is -inf where x is no interpretation."""
+        """The log-probability of interpretations under the perturbed prior.
+
+        Args:
+            x: Interpretations, with a state for each brick along the last axis.
+
+        Returns:
+            log P(x), which is -inf where x is no interpretation. The leading axes of `x` broadcast
+            with `batch_shape`.
+        """
         if self.batch_shape:
             return score_each(
                 PerturbedPrior.log_prob, self, self.batch_shape, self.backbone._check(x)
@@ -88,7 +113,15 @@ class PerturbedPrior:
         return self.backbone.log_prob(x) + self.log_factor(x) - self.log_normaliser
 
     def sample(self, key: PRNGKeyArray, shape: tuple[int, ...] = ()) -> Int[Array, "*shape brick"]:
-        """Draw an array of `shape` interpretations: exactly, or else by importance resampling."""
+        """Draw interpretations from P: exactly if `exact`, or else by importance resampling.
+
+        Args:
+            key: A JAX random key.
+            shape: The shape of the array of draws; by default, one draw.
+
+        Returns:
+            States of shape `(*shape, *batch_shape, bricks)`.
+        """
         check_key(key)
         shape = as_shape(shape)
         if self.batch_shape:

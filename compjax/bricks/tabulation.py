@@ -47,7 +47,14 @@ class Tabulation:
     exact: bool = field(metadata={"static": True})
 
     def with_targets(self, targets: Sequence[ArrayLike]) -> Self:
-        """The same rows with other targets, one for each constraint, which may be traced."""
+        """Replace the targets, without evaluating the attributes again.
+
+        Args:
+            targets: r(a) for each constraint, in the shape of its old target. They may be traced.
+
+        Returns:
+            A tabulation of the same rows, with these targets.
+        """
         if len(targets) != len(self.targets):
             raise ValueError(f"there are {len(self.targets)} constraints, not {len(targets)}")
         return replace(self, targets=pack(targets, self.targets.shape[1]))
@@ -82,10 +89,13 @@ def tabulate(
     """Evaluate every attribute on every interpretation, or on weighted draws.
 
     Args:
-        backbone: The law to perturb.
-        constraints: What it must come to obey.
-        key: Allows draws, if the backbone is past the enumeration limit.
+        backbone: P0, the law to perturb.
+        constraints: The constraints that it must come to meet.
+        key: A JAX random key. It allows draws, if the backbone is past the enumeration limit.
         draws: Use this many draws, whatever the backbone's size. By default 200,000, if needed.
+
+    Returns:
+        The weighted interpretations, and the cell of each target that each one falls in.
 
     Raises:
         ValueError: There are too many interpretations and no key, or an attribute reads an

@@ -15,6 +15,7 @@ from compjax.cli import (
     find,
     show,
     templates,
+    track,
     train,
     train_objects,
 )
@@ -38,6 +39,7 @@ app.add_typer(train.app, name="train")
 app.command()(apply.classify)
 app.command()(apply.parse)
 app.command()(find.find)
+app.command()(track.track)
 app.command()(atlases.segment)
 app.command()(evaluation.evaluate)
 app.command()(show.show)

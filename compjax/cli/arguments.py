@@ -84,6 +84,22 @@ def parse_rotations(text: str) -> tuple[float, ...] | Literal["any"]:
     return angles[:-1] if ":" in text and math.isclose(abs(angles[-1] - angles[0]), 360) else angles
 
 
+def parse_box(option: str, text: str, name: str, shape: Sequence[int]) -> list[float]:
+    """TOP,LEFT,HEIGHT,WIDTH, whose middle lies in the picture `name` of this `shape`."""
+    try:
+        top, left, height, width = box = [float(x) for x in text.replace(",", " ").split()]
+    except ValueError:
+        raise ValueError(f"{option} {text!r} is not four numbers: TOP,LEFT,HEIGHT,WIDTH") from None
+    if not (all(map(math.isfinite, box)) and height > 0 and width > 0):
+        raise ValueError(f"{option} {text!r} must have a height and a width above 0")
+    if not (0 <= top + height / 2 <= shape[0] and 0 <= left + width / 2 <= shape[1]):
+        raise ValueError(
+            f"{name}: {option} {text} (top, left, height, width) lies outside its "
+            f"{shape[0]} rows and {shape[1]} columns"
+        )
+    return box
+
+
 def fit_options(front_end: str | None, rotations: str | None, mirror: bool) -> dict[str, Any]:
     """The arguments of a zoo model's fit, for those of these flags that were given."""
     if front_end not in (None, *KINDS, "dinov2"):

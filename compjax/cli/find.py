@@ -1,6 +1,5 @@
 """`compjax find`."""
 
-import math
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -23,6 +22,7 @@ from compjax.cli.arguments import (
     Sources,
     fit_options,
     naming,
+    parse_box,
 )
 from compjax.cli.destinations import check_destinations
 from compjax.cli.output import counted, valid_text, write_tables
@@ -74,7 +74,7 @@ def find(
     search = search_flags(scales, None, None, threshold)
     names, images = io.read_images(sources[0], color=True, lazy=True)
     first = np.asarray(images[0])
-    marked = np.array([_box(text, names[0], first.shape[:2]) for text in like])
+    marked = np.array([parse_box("--like", text, names[0], first.shape[:2]) for text in like])
     with naming(names):
         model = models.fit_detector(
             jax.random.key(seed),
@@ -110,21 +110,6 @@ def find(
     if pictures.done > 1:
         print(f"{counted(counts.total(), 'object')} in {pictures.done:,} pictures", file=sys.stderr)
     pictures.finish()
-
-
-def _box(text: str, name: str, shape: Sequence[int]) -> list[float]:
-    try:
-        top, left, height, width = box = [float(x) for x in text.replace(",", " ").split()]
-    except ValueError:
-        raise ValueError(f"--like {text!r} is not four numbers: TOP,LEFT,HEIGHT,WIDTH") from None
-    if not (all(map(math.isfinite, box)) and height > 0 and width > 0):
-        raise ValueError(f"--like {text!r} must have a height and a width above 0")
-    if not (0 <= top + height / 2 <= shape[0] and 0 <= left + width / 2 <= shape[1]):
-        raise ValueError(
-            f"{name}: --like {text} (top, left, height, width) lies outside its "
-            f"{shape[0]} rows and {shape[1]} columns"
-        )
-    return box
 
 
 def _with_marked(

@@ -75,6 +75,12 @@ def write_tables(path: Path | None, parts: Iterable[Mapping[str, Iterable[Any]]]
             stream.flush()
 
 
+def write_rows(path: Path | None, rows: Iterable[Iterable[Any]]) -> None:
+    """Write CSV whose header, if it has one, is among its rows."""
+    with text_output(path) as stream:
+        stream.writelines(map(_csv_line, rows))
+
+
 def counted(count: int, noun: str) -> str:
     """1 picture, or 1,200 pictures."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -11,9 +11,9 @@ import typer
 from compjax.cli.arguments import load_model, parse_numbers, parse_rotations
 from compjax.cli.streaming import ImageStream
 from compjax.inference.scenes.parsing import parse_batch
-from compjax.models import Classifier, Reader, SceneModel
+from compjax.models import Classifier, Reader, SceneModel, Tracker
 from compjax.models.parts import search_options, with_names_swapped
-from compjax.scenes import Node, Parse
+from compjax.scenes import Grammar, Node, Parse
 from compjax.templates import ImageError
 from compjax.templates.dinov2 import Dinov2
 from compjax.templates.features import AnyFrontEnd
@@ -62,12 +62,12 @@ def load_ready(path: Path, *kinds: type) -> Any:
     return model
 
 
-def sees_color(model: SceneModel | Reader | Classifier) -> bool:
+def sees_color(model: SceneModel | Reader | Classifier | Tracker | Grammar) -> bool:
     """Whether pictures should be read in colour for a model."""
     if front_end := _front_end(model):
         return front_end.color
-    if isinstance(model, SceneModel):
-        return model.grammar.viewer.channels == 3
+    if isinstance(model, SceneModel | Grammar):
+        return (model if isinstance(model, Grammar) else model.grammar).viewer.channels == 3
     mixtures = model.model if isinstance(model, Classifier) else None
     return isinstance(mixtures, tuple) and mixtures[0].channels == 3
 
@@ -122,7 +122,9 @@ def parse_all(
 
 
 def _front_end(model: Any) -> AnyFrontEnd | None:
-    return model.front_end if isinstance(model, SceneModel | Classifier) else None
+    return (
+        model.front_end if isinstance(model, SceneModel | Classifier | Tracker | Grammar) else None
+    )
 
 
 def _blaming(index: int, parse_one: Callable[[np.ndarray], Parse], picture: np.ndarray) -> Parse:

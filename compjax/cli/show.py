@@ -16,10 +16,11 @@ from compjax.cli.arguments import ModelFile
 from compjax.cli.bricks import describe_backbone, describe_prior
 from compjax.cli.destinations import check_destinations, check_picture_name
 from compjax.cli.output import write_picture
-from compjax.models import Atlas, Background, Classifier, Reader, SceneModel
+from compjax.io.validation import size_text
+from compjax.models import Atlas, Background, Classifier, Reader, SceneModel, Tracker
 from compjax.scenes import Grammar, Terminal
 from compjax.templates import TemplateMixture
-from compjax.templates.poses import has_any_angle, size_text
+from compjax.templates.poses import has_any_angle
 
 
 def show(
@@ -103,6 +104,7 @@ _VIEWS: dict[type, tuple[Callable[[Any], str], Callable[[Any], Axes] | None]] = 
     Grammar: (_describe_grammar, plots.terminals),
     SceneModel: (_describe_scene_model, lambda model: plots.terminals(model.grammar)),
     Reader: (repr, plots.glyphs),
+    Tracker: (repr, lambda model: plots.terminals(model.grammar)),
     AndOrGraph: (repr, plots.and_or_graph),
     BernoulliMixture: (repr, plots.bernoulli_templates),
 }

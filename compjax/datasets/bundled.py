@@ -11,11 +11,19 @@ _HERE = Path(__file__).parent
 
 
 def digits() -> tuple[Float[np.ndarray, "2000 28 28"], Int[np.ndarray, " 2000"]]:
-    """MNIST digits with ink in 0..1, and their labels, which run 0 to 9 and begin again."""
+    """Load the 2,000 MNIST digits that ship with compjax.
+
+    Returns:
+        The 28x28 images, with ink in 0..1, and their labels, which run 0 to 9 and begin again.
+    """
     with np.load(_HERE / "digits.npz") as archive:
         return archive["images"].astype(np.float32) / 255, archive["labels"].astype(int)
 
 
 def photos() -> list[Float[np.ndarray, "row column"]]:
-    """Eight grey photographs of people, things and textures, in 0..1."""
+    """Load the eight grey photographs of people, things and textures that ship with compjax.
+
+    Returns:
+        A list of arrays of shape (rows, columns), in 0..1.
+    """
     return [read_image(path) for path in sorted((_HERE / "photos").glob("*.png"))]

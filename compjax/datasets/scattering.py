@@ -6,7 +6,7 @@ from jaxtyping import ArrayLike, Float, PRNGKeyArray
 from scipy import ndimage
 
 from compjax.io.conversion import as_images
-from compjax.io.keys import check_key
+from compjax.io.validation import check_key
 
 _MOST_COLORS = 4
 
@@ -20,11 +20,11 @@ def scatter(
     scale: float = 0.1,
     noise: float = 0.1,
 ) -> Float[np.ndarray, "image padded_row padded_column"]:
-    """Give each image a random pose in a larger frame, then noise and a random light.
+    """Give each image a random pose in a larger frame, then noise and a random gain and offset.
 
     Args:
-        key: The source of randomness.
-        images: Ink in 0..1 on a background of 0.
+        key: A JAX random key.
+        images: A stack of grey images, with ink in 0..1 on a background of 0.
         shift: The most pixels to move along each axis; the frame grows by as many on each side.
         rotation: The most degrees to turn, either way.
         scale: The largest share by which to grow or shrink.

@@ -13,13 +13,15 @@ from compjax.bricks import Backbone, PerturbedPrior
 
 
 class Interpretation(Distribution):
-    """The states of all the bricks, as one vector of integers in the order of `prior.names`.
+    """A distribution over interpretations, under a backbone or a perturbed prior.
 
-    The prior may be built inside a model from sampled probabilities or targets. A vector that
-    leaves a named brick off has probability 0.
+    A value is the states of all the bricks, as one vector of integers in the order of
+    `prior.names`. The prior may be built inside a model from sampled probabilities or targets. A
+    vector that leaves a named brick off has probability 0.
 
     Args:
         prior: A `Backbone` or a `PerturbedPrior`. Its `batch_shape` is the distribution's.
+        validate_args: Whether NumPyro checks arguments and values; by default, its global setting.
     """
 
     arg_constraints: ClassVar[dict[str, Any]] = {}
@@ -46,18 +48,40 @@ class Interpretation(Distribution):
         return self.prior if isinstance(self.prior, Backbone) else self.prior.backbone
 
     def enumerate_support(self, expand: bool = True) -> Int[Array, "interpretation *batch brick"]:
-        """Every interpretation of the backbone. NumPyro enumerates only through `enumerated`."""
+        """List every interpretation of the backbone. NumPyro enumerates only through `enumerated`.
+
+        Args:
+            expand: Whether to broadcast to `batch_shape`. If not, the batch axes have length 1.
+
+        Returns:
+            The states, with the interpretations along the first axis and the bricks along the last.
+        """
         rows = jnp.asarray(self._backbone.interpretations())
         rows = jnp.expand_dims(rows, range(1, 1 + len(self.batch_shape)))
         return jnp.broadcast_to(rows, (len(rows), *self.shape())) if expand else rows
 
     def sample(self, key: PRNGKeyArray, sample_shape: tuple[int, ...] = ()) -> Int[Array, "..."]:
-        """Draw interpretations."""
+        """Draw interpretations.
+
+        Args:
+            key: A JAX random key.
+            sample_shape: The shape of the array of draws; by default, one draw.
+
+        Returns:
+            States of shape `(*sample_shape, *batch_shape, bricks)`.
+        """
         return self.prior.sample(key, sample_shape)
 
     @validate_sample
     def log_prob(self, value: Int[ArrayLike, "*batch brick"]) -> Float[Array, "*batch"]:
-        """The log-probability of each interpretation."""
+        """The log-probability of each interpretation.
+
+        Args:
+            value: Interpretations x, with the bricks along the last axis.
+
+        Returns:
+            log P(x), with the leading axes of `value` broadcast against `batch_shape`.
+        """
         return self.prior.log_prob(jnp.asarray(value))
 
 
@@ -68,13 +92,13 @@ def _after_scan(law: Interpretation) -> Interpretation:
 
 
 def enumerated(name: str, prior: Backbone | PerturbedPrior) -> Int[Array, "*batch brick"]:
-    """A latent interpretation in a NumPyro model, which NUTS and `TraceEnum_ELBO` sum out.
+    """Add a latent interpretation to a NumPyro model, which NUTS and `TraceEnum_ELBO` sum out.
 
     NumPyro enumerates only scalar sites, so the site holds an index. Summing it out takes the
     package funsor, and `DiscreteHMCGibbs` samples it without.
 
     Args:
-        name: That of the site, whose values index `backbone.interpretations()`.
+        name: The name of the site, whose values index `backbone.interpretations()`.
         prior: A `Backbone` or a `PerturbedPrior` with few interpretations.
 
     Returns:

@@ -13,11 +13,10 @@ from numpyro.distributions.batch_util import promote_batch_shape
 from numpyro.distributions.util import validate_sample
 
 from compjax.bricks.batches import sample_each, score_each
-from compjax.io.keys import check_key
+from compjax.io.validation import check_key, whole_number
 from compjax.scenes import Grammar
 from compjax.scenes.lattice import Rotations
 from compjax.scenes.sampling import draw_picture
-from compjax.templates.poses import whole_number
 
 
 class ObjectPicture(Distribution):
@@ -27,11 +26,13 @@ class ObjectPicture(Distribution):
     the same front end and null can be compared on the same pictures, as by `arviz.loo`.
 
     Args:
-        grammar: It may be built inside a model, from sampled presences, weights and spreads.
+        grammar: A `Grammar` with no constraints. It may be built inside a model, from sampled
+            presences, weights and spreads.
         shape: The picture's rows and columns, and perhaps channels.
         scales: The sizes that the object may have, relative to the grammar's own.
         rotations: Its angles in degrees anticlockwise, or "any".
         mirror: Whether it may be mirrored.
+        validate_args: Whether NumPyro checks arguments and values; by default, its global setting.
     """
 
     arg_constraints: ClassVar[dict[str, Any]] = {}
@@ -68,7 +69,15 @@ class ObjectPicture(Distribution):
         return constraints.independent(constraints.real, self.event_dim)
 
     def sample(self, key: PRNGKeyArray, sample_shape: tuple[int, ...] = ()) -> Float[Array, "..."]:
-        """Draw objects in white noise. A grammar with a front end can score, but not draw."""
+        """Draw objects in white noise. A grammar with a front end can score, but not draw.
+
+        Args:
+            key: A JAX random key.
+            sample_shape: The shape of the array of draws; by default, one draw.
+
+        Returns:
+            Pictures of shape `(*sample_shape, *batch_shape, *event_shape)`.
+        """
         check_key(key)
         if self.grammar.front_end is not None:
             raise ValueError("a grammar with a front end draws cells, and no pictures")
@@ -78,7 +87,14 @@ class ObjectPicture(Distribution):
 
     @validate_sample
     def log_prob(self, value: Float[ArrayLike, "..."]) -> Float[Array, "*batch"]:
-        """The log-ratio of each picture against the background."""
+        """The log-ratio of each picture against the background.
+
+        Args:
+            value: Pictures, with any leading axes before `event_shape`.
+
+        Returns:
+            The log-ratios, with the leading axes of `value` broadcast against `batch_shape`.
+        """
         pictures = jnp.asarray(value)
         if pictures.shape[pictures.ndim - self.event_dim :] != self.event_shape:
             raise ValueError(f"pictures of shape {pictures.shape} do not end in {self.event_shape}")

@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.util import validate_sample
 
-from compjax.io.keys import check_key
+from compjax.io.validation import check_key
 from compjax.templates.laws import ExponentialLaw, Law
 from compjax.templates.matching import einsum, unit
 from compjax.templates.nulls import sphere_null
@@ -26,9 +26,10 @@ class TemplateWindow(Distribution):
 
     Args:
         templates: A stack of templates, whose shape is the event's.
-        law: An `ExponentialLaw` or `BetaLaw`, or the rate (lambda) of an exponential one. The last
-            axis of a parameter is the template, and any before it are the batch.
-        weights: P(t), likewise; even by default.
+        law: p(s), as an `ExponentialLaw` or `BetaLaw`, or the rate (lambda) of an exponential one.
+            The last axis of a parameter is the template, and any before it are the batch.
+        weights: P(t), with its axes as for `law`; even by default.
+        validate_args: Whether NumPyro checks arguments and values; by default, its global setting.
     """
 
     arg_constraints: ClassVar[dict[str, Any]] = {"weights": constraints.simplex}
@@ -64,7 +65,15 @@ class TemplateWindow(Distribution):
         return constraints.independent(constraints.real, len(self.event_shape))
 
     def sample(self, key: PRNGKeyArray, sample_shape: tuple[int, ...] = ()) -> Float[Array, "..."]:
-        """Draw centred windows of norm 1."""
+        """Draw centred windows of norm 1.
+
+        Args:
+            key: A JAX random key.
+            sample_shape: The shape of the array of draws; by default, one draw.
+
+        Returns:
+            Windows of shape `(*sample_shape, *batch_shape, *event_shape)`.
+        """
         choice_key, s_key, window_key = jax.random.split(check_key(key), 3)
         shape = (*sample_shape, *self.batch_shape)
         choice = jax.random.categorical(choice_key, jnp.log(self.weights), shape=shape)
@@ -76,7 +85,14 @@ class TemplateWindow(Distribution):
 
     @validate_sample
     def log_prob(self, value: Float[ArrayLike, "..."]) -> Float[Array, "*batch"]:
-        """The log-density of each window."""
+        """The log-density of each window.
+
+        Args:
+            value: Windows, with any leading axes before the shape of a template.
+
+        Returns:
+            The log-densities, with the leading axes of `value` broadcast against `batch_shape`.
+        """
         value = jnp.asarray(value)
         if value.shape[value.ndim - self.event_dim :] != self.event_shape:
             raise ValueError(

@@ -44,7 +44,7 @@ def read_image(path: PathLike, *, color: bool = False) -> Float[np.ndarray, "row
         color: Keep the colours.
 
     Returns:
-        float32 in 0..1: grey, or with a last axis of RGB if `color`.
+        A float32 array in 0..1, of shape (rows, columns), or (rows, columns, 3) if `color`.
 
     Raises:
         ValueError: The file is not a picture, is damaged or is too large.

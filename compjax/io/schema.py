@@ -78,6 +78,18 @@ def _bending(fields: Fields) -> None:
         raise ValueError("stiffness and intervals must be above 0")
 
 
+def _appearance(fields: Fields) -> None:
+    _finite(fields)
+    side, _, channels = np.shape(fields["mean"])
+    power, filters = (side, side // 2 + 1, channels, channels, 2), (5, *fields["shape"], channels)
+    _shapes(fields, mean=(48, 48, channels), power=power, filters=filters, correlations=(5,))
+
+
+def _tracker(fields: Fields) -> None:
+    _shapes(fields, box=(4,))
+    _count("its cells' channels", fields["appearance"].mean[0, 0], fields["front_end"].channels)
+
+
 def _atlas(fields: Fields) -> None:
     mixture, labels = fields["mixture"], fields["labels"]
     sides = (side * mixture.stride for side in mixture.poses.shape)
@@ -129,6 +141,12 @@ def _template_climb(fields: Fields) -> None:
         _shape("a running sum", sums[4], (len(model.templates), model.templates[0].size))
     elif sums:
         _running_sums(sums, model)
+
+
+def _grammar_checkpoint(fields: Fields) -> None:
+    _shapes(fields, objective=(np.size(fields["objective"]),))
+    if np.size(fields["objective"]) and not (fields["history"] and len(fields["counts"]) % 4 == 1):
+        raise ValueError("history or counts are missing")
 
 
 def _running_sums(sums: tuple[Any, ...], model: Any) -> None:
@@ -245,6 +263,7 @@ def _reader(fields: Fields) -> None:
 
 _RULES: dict[str, Callable[[Fields], None]] = {
     "and_or_graph": _and_or_graph,
+    "appearance": _appearance,
     "atlas": _atlas,
     "backbone": _backbone,
     "background": lambda fields: _shapes(fields, patch=(2,)),
@@ -262,6 +281,7 @@ _RULES: dict[str, Callable[[Fields], None]] = {
     "flat_component": _flat_component,
     "front_end": _front_end,
     "function_front_end": _function_front_end,
+    "grammar_checkpoint": _grammar_checkpoint,
     "moments": _moments,
     "movable_parts": lambda fields: _shapes(fields, size=(2,)),
     "perturbed_prior": _perturbed_prior,
@@ -269,4 +289,5 @@ _RULES: dict[str, Callable[[Fields], None]] = {
     "template_climb": _template_climb,
     "template_mixture": _template_mixture,
     "terminal": _terminal,
+    "tracker": _tracker,
 }

@@ -24,7 +24,12 @@ _OPEN_STACKS = 16
 
 
 class NamedImages(NamedTuple):
-    """Images, and for each the name by which its owner knows it."""
+    """Images with their names, as `read_images` returns them.
+
+    Attributes:
+        names: For each image, its file and its place in a stack, such as `stack.tif[3]`.
+        images: An array with the images along its first axis, or a sequence of arrays.
+    """
 
     names: Sequence[str]
     images: np.ndarray | Sequence[np.ndarray]

@@ -46,6 +46,13 @@ def open_stack(path: Path, ndim: int, color: bool) -> Stack:
     return LazySequence(lambda _: read_image(path, color=color), range(1))
 
 
+def salvage_tiff(path: Path, color: bool) -> Stack | None:
+    """The images that are left of a TIFF that is cut off; None for any other file."""
+    with path.open("rb") as file, decoding(path):
+        planes = TiffPlanes(path, salvage=True) if is_tiff(file) else None
+    return _open_tiff(path, planes, 2, color) if planes and planes.is_cut_off else None
+
+
 def volume_count(path: Path) -> int:
     """How many volumes a file's header says that it holds: none, if its images are flat."""
     if stack_format(path) == "NIfTI":

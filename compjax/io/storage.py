@@ -49,7 +49,17 @@ def storable(name: str) -> Callable[[_T], _T]:
 
 
 def save(path: PathLike, model: Any) -> None:
-    """Write `model` to one file. An earlier file at `path` survives any failure."""
+    """Write a model to one safetensors file, which `load` reads.
+
+    An earlier file at `path` survives any failure.
+
+    Args:
+        path: The file to write.
+        model: A compjax model. To save the result of a fit, pass its `.model`.
+
+    Raises:
+        TypeError: `model` is not of a type that can be saved.
+    """
     if type(model) not in _TYPES.values():
         hint = "; save its .model" if hasattr(model, "model") else ""
         raise TypeError(f"a {type(model).__name__} is not a model that can be saved{hint}")

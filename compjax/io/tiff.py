@@ -47,15 +47,19 @@ def is_tiff(file: BinaryIO) -> bool:
 
 
 class TiffPlanes:
-    """The 2-D planes of a file, less its thumbnails and masks. No file is held open."""
+    """The 2-D planes of a file, less its thumbnails and masks. No file is held open.
 
-    def __init__(self, path: PathLike) -> None:
+    A file that is cut off is refused, unless `salvage`; then `is_cut_off` tells.
+    """
+
+    def __init__(self, path: PathLike, salvage: bool = False) -> None:
         self._path, self._lock = Path(path).resolve(), threading.Lock()
         with _complaints() as complaints, tifffile.TiffFile(self._path) as tiff:
             self._tiff: Any = tiff
             complaints.clear()
             n_pages = len(tiff.pages)
-            if not n_pages or any(x.levelno >= logging.ERROR for x in complaints):
+            self.is_cut_off = any(x.levelno >= logging.ERROR for x in complaints)
+            if not n_pages or (self.is_cut_off and not salvage):
                 raise ValueError("it is cut off, or its list of pages is damaged")
             self._planes = _full_size_planes(tiff)
             # Only these writers say how the planes are arranged. A series is slow to work out.
@@ -67,7 +71,14 @@ class TiffPlanes:
             if self._packed:  # ImageJ lists one page of a large stack, and the others follow it.
                 self._planes = [(0, depth) for depth in range(math.prod(self._axes().values()))]
             if tiff.is_imagej and (tiff.imagej_metadata or {}).get("images", 0) > len(self):
+                self.is_cut_off = True
+            if self.is_cut_off and not salvage:
                 raise ValueError("it is cut off: some of its pages are missing")
+            if self.is_cut_off and described and n_pages == 1 and tiff.pages.first.is_final:
+                # These writers put all the planes first, and the list of pages last.
+                first = tiff.pages.first
+                count = (tiff.filehandle.size - first.dataoffsets[0]) // first.nbytes
+                self._planes, self._packed = [(0, depth) for depth in range(count)], True
 
     def __len__(self) -> int:
         return len(self._planes)
@@ -104,7 +115,7 @@ class TiffPlanes:
 
     def _samples(self, page: Any, depth: int) -> Shaped[np.ndarray, "row column sample"]:
         if self._packed:
-            start = self._series.dataoffset + depth * page.nbytes
+            start = page.dataoffsets[0] + depth * page.nbytes
             stored = self._tiff.byteorder + page.dtype.char
             block, depth = self._tiff.filehandle.read_array(stored, page.size, start), 0
         elif page.dtype is None:

@@ -2,7 +2,9 @@
 
 from compjax.plots.andor import and_or_graph, bernoulli_templates, learning_curves, sketches
 from compjax.plots.fields import atlas, bent_grid
+from compjax.plots.films import tracks
 from compjax.plots.fits import objective
+from compjax.plots.grammars import grammar
 from compjax.plots.hierarchies import brick_graph, interpretation
 from compjax.plots.mixtures import aligned, evolution, score_map, template_count, templates
 from compjax.plots.parses import classes, glyphs, parse, terminals
@@ -21,6 +23,7 @@ __all__ = [
     "digit_strings",
     "evolution",
     "glyphs",
+    "grammar",
     "interpretation",
     "kl_trace",
     "learning_curves",
@@ -33,4 +36,5 @@ __all__ = [
     "template_count",
     "templates",
     "terminals",
+    "tracks",
 ]

@@ -28,10 +28,19 @@ def sketches(
     columns: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """A stack of examples or templates, with values in 0..1 as shades of ink.
+    """Draw a stack of binary examples or templates, with values in 0..1 as shades of ink.
 
     An example with three axes is a grid of sketches: those of the animal faces if there are 18
     kinds, and otherwise evenly turned lines. One with two is pixels, and a row is folded.
+
+    Args:
+        bits: The examples along the first axis, each with 1 to 3 axes of its own.
+        captions: A caption for each example.
+        columns: The number of examples in a row; by default, up to 7.
+        ax: Where to draw; by default, a new figure.
+
+    Returns:
+        The axes.
     """
     stack = np.asarray(bits)
     if not 2 <= stack.ndim <= 4 or not stack.size:
@@ -46,13 +55,31 @@ def sketches(
 
 
 def bernoulli_templates(model: BernoulliMixture, *, ax: Axes | None = None) -> Axes:
-    """Each template above its index and its weight."""
+    """Draw each template of a Bernoulli mixture above its index and its weight.
+
+    Args:
+        model: The mixture.
+        ax: Where to draw; by default, a new figure.
+
+    Returns:
+        The axes.
+    """
     captions = [f"#{index}  {weight:.1%}" for index, weight in enumerate(model.weights.tolist())]
     return sketches(model.templates, captions, ax=ax)
 
 
 def and_or_graph(graph: AndOrGraph, *, ax: Axes | None = None) -> Axes:
-    """A column for each node, and in it each branch: its terminals, its parts and its weight."""
+    """Draw an AND-OR graph, with a column for each node.
+
+    Each branch in a column shows its terminals, its parts and its weight.
+
+    Args:
+        graph: A graph whose examples have 1 to 3 axes.
+        ax: Where to draw; by default, a new figure.
+
+    Returns:
+        The axes.
+    """
     if len(graph.shape) > 3:
         raise ValueError(f"only examples with 1 to 3 axes can be drawn, not {graph.shape}")
     blank = np.zeros(graph.shape)
@@ -73,7 +100,15 @@ def and_or_graph(graph: AndOrGraph, *, ax: Axes | None = None) -> Axes:
 
 
 def learning_curves(curves: LearningCurves, *, ax: Axes | None = None) -> Axes:
-    """The mean error against the number of examples, with bars of one standard error."""
+    """Plot the mean error against the number of examples, with bars of one standard error.
+
+    Args:
+        curves: The result of `models.animals.part_sharing`.
+        ax: Where to draw; by default, a new figure.
+
+    Returns:
+        The axes.
+    """
     ax = axes(ax)
     for (name, errors), color in zip(curves.errors.items(), (ACCENT, "0.2"), strict=False):
         bars = errors.std(axis=0) / math.sqrt(max(len(errors) - 1, 1))

@@ -26,15 +26,15 @@ def bent_grid(
     count: int = 8,
     ax: Axes | None = None,
 ) -> Axes:
-    """The first images under their templates' grids, posed and bent, above those templates.
+    """Draw each image under its template's posed and bent grid, and the template below it.
 
     A volume shows the slice through the template's centre, and the grid's middle layer.
 
     Args:
         model: A mixture, which need not bend.
-        images: Its images.
+        images: The images to align with it.
         pose: The result of `model.align(images)`, to save finding it again.
-        count: How many to show.
+        count: How many images to show, from the first.
         ax: Where to draw; by default, a new figure.
 
     Returns:
@@ -62,7 +62,7 @@ def bent_grid(
 
 
 def atlas(model: Atlas, *, ax: Axes | None = None) -> Axes:
-    """Each template of an atlas, tinted by the chances of its labels.
+    """Draw each template of an atlas, tinted by the probabilities of its labels.
 
     Args:
         model: The atlas. A volume shows its three middle slices.

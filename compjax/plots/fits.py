@@ -9,7 +9,15 @@ from compjax.plots.canvas import ACCENT, axes
 
 
 def objective(fit: Fit, *, ax: Axes | None = None) -> Axes:
-    """The objective after each step."""
+    """Plot a fit's objective after each step.
+
+    Args:
+        fit: The result of a fit.
+        ax: Where to draw; by default, a new figure.
+
+    Returns:
+        The axes.
+    """
     ax = axes(ax)
     ax.plot(fit.objective, marker=".", color=ACCENT)
     status = fit.status.name.lower().replace("_", " ")

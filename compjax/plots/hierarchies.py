@@ -18,15 +18,33 @@ _INCHES_A_GENERATION = 0.8
 
 
 def brick_graph(model: Backbone | PerturbedPrior, *, ax: Axes | None = None) -> Axes:
-    """The bricks by generation, roots on top, with a line down to each child that one can name.
+    """Draw the bricks by generation, roots on top, with a line to each child that one can name.
 
     The constrained bricks of a perturbed prior are outlined. Names are left out if they cannot fit.
+
+    Args:
+        model: A backbone or a perturbed prior, of up to 2,000 bricks.
+        ax: Where to draw; by default, a new figure.
+
+    Returns:
+        The axes.
     """
     return _draw(model, np.zeros(len(model.names), int), ax)
 
 
 def interpretation(model: Backbone | PerturbedPrior, x: States, *, ax: Axes | None = None) -> Axes:
-    """One interpretation on the graph: the on bricks filled, with their states and chosen edges."""
+    """Draw one interpretation on the graph of bricks.
+
+    The bricks that are on are filled, and show their states and their chosen edges.
+
+    Args:
+        model: A backbone or a perturbed prior, of up to 2,000 bricks.
+        x: One interpretation, with a state for each brick in the order of `model.names`.
+        ax: Where to draw; by default, a new figure.
+
+    Returns:
+        The axes.
+    """
     rows = observed(model if isinstance(model, Backbone) else model.backbone, x)
     if len(rows) != 1:
         raise ValueError(f"x must be one interpretation, not {len(rows)}")

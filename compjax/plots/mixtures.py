@@ -18,7 +18,16 @@ _LEFT_OUT = (0.75, 0.85, 1.0)
 def templates(
     model: TemplateMixture, *, columns: int | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Each template above its index and its weight."""
+    """Draw each template of a mixture above its index and its weight.
+
+    Args:
+        model: The mixture.
+        columns: The number in a row; by default up to 10, or 6 for series and 3 for volumes.
+        ax: Where to draw; by default, a new figure.
+
+    Returns:
+        The axes.
+    """
     pictures = template_pictures(model)
     widest = {1: 6, 2: 10, 3: 3}[model.poses.ndim]
     columns = columns or math.ceil(len(pictures) / math.ceil(len(pictures) / widest))
@@ -29,7 +38,18 @@ def templates(
 
 
 def evolution(fit: Fit[TemplateMixture], *, rows: int = 7, ax: Axes | None = None) -> Axes:
-    """The templates at up to `rows` steps of a fit, closer together early on, when most changes."""
+    """Draw the templates as they were at several steps of a fit, a row for each step.
+
+    The steps are closer together early on, when most changes.
+
+    Args:
+        fit: The result of `inference.fit_templates` with `keep_history=True`.
+        rows: The most steps to show.
+        ax: Where to draw; by default, a new figure.
+
+    Returns:
+        The axes.
+    """
     if not fit.history:
         raise ValueError("this fit has no history; pass keep_history=True to fit_templates")
     steps = np.unique(np.rint(np.geomspace(1, len(fit.history), rows)).astype(int)) - 1
@@ -52,9 +72,17 @@ def aligned(
     count: int = 12,
     ax: Axes | None = None,
 ) -> Axes:
-    """The first `count` images with their poses outlined, above their crops and their templates.
+    """Draw images with their poses outlined, above their aligned crops and their templates.
 
-    Pass the result of `model.align(images)` as `pose` to save finding it again.
+    Args:
+        model: The mixture.
+        images: The images to align with it.
+        pose: The result of `model.align(images)`, to save finding it again.
+        count: How many images to show, from the first.
+        ax: Where to draw; by default, a new figure.
+
+    Returns:
+        The axes.
     """
     arrays = indexable(images, model.poses.ndim, model.image_channels)
     shown = [np.asarray(image) for image in arrays[:count]]
@@ -78,7 +106,16 @@ def aligned(
 
 
 def score_map(found: ScoreMap, image: Picture, *, ax: Axes | None = None) -> Axes:
-    """The positive log-ratios of one of `scan`'s maps, glowing over the picture."""
+    """Draw the positive log-ratios of a score map as a heat map over its picture.
+
+    Args:
+        found: One of the maps that `scan` returns.
+        image: The picture that was scanned.
+        ax: Where to draw; by default, a new figure.
+
+    Returns:
+        The axes.
+    """
     ax = axes(ax)
     ax.imshow(backdrop(image))
     if found.log_ratio.size:
@@ -91,7 +128,15 @@ def score_map(found: ScoreMap, image: Picture, *, ax: Axes | None = None) -> Axe
 
 
 def template_count(choice: TemplateCount, *, ax: Axes | None = None) -> Axes:
-    """The held-out log-ratio for each number of templates, with the chosen one marked."""
+    """Plot the held-out log-ratio for each number of templates, with the chosen one marked.
+
+    Args:
+        choice: The result of `inference.choose_n_templates`.
+        ax: Where to draw; by default, a new figure.
+
+    Returns:
+        The axes.
+    """
     ax = axes(ax)
     ax.errorbar(choice.counts, choice.held_out, choice.errors, marker=".", color="0.2")
     ax.axvline(choice.best, color=ACCENT)

@@ -24,9 +24,17 @@ _MOST_EXAMPLES = 8
 
 
 def parse(found: Parse, image: Picture, *, ax: Axes | None = None) -> Axes:
-    """A parse over its picture: objects in orange, parts in yellow, and clutter in blue.
+    """Draw a parse over its picture: objects in orange, parts in yellow, and clutter in blue.
 
     A dashed part is missing, and stands where it was expected. A circle is a part's `spread`.
+
+    Args:
+        found: The parse.
+        image: The picture that was parsed.
+        ax: Where to draw; by default, a new figure.
+
+    Returns:
+        The axes.
     """
     rows, columns = found.shape
     ax = axes(ax, (6, min(6 * rows / columns, 9) + 0.2))
@@ -61,7 +69,15 @@ def parse(found: Parse, image: Picture, *, ax: Axes | None = None) -> Axes:
 
 
 def terminals(grammar: Grammar, *, ax: Axes | None = None) -> Axes:
-    """The first few templates of each terminal kind, under its name."""
+    """Draw the first few templates of each terminal kind, captioned with its name.
+
+    Args:
+        grammar: The grammar. Its first 48 terminal kinds are shown, with up to 4 templates each.
+        ax: Where to draw; by default, a new figure.
+
+    Returns:
+        The axes.
+    """
     kinds = [(name, kind) for name, kind in grammar.kinds.items() if isinstance(kind, Terminal)]
     each = max(min(_MOST_TEMPLATES, _MOST_TERMINALS // len(kinds)), 1)
     cells = [
@@ -77,7 +93,18 @@ def terminals(grammar: Grammar, *, ax: Axes | None = None) -> Axes:
 
 
 def classes(classifier: Classifier, *, ax: Axes | None = None) -> Axes:
-    """A row for each of the first classes: its first few templates."""
+    """Draw a classifier's templates, with a row for each of its first 20 classes.
+
+    A row holds the templates of the class's mixture, its first 8 exemplars, or the mean template
+    of each of its movable parts.
+
+    Args:
+        classifier: The classifier.
+        ax: Where to draw; by default, a new figure.
+
+    Returns:
+        The axes.
+    """
     if isinstance(classifier.model, tuple):
         rows = [template_pictures(mixture) for mixture in classifier.model[:_MOST_CLASSES]]
     elif isinstance(classifier.model, Exemplars):
@@ -98,7 +125,15 @@ def classes(classifier: Classifier, *, ax: Axes | None = None) -> Axes:
 
 
 def glyphs(reader: Reader, *, ax: Axes | None = None) -> Axes:
-    """The most used template of each character that a reader knows."""
+    """Draw the most used template of each character that a reader knows.
+
+    Args:
+        reader: The reader.
+        ax: Where to draw; by default, a new figure.
+
+    Returns:
+        The axes.
+    """
     weights = np.reshape(reader.glyphs.weights, (len(reader.alphabet), -1))
     templates = np.reshape(
         reader.glyphs.templates, (*weights.shape, *reader.glyphs.pixels.shape[1:])

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from compjax.inference import PerturbationFit
-from compjax.io.keys import check_key
+from compjax.io.validation import check_key
 from compjax.models import DigitStrings
 from compjax.plots.canvas import ACCENT, Sheet, as_picture, axes
 from compjax.plots.fits import objective
@@ -30,9 +30,15 @@ _WITNESSES = {
 def attribute_laws(
     fit: PerturbationFit, which: Sequence[int] | None = None, *, ax: Axes | None = None
 ) -> Axes:
-    """The law of each attribute before and after, with its target.
+    """Plot each attribute's law P(a | G) before and after perturbation, with its target r(a).
 
-    `which` picks up to 24 constraints by index; by default, the first.
+    Args:
+        fit: The result of `inference.perturb`.
+        which: The indices of up to 24 constraints; by default, the first 24.
+        ax: Where to draw; by default, a new figure.
+
+    Returns:
+        The axes, whose `child_axes` hold a panel for each constraint.
     """
     constraints = fit.model.constraints
     which = range(min(len(constraints), MAX_PANELS)) if which is None else which
@@ -71,7 +77,15 @@ def _laws(panel: Axes, before: np.ndarray, after: np.ndarray, target: np.ndarray
 
 
 def kl_trace(fit: PerturbationFit, *, ax: Axes | None = None) -> Axes:
-    """The divergence that Theorem 4 says cannot rise, after each sweep."""
+    """Plot KL(W, P) after each sweep: the divergence that Theorem 4 says cannot rise.
+
+    Args:
+        fit: The result of `inference.perturb`.
+        ax: Where to draw; by default, a new figure.
+
+    Returns:
+        The axes.
+    """
     ax = objective(fit, ax=ax)
     ax.set(xlabel="sweep", ylabel=f"KL({_WITNESSES[fit.check]}, P)")
     return ax
@@ -80,7 +94,19 @@ def kl_trace(fit: PerturbationFit, *, ax: Axes | None = None) -> Axes:
 def digit_strings(
     key: PRNGKeyArray, model: DigitStrings, rows: int = 5, *, ax: Axes | None = None
 ) -> Axes:
-    """Figure 1.4 of Zhang's thesis: strings from the backbone, beside strings from the prior."""
+    """Draw digit strings sampled from the backbone, beside strings from the perturbed prior.
+
+    This is Figure 1.4 of Zhang's thesis.
+
+    Args:
+        key: A JAX random key.
+        model: The model of digit strings.
+        rows: The number of strings on each side.
+        ax: Where to draw; by default, a new figure.
+
+    Returns:
+        The axes.
+    """
     if rows < 1:
         raise ValueError(f"rows must be 1 or more, not {rows}")
     keys = jax.random.split(check_key(key))

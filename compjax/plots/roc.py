@@ -27,10 +27,18 @@ _FIGURES: dict[str, tuple[Callable[[int], World], tuple[int, ...]]] = {
 def roc_curves(
     curves: World | Curve | Mapping[str, Curve], *, log: bool = False, ax: Axes | None = None
 ) -> Axes:
-    """A world's three exact curves, or any curves by name, with the area above each.
+    """Plot ROC curves, with the area above each in the legend.
 
-    Stars mark the corners of a hierarchical world's limit curve. `log` shows misses against false
-    alarms on logarithmic axes, where curves that hug the corner come apart.
+    Stars mark the corners of a hierarchical world's limit curve, unless `log` is set.
+
+    Args:
+        curves: A world, for its exact optimal, parts and null curves; one curve; or curves by name.
+        log: Plot misses against false alarms on logarithmic axes, where curves that hug the corner
+            come apart.
+        ax: Where to draw; by default, a new figure.
+
+    Returns:
+        The axes.
     """
     ax = axes(ax, (4.2, 4))
     named = _by_name(curves)
@@ -61,9 +69,14 @@ def roc_curves(
 
 
 def roc_figure(number: str, *, ax: Axes | None = None) -> Axes:
-    """Figure "2.3", "2.4", "2.5" or "2.6" of Zhang's thesis, with exact curves for empirical ones.
+    """Redraw an ROC figure of Zhang's thesis, with exact curves in place of empirical ones.
 
-    The four panels are the `child_axes` of the result.
+    Args:
+        number: The figure, which is "2.3", "2.4", "2.5" or "2.6".
+        ax: Where to draw; by default, a new figure.
+
+    Returns:
+        The axes, whose `child_axes` are the four panels.
     """
     if str(number) not in _FIGURES:
         raise ValueError(f"number must be one of {', '.join(_FIGURES)}, not {number!r}")

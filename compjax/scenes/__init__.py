@@ -2,6 +2,19 @@
 
 from compjax.scenes.grammar import Grammar
 from compjax.scenes.kinds import Choice, Composition, Part, Terminal
+from compjax.scenes.motion import Motion
+from compjax.scenes.tracks import Track, Tracks
 from compjax.scenes.trees import Node, Parse
 
-__all__ = ["Choice", "Composition", "Grammar", "Node", "Parse", "Part", "Terminal"]
+__all__ = [
+    "Choice",
+    "Composition",
+    "Grammar",
+    "Motion",
+    "Node",
+    "Parse",
+    "Part",
+    "Terminal",
+    "Track",
+    "Tracks",
+]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from compjax.scenes.lattice import Lattice
 from compjax.scenes.tables import Edges, Tables, log_scale_share, safe_log
@@ -48,6 +48,51 @@ class Chart(NamedTuple):
         return jnp.maximum(self.inside[symbol] + log_root[:, None, None], IMPOSSIBLE)
 
 
+class Rules(NamedTuple):
+    """Edges as the inside pass takes them: children before parents, with laws as logarithms.
+
+    The slope of a log-ratio in any of these logarithms is an expected count: the outside pass.
+
+    Attributes:
+        rank: The edge's position among its parent's.
+        is_or: Whether the parent takes one of its edges, and not all.
+        middle: The offset of the middle of the child's window.
+        log_rows: The law of the child's row in that window; and `log_columns` likewise.
+        log_present: That of taking the edge, and `log_absent` that of leaving its role empty.
+    """
+
+    parent: Int[Array, " edge"]
+    child: Int[Array, " edge"]
+    rank: Int[Array, " edge"]
+    is_or: Bool[Array, " edge"]
+    middle: Int[Array, "edge 2"]
+    log_rows: Float[Array, "edge row_step"]
+    log_columns: Float[Array, "edge column_step"]
+    log_present: Float[Array, " edge"]
+    log_absent: Float[Array, " edge"]
+
+
+def rule_of(edge: Edges, reach: tuple[int, ...]) -> Rules:
+    """One edge as a rule, with room for a window of `reach`."""
+    is_or = edge.alternatives > 0
+    return Rules(
+        edge.parent,
+        edge.child,
+        edge.rank,
+        is_or,
+        edge.middle,
+        axis_law(edge, 0, reach[0]),
+        axis_law(edge, 1, reach[1]),
+        safe_log(edge.probability),
+        jnp.where(is_or, IMPOSSIBLE, safe_log(1 - edge.probability)),
+    )
+
+
+def rules_of(tables: Tables) -> Rules:
+    """All of a grammar's edges as rules."""
+    return jax.vmap(lambda edge: rule_of(edge, tables.reach))(tables.edges)
+
+
 def inside_pass(
     tables: Tables,
     lattice: Lattice,
@@ -64,28 +109,43 @@ def inside_pass(
         log_ratio: Each terminal's evidence.
         best: Take the best subtree (max-product), and not the sum over all (sum-product).
         p_on: Count the backbone's factor for a brick that could have been on by itself.
+
+    Returns:
+        The chart.
     """
     inside = weighted(tables, log_ratio)
-    log_named = tables.log_priors(lattice.turns)[1] * p_on
+    if not tables.depth:
+        return Chart(tables, lattice, inside)
+    rules, log_named = rules_of(tables), tables.log_priors(lattice.turns)[1] * p_on
+    rules = rules._replace(log_present=rules.log_present + log_named[rules.child])
 
-    def add_edge(inside: Array, edge: Edges) -> tuple[Array, None]:
-        child = inside[edge.child]
+    def step(inside: Array, rule: Rules) -> tuple[Array, None]:
+        return apply_rule(lattice, inside, rule, inside[rule.child], best), None
 
-        def update(level: Array, corner: Array, so_far: Array) -> Array:
-            rows, columns = (
-                corner[x] + edge.middle[x] + jnp.arange(-reach, lattice.side + reach)
-                for x, reach in enumerate(tables.reach)
-            )
-            around = lattice.read(child, level, rows, columns, IMPOSSIBLE) + log_named[edge.child]
-            total = combine(edge, so_far, message(edge, around, tables.reach, best), best)
-            return jnp.where(lattice.holds(level, lattice.cells_of(corner)), total, IMPOSSIBLE)
+    return Chart(tables, lattice, jax.lax.scan(step, inside, rules)[0])
 
-        updated = lattice.map(jax.vmap(update), inside[edge.parent])
-        return inside.at[edge.parent].set(updated), None
 
-    if tables.depth:
-        inside, _ = jax.lax.scan(add_edge, inside, tables.edges)
-    return Chart(tables, lattice, inside)
+def apply_rule(
+    lattice: Lattice,
+    inside: Float[Array, "symbol tile side side"],
+    rule: Rules,
+    child: Float[Array, "tile side side"],
+    best: bool,
+) -> Float[Array, "symbol tile side side"]:
+    """`inside`, with the message from one `child` map joined to the scores of its parent."""
+    reach = len(rule.log_rows) // 2, len(rule.log_columns) // 2
+
+    def update(level: Array, corner: Array, so_far: Array) -> Array:
+        rows, columns = (
+            corner[axis] + rule.middle[axis] + jnp.arange(-most, lattice.side + most)
+            for axis, most in enumerate(reach)
+        )
+        added = message(rule, lattice.read(child, level, rows, columns, IMPOSSIBLE), best)
+        joined = jnp.where(rule.is_or, _reduce([so_far, added], best), so_far + added)
+        total = jnp.maximum(jnp.where(rule.rank == 0, added, joined), IMPOSSIBLE)
+        return jnp.where(lattice.holds(level, lattice.cells_of(corner)), total, IMPOSSIBLE)
+
+    return inside.at[rule.parent].set(lattice.map(jax.vmap(update), inside[rule.parent]))
 
 
 def weighted(tables: Tables, log_ratio: Array) -> Float[Array, "symbol tile side side"]:
@@ -96,24 +156,17 @@ def weighted(tables: Tables, log_ratio: Array) -> Float[Array, "symbol tile side
 
 
 def message(
-    edge: Edges, around: Float[Array, "wide_row wide_column"], reach: tuple[int, ...], best: bool
+    rule: Rules, around: Float[Array, "wide_row wide_column"], best: bool
 ) -> Float[Array, "row column"]:
-    """What one child adds to its parent at each cell, given its own scores `reach` further out."""
-    for axis, most in enumerate(reach):
-        log_probs, count = computed_once(axis_law(edge, axis, most)), around.shape[axis] - 2 * most
+    """What one child adds to its parent at each cell, given its own scores a window further out."""
+    for axis, log_probs in enumerate((rule.log_rows, rule.log_columns)):
+        count = around.shape[axis] - len(log_probs) + 1
         shifted = [
             jax.lax.slice_in_dim(around, step, step + count, axis=axis) + log_probs[step]
-            for step in range(2 * most + 1)
+            for step in range(len(log_probs))
         ]
         around = computed_once(_reduce(shifted, best))
-    absent = jnp.where(edge.alternatives > 0, IMPOSSIBLE, safe_log(1 - edge.probability))
-    return _reduce([around + safe_log(edge.probability), absent], best)
-
-
-def combine(edge: Edges, so_far: Array, added: Array, best: bool) -> Array:
-    """A parent's score with one more of its edges: a sum for an AND, and a reduction for an OR."""
-    joined = jnp.where(edge.alternatives > 0, _reduce([so_far, added], best), so_far + added)
-    return jnp.maximum(jnp.where(edge.rank == 0, added, joined), IMPOSSIBLE)
+    return _reduce([around + rule.log_present, rule.log_absent], best)
 
 
 def axis_law(edge: Edges, axis: int, most: int) -> Float[Array, " step"]:

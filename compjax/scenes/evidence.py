@@ -5,6 +5,7 @@ pixels the templates are posed: resampling would smooth the picture's noise, and
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -30,6 +31,9 @@ _LEAST_SIZE = 5.0  # The sphere null needs more than four values.
 # A window is flat if its values deviate by less than this, in a picture whose range is 1.
 _FLAT = 2e-4
 _FLAT_ROUNDINGS = 32
+
+# From correlations s and the null's n to log-joints.
+LogJoint = Callable[[Array, Array], Array]
 
 
 class Evidence(NamedTuple):
@@ -64,10 +68,10 @@ def view(front_end: AnyFrontEnd | None, picture: Any, lattice: Lattice) -> Array
 def score_terminals(tables: Tables, seen: Array, lattice: Lattice) -> Evidence:
     """The maps of all terminals, from the result of `view`."""
     side = lattice.side
-    scorers = [_scorer(tables, group, seen, lattice, side) for group in tables.groups]
+    scorers = [scorer(tables, group, seen, lattice, side) for group in tables.groups]
 
     def score(levels: Array, corners: Array) -> Evidence:
-        found = [_summed(scorer(levels, corners)) for scorer in scorers]
+        found = [_summed(own(levels, corners)) for own in scorers]
         log_ratio, state = (jnp.concatenate(x, axis=1) for x in zip(*found, strict=True))
         held = lattice.held(levels, corners)
         return Evidence(jnp.where(held[:, None], log_ratio, IMPOSSIBLE), state)
@@ -82,7 +86,7 @@ def state_log_joints(
     """For some terminal bricks, the log-joint of each state, as in `Evidence.state`."""
     rows, first = [], 0
     for group in tables.groups:
-        log_joint = _scorer(tables, group, seen, lattice, 1)(level, place).log_joint
+        log_joint = scorer(tables, group, seen, lattice, 1)(level, place).log_joint
         log_joint = log_joint.reshape(len(symbol), len(group.matrices), -1)
         member = (symbol - first)[:, None, None]
         own = jnp.take_along_axis(log_joint, member, axis=1, mode="clip")[:, 0]
@@ -149,7 +153,7 @@ def repose(
     return Posed(filters, weights[..., 0], jnp.minimum(posed.sizes, values))
 
 
-class _Joints(NamedTuple):
+class Joints(NamedTuple):
     """Log-joints in the order that their products leave them, and how to order a map of them."""
 
     table: Float[Array, "lead member pose template window"]
@@ -162,7 +166,7 @@ class _Joints(NamedTuple):
         return flat.reshape(len(flat), members, -1, *flat.shape[2:])
 
 
-def _summed(joints: _Joints) -> Evidence:
+def _summed(joints: Joints) -> Evidence:
     lead, members, *_, windows = joints.table.shape
     table = joints.table.reshape(lead, members, -1, windows)
     top = jax.lax.stop_gradient(table.max(axis=2, keepdims=True))
@@ -173,11 +177,22 @@ def _summed(joints: _Joints) -> Evidence:
     return Evidence(*map(joints.as_tiles, computed_once((total, state))))
 
 
-def _scorer(tables: Tables, group: Group, seen: Array, lattice: Lattice, side: int) -> Any:
-    """A function from the levels and corners of some squares of `side` cells to their `_Joints`."""
+def scorer(
+    tables: Tables,
+    group: Group,
+    seen: Array,
+    lattice: Lattice,
+    side: int,
+    log_joint: LogJoint | None = None,
+) -> Callable[[Array, Array], Joints]:
+    """A function from the levels and corners of some squares of `side` cells to their `Joints`.
+
+    `log_joint` takes the place of the group's own `log_joint_of`.
+    """
     posed = jax.vmap(pose_centred)(group.models)
+    log_joint = log_joint or partial(log_joint_of, group)
     if tables.front_end is None:
-        return partial(_on_pixels, group, posed, seen, lattice, side)
+        return partial(_on_pixels, group, log_joint, posed, seen, lattice, side)
     center = centred_bank(group.models.poses).centers[0]
     start: Any = -np.floor(center).astype(int)
     if group.zoom is not None:
@@ -185,11 +200,11 @@ def _scorer(tables: Tables, group: Group, seen: Array, lattice: Lattice, side: i
         count = tables.front_end.orientations
         each = jax.vmap(partial(repose, phase=phase, frame=frame, orientations=count))
         posed, start = each(group.models, posed, group.matrices), first_pixel(phase, frame)
-    return partial(_on_cells, group, posed, start, seen, lattice, side)
+    return partial(_on_cells, log_joint, posed, start, seen, lattice, side)
 
 
-def _log_joint(group: Group, s: Array, sizes: Array) -> Array:
-    """l(s) and each state's prior, shaped like `_Joints.table`. `sizes` repeats along windows."""
+def log_joint_of(group: Group, s: Array, sizes: Array) -> Array:
+    """l(s) and each state's prior, shaped like `Joints.table`. `sizes` repeats along windows."""
     models = group.models
     law = jax.tree.map(lambda x: x[None, :, None, :, None], models.law)
     log_prior = jax.vmap(log_state_prior)(models)[None, ..., None]
@@ -202,7 +217,7 @@ def _log_joint(group: Group, s: Array, sizes: Array) -> Array:
 
 
 def _on_cells(
-    group: Group,
+    log_joint: LogJoint,
     posed: Posed,
     start: Array,
     cells: Array,
@@ -210,7 +225,7 @@ def _on_cells(
     side: int,
     levels: Array,
     corners: Array,
-) -> _Joints:
+) -> Joints:
     members, poses, templates, *frame, channels = posed.filters.shape
 
     def around(level: Array, corner: Array) -> Array:
@@ -230,18 +245,19 @@ def _on_cells(
     def as_tiles(values: Array) -> Array:
         return values.reshape(side, -1, side, len(levels)).transpose(3, 1, 0, 2)
 
-    return _Joints(_log_joint(group, s.reshape(shape), sizes), as_tiles)
+    return Joints(log_joint(s.reshape(shape), sizes), as_tiles)
 
 
 def _on_pixels(
     group: Group,
+    log_joint: LogJoint,
     posed: Posed,
     picture: Array,
     lattice: Lattice,
     side: int,
     levels: Array,
     corners: Array,
-) -> _Joints:
+) -> Joints:
     def score(level: Array, corner: Array) -> Array:
         # A frame for each octave spares small templates the windows of large ones.
         frames = [frame_of(group, zoom, lattice.turned) for zoom in lattice.zooms]
@@ -263,12 +279,12 @@ def _on_pixels(
         index, visible = computed_once((index, visible.astype(picture.dtype)))
         windows = picture.reshape(-1, picture.shape[-1]).take(index, axis=0, mode="clip")
         windows = computed_once(windows * visible[..., None])
-        return _log_joint(group, *_visible_correlations(own, windows, visible))[0]
+        return log_joint(*_visible_correlations(own, windows, visible))[0]
 
     def as_tiles(values: Array) -> Array:
         return values.reshape(len(levels), -1, side, side)
 
-    return _Joints(jax.lax.map(lambda x: score(*x), (levels, corners)), as_tiles)
+    return Joints(jax.lax.map(lambda x: score(*x), (levels, corners)), as_tiles)
 
 
 def window_corners(

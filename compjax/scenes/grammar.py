@@ -9,7 +9,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from compjax.bricks import Backbone, Constraint
 from compjax.io.storage import Supplied, storable
@@ -20,13 +20,16 @@ from compjax.scenes.factors import (
     Factors,
     symbol_bounds,
 )
+from compjax.scenes.films import sample_film
 from compjax.scenes.kinds import Composition, Kind, untraced
 from compjax.scenes.lattice import Lattice, Pose, Rotations, lay_out, searched_poses
+from compjax.scenes.motion import Motion, checked_motion
 from compjax.scenes.nodes import Translator
 from compjax.scenes.pictures import as_batches, engine_input
 from compjax.scenes.sampling import sample_scene
 from compjax.scenes.symbols import Symbol, compile_symbols, reaches
 from compjax.scenes.tables import Tables, tabulate
+from compjax.scenes.tracks import Tracks
 from compjax.scenes.trees import Parse
 from compjax.scenes.unrolling import unroll
 from compjax.scenes.weights import Usual, usual_overlaps
@@ -41,10 +44,11 @@ from compjax.templates.scoring import IMPOSSIBLE
 @jax.tree_util.register_pytree_with_keys_class
 @dataclass(frozen=True, eq=False, init=False)
 class Grammar:
-    """Kinds of bricks, each repeated at every place, scale, angle and mirroring in a picture.
+    """A scene grammar: a prior over the interpretations of a picture, written in kinds of bricks.
 
-    A kind that no other names is an *object*. Any other that is on with nothing naming it is
-    *clutter*. Two parents may name the same brick.
+    Each kind is repeated at every place, scale, angle and mirroring in a picture. A kind that no
+    other names is an *object*. Any other that is on with nothing naming it is *clutter*. Two
+    parents may name the same brick.
 
     It is a pytree whose leaves are the numbers of its `kinds`. Its structure is static: the names,
     each part's window of places, and each terminal's weight. `Grammar(grammar.kinds)` works those
@@ -71,7 +75,7 @@ class Grammar:
 
     @property
     def constraints(self) -> tuple[Constraint, ...]:
-        """Those that `inference.perturb` made it obey. `Grammar(grammar.kinds)` has none."""
+        """The constraints that `inference.perturb` gave it. `Grammar(grammar.kinds)` has none."""
         return () if self.factors is None else self.factors.constraints
 
     @property
@@ -131,7 +135,11 @@ class Grammar:
         return jnp.concatenate(found)[np.argsort(np.concatenate(indices))]
 
     def unperturbed(self) -> Self:
-        """The plain backbone: no constraints, and each part uniform within its reach."""
+        """Drop the perturbations, to leave the Markov backbone P0.
+
+        Returns:
+            A grammar with no constraints, in which each part is uniform within its reach.
+        """
         kinds = dict(self.kinds)
         for name, kind in self.kinds.items():
             if isinstance(kind, Composition):
@@ -171,11 +179,68 @@ class Grammar:
         poses = self.poses(scales, rotations, mirror)
         return sample_scene(key, self.tables, self.translator, size, objects or {}, poses)
 
+    def sample_film(
+        self,
+        key: PRNGKeyArray,
+        size: tuple[int, int],
+        n_frames: int,
+        objects: Mapping[str, int],
+        *,
+        motion: Motion | None = None,
+        starts: Float[ArrayLike, "object 4"] | None = None,
+        scales: Sequence[float] = (1.0,),
+        rotations: Rotations = (0.0,),
+        mirror: bool = False,
+    ) -> tuple[np.ndarray, Tracks]:
+        """Draw a film and its true tracks. Each frame draws its noise and all parts afresh.
+
+        Args:
+            key: The source of randomness.
+            size: A frame's rows and columns.
+            n_frames: The number of frames.
+            objects: How many of some kinds there are in the first.
+            motion: How they move; by default, `Motion()`.
+            starts: Each one's first row and column, and its velocity; by default random.
+            scales: The sizes that they may have.
+            rotations: Their angles, or "any".
+            mirror: Whether to mirror half of them.
+
+        Returns:
+            The frames along a first axis, and the tracks in the order of `objects`.
+        """
+        poses, motion = self.poses(scales, rotations, mirror), checked_motion(motion or Motion())
+        engine = self.tables, self.translator
+        return sample_film(key, *engine, size, n_frames, objects, poses, motion, starts)
+
+    def track(self, frames: Images, scales: Sequence[float] = (1.0,), **options: Any) -> Tracks:
+        """Follow its objects through a film.
+
+        Args:
+            frames: Pictures of one size, such as those of `io.read_frames`.
+            scales: The sizes to look for, relative to the grammar's own.
+            **options: Those of `inference.track`.
+
+        Returns:
+            The tracks, best first.
+        """
+        from compjax.inference.tracking.following import track  # It is a layer above.
+
+        return track(self, frames, scales, **options)
+
     def unroll(self, size: tuple[int, int]) -> tuple[Backbone, list[Constraint]]:
-        """Every brick for a tiny picture at scale 1. Their `product_form` is this prior.
+        """Write the grammar out as explicit bricks, for a tiny picture at scale 1.
 
         A brick is called `KIND@ROW,COLUMN`, by its cell. Each role has a brick of its own, called
         `KIND@ROW,COLUMN.ROLE`, whose state says which child fills it.
+
+        Args:
+            size: The picture's rows and columns, in pixels.
+
+        Returns:
+            A backbone with every brick, and constraints. Their `product_form` is this prior.
+
+        Raises:
+            ValueError: The grammar has `constraints`, or is too large to unroll at this size.
         """
         if self.constraints:
             raise ValueError("a grammar with constraints cannot be unrolled")

@@ -94,7 +94,7 @@ class Part:
         scales: The sizes that it may have, relative to the whole's.
         rotations: The angles by which it may be turned against the whole, about its own centre.
         scale_weights: The odds of each of `scales`; even by default.
-        rotation_weights: Likewise for `rotations`.
+        rotation_weights: The odds of each of `rotations`; even by default.
     """
 
     kind: str
@@ -158,8 +158,8 @@ class Choice:
     Attributes:
         kinds: The alternatives.
         weights: Their odds; even by default.
-        p_on: As for a `Composition`.
-        scale_spread: Likewise.
+        p_on: The chance that one stands at a place with nothing naming it, as for a `Composition`.
+        scale_spread: The deviation of the logarithm of such a root's scale, as for a `Composition`.
         views: Whether they are views of one thing. A parse then has one node for both bricks,
             with this kind, the alternative's name as its `view`, and the alternative's parts.
     """

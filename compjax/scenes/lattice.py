@@ -17,8 +17,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from compjax.io.validation import size_text
 from compjax.templates.compiling import computed_once
-from compjax.templates.poses import rotation_matrix, size_text
+from compjax.templates.poses import rotation_matrix
 from compjax.templates.warp import transform
 
 Rotations = Sequence[float] | Literal["any"]
@@ -216,7 +217,8 @@ def lay_out(
             f"a picture of {size_text(shape)} at {len(poses):,} scales and angles is over the "
             f"limit of {MAX_CELLS:,} places; shrink it, or search fewer"
         )
-    side = int(np.clip(cells.max(), 1, TILE)) if exact else TILE
+    longest = max(int(cells.max()), 1)
+    side = math.ceil(longest / math.ceil(longest / TILE)) if exact else TILE
     counts = -(-cells // side)
     level = np.repeat(range(len(poses)), counts.prod(axis=1))
     corner = side * np.concatenate([np.indices(count).reshape(2, -1).T for count in counts])
@@ -253,6 +255,58 @@ def lay_out(
         zooms=_octave_tops(scales) if poses_templates and scales else (1.0,),
         turned=poses_templates and any(pose.rotation % 180 for pose in poses),
     )
+
+
+def squares(
+    levels: Levels,
+    count: int,
+    picture: Any,
+    stride: int,
+    side: int,
+    chunk: int,
+    across: int = 1,
+    room: int = 0,
+) -> Lattice:
+    """A lattice whose levels are squares of one size.
+
+    Args:
+        levels: Their poses and origins.
+        count: How many of them are in use.
+        picture: The picture's rows and columns.
+        stride: The side of a cell, in a level's pixels.
+        side: That of a tile, in cells.
+        chunk: The number of tiles that are worked on at once.
+        across: The number of tiles along a side of a square.
+        room: The least length of the arrays of tiles.
+
+    Returns:
+        The lattice, in NumPy.
+    """
+    n_levels, each = len(levels.scale), across**2
+    tiles = np.arange(max(n_levels * each, room))
+    corners = side * np.column_stack(np.divmod(tiles % each, across))
+    tiling: Any = {
+        "size": np.full((n_levels, 2), across * side * stride),
+        "first": each * np.arange(n_levels),
+        "across": np.full(n_levels, across),
+    }
+    arrays: Any = (
+        tiles,
+        tiles // each % n_levels,
+        corners,
+        *map(np.asarray, (count * each, picture, 1)),
+    )
+    return Lattice(levels._replace(**tiling), *arrays, stride, side, chunk, (1.0,), False)  # type: ignore[call-arg]
+
+
+def levels_about(
+    center: Float[ArrayLike, "tile 2"], matrix: Float[ArrayLike, "tile 2 2"], stride: int, side: int
+) -> Levels:
+    """Levels for `squares`, from the middle of each and its step of one cell, which may stretch."""
+    step: Any = matrix
+    area = abs(step[:, 0, 0] * step[:, 1, 1] - step[:, 0, 1] * step[:, 1, 0])
+    origin, unused = center + 0.5 - step.sum(axis=2) * side / 2, np.zeros(len(area))
+    return Levels(area**0.5 / stride, unused, unused > 0, step / stride, origin, *[unused] * 3)  # type: ignore[arg-type]
 
 
 def _grid(shape: tuple[int, ...], pose: Pose) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

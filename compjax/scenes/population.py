@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from compjax.bricks.enumeration import MAX_INTERPRETATIONS
 from compjax.bricks.population import DEFAULT_DRAWS
-from compjax.io.keys import check_key
+from compjax.io.validation import check_key
 from compjax.scenes.attributes import Path
 from compjax.scenes.factors import Use
 from compjax.scenes.subtrees import Tree, bare_root, draw_tree, unfold

@@ -1,6 +1,7 @@
 """Drawing scenes from the model that the engine scores."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from compjax.io.validation import size_text, whole_number
 from compjax.scenes.evidence import frame_of, repose, window_corners
 from compjax.scenes.factors import log_factor
 from compjax.scenes.lattice import Lattice, Pose, lay_out
@@ -22,7 +24,6 @@ from compjax.scenes.trees import Node, Parse
 from compjax.templates.compiling import stage
 from compjax.templates.images import MAX_SCAN_PIXELS
 from compjax.templates.matching import einsum
-from compjax.templates.poses import size_text, whole_number
 from compjax.templates.sampling import host_generator
 from compjax.templates.scanning import log_state_prior, pose_centred
 
@@ -41,17 +42,9 @@ def sample_scene(
     poses: tuple[Pose, ...],
 ) -> tuple[np.ndarray, Parse]:
     """See `Grammar.sample`."""
-    symbols, stride = translator.symbols, translator.stride
-    if unknown := set(objects) - set(translator.kinds):
-        raise ValueError(f"the grammar has no kind {min(unknown)!r}")
-    shape = tuple(whole_number("each side of size", side, stride) for side in size)
-    if np.prod(shape) > MAX_SCAN_PIXELS:
-        raise ValueError(f"{size_text(size)} is over the limit of {MAX_SCAN_PIXELS:,} pixels")
-    rng, lattice = host_generator(key), lay_out(shape, poses, stride, True)
-    channels = translator.kinds[symbols[0].name].templates.templates.shape[3:]
-    noise = rng.standard_normal((*np.floor_divide(shape, stride), *(channels or (1,))), np.float32)
-    canvas = _Canvas(rng, tables, translator, lattice, poses, noise, np.zeros(shape, bool))
-
+    rng, symbols = host_generator(key), translator.symbols
+    canvas = Canvas.of_noise(rng, tables, translator, size, poses, objects)
+    lattice = canvas.lattice
     numbers = {x.name: i for i, x in enumerate(symbols) if x.is_plain}
     roots = []
     for name, count in objects.items():
@@ -64,12 +57,11 @@ def sample_scene(
             roots += filter(None, (canvas.add_by_chance(number) for _ in tries))
     wholes = tuple(x for x in roots if symbols[numbers[x.kind]].is_object)
     clutter = tuple(x for x in roots if not symbols[numbers[x.kind]].is_object)
-    truth = Parse(wholes, clutter, shape, turns=int(lattice.turns))
-    return noise.reshape(*noise.shape[:2], *channels), truth
+    return canvas.picture, Parse(wholes, clutter, canvas.taken.shape, turns=int(lattice.turns))
 
 
 @dataclass(frozen=True)
-class _Canvas:
+class Canvas:
     """White noise, in which each terminal's window is turned to follow its template."""
 
     rng: np.random.Generator
@@ -79,6 +71,33 @@ class _Canvas:
     poses: tuple[Pose, ...]
     values: np.ndarray
     taken: np.ndarray
+
+    @classmethod
+    def of_noise(
+        cls,
+        rng: np.random.Generator,
+        tables: Tables,
+        translator: Translator,
+        size: tuple[int, int],
+        poses: tuple[Pose, ...],
+        wanted: Iterable[str],
+    ) -> "Canvas":
+        """An empty one, if its size is sound and the grammar has the `wanted` kinds."""
+        if unknown := set(wanted) - set(translator.kinds):
+            raise ValueError(f"the grammar has no kind {min(unknown)!r}")
+        stride, channels = translator.stride, math.prod(tables.groups[0].models.templates.shape[4:])
+        shape = tuple(whole_number("each side of size", side, stride) for side in size)
+        if np.prod(shape) > MAX_SCAN_PIXELS:
+            raise ValueError(f"{size_text(size)} is over the limit of {MAX_SCAN_PIXELS:,} pixels")
+        noise = rng.standard_normal((*np.floor_divide(shape, stride), channels), np.float32)
+        lattice = lay_out(shape, poses, stride, True)
+        return cls(rng, tables, translator, lattice, poses, noise, np.zeros(shape, bool))
+
+    @property
+    def picture(self) -> np.ndarray:
+        """The values, with a last axis of channels only if the templates have one."""
+        channels = self.tables.groups[0].models.templates.shape[4:]
+        return self.values.reshape(*self.values.shape[:2], *channels)
 
     @property
     def cells(self) -> np.ndarray:
@@ -109,6 +128,17 @@ class _Canvas:
             if len(places) and self._is_clear(boxes[0])
             else None
         )
+
+    def add_at(self, kind: str, level: int, center: np.ndarray) -> Node:
+        """A root at the cell of a level that is nearest to `center`. It may overhang the edge."""
+        levels, symbols = self.lattice.levels, self.translator.symbols
+        symbol = next(i for i, x in enumerate(symbols) if x.is_plain and x.name == kind)
+        steps = np.linalg.solve(levels.matrix[level], center + 0.5 - levels.origin[level])
+        place = np.floor(steps / self.lattice.stride - symbols[symbol].center_offset).astype(int)
+        drawn = jax.device_get(
+            _draw(self.rng.integers(2**31), self.tables, symbol, np.int64(level))
+        )
+        return self._paint(drawn, place, np.zeros(4, int))
 
     def _propose(self, symbol: int, count: int) -> tuple[Any, np.ndarray, np.ndarray]:
         """A tree at the first cell of a level; some cells that keep it inside; its box at each."""

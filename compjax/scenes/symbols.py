@@ -145,18 +145,22 @@ def probabilities(kinds: Mapping[str, Any], symbol: Symbol, xp: ModuleType = np)
     return xp.asarray([part.presence for part in kinds[symbol.name].parts])
 
 
+def spreads(kind: Composition) -> Float[np.ndarray, "part 2"]:
+    """The standard deviation of each part's row and column, in pixels."""
+    return np.sqrt(np.diag(_covariance(kind, np))).reshape(-1, 2)
+
+
 def reaches(kind: Composition) -> Float[np.ndarray, "part 2"]:
     """How far each part may stray, in pixels."""
-    spreads = np.sqrt(np.diag(_covariance(kind, np))).reshape(-1, 2)
-    pairs = zip(kind.parts, spreads, strict=True)
+    pairs = zip(kind.parts, spreads(kind), strict=True)
     return np.array([3 * own if x.reach is None else np.full(2, x.reach) for x, own in pairs])
 
 
 def _covariance(kind: Composition, xp: ModuleType) -> Any:
     if kind.covariance is not None:
         return xp.asarray(kind.covariance)
-    spreads = xp.stack([xp.broadcast_to(xp.asarray(part.spread), (2,)) for part in kind.parts])
-    return xp.diag(xp.minimum(spreads, UNIFORM_SPREAD).ravel() ** 2)
+    given = xp.stack([xp.broadcast_to(xp.asarray(part.spread), (2,)) for part in kind.parts])
+    return xp.diag(xp.minimum(given, UNIFORM_SPREAD).ravel() ** 2)
 
 
 class _Builder:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -77,13 +76,24 @@ class Node:
         return (signs * self.size) @ rotation_matrix(self.rotation, 2).T + self.center
 
     def walk(self, path: str = "") -> Iterator[tuple[str, Node]]:
-        """This node and all below it, each with its roles joined to `path` by slashes."""
+        """Iterate over this node and all below it, parents first.
+
+        Args:
+            path: The path of this node, with which those below it begin.
+
+        Returns:
+            Pairs of a path and a node. A path is the node's roles, joined to `path` by slashes.
+        """
         yield path, self
         for role, part in self.parts.items():
             yield from part.walk(f"{path}/{role}")
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain numbers and text, without the fields that are None."""
+        """The node and its parts as plain numbers and text, with floats rounded to four decimals.
+
+        Returns:
+            Its fields by name, without `refinement` and those that are None.
+        """
         fields = {name: _rounded(x) for name, x in vars(self).items() if x is not None}
         del fields["refinement"]
         return fields | {"parts": {role: part.to_dict() for role, part in self.parts.items()}}
@@ -132,7 +142,11 @@ class Parse:
     turns: int = 1
 
     def labels(self) -> UInt8[np.ndarray, "row column"]:
-        """For each pixel: 2 under a terminal of an object, 1 under one of clutter, or else 0."""
+        """Label each pixel as object, clutter or background.
+
+        Returns:
+            For each pixel, 2 under a terminal of an object, 1 under one of clutter, or else 0.
+        """
         labels = np.full(self.shape, BACKGROUND, np.uint8)
         for label, roots in ((CLUTTER, self.clutter), (OBJECT, self.objects)):
             for node in (node for root in roots for _, node in root.walk()):
@@ -141,7 +155,11 @@ class Parse:
         return labels
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain numbers and text."""
+        """The parse as plain numbers and text, with floats rounded to four decimals.
+
+        Returns:
+            Its `shape`, `log_posterior`, `objects` and `clutter`, with each node's `to_dict`.
+        """
         return {
             "shape": list(self.shape),
             "log_posterior": _rounded(self.log_posterior),
@@ -150,12 +168,26 @@ class Parse:
         }
 
     def to_json(self) -> str:
-        """`to_dict` as one line of JSON."""
+        """The parse as JSON.
+
+        Returns:
+            The result of `to_dict`, as one line of text.
+        """
         return json.dumps(self.to_dict())
 
     def draw(self, image: ArrayLike, *, ax: Axes | None = None) -> Axes:
-        """Draw this parse over its picture, as `plots.parse` does."""
-        return import_module("compjax.plots").parse(self, image, ax=ax)
+        """Draw this parse over its picture, as `plots.parse` does.
+
+        Args:
+            image: The picture that was parsed.
+            ax: The Matplotlib axes to draw on; by default, those of a new figure.
+
+        Returns:
+            The axes.
+        """
+        from compjax.plots.parses import parse  # It is a layer above.
+
+        return parse(self, image, ax=ax)
 
     def __repr__(self) -> str:
         return f"Parse(objects: {len(self.objects)}, clutter: {len(self.clutter)})"

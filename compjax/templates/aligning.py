@@ -1,10 +1,8 @@
 """Aligning a batch: by a sum over the grid of poses, or by registration from its best few."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,14 +17,12 @@ from compjax.templates.compiling import stage
 from compjax.templates.matching import einsum, unit
 from compjax.templates.mesh import Smoothed, mesh_of, n_values, smoothed_images
 from compjax.templates.nulls import NULLS
+from compjax.templates.parameters import MixtureParameters
 from compjax.templates.poses import PoseGrid, has_any_angle
 from compjax.templates.projection import banks
 from compjax.templates.registration import Pose, read_window, register
 from compjax.templates.scoring import Scores, evidence, pose_templates, score_chunk
 from compjax.templates.targets import Targets, targets
-
-if TYPE_CHECKING:
-    from compjax.templates.mixture import TemplateMixture
 
 # How many of an image's starts are refined. A rigid start says less of how a bent one will end.
 _REFINED = {"rigid": 3, "bending": 10}
@@ -60,18 +56,18 @@ class WindowSums(NamedTuple):
     misfit: Float[Array, ""]
 
 
-def align_batch(model: TemplateMixture, batch: Batch) -> Alignment:
+def align_batch(model: MixtureParameters, batch: Batch) -> Alignment:
     """The alignment of each slot of a batch."""
     return in_blocks(_register if model.poses.registers else _enumerate, model, batch)[0]
 
 
-def window_sums(model: TemplateMixture, batch: Batch) -> WindowSums:
+def window_sums(model: MixtureParameters, batch: Batch) -> WindowSums:
     """The E-step of a model that registers. It is the same program as `align_batch`."""
     return in_blocks(_register, model, batch)[1]
 
 
 @jax.jit
-def _enumerate(model: TemplateMixture, batch: Batch) -> tuple[Alignment, tuple]:
+def _enumerate(model: MixtureParameters, batch: Batch) -> tuple[Alignment, tuple]:
     grid, posed = model.poses, pose_templates(model)
     prepared = targets(model) if grid.continuous else None
 
@@ -118,14 +114,14 @@ def _best(
 
 
 @stage("loops")
-def _register(model: TemplateMixture, batch: Batch) -> tuple[Alignment, WindowSums]:
+def _register(model: MixtureParameters, batch: Batch) -> tuple[Alignment, WindowSums]:
     of_chunk = partial(_register_chunk, model, targets(model), coarse_filters(model))
     each, sums = visit_chunks(of_chunk, batch)
     return _alignment(model.poses, *each), sums
 
 
 def _register_chunk(
-    model: TemplateMixture, prepared: Targets, filters: Array, chunk: Batch
+    model: MixtureParameters, prepared: Targets, filters: Array, chunk: Batch
 ) -> tuple[tuple[Pose, Array], WindowSums]:
     smoothed, n_templates = smoothed_images(model, chunk), len(model.templates)
     starts, rough, states = coarse_starts(model.poses, filters, smoothed.pixels, chunk.sizes)
@@ -170,7 +166,7 @@ def _register_chunk(
 
 
 def _register_each(
-    model: TemplateMixture, prepared: Targets, smoothed: Smoothed, starts: Pose
+    model: MixtureParameters, prepared: Targets, smoothed: Smoothed, starts: Pose
 ) -> tuple[Pose, Array, Array]:
     """`register` for each start of each image."""
     images = jnp.moveaxis(smoothed.pixels, -1, 0)
@@ -192,7 +188,7 @@ def _top(heights: Float[Array, "image start"], count: int, values: Any) -> Any:
     return jax.tree.map(lambda x: x[jnp.arange(len(order))[:, None], order], values)
 
 
-def _log_ratio(model: TemplateMixture, template: Int[Array, "*batch"], s: Array) -> Array:
+def _log_ratio(model: MixtureParameters, template: Int[Array, "*batch"], s: Array) -> Array:
     """l(s), which is held level below 0, since a negative is no match."""
     s, law = jnp.clip(s, 0, 1), jax.tree.map(lambda x: x[template], model.law)
     n = n_values(model) if model.null_sizes is None else model.null_sizes.mean(axis=1)[template]
@@ -200,7 +196,7 @@ def _log_ratio(model: TemplateMixture, template: Int[Array, "*batch"], s: Array)
 
 
 def _log_pose_prior(
-    model: TemplateMixture, template: Array, state: Array, sizes: Int[Array, "image axis"]
+    model: MixtureParameters, template: Array, state: Array, sizes: Int[Array, "image axis"]
 ) -> Float[Array, "image start"]:
     """That of the grid's pose at which a start lay, with a place for each pixel of room."""
     grid = model.poses
@@ -212,7 +208,7 @@ def _log_pose_prior(
 
 
 def _unit_windows(
-    model: TemplateMixture, chunk: Batch, poses: Pose
+    model: MixtureParameters, chunk: Batch, poses: Pose
 ) -> Float[Array, "image start value"]:
     """The images themselves, not smoothed, on every pixel of each posed template."""
     bases = mesh_of(model).spline.bases(pixel_axes(model.poses.shape))

@@ -1,10 +1,7 @@
 """Where registration starts: the best poses of the grid, found at a low resolution."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,13 +10,11 @@ from jaxtyping import Array, Float, Int
 from compjax.templates.bending import along_axes, pixel_axes
 from compjax.templates.matching import correlation_maps
 from compjax.templates.mesh import sampling_matrices, smoothed_templates
+from compjax.templates.parameters import MixtureParameters
 from compjax.templates.poses import PoseGrid
 from compjax.templates.projection import Bank, banks, centred_bank
 from compjax.templates.registration import Pose
 from compjax.templates.warp import smooth
-
-if TYPE_CHECKING:
-    from compjax.templates.mixture import TemplateMixture
 
 # A template is shrunk to about this many pixels a side, but no side to under the second.
 _SIDE, _LEAST_SIDE = 12, 4
@@ -63,7 +58,7 @@ def coarse_level(grid: PoseGrid) -> Level:
     return Level(poses, readers, step, image_step)
 
 
-def coarse_filters(model: TemplateMixture) -> Float[Array, "pose template *frame channel"]:
+def coarse_filters(model: MixtureParameters) -> Float[Array, "pose template *frame channel"]:
     """The shrunken templates in every pose."""
     level = coarse_level(model.poses)
     planes = jnp.moveaxis(smoothed_templates(model, (level.step - 1) / 3), -1, 1)

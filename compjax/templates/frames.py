@@ -1,10 +1,7 @@
 """Carrying arrays between an image's frame and its template's, for people to look at and use."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
@@ -14,10 +11,8 @@ from scipy import ndimage
 from compjax.templates.alignment import Alignment
 from compjax.templates.bending import Spline, along_axes, pixel_axes, unbend
 from compjax.templates.images import CheckedImages
+from compjax.templates.parameters import MixtureParameters
 from compjax.templates.poses import rotation_matrix
-
-if TYPE_CHECKING:
-    from compjax.templates.mixture import TemplateMixture
 
 # Points are unbent this many at a time, so that no size of image compiles anew.
 _BLOCK = 4096
@@ -32,7 +27,7 @@ def crop(
 
 
 def crops(
-    model: TemplateMixture,
+    model: MixtureParameters,
     images: CheckedImages,
     pose: Alignment,
     shape: tuple[int, ...],
@@ -46,7 +41,7 @@ def crops(
 
 
 def fields(
-    model: TemplateMixture, pose: Alignment, shape: tuple[int, ...], stride: int
+    model: MixtureParameters, pose: Alignment, shape: tuple[int, ...], stride: int
 ) -> Float[np.ndarray, "image axis *shape"]:
     """The displacement of each point of such a grid, in its own units."""
     if model.bending is None or pose.bend is None:
@@ -57,7 +52,7 @@ def fields(
 
 
 def image_points(
-    model: TemplateMixture, pose: Alignment, shape: tuple[int, ...], stride: int
+    model: MixtureParameters, pose: Alignment, shape: tuple[int, ...], stride: int
 ) -> Iterator[Float[np.ndarray, "axis *shape"]]:
     """For each image, where each point of such a grid lies in it."""
     pixels, moves = _pixels(shape), fields(model, pose, shape, stride)
@@ -68,7 +63,7 @@ def image_points(
 
 
 def pasted(
-    model: TemplateMixture,
+    model: MixtureParameters,
     arrays: CheckedImages,
     pose: Alignment,
     sizes: Sequence[Sequence[int]],

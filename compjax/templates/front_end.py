@@ -58,12 +58,12 @@ class FrontEnd:
 
     @property
     def channels(self) -> int:
-        """The number of values a cell."""
+        """The number of values in each cell."""
         return max(self.orientations + 3 * self.color, 1)
 
     @property
     def name(self) -> str:
-        """What `inference.fit_front_end` calls one like it."""
+        """The name of its kind, as `inference.fit_front_end` takes it."""
         if self.orientations:
             return "color gradients" if self.color else "gradients"
         if self.color or self.log:
@@ -78,11 +78,14 @@ class FrontEnd:
     def __call__(
         self, images: Real[ArrayLike, "*batch row column"], contrast: float | None = None
     ) -> Float[np.ndarray, "*batch cell_row cell_column channel"]:
-        """The cells of each image.
+        """Turn images into grids of cells.
 
         Args:
             images: With a last axis of red, green and blue if `color`, and otherwise with none.
             contrast: For a piece of a picture, the `mean_contrast` of the whole one.
+
+        Returns:
+            The cells of each image, with one row and column for every `stride` pixels.
         """
         traced = any(isinstance(x, jax.core.Tracer) for x in (images, self.whitening))
         given: Any = jnp.asarray(images, float) if traced else np.asarray(images)

@@ -9,9 +9,8 @@ from jaxtyping import Array, ArrayLike, Int
 from PIL import Image
 
 from compjax.io.conversion import as_image, as_images
-from compjax.io.keys import check_key as check_key
 from compjax.io.sources import NamedImages
-from compjax.templates.poses import size_text
+from compjax.io.validation import size_text
 
 Picture = ArrayLike | Image.Image | str | os.PathLike[str]
 # Once `indexable` has been applied: an array, or a sequence of them that may be lazy.
@@ -31,7 +30,12 @@ _MOST_BANDS = 31
 
 
 class ImageError(ValueError):
-    """One image is at fault. `index` and `cause` let a caller name it in its own way."""
+    """An error in one image of several. Its attributes let a caller name the image in its own way.
+
+    Attributes:
+        index: The image's position among those that were passed.
+        cause: What is wrong with it.
+    """
 
     def __init__(self, index: int, cause: str) -> None:
         super().__init__(int(index), cause)

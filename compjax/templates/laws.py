@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax.scipy.special import digamma, gammaln, polygamma
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from compjax.io.keys import check_key
 from compjax.io.storage import storable
+from compjax.io.validation import check_key
 
 _NEWTON_STEPS = 12
 _SMALL_RATE = 0.1
@@ -25,7 +25,9 @@ def log_one_plus(s: Float[ArrayLike, "*batch"]) -> Float[Array, "*batch"]:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class ExponentialLaw:
-    """p(s) = rate * exp(-rate * (1 - s)) / (1 - exp(-2 * rate)) on [-1, 1].
+    """An exponential law p(s) of the correlation s between a window and its template.
+
+    p(s) = rate * exp(-rate * (1 - s)) / (1 - exp(-2 * rate)) on [-1, 1].
 
     Attributes:
         rate: Lambda, above 0. The larger it is, the closer windows keep to their template.
@@ -37,19 +39,34 @@ class ExponentialLaw:
     convex: ClassVar[bool] = True
 
     def log_prob(self, s: Float[ArrayLike, "*#batch"]) -> Float[Array, "*batch"]:
-        """The log-density at `s`."""
+        """The log-density of the correlation.
+
+        Args:
+            s: Correlations in [-1, 1].
+
+        Returns:
+            log p(s), in the shape to which `s` and `rate` broadcast.
+        """
         rate = self.rate
         return jnp.log(rate / -jnp.expm1(-2 * rate)) - rate * (1 - jnp.asarray(s))
 
     @property
     def mean(self) -> Float[Array, "*batch"]:
-        """coth(rate) - 1 / rate, by its series where the two terms would cancel."""
+        """The mean of s: coth(rate) - 1 / rate, by its series where the two terms would cancel."""
         large = jnp.maximum(self.rate, _SMALL_RATE)
         series = self.rate / 3 - self.rate**3 / 45 + 2 * self.rate**5 / 945
         return jnp.where(self.rate < _SMALL_RATE, series, 1 / jnp.tanh(large) - 1 / large)
 
     def sample(self, key: PRNGKeyArray, shape: tuple[int, ...] = ()) -> Float[Array, "..."]:
-        """Draw an array of `shape` followed by the law's own shape."""
+        """Draw correlations.
+
+        Args:
+            key: The source of randomness.
+            shape: The leading axes of the result.
+
+        Returns:
+            Values of s, in an array of `shape` followed by the law's own shape.
+        """
         rate = jnp.broadcast_to(self.rate, (*shape, *jnp.shape(self.rate)))
         return (
             1
@@ -105,7 +122,14 @@ class EitherSignLaw(ExponentialLaw):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class BetaLaw:
-    """(1 + s) / 2 follows Beta(alpha, beta), so the peak of s can lie short of 1."""
+    """A Beta law p(s) of the correlation s between a window and its template.
+
+    (1 + s) / 2 follows Beta(alpha, beta), so the peak of s can lie short of 1.
+
+    Attributes:
+        alpha: The first shape parameter, above 0. Raising it moves s toward 1.
+        beta: The second shape parameter, above 0. Raising it moves s toward -1.
+    """
 
     alpha: Float[Array, "*batch"]
     beta: Float[Array, "*batch"]
@@ -113,7 +137,14 @@ class BetaLaw:
     convex: ClassVar[bool] = False
 
     def log_prob(self, s: Float[ArrayLike, "*#batch"]) -> Float[Array, "*batch"]:
-        """The log-density at `s`."""
+        """The log-density of the correlation.
+
+        Args:
+            s: Correlations in [-1, 1].
+
+        Returns:
+            log p(s), in the shape to which `s`, `alpha` and `beta` broadcast.
+        """
         alpha, beta, s = self.alpha, self.beta, jnp.asarray(s)
         log_beta = gammaln(alpha) + gammaln(beta) - gammaln(alpha + beta)
         normaliser = log_beta + (alpha + beta - 1) * jnp.log(2)
@@ -125,7 +156,15 @@ class BetaLaw:
         return (self.alpha - self.beta) / (self.alpha + self.beta)
 
     def sample(self, key: PRNGKeyArray, shape: tuple[int, ...] = ()) -> Float[Array, "..."]:
-        """Draw an array of `shape` followed by the law's own shape."""
+        """Draw correlations.
+
+        Args:
+            key: The source of randomness.
+            shape: The leading axes of the result.
+
+        Returns:
+            Values of s, in an array of `shape` followed by the law's own shape.
+        """
         shape = (*shape, *jnp.broadcast_shapes(jnp.shape(self.alpha), jnp.shape(self.beta)))
         alpha, beta = jnp.broadcast_to(self.alpha, shape), jnp.broadcast_to(self.beta, shape)
         return 2 * jax.random.beta(check_key(key), alpha, beta) - 1

@@ -41,7 +41,16 @@ def correlation(
     template: Float[ArrayLike, "*#batch n"],
     mask: Float[ArrayLike, "*#batch n"] | None = None,
 ) -> Float[Array, "*batch"]:
-    """The normalised correlation s along the last axis: in [-1, 1], and 0 if either is flat."""
+    """The normalised correlation s of a window with a template, along the last axis.
+
+    Args:
+        window: The n values of a window, flattened. Leading axes broadcast.
+        template: The n values of a template. Neither it nor the window need be normalised.
+        mask: 1 on the values that count and 0 elsewhere, or None for all.
+
+    Returns:
+        s for each pair, in [-1, 1]. It is 0 if either is flat.
+    """
     window, template = jnp.broadcast_arrays(unit(window, mask), unit(template, mask))
     return jnp.clip((window * template).sum(axis=-1), -1, 1)
 

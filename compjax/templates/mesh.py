@@ -1,10 +1,8 @@
 """The points at which registration reads a template, and the blur that both sides get first."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,11 +15,9 @@ from compjax.templates.bending import (
     pixel_axes,
     prior_covariance,
 )
+from compjax.templates.parameters import MixtureParameters
 from compjax.templates.poses import PoseGrid
 from compjax.templates.warp import gaussian_taps, smooth
-
-if TYPE_CHECKING:
-    from compjax.templates.mixture import TemplateMixture
 
 # Templates of at least this side are read at every second pixel.
 _SKIPPING_SIDE = 18
@@ -65,7 +61,7 @@ class Mesh:
         return self.spline.bases(self.axes)
 
 
-def mesh_of(model: TemplateMixture) -> Mesh:
+def mesh_of(model: MixtureParameters) -> Mesh:
     """The mesh of a model's templates."""
     return _mesh(model.poses, model.bending and model.bending.intervals)
 
@@ -86,7 +82,7 @@ def _mesh(grid: PoseGrid, intervals: tuple[int, ...] | None) -> Mesh:
     return Mesh(spline, axes, np.array(moves), precision, blur, template_blur / scale)
 
 
-def n_values(model: TemplateMixture) -> float:
+def n_values(model: MixtureParameters) -> float:
     """n, the number of values in a window. No pose changes it, so none gains by its size."""
     grid = model.poses
     pixels = grid.support.sum() * min(float(np.median(grid.scales)), 1) ** grid.ndim
@@ -94,7 +90,7 @@ def n_values(model: TemplateMixture) -> float:
 
 
 def smoothed_templates(
-    model: TemplateMixture, blur: float
+    model: MixtureParameters, blur: float
 ) -> Float[Array, "template *shape channel"]:
     """The templates under a Gaussian of `blur` pixels, which stays within the mask."""
     inside = jnp.asarray(model.poses.support[None, ..., None], float)
@@ -103,7 +99,7 @@ def smoothed_templates(
     return blurred[:-1] / jnp.maximum(blurred[-1:], 1e-3)
 
 
-def smoothed_images(model: TemplateMixture, chunk: Batch) -> Smoothed:
+def smoothed_images(model: MixtureParameters, chunk: Batch) -> Smoothed:
     """Prepare one chunk of images."""
     blur, ndim = mesh_of(model).blur, model.poses.ndim
     images, inside = chunk.standardised()[0], chunk.inside()
@@ -124,6 +120,6 @@ def sampling_matrices(shape: tuple[int, ...], axes: list[np.ndarray]) -> list[np
     return [np.maximum(1 - np.abs(at.clip(x[0], x[-1])[:, None] - x), 0) for at, x in pairs]
 
 
-def by_point(mesh: Mesh, values: Float[Array, "*batch value"]) -> Float[Array, "*batch *point"]:
+def by_point(mesh: Mesh, values: Float[Array, "*batch value"]) -> Float[Array, "..."]:
     """The sum over channels."""
     return values.reshape(*values.shape[:-1], -1, *map(len, mesh.axes)).sum(axis=values.ndim - 1)

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import jax
@@ -12,21 +12,19 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from compjax.io.storage import storable
+from compjax.io.validation import check_key, size_text
 from compjax.templates import frames
 from compjax.templates.aligning import align_batch
 from compjax.templates.alignment import Alignment
 from compjax.templates.batches import Batch, in_order
 from compjax.templates.bending import Bending
 from compjax.templates.compiling import stage
-from compjax.templates.features import AnyFrontEnd
-from compjax.templates.flat import Flat
 from compjax.templates.images import (
     CheckedImages,
     Images,
     Picture,
     as_seen,
     check_images,
-    check_key,
     check_picture,
     image_sizes,
     indexable,
@@ -34,7 +32,8 @@ from compjax.templates.images import (
 from compjax.templates.laws import ExponentialLaw, Law
 from compjax.templates.matching import unit
 from compjax.templates.packing import pack
-from compjax.templates.poses import PoseGrid, poses_text, size_text
+from compjax.templates.parameters import MixtureParameters
+from compjax.templates.poses import PoseGrid, poses_text
 from compjax.templates.posterior import PosePosterior, empty_posterior, fill_posterior
 from compjax.templates.projection import banks
 from compjax.templates.room import check_room, lost_poses
@@ -46,8 +45,8 @@ from compjax.templates.scoring import log_joints
 @storable("template_mixture")
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class TemplateMixture:
-    """Images that each hold one template, somewhere, at some scale and rotation.
+class TemplateMixture(MixtureParameters):
+    """A mixture model of images that each hold one template, at some place, scale and rotation.
 
     An image picks template t, then a scale and a rotation given t, then a place uniformly among
     those where it fits. The window there has a correlation s with the template that follows `law`.
@@ -71,19 +70,6 @@ class TemplateMixture:
         bending: The prior on the field that bends a template in each image, or None if it is rigid.
     """
 
-    templates: Float[Array, "template *shape"]
-    weights: Float[Array, " template"]
-    scale_weights: Float[Array, "template scale"]
-    rotation_weights: Float[Array, "template rotation"]
-    law: Law
-    poses: PoseGrid = field(metadata={"static": True})
-    null: str = field(default="gaussian", metadata={"static": True})
-    null_sizes: Float[Array, "template pose"] | None = None
-    masks: Float[Array, "template *shape"] | None = None
-    front_end: AnyFrontEnd | None = None
-    flat: Flat | None = None
-    bending: Bending | None = None
-
     @classmethod
     def from_templates(
         cls,
@@ -93,7 +79,21 @@ class TemplateMixture:
         null: str = "gaussian",
         bending: Bending | None = None,
     ) -> Self:
-        """A mixture with even weights. By default it only shifts, and its law has rate 3."""
+        """Build a mixture from given templates.
+
+        Args:
+            templates: A stack of them, with channels last if there are several. Each is centred and
+                scaled to norm 1.
+            poses: The poses that they may take. By default they only shift, and every axis after
+                the first is spatial.
+            law: p(s), the law of the correlation; by default exponential, with rate 3.
+            null: p0(s), the background's law: "gaussian" or "sphere".
+            bending: The prior on how they bend, which turns `poses.registers` on; or None if they
+                are rigid.
+
+        Returns:
+            The mixture, with even weights on its templates, scales and rotations.
+        """
         templates = jnp.asarray(templates, float)
         poses = poses or PoseGrid(templates.shape[1:])
         poses = replace(poses, registers=True) if bending else poses
@@ -120,32 +120,26 @@ class TemplateMixture:
             bending=bending,
         )
 
-    @property
-    def pixels(self) -> Float[Array, "template *shape channel"]:
-        """The templates with a channel axis, even if there is one channel."""
-        return self.templates.reshape(len(self.templates), *self.poses.shape, -1)
-
-    @property
-    def channels(self) -> int:
-        """The number of values a pixel."""
-        return math.prod(self.templates.shape[1 + self.poses.ndim :])
-
-    @property
-    def image_channels(self) -> int | None:
-        """How many channels an image must have; None under a front end, which takes any number."""
-        return None if self.front_end else self.channels
-
-    @property
-    def stride(self) -> int:
-        """The side of a template's cell, in pixels at scale 1."""
-        return self.front_end.stride if self.front_end else 1
-
     def log_ratio(self, images: Images) -> Float[Array, " image"]:
-        """log P(image | model) - log P(image | null), for each image."""
+        """The log-likelihood ratio of each image, over all templates and poses.
+
+        Args:
+            images: An array with a leading batch axis, a list of images of any sizes, or a path.
+
+        Returns:
+            log P(image | model) - log P(image | null), for each image.
+        """
         return self.align(images).score
 
     def align(self, images: Images) -> Alignment:
-        """The most probable template and pose of each image."""
+        """Find the most probable template and pose of each image.
+
+        Args:
+            images: An array with a leading batch axis, a list of images of any sizes, or a path.
+
+        Returns:
+            The templates, poses and scores, as arrays with a leading axis of images.
+        """
         cells = self._whole_features(images)
         batches = pack(cells, self.poses, len(self.templates), tight=False)
         results = [align_batch(self, batch) for batch in batches]
@@ -156,6 +150,12 @@ class TemplateMixture:
         """The probability of every template, scale, rotation and centre, for each image.
 
         These are the poses of the grid, unbent, and with mirror images added together.
+
+        Args:
+            images: An array with a leading batch axis, a list of images of any sizes, or a path.
+
+        Returns:
+            A table of (image, template, scale, rotation, *center), and the values along its axes.
         """
         cells = self._whole_features(images)
         grid = replace(self.poses, registers=False)
@@ -230,10 +230,17 @@ class TemplateMixture:
     def scan(
         self, image: Picture, scales: Sequence[float] = (1.0,), *, correlations: bool = False
     ) -> tuple[ScoreMap, ...]:
-        """Score every place of a whole picture: a map for each of `scales`, the object's sizes.
+        """Score every place of a whole picture. The templates must be 2-D.
 
-        Scores compare across places and scales only under the natural null. With `correlations`,
-        each map also holds every template's normalised correlation.
+        Scores compare across places and scales only under the natural null.
+
+        Args:
+            image: Rows and columns, and perhaps channels.
+            scales: The sizes of object to look for, relative to its size in training.
+            correlations: Whether each map also holds every template's normalised correlation s.
+
+        Returns:
+            A map for each distinct value of `scales`, in their order.
         """
         if self.poses.ndim != 2:
             raise ValueError("only 2-D templates can scan a picture")
@@ -243,11 +250,18 @@ class TemplateMixture:
     def sample(
         self, key: PRNGKeyArray, shape: tuple[int, ...] = (), *, size: tuple[int, ...] | None = None
     ) -> Float[Array, "..."]:
-        """Draw an array of `shape` whole images, with standard normal noise around the template.
+        """Draw whole images, with standard normal noise around the template.
 
-        `size` is that of an image; by default, the least that holds every pose. A model with a
-        front end draws cells, not pixels. The template lies wholly inside, and bends if the model
-        does. Learned masks and a flat component play no part.
+        A model with a front end draws cells, not pixels. The template lies wholly inside, and bends
+        if the model does. Learned masks and a flat component play no part.
+
+        Args:
+            key: The source of randomness.
+            shape: The leading axes of the result; by default there is one image.
+            size: The spatial size of an image; by default, the least that holds every pose.
+
+        Returns:
+            An array of (*shape, *size), with channels last if the templates have them.
         """
         if size is None:
             size = np.max([bank.frame for bank in banks(self.poses)], axis=0).tolist()
@@ -271,7 +285,14 @@ class TemplateMixture:
         return cells
 
     def pack(self, images: Images) -> tuple[Batch, ...]:
-        """Check images and put them on the device, in the form that `inference.em_step` takes."""
+        """Check images and put them on the device, for `inference.em_step`.
+
+        Args:
+            images: An array with a leading batch axis, a list of images of any sizes, or a path.
+
+        Returns:
+            The images after any front end, in the batches that `inference.em_step` takes.
+        """
         cells = self._whole_features(images)
         return pack(cells, self.poses, len(self.templates), tight=not self.poses.registers)
 

@@ -12,7 +12,15 @@ _LEAST_ROOM = 1 - 0.999**2
 def gaussian_null(
     s: Float[ArrayLike, "*#batch"], n: Float[ArrayLike, "*#batch"]
 ) -> Float[Array, "*batch"]:
-    """The log-density of N(0, 1 / n): the limit for white noise in windows of many values."""
+    """The Gaussian null N(0, 1 / n): the limit for white noise in windows of many values.
+
+    Args:
+        s: Normalised correlations.
+        n: The number of values in a window.
+
+    Returns:
+        The log-density log p0(s), in the shape to which `s` and `n` broadcast.
+    """
     n = jnp.asarray(n, float)
     return 0.5 * jnp.log(n / (2 * jnp.pi)) + _gaussian_kernel(s, n)
 
@@ -20,7 +28,15 @@ def gaussian_null(
 def sphere_null(
     s: Float[ArrayLike, "*#batch"], n: Float[ArrayLike, "*#batch"]
 ) -> Float[Array, "*batch"]:
-    """The exact log-density for white Gaussian noise in a window of `n` values."""
+    """The sphere null: the exact law of the correlation for a window of white Gaussian noise.
+
+    Args:
+        s: Normalised correlations, in [-1, 1].
+        n: The number of values in a window, above 2.
+
+    Returns:
+        The log-density log p0(s), in the shape to which `s` and `n` broadcast.
+    """
     s, n = jnp.asarray(s), jnp.asarray(n, float)
     return (n - 4) / 2 * (log_one_plus(s) + log_one_plus(-s)) - betaln(0.5, (n - 2) / 2)
 

@@ -10,12 +10,13 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Int
 
+from compjax.io.validation import size_text
 from compjax.templates.batches import BLOCK, Batch
 from compjax.templates.coarse import coarse_level
 from compjax.templates.compiling import runs_at_once
 from compjax.templates.images import CheckedImages, ImageError, image_sizes
 from compjax.templates.matching import MAX_WINDOW_WIDTH
-from compjax.templates.poses import PoseGrid, size_text
+from compjax.templates.poses import PoseGrid
 from compjax.templates.projection import banks
 
 MAX_WORKSPACE = 2**28

@@ -2,8 +2,6 @@
 
 import itertools
 import math
-import operator
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,6 +10,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from compjax.io.storage import storable
+from compjax.io.validation import size_text, whole_number
 
 MAX_SCALES = 16
 MAX_POSES = 4096
@@ -126,7 +125,7 @@ class PoseGrid:
 
     @property
     def n_variants(self) -> int:
-        """The poses of one scale and rotation: each mirror image, at each sub-pixel offset."""
+        """The number of poses at one scale and rotation: mirror images times sub-pixel offsets."""
         return (1 + self.mirror) * self.subpixel**self.ndim
 
     @property
@@ -171,18 +170,6 @@ def rotation_matrix(
         matrix[-2:, -2:] = [[cos, -sin], [sin, cos]]
     matrix[:, -1] *= -1 if mirrored else 1
     return matrix
-
-
-def size_text(shape: Sequence[int]) -> str:
-    """A shape as people write it: 15x18."""
-    return "x".join(str(side) for side in shape)
-
-
-def whole_number(name: str, value: Any, least: int = 1) -> int:
-    """`value` as an int, or an error that says what `name` must be."""
-    if not isinstance(value, int | np.integer) or value < least:
-        raise ValueError(f"{name} must be a whole number, {least} or more, not {value}")
-    return operator.index(value)
 
 
 def _distinct_numbers(name: str, values: Any) -> tuple[float, ...]:

@@ -10,9 +10,10 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy import special
 
+from compjax.io.validation import size_text
 from compjax.templates.batches import Batch
 from compjax.templates.images import CheckedImages, image_sizes
-from compjax.templates.poses import PoseGrid, size_text
+from compjax.templates.poses import PoseGrid
 from compjax.templates.projection import banks
 from compjax.templates.scoring import IMPOSSIBLE
 

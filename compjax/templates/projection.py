@@ -11,9 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from compjax.io.validation import size_text
 from compjax.templates.matching import unit
 from compjax.templates.orientations import turn_channels
-from compjax.templates.poses import MIN_PIXELS, PoseGrid, rotation_matrix, size_text
+from compjax.templates.poses import MIN_PIXELS, PoseGrid, rotation_matrix
 from compjax.templates.warp import pose_matrix
 
 _WINDOW_RADIUS = 1.6
@@ -98,9 +99,18 @@ class Bank:
 def project(
     template: Float[Array, "*shape"], scale: float = 1.0, rotation: float = 0.0
 ) -> tuple[Float[Array, "*frame"], Float[Array, "*frame"]]:
-    """A template as it appears in an image, through the Blackman window, and its footprint.
+    """Scale and rotate a template onto an image's pixel grid, through the Blackman window.
 
-    The result is a centred unit vector over the footprint, and 0 outside it.
+    The footprint is 1 on the pixels that the template covers, and 0 elsewhere. The posed template
+    is a centred unit vector over the footprint, and 0 outside it.
+
+    Args:
+        template: An array of one to three spatial axes, with no channels.
+        scale: The size of a template pixel, in image pixels.
+        rotation: Degrees anticlockwise, in the plane of the last two axes.
+
+    Returns:
+        The posed template and its footprint, both the size of the footprint's bounding box.
     """
     template = jnp.asarray(template, float)
     bank = _bank(PoseGrid(template.shape, (scale,), (rotation,)), scale, blur=True)

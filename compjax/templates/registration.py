@@ -10,11 +10,9 @@ second pixel be skipped, and keeps interpolation, which averages noise away betw
 favouring any sub-pixel phase.
 """
 
-from __future__ import annotations
-
 import functools
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -33,12 +31,10 @@ from compjax.templates.mesh import (
     n_values,
 )
 from compjax.templates.orientations import turn_channels
+from compjax.templates.parameters import MixtureParameters
 from compjax.templates.poses import PoseGrid
 from compjax.templates.targets import Targets, centred
 from compjax.templates.warp import interpolate_stored, similarity
-
-if TYPE_CHECKING:
-    from compjax.templates.mixture import TemplateMixture
 
 # How often a pose is measured, its start included.
 _STEPS = {"rigid": 4, "bending": 10}
@@ -69,7 +65,7 @@ class Ascent(NamedTuple):
 
 
 def register(
-    model: TemplateMixture,
+    model: MixtureParameters,
     prepared: Targets,
     images: Float[Array, "image *size channel"],
     noise: Float[Array, ""],
@@ -128,7 +124,7 @@ def register(
 
 
 def read_window(
-    model: TemplateMixture,
+    model: MixtureParameters,
     images: Float[Array, "image *size channel"],
     index: Int[Array, ""],
     pose: Pose,

@@ -1,26 +1,21 @@
 """Drawing windows and whole images from templates."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from compjax.io.keys import check_key
+from compjax.io.validation import check_key, size_text
 from compjax.templates.bending import Spline, sample_bend, unbend
 from compjax.templates.matching import einsum, unit
 from compjax.templates.orientations import turn_channels
-from compjax.templates.poses import has_any_angle, size_text
+from compjax.templates.parameters import MixtureParameters
+from compjax.templates.poses import has_any_angle
 from compjax.templates.projection import banks
 from compjax.templates.warp import interpolate, similarity
-
-if TYPE_CHECKING:
-    from compjax.templates.mixture import TemplateMixture
 
 # From a key, a template and a pose: the pattern, the pixels that it covers, and a shift of both.
 Layer = Callable[[PRNGKeyArray, Array, Array], tuple[Array, Array, Array]]
@@ -39,7 +34,17 @@ def sample_window(
     s: Float[ArrayLike, "*#batch"],
     mask: Float[ArrayLike, "*#batch n"] | None = None,
 ) -> Float[Array, "*batch n"]:
-    """A centred unit window, uniform among those whose correlation with `template` is `s`."""
+    """Draw a window that has a given normalised correlation with a template.
+
+    Args:
+        key: The source of randomness.
+        template: The n values of a template, flattened. Leading axes broadcast with those of `s`.
+        s: The correlation, in [-1, 1].
+        mask: 1 on the values that count and 0 elsewhere, or None for all.
+
+    Returns:
+        A centred unit window, uniform among those with that correlation, and 0 outside the mask.
+    """
     template, s = jnp.broadcast_arrays(unit(template, mask), jnp.asarray(s, float)[..., None])
     noise = unit(jax.random.normal(check_key(key), template.shape), mask)
     across = unit(noise - (noise * template).sum(axis=-1, keepdims=True) * template, mask)
@@ -48,7 +53,7 @@ def sample_window(
 
 @partial(jax.jit, static_argnames=("count", "size"))
 def sample_images(
-    key: PRNGKeyArray, model: TemplateMixture, count: int, size: tuple[int, ...]
+    key: PRNGKeyArray, model: MixtureParameters, count: int, size: tuple[int, ...]
 ) -> Float[Array, "count *size channel"]:
     """White Gaussian noise, with a window in each image turned to follow a posed template."""
     grid = model.poses
@@ -86,7 +91,7 @@ def sample_images(
     return jax.vmap(draw)(jax.random.split(key, count))
 
 
-def _laid_on_grid(model: TemplateMixture, size: tuple[int, ...], room: np.ndarray) -> Layer:
+def _laid_on_grid(model: MixtureParameters, size: tuple[int, ...], room: np.ndarray) -> Layer:
     """A template in one of the grid's poses, in the image's first corner."""
     grid = model.poses
     frame = np.minimum(np.max([bank.frame for bank in banks(grid)], axis=0), size)
@@ -102,7 +107,7 @@ def _laid_on_grid(model: TemplateMixture, size: tuple[int, ...], room: np.ndarra
     return lay
 
 
-def _laid_freely(model: TemplateMixture, size: tuple[int, ...], room: np.ndarray) -> Layer:
+def _laid_freely(model: MixtureParameters, size: tuple[int, ...], room: np.ndarray) -> Layer:
     """A template near a pose of the grid: at any place and angle that it may take, and bent."""
     grid, half = model.poses, np.array(model.poses.shape)[:, None] / 2
     scales = np.repeat(grid.scales, len(room) // len(grid.scales))

@@ -1,12 +1,10 @@
 """Scoring every place of a large picture, a tile at a time."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,16 +12,15 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 from PIL import Image
 
+from compjax.io.validation import size_text
 from compjax.templates.features import FunctionFrontEnd
 from compjax.templates.front_end import as_planes, mean_contrast, shrunk
 from compjax.templates.images import as_rgb
 from compjax.templates.packing import on_cpu
-from compjax.templates.poses import PoseGrid, size_text
+from compjax.templates.parameters import MixtureParameters
+from compjax.templates.poses import PoseGrid
 from compjax.templates.projection import centred_bank
 from compjax.templates.scoring import Posed, correlate, log_pose_prior, pose, window_log_ratio
-
-if TYPE_CHECKING:
-    from compjax.templates.mixture import TemplateMixture
 
 MAX_CORRELATIONS = 2**29
 
@@ -43,7 +40,7 @@ class Matches(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ScoreMap:
-    """A model's verdict on each place of a picture where it fits, for objects of one size.
+    """A model's score at each place of a picture where it fits, for objects of one size.
 
     Attributes:
         scale: The size of the object, relative to its size in training.
@@ -83,7 +80,7 @@ def shrink(picture: np.ndarray, scale: float) -> Float[np.ndarray, "row column c
 
 
 def cell_blocks(
-    model: TemplateMixture, picture: np.ndarray, overlap: Sequence[int] = (0, 0)
+    model: MixtureParameters, picture: np.ndarray, overlap: Sequence[int] = (0, 0)
 ) -> Iterator[tuple[int, int, Float[np.ndarray, "row column channel"]]]:
     """What the model sees of a picture, in blocks that reach `overlap` cells into the next."""
     front, stride, halo = model.front_end, model.stride, 0
@@ -106,7 +103,9 @@ def cell_blocks(
         yield corner[0], corner[1], cells[*map(slice, corner - first, last - first)]
 
 
-def scan(model: TemplateMixture, picture: np.ndarray, scale: float, correlations: bool) -> ScoreMap:
+def scan(
+    model: MixtureParameters, picture: np.ndarray, scale: float, correlations: bool
+) -> ScoreMap:
     """Score one level of a checked picture."""
     bank, level = centred_bank(model.poses), shrink(picture, scale)
     overlap = np.subtract(bank.frame, 1)
@@ -124,7 +123,7 @@ def scan(model: TemplateMixture, picture: np.ndarray, scale: float, correlations
     return ScoreMap(scale, rows, columns, *maps)
 
 
-def match_cells(model: TemplateMixture, cells: Float[np.ndarray, "row column channel"]) -> Any:
+def match_cells(model: MixtureParameters, cells: Float[np.ndarray, "row column channel"]) -> Any:
     """`Matches` for every place where the frame lies within `cells`."""
     size = np.maximum(np.subtract(cells.shape[:2], centred_bank(model.poses).frame) + 1, 0)
     maps = _empty(model, size, correlations=False)
@@ -132,12 +131,14 @@ def match_cells(model: TemplateMixture, cells: Float[np.ndarray, "row column cha
     return maps
 
 
-def _empty(model: TemplateMixture, size: np.ndarray, correlations: bool) -> Any:
+def _empty(model: MixtureParameters, size: np.ndarray, correlations: bool) -> Any:
     every: Any = np.empty((len(model.templates), *size), np.float32) if correlations else None
     return Matches(np.empty(size, np.float32), np.empty(size, np.int32), every)  # type: ignore[arg-type]
 
 
-def _fill(model: TemplateMixture, cells: np.ndarray, maps: Any, cpu_tile: tuple[int, int]) -> None:
+def _fill(
+    model: MixtureParameters, cells: np.ndarray, maps: Any, cpu_tile: tuple[int, int]
+) -> None:
     """Tiles have one shape whatever the picture's, so that a model compiles once."""
     overlap = np.subtract(centred_bank(model.poses).frame, 1)
     span = cpu_tile if on_cpu(None) else _ACCELERATOR_TILE
@@ -156,14 +157,14 @@ def _fill(model: TemplateMixture, cells: np.ndarray, maps: Any, cpu_tile: tuple[
 
 
 @jax.jit
-def pose_centred(model: TemplateMixture) -> Posed:
+def pose_centred(model: MixtureParameters) -> Posed:
     """The templates in all their poses, in one frame and about one centre."""
     return pose(model, centred_bank(model.poses), slice(None))
 
 
 @partial(jax.jit, static_argnames=("best", "correlations"))
 def match(
-    model: TemplateMixture,
+    model: MixtureParameters,
     posed: Posed,
     tiles: Float[ArrayLike, "tile row column channel"],
     *,
@@ -196,7 +197,7 @@ def match(
     )
 
 
-def log_state_prior(model: TemplateMixture) -> Float[Array, "pose template"]:
+def log_state_prior(model: MixtureParameters) -> Float[Array, "pose template"]:
     """log P(template, fine pose), for the poses of `pose_centred`."""
     grid: PoseGrid = model.poses
     by_scale = [log_pose_prior(model, scale) for scale in range(len(grid.scales))]

@@ -1,9 +1,7 @@
 """The joint log-probability of an image with each template, pose and place, against the null."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +11,8 @@ from compjax.templates.batches import Batch, map_chunks
 from compjax.templates.flat import QUANTISATION
 from compjax.templates.matching import correlation_maps
 from compjax.templates.nulls import NULLS
+from compjax.templates.parameters import MixtureParameters
 from compjax.templates.projection import Bank, banks
-
-if TYPE_CHECKING:
-    from compjax.templates.mixture import TemplateMixture
 
 # Finite, so that a place where the template does not fit makes no NaN in a sum or a gradient.
 IMPOSSIBLE = -1e30
@@ -46,7 +42,7 @@ class Scores(NamedTuple):
     log_flat: Float[Array, "row pose column image"] | None = None
 
 
-def pose_templates(model: TemplateMixture) -> list[Posed]:
+def pose_templates(model: MixtureParameters) -> list[Posed]:
     """The model's templates in every pose, bank by bank."""
     count = len(model.poses.rotations) * model.poses.n_variants
     return [
@@ -55,7 +51,7 @@ def pose_templates(model: TemplateMixture) -> list[Posed]:
     ]
 
 
-def pose(model: TemplateMixture, bank: Bank, which: slice) -> Posed:
+def pose(model: MixtureParameters, bank: Bank, which: slice) -> Posed:
     """The model's templates in the poses of `bank`, which are `which` among all the grid's."""
     filters = bank.project(model.pixels)
     footprints = jnp.asarray(bank.footprints, filters.dtype)[:, None]
@@ -84,7 +80,7 @@ def correlate(
 
 
 def window_log_ratio(
-    model: TemplateMixture,
+    model: MixtureParameters,
     sizes: Float[Array, "pose #template"],
     s: Float[Array, "*batch pose template window"],
 ) -> Float[Array, "*batch pose template window"]:
@@ -94,14 +90,14 @@ def window_log_ratio(
     return law.log_prob(s) - NULLS[model.null](s, sizes.reshape(*lead, *sizes.shape, 1))
 
 
-def log_pose_prior(model: TemplateMixture, scale: int) -> Float[Array, "pose template"]:
+def log_pose_prior(model: MixtureParameters, scale: int) -> Float[Array, "pose template"]:
     """log P(template, scale, rotation), repeated for each mirror image and sub-pixel offset."""
     weights = model.weights if model.flat is None else model.weights * (1 - model.flat.weight)
     prior = (weights * model.scale_weights[:, scale])[None] * model.rotation_weights.T
     return jnp.repeat(jnp.log(prior), model.poses.n_variants, axis=0)
 
 
-def score_chunk(model: TemplateMixture, posed: Sequence[Posed], chunk: Batch) -> list[Scores]:
+def score_chunk(model: MixtureParameters, posed: Sequence[Posed], chunk: Batch) -> list[Scores]:
     """Score a chunk against each bank; `posed` is `pose_templates(model)`."""
     images, gains = chunk.standardised()
     scores = []
@@ -161,7 +157,7 @@ def _log_place_prior(
 
 @jax.jit
 def log_joints(
-    model: TemplateMixture, batch: Batch
+    model: MixtureParameters, batch: Batch
 ) -> list[Float[Array, "slot pose template row column"]]:
     """The whole table of `Scores.log_joint`, bank by bank."""
     posed = pose_templates(model)

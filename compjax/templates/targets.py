@@ -1,10 +1,8 @@
 """What registration works out once for each template: its values, slopes and Hessian."""
 
-from __future__ import annotations
-
 import itertools
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,9 +21,7 @@ from compjax.templates.mesh import (
     sampling_matrices,
     smoothed_templates,
 )
-
-if TYPE_CHECKING:
-    from compjax.templates.mixture import TemplateMixture
+from compjax.templates.parameters import MixtureParameters
 
 # The Hessian is that of a match no weaker than this.
 _LEAST_CORRELATION = 0.1
@@ -54,7 +50,7 @@ class Targets(NamedTuple):
     freedom: Float[Array, " template"]
 
 
-def targets(model: TemplateMixture) -> Targets:
+def targets(model: MixtureParameters) -> Targets:
     """Prepare the templates of `model`."""
     mesh, grid = mesh_of(model), model.poses
     readers = sampling_matrices(grid.shape, mesh.axes)
@@ -105,7 +101,7 @@ def _gram(mesh: Mesh, slopes: Array, weights: Array) -> Float[Array, "coefficien
     return sums.transpose(order).reshape(ndim * math.prod(counts), -1)
 
 
-def _inverted(model: TemplateMixture, curvature: Array) -> tuple[Array, Array]:
+def _inverted(model: MixtureParameters, curvature: Array) -> tuple[Array, Array]:
     """The last two fields of `Targets`, from the curvature by the moves of the knots."""
     mesh = mesh_of(model)
     moves = mesh.moves.reshape(len(mesh.moves), -1)

@@ -11,8 +11,7 @@ from compjax.andor.bits import check_examples, padded_size
 from compjax.andor.mixture import BernoulliMixture
 from compjax.inference.andor.rounds import bernoulli_em_step, two_rounds
 from compjax.inference.fit import Fit, FitWarning, Status
-from compjax.io.keys import check_key
-from compjax.templates.poses import whole_number
+from compjax.io.validation import check_key, whole_number
 
 MAX_PAIRS = 2**28
 
@@ -35,19 +34,20 @@ def two_round_em(
     some with a stricter cutoff, and the likeliest result is kept. The guarantee asks for
     (8 / w_min) * ln(12 k / delta) examples; it runs on as few as k.
 
+    The fit's `objective` is the mean log-likelihood after the two rounds and after each further
+    step, which `steps` counts. It has converged if one more step would gain nothing.
+
     Args:
         key: The source of randomness.
         bits: Zeros and ones, with a leading axis of examples.
-        n_templates: k.
+        n_templates: k, the number of templates.
         min_weight: w_min, the weight of the rarest template to look for; by default 1 / (2 k).
         delta: The chance of failure that sets the number of seeds.
         max_steps: The most EM steps to take after the two rounds.
         tolerance: Stop when a step would gain less than this share of the objective.
 
     Returns:
-        The fit, with templates in order of falling weight. Its `objective` is the mean
-        log-likelihood after the two rounds and after each further step, which `steps` counts.
-        It has converged if one more step would gain nothing.
+        The fit, with templates in order of falling weight.
 
     Raises:
         ValueError: The input is not binary, or has fewer examples than templates.

@@ -13,8 +13,7 @@ from compjax.andor.bits import NOISE_FLOOR, check_examples
 from compjax.andor.rules import Branch, Rules, parts_of, read_rules, terminals_of
 from compjax.inference.andor.fitting import fit_mixture
 from compjax.inference.fit import Fit, Status
-from compjax.io.keys import check_key
-from compjax.templates.poses import whole_number
+from compjax.io.validation import check_key, whole_number
 
 Seen = Bool[np.ndarray, "example input"]
 Patterns = Bool[np.ndarray, "branch input"]
@@ -40,6 +39,10 @@ def fit_graph(
     wherever more than half of some branch is there. The detections are cleaner bits, from which
     the nodes above are learned in the same way.
 
+    Branches that come out alike are merged, and nodes that no branch names are dropped. It is one
+    pass, so the fit's `objective` has one entry: the mean log-probability of an example together
+    with its parse.
+
     Args:
         key: The source of randomness.
         bits: Zeros and ones, with a leading axis of examples. Every example shows the root.
@@ -49,9 +52,7 @@ def fit_graph(
         max_steps: The most EM steps to take after the two rounds, at each node.
 
     Returns:
-        The fit. Branches that come out alike are merged, and nodes that no branch names are
-        dropped. It is one pass, so `objective` has one entry: the mean log-probability of an
-        example together with its parse. It has converged if every node's EM has.
+        The fit, which has converged if every node's EM has.
     """
     examples = check_examples(bits)
     whole_number("max_steps", max_steps, least=0)

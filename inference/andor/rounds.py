@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from compjax.andor.bits import NOISE_FLOOR
 from compjax.andor.mixture import BernoulliMixture, l1_distances, log_joints
-from compjax.io.keys import check_key
+from compjax.io.validation import check_key
 
 # The numbers of examples and of bits that are real, in an array padded with zeros.
 Extent = tuple[Int[ArrayLike, ""], Int[ArrayLike, ""]]
@@ -36,7 +36,16 @@ def two_rounds(
     """Seed many clusters, take an EM step, prune to `n_templates`, and take another.
 
     This is the kernel of `two_round_em`. It checks nothing, and works under `jit` and `vmap`.
-    If `bits` is padded with zeros, `extent` is its shape before that.
+
+    Args:
+        key: The source of randomness.
+        bits: Zeros and ones, with a flat row for each example.
+        n_templates: k, the number of templates to keep. Static.
+        n_seeds: l, the number of clusters to seed at random examples. Static.
+        extent: If `bits` is padded with zeros, its shape before that.
+
+    Returns:
+        The mixture after the second round, for the likeliest of eight prunings.
     """
     data = _data(bits, extent)
     seeds, weights = _seed(check_key(key), data, n_seeds)
@@ -58,7 +67,16 @@ def two_rounds(
 def bernoulli_em_step(
     model: BernoulliMixture, bits: Bool[ArrayLike, "example bit"], extent: Extent | None = None
 ) -> tuple[BernoulliMixture, Float[Array, ""]]:
-    """The next model, and the mean log-likelihood of this one. The next one's is no lower."""
+    """Take one step of EM for a `BernoulliMixture`, as a pure function.
+
+    Args:
+        model: The current mixture, with flat templates.
+        bits: Zeros and ones, with a flat row for each example.
+        extent: If `bits` is padded with zeros, its shape before that.
+
+    Returns:
+        The next model, and the mean log-likelihood of the current one. The next one's is no lower.
+    """
     data = _data(bits, extent)
     flips, objective = _expect(data, model)
     templates, weights = _maximise(data, flips, model.templates, model.weights, model.noise)

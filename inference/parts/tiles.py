@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, Int
 from numpy.lib.stride_tricks import sliding_window_view
 
 from compjax.scenes.evidence import view
-from compjax.scenes.lattice import Lattice, Levels
+from compjax.scenes.lattice import levels_about, squares
 from compjax.scenes.overlap import take
 from compjax.templates.features import (
     AnyFrontEnd,
@@ -122,17 +122,5 @@ def _lattice(tiles: Tiles, shape: tuple[int, ...], stride: int, side: int) -> An
     """A lattice with a level for each tile."""
     count, room = len(tiles.picture), _TILES_AT_ONCE
     _, center, matrix = take(tiles, np.arange(room) % count)
-    ranks, zeros = np.arange(room), np.zeros(room, int)
-    levels: Any = {
-        "scale": np.sqrt(np.abs(np.linalg.det(matrix))) / stride,
-        "rotation": zeros * 1.0,
-        "mirrored": zeros > 0,
-        "matrix": matrix / stride,
-        "origin": center + 0.5 - matrix.sum(axis=2) * side / 2,
-        "size": np.full((room, 2), side * stride),
-        "first": ranks,
-        "across": zeros + 1,
-    }
-    arrays: Any = (ranks, ranks, np.zeros((room, 2), int), *map(np.asarray, (count, shape[:2], 1)))
-    chunk = _CPU_CHUNK if on_cpu(None) else room
-    return Lattice(Levels(**levels), *arrays, stride, side, chunk, (1.0,), False)  # type: ignore[call-arg]
+    levels, chunk = levels_about(center, matrix, stride, side), _CPU_CHUNK if on_cpu(None) else room
+    return squares(levels, count, np.array(shape[:2]), stride, side, chunk)

@@ -23,7 +23,7 @@ class NoWitness(ValueError):
 def witness(
     backbone: Backbone, constraints: Iterable[Constraint]
 ) -> Float[np.ndarray, " interpretation"]:
-    """A law that meets every constraint, as the probabilities of `backbone.interpretations()`.
+    """Construct a law W that meets every constraint, as Theorem 3 of Zhang's thesis promises.
 
     Starting from the backbone, it visits the constraints parents first. Each is met by adding
     weight to interpretations in which only its brick and that brick's descendants are on, which
@@ -31,6 +31,13 @@ def witness(
 
     That succeeds if a brick's constraints have disjoint events, each target has the support that
     the backbone gives its attribute, and every brick can be off and can be on unnamed.
+
+    Args:
+        backbone: P0, the law to start from. It must be small enough to enumerate.
+        constraints: What W must obey.
+
+    Returns:
+        The probability under W of each row of `backbone.interpretations()`.
 
     Raises:
         ValueError: The construction fails. The message names the brick.

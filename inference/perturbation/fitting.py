@@ -40,29 +40,29 @@ def perturb(
     tolerance: float | None = None,
     max_steps: int = 1000,
 ) -> PerturbationFit:
-    """Cycle through the constraints, meeting each in turn, until all hold at once.
+    """Perturb a prior by cycling through constraints, meeting each in turn, until all hold.
 
-    Every step is held to Theorem 4 of Zhang's thesis: KL(witness, P) must not rise.
+    Every step is held to Theorem 4 of Zhang's thesis: KL(witness, P) must not rise. If the fit has
+    not converged, a `FitWarning` says why and names the bricks.
 
     Args:
-        backbone: The law to start from. A `Grammar` keeps any constraints that it has, and how
+        backbone: P0, the law to start from. A `Grammar` keeps any constraints that it has, and how
             often each constrained kind is on.
-        constraints: What it must come to obey.
+        constraints: What it must come to obey. Each gives an attribute a the law r, given event G.
         rule: "scaling" is the thesis's step, whose limit depends on the order. "projection" ends
             at the obedient law nearest the backbone in KL. A function from log P(a | G) and r(a),
             both flat and padded, to log-factors is a rule of your own.
         order: Of the constraints in a sweep: "given", "top-down", "bottom-up", or their indices.
-        witness: A law that meets the constraints, over the rows of `tabulate`, which unless there
-            are draws are `backbone.interpretations()`. By default it is built by `witness`, or
-            failing that is the limit of a first run.
+        witness: W, a law that meets the constraints, over the rows of `tabulate`, which unless
+            there are draws are `backbone.interpretations()`. By default it is built by `witness`,
+            or failing that is the limit of a first run. A `Grammar` takes none.
         key: Allows weighted draws, if the backbone is past the enumeration limit.
         draws: Use this many draws, whatever the backbone's size. By default 200,000, if needed.
         tolerance: The largest residual that counts as met: 4e-6 in float32, 1e-10 in float64.
         max_steps: The most sweeps.
 
     Returns:
-        The fit, whose `objective` is that KL at the start and after each sweep. If it has not
-        converged, a `FitWarning` says why and names the bricks.
+        The fit, whose `objective` is that KL at the start and after each sweep.
 
     Raises:
         ValueError: A setting or a constraint is unusable. The message names it.

@@ -93,6 +93,11 @@ def perturbation_loop(
     After the first sweep, a constraint that is met is passed over. Convergence is a sweep that
     passes over all of them, so it speaks of one law, and that sweep is not counted.
 
+    The result holds each constraint's table of `log_factors`, the perturbed `log_weights` of the
+    rows, log P(a | G) under those as `log_laws`, and the `residuals`. Its `objective` is
+    KL(witness, P) at the start and after each sweep, then NaN. `steps` counts the sweeps, `status`
+    is the value of a `Status`, and `blamed` marks the constraints that a failure is about.
+
     Args:
         table: From `compjax.bricks.tabulate`; `with_targets` swaps its targets.
         witness: The probability of each row under a law that meets the constraints. Without one
@@ -102,6 +107,9 @@ def perturbation_loop(
         tolerance: The largest residual that counts as met.
         witness_error: The largest residual of the witness itself; by default, `tolerance`.
         max_steps: The most sweeps.
+
+    Returns:
+        A named tuple of those arrays. Each constraint's tables are flat and padded.
     """
     count, dtype = len(table.targets), table.log_weights.dtype
     order = jnp.arange(count) if order is None else jnp.asarray(order, int)

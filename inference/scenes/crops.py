@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from compjax.scenes import Grammar
-from compjax.scenes.chart import message
+from compjax.scenes.chart import message, rule_of
 from compjax.scenes.overlap import take
 from compjax.scenes.tables import Edges
 from compjax.templates import TemplateMixture
@@ -57,4 +57,4 @@ def _part_scores(
     reach: tuple[int, ...],
 ) -> Float[Array, " crop"]:
     around = weight * match(model, posed, windows).log_ratio
-    return jax.vmap(lambda x: message(edge, x, reach, best=True))(around)[:, 0, 0]
+    return jax.vmap(lambda x: message(rule_of(edge, reach), x, best=True))(around)[:, 0, 0]

@@ -14,6 +14,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from compjax.inference.fit import FitWarning
 from compjax.inference.scenes.proposals import Proposals, find_peaks, search_peaks
 from compjax.inference.scenes.selection import ANY_NUMBER, select
+from compjax.io.validation import whole_number
 from compjax.scenes import Grammar, Parse
 from compjax.scenes.evidence import Evidence, score_terminals, view
 from compjax.scenes.lattice import Lattice, Pose, Rotations, count_turns
@@ -24,7 +25,6 @@ from compjax.scenes.posterior import interpret
 from compjax.scenes.tables import Tables
 from compjax.templates.compiling import runs_at_once, side_by_side, stage
 from compjax.templates.images import Images, Picture, check_picture
-from compjax.templates.poses import whole_number
 
 MAX_OBJECTS = 2048
 
@@ -67,7 +67,14 @@ class Parses:
     _shape: tuple[int, ...] = field(metadata={"static": True})
 
     def unstack(self, grammar: Grammar) -> list[Parse]:
-        """Each picture's parse as trees of nodes, with parts and clutter, as `parse` gives it."""
+        """Turn the arrays into trees of nodes.
+
+        Args:
+            grammar: The one that `best_parses` was given.
+
+        Returns:
+            Each picture's parse, with parts and clutter, as `parse` gives it.
+        """
         roots = jax.device_get(self._roots)
         return [
             as_parse(grammar, take(roots, i), self._poses, self._shape)
@@ -99,7 +106,7 @@ def best_parses(
     threshold: ArrayLike = 0.0,
     n_objects: ArrayLike | None = None,
 ) -> Parses:
-    """The best parse of each of some pictures. It is pure, and works under jit and vmap.
+    """Find the best parse of each picture of a batch. It is pure, and works under jit and vmap.
 
     Args:
         grammar: The prior.

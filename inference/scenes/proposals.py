@@ -78,12 +78,12 @@ def find_peaks(
         is_object, odds = symbols.is_object[symbol], chart.odds(symbol)
         nearby = jax.lax.reduce_window(odds, -jnp.inf, jax.lax.max, (1, 3, 3), (1, 1, 1), "SAME")
         # The chart takes correlated parts as independent, so a tree may score above it.
-        hope = odds + symbols.correlation[symbol] + symbols.log_bound[symbol]
-        passes = hope > jnp.where(is_object, threshold, clutter_threshold)
+        upper_bound = odds + symbols.correlation[symbol] + symbols.log_bound[symbol]
+        passes = upper_bound > jnp.where(is_object, threshold, clutter_threshold)
         wanted = (
             (odds + slack >= nearby) & possible(odds) & (passes | (is_object & (n_objects > 0)))
         )
-        heights = jnp.concatenate([so_far[0], jnp.where(wanted, hope, IMPOSSIBLE).ravel()])
+        heights = jnp.concatenate([so_far[0], jnp.where(wanted, upper_bound, IMPOSSIBLE).ravel()])
         top, index = jax.lax.top_k(heights, room)
         old, is_new = take(so_far[1], jnp.minimum(index, room - 1)), index >= room
         roots = jnp.where(is_new, symbol, old[0]), jnp.where(is_new, index - room, old[1])

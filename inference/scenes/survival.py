@@ -10,12 +10,12 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from compjax.inference.scenes.proposals import find_peaks, search_peaks, thinned
 from compjax.inference.scenes.selection import select
+from compjax.io.validation import whole_number
 from compjax.scenes import Grammar, posterior
 from compjax.scenes.overlap import Claims, take
 from compjax.scenes.survey import survey
 from compjax.scenes.tables import possible
 from compjax.templates.images import Picture
-from compjax.templates.poses import whole_number
 
 MAX_ROOTS = 4096
 
@@ -53,7 +53,7 @@ def survivors(
     beam: int = 3,
     max_roots: int = MAX_ROOTS,
 ) -> Scene:
-    """The roots that could matter in a picture, each with its best trees.
+    """Prune a picture's interpretations to the roots that could matter, each with its best trees.
 
     With a `threshold` of -inf, an infinite `slack` and a wide `beam`, nothing is left out.
     `sample_parses` needs no such pruning.

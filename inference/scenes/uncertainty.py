@@ -21,12 +21,12 @@ from compjax.inference.scenes.parsing import (
     with_enough_room,
 )
 from compjax.io.lazy import LazySequence
+from compjax.io.validation import whole_number
 from compjax.scenes import Grammar, Node, Parse
 from compjax.scenes.lattice import Rotations
 from compjax.scenes.overlap import take
 from compjax.scenes.survey import survey
 from compjax.templates.images import Picture
-from compjax.templates.poses import whole_number
 from compjax.templates.sampling import host_generator
 
 _LEAST_PROBABILITY = 0.01
@@ -65,10 +65,14 @@ class ParsePosterior:
     readings: tuple[str, ...] = ()
 
     def to_arviz(self) -> Any:
-        """The draws of `n_objects` and `log_posterior`, and more along the coordinate `node`.
+        """Convert the draws for ArviZ, which must be installed.
 
-        Those are `present`; the node's `row`, `column`, `scale`, `rotation` and `mirrored`, which
-        are NaN where it is absent; and its `reading`, an index into `readings`, or else -1.
+        The variables along the coordinate `node` are `present`; the node's `row`, `column`,
+        `scale`, `rotation` and `mirrored`, which are NaN where it is absent; and its `reading`, an
+        index into `readings`, or else -1.
+
+        Returns:
+            ArviZ's record of the draws of `n_objects`, `log_posterior` and the nodes' variables.
         """
         import arviz
 
@@ -104,7 +108,7 @@ def sample_parses(
     n_objects: int | None = None,
     threshold: float = 0.0,
 ) -> ParsePosterior:
-    """The best parse of a picture, with the posterior probability of each object and part.
+    """Find the best parse of a picture, and by MCMC the probability of each object and part.
 
     Args:
         key: The source of randomness.

@@ -10,9 +10,9 @@ from jaxtyping import Array, Float, Int
 from numpy.lib.stride_tricks import sliding_window_view
 
 from compjax.inference.templates.front_ends import background_pictures, naming_background
+from compjax.io.validation import size_text
 from compjax.templates.images import Images
 from compjax.templates.mixture import TemplateMixture
-from compjax.templates.poses import size_text
 from compjax.templates.projection import centred_bank
 from compjax.templates.scanning import pose_centred
 from compjax.templates.scoring import Posed, correlate
@@ -24,7 +24,7 @@ _LEAST_SIZE = 5.0
 
 
 def calibrate(model: TemplateMixture, background: Images | None = None) -> TemplateMixture:
-    """The same model under the natural null, so that its scores hold on photographs.
+    """Measure a model's null p0(s) on photographs, so that its scores hold on them.
 
     The natural null is the sphere null for fewer values than a window has, since neighbouring
     values are alike. That number is measured for each template and pose: it is the one that gives
@@ -34,6 +34,9 @@ def calibrate(model: TemplateMixture, background: Images | None = None) -> Templ
     Args:
         model: A mixture of 2-D templates.
         background: Photographs without the object; by default, the built-in ones.
+
+    Returns:
+        The same model under the natural null, with the measured numbers in `null_sizes`.
     """
     return calibrate_on_cells(model, background_cells(model, background))
 

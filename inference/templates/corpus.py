@@ -1,6 +1,5 @@
 """The images of one fit or many: held on the devices, or read afresh in blocks at every step."""
 
-import hashlib
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -18,9 +17,9 @@ from compjax.inference.templates.maximisation import log_prior
 from compjax.inference.templates.resident import Models, Resident, Steps
 from compjax.inference.templates.step import (
     HALVINGS,
-    conclude,
     drawn_back,
-    gather,
+    e_step,
+    m_step,
     total_log_ratio,
 )
 from compjax.io.lazy import read_ahead
@@ -115,19 +114,10 @@ class Corpus:
         """One step of EM from each model, over all its images."""
         if not self.streams:
             return self.whole.step(models)
-        sums = self._total(gather, models)
-        steps = jax.device_get({fit: conclude(models[fit], sums[fit]) for fit in models})
+        sums = self._total(e_step, models)
+        steps = jax.device_get({fit: m_step(models[fit], sums[fit]) for fit in models})
         is_done = self.like.law.convex or self.like.poses.registers
         return steps if is_done else self._backtrack(models, steps)
-
-    def digest(self) -> str:
-        """A checksum of every pixel."""
-        digest = hashlib.sha256()
-        for images in self.sets:
-            digest.update(f"{len(images)} images".encode())
-            for image in map(np.asarray, images):
-                digest.update(f"{image.dtype.str}{image.shape}".encode() + image.tobytes())
-        return digest.hexdigest()
 
     def _total(self, function: Callable[..., Any], models: Models) -> dict[int, Any]:
         """The sum of `function` over the blocks, each read while the one before is computed."""

@@ -12,13 +12,14 @@ from jaxtyping import ArrayLike, PRNGKeyArray
 from compjax.inference.devices import Devices, device_mesh
 from compjax.inference.fit import Fit, FitWarning, Status
 from compjax.inference.templates.checkpoints import model_settings
-from compjax.inference.templates.climbing import EMPTY
 from compjax.inference.templates.corpus import Corpus
+from compjax.inference.templates.em import EMPTY
 from compjax.inference.templates.front_ends import FrontEndOption
 from compjax.inference.templates.recipe import Recipe, finished
 from compjax.inference.templates.runs import Run
 from compjax.io.atomic import PathLike
-from compjax.templates.images import Images, check_key, indexable
+from compjax.io.validation import check_key
+from compjax.templates.images import Images, indexable
 from compjax.templates.mixture import TemplateMixture
 
 
@@ -169,7 +170,22 @@ def refine_templates(
     devices: Devices = None,
     checkpoint: PathLike | None = None,
 ) -> Fit[TemplateMixture]:
-    """Carry EM on from `model`, with no search and no reseeding. See `fit_templates`."""
+    """Carry EM on from a model, with no search and no reseeding.
+
+    Args:
+        model: Where to start.
+        images: As for `fit_templates`.
+        max_steps: The most EM steps to take.
+        tolerance: Stop when a step gains less than this share of the objective.
+        keep_history: Keep the model of every step in the result's `history`.
+        progress: Show a progress bar on standard error.
+        stream: Read the images afresh at each step; by default, if they are large.
+        devices: Share the images among "all" of JAX's devices, that many, or a list of them.
+        checkpoint: A file that holds the fit's state after each step, and is resumed if it exists.
+
+    Returns:
+        The fit, with templates in order of falling weight.
+    """
     arrays = indexable(images, model.poses.ndim, model.image_channels)
     corpus = Corpus(model, [arrays], [0], device_mesh(devices), stream)
     run = Run(corpus, (), max_steps, tolerance, keep_history, progress, checkpoint)

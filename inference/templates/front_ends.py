@@ -11,6 +11,7 @@ from jaxtyping import Float
 from numpy.lib.stride_tricks import sliding_window_view
 
 from compjax import datasets
+from compjax.io.validation import whole_number
 from compjax.templates.dinov2 import Dinov2
 from compjax.templates.features import (
     AnyFrontEnd,
@@ -22,7 +23,6 @@ from compjax.templates.features import (
 )
 from compjax.templates.front_end import FrontEnd
 from compjax.templates.images import ImageError, Images, as_seen, check_images
-from compjax.templates.poses import whole_number
 
 FrontEndOption = AnyFrontEnd | Function | str | None
 
@@ -61,7 +61,10 @@ def fit_front_end(
     stride: int = 1,
     blur: float = 0.0,
 ) -> Any:
-    """A front end under which the background's channels and neighbouring cells hardly correlate.
+    """Build a front end, and learn its whitening from background pictures.
+
+    Under it, the background's channels and neighbouring cells hardly correlate. But "pixels" is not
+    whitened, and the features of "dinov2" or a function are whitened across channels only.
 
     Args:
         kind: "pixels" are grey levels less their local mean, and "whiten" filters them. "bandpass"

@@ -63,7 +63,7 @@ def maximise(model: TemplateMixture, sums: Sums) -> TemplateMixture:
         flat = sums.flat + model.flat.statistics(jnp.array(_PRIOR_VARIANCES)).mean(axis=0)
         total = flat[0] + counts.sum() + len(model.weights)
         moved = replace(moved, flat=model.flat.fit(flat, total))
-    return _with_weights_and_law(moved, counts, statistics)
+    return with_weights_and_law(moved, counts, statistics)
 
 
 def maximise_registered(model: TemplateMixture, sums: WindowSums) -> TemplateMixture:
@@ -78,7 +78,7 @@ def maximise_registered(model: TemplateMixture, sums: WindowSums) -> TemplateMix
     else:
         means = _without_slide(model, normalise_templates(means, model.poses))
     moved = replace(model, templates=normalise_templates(means, model.poses))
-    return _with_weights_and_law(moved, sums.counts, sums.statistics)
+    return with_weights_and_law(moved, sums.counts, sums.statistics)
 
 
 def _without_slide(model: TemplateMixture, templates: Array) -> Array:
@@ -103,11 +103,12 @@ def _without_slide(model: TemplateMixture, templates: Array) -> Array:
     return new.reshape(templates.shape)
 
 
-def _with_weights_and_law(
+def with_weights_and_law(
     model: TemplateMixture,
     counts: Float[Array, "pose template"],
     statistics: Float[Array, "template statistic"],
 ) -> TemplateMixture:
+    """The model with the weights and the law that suit the expected counts and statistics of s."""
     grid = model.poses
     counts = counts.reshape(len(grid.scales), len(grid.rotations), -1, counts.shape[-1]).sum(axis=2)
     total = counts.sum(axis=(0, 1)) + 1
@@ -129,7 +130,8 @@ def _match(model: TemplateMixture, targets: Sequence[Array]) -> Float[Array, " t
     return jnp.stack(products).sum(axis=(0, 1))
 
 
-def _roughness_cost(model: TemplateMixture) -> float:
+def roughness_cost(model: TemplateMixture) -> float:
+    """What the prior charges for a template that is a pure checkerboard, in nats."""
     if model.poses.registers or not model.poses.projects:
         return 0.0
     n = model.channels * np.mean([bank.n_pixels for bank in banks(model.poses)])
@@ -144,7 +146,7 @@ def _roughness(model: TemplateMixture) -> Float[Array, " template"]:
     for axis in range(1, grid.ndim + 1):
         slope = jnp.diff(pixels, axis=axis) * (np.diff(inside, axis=axis) == 0)
         laplacian += jnp.diff(slope, axis=axis, prepend=0, append=0) / (4 * grid.ndim)
-    return _roughness_cost(model) * jnp.square(laplacian).reshape(len(pixels), -1).sum(axis=1)
+    return roughness_cost(model) * jnp.square(laplacian).reshape(len(pixels), -1).sum(axis=1)
 
 
 def _each(factors: Float[Array, " template"], templates: Array) -> Array:
@@ -161,7 +163,7 @@ def _ascend(model: TemplateMixture, sums: Sums) -> Float[Array, "template *shape
         return each.sum(), each
 
     # Near the top, the curvature is the prior's and the sum of the targets' lengths.
-    curvature = jnp.full_like(model.weights, 2 * _roughness_cost(model))
+    curvature = jnp.full_like(model.weights, 2 * roughness_cost(model))
     for bank, target in zip(banks(model.poses), targets, strict=True):
         curvature += jnp.linalg.norm(bank.centred(target), axis=-1).sum(axis=0)
     step_size = 1 / jnp.maximum(curvature, 1e-12)

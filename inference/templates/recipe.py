@@ -24,12 +24,13 @@ from compjax.inference.templates.resident import Models
 from compjax.inference.templates.runs import Run
 from compjax.inference.templates.search import MAX_ROUNDS, Search
 from compjax.io.atomic import PathLike
+from compjax.io.validation import whole_number
 from compjax.templates.bending import Bending
 from compjax.templates.features import AnyFrontEnd
 from compjax.templates.images import Arrays, Images
 from compjax.templates.laws import BetaLaw, ExponentialLaw, Law
 from compjax.templates.mixture import TemplateMixture, reordered
-from compjax.templates.poses import PoseGrid, whole_number
+from compjax.templates.poses import PoseGrid
 from compjax.templates.sampling import host_generator
 
 # By default a template may overhang by a quarter of its side, up to this many pixels. Each pixel

@@ -12,7 +12,7 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Int
 
-from compjax.inference.templates.step import StepInfo, conclude, em_step, gather, has_exact_step
+from compjax.inference.templates.step import StepInfo, e_step, em_step, has_exact_step, m_step
 from compjax.templates.aligning import align_batch
 from compjax.templates.alignment import Alignment
 from compjax.templates.batches import Batch, in_order
@@ -139,7 +139,7 @@ def map_fits(
 def _unchecked_step(
     model: TemplateMixture, batches: Sequence[Batch]
 ) -> tuple[TemplateMixture, StepInfo]:
-    return conclude(model, gather(model, batches))
+    return m_step(model, e_step(model, batches))
 
 
 def _align(model: TemplateMixture, batches: Sequence[Batch]) -> tuple[list[Array], list[Alignment]]:

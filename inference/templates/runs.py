@@ -9,23 +9,19 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
+from compjax.inference.checkpoints import CheckpointFile, fingerprints, pixel_digest
 from compjax.inference.devices import spans_processes
 from compjax.inference.fit import Fit
-from compjax.inference.templates.checkpoints import (
-    Checkpoint,
-    CheckpointFile,
-    fingerprints,
-    grid_settings,
-)
-from compjax.inference.templates.climbing import Climb, full_em
+from compjax.inference.templates.checkpoints import Checkpoint, grid_settings
 from compjax.inference.templates.corpus import Corpus
+from compjax.inference.templates.em import EMState, EMStates, full_em
 from compjax.inference.templates.resident import Models, Resident
 from compjax.inference.templates.search import Search, sample_size, search_poses
 from compjax.inference.templates.stepwise import stepwise_em
 from compjax.io.atomic import PathLike
 from compjax.io.progress import progress_bar
+from compjax.io.validation import whole_number
 from compjax.templates.mixture import TemplateMixture
-from compjax.templates.poses import whole_number
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,25 +72,29 @@ class Run:
         with progress_bar(desc="reading images", bar_format="{desc}", show=self.progress):
             self.corpus.prepare()
         file = None if self.checkpoint is None else self._file(self.checkpoint, settings)
-        keep = file.write if file else lambda _: None
-        climbs = file.read(self.max_steps) if file else {}
-        if not climbs:
-            keep({})  # A file that cannot be written is better found before the search.
-            climbs = {fit: Climb.at(model) for fit, model in jax.device_get(starts()).items()}
-            keep(climbs)
+
+        def keep(states: EMStates) -> None:
+            if file:
+                file.write(replace(file.blank, climbs=tuple(states[x] for x in sorted(states))))
+
+        stored = file.resume(self.max_steps).climbs if file else ()
+        states = {fit: EMState(**jax.device_get(vars(x))) for fit, x in enumerate(stored)}
+        if not states:
+            states = {fit: EMState.at(model) for fit, model in jax.device_get(starts()).items()}
+            keep(states)
 
         limits = (self.max_steps, self.tolerance, self.keep_history)
         if self.batch_size is None:
-            rounds = full_em(climbs, self.corpus, self._reseed if self.seeds else None, *limits)
+            rounds = full_em(states, self.corpus, self._reseed if self.seeds else None, *limits)
         else:
-            rounds = stepwise_em(climbs, self.corpus, self.seeds, self.batch_size, *limits)
-        with self.bar("EM", self.max_steps, max(0, *(x.steps for x in climbs.values()))) as bar:
-            for climbs in rounds:
-                keep(climbs)
-                mean = np.mean([x.objective[-1] for x in climbs.values()])
+            rounds = stepwise_em(states, self.corpus, self.seeds, self.batch_size, *limits)
+        with self.bar("EM", self.max_steps, max(0, *(x.steps for x in states.values()))) as bar:
+            for states in rounds:
+                keep(states)
+                mean = np.mean([x.objective[-1] for x in states.values()])
                 bar.set_postfix(objective=f"{mean:.6g}", refresh=False)
-                bar.update(max(x.steps for x in climbs.values()) - bar.n)
-        return [climbs[fit].result() for fit in sorted(climbs)]
+                bar.update(max(x.steps for x in states.values()) - bar.n)
+        return [states[fit].result() for fit in sorted(states)]
 
     def _reseed(self, models: Models, step: int) -> Models:
         # Randomness follows from the step, so that a checkpoint need hold no generator.
@@ -108,7 +108,7 @@ class Run:
     def _file(self, path: PathLike, settings: Mapping[str, Any]) -> CheckpointFile:
         like = self.corpus.like
         decisive = {
-            "images": self.corpus.digest(),
+            "images": pixel_digest(self.corpus.sets),
             "key": [str(seed) for seed in self.seeds],
             "n_templates": len(like.templates),
             **grid_settings(like.poses),

@@ -15,9 +15,9 @@ from compjax.inference.fit import Fit, FitWarning
 from compjax.inference.templates.fitting import fit_template_mixtures, fit_templates
 from compjax.io.atomic import PathLike
 from compjax.io.lazy import subset
-from compjax.templates.images import ImageError, Images, SetImageError, check_key, indexable
+from compjax.io.validation import check_key, whole_number
+from compjax.templates.images import ImageError, Images, SetImageError, indexable
 from compjax.templates.mixture import TemplateMixture
-from compjax.templates.poses import whole_number
 
 _BLOCK = 4096
 
@@ -56,8 +56,19 @@ def choose_n_templates(
 ) -> TemplateCount:
     """Cross-validate `fit_templates` for each of `counts`, and fit the best to all the images.
 
-    The folds of a count are fitted together. `options` go to `fit_templates`; a `checkpoint` is
-    that of the last fit, and each count keeps its own beside it.
+    The folds of a count are fitted together.
+
+    Args:
+        key: The source of randomness.
+        images: An array with a leading batch axis, a list of images of any sizes, or a path.
+        counts: The numbers of templates to try.
+        shape: The size of a template.
+        folds: The number of folds, 2 or more.
+        **options: For `fit_templates`. A `checkpoint` is that of the last fit, and each count keeps
+            its own beside it.
+
+    Returns:
+        The best count, its fit to all the images, and each count's held-out log-ratio.
     """
     check_key(key)
     images = indexable(images, len(shape))

@@ -54,7 +54,10 @@ def has_exact_step(model: TemplateMixture) -> bool:
 def em_step(
     model: TemplateMixture, batches: Sequence[Batch], *, exact: bool = True
 ) -> tuple[TemplateMixture, StepInfo]:
-    """One step of EM, which cannot lower the objective by more than rounding.
+    """Take one step of EM for a `TemplateMixture`. It cannot lower the objective beyond rounding.
+
+    The objective is the images' log-ratios plus the log-prior, over the number of images. The
+    counts are the expected number of images that each template explains.
 
     Args:
         model: The current model.
@@ -62,9 +65,9 @@ def em_step(
         exact: Use the eigenvalue M-step where it applies, and not gradient ascent.
 
     Returns:
-        The next model, and the objective of the current one.
+        The next model, and the current one's `objective`, its `rounding` error and `counts`.
     """
-    proposal, info = conclude(model, gather(model, batches, exact=exact))
+    proposal, info = m_step(model, e_step(model, batches, exact=exact))
     if model.law.convex and not model.poses.registers:
         return proposal, info
 
@@ -78,10 +81,10 @@ def em_step(
     return drawn_back(model, proposal, halvings), info
 
 
-def gather(
+def e_step(
     model: TemplateMixture, batches: Sequence[Batch], *, exact: bool = True
 ) -> Sums | WindowSums:
-    """The half of a step that looks at images. Its results add up over separate batches."""
+    """The E-step: the sufficient statistics of some images, which add up over separate batches."""
     if model.masks is not None:
         raise ValueError("EM cannot carry on from learned masks; set the model's masks to None")
     if model.poses.registers:
@@ -90,8 +93,8 @@ def gather(
 
 
 @stage("loops")
-def conclude(model: TemplateMixture, sums: Sums | WindowSums) -> tuple[TemplateMixture, StepInfo]:
-    """The other half: the next model, and what the sums say of this one."""
+def m_step(model: TemplateMixture, sums: Sums | WindowSums) -> tuple[TemplateMixture, StepInfo]:
+    """The M-step: the next model from those statistics, and the objective of this one."""
     objective = (sums.log_ratio + log_prior(model)) / sums.n_images
     if isinstance(sums, WindowSums):
         error = _REGISTRATION_ERROR * (jnp.abs(objective) + n_values(model) ** 0.5)

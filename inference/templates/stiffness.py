@@ -10,7 +10,7 @@ from dataclasses import replace
 import jax
 import jax.numpy as jnp
 
-from compjax.inference.templates.step import conclude, gather
+from compjax.inference.templates.step import e_step, m_step
 from compjax.templates.aligning import WindowSums
 from compjax.templates.batches import Batch
 from compjax.templates.mixture import TemplateMixture
@@ -27,11 +27,11 @@ _RANGE = (0.1, 1e3)
 
 def stiffening_step(model: TemplateMixture, batches: Sequence[Batch]) -> TemplateMixture:
     """A step of EM for a model that bends, and a step of its stiffness."""
-    sums = gather(model, batches)
+    sums = e_step(model, batches)
     assert isinstance(sums, WindowSums)
     assert model.bending is not None
     bending = replace(model.bending, stiffness=_stiffness(sums))
-    return replace(conclude(model, sums)[0], bending=bending)
+    return replace(m_step(model, sums)[0], bending=bending)
 
 
 @jax.jit

@@ -11,11 +11,18 @@ OTHERS = ("cat", "rabbit", "bear", "pig")
 
 
 def face(animal: str = "dog", noise: float = 0.0) -> AndOrGraph:
-    """The face of a "dog", "cat", "rabbit", "bear" or "pig", on 15x15x18 bits.
+    """Build the AND-OR graph of an animal's face.
 
     A face is an AND of seven slots, and a slot an OR of parts. A dog has two parts in six of its
     slots: 13 in all, each of which some other animal has too. Each other animal has one part a
-    slot, and at least one that no dog has. `noise` flips bits both ways.
+    slot, and at least one that no dog has.
+
+    Args:
+        animal: "dog", "cat", "rabbit", "bear" or "pig".
+        noise: The probability that a bit flips, either way, in 0..0.5.
+
+    Returns:
+        A graph on 15x15x18 bits, which are 18 kinds of sketch in each cell of a 15x15 grid.
     """
     symbols = np.array(list(strokes()))
     drawings = [cells[..., None] == symbols for name, cells in panels()[1:] if name == animal]
@@ -30,7 +37,15 @@ def face(animal: str = "dog", noise: float = 0.0) -> AndOrGraph:
 
 
 def structure(animal: str = "dog") -> dict[str, tuple[Any, int]]:
-    """What `inference.fit_graph` is told of a face: each slot's region and its number of parts."""
+    """Describe the layout of a face, as `inference.fit_graph` takes it.
+
+    Args:
+        animal: "dog", "cat", "rabbit", "bear" or "pig".
+
+    Returns:
+        For each slot by name, its region as a 15x15x18 mask and its number of parts. The root has
+        the animal's name, the list of slots, and one branch.
+    """
     rules = face(animal).rules
     slots = {slot: (region, len(rules[slot])) for slot, region in _regions().items()}
     return {animal: (list(slots), 1)} | slots

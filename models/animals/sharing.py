@@ -10,18 +10,23 @@ from jaxtyping import Bool, Float, PRNGKeyArray
 from compjax.andor import AndOrGraph
 from compjax.andor.rules import Branch
 from compjax.inference import fit_graph
-from compjax.io.keys import check_key
 from compjax.io.progress import progress_bar
+from compjax.io.validation import check_key, whole_number
 from compjax.models.animals.drawings import SLOTS
 from compjax.models.animals.faces import OTHERS, face, structure
-from compjax.templates.poses import whole_number
 
 _EXAMPLES_OF_OTHERS = 64
 
 
 @dataclass(frozen=True, eq=False)
 class LearningCurves:
-    """The error of each way of learning, in every trial and at every number of examples."""
+    """The error of each way of learning, in every trial and at every number of examples.
+
+    Attributes:
+        noise: The probability that a bit of an example was flipped.
+        sizes: The numbers of examples.
+        errors: For "shared parts" and for "raw images", the error by trial and by size.
+    """
 
     noise: float
     sizes: tuple[int, ...]
@@ -45,6 +50,16 @@ def part_sharing(
     Each trial first learns parts from 64 noisy faces of each other animal. They include some that
     no dog has. The error is that of the learned Boolean function on noise-free faces, of which half
     are dogs, and it is computed over all such faces.
+
+    Args:
+        key: A JAX random key.
+        noise: The probability that a bit of an example flips, in 0..0.5.
+        sizes: The numbers of dogs to learn from, each 2 or more.
+        trials: How many times to repeat the experiment, with new examples.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The error of both ways of learning, in every trial and at every size.
     """
     sizes = tuple(whole_number("each size", size, least=2) for size in sizes)
     if not sizes:

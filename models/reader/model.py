@@ -7,21 +7,26 @@ from typing import Self
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, PRNGKeyArray
 
+from compjax.bricks import Constraint
+from compjax.bricks.tabulation import as_constraints
+from compjax.inference import perturb
 from compjax.io.storage import storable
+from compjax.io.validation import check_key, whole_number
 from compjax.models.reader.lines import FINDING, READING, STRIDE
 from compjax.models.reader.plates import one_parse
 from compjax.models.reader.reading import Reading, read_line
 from compjax.models.reader.search import Sighting, find, first_look, heights_between, settle
+from compjax.models.reader.spelling import spelling_grammar
 from compjax.models.reader.strings import SLOTS, Spacing, plate_kinds, some_of, text_kinds
 from compjax.models.reader.turning import ANY_ANGLE, turned_back, turned_forward
 from compjax.scenes import Grammar, Parse, Terminal
+from compjax.scenes.attributes import reads_of
 from compjax.scenes.kinds import Kind
 from compjax.scenes.lattice import Rotations, searched_poses
 from compjax.templates import TemplateMixture
 from compjax.templates.images import Picture, check_picture
-from compjax.templates.poses import whole_number
 
 LEAST_HEIGHT = 10.0
 # In a crop the characters have between these shares of the picture's height.
@@ -30,6 +35,7 @@ CROP_HEIGHTS = (0.22, 0.85)
 _LINES_IN_A_CROP, _LINES_IN_A_SCENE = 3, 24
 _FINDING_LENGTHS = (3, 4, 5, 6, 7)
 _FINDING_SPACING = Spacing(step=0.2, baseline=0.08)
+_LONGEST_LISTED, _DRAWS = 3, 100_000  # Longer formats have more texts than are worth listing.
 _HOPELESS = -5.0  # A line whose first look scores less is not worth settling.
 _PROMISING = 10.0  # One that scores less when settled is far from being a plate.
 _ANY_PLATE = -60.0  # The threshold when plates are known to be there: any line can pass it.
@@ -38,7 +44,7 @@ _ANY_PLATE = -60.0  # The threshold when plates are known to be there: any line 
 @storable("reader")
 @partial(
     jax.tree_util.register_dataclass,
-    data_fields=["glyphs", "blobs", "edge"],
+    data_fields=["glyphs", "blobs", "edge", "spelling"],
     meta_fields="alphabet formats format_weights spacing aspects height frame perturbed".split(),  # noqa: SIM905
 )
 @dataclass(frozen=True, eq=False)
@@ -57,6 +63,7 @@ class Reader:
         height: The height of a character at scale 1, in pixels.
         frame: A plate's height, and its width beyond the text, in heights of a character.
         perturbed: False leaves each part uniform within its reach, as the backbone has it.
+        spelling: The constraints on its texts, if `constrained` gave it any.
     """
 
     alphabet: str
@@ -70,6 +77,7 @@ class Reader:
     height: float
     frame: tuple[float, float]
     perturbed: bool = True
+    spelling: Grammar | None = None
 
     def parse(
         self,
@@ -116,9 +124,39 @@ class Reader:
                 nodes += [turned_forward(node, pose, level.shape, grey.shape) for node in more]
         return one_parse(found, self.grammar, grey.shape, threshold, n_objects, len(poses))
 
+    def constrained(self, key: PRNGKeyArray, constraints: Sequence[Constraint]) -> Self:
+        """Add constraints on what the reader's texts say, such as a check digit.
+
+        The new reader weighs each reading by the constraints' factors, in its text, its
+        probabilities and its score. If it is saved, pass the attributes again to `load`.
+
+        Args:
+            key: The source of randomness, for formats with too many texts to list.
+            constraints: Each names one of `formats`. Its attribute reads `x["1"].choice`,
+                `x["2"].choice` and so on: the index of that character among those of the alphabet
+                that its place allows. For a D and the usual alphabet, that is the digit itself.
+
+        Returns:
+            The constrained reader.
+        """
+        key, constraints = check_key(key), as_constraints(constraints)
+        grammar = self.spelling or spelling_grammar(self.alphabet, self.formats)
+        for constraint in constraints:
+            if constraint.brick not in self.formats:
+                raise ValueError(f"a constraint must name one of the formats {self.formats}")
+            if any(len(x) != 1 or y != "choice" for x, y in reads_of(grammar.kinds, constraint)):
+                raise ValueError('a constraint on a text reads only x["1"].choice and the like')
+        listed = all(len(x.brick) <= _LONGEST_LISTED for x in constraints)
+        fit = perturb(grammar, constraints, key=key, draws=None if listed else _DRAWS)
+        return replace(self, spelling=fit.model)
+
     def unperturbed(self) -> Self:
-        """The same reader under the plain backbone, with no preference in spacing or baseline."""
-        return replace(self, perturbed=False)
+        """Drop the perturbations, to leave the Markov backbone P0.
+
+        Returns:
+            The same reader with no preference in spacing or spelling.
+        """
+        return replace(self, perturbed=False, spelling=None)
 
     @cached_property
     def grammar(self) -> Grammar:

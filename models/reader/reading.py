@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from jaxtyping import Float
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.special import expit, logsumexp, softmax
+from scipy.special import expit, log_softmax, logsumexp, softmax
 
 from compjax.inference.scenes.parsing import parse
 from compjax.inference.templates.discrimination import score_windows
 from compjax.models.reader.lines import READING, STRIDE, Line
+from compjax.models.reader.spelling import likeliest_readings
 from compjax.models.reader.strings import SLOTS
 from compjax.scenes import Node
 from compjax.scenes.trees import box_around
+from compjax.templates.scoring import IMPOSSIBLE
 
 if TYPE_CHECKING:
     from compjax.models.reader.model import Reader
@@ -38,8 +40,10 @@ def read_line(reader: Reader, picture: np.ndarray, line: Line, threshold: float)
     found = parse(reader.grammar, view, threshold=threshold)
     plates = []
     for plate in found.objects:
-        characters = _with_alternatives(reader, view, _characters(plate))
-        doubts = [x.probability or 0 for x in characters] + [
+        characters, chance, log_factor = _with_alternatives(reader, view, _characters(plate))
+        text, score = "".join(str(x.text) for x in characters), plate.score + log_factor
+        plate = replace(plate, text=text, score=score)
+        doubts = [chance, *(expit(x.score - _EVEN_SCORE) for x in characters)] + [
             expit(_EVEN_SCORE - stray.score)
             for node in found.clutter
             for stray in _characters(node)
@@ -76,18 +80,32 @@ def _flat(node: Node, characters: list[Node], others: dict[str, Node]) -> Node:
     return replace(node, center=tuple(center.tolist()), box=box, parts=parts)
 
 
-def _with_alternatives(reader: Reader, view: np.ndarray, characters: list[Node]) -> list[Node]:
-    """Each character with the posterior of all that its slot allows, within a cell of its place."""
+def _with_alternatives(
+    reader: Reader, view: np.ndarray, characters: list[Node]
+) -> tuple[list[Node], float, float]:
+    """Each character with the posterior of all that its slot allows, within a cell of its place.
+
+    Also the chance that they are all right, and what the reader's constraints add to their score.
+    """
+    alphabet, pattern = reader.alphabet, "".join(node.kind[-1] for node in characters)
+    allowed = [[SLOTS[slot](x) for x in alphabet] for slot in pattern]
     log_ratios = _log_ratios(reader, view, np.array([x.center for x in characters]))
+    log_probs = log_softmax(np.where(allowed, log_ratios, -np.inf), axis=1)
+    best, marginals = [alphabet.index(str(x.text)) for x in characters], np.exp(log_probs)
+    chance, log_factor = marginals[range(len(best)), best].prod(), 0.0
+    if reader.spelling and any(x.brick == pattern for x in reader.spelling.constraints):
+        readings, scores = likeliest_readings(reader.spelling, alphabet, pattern, log_probs)
+        scores = np.maximum(scores, IMPOSSIBLE)
+        weights, log_factor = softmax(scores), float(logsumexp(scores))
+        best, chance = readings[weights.argmax()].tolist(), weights.max()
+        marginals = np.array([np.bincount(x, weights, len(alphabet)) for x in readings.T])
     nodes = []
-    for node, row in zip(characters, log_ratios, strict=True):
-        fits = SLOTS[node.kind[-1]]
-        odds = softmax(np.where([fits(x) for x in reader.alphabet], row, -np.inf))
+    for node, index, odds in zip(characters, best, marginals, strict=True):
         likely = [i for i in np.argsort(-odds).tolist() if odds[i] >= _LEAST_ALTERNATIVE]
-        chances = {reader.alphabet[i]: float(odds[i]) for i in likely}
-        sure = float(chances.get(str(node.text), 0) * expit(node.score - _EVEN_SCORE))
-        nodes.append(replace(node, probability=sure, alternatives=chances))
-    return nodes
+        chances = {alphabet[i]: float(odds[i]) for i in likely}
+        sure = float(chances.get(alphabet[index], 0) * expit(node.score - _EVEN_SCORE))
+        nodes.append(replace(node, text=alphabet[index], probability=sure, alternatives=chances))
+    return nodes, float(chance), log_factor
 
 
 def _log_ratios(

@@ -20,6 +20,7 @@ from compjax.inference.templates.discrimination import cluster_classes, discrimi
 from compjax.inference.templates.front_ends import background_pictures, fit_front_end
 from compjax.io.atomic import PathLike
 from compjax.io.progress import progress_bar
+from compjax.io.validation import whole_number
 from compjax.models.reader import samples
 from compjax.models.reader.glyphs import Style, example_style, font_styles, print_string
 from compjax.models.reader.lines import FINDING, READING, STRIDE, Aligned, Gauge
@@ -29,7 +30,6 @@ from compjax.models.reader.strings import MAX_LENGTH, SLOTS, Spacing, some_of, t
 from compjax.scenes import Grammar
 from compjax.templates import BetaLaw, FrontEnd, ImageError, PoseGrid, TemplateMixture
 from compjax.templates.images import Images, as_grey
-from compjax.templates.poses import whole_number
 from compjax.templates.sampling import host_generator
 
 MAX_ALPHABET = 256
@@ -61,7 +61,7 @@ def fit_reader(
     """Learn to read plates from crops that are labelled with their text alone, or from fonts.
 
     Args:
-        key: For the printed strings and the order of learning.
+        key: The source of randomness, for the printed strings and the order of learning.
         crops: Pictures of one plate each, whose characters have 22% to 85% of its height.
         texts: What each says. Spaces are ignored.
         alphabet: The characters to know. By default those of `texts` and `examples`, or with
@@ -73,6 +73,9 @@ def fit_reader(
         background: Photographs without text; by default, the built-in ones.
         rounds: How many times to align the crops and learn from them.
         progress: Whether to show a progress bar.
+
+    Returns:
+        The reader.
     """
     pictures, texts = _checked_crops(crops, texts)
     alphabet = _checked_alphabet(alphabet, texts, examples or {})

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import ArrayLike
 
+from compjax.io.validation import whole_number
 from compjax.models.roc.worlds import World
-from compjax.templates.poses import whole_number
 
 MAX_PIXELS = 2**15
 MAX_STATES = 2**16
@@ -18,15 +18,18 @@ Table = ArrayLike | Sequence[Any]
 
 
 def flat_world(n: int, noise: float = 0.3, prior: Table = 0.3, parts: int | None = None) -> World:
-    """Parts that are on or off, where the object is all of them on (section 2.3).
+    """Build a world of on-or-off parts, where the object is all of them on (thesis, section 2.3).
 
     Args:
-        n: Pixels a part.
+        n: The number of pixels in each part.
         noise: The probability that a pixel is flipped, between 0 and 0.5.
         prior: The probability that a part is on, whatever the others are. Or the joint law: a
             2x...x2 table, or its entries in a row with the first part changing fastest, as in
             (neither, first, second, both).
         parts: The number of parts: by default that of a joint `prior`, or else 2.
+
+    Returns:
+        The world.
     """
     table = np.asarray(prior, np.float64)
     if parts is None:
@@ -56,14 +59,17 @@ def hierarchical_world(
     chance: Sequence[Table] = ((0.2, 0.3, 0.5), (0.3, 0.2, 0.5)),
     base_rate: float = 0.09,
 ) -> World:
-    """An object that arranges its parts, which also turn up by chance (section 2.4).
+    """Build a world whose object arranges parts that also turn up by chance (thesis, section 2.4).
 
     Args:
-        n: Pixels a part.
+        n: The number of pixels in each part.
         noise: The probability that a pixel is wrong, between 0 and 0.5.
         composed: P(states | object), over on-states alone, with an axis for each part.
         chance: For each part, P(state | no object), with off first. All must be positive.
         base_rate: P(object).
+
+    Returns:
+        The world.
     """
     arrangements = _law("composed", composed)
     laws = [_law(f"chance[{part}]", law) for part, law in enumerate(chance)]

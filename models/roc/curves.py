@@ -12,13 +12,13 @@ ROUNDING = 1e-12
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """What a test achieves at each threshold, from the strictest to the most lenient.
+    """An ROC curve: a test's error rates at each threshold, from the strictest to the most lenient.
 
     The test says "object" when its score is at least the threshold. Point 0 accepts nothing.
     Straight lines join the points, so a tie counts half.
 
     Attributes:
-        thresholds: Falling from infinity.
+        thresholds: The threshold at each point, falling from infinity.
         false_alarm: P(accept | no object).
         miss: P(reject | object). It is summed by itself, as 1 - detection would lose it.
         area_above: P(a scene without the object outscores a scene with it), which is 1 - AUC.
@@ -31,7 +31,15 @@ class Curve:
 
     @classmethod
     def from_scores(cls, present: Float[ArrayLike, " a"], absent: Float[ArrayLike, " b"]) -> Self:
-        """The empirical curve of any scores, of examples with the object and without it."""
+        """Build the empirical ROC curve of any scores.
+
+        Args:
+            present: The scores of examples with the object. A higher score means "object".
+            absent: The scores of examples without it.
+
+        Returns:
+            The curve, with a point for each distinct score after point 0.
+        """
         samples = [np.ravel(np.asarray(scores, np.float64)) for scores in (present, absent)]
         for name, scores in zip(("present", "absent"), samples, strict=True):
             if not scores.size or np.isnan(scores).any():
@@ -65,7 +73,14 @@ class Curve:
         return 1 - self.miss
 
     def threshold(self, miss: float) -> float:
-        """The strictest threshold that misses the object with probability `miss` at most."""
+        """Find the threshold for a miss rate.
+
+        Args:
+            miss: The highest P(reject | object) to allow, in 0..1.
+
+        Returns:
+            The strictest threshold that misses the object with probability `miss` at most.
+        """
         if not 0 <= miss <= 1:
             raise ValueError(f"miss must lie in 0..1, not {miss}")
         return float(self.thresholds[np.argmax(self.miss <= miss)])

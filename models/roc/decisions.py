@@ -30,21 +30,48 @@ class Prior(Protocol):
 
 
 def optimal_test(world: Prior, evidence: Evidence) -> Scores:
-    """log P(data | object) - log P(data | no object): the test of Neyman and Pearson."""
+    """The Neyman-Pearson test: the likelihood ratio of the object against its absence.
+
+    Args:
+        world: A `World`, for the law of the parts' states with the object and without.
+        evidence: For each part, log P(its data | state), as from `World.evidence`. The states are
+            on the last axis, off first, and the other axes broadcast.
+
+    Returns:
+        log P(data | object) - log P(data | no object), in the shape of the other axes.
+    """
     evidence = _against_off(world, evidence)
     return _log_mean(world.present, evidence) - _log_mean(world.absent, evidence)
 
 
 def null_test(world: Prior, evidence: Evidence) -> Scores:
-    """log P(data | object) - log P(data | every part off): the object against pure noise."""
+    """The likelihood ratio of the object against pure noise.
+
+    Args:
+        world: A `World`, for the law of the parts' states with the object and without.
+        evidence: For each part, log P(its data | state), as from `World.evidence`. The states are
+            on the last axis, off first, and the other axes broadcast.
+
+    Returns:
+        log P(data | object) - log P(data | every part off), in the shape of the other axes.
+    """
     return _log_mean(world.present, _against_off(world, evidence))
 
 
 def parts_test(world: Prior, evidence: Evidence, form: Form = "sum") -> Scores:
-    """The least of the parts' log-ratios, each of on against off.
+    """Test each part by its log-ratio of on against off, and score the object by the weakest.
 
     Where all the parts can be on by chance, one more ratio joins them: that of composed
-    arrangements to chance ones. The "max" form takes the best state where "sum" adds over states.
+    arrangements to chance ones.
+
+    Args:
+        world: A `World`, for the law of the parts' states with the object and without.
+        evidence: For each part, log P(its data | state), as from `World.evidence`. The states are
+            on the last axis, off first, and the other axes broadcast.
+        form: "sum" adds over a part's states, and "max" takes the best state.
+
+    Returns:
+        The least of the log-ratios, in the shape of the other axes.
     """
     if form not in ("sum", "max"):
         raise ValueError(f'form must be "sum" or "max", not {form!r}')

@@ -7,11 +7,10 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
 
-from compjax.io.keys import check_key
+from compjax.io.validation import check_key, whole_number
 from compjax.models.roc import exact, limits
 from compjax.models.roc.curves import Curve
 from compjax.models.roc.decisions import Evidence, Scores, Test, all_on, named
-from compjax.templates.poses import whole_number
 
 MAX_SIMULATION_WORK = 2**31
 _BLOCK_PIXELS = 2**22
@@ -19,7 +18,7 @@ _BLOCK_PIXELS = 2**22
 
 @dataclass(frozen=True, eq=False)
 class World:
-    """Parts take states, and each shows its state in n pixels. Is the object there?
+    """A detection problem: an object made of parts, each showing its state in n noisy pixels.
 
     State 0 is off. A pixel shows the true state with probability 1 - `noise`, and otherwise any
     other. `flat_world` and `hierarchical_world` build one. Its sums are made in NumPy's float64,
@@ -28,7 +27,7 @@ class World:
     A `test` is "optimal", "parts", "parts_max" or "null".
 
     Attributes:
-        n: Pixels a part.
+        n: The number of pixels in each part.
         noise: The probability that a pixel is wrong.
         present: P(states | object), with an axis for each part.
         absent: P(states | no object).
@@ -57,45 +56,93 @@ class World:
         return not all_on(self.absent).any()
 
     def curve(self, test: Test) -> Curve:
-        """The exact ROC curve."""
+        """Compute a test's exact ROC curve.
+
+        Args:
+            test: "optimal", "parts", "parts_max" or "null".
+
+        Returns:
+            The curve, summed over every outcome that the test can tell apart.
+
+        Raises:
+            ValueError: The sum has too many terms. Lower n, or use `simulate`.
+        """
         return exact.exact_curve(self, test)
 
     def area_above(self, test: Test) -> float:
-        """The exact area above the ROC curve."""
+        """Compute the exact area above a test's ROC curve.
+
+        Args:
+            test: "optimal", "parts", "parts_max" or "null".
+
+        Returns:
+            1 - AUC.
+        """
         return self.curve(test).area_above
 
     def limit_curve(self, test: Test) -> Curve:
-        """The curve as n goes to infinity (Theorem 2)."""
+        """Compute a test's ROC curve in the limit as n goes to infinity (Theorem 2).
+
+        Args:
+            test: "optimal", "parts", "parts_max" or "null".
+
+        Returns:
+            The curve when the parts' states are known, and only the prior is left.
+        """
         return limits.limit_curve(self, test)
 
     def decay_rate(self, test: Test) -> float:
-        """The limit of -log(area above) / n in a flat world (Theorem 1).
+        """The exponential rate at which the area above the curve falls in a flat world (Theorem 1).
 
         For two parts it is L_J(1) for the optimal and parts tests, and L_K(1) for the null test.
+
+        Args:
+            test: "optimal", "parts", "parts_max" or "null".
+
+        Returns:
+            The limit of -log(area above) / n as n goes to infinity.
         """
         return limits.decay_rate(self, test)
 
     def small_noise_ratio(self) -> float:
-        """The parts test's area over the null test's, as the noise of a flat world goes to 0.
+        """Compare the parts test with the null test, as the noise of a flat world goes to 0.
 
-        The limit is positive: fading noise does not part the two tests, as growing n does.
+        Returns:
+            The limit of the parts test's area above the curve over the null test's. It is positive,
+            so fading noise does not separate the two tests, as growing n does.
         """
         return limits.small_noise_ratio(self)
 
     def work_saved(
         self, threshold: float = 0.0, costs: ArrayLike | None = None, test: Test = "parts"
     ) -> float:
-        """The mean share of work saved by testing in sequence, and stopping at the first failure.
+        """The work saved by testing the parts in sequence, and stopping at the first failure.
 
         The stages are the parts in order, and then, in a hierarchical world, their arrangement.
-        They cost the same unless `costs` says otherwise. The verdict is that of the whole test.
+        The verdict is that of the whole test.
+
+        Args:
+            threshold: The log-ratio that a stage must reach to pass.
+            costs: The cost of each stage; by default, all the same.
+            test: "parts" or "parts_max".
+
+        Returns:
+            The mean share of the total cost that is saved, over scenes from `prior`.
         """
         if test not in ("parts", "parts_max"):
             raise ValueError(f'only "parts" and "parts_max" have stages, not {test!r}')
         return exact.work_saved(self, threshold, costs, "sum" if test == "parts" else "max")
 
     def evidence(self, pixels: Int[ArrayLike, "*batch part n"]) -> Evidence:
-        """For each part, log P(its pixels | each state) up to a constant: what the tests take."""
+        """Compute the log-likelihoods that `optimal_test`, `parts_test` and `null_test` take.
+
+        Args:
+            pixels: The state that each pixel shows, with any batch axes before (parts, n).
+
+        Returns:
+            For each part, an array of log P(its pixels | state) up to a constant. It has the batch
+            axes of `pixels`, and then the part's states.
+        """
         data: Any = pixels if isinstance(pixels, jax.Array) else np.asarray(pixels)
         if data.shape[-2:] != (self.parts, self.n):
             raise ValueError(f"pixels must end in shape {(self.parts, self.n)}, not {data.shape}")
@@ -109,13 +156,31 @@ class World:
         return evidence
 
     def score(self, pixels: Int[ArrayLike, "*batch part n"], test: Test) -> Scores:
-        """The log-ratio that `test` compares with its threshold."""
+        """Score scenes by a test.
+
+        Args:
+            pixels: The state that each pixel shows, with any batch axes before (parts, n).
+            test: "optimal", "parts", "parts_max" or "null".
+
+        Returns:
+            For each scene, the log-ratio that `test` compares with its threshold.
+        """
         return named(test)(self, self.evidence(pixels))
 
     def sample(
         self, key: PRNGKeyArray, shape: tuple[int, ...] = (), *, present: bool | None = None
     ) -> Int[np.ndarray, "*shape part n"]:
-        """Draw scenes with the object, without it, or by default as they come."""
+        """Draw noisy scenes.
+
+        Args:
+            key: A JAX random key.
+            shape: The shape of the array of draws; by default, one draw.
+            present: True for scenes with the object, and False for scenes without. By default a
+                scene has it with probability `base_rate`.
+
+        Returns:
+            The state that each pixel shows, of shape `(*shape, parts, n)`.
+        """
         rng = np.random.default_rng(np.asarray(jax.random.bits(check_key(key), (4,), np.uint32)))
         table = self.prior if present is None else self.present if present else self.absent
         cells = rng.choice(table.size, shape, p=table.ravel())
@@ -126,9 +191,15 @@ class World:
         return (states + slips) % sizes
 
     def simulate(self, key: PRNGKeyArray, test: Test, count: int = 100_000) -> Curve:
-        """The empirical curve of `count` scenes with the object and `count` without.
+        """Estimate a test's ROC curve from random scenes.
 
-        One key gives every test the same scenes.
+        Args:
+            key: A JAX random key. One key gives every test the same scenes.
+            test: "optimal", "parts", "parts_max" or "null".
+            count: The number of scenes with the object, and also the number without.
+
+        Returns:
+            The empirical curve.
         """
         named(test)
         pixels = self.parts * self.n

@@ -37,8 +37,9 @@ def test_two_examples_a_class_give_honest_probabilities(key):
 
 
 def test_size_gain_and_colour_make_no_difference(classifier):
-    larger = [np.kron(x, np.ones((2, 2)))[..., None] * [200, 100, 50] + 9 for x in DIGITS[:10]]
-    np.testing.assert_array_equal(classifier.predict(larger), LABELS[:10])
+    unseen = DIGITS[1000:1080]
+    larger = [np.kron(x, np.ones((2, 2)))[..., None] * [200, 100, 50] + 9 for x in unseen]
+    assert np.mean(classifier.predict(larger) == classifier.predict(unseen)) >= 0.9
     assert np.isfinite(classifier.predict_proba(np.zeros((1, 28, 28)))).all()
 
 

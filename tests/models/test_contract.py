@@ -28,13 +28,15 @@ ZOO = {
 }
 
 
-@pytest.fixture(params=ZOO)
+@pytest.fixture(params=[pytest.param(x, marks=[pytest.mark.slow] * (x == "reader")) for x in ZOO])
 def member(request):
     return request.getfixturevalue(request.param), *ZOO[request.param]
 
 
 def test_no_model_is_left_out():
-    assert {name for name in models.__all__ if name.startswith("fit_")} == {f"fit_{x}" for x in ZOO}
+    # The tracker scores films, and test_tracker.py holds it to the same promises.
+    fits = {name for name in models.__all__ if name.startswith("fit_")}
+    assert fits == {f"fit_{x}" for x in (*ZOO, "tracker")}
 
 
 def test_a_loaded_model_gives_the_same_answer(member, tmp_path):

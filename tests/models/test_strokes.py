@@ -22,3 +22,13 @@ def test_perturbation_joins_the_strokes_and_lines_up_the_digits(key):
     ax = plots.digit_strings(key, model, rows=2)
     assert len(ax.images) == 4
     assert {len(text.get_text()) for text in ax.texts} == {4}
+
+
+@pytest.mark.slow
+def test_noisy_strings_parse_back(key):
+    model = models.digit_strings()
+    x = model.interpret(key, (10,))
+    images = model.render(x) + 0.2 * np.random.default_rng(0).normal(size=(10, 47, 132))
+    found = [model.parse(image).objects[0] for image in images]
+    assert [node.text for node in found] == ["".join(map(str, row)) for row in model.digits(x)]
+    assert all(len(digit.parts) >= 2 for digit in found[0].parts.values())

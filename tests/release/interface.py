@@ -9,10 +9,16 @@ import typer
 from compjax.cli import app
 
 REQUIRED = "required"
+_SUBJECTS = "inference models models.roc models.animals plots templates bricks scenes andor"
+_EDGES = "distributions io datasets testing"
+PACKAGES = ["compjax", *(f"compjax.{x}" for x in f"{_SUBJECTS} {_EDGES}".split())]
+INTERNAL = (
+    r"_|tree_|(fit|statistics|sign|lattice|poses|postprocess_fn|log_laws|perturbed|features)$"
+)
 
 
 def documented(reference):
-    """From the text of api.md: each public name, its members, and whether it is called."""
+    """From a release's api.md: each public name, its members, and whether it is called."""
     names = {}
     for section in reference.split("\n## ")[1:]:
         module = section.partition("\n")[0]
@@ -22,6 +28,21 @@ def documented(reference):
             for member, bracket in re.findall(r"^\*\*`\.(\w+)(\(?)", entry, re.MULTILINE):
                 names[f"{module}:{name}.{member}"] = bool(bracket)
     return names
+
+
+def public_calls():
+    """Today's exported functions, and the methods of exported classes that the reference shows."""
+    calls = {}
+    for package in map(import_module, PACKAGES):
+        for name in package.__all__:
+            thing = getattr(package, name)
+            if inspect.isclass(thing):
+                own = [x for x in vars(thing) if not re.match(INTERNAL, x)]
+                methods = {f"{name}.{x}": getattr(thing, x) for x in own}
+                calls |= {x: y for x, y in methods.items() if inspect.isroutine(y) and callable(y)}
+            elif callable(thing):
+                calls[name] = thing
+    return calls
 
 
 def look_up(path):

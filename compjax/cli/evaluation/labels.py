@@ -14,10 +14,10 @@ from compjax.cli.searching import spatial_axes_of
 from compjax.io.annotations.rows import picture_rows
 from compjax.io.lazy import LazySequence
 from compjax.io.segmentations import read_segmentations
+from compjax.io.validation import size_text
 from compjax.models import Atlas, Classifier, Reader, metrics
 from compjax.plots.canvas import as_picture
 from compjax.plots.mistakes import Marks, Mistake
-from compjax.templates.poses import size_text
 
 
 def evaluate_classes(model: Classifier, path: Path, examples: Classes) -> Report:

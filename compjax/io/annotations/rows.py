@@ -99,7 +99,17 @@ class Annotations:
         return [read[self._file(index)] for index in range(len(self.rows))]
 
     def texts(self, column: str) -> list[str]:
-        """A column, with no cell empty."""
+        """Read one column as text.
+
+        Args:
+            column: Its name, one of `columns`.
+
+        Returns:
+            The cell of each row.
+
+        Raises:
+            ValueError: There is no such column, or one of its cells is empty.
+        """
         self._require(column)
         for index, row in enumerate(self.rows):
             if not row[column]:
@@ -107,9 +117,16 @@ class Annotations:
         return [row[column] for row in self.rows]
 
     def points(self) -> dict[str, Float[np.ndarray, "row 2"]]:
-        """The (row, column) of each point that has columns `NAME_x` and `NAME_y`.
+        """Read the points that have columns `NAME_x` and `NAME_y`.
 
-        A point whose cells are empty is unlabelled, and NaN. Bare `x` and `y` are called "point".
+        Bare `x` and `y` are called "point".
+
+        Returns:
+            For each point's name, its (row, column) in each row of the table. A point whose cells
+            are empty is unlabelled, and NaN.
+
+        Raises:
+            ValueError: The table has no points.
         """
         if not (points := self._points()):
             raise ValueError(f"{self.path}: has no points, in columns such as nose_x, nose_y")

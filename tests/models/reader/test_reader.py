@@ -23,12 +23,14 @@ def texts(reader, picture, **options):
     return [node.text for node in reader.parse(np.asarray(picture), **options).objects]
 
 
+@pytest.mark.slow
 def test_fonts_alone_read_clean_plates(reader):
     assert texts(reader, plate("KXT 4729")) == ["KXT4729"]
     assert texts(reader, ImageOps.invert(plate("B58-HZ3", squeeze=0.65))) == ["B58HZ3"]
     assert texts(reader, plate("6PRE2", findfont("DejaVu Sans"))) == ["6PRE2"]
 
 
+@pytest.mark.slow
 def test_characters_have_boxes_and_alternatives(reader):
     picture = np.asarray(plate("KXT4729"))
     found = reader.parse(picture)
@@ -43,6 +45,7 @@ def test_characters_have_boxes_and_alternatives(reader):
     assert not texts(reader, picture, scales=[1], threshold=best.score + 20)
 
 
+@pytest.mark.slow
 def test_a_doubtful_character_lowers_the_confidence(reader):
     blend = np.mean([plate("KXE4729"), plate("KXF4729"), plate("KXF4729")], axis=0)
     blend[:, 64:88] = 0.5 * blend[:, 64:88] + 0.5 * np.asarray(plate("KXP4729"))[:, 64:88]
@@ -53,6 +56,7 @@ def test_a_doubtful_character_lowers_the_confidence(reader):
     assert doubtful.probability < clean.probability
 
 
+@pytest.mark.slow
 def test_a_scene_has_tilted_plates_and_clutter(reader):
     placed = (
         (plate("HT3 957"), 10, 5, 7),
@@ -65,6 +69,7 @@ def test_a_scene_has_tilted_plates_and_clutter(reader):
     assert not texts(reader, PHOTO, scales=[0.5, 0.8])
 
 
+@pytest.mark.slow
 def test_a_turned_and_mirrored_plate_is_read_when_that_is_asked_for(reader):
     picture = np.rot90(np.asarray(plate("KXT4729"))[:, ::-1])
     (found,) = reader.parse(picture, [0.9], rotations=(0, 90), mirror=True).objects
@@ -73,6 +78,7 @@ def test_a_turned_and_mirrored_plate_is_read_when_that_is_asked_for(reader):
     assert found.parts["1"].center == pytest.approx((28, 29.5), abs=4)
 
 
+@pytest.mark.slow
 def test_the_number_of_plates_may_be_given(reader):
     picture = scene(PHOTO, (plate("HT3 957"), 10, 5, 0), (plate("24CA8"), 130, 125, 0))
     assert texts(reader, picture, scales=[0.9], n_objects=1) == ["HT3957"]
@@ -85,6 +91,7 @@ def test_a_format_decides_between_letter_and_digit(reader):
     assert texts(strict, plate("AOO7"), scales=[0.9]) == ["AO07"]
 
 
+@pytest.mark.slow
 def test_the_perturbation_prefers_even_spacing(reader):
     tidy = np.asarray(plate("KXT4729"))
     ragged = tidy.copy()
@@ -123,6 +130,7 @@ def test_a_saved_reader_opens_and_is_drawn():
     assert [text.get_text() for text in plots.glyphs(saved).texts] == ["4", "7"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("picture", [np.zeros((40, 90)), np.eye(3), np.ones((1, 200))])
 def test_blank_and_tiny_pictures_hold_no_plate(reader, picture):
     assert not texts(reader, picture)
@@ -162,6 +170,7 @@ def test_bad_training_input_is_refused(key, options, message):
         models.fit_reader(key, **options)
 
 
+@pytest.mark.slow
 def test_bad_parsing_input_is_refused(reader):
     with pytest.raises(ValueError, match="NaN"):
         reader.parse(np.full((40, 90), np.nan))

@@ -1,5 +1,7 @@
-"""Checking a PRNG key, in the one layer that every package can import."""
+"""Checks of arguments that every package needs, in the one layer that all can import."""
 
+import operator
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
@@ -19,3 +21,15 @@ def check_key(key: Any) -> PRNGKeyArray:
         given = f"the integer {key}" if isinstance(key, Integral) else f"a {type(key).__name__}"
     seed = key if isinstance(key, Integral) else 0
     raise TypeError(f"key must be a JAX key, not {given}; pass jax.random.key({seed})")
+
+
+def size_text(shape: Sequence[int]) -> str:
+    """A shape as people write it: 15x18."""
+    return "x".join(str(side) for side in shape)
+
+
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    """`value` as an int, or an error that says what `name` must be."""
+    if not isinstance(value, int | np.integer) or value < least:
+        raise ValueError(f"{name} must be a whole number, {least} or more, not {value}")
+    return operator.index(value)

@@ -23,7 +23,7 @@ _MAX_RESEEDS = 3
 
 @storable("template_climb")
 @dataclass(frozen=True, eq=False)
-class Climb:
+class EMState:
     """All that one fit needs to carry on. A model is kept only once it has been scored.
 
     Attributes:
@@ -79,22 +79,22 @@ class Climb:
         return Fit(jax.device_put(self.model), objective, self.steps, status, self.history)
 
 
-Climbs = dict[int, Climb]
+EMStates = dict[int, EMState]
 
 
 def full_em(
-    climbs: Climbs,
+    states: EMStates,
     corpus: Corpus,
     reseed: Callable[[Models, int], Models] | None,
     max_steps: int,
     tolerance: float,
     keep_history: bool,
-) -> Iterator[Climbs]:
+) -> Iterator[EMStates]:
     """Step until no objective rises, and yield every fit's state after each round.
 
     `reseed(models, step)` proposes rivals to models that have an empty template.
     """
-    while going := {fit: x for fit, x in climbs.items() if x.goes_on(max_steps)}:
+    while going := {fit: x for fit, x in states.items() if x.goes_on(max_steps)}:
         steps = corpus.step({fit: x.proposal for fit, x in going.items()})
         needy = {fit: x.proposal for fit, x in going.items() if _needy(x, steps[fit][1], tolerance)}
         replaced = set()
@@ -106,41 +106,41 @@ def full_em(
                     going[fit] = replace(going[fit], proposal=rivals[fit])
                     steps[fit] = following, info
                     replaced.add(fit)
-        climbs = climbs | {
+        states = states | {
             fit: _judged(x, *steps[fit], -np.inf if fit in replaced else tolerance, keep_history)
             for fit, x in going.items()
         }
-        yield climbs
+        yield states
 
 
-def _round(going: Mapping[int, Climb]) -> int:
-    return max(climb.steps for climb in going.values()) + 1
+def _round(going: Mapping[int, EMState]) -> int:
+    return max(state.steps for state in going.values()) + 1
 
 
-def _settled(climb: Climb, info: StepInfo, tolerance: float) -> bool:
-    last = float(climb.objective[-1])
+def _settled(state: EMState, info: StepInfo, tolerance: float) -> bool:
+    last = float(state.objective[-1])
     return float(info.objective) - last <= tolerance * abs(last)
 
 
-def _needy(climb: Climb, info: StepInfo, tolerance: float) -> bool:
+def _needy(state: EMState, info: StepInfo, tolerance: float) -> bool:
     """Whether the proposal has an empty template, and it is time to try another in its place."""
-    if climb.steps < 0 or climb.reseeds >= _MAX_RESEEDS or not info.counts.min() < EMPTY:
+    if state.steps < 0 or state.reseeds >= _MAX_RESEEDS or not info.counts.min() < EMPTY:
         return False
-    return _settled(climb, info, tolerance) or (climb.steps + 1) % _RESEED_EVERY == 0
+    return _settled(state, info, tolerance) or (state.steps + 1) % _RESEED_EVERY == 0
 
 
 def _judged(
-    climb: Climb, following: TemplateMixture, info: StepInfo, tolerance: float, keep_history: bool
-) -> Climb:
+    state: EMState, following: TemplateMixture, info: StepInfo, tolerance: float, keep_history: bool
+) -> EMState:
     """Accept the proposal that `info` scores, or end the fit."""
-    advanced = climb.advanced(following, info, keep_history)
-    if climb.steps < 0:
+    advanced = state.advanced(following, info, keep_history)
+    if state.steps < 0:
         return advanced
-    gain = float(info.objective) - float(climb.objective[-1])
+    gain = float(info.objective) - float(state.objective[-1])
     if not np.isfinite(gain):
-        return climb.ended(Status.NOT_FINITE)
+        return state.ended(Status.NOT_FINITE)
     if gain < 0:
         # Registration finds its poses afresh, so there a loss marks the top and not a fault.
-        is_sound = -gain <= info.rounding or climb.model.poses.registers
-        return climb.ended(Status.CONVERGED if is_sound else Status.NOT_MONOTONE)
-    return advanced.ended(Status.CONVERGED) if _settled(climb, info, tolerance) else advanced
+        is_sound = -gain <= info.rounding or state.model.poses.registers
+        return state.ended(Status.CONVERGED if is_sound else Status.NOT_MONOTONE)
+    return advanced.ended(Status.CONVERGED) if _settled(state, info, tolerance) else advanced

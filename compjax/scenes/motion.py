@@ -1,0 +1,107 @@
+"""The state equation: how an object's pose and visibility pass from one frame to the next.
+
+Each of four axes has a value and a velocity: row, column, log-scale and angle in degrees.
+"""
+
+from dataclasses import dataclass, fields
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from compjax.bricks.brick import is_traced
+
+ROW, COLUMN, LOG_SCALE, ANGLE = range(4)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Motion:
+    """How objects move. Lengths are pixels, time is frames, and each noise is a standard deviation.
+
+    Attributes:
+        acceleration: The noise in each step of the velocity.
+        drift: That in each step of the place, beyond what the velocity explains.
+        jitter: That of where an object is seen, about where it is. It does not build up.
+        speed: That of a new object's velocity.
+        persistence: The share of its velocity that an object keeps from frame to frame.
+        growth: The noise in each step of the logarithm of its scale.
+        turn: That in each step of its angle, in degrees.
+        p_hide: The chance that a visible object is hidden in the next frame.
+        p_show: That a hidden one is visible.
+        p_leave: That a hidden one has gone for good. If it is above 0, so has one out of the frame.
+        p_jump: That one turns up anywhere at all, as after a cut.
+    """
+
+    acceleration: float = 0.1
+    drift: float = 0.0
+    jitter: float = 0.0
+    speed: float = 1.0
+    persistence: float = 1.0
+    growth: float = 0.0
+    turn: float = 0.0
+    p_hide: float = 0.02
+    p_show: float = 0.2
+    p_leave: float = 0.02
+    p_jump: float = 0.0
+
+    def __repr__(self) -> str:
+        shown = {x.name: getattr(self, x.name) for x in fields(self)}
+        if is_traced(self):
+            return "Motion(traced)"
+        return f"Motion({', '.join(f'{name}={float(x):.3g}' for name, x in shown.items())})"
+
+
+def is_lasting(motion: Motion) -> bool:
+    """Whether an object is always somewhere: it never leaves, and may turn up anywhere."""
+    return (motion.p_leave == 0) & (motion.p_jump > 0)
+
+
+def predict(
+    motion: Motion, mean: Float[Array, "*batch 4 2"], covariance: Float[Array, "*batch 4 2 2"]
+) -> tuple[Array, Array]:
+    """Kalman's prediction: the law of each axis's value and velocity, one frame later.
+
+    Args:
+        motion: The state equation.
+        mean: The value and the velocity along each axis.
+        covariance: Theirs.
+
+    Returns:
+        The same two for the next frame.
+    """
+
+    def per_axis(*values: ArrayLike) -> Array:
+        return jnp.broadcast_to(jnp.array(values, float), mean.shape[:-1])
+
+    keep, push = motion.persistence, per_axis(motion.acceleration, motion.acceleration, 0, 0) ** 2
+    wander = per_axis(motion.drift, motion.drift, motion.growth, motion.turn) ** 2
+    velocity = keep * mean[..., 1]
+    # The velocity changes first, and the value then moves by it.
+    of_velocity = keep**2 * covariance[..., 1, 1] + push
+    carried = keep * covariance[..., 0, 1]
+    of_value, of_both = (
+        covariance[..., 0, 0] + 2 * carried + of_velocity + wander,
+        carried + of_velocity,
+    )
+    rows = [jnp.stack(row, -1) for row in ((of_value, of_both), (of_both, of_velocity))]
+    return jnp.stack([mean[..., 0] + velocity, velocity], -1), jnp.stack(rows, -2)
+
+
+def checked_motion(motion: Motion) -> Motion:
+    """A user's motion with floats in it, or an error that names the faulty field."""
+    if not isinstance(motion, Motion):
+        raise TypeError(f"motion must be a scenes.Motion, not a {type(motion).__name__}")
+    for name, value in vars(motion).items():
+        is_share = name.startswith("p")
+        if np.ndim(value) or not 0 <= value <= (1 if is_share else np.finfo(np.float32).max):
+            allowed = "from 0 to 1" if is_share else "a finite number from 0 up"
+            raise ValueError(f"a motion's {name} must be {allowed}, not {value}")
+    return jax.tree.map(float, motion)
+
+
+def pose_difference(first: Float[Array, "*batch 4"], second: Float[Array, "*batch 4"]) -> Array:
+    """The first pose less the second, with the angle the shorter way round."""
+    gap = first - second
+    return gap.at[..., ANGLE].set((gap[..., ANGLE] + 180) % 360 - 180)

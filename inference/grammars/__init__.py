@@ -1,0 +1,1 @@
+"""Learning grammars from pictures: their numbers by EM, and their structure greedily."""

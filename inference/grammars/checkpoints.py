@@ -1,0 +1,58 @@
+"""The state of a grammar's fit between steps, which is also what its checkpoint holds."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Float
+
+from compjax.io.storage import storable
+from compjax.scenes import Grammar, Terminal
+from compjax.scenes.kinds import Kind
+
+Kinds = tuple[tuple[str, Kind], ...]
+
+
+@storable("grammar_checkpoint")
+@dataclass(frozen=True, eq=False)
+class GrammarCheckpoint:
+    """All that `fit_grammar` needs to carry on. Kinds are kept without their front end.
+
+    Attributes:
+        fingerprints: The name and a checksum of each thing that decides the result.
+        history: The kinds of the last sound model, after those of earlier steps if they are kept.
+        objective: That of each model so far.
+        counts: The arrays of the `Counts` under the last model, or of their running average.
+        ending: The `Status` with which the fit ended, or None while more steps could help.
+    """
+
+    fingerprints: tuple[tuple[str, str], ...]
+    history: tuple[Kinds, ...] = ()
+    objective: Float[np.ndarray, " step"] = field(default_factory=lambda: np.zeros(0, np.float32))
+    counts: tuple[Any, ...] = ()
+    ending: int | None = None
+
+    @property
+    def steps(self) -> int:
+        """The number of steps that led to the last model; -1 until the start has been scored."""
+        return len(self.objective) - 1
+
+    def advanced(self, grammar: Grammar, objective: float, counts: Any, keep_history: bool) -> Self:
+        """The state with one more model."""
+        history = (*self.history * keep_history, with_front_end(tuple(grammar.kinds.items()), None))
+        trace = np.array([*np.asarray(self.objective), objective])
+        return replace(self, history=history, objective=trace, counts=tuple(counts))
+
+    def __repr__(self) -> str:
+        return f"GrammarCheckpoint(at step {max(self.steps, 0)})"
+
+
+def with_front_end(kinds: Kinds, front_end: Any) -> Kinds:
+    """The same kinds, seen through another front end or none."""
+
+    def seen(kind: Kind) -> Kind:
+        if not isinstance(kind, Terminal):
+            return kind
+        return replace(kind, templates=replace(kind.templates, front_end=front_end))
+
+    return tuple((name, seen(kind)) for name, kind in kinds)

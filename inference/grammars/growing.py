@@ -1,0 +1,179 @@
+"""A grammar's structure from unlabelled pictures: first its parts, and then their compositions."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from compjax.inference.fit import Fit, Status
+from compjax.inference.grammars.composing import (
+    Scatter,
+    Thing,
+    Things,
+    is_a_gain,
+    layouts_of,
+    tidied,
+)
+from compjax.inference.grammars.dictionary import Album, Dictionary
+from compjax.inference.templates.front_ends import FrontEndOption, fit_front_end
+from compjax.io.progress import progress_bar
+from compjax.io.validation import size_text, whole_number
+from compjax.scenes import Composition, Grammar, Part, Terminal
+from compjax.templates import ExponentialLaw, PoseGrid, TemplateMixture
+from compjax.templates.features import AnyFrontEnd
+from compjax.templates.images import Images, check_images
+from compjax.templates.room import check_room
+from compjax.templates.sampling import host_generator
+
+MAX_CELLS = 2**15  # In a picture. Every trial part is scored on all of them at once.
+
+_FEWEST_PICTURES = 12
+_HELD_OUT = 0.25
+_PATIENCE = 3  # Trial parts that may fail in a row, since each comes from a few random windows.
+_ALWAYS = 0.98  # A part that is present this often was only ever missed by the matching.
+
+
+def grow_grammar(
+    key: PRNGKeyArray,
+    pictures: Images,
+    shape: Sequence[int],
+    *,
+    max_parts: int = 16,
+    max_compositions: int = 32,
+    front_end: FrontEndOption = None,
+    progress: bool = True,
+) -> Fit[Grammar]:
+    """Find small parts that recur in unlabelled pictures, and the objects that they make up.
+
+    A quarter of the pictures is held out. A part, and later a composition of two things that occur
+    together more than by chance, is kept while it raises their likelihood. Objects are taken to be
+    upright and of one size. `fit_grammar` can refine the result.
+
+    Args:
+        key: The source of randomness.
+        pictures: Small ones, with a few objects each. A hundred or more are best.
+        shape: The rows and columns of a part, in cells if there is a front end.
+        max_parts: The most parts to find.
+        max_compositions: The most pairs to join.
+        front_end: A name or a function as `fit_front_end` takes, or its result.
+        progress: Show a progress bar on standard error.
+
+    Returns:
+        The fit. Its `objective` is the mean log-ratio of the held-out pictures, with no parts and
+        after each addition. Its status is `MAX_STEPS` if a limit ended the growth.
+
+    Raises:
+        ValueError: There are too few pictures, they are too large, or nothing recurs in them.
+    """
+    rng, grid = host_generator(key), PoseGrid(tuple(np.ravel(shape).tolist()))
+    limits = (
+        whole_number("max_parts", max_parts),
+        whole_number("max_compositions", max_compositions, 0),
+    )
+    front, cells = _cells(pictures, grid, front_end)
+    album = Album.of([cells[x] for x in rng.permutation(len(cells))], grid.shape)
+    scatter = Scatter(album.places, min(grid.shape), round((1 - _HELD_OUT) * len(cells)))
+
+    with progress_bar(desc="parts, compositions", total=sum(limits), show=progress) as bar:
+        dictionary, objective = _grow_parts(rng, album, scatter, max_parts, bar.update)
+        if not len(dictionary):
+            raise ValueError(f"no pattern of {size_text(grid.shape)} recurs in these pictures")
+        things, n_merges = _explained(album, dictionary, scatter)[0], 0
+        merges = scatter.merges(things, max_parts)
+        while n_merges < max_compositions and (merge := next(merges, None)):
+            things, n_merges = merge[0], n_merges + 1
+            objective.append(objective[-1] + merge[1])
+            bar.update()
+    n_cells = float(np.mean([x.shape[0] * x.shape[1] for x in cells]))
+    grammar = _as_grammar(dictionary, tidied(things, scatter.side), scatter, front, n_cells)
+    limited = len(dictionary) == max_parts or n_merges == max_compositions
+    status = Status.MAX_STEPS if limited else Status.CONVERGED
+    return Fit(grammar, np.array(objective), len(objective) - 1, status)
+
+
+def _cells(pictures: Images, grid: PoseGrid, option: FrontEndOption) -> tuple[Any, Any]:
+    """The front end, and the pictures as it sees them."""
+    if grid.ndim != 2:
+        raise ValueError(f"shape must be a part's rows and columns, not {grid.shape}")
+    cells: Any = check_images(pictures, 2)
+    if len(cells) < _FEWEST_PICTURES:
+        raise ValueError(f"growing a grammar takes at least {_FEWEST_PICTURES} pictures")
+    front = option if isinstance(option, AnyFrontEnd | None) else fit_front_end(option, cells)
+    stride = front.stride if front else 1
+    largest = np.max([x.shape[:2] for x in cells], axis=0) // stride
+    if largest.prod() > MAX_CELLS:
+        raise ValueError(
+            f"pictures of {size_text(largest)} cells are over the limit of {MAX_CELLS:,}; "
+            "cut them up, or pass a front end with a stride"
+        )
+    if front:
+        blank = TemplateMixture.from_templates(np.zeros((1, *grid.shape, front.channels)), grid)
+        cells = replace(blank, front_end=front).features(cells, whole=False)
+    check_room(cells, grid, stride)
+    return front, cells
+
+
+def _grow_parts(
+    rng: np.random.Generator, album: Album, scatter: Scatter, most: int, tick: Any
+) -> tuple[Dictionary, list[float]]:
+    """The dictionary, and the held-out objective at each of its sizes."""
+    training = album.subset(np.arange(scatter.n_training))
+    blank = np.zeros((most, *album.shape, album.cells.shape[-1]), np.float32)
+    dictionary, objective, failures = Dictionary(blank, np.zeros(most, np.float32)), [0.0], 0
+    scores = np.zeros(len(album.cells) - scatter.n_training)
+    while len(dictionary) < most and failures < _PATIENCE:
+        trial = training.refit(dictionary.extended(training.propose(rng, dictionary)))
+        own = _explained(album, trial, scatter)[1][scatter.n_training :]
+        failures += 1
+        if is_a_gain(own - scores):
+            dictionary, scores, failures = trial, own, 0
+            objective.append(float(scores.mean()))
+            tick()
+    return dictionary, objective
+
+
+def _explained(album: Album, dictionary: Dictionary, scatter: Scatter) -> tuple[Things, np.ndarray]:
+    """The parts in each picture, and its log-ratio with them."""
+    matches, _ = album.explain(dictionary)
+    things: Things = [[] for _ in album.cells]
+    for picture, part, corner in zip(*matches[:3], strict=True):
+        things[picture].append(Thing(int(part), corner.astype(float)))
+    evidence = np.bincount(matches.picture, matches.evidence, len(things))
+    return things, evidence + scatter.log_probs(things)
+
+
+def _as_grammar(
+    dictionary: Dictionary, things: Things, scatter: Scatter, front: Any, n_cells: float
+) -> Grammar:
+    layouts, rates = layouts_of(things), scatter.rates(things)
+    named = {kind for layout in layouts.values() for kind in layout.kinds}
+    parts, stride = np.flatnonzero(dictionary.rates).tolist(), front.stride if front else 1
+    objects = sorted(layouts.keys() - named, key=lambda kind: -rates[kind])
+    groups = {"part": parts, "group": sorted(layouts.keys() & named), "object": objects}
+    names = {x: f"{word} {i}" for word, own in groups.items() for i, x in enumerate(own, start=1)}
+
+    def p_on(kind: int) -> float:
+        return min(rates[kind] / n_cells, 0.5)
+
+    kinds: dict[str, Any] = {}
+    for part in parts:
+        template, law = dictionary.templates[part], ExponentialLaw(dictionary.rates[part])
+        template = template[..., 0] if template.shape[-1] == 1 else template
+        model = TemplateMixture.from_templates(template[None], PoseGrid(template.shape[:2]), law)
+        kinds[names[part]] = Terminal(replace(model, front_end=front), p_on=p_on(part))
+    # Things were placed by their windows' corners, which is the same for all, so offsets hold.
+    for kind, layout in layouts.items():
+        roles = [
+            Part(
+                names[child],
+                at * stride,
+                spread=spread * stride,
+                presence=1.0 if presence > _ALWAYS else presence,
+                role=f"{names[child]} ({rank + 1})" if layout.kinds.count(child) > 1 else None,
+            )
+            for rank, (child, at, spread, presence) in enumerate(zip(*layout, strict=True))
+        ]
+        kinds[names[kind]] = Composition(roles, p_on=p_on(kind))
+    return Grammar(kinds)

@@ -1,0 +1,1 @@
+"""Following objects through a film: what each frame shows, a filter, and a smoother."""

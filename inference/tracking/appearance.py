@@ -1,0 +1,179 @@
+"""Templates that follow one object's appearance, by stepwise EM against its surroundings.
+
+The running statistics are the mean of the cells about the object, and their power spectrum. The
+latter is the null: the stationary covariance C of windows there. A template is C^-1 times the mean
+window, as in a correlation filter, and is found within its own box by conjugate gradients.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from compjax.io.storage import storable
+from compjax.templates import BetaLaw, PoseGrid, TemplateMixture
+from compjax.templates.matching import correlation, einsum
+
+SIDE = 48  # Cells of the square that is learned from and searched: about four times the object.
+PARTS = ("top left", "top right", "bottom left", "bottom right")
+
+_PACE = 0.03  # The weight of a frame in the statistics. The first is half forgotten after 23.
+_ANCHOR = 0.2  # The share that the marked frame keeps for good, which checks a slow drift.
+_LAW_PACE = 0.1
+_PEAK_WIDTH = 0.75  # Cells. A template's response should be this wide, a 16th of the object.
+_RIDGE = 0.5  # Of the mean power. Faint frequencies are noise, and must not be magnified.
+_FIRST_STEPS, _STEPS = 30, 2  # Of conjugate gradients. Later frames start from the last answer.
+# A template has seen the first frame's noise too, so later ones reach about this share of its s.
+_GENERALISATION = 0.65
+# The law of s must also cover a hard frame, so its mean is this share of the usual s, and its
+# deviation the second share of that mean.
+_HARD_FRAME, _VARIATION = 0.5, 0.22
+_LEAST_CORRELATION = 0.05
+# The parts lie on the outline, so they share the evidence with it.
+_SHARES = np.array([0.6, 0.15, 0.15, 0.15, 0.15])
+
+
+@storable("appearance")
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Appearance:
+    """An outline of `shape` cells and its four quarters. Complex arrays have a last axis of 2.
+
+    Attributes:
+        mean: The running mean of the square of cells about the object, faded toward its edges.
+        power: That of each frequency's outer product over the channels.
+        filters: The outline's and each part's, within the outline's box.
+        correlations: The running mean of each one's s on frames that it had not yet seen.
+    """
+
+    mean: Float[Array, "side side channel"]
+    power: Float[Array, "side frequency channel channel 2"]
+    filters: Float[Array, "5 row column channel"]
+    correlations: Float[Array, " 5"]
+    shape: tuple[int, int] = field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, cells: Float[Array, "side side channel"], shape: tuple[int, int]) -> Self:
+        """From one square of cells, with the object in its middle."""
+        faded = _faded(cells)
+        blank = jnp.zeros((1 + len(PARTS), *shape, cells.shape[-1]))
+        first = cls(faded, _power(faded), blank, jnp.zeros(len(blank)), shape)._solved(_FIRST_STEPS)
+        return replace(first, correlations=_GENERALISATION * first.correlations_in(cells))
+
+    def updated(self, first: Self, cells: Float[Array, "side side channel"], weight: Array) -> Self:
+        """One step of stepwise EM, under a prior that is the `first` appearance.
+
+        `weight` is the chance that the cells show the object.
+        """
+
+        def mixed(old: Array, prior: Array, new: Array) -> Array:
+            return old + _PACE * weight * (new + _ANCHOR * (prior - new) - old)
+
+        faded, surprise = _faded(cells), self.correlations_in(cells) - self.correlations
+        return replace(
+            self,
+            mean=mixed(self.mean, first.mean, faded),
+            power=mixed(self.power, first.power, _power(faded)),
+            correlations=self.correlations + _LAW_PACE * weight * surprise,
+        )._solved(_STEPS)
+
+    def correlations_in(self, cells: Float[Array, "side side channel"]) -> Float[Array, " 5"]:
+        """Each template's s with the middle of a square."""
+        window, pairs = self._middle(cells), zip(self.filters, self.boxes, strict=True)
+        return jnp.stack([correlation(window[box].ravel(), own[box].ravel()) for own, box in pairs])
+
+    def mixtures(self) -> list[TemplateMixture]:
+        """The outline and the parts as terminals' templates.
+
+        Under its law and null a template's log-ratio is nearly linear in s, and 0 at half the law's
+        mean. That is what two Gaussians of one width give.
+        """
+        mean = jnp.maximum(_HARD_FRAME * self.correlations, _LEAST_CORRELATION)
+        halves = jnp.maximum(_SHARES / (2 * (_VARIATION * mean) ** 2), 2)
+        found = []
+        for index, box in enumerate(self.boxes):
+            own = self.filters[index][box]
+            law = BetaLaw(*(halves[index, None] * (1 + sign * mean[index]) for sign in (1, -1)))
+            model = TemplateMixture.from_templates(own[None], PoseGrid(own.shape[:2]), law)
+            found.append(
+                replace(model, null="natural", null_sizes=2 * halves[index, None, None] + 2)
+            )
+        return found
+
+    @property
+    def boxes(self) -> list[tuple[slice, slice]]:
+        """The rows and columns of the outline, and of each part within it."""
+        rows, columns = ([slice(0, n // 2), slice(n // 2, n)] for n in self.shape)
+        whole = slice(0, self.shape[0]), slice(0, self.shape[1])
+        return [whole, *((row, column) for row in rows for column in columns)]
+
+    @property
+    def _masks(self) -> Float[np.ndarray, "5 row column 1"]:
+        masks = np.zeros((1 + len(PARTS), *self.shape, 1), np.float32)
+        for mask, box in zip(masks, self.boxes, strict=True):
+            mask[box] = 1
+        return masks
+
+    def _middle(self, square: Array) -> Array:
+        top, left = ((SIDE - n) // 2 for n in self.shape)
+        return square[top : top + self.shape[0], left : left + self.shape[1]]
+
+    def _solved(self, steps: int) -> Self:
+        """Preconditioned conjugate gradients on (C + ridge) w = the blurred mean, for each box."""
+        power, masks = jax.lax.complex(self.power[..., 0], self.power[..., 1]), self._masks
+        diagonal = jnp.diagonal(self.power[..., 0], axis1=2, axis2=3)
+        ridge = _RIDGE * diagonal.mean() + jnp.finfo(diagonal.dtype).tiny
+        # Only the box is ever non-zero, so the transform is a product with two small matrices.
+        down, across = (
+            np.exp(-2j * np.pi / SIDE * np.outer(range(n), range(m)))
+            for n, m in zip(power.shape, self.shape, strict=False)
+        )
+        copies = np.where(2 * np.arange(power.shape[1]) % SIDE == 0, 1, 2)[:, None] / SIDE**2
+
+        def filtered(w: Array, gain: Any) -> Array:
+            spectra = gain(einsum("ur,vc,trck->uvkt", down, across, w))
+            return (
+                masks
+                * einsum("ur,vc,uvkt->trck", down.conj(), (copies * across).conj(), spectra).real
+            )
+
+        def times_covariance(w: Array) -> Array:
+            return filtered(w, lambda x: einsum("uvjk,uvkt->uvjt", power, x)) + ridge * w
+
+        def dot(a: Array, b: Array) -> Array:
+            return (a * b).sum(axis=(1, 2, 3), keepdims=True)
+
+        def step(_: int, state: Any) -> Any:
+            w, residual, direction, before = state
+            lifted = filtered(residual, lambda x: x / (diagonal + ridge)[..., None])
+            now = dot(residual, lifted)
+            direction = lifted + direction * now / jnp.where(before > 0, before, 1)
+            image = times_covariance(direction)
+            length = now / jnp.maximum(dot(direction, image), jnp.finfo(now.dtype).tiny)
+            return w + length * direction, residual - length * image, direction, now
+
+        taps = np.exp(-0.5 * (np.subtract.outer(range(SIDE), range(SIDE)) / _PEAK_WIDTH) ** 2)
+        target = masks * self._middle(einsum("ir,jc,rck->ijk", taps, taps, self.mean))[None]
+        residual = target - times_covariance(self.filters)
+        start = self.filters, residual, 0 * residual, 0 * dot(residual, residual)
+        return replace(self, filters=jax.lax.fori_loop(0, steps, step, start)[0])
+
+
+def likeness(log_ratio: Any) -> Any:
+    """A sighting's s as a share of the usual, from its log-ratio under `Appearance.mixtures`."""
+    return _HARD_FRAME * (0.5 + log_ratio * _VARIATION**2 / _SHARES.sum())
+
+
+def _faded(cells: Array) -> Array:
+    """A Hann window: the transform then sees no edge, and the nearest surroundings count most."""
+    fade = np.hanning(SIDE + 2)[1:-1]
+    return cells * np.outer(fade, fade)[..., None]
+
+
+def _power(cells: Array) -> Array:
+    spectrum = jnp.fft.rfft2(cells, axes=(0, 1))
+    outer = spectrum[..., :, None] * spectrum[..., None, :].conj()
+    return jnp.stack([outer.real, outer.imag], axis=-1)

@@ -1,0 +1,102 @@
+"""How an adapting tracker sees a frame: squares of cells in its object's own stretched frame.
+
+A *form* is an object's log-height, log-width and angle in degrees.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from compjax.inference.parts.choosing import sees_far
+from compjax.inference.tracking.appearance import SIDE
+from compjax.scenes.evidence import view
+from compjax.scenes.lattice import Lattice, levels_about, squares
+from compjax.templates.compiling import stage
+from compjax.templates.features import AnyFrontEnd, FunctionFrontEnd, features_of
+from compjax.templates.images import as_rgb
+from compjax.templates.poses import rotation_matrix
+
+SQUARES = 8  # The most that one frame searches.
+TILE = SIDE // 2
+
+_CHUNK = 4
+
+
+class Sight(NamedTuple):
+    """One frame, or a piece of it, for an object of `shape` cells.
+
+    All its lattices have the same shapes, so each stage of the engine is compiled once.
+
+    Attributes:
+        seen: What `view` takes.
+        corner: Where the piece begins in the frame, and `size` is its rows and columns.
+    """
+
+    front_end: AnyFrontEnd
+    shape: tuple[int, int]
+    seen: Any
+    corner: Float[np.ndarray, " 2"]
+    size: Int[np.ndarray, " 2"]
+
+    def cells(self, centers: np.ndarray, forms: np.ndarray, across: int) -> tuple[Lattice, Array]:
+        """The cells of some squares of `across` tiles a side, given their middles and forms."""
+        rows, stride = np.arange(SQUARES), self.front_end.stride
+        middles, own = centers[rows % len(centers)] - self.corner, forms[rows % len(forms)]
+        turns = np.stack([rotation_matrix(angle, 2) for angle in own[:, 2]])
+        matrix = turns * (np.exp(own[:, :2], dtype=float) / self.shape)[:, None]
+        levels, count = (
+            levels_about(middles, matrix, stride, across * TILE),
+            max(len(centers), len(forms)),
+        )
+        lattice = jax.device_put(
+            squares(levels, count, self.size, stride, TILE, _CHUNK, across, 4 * SQUARES)
+        )
+        return lattice, view(self.front_end, self.seen, lattice)
+
+    def about(self, center: np.ndarray, form: np.ndarray) -> Array:
+        """The square of cells that an appearance learns from."""
+        return _first_square(self.cells(center[None], form[None], 2)[1])
+
+
+def planes(picture: np.ndarray, color: bool) -> np.ndarray:
+    planes = as_rgb(picture) if color else picture.mean(axis=-1, keepdims=True)
+    if planes.dtype != np.float32:  # A large offset would not survive the change of type.
+        planes = planes - planes.min().astype(float)
+    return planes.astype(jax.numpy.result_type(float), copy=False)
+
+
+def piece_under(
+    pixels: np.ndarray, centers: np.ndarray, form: np.ndarray, shape: Any
+) -> tuple[np.ndarray, tuple]:
+    """The pixels under some squares; and their first corner and size."""
+    half, size = np.exp(form[:2]) / shape * SIDE / 2, np.array(pixels.shape[:2])
+    first = np.clip(centers.min(axis=0) - half, 0, np.maximum(size - half, 0)).astype(int)
+    last = np.clip(centers.max(axis=0) + half, np.minimum(first + half + 1, size), size).astype(int)
+    return pixels[*map(slice, first, last)], (first * 1.0, last - first)
+
+
+def sight_of(
+    front: AnyFrontEnd, picture: np.ndarray, centers: np.ndarray, form: np.ndarray, shape: Any
+) -> Sight:
+    """A network sees only the squares to be searched, so that its patches are fine enough."""
+    pixels = planes(picture, front.color)
+    if isinstance(front, FunctionFrontEnd) and sees_far(front):
+        pixels, piece = piece_under(pixels, centers, form, shape)
+    else:  # One size, so that nothing is compiled again.
+        piece = np.zeros(2), np.array(pixels.shape[:2])
+    if isinstance(front, FunctionFrontEnd):
+        return Sight(front, shape, front.project(features_of(front.function, pixels)), *piece)
+    return Sight(front, shape, jax.device_put(pixels), *piece)
+
+
+@stage("glue")
+def _first_square(cells: Array) -> Array:
+    return as_squares(cells[:4])[0]
+
+
+def as_squares(tiles: Array) -> Array:
+    """Tiles joined two by two."""
+    rest = tiles.shape[3:]
+    return tiles.reshape(-1, 2, 2, TILE, TILE, *rest).swapaxes(2, 3).reshape(-1, SIDE, SIDE, *rest)

@@ -1,0 +1,53 @@
+site_name: compjax
+site_description: Compositional vision in JAX
+site_dir: out/site
+strict: true
+use_directory_urls: false
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections, search.highlight]
+
+validation:
+  anchors: warn
+  omitted_files: warn
+
+nav:
+  - Which model?: index.md
+  - Learning appearance: [templates.md, front-ends.md, backgrounds.md]
+  - Composing: [bricks.md, scenes.md, learning.md, video.md, numpyro.md]
+  - Ready models: [zoo.md, classifier.md, reader.md]
+  - Theory: [mathematics.md, papers.md, roc.md, andor.md]
+  - In practice: [command-line.md, files.md, scaling.md, transformations.md]
+  - Reference: [api.md, glossary.md, file-format.md, limits.md, benchmarks.md]
+  - The project: [architecture.md, contributing.md]
+
+markdown_extensions:
+  - l2m4m:LaTeX2MathMLExtension
+  - pymdownx.highlight
+  - pymdownx.superfences
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            heading_level: 2
+            show_root_heading: true
+            show_source: false
+            show_bases: false
+            show_signature_annotations: true
+            separate_signature: true
+            signature_crossrefs: true
+            merge_init_into_class: true
+            docstring_section_style: list
+            docstring_options: {returns_multiple_items: false, returns_named_value: false}
+            # Members that other parts of compjax, JAX or NumPyro call, and users should not.
+            filters:
+              - "!^_"
+              - "!^tree_(un)?flatten"
+              - "!^(fit|statistics|sign|event|reach|lattice|poses|tables|translator|viewer|offsets)$"
+              - "!^(projects|support|postprocess_fn|sample_field|log_laws|perturbed|features|image_channels)$"

@@ -28,8 +28,8 @@ _FONTS = (
 )
 _HEIGHT = 32  # Of a capital, in a glyph and in a printed string.
 _ROOM = 10  # Above and below it in a glyph, for accents and tails.
-_FONT_SIZE = 128
-_PRINTED_LENGTH = 8
+_FONT_SIZE = 128  # Glyphs are drawn large and then shrunk, for smooth edges.
+_PRINTED_LENGTH = 8  # That of a long plate.
 
 Glyph = Float[np.ndarray, "row column"]
 # A style holds one or more glyphs for each character that it has. Ink is 1, on a ground of 0.

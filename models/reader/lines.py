@@ -14,9 +14,9 @@ from compjax.templates.poses import rotation_matrix
 # A step longer than this many pitches spans a gap between groups of characters.
 LONGEST_STEP = 1.4
 
-_OVERSAMPLING = 1.5
-_FADE = 0.5
-_STEEPEST = 25.0
+_OVERSAMPLING = 1.5  # A picture is shrunk to this many pixels for each of the view's.
+_FADE = 0.5  # In heights: how fast a view fades past the picture's border.
+_STEEPEST = 25.0  # Degrees. A fit that is steeper has followed false characters.
 
 Points = Float[np.ndarray, "point 2"]
 
@@ -39,8 +39,9 @@ class Gauge:
 
 
 STRIDE = 2
-FINDING = Gauge(12, 8, (9, 5), (32, 144))
-READING = Gauge(20, 14, (13, 9), (48, 256))
+# Finding covers whole pictures, and so is coarse. Reading needs the detail of each character.
+FINDING = Gauge(height=12, pitch=8, window=(9, 5), view=(32, 144))
+READING = Gauge(height=20, pitch=14, window=(13, 9), view=(48, 256))
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,7 @@ class Line:
             return replace(self, center=tuple(centers[0].tolist()))
         first, second = np.triu_indices(len(centers), 1)
         down, right = (centers[second] - centers[first]).T
-        # Medians, so that one false character at an end does not turn the line.
+        # The Theil-Sen estimate, so that one false character at an end does not turn the line.
         angle = np.clip(np.median(np.degrees(np.arctan2(-down, right))), -_STEEPEST, _STEEPEST)
         turn = rotation_matrix(angle, 2)
         rows, columns = (centers @ turn).T

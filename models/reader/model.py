@@ -16,8 +16,14 @@ from compjax.io.storage import storable
 from compjax.io.validation import check_key, whole_number
 from compjax.models.reader.lines import FINDING, READING, STRIDE
 from compjax.models.reader.plates import one_parse
-from compjax.models.reader.reading import Reading, read_line
-from compjax.models.reader.search import Sighting, find, first_look, heights_between, settle
+from compjax.models.reader.reading import LineModel, Reading, read_line
+from compjax.models.reader.search import (
+    Candidate,
+    best_string_either_slant,
+    find_lines,
+    heights_between,
+    refine_line,
+)
 from compjax.models.reader.spelling import spelling_grammar
 from compjax.models.reader.strings import SLOTS, Spacing, plate_kinds, some_of, text_kinds
 from compjax.models.reader.turning import ANY_ANGLE, turned_back, turned_forward
@@ -32,12 +38,13 @@ LEAST_HEIGHT = 10.0
 # In a crop the characters have between these shares of the picture's height.
 CROP_HEIGHTS = (0.22, 0.85)
 
-_LINES_IN_A_CROP, _LINES_IN_A_SCENE = 3, 24
+_LINES_IN_A_CROP, _LINES_IN_A_SCENE = 3, 24  # The most that are read. Each costs a few parses.
+# The finder looks for rows of so many blobs. Its spacing is loose, since a row may be tilted.
 _FINDING_LENGTHS = (3, 4, 5, 6, 7)
 _FINDING_SPACING = Spacing(step=0.2, baseline=0.08)
 _LONGEST_LISTED, _DRAWS = 3, 100_000  # Longer formats have more texts than are worth listing.
-_HOPELESS = -5.0  # A line whose first look scores less is not worth settling.
-_PROMISING = 10.0  # One that scores less when settled is far from being a plate.
+_LEAST_FIRST_SCORE = -5.0  # A line that first scores less is not worth refining.
+_LEAST_REFINED_SCORE = 10.0  # One that then scores less is not worth a second reading.
 _ANY_PLATE = -60.0  # The threshold when plates are known to be there: any line can pass it.
 
 
@@ -118,10 +125,11 @@ class Reader:
         poses, found = searched_poses((1.0,), angles, mirror), Reading([], [])
         for pose in poses:
             level = turned_back(grey, pose)
-            for nodes, more in zip(
-                found, self._read_upright(level, scales, threshold), strict=True
-            ):
-                nodes += [turned_forward(node, pose, level.shape, grey.shape) for node in more]
+            plates, clutter = (
+                [turned_forward(node, pose, level.shape, grey.shape) for node in nodes]
+                for nodes in self._read_upright(level, scales, threshold)
+            )
+            found.extend(Reading(plates, clutter))
         return one_parse(found, self.grammar, grey.shape, threshold, n_objects, len(poses))
 
     def constrained(self, key: PRNGKeyArray, constraints: Sequence[Constraint]) -> Self:
@@ -187,7 +195,7 @@ class Reader:
     def _grammar(self, kinds: Mapping[str, Kind]) -> Grammar:
         return Grammar(kinds) if self.perturbed else Grammar(kinds).unperturbed()
 
-    def _searches(
+    def _passes(
         self, shape: tuple[int, ...], scales: Sequence[float] | None
     ) -> list[tuple[list[float], int]]:
         """The heights to search in each pass, with the most lines to read: a crop's come first."""
@@ -208,23 +216,30 @@ class Reader:
         self, picture: np.ndarray, scales: Sequence[float] | None, threshold: float
     ) -> Reading:
         found = Reading([], [])
-        for heights, most in self._searches(picture.shape, scales):
-            for rough in find(self._finder, picture, heights, self.aspects, most):
-                self._read(picture, rough, threshold, found)
+        for heights, most in self._passes(picture.shape, scales):
+            for rough in find_lines(self._finder, picture, heights, self.aspects, most):
+                found.extend(self._read_candidate(picture, rough, threshold))
             if any(np.prod(plate.box[2:]) > picture.size / 3 for plate in found.plates):
                 break  # The picture is a crop, and what is smaller is that plate's legend.
         return found
 
-    def _read(self, picture: np.ndarray, rough: Sighting, threshold: float, found: Reading) -> None:
-        seen = first_look(self._text, picture, rough.line)
-        if seen.score <= _HOPELESS + min(threshold, 0):
-            return
-        score, settled, _ = settle(self._text, picture, seen)
-        # A thin character that falls between two cells of one view is on a cell of the other.
-        promising = score > _PROMISING + min(threshold, 0)
-        for line in (settled, settled.shifted(READING, STRIDE / 2))[: 1 + promising]:
-            for nodes, more in zip(found, read_line(self, picture, line, threshold), strict=True):
-                nodes += more
+    def _read_candidate(self, picture: np.ndarray, rough: Candidate, threshold: float) -> Reading:
+        """Refine a line of the finder's and parse it, unless it is clearly no text."""
+        found, slack = Reading([], []), min(threshold, 0)
+        first = best_string_either_slant(self._text, picture, rough.line)
+        if first.score <= _LEAST_FIRST_SCORE + slack:
+            return found
+        refined = refine_line(self._text, picture, first)
+        lines = [refined.line]
+        if refined.score > _LEAST_REFINED_SCORE + slack:
+            # A thin character that falls between two cells of one view is on a cell of the other.
+            lines.append(refined.line.shifted(READING, STRIDE / 2))
+        model = LineModel(
+            self.grammar, self.alphabet, self.glyphs, self.spelling, self.height, self.frame
+        )
+        for line in lines:
+            found.extend(read_line(model, picture, line, threshold))
+        return found
 
     def __repr__(self) -> str:
         return f"Reader({len(self.alphabet)} characters; formats: {', '.join(self.formats)})"

@@ -18,8 +18,8 @@ from compjax.templates.scoring import IMPOSSIBLE
 # Text inside a plate's box, and smaller than this share of it, is that plate's legend.
 _LEGEND = 0.75
 
-_TERMINALS = MAX_LENGTH + 2
-_LEAST_ROOM = 256
+_TERMINALS = MAX_LENGTH + 2  # A plate's characters, and its two edges.
+_LEAST_ROOM = 256  # Trees are padded to a multiple of this, so that few shapes are compiled.
 
 
 def one_parse(
@@ -43,7 +43,8 @@ def one_parse(
     gains = np.asarray(_interpret(claims, on)[1]).tolist()
     kept = [replace(roots[i], score=gains[i]) for i in np.flatnonzero(on)]
     kept.sort(key=lambda root: -root.score)
-    plates, clutter = (tuple(x for x in kept if (x.kind == "plate") == y) for y in (True, False))
+    plates = tuple(x for x in kept if x.kind == "plate")
+    clutter = tuple(x for x in kept if x.kind != "plate")
     return Parse(plates, clutter, shape, sum(root.score for root in kept), turns)
 
 
@@ -64,7 +65,8 @@ _interpret = stage("glue")(interpret)
 
 
 def _claims(roots: list[Node], weights: dict[str, float]) -> Claims:
-    room = _LEAST_ROOM * -(-len(roots) // _LEAST_ROOM)
+    """The trees as the padded arrays that the engine's selection takes."""
+    room = _LEAST_ROOM * math.ceil(len(roots) / _LEAST_ROOM)
     score, (center, half) = np.full(room, IMPOSSIBLE), np.zeros((2, room, _TERMINALS, 2))
     angle, evidence = np.zeros((2, room, _TERMINALS))
     for index, root in enumerate(roots):
@@ -74,5 +76,5 @@ def _claims(roots: list[Node], weights: dict[str, float]) -> Claims:
             center[index, rank], half[index, rank] = leaf.center, np.divide(leaf.size or 0, 2)
             angle[index, rank] = np.radians(leaf.rotation)
             evidence[index, rank] = max(weights[leaf.kind] * leaf.score, 0)
-    names = np.arange(room).repeat(2).reshape(-1, 2)
-    return Claims(score, names, center, half, angle, np.ones_like(angle), evidence)  # type: ignore[arg-type]
+    distinct_roots = np.arange(room).repeat(2).reshape(-1, 2)
+    return Claims(score, distinct_roots, center, half, angle, np.ones_like(angle), evidence)  # type: ignore[arg-type]

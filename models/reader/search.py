@@ -16,16 +16,16 @@ from compjax.scenes.poses import likeliest_poses
 from compjax.scenes.survey import survey
 from compjax.scenes.tables import possible
 
-_SIZE_STEP = 1.19
+_SIZE_STEP = 1.19  # Four heights an octave.
 _ROOTS_A_SIZE = 32  # One long string has about six peaks.
 _PEAKS, _STRINGS = 8192, 256  # The most that are listed, and followed down, over all sizes.
-_LEAST_PROMISE = -10.0
-_LEVEL = 4.0  # Degrees.
-_TALLER = 1.09
-_MOST_CLIMBS = 3
+_LEAST_SCORE = -10.0  # Below 0, since the finder's templates are coarse.
+_LEVEL = 4.0  # Degrees. A line that slopes less is not tried with a slant.
+_HEIGHT_STEP = 1.09  # Half a `_SIZE_STEP`.
+_MOST_STEPS = 3  # Each costs a parse of the line's view.
 
 
-class Sighting(NamedTuple):
+class Candidate(NamedTuple):
     """A string: its coarse score, its line, and its characters' centres in the picture."""
 
     score: float
@@ -39,14 +39,14 @@ def heights_between(least: float, most: float) -> list[float]:
     return np.geomspace(max(most, least), least, count).tolist()
 
 
-def find(
+def find_lines(
     finder: Grammar,
     picture: Float[np.ndarray, "row column"],
     heights: Sequence[float],
     aspects: Sequence[float],
     most: int,
-) -> list[Sighting]:
-    """The likeliest strings, best first, without those that repeat a better one.
+) -> list[Candidate]:
+    """The `most` likeliest rows of character-like blobs, after greedy non-maximum suppression.
 
     The first half of the finder's templates are dark characters, and the rest are light.
     """
@@ -56,51 +56,55 @@ def find(
         wanted = np.divide((FINDING.height, FINDING.pitch / aspect), min(heights))
         rows, columns = np.maximum(np.rint(wanted * picture.shape), 1).astype(int).tolist()
         resized = Image.fromarray(picture).resize((columns, rows), Image.Resampling.BILINEAR)
-        zoom, scales = np.divide((rows, columns), picture.shape), np.divide(heights, min(heights))
-        for score, scale, centers, templates in _strings(
-            finder, np.asarray(resized), scales.tolist(), _LEAST_PROMISE, _ROOTS_A_SIZE
-        ):
-            height, centers = scale * min(heights), (centers + 0.5) / zoom - 0.5
+        zoom = np.divide((rows, columns), picture.shape)
+        scales = np.divide(heights, min(heights)).tolist()
+        strings = _best_strings(finder, np.asarray(resized), scales, _LEAST_SCORE, _ROOTS_A_SIZE)
+        for score, scale, centers, templates in strings:
+            height = scale * min(heights)
             light = bool(np.mean(2 * templates >= len(finder.viewer.templates)) > 0.5)
-            found.append(Sighting(score, Line((), height, height * aspect, light=light), centers))
-    kept: list[Sighting] = []
-    for sighting in sorted(found, key=lambda x: -x.score):
-        if len(kept) < most and not any(_repeats(sighting, other) for other in kept):
-            kept.append(sighting._replace(line=sighting.line.through(sighting.centers)))
+            # Only the lines that are kept get a centre and an angle.
+            line = Line(center=(), height=height, pitch=height * aspect, light=light)
+            found.append(Candidate(score, line, (centers + 0.5) / zoom - 0.5))
+    kept: list[Candidate] = []
+    for candidate in sorted(found, key=lambda x: -x.score):
+        if len(kept) < most and not any(_is_duplicate(candidate, other) for other in kept):
+            kept.append(candidate._replace(line=candidate.line.through(candidate.centers)))
     return kept
 
 
-def look(grammar: Grammar, picture: np.ndarray, line: Line) -> Sighting:
+def best_string(grammar: Grammar, picture: np.ndarray, line: Line) -> Candidate:
     """The best string in the view of a line."""
-    for score, _, centers, _ in _strings(grammar, line.view(READING, picture), [1], -np.inf, 1):
-        return Sighting(score, line, line.in_picture(READING, centers))
-    return Sighting(-np.inf, line, np.array([line.center]))
+    view = line.view(READING, picture)
+    for score, _, centers, _ in _best_strings(grammar, view, [1], threshold=-np.inf, most=1):
+        return Candidate(score, line, line.in_picture(READING, centers))
+    return Candidate(-np.inf, line, np.array([line.center]))
 
 
-def first_look(grammar: Grammar, picture: np.ndarray, line: Line) -> Sighting:
-    """`look`, at a line that slopes either because the plate is turned or is seen from one side."""
+def best_string_either_slant(grammar: Grammar, picture: np.ndarray, line: Line) -> Candidate:
+    """`best_string` of a line that may slope because the plate is turned, or seen from one side."""
     lines = [line]
     if abs(line.angle) > _LEVEL:
         lines.append(replace(line, slant=-float(np.tan(np.radians(line.angle)))))
-    return max((look(grammar, picture, x) for x in lines), key=lambda seen: seen.score)
+    return max((best_string(grammar, picture, x) for x in lines), key=lambda seen: seen.score)
 
 
-def settle(grammar: Grammar, picture: np.ndarray, start: Sighting) -> Sighting:
-    """Move a line onto its characters, and change its height for as long as they fit better."""
+def refine_line(grammar: Grammar, picture: np.ndarray, start: Candidate) -> Candidate:
+    """Hill climbing on a line's height, with the line refitted to its characters at each step."""
     best = start
-    for factor in (_TALLER, 1 / _TALLER):
-        for _ in range(_MOST_CLIMBS):
+    for factor in (_HEIGHT_STEP, 1 / _HEIGHT_STEP):
+        for _ in range(_MOST_STEPS):
             line = best.line.through(best.centers)
-            tried = look(grammar, picture, replace(line, height=line.height * factor))
+            tried = best_string(grammar, picture, replace(line, height=line.height * factor))
             if tried.score <= best.score:
                 break
             best = tried
-        if best.line.height > start.line.height * _TALLER**1.5:
+        has_grown = best.line.height > start.line.height * _HEIGHT_STEP**1.5
+        if has_grown:
             break
     return best._replace(line=best.line.through(best.centers))
 
 
-def _strings(
+def _best_strings(
     grammar: Grammar, picture: np.ndarray, scales: Sequence[float], threshold: float, most: int
 ) -> list[tuple[float, float, Points, np.ndarray]]:
     """The score, scale, centres and templates of the `most` best strings at each scale."""
@@ -120,10 +124,10 @@ def _strings(
     return strings
 
 
-def _repeats(sighting: Sighting, better: Sighting) -> bool:
+def _is_duplicate(candidate: Candidate, better: Candidate) -> bool:
     """Whether half of a string's characters are on a better one, of the same shade and size."""
     line = better.line
-    if line.light != sighting.line.light or abs(np.log(line.height / sighting.line.height)) > 0.3:
+    if line.light != candidate.line.light or abs(np.log(line.height / candidate.line.height)) > 0.3:
         return False
-    gaps = np.abs(sighting.centers[:, None] - better.centers) / (line.height / 2, line.pitch)
+    gaps = np.abs(candidate.centers[:, None] - better.centers) / (line.height / 2, line.pitch)
     return bool((gaps.max(axis=2) < 1).any(axis=1).mean() >= 0.5)

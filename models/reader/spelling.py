@@ -39,7 +39,7 @@ def spelling_grammar(alphabet: str, formats: Sequence[str]) -> Grammar:
 def likeliest_readings(
     spelling: Grammar, alphabet: str, pattern: str, log_probs: Float[np.ndarray, "place character"]
 ) -> tuple[Int[np.ndarray, "reading place"], Float[np.ndarray, " reading"]]:
-    """The texts that the pixels favour, and the log-probability of each plus its log-factor."""
+    """Beam search for the likeliest texts, and each one's log-probability plus its log-factor."""
     readings, scores = np.zeros((1, 0), int), np.zeros(1)
     for row in log_probs:
         longer = (scores[:, None] + row).ravel()

@@ -22,11 +22,10 @@ MAX_LENGTH = 12
 SLOTS = {"L": str.isalpha, "D": str.isdigit, "?": bool}
 
 _STEP_REACH, _WIDEST_GAP = 0.4, 2.8  # In pitches.
-_PRIOR_STEPS = 20
-_P_PLATE = 1e-7
-_P_PARTIAL = 1e-7
-_P_STRAY = 1e-4
-_P_EDGE = 3e-3
+_PRIOR_STEPS = 20  # The default spacing counts as so many steps, which is about three plates.
+# The `p_on` of a plate, a string too short for one, a stray character and a piece of a frame.
+# Higher values find fainter ones, and more that are false.
+_P_PLATE, _P_PARTIAL, _P_STRAY, _P_EDGE = 1e-7, 1e-7, 1e-4, 3e-3
 
 
 @storable("spacing")
@@ -54,9 +53,9 @@ class Spacing:
             return float((values.sum() + _PRIOR_STEPS * prior) / (len(values) + _PRIOR_STEPS))
 
         return type(self)(
-            mean((steps[~wide] - 1) ** 2, self.step**2) ** 0.5,
-            mean(down**2, self.baseline**2) ** 0.5,
-            mean(wide, self.p_gap),
+            step=mean((steps[~wide] - 1) ** 2, self.step**2) ** 0.5,
+            baseline=mean(down**2, self.baseline**2) ** 0.5,
+            p_gap=mean(wide, self.p_gap),
         )
 
 

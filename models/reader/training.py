@@ -7,7 +7,6 @@ re-estimated to tell characters apart, and not to make them likely.
 import itertools
 import string
 import warnings
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -22,27 +21,26 @@ from compjax.io.atomic import PathLike
 from compjax.io.progress import progress_bar
 from compjax.io.validation import whole_number
 from compjax.models.reader import samples
+from compjax.models.reader.checks import checked_alphabet, checked_crops, checked_formats
 from compjax.models.reader.glyphs import Style, example_style, font_styles, print_string
 from compjax.models.reader.lines import FINDING, READING, STRIDE, Aligned, Gauge
 from compjax.models.reader.model import CROP_HEIGHTS, Reader, as_unit_grey
-from compjax.models.reader.search import find, heights_between, look, settle
-from compjax.models.reader.strings import MAX_LENGTH, SLOTS, Spacing, some_of, text_kinds
+from compjax.models.reader.search import best_string, find_lines, heights_between, refine_line
+from compjax.models.reader.strings import Spacing, some_of, text_kinds
 from compjax.scenes import Grammar
-from compjax.templates import BetaLaw, FrontEnd, ImageError, PoseGrid, TemplateMixture
-from compjax.templates.images import Images, as_grey
+from compjax.templates import BetaLaw, FrontEnd, PoseGrid, TemplateMixture
+from compjax.templates.images import Images
 from compjax.templates.sampling import host_generator
 
-MAX_ALPHABET = 256
-
+# These trade the time of a fit, and the first two that of a parse, against the variety it learns.
 _TEMPLATES_A_CHARACTER, _BLOBS_A_SHADE = 3, 12
-_PRINTS_A_CHARACTER, _LEAST_PRINTS = 12, 160
-_VIEWS_A_CROP, _MOST_VIEWS = (4, 12), 2000
-_BLOB_PRINTS = 300
+_PRINTS_A_CHARACTER, _LEAST_PRINTS, _BLOB_PRINTS = 12, 160, 300  # Printed strings, in each round.
+_VIEWS_A_CROP, _MOST_VIEWS = (4, 12), 2000  # The range for one crop, and the aim for all.
 _EPOCHS = 4
-_ASPECTS = (0.5, 0.65, 0.85)
-_EDGE_SHARPNESS = 12.0
-_LENGTHS = range(4, 9)
-_TRIAL_CROPS = 12
+_TRIAL_CROPS = 12  # Enough for a median aspect.
+# Until crops say otherwise: narrow, usual and wide type; and `Reader.height` and `Reader.frame`.
+_ASPECTS, _HEIGHT, _FRAME = (0.5, 0.65, 0.85), 32.0, (1.8, 1.0)
+_EDGE_SHARPNESS = 12.0  # An edge's log-ratio is this times log(1 + s), plus a constant.
 
 
 def fit_reader(
@@ -77,21 +75,28 @@ def fit_reader(
     Returns:
         The reader.
     """
-    pictures, texts = _checked_crops(crops, texts)
-    alphabet = _checked_alphabet(alphabet, texts, examples or {})
-    formats = _checked_formats(format, alphabet, texts)
+    pictures, texts = checked_crops(crops, texts)
+    alphabet = checked_alphabet(alphabet, texts, examples or {})
+    formats = checked_formats(format, alphabet, texts)
     rounds = whole_number("rounds", rounds) * bool(texts)
     styles = _styles(alphabet, fonts, examples or {})
     photos = list(map(as_unit_grey, background_pictures(background)))
     rng = host_generator(key)
     front_end = fit_front_end("gradients", photos, stride=STRIDE)
-    school = _School(rng, alphabet, styles, photos, front_end)
+    trainer = _Trainer(rng, alphabet, styles, photos, front_end)
 
     with progress_bar(total=1 + rounds, desc="reader", show=progress) as bar:
-        templates = (school.glyphs([], None), school.blobs([], None), _edge(front_end, photos))
-        patterns, weights = zip(*formats.items(), strict=True)
         reader = Reader(
-            alphabet, *templates, patterns, weights, Spacing(), _ASPECTS, 32.0, frame=(1.8, 1.0)
+            alphabet=alphabet,
+            glyphs=trainer.glyphs([], None),
+            blobs=trainer.blobs([], None),
+            edge=_edge_templates(front_end, photos),
+            formats=tuple(formats),
+            format_weights=tuple(formats.values()),
+            spacing=Spacing(),
+            aspects=_ASPECTS,
+            height=_HEIGHT,
+            frame=_FRAME,
         )
         found: list[Aligned | None] = [None] * len(texts)
         # A few crops show how narrow the characters are, which spares the rest that search.
@@ -101,7 +106,7 @@ def fit_reader(
         for _ in range(rounds):
             bar.update()
             found = [align(reader, *crop) for crop in zip(pictures, texts, found, strict=True)]
-            reader = _refitted(reader, school, list(filter(None, found)))
+            reader = _refitted(reader, trainer, list(filter(None, found)))
         bar.update()
     if 5 * (lost := found.count(None)) > len(found):
         message = f"{lost} of {len(found)} crops did not match their texts, and were left out"
@@ -110,7 +115,10 @@ def fit_reader(
 
 
 def align(reader: Reader, crop: np.ndarray, text: str, before: Aligned | None) -> Aligned | None:
-    """The best parse of a crop under the grammar that can say only its text."""
+    """Forced alignment: the best parse of a crop under the grammar that can say only its text.
+
+    It starts from the line of `before`, if there is one. None means that nothing scored above 0.
+    """
     # With a kind for each position, all texts of one length share their compiled code.
     positions = string.ascii_lowercase[: len(text)]
     slots = {
@@ -121,16 +129,16 @@ def align(reader: Reader, crop: np.ndarray, text: str, before: Aligned | None) -
         lines = [before.line]
     else:
         heights = heights_between(*(share * len(crop) for share in CROP_HEIGHTS))
-        lines = [x.line for x in find(reader._finder, crop, heights, reader.aspects, most=3)]
+        lines = [x.line for x in find_lines(reader._finder, crop, heights, reader.aspects, most=3)]
     if not lines:
         return None
-    start = max((look(grammar, crop, line) for line in lines), key=lambda x: x.score)
-    best = settle(grammar, crop, start)
+    start = max((best_string(grammar, crop, line) for line in lines), key=lambda x: x.score)
+    best = refine_line(grammar, crop, start)
     return Aligned(crop, text, best.line, best.centers) if best.score > 0 else None
 
 
 @dataclass(frozen=True)
-class _School:
+class _Trainer:
     """Learns the templates, on fresh views of the crops, of prints and of background."""
 
     rng: np.random.Generator
@@ -157,7 +165,7 @@ class _School:
     def _learn(
         self,
         gauge: Gauge,
-        views: Iterator[samples.Scenario],
+        views: Iterator[samples.LabelledView],
         n_empty: int,
         model: TemplateMixture | None,
         each: int,
@@ -168,7 +176,8 @@ class _School:
         return discriminate(self.rng, model, windows, labels, _EPOCHS)
 
 
-def _refitted(reader: Reader, school: _School, crops: list[Aligned]) -> Reader:
+def _refitted(reader: Reader, trainer: _Trainer, crops: list[Aligned]) -> Reader:
+    """The M-step: templates, spacing and sizes from the crops that were aligned."""
     if not crops:
         raise ValueError(
             "no crop matches its text; each must be a close picture of one line of characters, "
@@ -180,8 +189,8 @@ def _refitted(reader: Reader, school: _School, crops: list[Aligned]) -> Reader:
     rows, columns = np.median(margins / heights[:, None], axis=0).tolist()
     return replace(
         reader,
-        glyphs=school.glyphs(crops, reader.glyphs),
-        blobs=school.blobs(crops, reader.blobs),
+        glyphs=trainer.glyphs(crops, reader.glyphs),
+        blobs=trainer.blobs(crops, reader.blobs),
         spacing=Spacing().fitted(crops),
         aspects=_aspects(crops),
         height=float(np.median(heights)),
@@ -191,13 +200,12 @@ def _refitted(reader: Reader, school: _School, crops: list[Aligned]) -> Reader:
 
 def _aspects(crops: list[Aligned]) -> tuple[float, ...]:
     """The usual ratio of pitch to height, and the narrow and wide ones if they are far from it."""
-    narrow, usual, wide = np.quantile(
-        [x.line.pitch / x.line.height for x in crops], [0.1, 0.5, 0.9]
-    )
+    ratios = [x.line.pitch / x.line.height for x in crops]
+    narrow, usual, wide = np.quantile(ratios, [0.1, 0.5, 0.9])
     return (float(usual), *(float(x) for x in (narrow, wide) if abs(np.log(x / usual)) > 0.25))
 
 
-def _edge(front_end: FrontEnd, photos: list[np.ndarray]) -> TemplateMixture:
+def _edge_templates(front_end: FrontEnd, photos: list[np.ndarray]) -> TemplateMixture:
     """Level steps and thin rules of either shade, three characters long."""
     rows = np.arange(64)[:, None] - 32.5 + np.zeros(128)
     profiles = [rows > 0, rows < 0, np.abs(rows) < 1, np.abs(rows) > 1]
@@ -213,72 +221,10 @@ def _edge(front_end: FrontEnd, photos: list[np.ndarray]) -> TemplateMixture:
 def _styles(
     alphabet: str, fonts: Sequence[PathLike] | None, examples: Mapping[str, Images]
 ) -> list[Style]:
+    """Those of the fonts; and that of the examples, repeated more the more characters it has."""
     styles = font_styles(fonts, alphabet)
     if given := example_style(examples, alphabet):
         styles += [given] * max(2 * len(styles) * len(given) // len(alphabet), 1)
     if unknown := "".join(x for x in alphabet if not any(x in style for style in styles)):
         raise ValueError(f"no font or example shows {unknown!r}; give one that does")
     return styles
-
-
-def _checked_crops(
-    crops: Images | None, texts: Sequence[str] | None
-) -> tuple[list[np.ndarray], list[str]]:
-    if crops is None and texts is None:
-        return [], []
-    if crops is None or texts is None:
-        raise ValueError("give both crops and texts, or neither to learn from fonts alone")
-    if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
-        raise TypeError("texts must be a list that holds a string for each crop")
-    pictures, texts = list(map(as_unit_grey, as_grey(crops))), ["".join(x.split()) for x in texts]
-    if len(pictures) != len(texts):
-        raise ValueError(f"{len(pictures)} crops do not match {len(texts)} texts")
-    for index, text in enumerate(texts):
-        if not 0 < len(text) <= MAX_LENGTH:
-            raise ImageError(index, f"its text, {text!r}, must have 1 to {MAX_LENGTH} characters")
-    return pictures, texts
-
-
-def _checked_alphabet(
-    alphabet: str | None, texts: list[str], examples: Mapping[str, object]
-) -> str:
-    if not all(isinstance(name, str) and len(name) == 1 for name in examples):
-        raise ValueError("each key of examples must be one character")
-    if alphabet is None:
-        alphabet = "".join(sorted({*"".join(texts), *examples}))
-        alphabet = alphabet or string.digits + string.ascii_uppercase
-    alphabet = "".join(dict.fromkeys("".join("".join(alphabet).split())))
-    if not 0 < len(alphabet) <= MAX_ALPHABET:
-        raise ValueError(f"an alphabet has 1 to {MAX_ALPHABET} characters, not {len(alphabet)}")
-    if unknown := "".join(sorted(set("".join(texts)) - set(alphabet))):
-        raise ValueError(f"the texts hold {unknown!r}, which the alphabet lacks")
-    return alphabet
-
-
-def _checked_formats(
-    format: str | Sequence[str] | None, alphabet: str, texts: list[str]
-) -> dict[str, float]:
-    """Each format's probability, from the texts that follow it and one more."""
-    if format is None:
-        lengths = [len(text) for text in texts] or _LENGTHS
-        format = ["?" * length for length in range(min(lengths), max(lengths) + 1)]
-    counts = Counter(
-        {"".join(x.split()): 1 for x in ([format] if isinstance(format, str) else format)}
-    )
-    for pattern in counts or [""]:
-        if not 0 < len(pattern) <= MAX_LENGTH or set(pattern) - set(SLOTS):
-            raise ValueError(f"a format is 1 to {MAX_LENGTH} of L, D and ?, not {pattern!r}")
-        for symbol in pattern:
-            if not any(map(SLOTS[symbol], alphabet)):
-                raise ValueError(f"the alphabet has nothing for the {symbol} in {pattern!r}")
-    for index, text in enumerate(texts):
-        followed = [
-            pattern
-            for pattern in counts
-            if len(pattern) == len(text)
-            and all(SLOTS[s](x) for s, x in zip(pattern, text, strict=True))
-        ]
-        if not followed:
-            raise ImageError(index, f"its text, {text!r}, does not follow {' or '.join(counts)}")
-        counts.update(followed)
-    return {pattern: count / counts.total() for pattern, count in counts.items()}

@@ -4,22 +4,32 @@ import itertools
 import math
 from collections.abc import Sequence
 from functools import reduce
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int
 from scipy import special
 
 from compjax.models.roc.curves import Curve, lowest_tie
-from compjax.models.roc.decisions import Form, Test, named, part_ratio
+from compjax.models.roc.decisions import Form, Prior, Test, named, part_ratio
 
-if TYPE_CHECKING:
-    from compjax.models.roc.worlds import World
-
-MAX_OUTCOMES = 2**23
+MAX_OUTCOMES = 2**23  # An exact sum holds several float64 arrays of this length.
 
 
-def exact_curve(world: "World", test: Test) -> Curve:
+class NoisyWorld(Prior, Protocol):
+    """What the sums read of a `World`: its prior, and the pixels through which it is seen."""
+
+    @property
+    def n(self) -> int: ...
+    @property
+    def noise(self) -> float: ...
+    @property
+    def parts(self) -> int: ...
+    @property
+    def is_flat(self) -> bool: ...
+
+
+def exact_curve(world: NoisyWorld, test: Test) -> Curve:
     """The curve of `test`, from every combination of counts that it can tell apart."""
     score = named(test)
     if world.is_flat and test != "optimal":
@@ -30,11 +40,11 @@ def exact_curve(world: "World", test: Test) -> Curve:
         np.expand_dims(values, [axis for axis in range(world.parts) if axis != part])
         for part, values in enumerate(evidence)
     ]
-    present, absent = (_spread(table, laws) for table in (world.present, world.absent))
+    present, absent = (_joint_law(table, laws) for table in (world.present, world.absent))
     return Curve._from_masses(np.asarray(score(world, grid)), present, absent)
 
 
-def work_saved(world: "World", threshold: float, costs: ArrayLike | None, form: Form) -> float:
+def work_saved(world: NoisyWorld, threshold: float, costs: ArrayLike | None, form: Form) -> float:
     """The share of the parts test's cost that is spared by stopping at the first failure."""
     stages = world.parts + (not world.is_flat)
     costs = np.ones(stages) if costs is None else np.asarray(costs, np.float64)
@@ -74,7 +84,7 @@ def _refuse_past_limit(outcomes: int) -> None:
 
 
 def _outcomes(
-    world: "World", size: int
+    world: NoisyWorld, size: int
 ) -> tuple[Float[np.ndarray, "outcome state"], Float[np.ndarray, "outcome state"]]:
     """For every histogram of one part's pixels: its evidence, and its probability in each state."""
     _refuse_past_limit(size * _n_outcomes(world.n, size))
@@ -90,12 +100,12 @@ def _histograms(n: int, size: int) -> Int[np.ndarray, "outcome state"]:
     return np.diff(np.fromiter(bars, (int, (size - 1,))), prepend=-1, append=n + size - 1) - 1
 
 
-def _spread(table: np.ndarray, laws: Sequence[np.ndarray]) -> np.ndarray:
+def _joint_law(table: np.ndarray, laws: Sequence[np.ndarray]) -> np.ndarray:
     """The law of all the parts' outcomes, from that of their states."""
     return reduce(lambda joint, law: np.tensordot(joint, law, (0, 1)), laws, table)
 
 
-def _curve_of_one_count(world: "World", least: bool) -> Curve:
+def _curve_of_one_count(world: NoisyWorld, least: bool) -> Curve:
     """In a flat world the parts test sees the least count of ones, and the null test their sum.
 
     Either has a law that is built a part at a time, so the number of parts hardly matters.

@@ -1,20 +1,16 @@
 """What becomes of the tests as the parts grow, and as the noise fades."""
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import optimize
 
 from compjax.models.roc.curves import Curve
 from compjax.models.roc.decisions import Test, named
-from compjax.models.roc.exact import by_parts_on, log_odds_of_match
-
-if TYPE_CHECKING:
-    from compjax.models.roc.worlds import World
+from compjax.models.roc.exact import NoisyWorld, by_parts_on, log_odds_of_match
 
 
-def limit_curve(world: "World", test: Test) -> Curve:
+def limit_curve(world: NoisyWorld, test: Test) -> Curve:
     """Theorem 2. With endless pixels the states are known, and only the prior is left."""
     named(test)
     possible = world.present > 0
@@ -26,7 +22,7 @@ def limit_curve(world: "World", test: Test) -> Curve:
     return Curve._from_masses(scores, world.present, world.absent)
 
 
-def decay_rate(world: "World", test: Test) -> float:
+def decay_rate(world: NoisyWorld, test: Test) -> float:
     """Theorem 1. The rival that lacks the fewest parts sets the rate, by Cramer's theorem."""
     named(test)
     _require_flat(world, "the area has a positive limit here; see limit_curve")
@@ -48,7 +44,7 @@ def decay_rate(world: "World", test: Test) -> float:
     return float(-best.fun)
 
 
-def small_noise_ratio(world: "World") -> float:
+def small_noise_ratio(world: NoisyWorld) -> float:
     """Section 2.3.4. Both areas shrink as noise^n, so count the ways to tie with n flips."""
     _require_flat(world, "small_noise_ratio is about a flat world")
     n, parts = world.n, world.parts
@@ -63,6 +59,6 @@ def small_noise_ratio(world: "World") -> float:
     return float(split_ways / null_ways + parts / null_ways / one_missing)
 
 
-def _require_flat(world: "World", otherwise: str) -> None:
+def _require_flat(world: NoisyWorld, otherwise: str) -> None:
     if not world.is_flat:
         raise ValueError(f"this world is hierarchical: {otherwise}")

@@ -11,9 +11,10 @@ from compjax.io.validation import check_key, whole_number
 from compjax.models.roc import exact, limits
 from compjax.models.roc.curves import Curve
 from compjax.models.roc.decisions import Evidence, Scores, Test, all_on, named
+from compjax.templates.sampling import host_generator
 
 MAX_SIMULATION_WORK = 2**31
-_BLOCK_PIXELS = 2**22
+_BLOCK_PIXELS = 2**22  # So many are simulated at once, which bounds the memory.
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,7 +182,7 @@ class World:
         Returns:
             The state that each pixel shows, of shape `(*shape, parts, n)`.
         """
-        rng = np.random.default_rng(np.asarray(jax.random.bits(check_key(key), (4,), np.uint32)))
+        rng = host_generator(key)
         table = self.prior if present is None else self.present if present else self.absent
         cells = rng.choice(table.size, shape, p=table.ravel())
         states = np.stack(np.unravel_index(cells, table.shape), axis=-1)[..., None]

@@ -136,12 +136,20 @@ def fit_atlas(
     fit = inference.fit_templates(key, checked, n_templates, sides.tolist(), **options)
 
     codes = [np.searchsorted(labels, x) for x in maps]
+    # What lies past a template is taken to have the commonest label of the images' borders.
     edges = [x.take(end, axis).ravel() for x in codes for axis in range(ndim) for end in (0, -1)]
     outside = int(np.bincount(np.concatenate(edges)).argmax())
     pose = jax.device_get(fit.model.align(checked))
     sums = _label_sums(fit.model, checked, pose, codes, len(labels))
-    chances, means, variances = (jnp.asarray(x, float) for x in _label_laws(sums, outside))
-    return Atlas(fit.model, chances, means, variances, tuple(labels.tolist()), int(labels[outside]))
+    chances, means, variances = (jnp.asarray(x, float) for x in _label_tables(sums, outside))
+    return Atlas(
+        mixture=fit.model,
+        probabilities=chances,
+        means=means,
+        variances=variances,
+        labels=tuple(labels.tolist()),
+        outside=int(labels[outside]),
+    )
 
 
 def _checked_labels(segmentation: ArrayLike, index: int) -> np.ndarray:
@@ -205,12 +213,13 @@ def _label_sums(
     return sums
 
 
-def _label_laws(
+def _label_tables(
     sums: Float[np.ndarray, "template *shape label channel power"], outside: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The three tables of an `Atlas`. A template with no image has the label `outside` alone."""
     counts, space = sums[..., 0, 0].copy(), tuple(range(1, sums.ndim - 3))
     counts[..., outside] += counts.sum(axis=-1) == 0
+    # With one more pixel of mean 0 and variance 1, so that a label that is never seen has a law.
     overall = sums.sum(axis=(0, *space)) + np.array([1, 0, 1])
     pooled = ndimage.gaussian_filter(sums, _POOLING, axes=space)
     pooled += _PRIOR_IMAGES * overall / overall[..., :1]

@@ -112,10 +112,15 @@ def fit_background(
 
     # The flat component takes all but patches of high contrast, so templates start from those.
     windows = patches[:, *map(slice, grid.shape)]
-    liveliest = np.argsort(-windows.std(axis=(1, 2)))[: max(len(windows) // 10, n_templates)]
+    strongest = np.argsort(-windows.std(axis=(1, 2)))[: max(len(windows) // 10, n_templates)]
     law = (EitherSignLaw if improved else ExponentialLaw)(jnp.asarray(3.0))
-    start = TemplateMixture.from_templates(windows[np.sort(liveliest)[:n_templates]], grid, law)
-    flat = Flat(jnp.array(0.5, float), jnp.array(1, float), jnp.array(100, float), improved)
+    start = TemplateMixture.from_templates(windows[np.sort(strongest)[:n_templates]], grid, law)
+    flat = Flat(
+        weight=jnp.array(0.5, float),
+        shape=jnp.array(1, float),
+        rate=jnp.array(100, float),
+        learns_shape=improved,
+    )
     fit = refine_templates(
         replace(start, flat=flat), patches, max_steps=max_steps, progress=progress
     )

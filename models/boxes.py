@@ -19,11 +19,11 @@ from compjax.templates import ImageError
 
 LEAST_SIDE = 8
 
-_ASPECT_STEP = 1.3
-_MOST_ASPECTS = 4
+_ASPECT_STEP = 1.3  # A box then differs from its nearest outline by under 7% a side.
+_MOST_ASPECTS = 4  # Each is one more outline to learn and to search for.
 _MOST_EACH = 1024  # A few linear templates learn nothing from more.
 _FEWEST_CELLS, _MOST_CELLS = 3, 36  # Along a side of a box.
-_CLEAR_OVERLAP = 0.4
+_CLEAR_OVERLAP = 0.4  # Of a negative with a box: a little under the 0.5 that counts as a match.
 # The share of an upright thing's views that face the other way. Most things are nearly symmetric,
 # so these are good examples too, and the rest still tell which way a thing faces.
 _REVERSED = 1 / 3
@@ -50,7 +50,7 @@ class PosedBoxes(NamedTuple):
 
     Attributes:
         turns: The angles and mirrorings that a thing may have.
-        chances: Their probabilities for each.
+        chances: The probability of each of those, for each box.
         tilt: Degrees to add, which stand its class upright in its box.
     """
 
@@ -150,7 +150,15 @@ def pose_boxes(gallery: Gallery, boxes: Boxes, turns: Sequence[Pose]) -> PosedBo
 
 
 def _own_sizes(sizes: np.ndarray, angles: np.ndarray) -> tuple[float, Float[np.ndarray, "box 2"]]:
-    """The tilt and the sizes of one shape that, at these angles, best explain some boxes."""
+    """Recover the sizes of turned things from their upright boxes, by a search over one shape.
+
+    Args:
+        sizes: The height and width of each upright box.
+        angles: Each thing's heading in degrees, which is known up to a tilt that all share.
+
+    Returns:
+        That tilt, and each thing's height and width in its own frame.
+    """
 
     def upright(tilt: float, aspect: float, power: int) -> Float[np.ndarray, "box 2"]:
         """The log-sides of the box around a rectangle, with power 1, or an ellipse, with 2."""
@@ -159,8 +167,10 @@ def _own_sizes(sizes: np.ndarray, angles: np.ndarray) -> tuple[float, Float[np.n
         return np.log((cos * own) ** power + (sin * own[::-1]) ** power) / power
 
     def misfit(shape: tuple[float, float, int]) -> float:
-        rest = np.log(sizes) - upright(*shape)
-        return np.mean(np.square(rest @ [1, -1])) + rest.mean(axis=1).var() + 1e-4 * abs(shape[0])
+        residuals = np.log(sizes) - upright(*shape)
+        aspect_error = np.mean(np.square(residuals @ [1, -1]))
+        size_variance = residuals.mean(axis=1).var()
+        return aspect_error + size_variance + 1e-4 * abs(shape[0])  # Ties go to the least tilt.
 
     shapes = itertools.product(range(-45, 45, 5), np.linspace(-2, 2, 41), (1, 2))
     tilt, aspect, power = min(shapes, key=misfit)
@@ -171,7 +181,7 @@ def _own_sizes(sizes: np.ndarray, angles: np.ndarray) -> tuple[float, Float[np.n
 
 
 def usual_side(boxes: Boxes) -> float:
-    """The root of a box's area: a geometric mean of the classes' medians.
+    """A usual box's side, which is the root of its area: a geometric mean of class medians.
 
     The smallest class has a third of the weight besides its own, since coarse cells would lose it.
     """
@@ -210,9 +220,9 @@ def clear_of(
         middles = (boxes.center[own] - center) @ np.linalg.inv(matrix).T
         halves = boxes.size[own] / np.linalg.norm(matrix, axis=0) / 2
         rows, columns = (
-            np.minimum(at[None] + side / 2, (middle + half)[:, None])
-            - np.maximum(at[None] - side / 2, (middle - half)[:, None])
-            for at, side, middle, half in zip(along, box, middles.T, halves.T, strict=True)
+            np.minimum(at[None] + length / 2, (middle + half)[:, None])
+            - np.maximum(at[None] - length / 2, (middle - half)[:, None])
+            for at, length, middle, half in zip(along, box, middles.T, halves.T, strict=True)
         )
         shared = rows.clip(0)[:, :, None] * columns.clip(0)[:, None]
         union = (4 * halves.prod(axis=1) + box.prod())[:, None, None] - shared

@@ -30,8 +30,8 @@ _MOST_HELD_OUT = 500
 _USUAL_TEMPERATURE = 60.0
 # Options that say how to compute a fit, and so must not decide which model is fitted.
 _HOW_TO_RUN = frozenset({"checkpoint", "devices", "stream"})
-_SIZES = ("n_templates", "shape")
-_FOR_BOTH = ("front_end", "rotations", "mirror")
+_SIZE_OPTIONS = ("n_templates", "shape")
+_SHARED_OPTIONS = ("front_end", "rotations", "mirror")  # Both kinds of model take these.
 
 
 @storable("classifier")
@@ -155,16 +155,19 @@ def fit_classifier(
     if temperature is not None and not 0 < temperature < np.inf:
         raise ValueError(f"temperature must be above 0, not {temperature}")
     check_key(key)
-    images = _examples(images, shape)
+    images = _checked_examples(images, shape)
     classes, codes = _encode(labels, len(images))
     options |= {"movable_parts": movable_parts, "n_templates": n_templates, "shape": shape}
     options |= {"front_end": front_end, "rotations": rotations, "mirror": mirror}
     held = np.zeros(len(codes), bool)
-    if temperature is None and _is_whole(images, options):  # Exemplars hold out their own.
+    # Exemplars hold out their own.
+    if temperature is None and _uses_whole_templates(images, options):
         share = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / len(codes))
         held = _stratified(host_generator(key), codes, share)
+    # A second classifier, which has not seen the held-out images, serves only for the temperature.
     subsets = [np.ones_like(held), ~held] if held.any() else [~held]
-    classifier, *second = _learn([key] * len(subsets), images, codes, subsets, progress, options)
+    keys = [key] * len(subsets)
+    classifier, *second = _fit_each(keys, images, codes, subsets, progress, options)
     if second:
         unseen = [images[index] for index in np.flatnonzero(held).tolist()]
         temperature = _best_temperature(second[0].log_ratio(unseen), codes[held])
@@ -196,14 +199,14 @@ def half_splits(
         Each split's balanced accuracy, the mean over the classes of the share classified rightly.
     """
     check_key(key)
-    images = _examples(images, options.get("shape"))
+    images = _checked_examples(images, options.get("shape"))
     classes, codes = _encode(labels, len(images))
     if np.bincount(codes).min() < 2:
         raise ValueError(f"class {classes[np.bincount(codes).argmin()]!r} has only one image")
     keys = list(jax.random.split(key, whole_number("splits", splits)))
     tests = [_stratified(host_generator(split_key), codes, 0.5) for split_key in keys]
     options.pop("temperature", None)  # It changes no decision.
-    classifiers = _learn(keys, images, codes, [~tested for tested in tests], progress, options)
+    classifiers = _fit_each(keys, images, codes, [~tested for tested in tests], progress, options)
     accuracies = []
     for tested in progress_bar(tests, "splits", show=progress):
         unseen = [images[index] for index in np.flatnonzero(tested).tolist()]
@@ -212,10 +215,10 @@ def half_splits(
     return np.array(accuracies)
 
 
-def _is_whole(images: Arrays, options: dict[str, Any]) -> bool:
+def _uses_whole_templates(images: Arrays, options: dict[str, Any]) -> bool:
     """Whether these options of `fit_classifier` call for whole templates."""
-    sized = any(options.get(name) is not None for name in _SIZES)
-    others = options.keys() - {"movable_parts", *_SIZES, *_FOR_BOTH}
+    sized = any(options.get(name) is not None for name in _SIZE_OPTIONS)
+    others = options.keys() - {"movable_parts", *_SIZE_OPTIONS, *_SHARED_OPTIONS}
     whole = sized or _spatial_axes(images) != 2 or bool(others - _HOW_TO_RUN)
     movable = not whole if options.get("movable_parts") is None else options["movable_parts"]
     if movable and (whole or others):
@@ -226,7 +229,7 @@ def _is_whole(images: Arrays, options: dict[str, Any]) -> bool:
     return not movable
 
 
-def _learn(
+def _fit_each(
     keys: Sequence[PRNGKeyArray],
     images: Arrays,
     codes: Int[np.ndarray, " image"],
@@ -237,21 +240,21 @@ def _learn(
     """A classifier of the codes for each key, from the images on which its subset is true."""
     classes = tuple(range(codes.max() + 1))
     groups = [[np.flatnonzero(subset & (codes == code)) for code in classes] for subset in subsets]
-    if _is_whole(images, options):
-        n_templates, shape = map(options.get, _SIZES)
+    if _uses_whole_templates(images, options):
+        n_templates, shape = map(options.get, _SIZE_OPTIONS)
         ndim = _spatial_axes(images) if shape is None else len(shape)
-        rest = {x: options[x] for x in options.keys() - {"movable_parts", *_SIZES}}
+        rest = {x: options[x] for x in options.keys() - {"movable_parts", *_SIZE_OPTIONS}}
         rest |= {"progress": progress}
         for mixtures in fit_whole_templates(keys, images, groups, ndim, n_templates, shape, rest):
             yield Classifier(classes, mixtures, _USUAL_TEMPERATURE)
         return
-    given = {name: options[name] for name in _FOR_BOTH if name in options}
+    given = {name: options[name] for name in _SHARED_OPTIONS if name in options}
     for key, own in zip(keys, groups, strict=True):
         examples = [[np.atleast_3d(images[index]) for index in group.tolist()] for group in own]
         yield Classifier(classes, *fit_exemplars(key, examples, progress=progress, **given))
 
 
-def _examples(images: Images, shape: Sequence[int] | None) -> Arrays:
+def _checked_examples(images: Images, shape: Sequence[int] | None) -> Arrays:
     """Images to learn from, read and checked."""
     arrays = as_images(images, 2 if shape is None else len(shape))
     arrays = list(arrays) if isinstance(arrays, Sequence) else arrays
@@ -273,6 +276,7 @@ def _spatial_axes(images: Arrays) -> int:
 
 
 def _encode(labels: Any, count: int) -> tuple[tuple[Any, ...], Int[np.ndarray, " image"]]:
+    """The distinct labels, and each image's index among them."""
     values = as_labels(labels)
     if len(values) != count:
         raise ValueError(f"there are {count} images but {len(values)} labels")
@@ -299,7 +303,7 @@ def _stratified(rng: np.random.Generator, codes: np.ndarray, share: float) -> np
 
 
 def _best_temperature(log_ratios: np.ndarray, codes: np.ndarray) -> float:
-    """The most likely temperature, allowing for one mistake more than was seen, as Platt does."""
+    """Temperature scaling by maximum likelihood, with Platt's smoothed targets."""
     doubt = 1 / (len(codes) + 2)
     targets = (1 - doubt) * np.eye(log_ratios.shape[1])[codes] + doubt / log_ratios.shape[1]
 

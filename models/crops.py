@@ -25,12 +25,17 @@ from compjax.templates.images import Images, as_seen
 from compjax.templates.sampling import host_generator
 
 _CELLS = 250  # Enough for parts of a fifth of the object to have 7 cells a side.
-_PART_SHARE, _PLAY, _PRESENCE = 0.2, 1, 0.9
+_PART_SHARE = 0.2  # Of the object's area. A smaller part is hidden less often, and says less.
+_REACH = 1  # The cells that a part may move in training. In a parse it may move one more.
+_PRESENCE = 0.9  # A hidden part then costs 2.3 nats, and does not rule its object out.
+_LAYOUT_JITTER = 0.4  # In cells. A part is found only to the nearest one.
+# Few examples are copied to make about `_VIEWS`, and very many are sampled, to bound the time.
 _VIEWS, _MOST_VIEWS_EACH, _MOST_EXAMPLES = 600, 24, 4000
-_TURN, _GROWTH = 3.0, 0.06
-_EXAMPLES_PER_TEMPLATE, _MOST_TEMPLATES = 6, 8
-_MOST_BACKGROUND_CELLS, _PHOTOS_TO_WHITEN = 2**18, 64
-_LEAST_SPREAD = 0.06
+_TURN, _GROWTH = 3.0, 0.06  # The most by which a copy is turned, in degrees, and resized.
+_EXAMPLES_PER_TEMPLATE, _MOST_TEMPLATES = 6, 8  # A mean of fewer is mostly noise.
+_MOST_BACKGROUND_CELLS, _PHOTOS_TO_WHITEN = 2**18, 64  # These bound the time of calibration.
+# Bounds on the mean and deviation of s. Copies of few examples would promise too close a match.
+_MOST_CORRELATION, _LEAST_SPREAD = 0.95, 0.06
 
 
 def grammar_from_crops(
@@ -42,7 +47,7 @@ def grammar_from_crops(
     kind: str,
     progress: bool,
 ) -> Grammar:
-    """An outline, and parts where it is strongest. See `fit_detector`."""
+    """A star model: an outline, and parts where its templates are strongest. See `fit_detector`."""
     sizes = np.array([example.shape[:2] for example in crops])
     names = ["outline", *(f"part {index + 1}" for index in range(n_parts))]
     if kind in names:
@@ -54,7 +59,7 @@ def grammar_from_crops(
     if shape.min() < 2:
         raise ValueError(f"cells of {front.stride} pixels are too large for these crops")
 
-    views = _Views.of(host_generator(key), len(examples), _TURN)
+    views = _Jitter.of(host_generator(key), len(examples), _TURN)
     scales = np.sqrt(sizes.prod(axis=1) / size.prod())
     cells = views.cells(front, examples, (sizes - 1) / 2, scales, shape)
     learner = _PartLearner.against(front, photos, views)
@@ -63,17 +68,17 @@ def grammar_from_crops(
         # An outline is the object itself, so it may not stand alone as clutter.
         terminals, offsets = [replace(outline, p_on=0)], [moves]
         side = min(round(np.sqrt(_PART_SHARE * shape.prod())), shape.min())
-        padded = np.pad(cells, [(0, 0), (_PLAY, _PLAY), (_PLAY, _PLAY), (0, 0)])
+        padded = np.pad(cells, [(0, 0), (_REACH, _REACH), (_REACH, _REACH), (0, 0)])
         energy = np.einsum("t,trck->rc", outline.templates.weights, outline.templates.pixels**2)
         for corner in strongest_windows(energy, side, n_parts):
             bar.update()
-            windows = padded[:, *map(slice, corner, corner + side + 2 * _PLAY)]
-            terminal, moves = learner.learn(jax.random.fold_in(key, len(offsets)), windows, _PLAY)
+            windows = padded[:, *map(slice, corner, corner + side + 2 * _REACH)]
+            terminal, moves = learner.learn(jax.random.fold_in(key, len(offsets)), windows, _REACH)
             terminals.append(terminal)
             offsets.append(moves + corner + (side - shape) / 2)
 
     places = np.stack(offsets, axis=1) * front.stride
-    reach = (_PLAY + 1) * front.stride
+    reach = (_REACH + 1) * front.stride
     parts = [Part("outline", reach=0)] + [
         Part(name, at, reach=reach, presence=_PRESENCE)
         for name, at in zip(names[1:], places.mean(axis=0)[1:], strict=True)
@@ -88,12 +93,12 @@ def _front_end(option: FrontEndOption, cell: float, background: Images | None) -
     if isinstance(option, AnyFrontEnd):
         return option
     photos, stride = background_pictures(background, color=True), max(round(cell), 1)
-    sample = photos[:: -(-len(photos) // _PHOTOS_TO_WHITEN)]
+    sample = photos[:: math.ceil(len(photos) / _PHOTOS_TO_WHITEN)]
     return inference.fit_front_end(option or "gradients", sample, stride=stride, blur=stride / 8)
 
 
 @dataclass(frozen=True, eq=False)
-class _Views:
+class _Jitter:
     """Disturbed copies of some examples, which make up for there being few.
 
     Attributes:
@@ -109,9 +114,9 @@ class _Views:
     shift: Float[np.ndarray, "view 2"]
 
     @classmethod
-    def of(cls, rng: np.random.Generator, count: int, degrees: float) -> "_Views":
+    def of(cls, rng: np.random.Generator, count: int, degrees: float) -> "_Jitter":
         """Views of `count` examples, or of a sample of very many, turned by up to `degrees`."""
-        each = min(-(-_VIEWS // count), _MOST_VIEWS_EACH)
+        each = min(math.ceil(_VIEWS / count), _MOST_VIEWS_EACH)
         example = rng.permutation(count)[:_MOST_EXAMPLES].repeat(each)
         growth, turn, *shift = rng.uniform(-1, 1, (4, len(example)))
         return cls(example, 1 + _GROWTH * growth, degrees * turn, np.column_stack(shift) / 2)
@@ -143,7 +148,7 @@ class _PartLearner:
 
     @classmethod
     def against(
-        cls, front: AnyFrontEnd, photos: Sequence[np.ndarray], views: _Views
+        cls, front: AnyFrontEnd, photos: Sequence[np.ndarray], views: _Jitter
     ) -> "_PartLearner":
         """A learner for windows cut from `views`, calibrated on as many `photos` as it needs."""
         order = np.random.default_rng(0).permutation(len(photos)).tolist()
@@ -155,17 +160,17 @@ class _PartLearner:
         self,
         key: PRNGKeyArray,
         windows: Float[np.ndarray, "view row column channel"],
-        play: int = 0,
+        reach: int = 0,
     ) -> tuple[Terminal, Float[np.ndarray, "view 2"]]:
-        """A terminal that may move `play` cells each way in `windows`, and its move in each."""
-        shape = tuple(side - 2 * play for side in windows.shape[1:3])
+        """A terminal that may move `reach` cells each way in `windows`, and its move in each."""
+        shape = tuple(side - 2 * reach for side in windows.shape[1:3])
         count = len(np.unique(self.example)) // _EXAMPLES_PER_TEMPLATE
         count = int(np.clip(count, 1, _MOST_TEMPLATES))
-        still = windows[:, play : play + shape[0], play : play + shape[1]]
+        still = windows[:, reach : reach + shape[0], reach : reach + shape[1]]
         model = inference.fit_templates(
             key, still, count, shape, max_steps=20, progress=False
         ).model
-        if play:
+        if reach:
             model = inference.refine_templates(model, windows, max_steps=4, progress=False).model
         pose = model.align(windows)
         law = _held_out_law(model.crops(windows, pose), np.asarray(pose.template), self.example)
@@ -181,25 +186,28 @@ def _layout_covariance(
     """The covariance of the parts' offsets in pixels, with room to stray by part of a `cell`."""
     rows = offsets.reshape(len(offsets), -1)
     rows = rows - rows.mean(axis=0)
-    covariance = rows.T @ rows / len(rows) + (0.4 * cell) ** 2 * np.eye(rows.shape[1])
+    covariance = rows.T @ rows / len(rows) + (_LAYOUT_JITTER * cell) ** 2 * np.eye(rows.shape[1])
     return covariance.astype(np.float32)  # As `load` will give it back.
 
 
 def _held_out_law(crops: np.ndarray, template: np.ndarray, example: np.ndarray) -> BetaLaw:
-    """The law of a window's correlation with the mean of its template's other examples.
+    """The Beta law p(s) of a template, by leave-one-example-out and the method of moments.
 
-    A template has seen its own examples, and would expect too much of new ones.
+    s is a window's correlation with the mean of its template's other examples. A template has seen
+    its own examples, and would expect too much of new ones.
     """
     rows = crops.reshape(len(crops), -1)
     rows = rows - rows.mean(axis=1, keepdims=True)
     rows /= np.linalg.norm(rows, axis=1, keepdims=True) + 1e-12
     group = example if len(np.unique(example)) > 1 else np.arange(len(rows))
-    _, own = np.unique(group * (template.max() + 1) + template, return_inverse=True)
-    totals, owns = np.zeros((2, max(own.max(), template.max()) + 1, rows.shape[1]))
-    np.add.at(totals, template, rows)
-    np.add.at(owns, own, rows)
-    others = totals[template] - owns[own]
+    _, pair = np.unique(group * (template.max() + 1) + template, return_inverse=True)
+    by_template, by_pair = np.zeros((2, max(pair.max(), template.max()) + 1, rows.shape[1]))
+    np.add.at(by_template, template, rows)
+    np.add.at(by_pair, pair, rows)
+    others = by_template[template] - by_pair[pair]
     s = (rows * others).sum(axis=1) / (np.linalg.norm(others, axis=1) + 1e-6)
-    mean, variance = (1 + min(s.mean(), 0.95)) / 2, max(s.std(), _LEAST_SPREAD) ** 2 / 4
-    strength = max(mean * (1 - mean) / variance - 1, 2.0)
-    return BetaLaw(jnp.asarray(mean * strength), jnp.asarray((1 - mean) * strength))
+
+    mean = (1 + min(s.mean(), _MOST_CORRELATION)) / 2  # The law is that of (1 + s) / 2.
+    variance = max(s.std(), _LEAST_SPREAD) ** 2 / 4
+    concentration = max(mean * (1 - mean) / variance - 1, 2.0)
+    return BetaLaw(jnp.asarray(mean * concentration), jnp.asarray((1 - mean) * concentration))

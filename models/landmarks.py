@@ -2,22 +2,23 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from jaxtyping import ArrayLike, Bool, Float, PRNGKeyArray
+from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from compjax.inference import fit_grammar
 from compjax.inference.parts import views
 from compjax.inference.parts.choosing import choose_front_end, sees_far, stride_for
-from compjax.inference.parts.lessons import Course, Lesson, Plan, Taught, two_at_a_time
+from compjax.inference.parts.lessons import Course, Lesson, Taught, two_at_a_time
 from compjax.inference.parts.odds import as_mixture
-from compjax.inference.parts.tiles import Gallery, Tiles, joined
+from compjax.inference.parts.tiles import Gallery
 from compjax.inference.templates.front_ends import FrontEndOption
 from compjax.io.progress import progress_bar
 from compjax.models.layouts import Layouts, fit_layouts
 from compjax.models.parts import SceneModel, gallery_of
+from compjax.models.point_planner import PointPlanner
 from compjax.models.points import Objects, checked_points, partners_of, with_a_size
 from compjax.scenes import Choice, Composition, Grammar, Part, Terminal
 from compjax.scenes.lattice import Pose, Rotations, count_turns, searched_poses
@@ -26,20 +27,22 @@ from compjax.scenes.subtrees import log_usual_layout
 from compjax.templates.images import Images
 from compjax.templates.sampling import host_generator
 
+# The side of a point's window: in cells, and in root-mean-square radii of the object's points.
+# A wider window tells points apart better, and shares more pixels with its neighbours.
 _PART_CELLS, _PART_RADII = 11, 2.2
-_FAR_CELLS = 3  # The side of a window of a network's cells, each of which sees far.
+_NETWORK_CELLS = 3  # The side under a network, whose cells have wide receptive fields.
 _CHANNELS = 128  # Of a function's features. Points differ in more ways than a box from its ground.
+# These trade the time of a fit against what it sees. An object has two views, within these bounds.
 _VIEWS, _MOST_VIEWS, _BACKDROP_TILES = 384, 2048, 256
-_TRIAL_POINTS, _TRIAL_VIEWS, _TRIAL_TILES = 3, 128, 64
-_TURN = 12.0
-_MARKS_PER_TEMPLATE, _MOST_TEMPLATES = 24, 6
-_NEAR_CELLS = 2.0  # A window this near a point is neither that point nor a mistake.
-_MOST_TILE_SIDE = 64
+_TRIAL_POINTS, _TRIAL_VIEWS, _TRIAL_TILES = 3, 128, 64  # Each candidate front end learns these.
 # A network's cells see far, and place even a hidden point better than the layout alone does.
-_PRESENCE, _FAR_PRESENCE = 0.9, 0.999
+_PRESENCE, _NETWORK_PRESENCE = 0.9, 0.999
 _UNCROWDED_WEIGHT = 0.6  # About what each of four points keeps.
-_MOST_FINISHED, _FINISHING_OBJECTS, _FINISHING_STEPS = 12, 50, 4
-_MOST_VAGUENESS = 6.0  # Nats. With more, a few stray points pass for an object.
+_LEAST_SPREAD = 0.4  # In cells. A point is found only to the nearest one.
+# Limits on the closing EM, which parses every object at every step.
+_MOST_FINISHED = 12  # Points.
+_EM_OBJECTS, _EM_STEPS = 50, 4
+_MOST_LOG_BREADTH = 6.0  # Nats. With more, a few stray points pass for an object.
 
 
 def fit_landmarks(
@@ -81,9 +84,11 @@ def fit_landmarks(
     Returns:
         The model, which by default looks at the sizes, angles and mirrorings of its training.
     """
-    rng, (gallery, count) = host_generator(key), gallery_of(images, background)
+    rng = host_generator(key)
+    gallery, count = gallery_of(images, background)
     every, names = checked_points(points, gallery.sizes[:count], kind), list(points)
-    used, partners = take(every, with_a_size(every, names)), partners_of(names, swap, mirror)
+    used = take(every, with_a_size(every, names))
+    partners = partners_of(names, swap, mirror)
     turning = views.is_turning(searched_poses((1.0,), rotations, mirror))
     if len(names) > 1:
         layouts = fit_layouts(rng, used.places, turning, partners)
@@ -96,15 +101,17 @@ def fit_landmarks(
         raise ValueError(f"a part_size of {part_size:g} pixels does not suit these pictures")
 
     stride = stride_for(front_end, part_size / _PART_CELLS)
-    window = _FAR_CELLS if sees_far(front_end) else max(round(part_size / stride), _FAR_CELLS)
+    is_network = sees_far(front_end)
+    window = _NETWORK_CELLS if is_network else max(round(part_size / stride), _NETWORK_CELLS)
     scales = views.scales_covering(layouts.radius / radius)
     extent = np.linalg.norm(layouts.means, axis=-1).max() * radius / stride + window / 2
     poses = searched_poses(scales, rotations, mirror, extent)
-    planner = _Planner(rng, gallery, every, used, layouts, names, partners, poses, stride, window)
+    planner = PointPlanner(
+        rng, gallery, every, used, layouts, names, partners, poses, stride, window
+    )
     with progress_bar(desc="front end, points", total=1 + len(names), show=progress) as bar:
-        tried = np.argsort(-used.known.sum(axis=0), kind="stable")[
-            :: -(-len(names) // _TRIAL_POINTS)
-        ]
+        commonest_first = np.argsort(-used.known.sum(axis=0), kind="stable")
+        tried = commonest_first[:: math.ceil(len(names) / _TRIAL_POINTS)]
         trial = planner.plan(tried, _TRIAL_VIEWS, _TRIAL_TILES)
         front, losses = choose_front_end(rng, front_end, gallery, trial, stride, _CHANNELS)
         n_views = int(np.clip(2 * len(used.picture), _VIEWS, _MOST_VIEWS))
@@ -124,153 +131,72 @@ def fit_landmarks(
         name: Terminal(as_mixture(x.machines, x.odds, front)) for name, x in taught.items()
     }
     laws = [planner.layout_law(index) for index in range(len(layouts.means))]
-    p_on = min(count_turns(poses) / planner.rarity, 0.5)
-    presence = _FAR_PRESENCE if sees_far(front_end) else _PRESENCE
-    shares, vagueness = (
-        np.bincount(layouts.layout),
-        sum(math.log(x.breadth) for x in taught.values()),
+    grammar, leeway = _compose(
+        terminals,
+        kind,
+        laws,
+        weights=np.bincount(layouts.layout),
+        p_on=min(count_turns(poses) / planner.rarity, 0.5),
+        presence=_NETWORK_PRESENCE if is_network else _PRESENCE,
+        log_breadth=sum(math.log(x.breadth) for x in taught.values()),
     )
-    grammar, leeway = _compose(terminals, kind, laws, shares, p_on, presence, vagueness)
-    if _is_worth_finishing(names, poses, front_end):
-        grammar = _finished(key, grammar, gallery, used, names, scales, progress)
+    if _is_worth_em(names, poses, is_network):
+        grammar = _refined_by_em(key, grammar, gallery, used, names, scales, progress)
     swaps: Any = tuple(map(tuple, swap))
-    return SceneModel(grammar, scales, leeway, rotations, mirror, swaps, tuple(losses.items()))
+    return SceneModel(
+        grammar, scales, leeway, rotations, mirror, swap=swaps, losses=tuple(losses.items())
+    )
 
 
-def _is_worth_finishing(
-    names: list[str], poses: tuple[Pose, ...], front_end: FrontEndOption
-) -> bool:
+def _is_worth_em(names: list[str], poses: tuple[Pose, ...], is_network: bool) -> bool:
     """With many points or angles, or a network to run again, EM would take minutes."""
     upright = all(pose.rotation == 0 and not pose.mirrored for pose in poses)
     are_roles = not any("/" in name for name in names)  # That would be taken for a path.
-    return 1 < len(names) <= _MOST_FINISHED and upright and are_roles and not sees_far(front_end)
+    return 1 < len(names) <= _MOST_FINISHED and upright and are_roles and not is_network
 
 
-def _finished(
+def _refined_by_em(
     key: PRNGKeyArray,
     grammar: Grammar,
     gallery: Gallery,
     objects: Objects,
     names: list[str],
-    scales: Any,
+    scales: Sequence[float],
     progress: bool,
 ) -> Grammar:
-    """The layouts as the parser finds them, which is not quite as Procrustes analysis does.
+    """A few steps of EM on the layouts, from a sample of the marked objects.
 
-    Presences stay: people label a point that is hidden too.
+    The parser finds points at places a little unlike those of Procrustes analysis. Presences are
+    not learned, since people label a hidden point too.
     """
-    pictures = np.unique(objects.picture[:: -(-len(objects.picture) // _FINISHING_OBJECTS)])
-    own = [
-        objects.places[objects.picture == x][: _FINISHING_OBJECTS // len(pictures)]
-        for x in pictures
-    ]
-    points = {name: [x[:, index] for x in own] for index, name in enumerate(names)}
-    options: Any = {"learn": ("offsets", "spreads", "weights"), "max_steps": _FINISHING_STEPS}
-    shown = [gallery.pictures[x] for x in pictures]
-    return fit_grammar(
-        key, grammar, shown, scales, points=points, progress=progress, **options
-    ).model
+    pictures = np.unique(objects.picture[:: math.ceil(len(objects.picture) / _EM_OBJECTS)])
+    most_each = _EM_OBJECTS // len(pictures)
+    places = [objects.places[objects.picture == x][:most_each] for x in pictures]
+    fit = fit_grammar(
+        key,
+        grammar,
+        [gallery.pictures[x] for x in pictures],
+        scales,
+        points={name: [x[:, index] for x in places] for index, name in enumerate(names)},
+        learn=("offsets", "spreads", "weights"),
+        max_steps=_EM_STEPS,
+        progress=progress,
+    )
+    return fit.model
 
 
 def _lone_point(objects: Objects, radius: float) -> Layouts:
-    zeros, places = np.zeros(len(objects.picture), int), objects.places
-    poses = (places[:, 0], zeros + radius, zeros * 1.0, zeros > 0)
-    return Layouts(np.zeros((1, 1, 2)), zeros, *poses, places * 0)
-
-
-@dataclass(frozen=True, eq=False)
-class _Planner:
-    """Says which tiles to cut, and which of their windows are what.
-
-    Attributes:
-        every: All the marked objects, whose points are never background.
-        used: Those that are learned from, which `layouts` describes.
-        window: The side of a point's window, in cells.
-    """
-
-    rng: np.random.Generator
-    gallery: Gallery
-    every: Objects
-    used: Objects
-    layouts: Layouts
-    names: list[str]
-    partners: np.ndarray | None
-    poses: tuple[Pose, ...]
-    stride: int
-    window: int
-
-    @property
-    def radius(self) -> float:
-        """That of an object at scale 1, in pixels."""
-        return float(np.median(self.layouts.radius))
-
-    @property
-    def rarity(self) -> float:
-        """The number of places in a search for each object."""
-        places = views.count_places(self.gallery.sizes, self.poses, self.stride)
-        return max(places / len(self.every.picture), 2)
-
-    def plan(self, points: Any, n_views: int, n_tiles: int) -> Plan:
-        """The lessons for some of the points."""
-        layouts, rng, shape = self.layouts, self.rng, (self.window, self.window)
-        scale = layouts.radius / self.radius
-        marks = views.Marks(self.used.picture, layouts.center, scale, *layouts[4:6])
-        farthest = (
-            np.nanquantile(abs(layouts.points).max(axis=-1), 0.98) * self.radius / self.stride
-        )
-        side = min(views.tile_side(round(2 * farthest) + self.window - 4), _MOST_TILE_SIDE)
-        side = max(side, views.tile_side(self.window))
-        pictures, span = np.arange(len(self.gallery.pictures)), (side - self.window) * self.stride
-        anywhere = views.anywhere(rng, self.gallery, pictures, self.poses, span, n_tiles // 2)
-        nearby = views.nearby(rng, marks, self.poses, n_tiles // 2)
-        backdrop = joined([anywhere, nearby]).tiles(self.stride)
-        offsets = views.window_offsets(side, shape)
-        inside, centers = self.gallery.holds(backdrop, offsets), backdrop.in_picture(offsets)
-
-        # A rare point would otherwise have no view.
-        known = np.isfinite(layouts.points[..., 0])
-        which = views.repeated(rng, (known / known.sum(axis=0)).max(axis=1), n_views)
-        own = take(marks, which)
-        tiles = views.disturbed(rng, own, self.stride, views.angular_play(self.poses, _TURN))
-        steps = np.einsum("vij,vpj->vpi", own.matrix, layouts.points[which] * self.radius)
-        corners = np.rint(tiles.in_cells(own.center[:, None] + steps) + (side - self.window) / 2)
-        lessons = {}
-        for point in points:
-            shown = np.flatnonzero(known[which, point])
-            corner = corners[shown, point].clip(0, side - self.window)
-            exact = (corner == corners[shown, point]).all(axis=1)
-            if not exact.any():
-                raise ValueError(f"{self.names[point]!r} lies too far out; give a larger part_size")
-            clear = inside & self._clear(backdrop, centers, point)
-            count = int(np.clip(len(known) // _MARKS_PER_TEMPLATE, 1, _MOST_TEMPLATES))
-            lessons[self.names[point]] = Lesson(
-                shape, shown[exact], corner[exact].astype(int), clear, self.rarity, count
-            )
-        return Plan(side, tiles, which, backdrop, lessons)
-
-    def layout_law(self, index: int) -> tuple[Float[np.ndarray, "point 2"], np.ndarray]:
-        """The mean and covariance of one layout in pixels, with a search's errors of pose."""
-        mean = self.layouts.means[index] * self.radius
-        growth, turn = mean.ravel(), (mean @ [[0, 1], [-1, 0]]).ravel()
-        degrees = views.angular_play(self.poses, _TURN)
-        # The errors are uniform within half a step.
-        posing = np.outer(growth, growth) * math.log(views.SCALE_STEP) ** 2 / 12
-        posing += np.outer(turn, turn) * math.radians(degrees) ** 2 / 3
-        return mean, self.layouts.covariance(index) * self.radius**2 + posing
-
-    def _clear(self, tiles: Tiles, centers: np.ndarray, point: int) -> Bool[np.ndarray, "..."]:
-        """Which windows are clear of a point, and of any object on which it is unlabelled."""
-        clear = np.ones(centers.shape[:-1], bool)
-        cells = np.sqrt(abs(np.linalg.det(tiles.matrix)))
-        for own in {point, point if self.partners is None else self.partners[point]}:
-            known, places = self.every.known[:, own], self.every.places
-            middles = np.where(known[:, None], places[:, own], np.nanmean(places, axis=1))
-            for tile, picture in enumerate(tiles.picture):
-                here = self.every.picture == picture
-                near = np.where(known[here], _NEAR_CELLS * cells[tile], 2 * self.radius)
-                gaps = np.linalg.norm(centers[tile][:, :, None] - middles[here], axis=-1)
-                clear[tile] &= (gaps > near).all(axis=-1)
-        return clear
+    """The one layout of objects that are a single point: all upright, and of one size."""
+    count = len(objects.picture)
+    return Layouts(
+        means=np.zeros((1, 1, 2)),
+        layout=np.zeros(count, int),
+        center=objects.places[:, 0],
+        radius=np.full(count, radius),
+        rotation=np.zeros(count),
+        mirrored=np.zeros(count, bool),
+        points=np.zeros_like(objects.places),
+    )
 
 
 def _compose(
@@ -280,33 +206,48 @@ def _compose(
     weights: Sequence[float] | np.ndarray,
     p_on: float,
     presence: float = _PRESENCE,
-    vagueness: float = 0.0,
+    log_breadth: float = 0.0,
 ) -> tuple[Grammar, float]:
-    """The points under the laws of their places, and the leeway that the best parses need.
+    """Build the grammar of an object: a choice among Gaussian layouts of its points.
 
-    Freedom to stray or to hide costs every part some prior odds. Crowded parts divide their
-    evidence, so they divide that freedom too; or the cost of dozens would outweigh the object.
-    They are also too weak to single out a layout, so the best one has little more than its prior
-    share of the object's odds. The leeway gives that back, as far as the parts are crowded.
-    Even parts that stand apart share their odds among a few cells each; `vagueness` is the
-    logarithm of the number of layouts that this makes.
+    Each part pays prior odds for its freedom to move or hide. Parts that overlap share their
+    evidence, so their freedom is cut in proportion; otherwise dozens would cost more than the
+    object gains.
+
+    The best parse scores one arrangement, and so understates an object whose odds are spread over
+    many. The leeway allows for the larger of two such losses. Crowded parts are too weak to single
+    out an arrangement, and lose nearly its prior cost. Parts that stand apart lose `log_breadth`.
+
+    Args:
+        terminals: Each point's, by name.
+        kind: The object's name.
+        laws: Each layout's mean and covariance, in pixels.
+        weights: How common each layout is.
+        p_on: The object's.
+        presence: That of a point that is not crowded.
+        log_breadth: The sum, over the points, of the log of the number of cells in a peak.
+
+    Returns:
+        The grammar, and the `leeway` of its model.
     """
 
     def parts(mean: np.ndarray, presence: float = 1.0) -> list[Part]:
         return [Part(name, at, presence=presence) for name, at in zip(terminals, mean, strict=True)]
 
-    first = Grammar({**terminals, kind: Composition(parts(laws[0][0]))})
-    freedom = min(np.mean(list(first.weights.values())) / _UNCROWDED_WEIGHT, 1)
+    first_mean, _ = laws[0]
+    draft = Grammar({**terminals, kind: Composition(parts(first_mean))})
+    freedom = min(np.mean(list(draft.weights.values())) / _UNCROWDED_WEIGHT, 1)
     presence = presence**freedom if len(terminals) > 1 else 1.0
-    play = (0.4 * first.stride * freedom) ** 2 * np.eye(2 * len(terminals))
+    jitter = (_LEAST_SPREAD * draft.stride * freedom) ** 2 * np.eye(2 * len(terminals))
     wholes = [  # In float32, as `load` will give them back.
-        Composition(parts(mean, presence), covariance=(covariance + play).astype(np.float32))
+        Composition(parts(mean, presence), covariance=(covariance + jitter).astype(np.float32))
         for mean, covariance in laws
     ]
     names = [f"{kind}, layout {index + 1}" for index in range(len(laws))] if laws[1:] else [kind]
     kinds: dict[str, Any] = {**terminals, **dict(zip(names, wholes, strict=True))}
     root = kinds.get(kind) or Choice(names, list(weights), views=True)
     grammar = Grammar({**kinds, kind: replace(root, p_on=p_on)})
-    number = [symbol.is_object for symbol in grammar.symbols].index(True)
-    cost = -float(log_usual_layout(grammar.tables, number))
-    return grammar, max((1 - freedom) * cost, min(vagueness, cost, _MOST_VAGUENESS))
+
+    object_symbol = [symbol.is_object for symbol in grammar.symbols].index(True)
+    cost = -float(log_usual_layout(grammar.tables, object_symbol))
+    return grammar, max((1 - freedom) * cost, min(log_breadth, cost, _MOST_LOG_BREADTH))

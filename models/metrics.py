@@ -100,23 +100,22 @@ def class_precisions(
     def only(label: Hashable, values: ArrayLike, labels: Sequence[Hashable]) -> np.ndarray:
         return np.asarray(values)[np.array([x == label for x in labels], bool)]
 
-    return {
-        label: average_precision(
-            [
-                (only(label, boxes, labels), only(label, scores, labels))
-                for (boxes, scores), labels in zip(found, found_labels, strict=True)
-            ],
-            [only(label, *pair) for pair in zip(truth, true_labels, strict=True)],
-            overlap,
-        )
-        for label in dict.fromkeys(x for labels in true_labels for x in labels)
-    }
+    def of_class(label: Hashable) -> float:
+        detections = [
+            (only(label, boxes, labels), only(label, scores, labels))
+            for (boxes, scores), labels in zip(found, found_labels, strict=True)
+        ]
+        true = [only(label, *pair) for pair in zip(truth, true_labels, strict=True)]
+        return average_precision(detections, true, overlap)
+
+    classes = dict.fromkeys(x for labels in true_labels for x in labels)
+    return {label: of_class(label) for label in classes}
 
 
 def match_points(
     found: Float[ArrayLike, "found point 2"], truth: Float[ArrayLike, "object point 2"]
 ) -> tuple[Int[np.ndarray, " object"], Float[np.ndarray, "object point"]]:
-    """Pair one picture's objects with those found, so that their points are nearest.
+    """Pair one picture's objects with those found, by linear assignment on their points' distances.
 
     Args:
         found: The points of each object that was found.

@@ -13,7 +13,7 @@ from compjax.io.storage import storable
 from compjax.scenes import Grammar
 from compjax.templates.images import Images, as_grey
 
-_AT_ONCE = 1024
+_AT_ONCE = 1024  # Images, which bounds the memory.
 
 
 @storable("movable_parts")

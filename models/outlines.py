@@ -14,20 +14,24 @@ from compjax.models.boxes import Outline
 from compjax.scenes import Choice, Composition, Grammar, Part, Terminal
 from compjax.templates.features import AnyFrontEnd
 
-_TRIED_PARTS = 4
-_PART_SHARE = 0.2  # Of the box's area.
-_PLAY, _SPREAD, _PRESENCE = 1, 0.7, 0.9  # A part's reach and deviation are in cells.
+_TRIED_PARTS = 4  # If the caller gives no number. Each costs time in the fit and in every parse.
+_PART_SHARE = 0.2  # Of the box's area. A smaller part is hidden less often, and says less.
+_REACH, _SPREAD = 1, 0.7  # In cells. A part is learned at one place, and so may move only a little.
+_PRESENCE = 0.9  # A hidden part then costs 2.3 nats, and does not rule its object out.
 _PART_WEIGHTS = (0.25, 0.5, 1.0)  # What a part's log-ratio may count for, beside the outline's.
 _WORTHWHILE = 0.2  # The nats of held-out loss that parts must save, to repay their time.
-_MOST_CLUTTER = 1e-4
+_MOST_CLUTTER = 1e-4  # The highest `p_on` of a part by itself. More would explain objects away.
 
 
 class _Parts(NamedTuple):
-    """Some parts, and what the outline's and their log-ratios are multiplied by.
+    """A class's parts, and how their log-ratios are combined with its outline's.
 
     Attributes:
-        at: Each one's centre from the box's, as a share of the box.
-        whole: The odds of the weighted sum, before any `slope` is applied.
+        taught: Each part's templates and calibration.
+        at: Its centre from the box's, as a share of the box.
+        weight: The factor on the parts' log-ratios.
+        whole: The slope and offset for the outline's log-ratio beside them, and the joint loss.
+        breadth: The number of places over which a peak of the sum is spread.
     """
 
     taught: list[Taught]
@@ -49,9 +53,9 @@ def class_kinds(
 
     Args:
         rng: The source of randomness.
-        course: It has a lesson for each outline.
-        front: What it was seen through.
-        outlines: The class's.
+        course: The training tiles as cells, with a lesson for each outline.
+        front: The front end that made those cells.
+        outlines: The class's, one for each aspect.
         n_parts: How many parts it has; or None for a few, if they lower the held-out loss.
         prefix: What the names of its terminals begin with.
 
@@ -62,10 +66,12 @@ def class_kinds(
     pairs = list(zip(rng.spawn(len(lessons)), lessons, strict=True))
     taught = two_at_a_time(lambda pair: course.teach(*pair), pairs)
     main = int(np.argmax([x.share for x in outlines]))
-    count = _TRIED_PARTS * course.plan.exhaustive if n_parts is None else n_parts
+    count = n_parts
+    if count is None:  # Unmarked objects among the negatives would spoil the held-out loss.
+        count = _TRIED_PARTS if course.plan.exhaustive else 0
     parts = None
     if count:
-        parts = _parts(rng, course, lessons[main], taught[main], outlines[main].box, count)
+        parts = _learn_parts(rng, course, lessons[main], taught[main], outlines[main].box, count)
     if parts and n_parts is None and parts.whole.loss > taught[main].odds.loss - _WORTHWHILE:
         parts = None
 
@@ -80,7 +86,7 @@ def class_kinds(
         # An outline is the object itself, so it may not stand alone as clutter.
         kinds[name] = Terminal(as_mixture(own.machines, own.odds, front), p_on=0, size=size)
         roles = [Part(name, reach=0, role="outline")]
-        moves: Any = {"spread": _SPREAD * front.stride, "reach": _PLAY * front.stride}
+        moves: Any = {"spread": _SPREAD * front.stride, "reach": _REACH * front.stride}
         for part, at in zip(part_names, parts.at if parts else (), strict=True):
             role = part.removeprefix(prefix)
             roles.append(Part(part, at * size, presence=_PRESENCE, role=role, **moves))
@@ -107,7 +113,7 @@ def class_kinds(
     return kinds
 
 
-def _parts(
+def _learn_parts(
     rng: np.random.Generator,
     course: Course,
     lesson: Lesson,
@@ -130,37 +136,40 @@ def _parts(
         return course.teach(own, part, rounds=2)
 
     taught = two_at_a_time(teach, list(zip(rng.spawn(count), corners, strict=True)))
-    sets = [
-        (course.views[lesson.view], course.folds_of(lesson)),
-        (course.backdrop, course.backdrop_folds),
-    ]
-    wholes = [outline.log_ratios(*x) for x in sets]
-    pieces = [[part.log_ratios(*x) for part in taught] for x in sets]
+    positives = course.views[lesson.view], course.folds_of(lesson)
+    negatives = course.backdrop, course.backdrop_folds
+    outline_positive, *parts_positive = (x.log_ratios(*positives) for x in (outline, *taught))
+    outline_negative, *parts_negative = (x.log_ratios(*negatives) for x in (outline, *taught))
+    places, clear = outline_positive.shape[1:], lesson.clear
+    marked = np.arange(len(lesson.view)), *lesson.corner.T
     n_marks = len(np.unique(course.plan.mark[lesson.view]))
+    at = (corners + (side - shape) / 2) / box
 
-    def weighed(weight: float) -> _Parts:
-        added = [_best_moves(x, corners, weight, wholes[0].shape[1:]) for x in pieces]
-        own = np.arange(len(lesson.view)), *lesson.corner.T
+    def calibrated(weight: float) -> _Parts:
+        added_positive = _part_scores(parts_positive, corners, weight, places)
+        added_negative = _part_scores(parts_negative, corners, weight, places)
         # The parts' priors cannot be scaled, so the outline's slope is fitted given their sum.
-        examples = wholes[0][own], added[0][own]
-        background = wholes[1][lesson.clear], added[1][lesson.clear]
+        added = added_positive[marked], added_negative[clear]
         odds = fit_odds(
-            examples[0], background[0], n_marks, lesson.rarity, (examples[1], background[1])
+            outline_positive[marked], outline_negative[clear], n_marks, lesson.rarity, added
         )
-        breadth = peak_breadth(odds.slope * wholes[1] + added[1], lesson.clear)
-        return _Parts(taught, (corners + (side - shape) / 2) / box, weight, odds, breadth)
+        breadth = peak_breadth(odds.slope * outline_negative + added_negative, clear)
+        return _Parts(taught, at, weight, whole=odds, breadth=breadth)
 
-    return min(map(weighed, _PART_WEIGHTS), key=lambda x: x.whole.loss)
+    return min(map(calibrated, _PART_WEIGHTS), key=lambda x: x.whole.loss)
 
 
-def _best_moves(
+def _part_scores(
     log_ratios: list[np.ndarray], corners: np.ndarray, weight: float, places: tuple[int, ...]
 ) -> Float[np.ndarray, "tile row column"]:
-    """What the parts add at each place of their outline, each in its best move or hidden."""
-    steps = special.log_softmax(
-        -np.square(np.arange(-_PLAY, _PLAY + 1)) / (_SPREAD**2 + 1 / 12) / 2
-    )
-    prior, total = steps[None, :, None] + steps[None, None] + np.log(_PRESENCE), 0.0
+    """The max-product message from the parts to each place of their outline.
+
+    Each part adds its log-ratio and log-prior at its best displacement, or is hidden.
+    """
+    variance = _SPREAD**2 + 1 / 12  # With that of rounding to a cell, as in the parser.
+    steps = special.log_softmax(-np.square(np.arange(-_REACH, _REACH + 1)) / variance / 2)
+    prior = steps[None, :, None] + steps[None, None] + np.log(_PRESENCE)
+    total = 0.0
     for own, corner in zip(log_ratios, corners, strict=True):
         moved = ndimage.grey_dilation(weight * own, structure=prior)
         total += np.maximum(moved[:, *map(slice, corner, corner + places)], np.log(1 - _PRESENCE))
@@ -168,7 +177,10 @@ def _best_moves(
 
 
 def strongest_windows(energy: np.ndarray, side: int, count: int) -> Int[np.ndarray, "part 2"]:
-    """The corners of squares that, one after another, cover most of the templates' energy."""
+    """Place square parts greedily where the templates' energy is highest, and give their corners.
+
+    Each damps `energy` under it, in place, so that the next overlaps it only where that pays.
+    """
     corners = []
     for _ in range(count):
         sums = sliding_window_view(energy, (side, side)).sum(axis=(2, 3))

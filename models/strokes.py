@@ -61,12 +61,14 @@ _DIGITS = {
 
 # A stroke's state is its offset on a grid of _SIDE by _SIDE places, _PITCH pixels apart.
 _SIDE, _PITCH = 5, 2.5
-_MARGIN, _PEN = 7, 1.8
+_MARGIN, _PEN = 7, 1.8  # Pixels. The margin holds the farthest offset, 5, and the pen's radius.
 _CELL = (32 + 2 * _MARGIN + 1, 18 + 2 * _MARGIN + 1)
 
 _TRIM = _MARGIN - 2  # What a stroke's window leaves of a cell: the digit and its pen.
-_RATE, _NULL_SIZE = 1e-3, 200.0
+_RATE, _NULL_SIZE = 1e-3, 200.0  # With so flat a law, the null alone sets a stroke's log-ratio.
 
+# The constraints' targets, in steps of the grid: the widest gap between a digit's strokes, and the
+# offset of its main stroke along one axis.
 _GAP_LAW = np.array([0.98, 0.02, 0, 0, 0])
 _OFFSET_LAW = np.array([0, 0.03, 0.94, 0.03, 0])
 

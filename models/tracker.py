@@ -38,7 +38,7 @@ from compjax.templates.poses import rotation_matrix
 _SHAPES = ((12, 12), (16, 8), (8, 16))  # A box is stretched to the nearest, so few are compiled.
 _STRIDE = 4  # Samples along a side of a cell.
 _COLOR_GAIN = 0.03  # It gives a cell's colours about the variance of its gradients in photographs.
-_POLARITY = 0.5
+_POLARITY = 0.5  # How much the sign of a gradient counts: 0 merges opposite directions.
 _CHANNELS, _TOKENS = 24, 400  # For a network, which sees only the square about the object.
 _CERTAIN = 50.0  # The log-ratio of the marked box: about that of a perfect match.
 # Any background has up to about a quarter of the s that the marked frame's templates expect.
@@ -80,12 +80,14 @@ class Tracker:
         Returns:
             One track, with a box in every frame. While the object is hidden, that is a prediction.
         """
-        grammar, (center, form) = self.grammar, _pose_of(self.box)
+        grammar = self.grammar
+        center, marked_form = _pose_of(self.box)
+        form = marked_form
         pictures = each_frame(frames, grammar.viewer, progress)
         shape = next(pictures).shape[:2]
         _check_box(self.box, shape)
-        motion, grid = _first_guess(form), _grid(shape, _cell_size(form, self.appearance.shape))
-        film = [_marked(center, form, self.appearance.shape)]
+        motion, grid = _initial_motion(form), _grid(shape, _cell_size(form, self.appearance.shape))
+        film = [_first_frame(center, form, self.appearance.shape)]
         beliefs, _ = filter_step(motion, grid, Beliefs.empty(1, HYPOTHESES), film[0].sightings)
         appearance, tables = self.appearance, jax.device_put(grammar.tables)
         for index, picture in enumerate(pictures):
@@ -115,10 +117,11 @@ class Tracker:
             form = film[-1].form
 
         def node_at(frame: int, row: int) -> Node:
-            return _node(self.kind, film[frame], row, appearance.shape, _pose_of(self.box)[1])
+            return _node(self.kind, film[frame], row, appearance.shape, marked_form)
 
         tracks = tracks_of([x.sightings for x in film], node_at, motion, grid, 1, learns=True)
-        return replace(tracks, tracks=(_doubted(tracks[0], [x.memory for x in film]),))
+        track = _with_drift_discounted(tracks[0], [x.memory for x in film])
+        return replace(tracks, tracks=(track,))
 
     def __repr__(self) -> str:
         size = size_text(tuple(map(round, self.box[2:])))
@@ -176,7 +179,7 @@ def _check_box(box: Any, shape: tuple[int, ...]) -> tuple[float, ...]:
 
 
 def _pose_of(box: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """A box's centre; and its log-height, log-width and angle."""
+    """A box's centre, and its form: its log-height, log-width and angle."""
     return np.add(box[:2], np.subtract(box[2:], 1) / 2), np.append(np.log(box[2:]), 0)
 
 
@@ -192,7 +195,7 @@ def _front_end(
     option = option or ("color gradients" if has_color([picture]) else "gradients")
     check_kind(option)
     if isinstance(option, str) and option in KINDS:
-        return _with_channels_weighed(replace(KINDS[option].front, stride=_STRIDE))
+        return _with_channel_weights(replace(KINDS[option].front, stride=_STRIDE))
     function = Dinov2.pretrained(_TOKENS) if sees_far(option) else as_pytree(option)
     color = sees_far(option) or has_color([picture])
     pixels, _ = piece_under(planes(picture, color), center[None], form, shape)
@@ -201,8 +204,11 @@ def _front_end(
     )
 
 
-def _with_channels_weighed(front: FrontEnd) -> FrontEnd:
-    """The surroundings whiten the templates, but s is normalised over the channels as they are."""
+def _with_channel_weights(front: FrontEnd) -> FrontEnd:
+    """Scale the colour channels down, and mix each gradient channel with its opposite.
+
+    The surroundings whiten the templates, but s is normalised over the channels as they are.
+    """
     if not (count := front.orientations):
         return front
     mixing = np.diag(np.where(np.arange(front.channels) < count, (1 + _POLARITY) / 2, _COLOR_GAIN))
@@ -210,8 +216,11 @@ def _with_channels_weighed(front: FrontEnd) -> FrontEnd:
     return replace(front, whitening=jax.numpy.asarray(mixing[:, None, None]))
 
 
-def _first_guess(form: np.ndarray) -> Motion:
-    """A hand-held camera jerks, so much of the motion is drift, and velocity is soon forgotten."""
+def _initial_motion(form: np.ndarray) -> Motion:
+    """The motion model for the first pass, in proportion to the object's size.
+
+    A hand-held camera jerks, so much of the motion is drift, and velocity is soon forgotten.
+    """
     size = float(np.exp(form[:2].mean()))
     noises: Any = {"acceleration": 0.06 * size, "drift": 0.2 * size, "jitter": 0.03 * size}
     return Motion(
@@ -227,15 +236,13 @@ def _first_guess(form: np.ndarray) -> Motion:
 
 def _grid(shape: tuple[int, ...], cell: float) -> Grid:
     """A sighting's log-scale is that of its cell, and the filter follows only its place."""
-    fields: Any = (
-        np.array([1.0, 1, 0, 0]),
-        np.array(shape, float),
-        np.array(math.prod(shape) / cell**2),
-    )
-    return Grid(*fields)
+    steps: Any = np.array([1.0, 1, 0, 0])
+    frame_shape: Any = np.array(shape, float)
+    n_poses: Any = np.array(math.prod(shape) / cell**2)
+    return Grid(steps, frame_shape, n_poses)
 
 
-def _marked(center: np.ndarray, form: np.ndarray, shape: tuple[int, int]) -> Any:
+def _first_frame(center: np.ndarray, form: np.ndarray, shape: tuple[int, int]) -> Any:
     """The first frame, in which the object is known to be in its box."""
     sightings = Sightings.none(adapting.PEAKS)
     sightings.pose[0, :3] = (*center, np.log(_cell_size(form, shape)))
@@ -243,11 +250,12 @@ def _marked(center: np.ndarray, form: np.ndarray, shape: tuple[int, int]) -> Any
     return adapting.Found(sightings, form, adapting.usual_parts(shape), 1.0)
 
 
-def _doubted(track: Track, memories: list[float]) -> Track:
-    """The track with two more doubts in its probability, each averaged over a few frames.
+def _with_drift_discounted(track: Track, memories: list[float]) -> Track:
+    """Lower a track's probability where its templates may have drifted onto the background.
 
-    Templates that have slid onto the background soon match that well. Those of the marked frame
-    never do.
+    Adapted templates soon match whatever they follow, but those of the marked frame never do. So
+    there are two more factors, each smoothed over a few frames: one for the adapted templates'
+    score, and one for `memories`, the match of the marked frame's.
     """
     nodes: Any = track.nodes
     scores = ndimage.gaussian_filter1d([x.score for x in nodes], 1, mode="nearest")
@@ -256,42 +264,39 @@ def _doubted(track: Track, memories: list[float]) -> Track:
     )
     memory = np.minimum(brief, lasting)
     remembered = special.expit((memory - _EVEN_MEMORY) / _MEMORY_WIDTH)
-    probability = np.append(1, (track.probability * adapting.on_target(scores) * remembered)[1:])
+    discounted = track.probability * adapting.on_target(scores) * remembered
+    probability = np.append(1, discounted[1:])  # The first frame was marked.
     shown = (
-        x if y > 0.5 else hidden_at(x, x.center) for x, y in zip(nodes, probability, strict=True)
+        node if chance > 0.5 else hidden_at(node, node.center)
+        for node, chance in zip(nodes, probability, strict=True)
     )
     return replace(track, probability=probability, nodes=tuple(shown))
 
 
 def _node(kind: str, found: Any, row: int, shape: tuple[int, int], marked: np.ndarray) -> Node:
+    """One sighting of a frame, with its parts. `marked` is the form of the first frame's box."""
     size, angle = np.exp(found.form[:2], dtype=float), float(found.form[2])
     turn, scale = rotation_matrix(angle, 2), float(np.exp(np.mean(found.form[:2] - marked[:2])))
 
     def node(name: str, center: np.ndarray, size: np.ndarray, score: float, **more: Any) -> Node:
         # A marked box seldom has its corners filled, so what turns is the ellipse within it.
         sides = np.linalg.norm(turn * size, axis=1)
-        box = (*(center - (sides - 1) / 2).tolist(), *sides.tolist())
         return Node(
-            name,
-            float(score),
-            box,
-            tuple(center.tolist()),
-            scale,
+            kind=name,
+            score=float(score),
+            box=(*(center - (sides - 1) / 2).tolist(), *sides.tolist()),
+            center=tuple(center.tolist()),
+            scale=scale,
             rotation=angle,
             size=tuple(size.tolist()),
             **more,
         )
 
     center = np.asarray(found.sightings.pose[row, :2], float)
-    parts = {
-        name: node(
-            name,
-            center + turn @ (own[:2] * size / shape),
-            size / 2,
-            own[2],
-            parts={},
-            present=bool(own[2] > 0),
+    parts = {}
+    for name, part in zip(PARTS, found.parts, strict=True):
+        offset, score = turn @ (part[:2] * size / shape), part[2]
+        parts[name] = node(
+            name, center + offset, size / 2, score, parts={}, present=bool(score > 0)
         )
-        for name, own in zip(PARTS, found.parts, strict=True)
-    }
     return node(kind, center, size, found.sightings.log_ratio[row], parts=parts)

@@ -50,7 +50,7 @@ rabbit           bear             pig
   |    u    |      |   ╰-╯   |      |  v   v  |
   ╰---------╯      ╰---------╯      ╰---------╯
 """
-_PITCH = 17
+_PITCH = SIDE + 2  # Columns from one panel to the next.
 
 
 def panels() -> list[tuple[str, np.ndarray]]:

@@ -15,7 +15,7 @@ from compjax.io.validation import check_key, whole_number
 from compjax.models.animals.drawings import SLOTS
 from compjax.models.animals.faces import OTHERS, face, structure
 
-_EXAMPLES_OF_OTHERS = 64
+_EXAMPLES_OF_OTHERS = 64  # Enough to learn their parts well, so that only the dogs are scarce.
 
 
 @dataclass(frozen=True, eq=False)

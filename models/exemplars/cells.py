@@ -12,7 +12,7 @@ from compjax.templates import FrontEnd
 from compjax.templates.compiling import stage
 from compjax.templates.features import AnyFrontEnd
 
-_AT_ONCE = 32
+_AT_ONCE = 32  # Images. One length of block means one compiled program.
 # Contrast is measured within this share of a side, and this share of its mean is added to it, so
 # that noise in a flat area is not magnified.
 _CONTRAST_RADIUS, _CONTRAST_FLOOR = 1 / 16, 0.1
@@ -45,11 +45,12 @@ def cells_of(
         shape: The rows and columns of a template.
         disc: Keep only the inscribed disc, which is all that every angle shows.
     """
-    even = isinstance(front_end, FrontEnd) and front_end.log
+    levels_contrast = isinstance(front_end, FrontEnd) and front_end.log
     found_blocks = blocks(found, _AT_ONCE)
     frames = [None] * len(found_blocks) if objects is None else blocks(objects, _AT_ONCE)
     pairs = zip(found_blocks, frames, strict=True)
-    return np.concatenate([_cells(*pair, shape, even, disc) for pair in pairs])[: len(found)]
+    cells = [_cells(*pair, shape, levels_contrast, disc) for pair in pairs]
+    return np.concatenate(cells)[: len(found)]
 
 
 def blocks(values: np.ndarray, count: int) -> np.ndarray:
@@ -57,15 +58,15 @@ def blocks(values: np.ndarray, count: int) -> np.ndarray:
     return np.resize(values, (-(-len(values) // count), count, *values.shape[1:]))
 
 
-@stage("glue", static=("shape", "even", "disc"))
+@stage("glue", static=("shape", "levels_contrast", "disc"))
 def _cells(
-    found: Array, objects: Array | None, shape: tuple[int, ...], even: bool, disc: bool
+    found: Array, objects: Array | None, shape: tuple[int, ...], levels_contrast: bool, disc: bool
 ) -> Array:
     def on_grid(x: Array) -> Array:
         return unit_length(jax.image.resize(x, (*x.shape[:2], *shape, x.shape[-1]), "linear"))
 
     cells = on_grid(found)
-    if even:  # Otherwise the edge of a shadow outweighs all the rest.
+    if levels_contrast:  # Otherwise the edge of a shadow outweighs all the rest.
         energy = blurred(jnp.square(cells).sum(-1, keepdims=True), _CONTRAST_RADIUS * max(shape))
         cells = unit_length(cells / jnp.sqrt(energy + _CONTRAST_FLOOR / math.prod(shape)))
     if objects is not None:

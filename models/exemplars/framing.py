@@ -25,7 +25,7 @@ _PLAIN_SHARE = 0.8
 _NOISE_DEVIATIONS = 4.0  # Ink is what differs from the ground by this many median deviations.
 _PIXEL_VARIANCE = 0.25  # Added to the moments, so that a dot or a line has a frame.
 _ANTIALIAS = 0.4  # The Gaussian's deviation for each pixel that a step skips.
-_AT_ONCE = 16
+_AT_ONCE = 16  # Pictures. One length of block means one compiled program.
 
 
 @storable("moments")
@@ -115,6 +115,7 @@ def _ink_moments(planes: Array) -> tuple[Float[Array, " 2"], Float[Array, "2 2"]
 def _normalised(
     moments: Moments, canvases: Float[Array, "image row column plane"], size: tuple[int, ...]
 ) -> Float[Array, "image form new_row new_column new_plane"]:
+    """Moment normalisation: resample each canvas about its ink's mean, at its ink's size."""
     grid = np.indices(size).reshape(2, -1) - (np.array(size)[:, None] - 1) / 2
 
     def one(planes: Array) -> Array:

@@ -25,12 +25,12 @@ MOST_BENT_CLASSES = 32
 
 # Lengths are shares of a template's side. The first steps see a blur, which widens their basin.
 _BLURS = (1 / 16, 0.0)
-_STEPS = 3
-_PART_RADIUS = 1 / 6
+_STEPS = 3  # At each blur. Time is proportional to it.
+_PART_RADIUS = 1 / 6  # A smaller part can borrow from more examples, those of a wrong class too.
 # The weight of the squared distance between unit vectors, against a prior of stiffness 1.
 _PRECISION = 1000.0
 _LEAST_RESIDUAL = 0.01  # Interpolation leaves about this much of an identical picture.
-_MOST_UNROLLED = 16
+_MOST_UNROLLED = 16  # Channels. A longer sum that is written out is slow to compile.
 
 
 class Starts(NamedTuple):
@@ -128,7 +128,7 @@ def log_ratios(
         image, (rigid, classes, templates, inverses) = arguments
         flat, inverses = templates.reshape(-1, *image.shape), inverses.reshape(-1, 2, 2)
         if basis is None or stiffness is None:
-            bent = unit_length(_read(flat, inverses, jnp.zeros((len(flat), 2, 1))), 2)
+            bent = unit_length(_sample(flat, inverses, jnp.zeros((len(flat), 2, 1))), 2)
         else:
             bent = bend(image, flat, inverses, basis, stiffness)
         scores = -jnp.log(_residuals(image, bent.reshape(templates.shape)) + _LEAST_RESIDUAL)
@@ -146,39 +146,50 @@ def bend(
     basis: Float[Array, "cell mode"],
     stiffness: Float[Array, ""],
 ) -> Float[Array, "template row column channel"]:
-    """Each template as it lies on the image under its most probable field, with length 1."""
-    spring, n_modes = stiffness / _PRECISION, basis.shape[1]
+    """Bend each template to the image, by coarse-to-fine Gauss-Newton on its field's coefficients.
 
-    def read(values: Array, coefficients: Array) -> Float[Array, "template cell channel"]:
-        return _read(values, inverses, einsum("tam,pm->tap", coefficients, basis))
+    Args:
+        image: The cells to match.
+        templates: Each of length 1.
+        inverses: Each one's pose, from the image to the template.
+        basis: As for `log_ratios`.
+        stiffness: The precision of the coefficients' Gaussian prior.
+
+    Returns:
+        Each template as it lies on the image under its most probable field, with length 1.
+    """
+    prior_precision, n_modes = stiffness / _PRECISION, basis.shape[1]
+
+    def sample(values: Array, coefficients: Array) -> Float[Array, "template cell channel"]:
+        return _sample(values, inverses, einsum("tam,pm->tap", coefficients, basis))
 
     def level(coefficients: Array, blur: Array) -> tuple[Array, None]:
         target = unit_length(blurred(image, blur))
         moving = unit_length(jax.lax.cond(blur > 0, blurred, lambda x, _: x, templates, blur))
         slopes = jnp.stack(jnp.gradient(target, axis=(0, 1))).reshape(2, len(basis), -1)
-        tensor = einsum("apc,bpc->abp", slopes, slopes)
-        hessian = einsum("abpm,pn->ambn", tensor[..., None] * basis[None, None], basis)
+        structure_tensor = einsum("apc,bpc->abp", slopes, slopes)
+        hessian = einsum("abpm,pn->ambn", structure_tensor[..., None] * basis[None, None], basis)
         identity = jnp.eye(2 * n_modes, dtype=hessian.dtype)
         inverse = cho_solve(
-            cho_factor(hessian.reshape(identity.shape) + spring * identity), identity
+            cho_factor(hessian.reshape(identity.shape) + prior_precision * identity), identity
         )
 
         def step(_: int, coefficients: Array) -> Array:
-            errors = target.reshape(1, len(basis), -1) - read(moving, coefficients)
-            pulls = computed_once(_dot(slopes[None], errors[:, None]))
-            gradient = einsum("tap,pm->tam", pulls, basis) - spring * coefficients
+            errors = target.reshape(1, len(basis), -1) - sample(moving, coefficients)
+            projected = computed_once(_dot(slopes[None], errors[:, None]))
+            gradient = einsum("tap,pm->tam", projected, basis) - prior_precision * coefficients
             newton = einsum("tq,qr->tr", gradient.reshape(len(templates), -1), inverse)
             return coefficients + newton.reshape(coefficients.shape)
 
         return jax.lax.fori_loop(0, _STEPS, step, coefficients), None
 
-    still = jnp.zeros((len(templates), 2, n_modes), image.dtype)
+    no_field = jnp.zeros((len(templates), 2, n_modes), image.dtype)
     blurs = jnp.array(_BLURS, image.dtype) * max(image.shape[:2])
-    coefficients, _ = jax.lax.scan(level, still, blurs)
-    return unit_length(read(templates, coefficients).reshape(templates.shape))
+    coefficients, _ = jax.lax.scan(level, no_field, blurs)
+    return unit_length(sample(templates, coefficients).reshape(templates.shape))
 
 
-def _read(
+def _sample(
     templates: Float[Array, "template row column channel"],
     inverses: Float[Array, "template 2 2"],
     fields: Float[Array, "template 2 #cell"],

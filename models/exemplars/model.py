@@ -29,7 +29,7 @@ NUDGES = [
 # How many templates of each class are mixed. Time is proportional to it, and bending is dear.
 _BENT_NEIGHBOURS, _RIGID_NEIGHBOURS = 4, 10
 _FAR_TURN = 30.0  # Past this many degrees, the corners of a picture leave its frame.
-_READ_AT_ONCE, _SCORED_AT_ONCE = 1024, 8
+_READ_AT_ONCE, _SCORED_AT_ONCE = 1024, 8  # Images. These bound the memory.
 
 
 @storable("exemplars")
@@ -118,8 +118,9 @@ def _starts(
 ) -> Starts:
     """Every pose with every nudge. The first `orientations` channels turn with the pose."""
     # Among many angles, the neighbouring ones serve as further starts.
-    nudges = [np.eye(2), *NUDGES * (bends and len(rotations) <= len(NUDGES))]
-    poses = [rotation_matrix(x, 2, flip) for flip in (False, True)[: 1 + mirror] for x in rotations]
+    nudges = [np.eye(2), *NUDGES] if bends and len(rotations) <= len(NUDGES) else [np.eye(2)]
+    flips = (False, True) if mirror else (False,)
+    poses = [rotation_matrix(x, 2, flip) for flip in flips for x in rotations]
     mixing = np.tile(np.eye(channels, dtype=np.float32), (len(poses), 1, 1))
     for own, pose in zip(mixing, poses, strict=True):
         if orientations and not np.allclose(pose, np.eye(2)):
@@ -133,9 +134,8 @@ def _starts(
 def _basis(spline: Spline) -> Float[np.ndarray, "cell mode"]:
     """The prior's principal fields along one axis, each as long as its standard deviation."""
     at_cells = np.kron(*spline.bases(pixel_axes(spline.shape)))
-    modes, spreads, _ = np.linalg.svd(
-        at_cells @ np.linalg.cholesky(prior_covariance(spline)), False
-    )
+    fields = at_cells @ np.linalg.cholesky(prior_covariance(spline))
+    modes, spreads, _ = np.linalg.svd(fields, full_matrices=False)
     # The knots outside the template add modes that hardly move it.
     count = np.prod(np.add(spline.intervals, 2))
     return (modes * spreads)[:, :count].astype(np.float32)

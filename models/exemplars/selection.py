@@ -65,7 +65,7 @@ class Setting(NamedTuple):
     stiffness: float | None = _STIFFNESSES[0]
 
 
-class _Seen(NamedTuple):
+class _Features(NamedTuple):
     frames: Float[np.ndarray, "image form row column plane"]
     features: Float[np.ndarray, "image form cell_row cell_column feature"]
 
@@ -78,7 +78,7 @@ def fit_exemplars(
     mirror: bool = False,
     progress: bool = True,
 ) -> tuple[Exemplars, float]:
-    """Search one setting at a time, and keep a change only if it is clearly better.
+    """Coordinate search on held-out log-loss, which keeps a change only if it is clearly better.
 
     Args:
         key: The source of randomness.
@@ -103,20 +103,20 @@ def fit_exemplars(
 
     names = ["gradients", "bandpass", "pixels"] + ["color"] * has_color(pictures)
     fronts = names if front_end is None else [front_end]
-    best = Setting(**_seeing(fronts[0]), zoom=None if search.radius is None else _ZOOMS[0])
-    model, scores = search.tried(best)
-    done = {search.layout(best)}
+    best = Setting(**_with_front_end(fronts[0]), zoom=None if search.radius is None else _ZOOMS[0])
+    model, scores = search.evaluate(best)
+    done = {search.signature(best)}
     changes = list(search.changes(best, fronts))
     for change in progress_bar(changes, "cross-validation", show=progress):
         losses = log_losses(scores, search.folds.truth)
         if not leaves_room(losses):
             break
-        if search.layout(setting := best._replace(**change)) in done:
+        if search.signature(setting := best._replace(**change)) in done:
             continue
-        done.add(search.layout(setting))
-        other, others = search.tried(setting)
-        if is_better(log_losses(others, search.folds.truth), losses):
-            best, model, scores = setting, other, others
+        done.add(search.signature(setting))
+        rival, rival_scores = search.evaluate(setting)
+        if is_better(log_losses(rival_scores, search.folds.truth), losses):
+            best, model, scores = setting, rival, rival_scores
     return model, temperature_of(scores, search.folds, counts)
 
 
@@ -137,41 +137,51 @@ class _Search:
         self.shrinking = min(_LARGEST_SIDE / self.usual.max(), 1)
         self.canvas = tuple(np.ceil(self.usual * self.shrinking).astype(int).tolist())
         self.radius = usual_radius([self.pictures[i] for i in self.sample], self.canvas)
-        self._seen: dict[Any, tuple[AnyFrontEnd, _Seen]] = {}
+        self._cache: dict[Any, tuple[AnyFrontEnd, _Features]] = {}  # By front end, zoom and size.
 
     def changes(self, first: Setting, fronts: Sequence[Any]) -> Iterator[dict[str, Any]]:
         """What to try, in order. Copies of an example can speak only for a front end."""
-        yield from map(_seeing, fronts[1:])
+        yield from map(_with_front_end, fronts[1:])
         if self.folds.hidden is not None:
             yield from ({"zoom": zoom} for zoom in _ZOOMS[1:] if first.zoom is not None)
             yield from ({"stiffness": x} for x in _STIFFNESSES)
             details = _DETAILS["function" if _is_function(first.front_end) else "filters"]
             yield from ({"detail": x} for x in details)
 
-    def layout(self, setting: Setting) -> tuple[Any, ...]:
+    def signature(self, setting: Setting) -> tuple[Any, ...]:
         """All that tells one candidate from another."""
         return id(setting.front_end), setting.zoom, setting.stiffness, *self._sizes(setting)
 
-    def tried(self, setting: Setting) -> tuple[Exemplars, Float[np.ndarray, "image class"]]:
+    def evaluate(self, setting: Setting) -> tuple[Exemplars, Float[np.ndarray, "image class"]]:
         """A candidate's model, and its scores for the images that are held out."""
         size, shrinking = self._sizes(setting)
         name = (id(setting.front_end), setting.zoom, size)
-        if name not in self._seen:
-            self._seen[name] = self._see(setting, size)
-        front, (frames, found) = self._seen[name]
+        if name not in self._cache:
+            self._cache[name] = self._compute_features(setting, size)
+        front, (frames, found) = self._cache[name]
         shape = np.maximum(np.rint(np.multiply(found.shape[2:4], shrinking)), 2).astype(int)
         intervals = np.maximum(np.rint(_INTERVALS * shape / shape.max()), 1).astype(int)
         knots = tuple(intervals.clip(1, shape).tolist())
         bending = Bending(jnp.asarray(setting.stiffness), knots) if setting.stiffness else None
-        blank: Any = np.zeros((0, 0, *shape, 0))
-        poses = (self.rotations, self.mirror)
-        model = Exemplars(blank, self.counts, front, size, self._moments(setting), bending, *poses)
+        blank: Any = np.zeros((0, 0, *shape, 0))  # `cells` takes its grid from the templates.
+        model = Exemplars(
+            templates=blank,
+            counts=self.counts,
+            front_end=front,
+            size=size,
+            moments=self._moments(setting),
+            bending=bending,
+            rotations=self.rotations,
+            mirror=self.mirror,
+        )
         cells, count = model.cells(frames, found), len(self.pictures)
         held = cells[count:] if self.folds.hidden is None else cells[self.folds.examples]
         model = replace(model, templates=jnp.asarray(cells[:count]))
         return model, model.score(held, self.folds.hidden)
 
-    def _see(self, setting: Setting, size: tuple[int, ...]) -> tuple[AnyFrontEnd, _Seen]:
+    def _compute_features(
+        self, setting: Setting, size: tuple[int, ...]
+    ) -> tuple[AnyFrontEnd, _Features]:
         """A fitted front end, and what it sees of the examples and then of any copies."""
         kind = setting.front_end
         fitted = isinstance(kind, FrontEnd | FunctionFrontEnd)
@@ -179,11 +189,13 @@ class _Search:
         color = wanted and (fitted or isinstance(kind, str) or has_color(self.pictures))
         seen = [np.atleast_3d(x) for x in as_seen(self.pictures, color)]
         frames = framed(seen, size, self._moments(setting))
-        front = kind if fitted else _fitted(kind, frames[self.sample, 0], turns_far(self.rotations))
+        front = kind
+        if not fitted:
+            front = _fit_front_end(kind, frames[self.sample, 0], turns_far(self.rotations))
         if self.folds.hidden is None:
             copies = disturbed(self.key, frames[self.folds.examples], setting.zoom is not None)
             frames = np.concatenate([frames, copies])
-        return front, _Seen(frames, features(front, frames))
+        return front, _Features(frames, features(front, frames))
 
     def _moments(self, setting: Setting) -> Moments | None:
         if setting.zoom is None or self.radius is None:
@@ -195,9 +207,8 @@ class _Search:
         native = self.usual
         if setting.zoom is not None and self.radius is not None:
             native = np.full(2, 2 * EXTENT * self.radius / self.shrinking)
-        native = np.maximum(
-            native, native.max() / (1 if turns_far(self.rotations) else _MOST_ASPECT)
-        )
+        most_aspect = 1 if turns_far(self.rotations) else _MOST_ASPECT
+        native = np.maximum(native, native.max() / most_aspect)
         side, kind = math.sqrt(native.prod()), setting.front_end
         stride = max(getattr(kind, "stride", 1), _STRIDE)
         most = _LARGEST_SIDE if _is_function(kind) else _FIRST_CELLS * stride * setting.detail
@@ -212,7 +223,7 @@ class _Search:
         return size, setting.detail if _is_function(kind) else 1.0
 
 
-def _seeing(kind: Any) -> dict[str, Any]:
+def _with_front_end(kind: Any) -> dict[str, Any]:
     """A front end and its first stiffness. Fine detail could be bent to fit anything."""
     fine = kind == "bandpass" or getattr(kind, "log", False)
     return {"front_end": kind, "stiffness": _STIFFNESSES[-1 if fine else 0]}
@@ -222,7 +233,7 @@ def _is_function(kind: Any) -> bool:
     return kind == "dinov2" or (callable(kind) and not isinstance(kind, FrontEnd))
 
 
-def _fitted(kind: Any, frames: np.ndarray, turning: bool) -> AnyFrontEnd:
+def _fit_front_end(kind: Any, frames: np.ndarray, turning: bool) -> AnyFrontEnd:
     """A front end from its name or its function."""
     if kind == "gradients":
         # Whitening sharpens gradients, which then match less well from one example to another.

@@ -13,7 +13,7 @@ from compjax.templates.compiling import stage
 from compjax.templates.warp import warp
 
 _MOST_HELD_OUT = 256  # Accuracy is then known to 3 points at worst.
-_COPIES = 64
+_COPIES = 64  # Disturbed ones, which stand in if no example can be held out.
 # A change must make the held-out labels this many nats likelier, and gain over its standard error.
 _LEAST_GAIN = 2.0
 _TEMPERATURES = np.geomspace(1e-3, 10, 128)
@@ -87,8 +87,10 @@ def log_losses(
 ) -> Float[np.ndarray, " image"]:
     """Each image's negative log-probability of its class, at the best temperature."""
     # Allowing for one mistake more than was seen keeps a lucky run from a temperature of 0.
-    losses, doubt = _losses(scores, truth), np.mean(scores.max(axis=1) - scores.mean(axis=1))
-    return losses[np.argmin(losses.sum(axis=1) + doubt / scores.shape[1] / _TEMPERATURES)]
+    usual_margin = np.mean(scores.max(axis=1) - scores.mean(axis=1))
+    one_mistake = usual_margin / scores.shape[1] / _TEMPERATURES
+    losses = _losses(scores, truth)
+    return losses[np.argmin(losses.sum(axis=1) + one_mistake)]
 
 
 def leaves_room(losses: Float[np.ndarray, " image"]) -> bool:

@@ -15,9 +15,8 @@ from compjax.cli.output import write_picture, write_table
 from compjax.cli.templates import pose_table
 from compjax.io.stack_writer import write_stack
 
-_IMAGES = 500
-_TEMPLATES = 20
-_FEW = 192
+_IMAGES, _TEMPLATES = 500, 20  # Two templates a digit, each with 25 images.
+_FEW = 192  # Images for the second fit, which is only there to be drawn.
 
 
 def demo(

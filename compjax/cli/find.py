@@ -123,7 +123,7 @@ def _with_marked(
     for box, row in zip(marked, overlaps, strict=True):
         score: Any = objects[row.argmax()].score if (row >= _SAME_OBJECT).any() else None
         center = tuple((box[:2] + (box[2:] - 1) / 2).tolist())
-        own.append(Node(kind, score, tuple(box.tolist()), center, 1.0, {}))
+        own.append(Node(kind, score, tuple(box.tolist()), center, scale=1.0, parts={}))
     others = [
         x for x, column in zip(objects, overlaps.T, strict=True) if (column < _SAME_OBJECT).all()
     ]

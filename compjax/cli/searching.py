@@ -104,7 +104,9 @@ def parse_stream(
         if parse_many:
             with suppress(ValueError):  # Taken one at a time, the faulty picture shows itself.
                 return parse_many(block)
-        return [_blaming(index, parse_one, picture) for index, picture in enumerate(block)]
+        return [
+            _parse_or_image_error(index, parse_one, picture) for index, picture in enumerate(block)
+        ]
 
     return (x for block in pictures.results(parse_block) for x in zip(*block, strict=True))
 
@@ -122,12 +124,14 @@ def parse_all(
 
 
 def _front_end(model: Any) -> AnyFrontEnd | None:
-    return (
-        model.front_end if isinstance(model, SceneModel | Classifier | Tracker | Grammar) else None
-    )
+    has_one = isinstance(model, SceneModel | Classifier | Tracker | Grammar)
+    return model.front_end if has_one else None
 
 
-def _blaming(index: int, parse_one: Callable[[np.ndarray], Parse], picture: np.ndarray) -> Parse:
+def _parse_or_image_error(
+    index: int, parse_one: Callable[[np.ndarray], Parse], picture: np.ndarray
+) -> Parse:
+    """Parse a block's picture. A fault is raised with its index, so that the stream skips it."""
     try:
         return parse_one(picture)
     except ValueError as error:

@@ -17,11 +17,11 @@ from compjax.io.lazy import read_ahead
 from compjax.io.progress import progress_bar
 from compjax.templates import ImageError
 
-SOME_SKIPPED = 3
+SOME_SKIPPED = 3  # An exit status: 1 is bad input, and 2 is bad usage.
 
-_BLOCK_VALUES = 2**23
-_SHORT_BLOCK = 32
-_PATIENCE = 1.0  # Seconds before a bar appears.
+_BLOCK_VALUES = 2**23  # It bounds the memory of a block: 32 MiB in float32.
+_SHORT_BLOCK = 32  # After a fault, a block this short is tried again whole.
+_BAR_DELAY = 1.0  # Seconds before a bar appears.
 
 
 class Block(NamedTuple):
@@ -50,7 +50,7 @@ class ImageStream:
 
         If none is left at all, the command ends here, before its output replaces a file.
         """
-        with progress_bar(unit=" images", delay=_PATIENCE, show=not self.quiet) as bar:
+        with progress_bar(unit=" images", delay=_BAR_DELAY, show=not self.quiet) as bar:
             for names, images, faults in read_ahead(self._blocks()):
                 for fault in faults:
                     self.skip(fault)

@@ -36,7 +36,7 @@ from compjax.io.stacks import stack_format
 from compjax.templates import Alignment, TemplateMixture
 
 _DEFAULT_TEMPLATES = 16
-_IMAGES_PER_TEMPLATE = 8
+_IMAGES_PER_TEMPLATE = 8  # A mean of fewer is mostly noise.
 
 _FORMATS = "a .npy, .tif, .mrc, .mrcs, .nii or .nii.gz file"
 SavedTemplates = Annotated[
@@ -115,7 +115,7 @@ def fit(
     if mask and learn_masks:
         raise ValueError("--mask does not go with --learn-masks")
     sharing = runtime.start_devices(devices, distributed, coordinator, processes, process_id)
-    support = _support(mask)
+    support = _read_mask(mask)
     sides = parse_shape(shape) if shape else getattr(support, "shape", None)
     ndim = len(sides) if sides else spatial_axes(sources)
     names, images = io.read_images(sources, ndim=ndim, color=color, lazy=True)
@@ -165,7 +165,7 @@ def fit(
     print(f"{out}: {templates} templates from {len(images)} images; {ending} {steps}")
 
 
-def _support(mask: Path | None) -> Any:
+def _read_mask(mask: Path | None) -> Any:
     if mask is not None and str(mask).casefold() in ("disc", "disk") and not mask.is_file():
         return "disc"
     return None if mask is None else io.read_image(mask) > 0.5

@@ -129,11 +129,8 @@ def _tables(found: Tracks) -> Iterator[dict[str, Sequence[Any]]]:
     """A row for each object in each frame, and a row of only its number for a frame with none."""
     roles = _roles(found)
     for frame in range(found.n_frames):
-        numbers, nodes, chances = list(zip(*_in_frame(found, frame), strict=True)) or [
-            (None,),
-            (),
-            (None,),
-        ]
+        present = _in_frame(found, frame)
+        numbers, nodes, chances = zip(*present, strict=True) if present else ([None], [], [None])
         columns = object_table("", nodes, roles)
         del columns["file"]
         yield {"frame": [frame] * len(numbers), "track": numbers, "probability": chances, **columns}
@@ -165,9 +162,9 @@ def _deeplabcut_rows(found: Tracks) -> Iterator[list[Any]]:
         for own in found:
             node = own.nodes[frame]
             for part in (node and (node.parts or {"center": node}).get(role) for role in roles):
-                chance = float(own.probability[frame] * part.present) if part else None
-                cells += [
-                    *(np.round(part.center[::-1], 2).tolist() if part else [None] * 2),
-                    chance,
-                ]
+                if part:
+                    x, y = np.round(part.center[::-1], 2).tolist()
+                    cells += [x, y, float(own.probability[frame] * part.present)]
+                else:
+                    cells += [None] * 3
         yield cells

@@ -80,9 +80,15 @@ def _bending(fields: Fields) -> None:
 
 def _appearance(fields: Fields) -> None:
     _finite(fields)
-    side, _, channels = np.shape(fields["mean"])
-    power, filters = (side, side // 2 + 1, channels, channels, 2), (5, *fields["shape"], channels)
-    _shapes(fields, mean=(48, 48, channels), power=power, filters=filters, correlations=(5,))
+    side, n_filters = 48, 5  # The square of cells about an object; its outline and four parts.
+    stored_side, _, channels = np.shape(fields["mean"])
+    _shapes(
+        fields,
+        mean=(side, side, channels),
+        power=(stored_side, stored_side // 2 + 1, channels, channels, 2),
+        filters=(n_filters, *fields["shape"], channels),
+        correlations=(n_filters,),
+    )
 
 
 def _tracker(fields: Fields) -> None:
@@ -131,7 +137,7 @@ def _front_end(fields: Fields) -> None:
         _shapes(fields, whitening=(channels, odd_side, odd_side, channels))
 
 
-def _template_climb(fields: Fields) -> None:
+def _template_checkpoint(fields: Fields) -> None:
     model, sums = fields["model"], fields.get("sums", ())
     for other in (fields["proposal"], *fields.get("history", ())):
         _shape("another step's templates", other.templates, model.templates.shape)
@@ -286,7 +292,7 @@ _RULES: dict[str, Callable[[Fields], None]] = {
     "movable_parts": lambda fields: _shapes(fields, size=(2,)),
     "perturbed_prior": _perturbed_prior,
     "reader": _reader,
-    "template_climb": _template_climb,
+    "template_climb": _template_checkpoint,
     "template_mixture": _template_mixture,
     "terminal": _terminal,
     "tracker": _tracker,

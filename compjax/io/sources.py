@@ -19,7 +19,8 @@ from compjax.io.lazy import LazySequence, chained
 from compjax.io.pictures import read_image
 from compjax.io.stacks import Stack, open_stack, stack_format
 
-_SMALL = 2**18
+# A memory map holds its file open, and a process may have only so many.
+_MOST_COPIED_BYTES = 2**18  # A larger .npy file is mapped.
 _OPEN_STACKS = 16
 
 
@@ -93,7 +94,7 @@ def _array_source(path: Path) -> tuple[Path, str | None] | None:
 
 
 def _read_files(files: list[Path], ndim: int, color: bool) -> Iterator[NamedImages]:
-    # A map holds its file open, so of thousands of stacks only the latest few are kept.
+    """The images of each stack, and of each run of plain pictures."""
     opened = lru_cache(_OPEN_STACKS)(partial(open_stack, ndim=ndim, color=color))
     for are_plain, run in groupby(files, lambda x: not (_array_source(x) or stack_format(x))):
         if are_plain:
@@ -145,8 +146,8 @@ def _load_arrays(path: Path, picked: str | None) -> tuple[list[str], dict[str, n
     try:
         if path.suffix.lower() == ".npy":
             mapped = np.lib.format.open_memmap(path, mode="r")
-            # A map holds its file open, and thousands of small files would use up the allowance.
-            return [path.stem], {path.stem: mapped if mapped.nbytes > _SMALL else np.array(mapped)}
+            array = mapped if mapped.nbytes > _MOST_COPIED_BYTES else np.array(mapped)
+            return [path.stem], {path.stem: array}
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             wanted = [name for name in archive if picked in (None, name)]
             return list(archive), {name: np.asarray(archive[name]) for name in wanted}

@@ -54,11 +54,11 @@ class TiffPlanes:
 
     def __init__(self, path: PathLike, salvage: bool = False) -> None:
         self._path, self._lock = Path(path).resolve(), threading.Lock()
-        with _complaints() as complaints, tifffile.TiffFile(self._path) as tiff:
+        with _captured_log() as records, tifffile.TiffFile(self._path) as tiff:
             self._tiff: Any = tiff
-            complaints.clear()
+            records.clear()
             n_pages = len(tiff.pages)
-            self.is_cut_off = any(x.levelno >= logging.ERROR for x in complaints)
+            self.is_cut_off = any(x.levelno >= logging.ERROR for x in records)
             if not n_pages or (self.is_cut_off and not salvage):
                 raise ValueError("it is cut off, or its list of pages is damaged")
             self._planes = _full_size_planes(tiff)
@@ -138,7 +138,7 @@ class TiffPlanes:
 
     @contextmanager
     def _reopened(self) -> Iterator[None]:
-        with self._lock, _complaints():
+        with self._lock, _captured_log():
             self._tiff.filehandle.open()
             try:
                 yield
@@ -207,7 +207,7 @@ def _palette(colormap: Int[np.ndarray, "rgb entry"]) -> Shaped[np.ndarray, "entr
 
 
 @contextmanager
-def _complaints() -> Iterator[list[logging.LogRecord]]:
+def _captured_log() -> Iterator[list[logging.LogRecord]]:
     """Collect what tifffile logs in this thread: it reports damage there, and carries on."""
     records: list[logging.LogRecord] = []
     thread = threading.get_ident()

@@ -58,15 +58,15 @@ def read_frames(path: PathLike, *, color: bool = False) -> Frames:
     is_array = path.suffix.lower() in (".npy", ".npz") or ".npz:" in path.name.lower()
     is_still = is_picture(path) and path.suffix.lower() != ".gif"
     if path.is_file() and (left := salvage_tiff(path, color)):
-        return _mended(path, left.__getitem__, len(left), is_short=True)
+        return _skipping_damage(path, left.__getitem__, len(left), is_short=True)
     if path.is_dir() or is_array or is_still or stack_format(path):
         images = read_images(path, color=color, lazy=True).images
-        return _mended(path, images.__getitem__, len(images))
+        return _skipping_damage(path, images.__getitem__, len(images))
     path.open("rb").close()  # Python's errors name the path; FFmpeg's may not.
     av = _import_av(path)
     with decoding(path, "video"):
         video = _Video(av, path, color)
-    return _mended(path, video.read, len(video.times), video.rate, video.is_short)
+    return _skipping_damage(path, video.read, len(video.times), video.rate, video.is_short)
 
 
 def check_video_name(path: Path) -> None:
@@ -105,7 +105,7 @@ def _import_av(path: Path) -> ModuleType:
     return av
 
 
-def _mended(
+def _skipping_damage(
     path: Path,
     read: Callable[[int], Any],
     count: int,
@@ -115,7 +115,7 @@ def _mended(
     """Frames that end with the last good one, and in which a bad one shows the last good one."""
     stand_ins: dict[int, int] = {}
 
-    def nearest(indices: Sequence[int]) -> tuple[int, np.ndarray]:
+    def first_readable(indices: Sequence[int]) -> tuple[int, np.ndarray]:
         """The first of some frames that can be read."""
         first_error = ValueError(f"{path}: holds no frames")
         for rank, index in enumerate(indices):
@@ -125,15 +125,15 @@ def _mended(
                 first_error = first_error if rank else error
         raise first_error
 
-    last, _ = nearest(range(count - 1, -1, -1))
+    last, _ = first_readable(range(count - 1, -1, -1))
     if is_short or last < count - 1:
         warnings.warn(f"{path}: is cut off or damaged; {last + 1:,} frames are left", stacklevel=3)
 
     def fetch(index: int) -> np.ndarray:
         try:
-            shown, frame = nearest(range(index, -1, -1))
+            shown, frame = first_readable(range(index, -1, -1))
         except ValueError:
-            shown, frame = nearest(range(index + 1, last + 1))
+            shown, frame = first_readable(range(index + 1, last + 1))
         if shown != index:
             if not stand_ins:
                 warnings.warn(
@@ -156,7 +156,7 @@ class _Video:
     """
 
     shown: Any  # The index of the last frame that was asked for, and that frame.
-    coming: Any  # Likewise for the next, or None at the end.
+    upcoming: Any  # Likewise for the next, or None at the end.
 
     def __init__(self, av: Any, path: Path, color: bool) -> None:
         self.av, self.path, self.color, self.lock = av, path, color, threading.Lock()
@@ -184,13 +184,13 @@ class _Video:
         """The frame on show at the time of frame `index`."""
         with self.lock, decoding(self.path, "video"):
             behind = index < self.shown[0]
-            far_ahead = self.coming and index > self.coming[0] + _WORTH_A_SEEK
+            far_ahead = self.upcoming and index > self.upcoming[0] + _WORTH_A_SEEK
             if self.can_seek and (behind or far_ahead):
                 self._seek(index)
             elif behind:
                 self._open()
-            while self.coming and self.coming[0] <= index:
-                self.shown, self.coming = self.coming, next(self.decoded, None)
+            while self.upcoming and self.upcoming[0] <= index:
+                self.shown, self.upcoming = self.upcoming, next(self.decoded, None)
             if self.shown[0] != index:
                 raise ValueError(f"frame {index} cannot be decoded")
             if self.shown[1].is_corrupt and not self.has_warned:
@@ -211,16 +211,16 @@ class _Video:
 
     def _restart(self) -> None:
         self.decoded = self._frames()
-        self.shown = self.coming = (-1, None)
+        self.shown = self.upcoming = (-1, None)
 
     def _seek(self, index: int) -> None:
         """Some files land too late, or on a frame that needs earlier ones; then it starts over."""
         with suppress(self.av.FFmpegError):
             self.container.seek(self.times[index], stream=self.stream)
             self._restart()
-            self.coming = next(self.decoded, None)
-            if self.coming and self.coming[0] <= index:
-                if self.coming[1].key_frame and not self.coming[1].is_corrupt:
+            self.upcoming = next(self.decoded, None)
+            if self.upcoming and self.upcoming[0] <= index:
+                if self.upcoming[1].key_frame and not self.upcoming[1].is_corrupt:
                     return
                 self.can_seek = False
         self._open()

@@ -13,12 +13,12 @@ from compjax.andor import AndOrGraph, BernoulliMixture
 from compjax.andor.rules import parts_of, terminals_of
 from compjax.models.animals import LearningCurves
 from compjax.models.animals.drawings import strokes
-from compjax.plots.canvas import ACCENT, Sheet, axes
+from compjax.plots.canvas import ACCENT, Sheet, axes, even_columns, weight_captions
 
 MAX_CELLS = 400
 
-_PAPER = 0.96
-_INCHES = 1.4
+_PAPER = 0.96  # Not quite white, so that each example shows its extent.
+_INCHES = 1.4  # The width of an example.
 
 
 def sketches(
@@ -47,7 +47,7 @@ def sketches(
         raise ValueError(f"bits must be a stack of examples with 1 to 3 axes, not {stack.shape}")
     if captions is not None and len(captions) != len(stack):
         raise ValueError(f"there are {len(captions)} captions for {len(stack)} examples")
-    columns = columns or math.ceil(len(stack) / math.ceil(len(stack) / 7))
+    columns = columns or even_columns(len(stack), 7)
     sheet = _sheet(ax, math.ceil(len(stack) / columns), columns, stack[0], captions is not None)
     for index, example in enumerate(stack):
         _draw(sheet, *divmod(index, columns), example, "" if captions is None else captions[index])
@@ -64,8 +64,7 @@ def bernoulli_templates(model: BernoulliMixture, *, ax: Axes | None = None) -> A
     Returns:
         The axes.
     """
-    captions = [f"#{index}  {weight:.1%}" for index, weight in enumerate(model.weights.tolist())]
-    return sketches(model.templates, captions, ax=ax)
+    return sketches(model.templates, weight_captions(model.weights), ax=ax)
 
 
 def and_or_graph(graph: AndOrGraph, *, ax: Axes | None = None) -> Axes:

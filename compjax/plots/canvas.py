@@ -1,6 +1,8 @@
 """What all the pictures share: where they are drawn, and how small images are laid out."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import ArrayLike, Float
@@ -11,12 +13,11 @@ from compjax.templates.images import Picture, one_picture
 
 ACCENT = "#e4572e"
 
-_GAP = 0.12
-_CAPTION = 0.3
-_SERIES_ASPECT = 0.55
-_MOST_PANELS = 6
-_MOST_CELL_CHANNELS = 16
-_STROKE_PIXELS = 7
+_GAP, _CAPTION = 0.12, 0.3  # The room between cells and for a caption, in a cell's shorter side.
+_SERIES_ASPECT = 0.55  # The height of a series' cell, over its width.
+_MOST_PANELS = 6  # More channels side by side would each be too small to see.
+_MOST_CELL_CHANNELS = 16  # A longer last axis is not taken for a front end's channels.
+_STROKE_PIXELS = 7  # The side of a cell that is drawn as strokes.
 
 
 def axes(ax: Axes | None, size: tuple[float, float] = (5, 3.2)) -> Axes:
@@ -108,3 +109,41 @@ class Sheet:
         (left, top), (right, bottom) = corners
         self.ax.imshow(picture, extent=(left, right, bottom, top), interpolation="nearest")
         return corners
+
+    def draw_rows(self, rows: Sequence[Sequence[np.ndarray]]) -> None:
+        """Fill the cells row by row. A row may be short."""
+        for row, pictures in enumerate(rows):
+            for column, picture in enumerate(pictures):
+                self.draw(row, column, picture)
+
+    def label_rows(self, labels: Iterable[object], **style: Any) -> None:
+        """Write a label to the left of each row."""
+        texts = list(map(str, labels))
+        middles = np.arange(len(texts)) * self.pitch[1] + self.height / 2
+        self.ax.set_yticks(middles, texts, **style)
+        self.ax.tick_params(length=0)
+
+
+def contact_sheet(
+    ax: Axes | None,
+    pictures: Sequence[np.ndarray],
+    columns: int,
+    captions: Sequence[str] = (),
+    like: np.ndarray | None = None,
+) -> Axes:
+    """Pictures in reading order, in cells of the shape of `like`; by default, that of the first."""
+    rows = math.ceil(len(pictures) / columns)
+    sheet = Sheet(ax, rows, columns, pictures[0] if like is None else like, bool(captions))
+    for index, picture in enumerate(pictures):
+        sheet.draw(*divmod(index, columns), picture, captions[index] if captions else "")
+    return sheet.ax
+
+
+def even_columns(count: int, most: int) -> int:
+    """Up to `most` columns, so many that `count` cells fill the fewest rows evenly."""
+    return math.ceil(count / math.ceil(count / most))
+
+
+def weight_captions(weights: ArrayLike) -> list[str]:
+    """The index and the weight of each template of a mixture."""
+    return [f"#{index}  {weight:.1%}" for index, weight in enumerate(np.ravel(weights).tolist())]

@@ -1,21 +1,19 @@
 """Pictures of templates that bend, and of the labels that they carry."""
 
-import math
-
 import jax
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
 from compjax.models import Atlas
-from compjax.plots.canvas import ACCENT, Sheet, as_picture
+from compjax.plots.canvas import ACCENT, Sheet, as_picture, contact_sheet
 from compjax.plots.mixtures import template_pictures
 from compjax.templates import Alignment, TemplateMixture
 from compjax.templates.frames import image_points
 from compjax.templates.images import Images, indexable
 
-_LINES = 7
-_TINT = 0.45
+_LINES = 7  # Of a grid, along each axis.
+_TINT = 0.45  # The opacity of a certain label, under which the template still shows.
 
 
 def bent_grid(
@@ -82,11 +80,7 @@ def atlas(model: Atlas, *, ax: Axes | None = None) -> Axes:
             grey = np.zeros_like(own[..., :1])
         tinted = grey * (1 - _TINT * own.sum(axis=-1, keepdims=True)) + _TINT * own @ colors
         pictures.append(as_picture(tinted, ndim))
-    columns = min(len(pictures), 3)
-    sheet = Sheet(ax, math.ceil(len(pictures) / columns), columns, pictures[0])
-    for index, picture in enumerate(pictures):
-        sheet.draw(*divmod(index, columns), picture)
-    return sheet.ax
+    return contact_sheet(ax, pictures, min(len(pictures), 3))
 
 
 def _plane(image: np.ndarray, ndim: int) -> np.ndarray:

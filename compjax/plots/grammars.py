@@ -83,14 +83,14 @@ def _rows(model: Grammar) -> list[list[str]]:
 
 
 def _places(kinds: Any, rows: list[list[str]]) -> dict[str, tuple[float, float]]:
-    """Each row evenly spread, in the order of its parents' mean places."""
+    """The barycentre heuristic: each row evenly spread, in order of its parents' mean places."""
     places = {}
-    pulls: dict[str, list[float]] = defaultdict(list)
+    parent_places: dict[str, list[float]] = defaultdict(list)
     for depth, row in enumerate(rows):
-        for rank, name in enumerate(sorted(row, key=lambda x: np.mean(pulls[x] or [0.5]))):
+        for rank, name in enumerate(sorted(row, key=lambda x: np.mean(parent_places[x] or [0.5]))):
             places[name] = ((rank + 0.5) / len(row), float(depth))
             for child, _ in _edges(kinds[name]):
-                pulls[child].append(places[name][0])
+                parent_places[child].append(places[name][0])
     return places
 
 

@@ -95,12 +95,14 @@ def _draw(model: Backbone | PerturbedPrior, x: Int[np.ndarray, " brick"], ax: Ax
 
 
 def _layout(graph: Graph) -> Float[np.ndarray, "brick 2"]:
-    """Each generation evenly spread, in the order of its parents' mean places."""
+    """The barycentre heuristic: each generation spread in order of its parents' mean places."""
     across = np.zeros(len(graph.names))
     for generation in range(graph.generation.max() + 1):
         bricks = np.flatnonzero(graph.generation == generation)
-        pull = [across[graph.parents[brick]].mean() if generation else 0 for brick in bricks]
-        across[bricks[np.argsort(pull, kind="stable")]] = (np.arange(len(pull)) + 0.5) / len(pull)
+        means = [across[graph.parents[brick]].mean() if generation else 0 for brick in bricks]
+        across[bricks[np.argsort(means, kind="stable")]] = (np.arange(len(means)) + 0.5) / len(
+            means
+        )
     return np.column_stack([across, graph.generation])
 
 

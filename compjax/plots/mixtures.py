@@ -1,18 +1,26 @@
 """Pictures of template mixtures."""
 
-import math
-
 import jax
 import numpy as np
 from matplotlib.axes import Axes
 
 from compjax.inference import Fit, TemplateCount
-from compjax.plots.canvas import ACCENT, Sheet, as_picture, as_strokes, axes, backdrop
+from compjax.plots.canvas import (
+    ACCENT,
+    Sheet,
+    as_picture,
+    as_strokes,
+    axes,
+    backdrop,
+    contact_sheet,
+    even_columns,
+    weight_captions,
+)
 from compjax.templates import Alignment, ScoreMap, TemplateMixture
 from compjax.templates.frames import image_points
 from compjax.templates.images import Images, Picture, indexable
 
-_LEFT_OUT = (0.75, 0.85, 1.0)
+_LEFT_OUT = (0.75, 0.85, 1.0)  # Pale blue, for the pixels that a learned mask leaves out.
 
 
 def templates(
@@ -30,11 +38,8 @@ def templates(
     """
     pictures = template_pictures(model)
     widest = {1: 6, 2: 10, 3: 3}[model.poses.ndim]
-    columns = columns or math.ceil(len(pictures) / math.ceil(len(pictures) / widest))
-    sheet = Sheet(ax, math.ceil(len(pictures) / columns), columns, pictures[0], captions=True)
-    for index, (picture, weight) in enumerate(zip(pictures, model.weights, strict=True)):
-        sheet.draw(*divmod(index, columns), picture, f"#{index}  {weight:.1%}")
-    return sheet.ax
+    columns = columns or even_columns(len(pictures), widest)
+    return contact_sheet(ax, pictures, columns, weight_captions(model.weights))
 
 
 def evolution(fit: Fit[TemplateMixture], *, rows: int = 7, ax: Axes | None = None) -> Axes:
@@ -55,11 +60,8 @@ def evolution(fit: Fit[TemplateMixture], *, rows: int = 7, ax: Axes | None = Non
     steps = np.unique(np.rint(np.geomspace(1, len(fit.history), rows)).astype(int)) - 1
     table = [template_pictures(fit.history[step]) for step in steps]
     sheet = Sheet(ax, len(table), len(table[0]), table[0][0])
-    for row, pictures in enumerate(table):
-        for column, picture in enumerate(pictures):
-            sheet.draw(row, column, picture)
-    sheet.ax.set_yticks(np.arange(len(steps)) * sheet.pitch[1] + sheet.height / 2, map(str, steps))
-    sheet.ax.tick_params(length=0)
+    sheet.draw_rows(table)
+    sheet.label_rows(steps)
     sheet.ax.set_ylabel("step")
     return sheet.ax
 
@@ -99,9 +101,7 @@ def aligned(
             if row == 0 and outlined:
                 x, y = (first + (last - first) * _outline(model, pose, column, shown[column])).T
                 sheet.ax.fill(x, y, fill=False, color=ACCENT, linewidth=1)
-    middles = np.arange(3) * sheet.pitch[1] + sheet.height / 2
-    sheet.ax.set_yticks(middles, ["input", "aligned", "template"])
-    sheet.ax.tick_params(length=0)
+    sheet.label_rows(["input", "aligned", "template"])
     return sheet.ax
 
 

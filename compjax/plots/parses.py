@@ -1,6 +1,5 @@
 """Pictures of parses, of grammars and of classifiers."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -10,17 +9,24 @@ from matplotlib.patches import Circle, Polygon
 
 from compjax.models import Classifier, Reader
 from compjax.models.exemplars import Exemplars
-from compjax.plots.canvas import ACCENT, Sheet, as_picture, as_strokes, axes, backdrop
+from compjax.plots.canvas import (
+    ACCENT,
+    Sheet,
+    as_picture,
+    as_strokes,
+    axes,
+    backdrop,
+    contact_sheet,
+)
 from compjax.plots.mixtures import template_pictures
 from compjax.scenes import Grammar, Node, Parse, Terminal
 from compjax.templates.images import Picture
 
 _PART, _CLUTTER = "#ffd84d", "#5ec8ff"
 _MOST_CAPTIONS = 24  # More would hide the picture.
-_MOST_TERMINALS = 48
-_MOST_TEMPLATES = 4
-_MOST_CLASSES = 20
-_MOST_EXAMPLES = 8
+# With more on one sheet, each picture would be too small to see.
+_MOST_TERMINALS, _MOST_TEMPLATES = 48, 4
+_MOST_CLASSES, _MOST_EXAMPLES = 20, 8
 
 
 def parse(found: Parse, image: Picture, *, ax: Axes | None = None) -> Axes:
@@ -85,11 +91,8 @@ def terminals(grammar: Grammar, *, ax: Axes | None = None) -> Axes:
         for name, kind in kinds[:_MOST_TERMINALS]
         for picture in template_pictures(kind.templates)[:each]
     ]
-    columns = min(len(cells), 8)
-    sheet = Sheet(ax, math.ceil(len(cells) / columns), columns, cells[-1][1], captions=True)
-    for index, (name, picture) in enumerate(cells):
-        sheet.draw(*divmod(index, columns), picture, name)
-    return sheet.ax
+    names, pictures = zip(*cells, strict=True)
+    return contact_sheet(ax, pictures, min(len(pictures), 8), names, like=pictures[-1])
 
 
 def classes(classifier: Classifier, *, ax: Axes | None = None) -> Axes:
@@ -115,12 +118,8 @@ def classes(classifier: Classifier, *, ax: Axes | None = None) -> Axes:
         means = [[kinds[x.kind].templates.pixels.mean(axis=0) for x in w.parts] for w in wholes]
         rows = [[as_strokes(np.asarray(mean)) for mean in row] for row in means]
     sheet = Sheet(ax, len(rows), max(map(len, rows)), rows[0][0])
-    for row, pictures in enumerate(rows):
-        for column, picture in enumerate(pictures):
-            sheet.draw(row, column, picture)
-    middles = np.arange(len(rows)) * sheet.pitch[1] + sheet.height / 2
-    sheet.ax.set_yticks(middles, map(str, classifier.classes[: len(rows)]), parse_math=False)
-    sheet.ax.tick_params(length=0)
+    sheet.draw_rows(rows)
+    sheet.label_rows(classifier.classes[: len(rows)], parse_math=False)
     return sheet.ax
 
 
@@ -139,11 +138,7 @@ def glyphs(reader: Reader, *, ax: Axes | None = None) -> Axes:
         reader.glyphs.templates, (*weights.shape, *reader.glyphs.pixels.shape[1:])
     )
     pictures = [as_strokes(x) for x in templates[np.arange(len(weights)), weights.argmax(axis=1)]]
-    columns = min(len(pictures), 12)
-    sheet = Sheet(ax, math.ceil(len(pictures) / columns), columns, pictures[0], captions=True)
-    for index, (character, picture) in enumerate(zip(reader.alphabet, pictures, strict=True)):
-        sheet.draw(*divmod(index, columns), picture, character)
-    return sheet.ax
+    return contact_sheet(ax, pictures, min(len(pictures), 12), list(reader.alphabet))
 
 
 def _exemplar_pictures(model: Exemplars) -> list[list[np.ndarray]]:

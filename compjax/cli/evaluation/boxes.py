@@ -36,7 +36,7 @@ def evaluate_boxes(
     model: SceneModel, rows: io.Annotations, options: dict[str, Any], overlap: float, quiet: bool
 ) -> Report:
     """Average precision, and the precision and recall of what `parse` would report."""
-    truth, unknown = _as_the_model_calls_them(rows, object_kinds(model))
+    truth, unknown = _known_classes(rows, object_kinds(model))
     pictures, threshold = rows.by_picture(color=sees_color(model)).pictures, options["threshold"]
     search: Any = options | {"threshold": min(threshold, _LOW_THRESHOLD)}
 
@@ -47,17 +47,14 @@ def evaluate_boxes(
     outcomes = for_each(picture_names(rows), pictures, judge, quiet)
     table = _figures(outcomes, object_kinds(model))
     _, count, average, precision, recall, _ = table[-1]
+    rates = f"precision {precision:.3f}, recall {recall:.3f}"
     summary = [
         f"Average precision {average:.3f} at an overlap of {overlap:g}, "
         f"for {counted(count, 'object')} in {counted(len(pictures), 'picture')}",
-        f"At threshold {threshold:g}: "
-        + (
-            "nothing found"
-            if np.isnan(precision)
-            else f"precision {precision:.3f}, recall {recall:.3f}"
-        ),
-        *[f"Left out, since the model has no such class: {', '.join(unknown)}"] * bool(unknown),
+        f"At threshold {threshold:g}: {'nothing found' if np.isnan(precision) else rates}",
     ]
+    if unknown:
+        summary.append(f"Left out, since the model has no such class: {', '.join(unknown)}")
     mistakes = worst_first(
         (x for index, own in enumerate(outcomes) for x in _false_alarms(index, own, overlap)),
         (x for index, own in enumerate(outcomes) for x in _misses(index, own)),
@@ -66,9 +63,7 @@ def evaluate_boxes(
     return Report(summary, header, table, mistakes, pictures, [x.name for x in truth.files])
 
 
-def _as_the_model_calls_them(
-    rows: io.Annotations, kinds: list[str]
-) -> tuple[io.LabelledPictures, list[str]]:
+def _known_classes(rows: io.Annotations, kinds: list[str]) -> tuple[io.LabelledPictures, list[str]]:
     """The boxes of the model's classes, and the other labels."""
     truth = with_boxes(rows)
     labels = list(dict.fromkeys(label for own in truth.labels for label in own))
@@ -86,10 +81,9 @@ def _as_the_model_calls_them(
 def _outcome(
     objects: Sequence[Node], truth: np.ndarray, names: list[str], least: float, overlap: float
 ) -> _Outcome:
-    boxes, scores = (
-        np.reshape([x.box for x in objects], (-1, 4)),
-        np.array([x.score for x in objects]),
-    )
+    """Match one picture's detections to its true boxes, class by class."""
+    boxes = np.reshape([x.box for x in objects], (-1, 4))
+    scores = np.array([x.score for x in objects])
     labels, true_labels = np.array([x.kind for x in objects], object), np.array(names, object)
     matches = np.full(len(objects), metrics.UNMATCHED)
     for label in set(names):
@@ -117,7 +111,7 @@ def _figures(outcomes: list[_Outcome], kinds: list[str]) -> list[list[Any]]:
 
 
 def _best_threshold(scores: np.ndarray, right: np.ndarray, count: int) -> float:
-    """Where the harmonic mean of precision and recall is highest: midway between two scores."""
+    """The threshold with the best F1 score, midway between two detections' scores."""
     if not right.any():
         return np.nan
     order = np.argsort(-scores)
@@ -142,16 +136,17 @@ def _false_alarms(index: int, own: _Outcome, overlap: float) -> Iterator[tuple[f
 
 
 def _misses(index: int, own: _Outcome) -> Iterator[tuple[float, Mistake]]:
-    """The weakest first, and of those that nothing matched, the largest."""
+    """True boxes that were not reported. Those with no match weigh most, and then the weakest."""
     wrong = own.passes & (own.matches < 0)
     nearest = metrics.box_overlaps(own.true_boxes, own.boxes[wrong]).max(axis=1, initial=0)
     for i, (box, label) in enumerate(zip(own.true_boxes, own.true_labels, strict=True)):
         match = own.matches == i
         if own.passes[match].any() or nearest[i] >= _TOUCHING:  # A false alarm shows the latter.
             continue
-        cause = (
-            f"its score is only {own.scores[match][0]:.1f}" if match.any() else "not found at all"
-        )
-        weight = -own.scores[match][0] if match.any() else -_LOW_THRESHOLD + box[2:].prod()
+        if match.any():
+            score = own.scores[match][0]
+            weight, cause = -score, f"its score is only {score:.1f}"
+        else:
+            weight, cause = -_LOW_THRESHOLD + box[2:].prod(), "not found at all"
         marks = Marks(own.boxes[own.passes]), Marks(box)
         yield weight, Mistake(index, f"Missed {label}\n{cause}", *marks, focus=box)

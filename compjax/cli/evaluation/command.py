@@ -11,7 +11,7 @@ from compjax.cli.evaluation.boxes import evaluate_boxes
 from compjax.cli.evaluation.labels import evaluate_classes, evaluate_regions, evaluate_texts
 from compjax.cli.evaluation.points import evaluate_points
 from compjax.cli.labelled import FORMATS, Split, note, read_classes, read_rows
-from compjax.cli.output import valid_text, write_picture, write_table
+from compjax.cli.output import valid_text, write_picture, write_rows
 from compjax.cli.searching import (
     Angles,
     Mirrored,
@@ -82,38 +82,40 @@ def evaluate(
     given = dict(zip(_SEARCH, (scales, rotations, mirror, threshold or None, split), strict=True))
     given |= {"--overlap": overlap, "--within": within}
 
-    def begin(what: str, flags: tuple[str, ...], inputs: list[Path]) -> None:
-        for flag in (x for x, value in given.items() if value is not None and x not in flags):
-            raise ValueError(f"{model_file}: holds {what}, and {flag} does not go with that")
+    def check(what: str, flags: tuple[str, ...], inputs: list[Path]) -> None:
+        """Refuse a flag that this kind of model has no use for, and an output that is an input."""
+        for flag, value in given.items():
+            if value is not None and flag not in flags:
+                raise ValueError(f"{model_file}: holds {what}, and {flag} does not go with that")
         check_destinations(out, plot, inputs=[model_file, *inputs])
 
     if isinstance(model, Atlas):
         if folder is None:
             raise ValueError(f"{model_file}: holds an atlas; name the images with --images")
-        begin("an atlas", (), [annotations, folder])
+        check("an atlas", (), [annotations, folder])
         report = evaluate_regions(model, annotations, folder, quiet)
     elif isinstance(model, Classifier):
         examples = read_classes(
             annotations, folder, split, sees_color(model), spatial_axes_of(model)
         )
-        begin("a classifier", ("--split",), examples.inputs)
+        check("a classifier", ("--split",), examples.inputs)
         report = evaluate_classes(model, annotations, examples)
     else:
         rows = read_rows(annotations, folder, split)
         if isinstance(model, Reader):
-            begin("a reader", _SEARCH, files_behind(rows))
+            check("a reader", _SEARCH, files_behind(rows))
             report = evaluate_texts(model, rows, options, quiet)
         elif point_names(model):
-            begin("landmarks", (*_SEARCH, "--within"), files_behind(rows))
+            check("landmarks", (*_SEARCH, "--within"), files_behind(rows))
             report = evaluate_points(model, rows, options, within, quiet)
         else:
-            begin("a detector", (*_SEARCH, "--overlap"), files_behind(rows))
+            check("a detector", (*_SEARCH, "--overlap"), files_behind(rows))
             report = evaluate_boxes(model, rows, options, overlap or 0.5, quiet)
 
     print(report, flush=True)
     if out:
-        rows_or_blank = ([None if x != x else x for x in row] for row in report.rows)
-        write_table(out, dict(zip(report.header, zip(*rows_or_blank, strict=True), strict=True)))
+        cells = ([None if x != x else x for x in row] for row in report.rows)  # NaN is left blank.
+        write_rows(out, [report.header, *cells])
     names, title = list(map(valid_text, report.names)), "\n".join(report.summary[:2])
     write_picture(plot, mistake_sheet(report.mistakes, report.pictures, names, title))
     note(f"{plot}: the worst mistakes" if report.mistakes else f"{plot}: no mistakes to show")

@@ -15,8 +15,8 @@ from compjax.io.annotations.rows import numbers_in, object_rows
 from compjax.models import SceneModel, metrics
 from compjax.plots.mistakes import Marks, Mistake
 
-_SHARE_OF_SIZE = 0.1
-_MOST_NAMED = 3
+_SHARE_OF_SIZE = 0.1  # The usual tolerance for the percentage of correct keypoints.
+_MOST_NAMED = 3  # Points in a panel. More names would cover each other.
 
 Points = Float[np.ndarray, "object point 2"]
 

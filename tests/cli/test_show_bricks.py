@@ -2,6 +2,8 @@ from pathlib import Path
 
 import pytest
 
+import compjax as cj
+
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
@@ -13,4 +15,4 @@ def test_show_describes_and_draws(command, tmp_path, name, line):
     status, out, _ = command("show", FIXTURES / f"{name}_v1.cjx", "--plot", tmp_path / "graph.png")
     assert not status
     assert line in out
-    assert (tmp_path / "graph.png").read_bytes().startswith(b"\x89PNG")
+    assert (cj.io.read_image(tmp_path / "graph.png") < 0.5).mean() > 0.005  # Its share of ink.

@@ -67,7 +67,8 @@ def test_train_detector(command):
     assert command("train", "detector", "crops.npy", "--parts", 0, "--out", "m.cjx")[0] == 0
     write("a.png", staged.stage(0)[0])
     assert json.loads(command("parse", "m.cjx", "a.png")[1])["objects"][0]["box"][2:] == [28, 56]
-    write("turned.png", np.rot90(staged.stage(0)[0][:, ::-1]))
+    unseen = staged.stage(100)[0]
+    write("turned.png", np.rot90(unseen[:, ::-1]))
     options = ("--rotations", "0,90", "--mirror", "--n-objects", 1)
     (found,) = json.loads(command("parse", "m.cjx", "turned.png", *options)[1])["objects"]
     assert (found["rotation"], found["mirrored"], found["box"][2:]) == (90, True, [56, 28])

@@ -15,6 +15,7 @@ from compjax.templates.bending import Spline, pixel_axes, prior_covariance
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/exemplars_v2.cjx"
 DIGITS, LABELS = cj.datasets.digits()
+MARGIN = [(0, 0), (6, 6), (6, 6)]  # Room for a digit to turn.
 
 
 def textures(seed, shape, blur):
@@ -109,13 +110,17 @@ def test_a_stored_model_must_agree_with_itself(change, message, tmp_path):
 @pytest.mark.slow
 def test_any_angle_and_mirror_images(key):
     options = {"front_end": "gradients", "rotations": "any", "mirror": True, "progress": False}
-    shapes = np.pad(DIGITS[[2, 3, 4, 8]], [(0, 0), (6, 6), (6, 6)])
+    shapes = np.pad(DIGITS[[2, 3, 4, 8]], MARGIN)
     classifier = models.fit_classifier(key, shapes, range(4), **options)
     posed = [ndimage.rotate(x, 125, order=1) for x in (*shapes, *shapes[:, :, ::-1])]
     scores = classifier.log_ratio(posed)
     assert scores.argmax(axis=1).tolist() == [0, 1, 2, 3] * 2
     unmirrored = replace(classifier.model, mirror=False).log_ratio(posed[6:7])
     assert unmirrored[0, 2] < scores[6, 2] - 0.5
+
+    unseen = np.pad(DIGITS[1000:1040][np.isin(LABELS[1000:1040], [2, 3, 4, 8])], MARGIN)
+    turned = np.rot90(unseen[:, :, ::-1], axes=(1, 2))
+    assert np.mean(classifier.predict(turned) == classifier.predict(unseen)) > 0.8
 
 
 @pytest.mark.slow

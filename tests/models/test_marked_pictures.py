@@ -72,7 +72,7 @@ def test_boxes_need_not_say_which_way_their_objects_face():
         assert node.mirrored == mirrored
         assert turn_between(node.rotation, degrees) < 15
         assert list(node.parts) == ["outline", "part 1", "part 2"]
-    assert plots.terminals(model.grammar).texts
+    assert {"part 1", "part 2"} < {x.get_text() for x in plots.terminals(model.grammar).texts}
 
 
 def marked_letters(poses):

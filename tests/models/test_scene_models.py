@@ -7,7 +7,7 @@ import staged
 from scipy.special import log_softmax
 
 import compjax as cj
-from compjax import models, plots
+from compjax import models
 from compjax.models.landmarks import _compose
 
 PICTURES, POINTS = staged.examples(16)
@@ -93,12 +93,9 @@ def test_parts_may_be_clutter_but_an_outline_may_not(detector):
 
 
 @pytest.mark.parametrize("name", ["landmarks", "detector"])
-def test_empty_pictures_and_the_picture_of_the_parts(name, request):
+def test_blank_and_tiny_pictures_hold_no_object(name, request):
     model, picture = request.getfixturevalue(name), staged.stage(100)[0]
     assert model.parse(np.full((80, 90), 7)).objects == model.parse(picture[:12]).objects == ()
-    assert {text.get_text() for text in plots.terminals(model.grammar).texts} < {
-        *model.grammar.kinds
-    }
 
 
 @pytest.mark.slow

@@ -1,6 +1,11 @@
-"""What a constraint's attribute reads of a brick's descendants, in a tree or in a node."""
+"""What a constraint's attribute a(x) reads of a brick's descendants.
 
-from collections.abc import Callable, Mapping, Sequence
+There are two readers, which must agree. `read_tree` takes the engine's arrays, under `jit`, to fit
+and to score. `read_node` takes a user's examples, on the host: those are in pixels, and come with
+no lattice on which to make trees of them.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,13 +16,17 @@ from jaxtyping import Array
 from compjax.bricks.constraint import Constraint, indices
 from compjax.scenes.kinds import Choice, Composition, Part, Terminal
 from compjax.scenes.lattice import Pose
+from compjax.scenes.subtrees import Tree
+from compjax.scenes.tables import Symbols
+from compjax.scenes.translator import brick_center, brick_pose
 from compjax.scenes.trees import Node
 from compjax.templates.warp import pose_matrix, transform
 
 Path = tuple[str, ...]
 Read = tuple[Path, str]  # The roles that lead to a descendant, and one of its fields.
 
-_BLANKS = {
+# The fields of a descendant, each with a value of its shape and type for tracing.
+_FIELDS = {
     "present": True,
     "choice": 0,
     "template": 0,
@@ -42,8 +51,8 @@ class _Descendant:
         self._value, self._path = value, path
 
     def __getattr__(self, field: str) -> Any:
-        if field not in _BLANKS:
-            raise AttributeError(f"a part has no {field!r}; it has {', '.join(_BLANKS)}")
+        if field not in _FIELDS:
+            raise AttributeError(f"a part has no {field!r}; it has {', '.join(_FIELDS)}")
         return self._value((self._path, field))
 
     def __eq__(self, other: object) -> bool:
@@ -76,7 +85,7 @@ def reads_of(kinds: Mapping[str, Any], constraint: Constraint) -> tuple[Read, ..
         raise ValueError(f"{where}: the kind's last state is {last}")
     found: set[Read] = {((), "choice")} if constraint.state and last > 1 else set()
 
-    def noted(blanks: Mapping[str, Array], read: Read) -> Array:
+    def record(placeholders: Mapping[str, Array], read: Read) -> Array:
         try:
             name, field = kind_at(kinds, constraint.brick, read[0]), read[1]
         except ValueError as error:
@@ -85,9 +94,9 @@ def reads_of(kinds: Mapping[str, Any], constraint: Constraint) -> tuple[Read, ..
         if not isinstance(kinds[name], wanted):
             raise ValueError(f"{where}: {name!r} is no {wanted.__name__}, so it has no {field}")
         found.add(read)
-        return blanks[field]
+        return placeholders[field]
 
-    jax.eval_shape(lambda x: indices(constraint, Descendants(lambda y: noted(x, y))), _BLANKS)
+    jax.eval_shape(lambda x: indices(constraint, Descendants(lambda y: record(x, y))), _FIELDS)
     return tuple(sorted(found))
 
 
@@ -97,13 +106,13 @@ class Step(NamedTuple):
     Attributes:
         rank: Its position among the brick's nodes.
         kind: The position of its kind in the grammar.
-        hidden: How many ORs, over poses or templates, stand before it.
+        hidden_ors: How many ORs, over poses or templates, stand before it.
         at: Where it is expected, in cells; and likewise `scale` and `rotation`.
     """
 
     rank: int
     kind: int
-    hidden: int
+    hidden_ors: int
     at: tuple[float, ...]
     scale: float
     rotation: float
@@ -116,21 +125,29 @@ class Route(NamedTuple):
     alternatives: tuple[int, ...]
 
 
-def route(kinds: Mapping[str, Any], split: Any, stride: int, name: str, path: Path) -> Route:
+def route(
+    kinds: Mapping[str, Any], split: Collection[str], stride: int, name: str, path: Path
+) -> Route:
     """The way along `path` from a kind, where the terminals in `split` have ORs of templates."""
     steps, numbers = [], {name: number for number, name in enumerate(kinds)}
     for role in path:
         roles = roles_of(kinds[name])
-        rank, part = list(roles).index(role) * isinstance(kinds[name], Composition), roles[role]
-        hidden = (len(part.scales) * len(part.rotations) > 1) + (part.kind in split)
-        at = tuple((np.full(2, part.at) / stride).tolist())
-        pose = float(np.median(part.scales)), float(np.median(part.rotations))
-        steps.append(Step(rank, numbers[part.kind], hidden, at, *pose))
+        part = roles[role]
+        scale, rotation = _usual_pose(part)
+        step = Step(
+            rank=list(roles).index(role) if isinstance(kinds[name], Composition) else 0,
+            kind=numbers[part.kind],
+            hidden_ors=(len(part.scales) * len(part.rotations) > 1) + (part.kind in split),
+            at=tuple((np.full(2, part.at) / stride).tolist()),
+            scale=scale,
+            rotation=rotation,
+        )
+        steps.append(step)
         name = part.kind
     return Route(tuple(steps), tuple(numbers[x] for x in getattr(kinds[name], "kinds", ())))
 
 
-class Found(NamedTuple):
+class PlacedNode(NamedTuple):
     """A node of a tree, and its pose in the root's frame and cells; if missing, the usual one."""
 
     node: Array
@@ -140,80 +157,99 @@ class Found(NamedTuple):
     rotation: Array
 
 
-def found_at(symbols: Any, tree: Any, node: Array) -> Found:
-    """A node that exists."""
+def placed_node(symbols: Symbols, tree: Tree, node: Array) -> PlacedNode:
+    """The node at an index, with the pose of its own brick."""
     symbol = tree.symbol[node]
     center = tree.place[node] + symbols.center_offset[symbol]
-    return Found(node, symbol >= 0, center, symbols.scale[symbol], symbols.rotation[symbol])
+    return PlacedNode(node, symbol >= 0, center, symbols.scale[symbol], symbols.rotation[symbol])
 
 
-def follow(symbols: Any, tree: Any, start: Found, steps: Sequence[Step]) -> Found:
+def follow(symbols: Symbols, tree: Tree, start: PlacedNode, steps: Sequence[Step]) -> PlacedNode:
     """The descendant at the end of some steps."""
     for step in steps:
         node, present = start.node, start.present
-        for rank in (step.rank, *[0] * step.hidden):
-            node = jnp.argmax(tree.parent == node) + rank
+        for rank in (step.rank, *[0] * step.hidden_ors):
+            node = _first_child(tree, node) + rank
             present &= tree.symbol[node] >= 0
         present &= symbols.kind[tree.symbol[node]] == step.kind
-        usual = transform(pose_matrix(start.scale, start.rotation), jnp.array(step.at))
-        pose = start.center + usual, start.scale * step.scale, start.rotation + step.rotation
-        own = found_at(symbols, tree, node)[2:]
-        start = Found(node, present, *(jnp.where(present, *x) for x in zip(own, pose, strict=True)))
+        offset = transform(pose_matrix(start.scale, start.rotation), jnp.array(step.at))
+        usual = start.center + offset, start.scale * step.scale, start.rotation + step.rotation
+        own = placed_node(symbols, tree, node)[2:]
+        pose = (jnp.where(present, *pair) for pair in zip(own, usual, strict=True))
+        start = PlacedNode(node, present, *pose)
     return start
 
 
-def read_tree(symbols: Any, tree: Any, brick: Found, way: Route, field: str, stride: int) -> Array:
+def read_tree(
+    symbols: Symbols, tree: Tree, brick: PlacedNode, way: Route, field: str, stride: int
+) -> Array:
     """One field of one descendant of `brick`."""
     part = follow(symbols, tree, brick, way.steps)
     if field == "choice":
-        child = jnp.argmax(tree.parent == part.node)
+        child = _first_child(tree, part.node)
         # An alternative that is an OR of templates has its kind one node further down.
-        below = jnp.argmax(tree.parent == child)
+        below = _first_child(tree, child)
         own, lower = (symbols.kind[tree.symbol[x]] for x in (child, below))
         index = jnp.argmax(jnp.array(way.alternatives) == jnp.where(own < 0, lower, own))
         return jnp.where(part.present, index, -1)
-    unposed = pose_matrix(stride / brick.scale, -brick.rotation)
+    to_brick_frame = pose_matrix(stride / brick.scale, -brick.rotation)
     fields = {
         "present": part.present,
         "template": jnp.where(part.present, symbols.template[tree.symbol[part.node]], -1),
-        "offset": transform(unposed, part.center - brick.center),
+        "offset": transform(to_brick_frame, part.center - brick.center),
         "scale": part.scale / brick.scale,
-        "rotation": (part.rotation - brick.rotation + 180) % 360 - 180,
+        "rotation": _wrapped(part.rotation - brick.rotation),
     }
     return fields[field]
 
 
 def read_node(kinds: Mapping[str, Any], brick: Node, read: Read) -> Any:
-    """`read_tree` for a node of a parse. Poses are those of the bricks on the lattice."""
-    (path, field), part, name, present = read, brick, brick.kind, True
+    """`read_tree` for a node of a parse. Poses are those of the bricks on the lattice.
 
-    def lattice_pose(node: Node) -> tuple[np.ndarray, Pose]:
-        *shift, growth, turn = node.refinement
-        pose = Pose(node.scale / growth, node.rotation - turn, node.mirrored)
-        return np.subtract(node.center, shift), pose
-
-    center, pose = origin, frame = lattice_pose(brick)
+    A choice among views has its view's centre here, and its own in a tree. They are half a cell
+    apart if the view is a terminal with an even side.
+    """
+    path, field = read
+    origin, frame = brick_center(brick), brick_pose(brick)
     sign = -1 if brick.mirrored else 1
+    part, name, present, center, pose = brick, brick.kind, True, origin, frame
     for role in path:
         usual = roles_of(kinds[name])[role]
-        child = part if getattr(kinds[name], "views", False) else part.parts.get(role)
-        present &= child is not None and child.present and (child is not part or part.view == role)
-        if present and child is not None:
-            part, (center, pose) = child, lattice_pose(child)
+        if getattr(kinds[name], "views", False):  # One node stands for the choice and its view.
+            child = part if part.view == role else None
         else:
+            child = part.parts.get(role)
+        present &= child is not None and child.present
+        if present and child is not None:
+            part, center, pose = child, brick_center(child), brick_pose(child)
+        else:
+            scale, rotation = _usual_pose(usual)
             center = center + pose.scale * pose.turn @ np.full(2, usual.at)
-            turned = pose.rotation + sign * float(np.median(usual.rotations))
-            pose = Pose(pose.scale * float(np.median(usual.scales)), turned, pose.mirrored)
+            pose = Pose(pose.scale * scale, pose.rotation + sign * rotation, pose.mirrored)
         name = usual.kind
     if field in ("choice", "template") and not present:
         return -1
     if field == "choice":
         return kinds[name].kinds.index(part.view if kinds[name].views else next(iter(part.parts)))
+    # Rounding undoes the error of a round trip through the picture's frame.
     fields = {
         "present": present,
         "template": part.template,
         "offset": ((center - origin) @ frame.turn / frame.scale).round(3),
         "scale": round(pose.scale / frame.scale, 5),
-        "rotation": round((sign * (pose.rotation - frame.rotation) + 180) % 360 - 180, 3),
+        "rotation": round(_wrapped(sign * (pose.rotation - frame.rotation)), 3),
     }
     return fields[field]
+
+
+def _usual_pose(part: Part) -> tuple[float, float]:
+    """The scale and the rotation that a missing part is taken to have."""
+    return float(np.median(part.scales)), float(np.median(part.rotations))
+
+
+def _first_child(tree: Tree, node: Array) -> Array:
+    return jnp.argmax(tree.parent == node)
+
+
+def _wrapped(degrees: Any) -> Any:
+    return (degrees + 180) % 360 - 180

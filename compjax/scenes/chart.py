@@ -76,15 +76,15 @@ def rule_of(edge: Edges, reach: tuple[int, ...]) -> Rules:
     """One edge as a rule, with room for a window of `reach`."""
     is_or = edge.alternatives > 0
     return Rules(
-        edge.parent,
-        edge.child,
-        edge.rank,
-        is_or,
-        edge.middle,
-        axis_law(edge, 0, reach[0]),
-        axis_law(edge, 1, reach[1]),
-        safe_log(edge.probability),
-        jnp.where(is_or, IMPOSSIBLE, safe_log(1 - edge.probability)),
+        parent=edge.parent,
+        child=edge.child,
+        rank=edge.rank,
+        is_or=is_or,
+        middle=edge.middle,
+        log_rows=axis_law(edge, 0, reach[0]),
+        log_columns=axis_law(edge, 1, reach[1]),
+        log_present=safe_log(edge.probability),
+        log_absent=jnp.where(is_or, IMPOSSIBLE, safe_log(1 - edge.probability)),
     )
 
 
@@ -101,14 +101,17 @@ def inside_pass(
     best: bool,
     p_on: bool = True,
 ) -> Chart:
-    """Fill the chart, with each part under its own law of place.
+    """The inside pass, max-product or sum-product, which fills the chart from the terminals up.
+
+    Parts are taken as independent, each under its marginal law of place. Overlap beyond the usual
+    and the user's constraints are left out.
 
     Args:
         tables: The grammar.
         lattice: The poses.
-        log_ratio: Each terminal's evidence.
+        log_ratio: Each terminal's evidence, l(s).
         best: Take the best subtree (max-product), and not the sum over all (sum-product).
-        p_on: Count the backbone's factor for a brick that could have been on by itself.
+        p_on: Count the backbone's factor 1 / (1 - p_on) for each brick that is named.
 
     Returns:
         The chart.
@@ -158,7 +161,11 @@ def weighted(tables: Tables, log_ratio: Array) -> Float[Array, "symbol tile side
 def message(
     rule: Rules, around: Float[Array, "wide_row wide_column"], best: bool
 ) -> Float[Array, "row column"]:
-    """What one child adds to its parent at each cell, given its own scores a window further out."""
+    """What one child adds to its parent at each cell: a convolution in the log domain.
+
+    `around` holds the child's scores, with a margin of the window's reach. The law of its place is
+    separable, so rows and then columns are reduced. The role may also be left empty.
+    """
     for axis, log_probs in enumerate((rule.log_rows, rule.log_columns)):
         count = around.shape[axis] - len(log_probs) + 1
         shifted = [
@@ -177,7 +184,7 @@ def axis_law(edge: Edges, axis: int, most: int) -> Float[Array, " step"]:
 
 
 def _reduce(terms: list[Array], best: bool) -> Array:
-    """Scores span hundreds of nats, so each cell has a shift of its own before `exp`."""
+    """The maximum, or log-sum-exp. Scores span hundreds of nats, so each cell has its own shift."""
     top = functools.reduce(jnp.maximum, terms)
     if best or len(terms) == 1:
         return top

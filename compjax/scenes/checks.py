@@ -9,6 +9,7 @@ import numpy as np
 from compjax.scenes.kinds import Choice, Composition, Kind, Part, Terminal
 from compjax.templates import TemplateMixture
 
+# These two bound the recursion over kinds, and the side of a joint covariance.
 MAX_DEPTH = 64
 MAX_PARTS = 128
 
@@ -59,6 +60,7 @@ def _children(name: str, kind: Kind, kinds: Mapping[str, Kind]) -> list[str]:
 
 
 def _check(kind: Kind, first_name: str, first: Kind) -> None:
+    """`first` is the first kind in order: a terminal, whose front end the others must share."""
     if kind.p_on is not None and not 0 <= kind.p_on < 1:
         raise ValueError(f"p_on must be at least 0 and under 1, not {kind.p_on}")
     if (spread := getattr(kind, "scale_spread", None)) is not None and not 0 < spread < np.inf:
@@ -104,9 +106,9 @@ def _check_composition(kind: Composition) -> None:
         covariance, side = np.asarray(kind.covariance, np.float64), 2 * len(parts)
         if covariance.shape != (side, side) or not np.isfinite(covariance).all():
             raise ValueError(f"the covariance must be a finite {side}x{side} matrix")
-        slack = 1e-5 * np.abs(covariance).max()
-        lopsided = np.abs(covariance - covariance.T).max() > slack
-        if lopsided or np.linalg.eigvalsh(covariance).min() < -slack:
+        tolerance = 1e-5 * np.abs(covariance).max()
+        asymmetric = np.abs(covariance - covariance.T).max() > tolerance
+        if asymmetric or np.linalg.eigvalsh(covariance).min() < -tolerance:
             raise ValueError("the covariance must be symmetric, with no negative variance")
 
 

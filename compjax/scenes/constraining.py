@@ -1,4 +1,7 @@
-"""Giving a grammar constraints: their structure, their examples, and their place in a file."""
+"""Giving a grammar constraints: their structure, their examples, and their place in a file.
+
+`Grammar` calls these functions, so its type cannot be imported here, and `Any` stands for it.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -43,7 +46,7 @@ def constrained(
     reads = reads or [reads_of(kinds, constraint) for constraint in constraints]
     uses, zeros = uses_of(kinds, constraints, reads, stride), np.zeros(len(kinds))
     flat = tuple(np.zeros(constraints[use.constraint].target.size) for use in uses)
-    arrays = arrays or dict(zip(_STORED, (flat, zeros, zeros, ()), strict=True))
+    arrays = arrays or {"log_tables": flat, "log_means": zeros, "log_bounds": zeros, "probes": ()}
     factors = Factors(tuple(constraints), **arrays, uses=uses, stride=stride)
     symbols = compile_symbols(kinds, split_terminals(kinds, constraints, reads))
     structure = tuple(kinds), symbols, usual_overlaps(kinds, symbols, stride)

@@ -15,22 +15,21 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from compjax.scenes.lattice import Lattice
+from compjax.scenes.posed_templates import first_pixel, frame_of, repose, window_corners
 from compjax.scenes.pyramid import feature_cells, level_cells
 from compjax.scenes.tables import Group, Tables
 from compjax.templates.compiling import computed_once, stage
 from compjax.templates.features import AnyFrontEnd, FunctionFrontEnd
 from compjax.templates.matching import einsum
 from compjax.templates.nulls import KERNELS, NULLS
-from compjax.templates.orientations import turn_channels
 from compjax.templates.projection import centred_bank
 from compjax.templates.scanning import log_state_prior, pose_centred
 from compjax.templates.scoring import IMPOSSIBLE, Posed, correlate
-from compjax.templates.warp import transform, warp
 
 _LEAST_SIZE = 5.0  # The sphere null needs more than four values.
 # A window is flat if its values deviate by less than this, in a picture whose range is 1.
 _FLAT = 2e-4
-_FLAT_ROUNDINGS = 32
+_FLAT_ROUNDINGS = 32  # Or if its variance is within this many roundings of its mean square.
 
 # From correlations s and the null's n to log-joints.
 LogJoint = Callable[[Array, Array], Array]
@@ -66,12 +65,12 @@ def view(front_end: AnyFrontEnd | None, picture: Any, lattice: Lattice) -> Array
 
 @stage("arrays")
 def score_terminals(tables: Tables, seen: Array, lattice: Lattice) -> Evidence:
-    """The maps of all terminals, from the result of `view`."""
+    """l(s) for every terminal at every cell, from the result of `view`."""
     side = lattice.side
     scorers = [scorer(tables, group, seen, lattice, side) for group in tables.groups]
 
     def score(levels: Array, corners: Array) -> Evidence:
-        found = [_summed(own(levels, corners)) for own in scorers]
+        found = [_marginalise(own(levels, corners)) for own in scorers]
         log_ratio, state = (jnp.concatenate(x, axis=1) for x in zip(*found, strict=True))
         held = lattice.held(levels, corners)
         return Evidence(jnp.where(held[:, None], log_ratio, IMPOSSIBLE), state)
@@ -84,16 +83,15 @@ def state_log_joints(
     tables: Tables, seen: Array, lattice: Lattice, symbol: Array, level: Array, place: Array
 ) -> Float[Array, "brick state"]:
     """For some terminal bricks, the log-joint of each state, as in `Evidence.state`."""
-    rows, first = [], 0
-    for group in tables.groups:
+    rows = []
+    for group, first in zip(tables.groups, tables.group_starts, strict=True):
+        members = len(group.matrices)
         log_joint = scorer(tables, group, seen, lattice, 1)(level, place).log_joint
-        log_joint = log_joint.reshape(len(symbol), len(group.matrices), -1)
+        log_joint = log_joint.reshape(len(symbol), members, -1)
         member = (symbol - first)[:, None, None]
         own = jnp.take_along_axis(log_joint, member, axis=1, mode="clip")[:, 0]
-        rows.append(
-            jnp.where((member[:, 0] >= 0) & (member[:, 0] < len(group.matrices)), own, IMPOSSIBLE)
-        )
-        first += len(group.matrices)
+        in_group = (member[:, 0] >= 0) & (member[:, 0] < members)
+        rows.append(jnp.where(in_group, own, IMPOSSIBLE))
     width = max(row.shape[1] for row in rows)
     padded = [
         jnp.pad(x, [(0, 0), (0, width - x.shape[1])], constant_values=IMPOSSIBLE) for x in rows
@@ -101,63 +99,16 @@ def state_log_joints(
     return jnp.stack(padded).max(axis=0)
 
 
-def frame_of(group: Group, zoom: float, turned: bool) -> tuple[int, ...]:
-    """The size of a window that holds any template of a group, at any pose up to `zoom`."""
-    bank = centred_bank(group.models.poses)
-    half = np.maximum(bank.centers[0] + 0.5, bank.frame - bank.centers[0] - 0.5)
-    if turned or group.zoom is not None:
-        half = np.full(2, np.hypot(*half))
-    return tuple(math.ceil(2 * side * zoom * (group.zoom or 1) - 1e-6) for side in half)
-
-
-def first_pixel(phase: Array, frame: tuple[int, ...]) -> Int[Array, " 2"]:
-    """Where a frame begins, from the pixel that its centre is `phase` past."""
-    return jnp.ceil(phase - jnp.array(frame) / 2 - 1e-4).astype(int)
-
-
-def repose(
-    model: Any, posed: Posed, matrix: Array, phase: Array, frame: tuple[int, ...], orientations: int
-) -> Posed:
-    """One mixture's templates under a further `matrix`, in a frame placed by `first_pixel`."""
-    bank, channels = centred_bank(model.poses), posed.filters.shape[-1]
-    offsets = (
-        jnp.moveaxis(jnp.indices(frame), 0, -1) + (first_pixel(phase, frame) - phase)[None, None]
-    )
-    inverse = matrix.T / jnp.abs(matrix[0, 0] * matrix[1, 1] - matrix[0, 1] * matrix[1, 0])
-    points = transform(inverse, offsets) + bank.centers[:1, None]
-    nearest = jnp.floor(points + 0.5 + 1e-4)
-    inside = ((nearest >= 0) & (nearest < np.array(bank.frame)[None, None])).all(axis=-1)
-
-    def sampled(values: Array, at: Array) -> Array:
-        found = warp(jnp.moveaxis(values, (2, 3), (0, 1)), at[..., 0], at[..., 1])
-        return jnp.moveaxis(found, (0, 1), (2, 3))
-
-    before = posed.footprints[..., None]
-    weights = sampled(before, nearest) * inside[None, None, :, :, None]
-    pattern = sampled(posed.filters / jnp.where(before > 0, before, 1), points)
-    if orientations:  # Colours may follow them.
-        pattern = pattern.at[..., :orientations].set(
-            turn_channels(pattern[..., :orientations], matrix)
-        )
-    axes = (2, 3, 4)
-    area = weights.sum(axes, keepdims=True)
-    pattern -= (weights * pattern).sum(axes, keepdims=True) / jnp.maximum(channels * area, 1e-6)
-    energy = (weights * pattern**2).sum(axes, keepdims=True)
-    filters = weights * pattern * jax.lax.rsqrt(jnp.maximum(energy, jnp.finfo(energy.dtype).eps))
-
-    growth = area[..., 0, 0, 0] / before.sum(axes)
-    if model.null_sizes is None:
-        return Posed(filters, weights[..., 0], posed.sizes * growth)
-    # Photographs look alike at all scales, so a measured n holds until the pixels run out.
-    values = jnp.maximum(posed.sizes, channels * before.sum(axes)) * growth
-    return Posed(filters, weights[..., 0], jnp.minimum(posed.sizes, values))
-
-
 class Joints(NamedTuple):
-    """Log-joints in the order that their products leave them, and how to order a map of them."""
+    """Log-joints in the layout in which the correlations come, so that none is transposed early.
+
+    Attributes:
+        table: l(s) plus the log-prior of each state. `lead` and `window` together list the cells.
+        as_tiles: From (lead, n, window) to (tile, n, side, side), for any n.
+    """
 
     table: Float[Array, "lead member pose template window"]
-    as_tiles: Any
+    as_tiles: Callable[[Array], Array]
 
     @property
     def log_joint(self) -> Float[Array, "tile member state side side"]:
@@ -166,7 +117,8 @@ class Joints(NamedTuple):
         return flat.reshape(len(flat), members, -1, *flat.shape[2:])
 
 
-def _summed(joints: Joints) -> Evidence:
+def _marginalise(joints: Joints) -> Evidence:
+    """The log-sum-exp over each terminal's states, and the argmax."""
     lead, members, *_, windows = joints.table.shape
     table = joints.table.reshape(lead, members, -1, windows)
     top = jax.lax.stop_gradient(table.max(axis=2, keepdims=True))
@@ -226,6 +178,7 @@ def _on_cells(
     levels: Array,
     corners: Array,
 ) -> Joints:
+    """Under a front end: every level has its own cells, and all share the posed templates."""
     members, poses, templates, *frame, channels = posed.filters.shape
 
     def around(level: Array, corner: Array) -> Array:
@@ -258,6 +211,8 @@ def _on_pixels(
     levels: Array,
     corners: Array,
 ) -> Joints:
+    """On plain pixels: the templates are posed for each level, and read windows of the picture."""
+
     def score(level: Array, corner: Array) -> Array:
         # A frame for each octave spares small templates the windows of large ones.
         frames = [frame_of(group, zoom, lattice.turned) for zoom in lattice.zooms]
@@ -287,18 +242,6 @@ def _on_pixels(
     return Joints(jax.lax.map(lambda x: score(*x), (levels, corners)), as_tiles)
 
 
-def window_corners(
-    group: Group, lattice: Lattice, level: Array, places: Array, frame: tuple[int, ...]
-) -> tuple[Float[Array, " 2"], Int[Array, "place 2"]]:
-    """The phase of a level's posed templates, and the first pixel of their frame at some cells."""
-    offset = centred_bank(group.models.poses).centers[:1] % 1
-    anchor = lattice.in_picture(level, offset) / lattice.stride + (0.5 / lattice.stride - 0.5)
-    phase = anchor[0] - jnp.floor(anchor[0] + 1e-3)
-    steps = transform(lattice.levels.matrix[level], places)
-    nearest = jnp.floor(steps + anchor - phase[None] + 0.5 + 1e-3).astype(int)
-    return phase, nearest + first_pixel(phase, frame)[None]
-
-
 def _visible_correlations(
     posed: Posed, windows: Float[Array, "row column window channel"], visible: Array
 ) -> tuple[Array, Array]:
@@ -312,13 +255,14 @@ def _visible_correlations(
     count = channels * weighted(weights, visible)
     n = jnp.maximum(count, 1e-6)
     total, energy = (weighted(weights, x.sum(axis=-1)) for x in (windows, windows**2))
-    own_total = weighted(posed.filters.sum(axis=-1), visible)
+    template_total = weighted(posed.filters.sum(axis=-1), visible)
     squares = (posed.filters**2).sum(axis=-1) / jnp.where(weights > 0, weights, 1)
-    own_spread = weighted(squares, visible) - own_total**2 / n
-    spread = energy - total**2 / n
-    product = einsum("mptrck,rcwk->mptw", posed.filters, windows) - own_total * total / n
-    varies = (spread > _FLAT_ROUNDINGS * eps * energy + _FLAT**2 * n) & (own_spread > _FLAT)
-    s = product * jax.lax.rsqrt(jnp.where(varies, spread * own_spread, 1))
+    # A scatter is a sum of squared deviations from the mean.
+    template_scatter = weighted(squares, visible) - template_total**2 / n
+    scatter = energy - total**2 / n
+    product = einsum("mptrck,rcwk->mptw", posed.filters, windows) - template_total * total / n
+    varies = (scatter > _FLAT_ROUNDINGS * eps * energy + _FLAT**2 * n) & (template_scatter > _FLAT)
+    s = product * jax.lax.rsqrt(jnp.where(varies, scatter * template_scatter, 1))
     share = count / jnp.maximum(channels * weights.sum(axis=(3, 4))[..., None], 1e-6)
     sizes = posed.sizes[..., None] * share
     return jnp.where(varies & (count >= _LEAST_SIZE - 1), jnp.clip(s, -1, 1), 0)[None], sizes[None]

@@ -1,4 +1,4 @@
-"""A grammar's constraints as tables of factors, which are tied across the lattice.
+"""A grammar's constraints as tables of factors r(a) / P(a | G), tied across the lattice.
 
 Each constrained kind has a *block*: a table for each of its constraints, and one for each place
 below it where another constrained kind can stand. A brick takes its kind's block, unless it lies
@@ -22,17 +22,18 @@ from compjax.scenes.attributes import (
     Read,
     Route,
     follow,
-    found_at,
     kind_at,
+    placed_node,
     read_tree,
     roles_of,
     route,
 )
+from compjax.scenes.subtrees import Tree
 from compjax.scenes.symbols import Symbol
 from compjax.scenes.tables import Tables
 from compjax.templates.scoring import IMPOSSIBLE
 
-MAX_TABLES = 256
+MAX_TABLES = 256  # `log_factor` is traced table by table, so compilation grows with their number.
 
 
 class Use(NamedTuple):
@@ -107,33 +108,35 @@ def uses_of(
         for top in dict.fromkeys(x.brick for x in constraints):
             for path in _paths(kinds, top, constraint.brick):
                 way = route(kinds, split, stride, top, path)
-                uses.append(Use(index, list(kinds).index(top), path, way, routes))
+                block = list(kinds).index(top)
+                uses.append(Use(constraint=index, block=block, path=path, way=way, reads=routes))
                 if len(uses) > MAX_TABLES:
                     raise ValueError(f"the constraints need over {MAX_TABLES} tables of factors")
     return tuple(uses)
 
 
 def _paths(kinds: Mapping[str, Any], name: str, wanted: str) -> Iterator[Path]:
-    barren: set[str] = set()
+    """Every path from one kind to another, depth first. A dead end is searched only once."""
+    dead_ends: set[str] = set()
 
     def below(name: str) -> Iterator[Path]:
-        fruitful = name == wanted
-        if fruitful:
+        found = name == wanted
+        if found:
             yield ()
         for role, part in roles_of(kinds[name]).items():
-            for rest in () if part.kind in barren else below(part.kind):
-                fruitful = True
+            for rest in () if part.kind in dead_ends else below(part.kind):
+                found = True
                 yield (role, *rest)
-        if not fruitful:
-            barren.add(name)
+        if not found:
+            dead_ends.add(name)
 
     return below(name)
 
 
-def read_use(tables: Tables, tree: Any, node: Array, use: Use) -> tuple[Array, tuple[Array, ...]]:
+def read_use(tables: Tables, tree: Tree, node: Array, use: Use) -> tuple[Array, tuple[Array, ...]]:
     """Whether a use's brick is there below `node`, and the values of its reads."""
     symbols, stride = jax.tree.map(jnp.asarray, tables.symbols), tables.factors.stride
-    brick = follow(symbols, tree, found_at(symbols, tree, node), use.way.steps)
+    brick = follow(symbols, tree, placed_node(symbols, tree, node), use.way.steps)
     values = (read_tree(symbols, tree, brick, way, read[1], stride) for read, way in use.reads)
     return brick.present, tuple(values)
 
@@ -155,7 +158,7 @@ def evaluate(
     return indices(constraint, Descendants(value)), jnp.asarray(in_state)
 
 
-def cell_at(tables: Tables, tree: Any, node: Array, use: Use) -> Int[Array, ""]:
+def cell_at(tables: Tables, tree: Tree, node: Array, use: Use) -> Int[Array, ""]:
     """The cell of a use's target in which the subtree at `node` falls."""
     constraint = tables.factors.constraints[use.constraint]
     present, values = read_use(tables, tree, node, use)
@@ -163,13 +166,13 @@ def cell_at(tables: Tables, tree: Any, node: Array, use: Use) -> Int[Array, ""]:
     return cell_of(constraint, value, present & in_state)
 
 
-def log_factor(tables: Tables, tree: Any) -> Float[Array, ""]:
+def log_factor(tables: Tables, tree: Tree) -> Float[Array, ""]:
     """What the constraints add to the log-prior of a tree."""
     if (factors := tables.factors) is None:
         return jnp.zeros(())
     kind = jnp.where(tree.symbol >= 0, jnp.asarray(tables.symbols.kind)[tree.symbol], -1)
     has_block = jnp.isin(kind, jnp.array([use.block for use in factors.uses]))
-    covered = jnp.zeros_like(has_block)
+    covered = jnp.zeros_like(has_block)  # Whether a node lies in the block of one above it.
     for _ in range(tables.depth):
         covered = (tree.parent >= 0) & (has_block | covered)[tree.parent]
 

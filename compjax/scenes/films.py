@@ -7,16 +7,19 @@ import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from compjax.io.validation import size_text, whole_number
+from compjax.scenes.canvas import Canvas
 from compjax.scenes.lattice import Pose
 from compjax.scenes.motion import ANGLE, LOG_SCALE, Motion
-from compjax.scenes.nodes import Translator
-from compjax.scenes.sampling import Canvas
 from compjax.scenes.tables import Tables
 from compjax.scenes.tracks import Track, Tracks, hidden_at
+from compjax.scenes.translator import Translator
 from compjax.scenes.trees import Node
 from compjax.templates.sampling import host_generator
 
-MAX_VALUES = 2**30
+MAX_VALUES = 2**30  # 4 GB of float32.
+
+_START_RANGE = (0.2, 0.8)  # Of each side, so that an object does not leave at once.
+_MIRROR_COST = 1e3  # Beyond any gap in scale and angle, as an object keeps its mirroring.
 
 
 def sample_film(
@@ -37,7 +40,7 @@ def sample_film(
         raise ValueError(f"{n_frames:,} frames of {size_text(size)} are over {MAX_VALUES:,} values")
     kinds = [name for name, count in objects.items() for _ in range(whole_number(name, count, 0))]
     if starts is None:
-        places = rng.uniform(0.2, 0.8, (len(kinds), 2)) * size
+        places = rng.uniform(*_START_RANGE, (len(kinds), 2)) * size
         starts = np.hstack([places, rng.normal(0, np.asarray(motion.speed), places.shape)])
     if np.shape(starts) != (len(kinds), 4) or not np.isfinite(starts).all():
         raise ValueError(
@@ -47,15 +50,17 @@ def sample_film(
     paths = [_path(rng, motion, x, poses, size) for x in np.asarray(starts, float)]
     frames, seen = [], [[] for _ in kinds]  # type: ignore[var-annotated]
     for _ in range(n_frames):
+        # A hidden object is painted on a canvas that is thrown away, which still gives its node.
         frame, spare = (Canvas.of_noise(rng, tables, translator, size, poses, {}) for _ in range(2))
         for kind, path, nodes in zip(kinds, paths, seen, strict=True):
             level, center, visible = next(path, (0, None, False))
-            node = (
-                None
-                if center is None
-                else (frame if visible else spare).add_at(kind, level, center)
-            )
-            nodes.append(node if visible or node is None else hidden_at(node, node.center))
+            if center is None:
+                nodes.append(None)
+            elif visible:
+                nodes.append(frame.add_at(kind, level, center))
+            else:
+                node = spare.add_at(kind, level, center)
+                nodes.append(hidden_at(node, node.center))
         frames.append(frame.picture)
     tracks = tuple(_track(kind, nodes) for kind, nodes in zip(kinds, seen, strict=True))
     return np.stack(frames), Tracks(tracks, n_frames, tuple(size), motion)
@@ -69,15 +74,13 @@ def _path(
     rng: np.random.Generator, motion: Any, start: np.ndarray, poses: tuple[Pose, ...], size: tuple
 ) -> Iterator[tuple[int, np.ndarray, bool]]:
     """An object's level, centre and visibility in each frame, until it leaves."""
-    first, table = poses[rng.integers(len(poses))], np.array(poses)
-    pose, velocity, visible = (
-        np.array([*start[:2], np.log(first.scale), first.rotation]),
-        start[2:],
-        True,
-    )
+    first = poses[rng.integers(len(poses))]
+    scales, rotations, mirrored = np.array(poses).T
+    pose = np.array([*start[:2], np.log(first.scale), first.rotation])
+    velocity, visible = start[2:], True
     while True:
-        gaps = abs(np.log(table[:, 0]) - pose[LOG_SCALE]) + (table[:, 2] != first.mirrored) * 1e3
-        gaps += abs((table[:, 1] - pose[ANGLE] + 180) % 360 - 180) / 180
+        gaps = abs(np.log(scales) - pose[LOG_SCALE]) + (mirrored != first.mirrored) * _MIRROR_COST
+        gaps += abs((rotations - pose[ANGLE] + 180) % 360 - 180) / 180
         center = pose[:2] + rng.normal(0, motion.jitter, 2)
         inside = bool(((center > -0.5) & (center < np.subtract(size, 0.5))).all())
         if motion.p_leave and (not inside or (not visible and rng.random() < motion.p_leave)):
@@ -85,9 +88,8 @@ def _path(
         yield int(gaps.argmin()), center, visible and inside
 
         velocity = motion.persistence * velocity + rng.normal(0, motion.acceleration, 2)
-        pose += np.pad(velocity, (0, 2)) + rng.normal(
-            0, [*[motion.drift] * 2, motion.growth, motion.turn]
-        )
+        noise = rng.normal(0, [motion.drift, motion.drift, motion.growth, motion.turn])
+        pose += np.pad(velocity, (0, 2)) + noise
         if rng.random() < motion.p_jump:
             pose[:2] = rng.uniform(0, 1, 2) * size
         visible = rng.random() < (1 - motion.p_hide if visible else motion.p_show)

@@ -13,26 +13,23 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from compjax.bricks import Backbone, Constraint
 from compjax.io.storage import Supplied, storable
-from compjax.scenes import constraining
 from compjax.scenes.chart import inside_pass
+from compjax.scenes.constraining import attribute_values, restored, stored_fields
 from compjax.scenes.evidence import score_terminals, view
-from compjax.scenes.factors import (
-    Factors,
-    symbol_bounds,
-)
+from compjax.scenes.factors import Factors, symbol_bounds
 from compjax.scenes.films import sample_film
 from compjax.scenes.kinds import Composition, Kind, untraced
 from compjax.scenes.lattice import Lattice, Pose, Rotations, lay_out, searched_poses
 from compjax.scenes.motion import Motion, checked_motion
-from compjax.scenes.nodes import Translator
 from compjax.scenes.pictures import as_batches, engine_input
 from compjax.scenes.sampling import sample_scene
 from compjax.scenes.symbols import Symbol, compile_symbols, reaches
 from compjax.scenes.tables import Tables, tabulate
 from compjax.scenes.tracks import Tracks
+from compjax.scenes.translator import Translator
 from compjax.scenes.trees import Parse
 from compjax.scenes.unrolling import unroll
-from compjax.scenes.weights import Usual, usual_overlaps
+from compjax.scenes.weights import UsualOverlap, usual_overlaps
 from compjax.templates import TemplateMixture
 from compjax.templates.compiling import stage
 from compjax.templates.features import AnyFrontEnd
@@ -65,7 +62,7 @@ class Grammar:
 
     kinds: Mapping[str, Kind]
     symbols: tuple[Symbol, ...]
-    overlaps: tuple[Usual, ...]
+    overlaps: tuple[UsualOverlap, ...]
     factors: Factors | None
 
     def __init__(self, kinds: Mapping[str, Kind]) -> None:
@@ -127,9 +124,8 @@ class Grammar:
         for own, batch in as_batches(pictures, self.viewer):
             lattice = self.lattice(batch.shape[1:3], poses, exact=True)
             indices.append(own)
-            found.append(
-                _log_ratios(self.tables, engine_input(self.front_end, batch, True), lattice)
-            )
+            inputs = engine_input(self.front_end, batch, exact=True)
+            found.append(_log_ratios(self.tables, inputs, lattice))
         if len(found) == 1:
             return found[0]
         return jnp.concatenate(found)[np.argsort(np.concatenate(indices))]
@@ -275,7 +271,10 @@ class Grammar:
     ) -> Lattice:
         """Those levels over a picture."""
         least = tuple((np.min([symbol.extent for symbol in self.symbols], axis=0) - 1).tolist())
-        return lay_out(tuple(shape), poses, self.stride, self.front_end is None, exact, least)
+        on_pixels = self.front_end is None
+        return lay_out(
+            tuple(shape), poses, self.stride, poses_templates=on_pixels, exact=exact, least=least
+        )
 
     def tree_flatten_with_keys(self) -> tuple[list[Any], Any]:
         """JAX's protocol."""
@@ -285,25 +284,23 @@ class Grammar:
     @classmethod
     def tree_unflatten(cls, structure: Any, leaves: Any) -> Self:
         """JAX's protocol."""
-        grammar, (names, symbols, overlaps), (kinds, factors) = (
-            object.__new__(cls),
-            structure,
-            leaves,
-        )
+        names, symbols, overlaps = structure
+        kinds, factors = leaves
+        grammar = object.__new__(cls)
         if isinstance(kinds, dict):  # JAX sorts a dict by its keys.
             kinds = {name: kinds[name] for name in names}
         vars(grammar).update(kinds=kinds, symbols=symbols, overlaps=overlaps, factors=factors)
         return grammar
 
     def _attribute_values(self, *request: Any) -> tuple[np.ndarray, np.ndarray]:
-        return constraining.attribute_values(self, *request)
+        return attribute_values(self, *request)
 
     def _to_fields(self) -> dict[str, Any]:
-        return {"kinds": tuple(self.kinds.items()), **constraining.stored_fields(self.factors)}
+        return {"kinds": tuple(self.kinds.items()), **stored_fields(self.factors)}
 
     @classmethod
     def _from_fields(cls, fields: Mapping[str, Any], supplied: Supplied) -> Self:
-        return constraining.restored(cls(dict(fields["kinds"])), fields, supplied.attributes)
+        return restored(cls(dict(fields["kinds"])), fields, supplied.attributes)
 
     def __repr__(self) -> str:
         objects = [symbol.name for symbol in self.symbols if symbol.is_object]
@@ -314,10 +311,8 @@ class Grammar:
 
 @stage("arrays")
 def _log_ratios(tables: Tables, pictures: Array, lattice: Lattice) -> Float[Array, " picture"]:
-    held = lattice.held(lattice.level, lattice.corner)
-    counted = (
-        tables.symbols.is_object[:, None, None, None] & (held & lattice.used[:, None, None])[None]
-    )
+    """For each picture, the log of the mean of the sum-product chart over objects and poses."""
+    counted = tables.symbols.is_object[:, None, None, None] & lattice.valid[None]
 
     def one(picture: Array) -> Array:
         evidence = score_terminals(tables, view(tables.front_end, picture, lattice), lattice)

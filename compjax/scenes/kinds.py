@@ -16,6 +16,7 @@ from compjax.templates import TemplateMixture
 Pair = float | tuple[float, float]
 _T = TypeVar("_T", bound=type)
 
+# Values that pass the checks, to stand in for traced ones while the structure is worked out.
 _STAND_INS = {"presence": 0.5, "p_on": 1e-6} | dict.fromkeys(
     ("spread", "weights", "scale_weights", "rotation_weights", "scale_spread"), 1.0
 )
@@ -183,18 +184,20 @@ Kind = Terminal | Composition | Choice
 def untraced(name: str, kind: Any) -> Any:
     """A kind with ordinary numbers in place of traced ones, from which its structure follows."""
 
-    def settled(own: Any) -> Any:
+    def with_stand_ins(own: Any) -> Any:
         traced = {x: getattr(own, x) for x in _STAND_INS if is_traced(getattr(own, x, None))}
         return replace(own, **{x: np.full(y.shape, _STAND_INS[x]) for x, y in traced.items()})
 
     if not isinstance(kind, Kind) or not is_traced(kind):
         return kind
     if not isinstance(kind, Composition):
-        return settled(kind)
+        return with_stand_ins(kind)
     for part in kind.parts:
         if is_traced(part.at):
             raise ValueError(f"kind {name!r}: `at` fixes a part's window, and cannot be traced")
         if part.reach is None and is_traced(part.spread, kind.covariance):
             raise ValueError(f"kind {name!r}: a part with a traced spread needs a `reach`")
     covariance = None if is_traced(kind.covariance) else kind.covariance
-    return settled(replace(kind, parts=list(map(settled, kind.parts)), covariance=covariance))
+    return with_stand_ins(
+        replace(kind, parts=list(map(with_stand_ins, kind.parts)), covariance=covariance)
+    )

@@ -24,12 +24,13 @@ from compjax.templates.warp import transform
 
 Rotations = Sequence[float] | Literal["any"]
 
-MAX_CELLS = 2**28
+MAX_CELLS = 2**28  # One map of so many takes 1 GB.
 MAX_LEVELS = 8192
 
-TILE = 32
+TILE = 32  # Larger tiles spend less on their margins, and more on empty cells at a level's edge.
 _CPU_CHUNK, _ACCELERATOR_CHUNK = 4, 64  # Tiles at once: a CPU's cache, or work for a whole device.
-# With "any" rotation, a step moves the rim of the largest object by about this many cells.
+# With "any" rotation, a step moves the rim of the largest object by about this many cells. Finer
+# steps match better, and time grows with their number.
 _RIM_STEP, _FEWEST_ANGLES, _MOST_ANGLES = 2.4, 12, 72
 
 
@@ -154,6 +155,11 @@ class Lattice:
         """Whether each tile is one of the picture's."""
         return jnp.arange(len(self.level)) < self.count
 
+    @property
+    def valid(self) -> Bool[Array, "tile side side"]:
+        """The map of the cells at which a brick can stand."""
+        return self.held(self.level, self.corner) & self.used[:, None, None]
+
     def _on_grid(self, level: Array, rows: Array, columns: Array) -> Array:
         height, width = self.levels.size[level] // self.stride
         return (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
@@ -178,12 +184,14 @@ def searched_poses(
     if isinstance(rotations, str):
         if rotations != "any":
             raise ValueError(f'rotations must be "any" or a list of degrees, not {rotations!r}')
+        # A multiple of 4 includes the right angles.
         count = 4 * math.ceil(2 * math.pi * radius / _RIM_STEP / 4)
         count = min(max(count, _FEWEST_ANGLES), _MOST_ANGLES)
         rotations = [360 * step / count for step in range(count)]
     angles = np.ravel(np.asarray(rotations, float))
     if not angles.size or not np.isfinite(angles).all():
         raise ValueError(f'rotations must be "any" or a list of degrees, not {rotations}')
+    # Of angles that are whole turns apart, the first is kept.
     distinct = {round(angle % 360, 6): angle for angle in angles[::-1].tolist()}
     axes = (dict.fromkeys(sizes.tolist()), [*distinct.values()][::-1], {False, bool(mirror)})
     if (count := math.prod(map(len, axes))) > MAX_LEVELS:
@@ -205,9 +213,15 @@ def lay_out(
     exact: bool = False,
     least: tuple[float, ...] = (0, 0),
 ) -> Lattice:
-    """The lattice over a picture, in NumPy. Unless `exact`, its arrays have one of a few sizes.
+    """The lattice over a picture, in NumPy.
 
-    A level with fewer cells than `least` could hold nothing, and gets none.
+    Args:
+        shape: The picture's rows and columns.
+        poses: The levels.
+        stride: The side of a cell, in a level's pixels.
+        poses_templates: Whether templates are resampled for each level, and not the picture.
+        exact: Fit the arrays to this picture. Otherwise they have one of a few sizes.
+        least: A level with fewer rows or columns of cells could hold nothing, and gets none.
     """
     grids = [_grid(shape, pose) for pose in poses]
     grids = [(matrix, at, size * (size // stride >= least).all()) for matrix, at, size in grids]
@@ -228,6 +242,7 @@ def lay_out(
     half = np.abs(matrix[level]).sum(axis=2) * side * stride / 2
     kept = ((middle + half > 0) & (middle - half < shape)).all(axis=1)
 
+    # The directory is twice as long as the other arrays, and must list the dropped tiles too.
     needed = max(int(kept.sum()), -(-len(kept) // 2), len(poses))
     most = _CPU_CHUNK if jax.default_backend() == "cpu" else _ACCELERATOR_CHUNK
     room = needed if exact else _bucket(needed)
@@ -238,17 +253,26 @@ def lay_out(
         return np.resize(values, (length, *np.shape(values)[1:]))
 
     first = np.cumsum(counts.prod(axis=1)) - counts.prod(axis=1)
-    fields = (*zip(*poses, strict=True), matrix, origin, size, first, counts[:, 1])
+    scale, rotation, mirrored = zip(*poses, strict=True)
+    levels = Levels(
+        scale=padded(scale),
+        rotation=padded(rotation),
+        mirrored=padded(mirrored),
+        matrix=padded(matrix),
+        origin=padded(origin),
+        size=padded(size),
+        first=padded(first),
+        across=padded(counts[:, 1]),
+    )
     scales = [pose.scale for pose, own in zip(poses, cells, strict=True) if own.all()]
-    used, picture, turns = map(np.asarray, (kept.sum(), shape, count_turns(poses)))
     return Lattice(
-        Levels(*map(padded, fields)),
-        padded(np.where(kept, np.cumsum(kept) - 1, -1), 2 * room),
-        padded(level[kept]),
-        padded(corner[kept]),
-        used,  # type: ignore[arg-type]
-        picture,  # type: ignore[arg-type]
-        turns,  # type: ignore[arg-type]
+        levels=levels,
+        directory=padded(np.where(kept, np.cumsum(kept) - 1, -1), 2 * room),
+        level=padded(level[kept]),
+        corner=padded(corner[kept]),
+        count=_on_host(kept.sum()),
+        picture=_on_host(shape),
+        turns=_on_host(count_turns(poses)),
         stride=stride,
         side=side,
         chunk=chunk,
@@ -285,18 +309,25 @@ def squares(
     n_levels, each = len(levels.scale), across**2
     tiles = np.arange(max(n_levels * each, room))
     corners = side * np.column_stack(np.divmod(tiles % each, across))
-    tiling: Any = {
-        "size": np.full((n_levels, 2), across * side * stride),
-        "first": each * np.arange(n_levels),
-        "across": np.full(n_levels, across),
-    }
-    arrays: Any = (
-        tiles,
-        tiles // each % n_levels,
-        corners,
-        *map(np.asarray, (count * each, picture, 1)),
+    tiled = levels._replace(
+        size=_on_host(np.full((n_levels, 2), across * side * stride)),
+        first=_on_host(each * np.arange(n_levels)),
+        across=_on_host(np.full(n_levels, across)),
     )
-    return Lattice(levels._replace(**tiling), *arrays, stride, side, chunk, (1.0,), False)  # type: ignore[call-arg]
+    return Lattice(
+        levels=tiled,
+        directory=_on_host(tiles),
+        level=_on_host(tiles // each % n_levels),
+        corner=_on_host(corners),
+        count=_on_host(count * each),
+        picture=_on_host(picture),
+        turns=_on_host(1),
+        stride=stride,
+        side=side,
+        chunk=chunk,
+        zooms=(1.0,),
+        turned=False,
+    )
 
 
 def levels_about(
@@ -305,8 +336,22 @@ def levels_about(
     """Levels for `squares`, from the middle of each and its step of one cell, which may stretch."""
     step: Any = matrix
     area = abs(step[:, 0, 0] * step[:, 1, 1] - step[:, 0, 1] * step[:, 1, 0])
-    origin, unused = center + 0.5 - step.sum(axis=2) * side / 2, np.zeros(len(area))
-    return Levels(area**0.5 / stride, unused, unused > 0, step / stride, origin, *[unused] * 3)  # type: ignore[arg-type]
+    unused = _on_host(np.zeros(len(area)))
+    return Levels(
+        scale=area**0.5 / stride,
+        rotation=unused,
+        mirrored=unused > 0,
+        matrix=step / stride,
+        origin=center + 0.5 - step.sum(axis=2) * side / 2,
+        size=unused,
+        first=unused,
+        across=unused,
+    )
+
+
+def _on_host(values: Any) -> Any:
+    """A NumPy array for a field that holds a JAX array under `jit`."""
+    return np.asarray(values)
 
 
 def _grid(shape: tuple[int, ...], pose: Pose) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -327,7 +372,7 @@ def _octave_tops(scales: Sequence[float]) -> tuple[float, ...]:
 
 
 def _bucket(tiles: int) -> int:
-    """Steps are wide while compiling costs more than empty room does, and then finer."""
+    """`tiles`, rounded up: widely while compiling costs more than empty room, and then finely."""
     room = 4
     while room < tiles:
         room = room * 8 if room < 2048 else room * 3 // 2

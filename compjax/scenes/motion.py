@@ -75,17 +75,16 @@ def predict(
     def per_axis(*values: ArrayLike) -> Array:
         return jnp.broadcast_to(jnp.array(values, float), mean.shape[:-1])
 
-    keep, push = motion.persistence, per_axis(motion.acceleration, motion.acceleration, 0, 0) ** 2
-    wander = per_axis(motion.drift, motion.drift, motion.growth, motion.turn) ** 2
-    velocity = keep * mean[..., 1]
+    persistence = motion.persistence
+    velocity_noise = per_axis(motion.acceleration, motion.acceleration, 0, 0) ** 2
+    value_noise = per_axis(motion.drift, motion.drift, motion.growth, motion.turn) ** 2
     # The velocity changes first, and the value then moves by it.
-    of_velocity = keep**2 * covariance[..., 1, 1] + push
-    carried = keep * covariance[..., 0, 1]
-    of_value, of_both = (
-        covariance[..., 0, 0] + 2 * carried + of_velocity + wander,
-        carried + of_velocity,
-    )
-    rows = [jnp.stack(row, -1) for row in ((of_value, of_both), (of_both, of_velocity))]
+    velocity = persistence * mean[..., 1]
+    velocity_variance = persistence**2 * covariance[..., 1, 1] + velocity_noise
+    carried = persistence * covariance[..., 0, 1]  # Between the old value and the new velocity.
+    value_variance = covariance[..., 0, 0] + 2 * carried + velocity_variance + value_noise
+    cross = carried + velocity_variance
+    rows = [jnp.stack(row, -1) for row in ((value_variance, cross), (cross, velocity_variance))]
     return jnp.stack([mean[..., 0] + velocity, velocity], -1), jnp.stack(rows, -2)
 
 
@@ -94,7 +93,7 @@ def checked_motion(motion: Motion) -> Motion:
     if not isinstance(motion, Motion):
         raise TypeError(f"motion must be a scenes.Motion, not a {type(motion).__name__}")
     for name, value in vars(motion).items():
-        is_share = name.startswith("p")
+        is_share = name == "persistence" or name.startswith("p_")
         if np.ndim(value) or not 0 <= value <= (1 if is_share else np.finfo(np.float32).max):
             allowed = "from 0 to 1" if is_share else "a finite number from 0 up"
             raise ValueError(f"a motion's {name} must be {allowed}, not {value}")

@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 # Shares are multiples of 1 / this, so that adding and removing them leaves no rounding behind.
 _GRAIN = 1024
-_SHORT = 1e-3  # Pixels.
+_TINY = 1e-3  # Keeps empty boxes from dividing by 0, and rounding from deciding an exact half.
 
 
 class Claims(NamedTuple):
@@ -63,20 +63,22 @@ def dispute(first: Claims, second: Claims) -> tuple[Dispute, Dispute]:
     shared = shared_areas(first, second)
 
     def covered(own: Claims, other: Claims, areas: Array) -> tuple[Array, Array]:
+        """The share in dispute of each of `own`'s terminals, and if over half of it is covered."""
         # Weights keep the other's own overlaps from counting twice.
         under = jnp.maximum(areas.max(axis=1), (areas * other.weight[None]).sum(axis=1))
         size = 4 * own.half.prod(axis=-1)
-        f = jnp.round(_GRAIN * jnp.minimum(under / jnp.maximum(size, _SHORT), 1)) / _GRAIN
-        mostly = ((f - 0.5) * size * own.weight).sum() > _SHORT * (size * own.weight).sum()
+        f = jnp.round(_GRAIN * jnp.minimum(under / jnp.maximum(size, _TINY), 1)) / _GRAIN
+        mostly = ((f - 0.5) * size * own.weight).sum() > _TINY * (size * own.weight).sum()
         return jnp.round(_GRAIN * f / jnp.maximum(1 - f, f)) / _GRAIN, mostly
 
-    (ours, we_are), (theirs, they_are) = (
-        covered(first, second, shared),
-        covered(second, first, shared.T),
+    first_shares, first_covered = covered(first, second, shared)
+    second_shares, second_covered = covered(second, first, shared.T)
+    penalty = jnp.minimum(
+        (first_shares * first.evidence).sum(), (second_shares * second.evidence).sum()
     )
-    penalty = jnp.minimum((ours * first.evidence).sum(), (theirs * second.evidence).sum())
-    conflicts = ((we_are & they_are) | (first.root == second.root).all()).astype(int)
-    return Dispute(penalty, conflicts, ours), Dispute(penalty, conflicts, theirs)
+    same_root = (first.root == second.root).all()
+    conflicts = ((first_covered & second_covered) | same_root).astype(int)
+    return Dispute(penalty, conflicts, first_shares), Dispute(penalty, conflicts, second_shares)
 
 
 def bounds(claims: Claims) -> Float[Array, "*tree 4"]:
@@ -94,6 +96,7 @@ def shared_areas(first: Claims, second: Claims) -> Float[Array, "terminal other"
     In the frame of the first box, the second's outline is clamped to it, and Green's theorem gives
     the area within. That has no special cases for edges that touch or are parallel.
     """
+    # The centre and the angle of each second box, in the frame of each first one.
     gap = second.center[None] - first.center[:, None]
     cos, sin = jnp.cos(first.angle)[:, None], jnp.sin(first.angle)[:, None]
     row, column = cos * gap[..., 0] + sin * gap[..., 1], cos * gap[..., 1] - sin * gap[..., 0]
@@ -109,6 +112,7 @@ def shared_areas(first: Claims, second: Claims) -> Float[Array, "terminal other"
             column[None] + sin[None] * down + cos[None] * right,
         )
 
+    # Each side runs from (y0, x0) to (y1, x1), and adds the integral of its clamped x over y.
     signs = [(1, 1), (1, -1), (-1, -1), (-1, 1)]
     (y0, x0), (y1, x1) = corners(signs), corners(signs[1:] + signs[:1])
     height, width = (first.half[None, :, None, x] for x in (0, 1))
@@ -124,7 +128,7 @@ def _mean_clamped(a: Array, b: Array, limit: Array) -> Array:
     first, last = jnp.clip(low, -limit, limit), jnp.clip(high, -limit, limit)
     # The run beyond each limit pulls the mean from the middle of the rest toward that limit.
     below, above = jnp.maximum(first - low, 0), jnp.maximum(high - last, 0)
-    return (first + last + (last - first) * (above - below) / jnp.maximum(high - low, _SHORT)) / 2
+    return (first + last + (last - first) * (above - below) / jnp.maximum(high - low, _TINY)) / 2
 
 
 def take(trees: Any, index: Any) -> Any:

@@ -15,7 +15,7 @@ from compjax.templates.images import Images, as_rgb, check_images
 
 # Padding costs little beside the search, so its steps are wide: few sizes then need a compilation.
 _SIDES = (256, 1024, *(2**power for power in range(11, 27)))
-_SQUARE_UP_TO = 1024
+_SQUARE_UP_TO = 1024  # Up to here, tall and wide pictures are padded to the same square.
 
 
 def as_batches(

@@ -6,6 +6,7 @@ and a role whose place is not read has two, so both are summed out.
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -20,10 +21,10 @@ from compjax.io.validation import check_key
 from compjax.scenes.attributes import Path
 from compjax.scenes.factors import Use
 from compjax.scenes.subtrees import Tree, bare_root, draw_tree, unfold
-from compjax.scenes.symbols import TEMPLATES, Symbol
+from compjax.scenes.symbols import TEMPLATES, Symbol, plain_symbols
 from compjax.scenes.tables import Tables
 
-_VALUES_AT_ONCE = 2**20
+_VALUES_AT_ONCE = 2**20  # Bounds the memory of one vectorised chunk of trees.
 
 
 class Subtrees(NamedTuple):
@@ -55,9 +56,9 @@ def subtrees_of(
     key: PRNGKeyArray | None,
     draws: int | None,
 ) -> Subtrees:
-    """List those of a block's kind, unless `draws` is given, or there are too many."""
+    """Enumerate the subtrees of a block's kind; or draw them, if asked or if they are too many."""
     name, tables = list(kinds)[block], jax.tree.map(jnp.asarray, tables)
-    root = next(i for i, x in enumerate(symbols) if x.name == name and x.is_plain)
+    root = plain_symbols(symbols)[name]
     if draws is None:
         needs = _needs([use for use in tables.factors.uses if use.block == block])
         lister = _Lister(kinds, symbols, needs, tables.choices)
@@ -65,7 +66,7 @@ def subtrees_of(
         if lister.sizes[state] <= MAX_INTERPRETATIONS:
             listing = lister.arrays()
             size = lister.sizes[state]
-            return Subtrees(lambda row: _listed(tables, listing, root, state, row), size, True)
+            return Subtrees(partial(_unrank, tables, listing, root, state), size, exact=True)
         if key is None:
             raise ValueError(
                 f"the constraints on {name!r} tell apart over {MAX_INTERPRETATIONS:,} subtrees; "
@@ -82,7 +83,7 @@ def subtrees_of(
         tree, _ = draw_tree(jax.random.fold_in(own_key, row), tables, None, start)
         return tree, jnp.array(-np.log(count), float)
 
-    return Subtrees(drawn, int(count), False)
+    return Subtrees(drawn, int(count), exact=False)
 
 
 def _needs(uses: Sequence[Use]) -> Mapping[Path, set[str]]:
@@ -119,16 +120,26 @@ class _Listing(NamedTuple):
     pooled: Bool[Array, " slot"]
 
 
+class _Slot(NamedTuple):
+    """One row of a `_Listing`. `options` gives the state that each listed choice leads to."""
+
+    radix: int
+    options: dict[int, int]
+    pooled: bool
+
+
 class _Lister:
     """Counts the subtrees below each state, in Python's integers, which cannot overflow."""
 
     def __init__(self, kinds: Any, symbols: Sequence[Symbol], needs: Any, choices: int) -> None:
         self.kinds, self.symbols, self.needs, self.missing = kinds, symbols, needs, choices - 1
         self.sizes, self.first_slots = [1], [0]
-        self.slots: list[tuple[int, dict[int, int], bool]] = [(1, {self.missing: 0}, False)]
+        self.unread = {self.missing: 0}, False  # The options of a role that is summed out.
+        self.slots = [_Slot(1, *self.unread)]
         self.known: dict[tuple[int, Path], int] = {}
 
     def state(self, number: int, path: Path) -> int:
+        """The state of a symbol on a path. It is made, with all below it, when first met."""
         symbol = self.symbols[number]
         if path not in self.needs or not symbol.edges:
             return 0
@@ -137,7 +148,7 @@ class _Lister:
             self.known[number, path], size = len(self.sizes), 1
             self.first_slots.append(len(self.slots))
             for options, pooled in slots:
-                self.slots.append((size, options, pooled))
+                self.slots.append(_Slot(size, options, pooled))
                 size *= sum(self.sizes[state] for state in options.values())
             self.sizes.append(size)
         return self.known[number, path]
@@ -162,7 +173,7 @@ class _Lister:
             options = dict.fromkeys(places, self.state(edge.child, own))
             options |= {self.missing: 0} if part.presence < 1 else {}
             matters = is_placed or own in self.needs
-            slots.append((options, not is_placed) if matters else self.slots[0][1:])
+            slots.append((options, not is_placed) if matters else self.unread)
         return slots
 
     def arrays(self) -> _Listing:
@@ -171,13 +182,19 @@ class _Lister:
             following[slot, list(options)] = list(options.values())
             counts[slot, list(options)] = [self.sizes[state] for state in options.values()]
         radix, _, pooled = zip(*self.slots, strict=True)
-        return _Listing(*map(jnp.asarray, (self.first_slots, radix, counts, following, pooled)))
+        return _Listing(
+            first_slot=jnp.asarray(self.first_slots),
+            radix=jnp.asarray(radix),
+            counts=jnp.asarray(counts),
+            following=jnp.asarray(following),
+            pooled=jnp.asarray(pooled),
+        )
 
 
-def _listed(
+def _unrank(
     tables: Tables, listing: _Listing, root: int, state: int, row: Array
 ) -> tuple[Tree, Array]:
-    """The subtree of some number, and the log-probability of all that it stands for."""
+    """The subtree whose mixed-radix number is `row`, and the log-probability of all like it."""
 
     def pick(carry: Any, tree: Tree, node: Array, log_priors: Array) -> tuple[Any, Array]:
         states, numbers, log_weight = carry

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from compjax.scenes.chart import Chart, axis_law
 from compjax.scenes.lattice import Lattice
+from compjax.scenes.overlap import take
 from compjax.scenes.subtrees import Tree
 from compjax.scenes.symbols import LATTICE_VARIANCE
 from compjax.scenes.tables import Tables, possible
@@ -61,7 +62,7 @@ def _spreads(chart: Chart, tree: Tree) -> Float[Array, " node"]:
     steps = np.moveaxis(np.indices(2 * np.array(tables.reach) + 1), 0, -1) - tables.reach
 
     def one(symbol: Array, place: Array, parent: Array, number: Array) -> Array:
-        edge = jax.tree.map(lambda x: x[number], tables.edges)
+        edge = take(tables.edges, number)
         places = (tree.place[parent] + edge.middle)[None, None] + steps
         rows, columns = (axis_law(edge, axis, most) for axis, most in enumerate(tables.reach))
         odds = chart.at(symbol, tree.level, places) + rows[:, None] + columns[None]
@@ -74,15 +75,18 @@ def _spreads(chart: Chart, tree: Tree) -> Float[Array, " node"]:
 
 
 def posed_in_chart(chart: Chart, tree: Tree, state: Int[Array, " node"]) -> PosedTree:
-    """`posed`, with each terminal moved to the peak of its evidence if cells are over a pixel."""
+    """`posed`, with each terminal refined within its cell, if cells are larger than pixels.
+
+    Along each axis it moves to the peak of the parabola through three values of its evidence.
+    """
     lattice, level = chart.lattice, tree.level
     here = chart.at(tree.symbol, level, tree.place)
     shifts = []
     for step in np.eye(2, dtype=int)[:, None]:
         before, after = (chart.at(tree.symbol, level, tree.place + x) for x in (-step, step))
-        bend = 2 * here - before - after
-        peaked = (bend > 0) & possible(jnp.minimum(before, after))
-        shifts.append(jnp.where(peaked, (after - before) / jnp.where(peaked, 2 * bend, 1), 0))
+        curvature = 2 * here - before - after
+        peaked = (curvature > 0) & possible(jnp.minimum(before, after))
+        shifts.append(jnp.where(peaked, (after - before) / jnp.where(peaked, 2 * curvature, 1), 0))
     coarse = lattice.stride * lattice.levels.scale[level] > 1
     shift = jnp.clip(jnp.stack(shifts, axis=1), -0.5, 0.5) * coarse
     return posed(chart.tables, lattice, tree, state, shift, here)
@@ -96,7 +100,10 @@ def posed(
     shift: Any = 0.0,
     evidence: Any = 0.0,
 ) -> PosedTree:
-    """Place a tree whose terminals have these states, shifts in cells, and weighted log-ratios."""
+    """Place a tree whose terminals have these states, shifts in cells, and weighted log-ratios.
+
+    From the terminals up, a whole is centred at the mean of where its parts imply that it is.
+    """
     symbols, symbol, there = tables.symbols, tree.symbol, tree.symbol >= 0
     is_terminal = there & (symbol < tables.n_terminals)
     template, fine = _fine_poses(tables, symbol, state)
@@ -115,21 +122,21 @@ def posed(
 
     parts = to_parents(there.astype(float))[:, None]
 
-    def climb(_: int, below: tuple[Array, Array]) -> tuple[Array, Array]:
+    def pass_up(_: int, below: tuple[Array, Array]) -> tuple[Array, Array]:
         center, score = below
         mean = to_parents(jnp.where(there[:, None], center - usual, 0)) / jnp.maximum(parts, 1)
         return jnp.where(parts > 0, mean, leaves), evidence + to_parents(score + tree.log_prior)
 
-    center, score = jax.lax.fori_loop(0, tables.depth, climb, (leaves, evidence))
+    center, score = jax.lax.fori_loop(0, tables.depth, pass_up, (leaves, evidence))
     return PosedTree(
-        tree,
-        lattice.in_picture(tree.level, center),
-        lattice.in_picture(tree.level, brick),
-        fine[:, 0],
-        fine[:, 1],
-        template,
-        jnp.where(is_terminal, evidence / symbols.weight[symbol], score),
-        jnp.zeros_like(score),
+        tree=tree,
+        center=lattice.in_picture(tree.level, center),
+        brick=lattice.in_picture(tree.level, brick),
+        fine_scale=fine[:, 0],
+        fine_rotation=fine[:, 1],
+        template=template,
+        score=jnp.where(is_terminal, evidence / symbols.weight[symbol], score),
+        spread=jnp.zeros_like(score),
     )
 
 
@@ -138,8 +145,7 @@ def _fine_poses(
 ) -> tuple[Array, Float[Array, "node 4"]]:
     """Each terminal's template, and its own scale, rotation, and offset in rows and columns."""
     template, fine = jnp.full_like(symbol, -1), jnp.tile(jnp.eye(4)[0], (len(symbol), 1))
-    first = 0
-    for group in tables.groups:
+    for group, first in zip(tables.groups, tables.group_starts, strict=True):
         grid, (members, templates) = group.models.poses, group.models.weights.shape
         centers = centred_bank(grid).centers
         pairs = np.array([(s, r) for s in grid.scales for r in grid.rotations])
@@ -147,5 +153,4 @@ def _fine_poses(
         inside = (symbol >= first) & (symbol < first + members)
         template = jnp.where(inside, state % templates, template)
         fine = jnp.where(inside[:, None], jnp.take(table, state // templates, 0, mode="clip"), fine)
-        first += members
     return template, fine

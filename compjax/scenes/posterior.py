@@ -36,7 +36,7 @@ class Interpretation(NamedTuple):
         """With every tree off."""
         nothing = jnp.zeros_like(claims.score)
         against = Dispute(nothing, nothing.astype(int), jnp.zeros_like(claims.evidence))
-        return cls(nothing > 0, against, jnp.zeros(()))
+        return cls(on=nothing > 0, against=against, log_posterior=jnp.zeros(()))
 
     @property
     def allowed(self) -> Bool[Array, ""]:
@@ -53,7 +53,7 @@ def terminal_nodes(chart: Chart, tree: Tree) -> tuple[Int[Array, " terminal"], A
 
 
 def claims_of(chart: Chart, tree: Tree) -> Claims:
-    """Score a tree by itself.
+    """Score a tree by itself: its log-prior odds, its constraints' factors, and its evidence.
 
     Each terminal adds its log-ratio times its kind's weight, which allows for its usual overlap.
     One that lies on earlier terminals of its tree by more than that keeps less of what is positive.
@@ -106,7 +106,7 @@ def switch(
         boxes: Their `bounds`.
         index: The tree.
         watched: The trees for which `against` is kept up to date, besides those that are on.
-        chunk: How many neighbours to meet at once.
+        chunk: How many neighbours to compare with it at once.
     """
     own, sign = take(claims, index), jnp.where(state.on[index], -1, 1)
     near = touching(boxes, boxes[index]) | (claims.root == own.root[None]).all(axis=1)
@@ -116,26 +116,25 @@ def switch(
     def scaled(found: Dispute, factors: Array) -> Dispute:
         return jax.tree.map(lambda x: x * factors.reshape(-1, *[1] * (x.ndim - 1)), found)
 
-    def meet(carry: Any) -> Any:
+    def next_chunk(carry: Any) -> Any:
+        """Update `against` for some neighbours, and add what those that are on do to the tree."""
         waiting, against, total = carry
         real, others = jax.lax.top_k(waiting.astype(jnp.float32), chunk)
         theirs, ours = jax.vmap(dispute, (0, None))(take(claims, others), own)
-        theirs, ours = (
-            scaled(theirs, sign * (real > 0)),
-            scaled(ours, state.on[others] & (real > 0)),
-        )
+        theirs = scaled(theirs, sign * (real > 0))
+        ours = scaled(ours, state.on[others] & (real > 0))
         against = jax.tree.map(lambda x, y: x.at[others].add(y), against, theirs)
         total = jax.tree.map(lambda x, y: x + y.sum(axis=0), total, ours)
         return waiting.at[others].set(False), against, total
 
     nothing = jax.tree.map(lambda x: jnp.zeros_like(x[0]), state.against)
     _, against, total = jax.lax.while_loop(
-        lambda x: x[0].any(), meet, (near, state.against, nothing)
+        lambda x: x[0].any(), next_chunk, (near, state.against, nothing)
     )
     return Interpretation(
-        state.on.at[index].set(sign > 0),
-        jax.tree.map(lambda x, y: x.at[index].set(y), against, total),
-        state.log_posterior + sign * (own.score - total.penalty),
+        on=state.on.at[index].set(sign > 0),
+        against=jax.tree.map(lambda x, y: x.at[index].set(y), against, total),
+        log_posterior=state.log_posterior + sign * (own.score - total.penalty),
     )
 
 

@@ -21,16 +21,20 @@ from compjax.templates.front_end import (
 )
 from compjax.templates.warp import reflect, warp_stored
 
-_OCTAVES = 7
+_OCTAVES = 7  # Down to 1/64 of each side. Coarser levels are sampled from the last.
 
 
 def level_cells(
     front: FrontEnd, picture: Float[Array, "row column plane"], lattice: Lattice
 ) -> Float[Array, "tile side side channel"]:
-    """The map of cells. `picture` may be padded past the lattice's, by repeating its edges."""
+    """The map of cells. `picture` may be padded past the lattice's, by repeating its edges.
+
+    The first pass samples each tile from a mipmap, and pools it into cells. The second normalises
+    those, for which it needs the neighbouring tiles and the contrast of the whole level.
+    """
     stride, side, levels, step = front.stride, lattice.side, lattice.levels, front.shrink
     planes = log_brightness(picture) if front.log else picture
-    octaves, stored = jax.vmap(_octaves, -1, (0, None))(planes)
+    octaves, stored = jax.vmap(_mipmap, -1, (0, None))(planes)
     front = shrunk(front)
 
     def pooled(level: Array, corner: Array) -> tuple[Array, Array]:
@@ -55,7 +59,7 @@ def level_cells(
     raw, shares = lattice.map(jax.vmap(pooled))
     contrast = jax.ops.segment_sum(shares * lattice.used, lattice.level, len(levels.scale))
 
-    def finished(level: Array, corner: Array) -> Array:
+    def normalised(level: Array, corner: Array) -> Array:
         size, margin = levels.size[level] // stride, cell_margin(front)
         steps = jnp.arange(-margin, side + margin)
         rows, columns = (reflect(corner[axis] + steps, size[axis]) for axis in (0, 1))
@@ -63,12 +67,12 @@ def level_cells(
         cells = normalise(front, around, contrast[level], corner, size)
         return cells * lattice.holds(level, lattice.cells_of(corner))[..., None]
 
-    return lattice.map(jax.vmap(finished))
+    return lattice.map(jax.vmap(normalised))
 
 
 def feature_cells(features: FeatureMap, lattice: Lattice) -> Float[Array, "tile side side channel"]:
     """The map of cells for a front end that has seen the picture once, by resampling."""
-    octaves, stored = _octaves(features.values)
+    octaves, stored = _mipmap(features.values)
     zoom = features.size / lattice.picture
 
     def sampled(level: Array, corner: Array) -> Array:
@@ -87,7 +91,7 @@ def _nearest_octave(step: Float[Array, ""]) -> Int[Array, ""]:
     return jnp.clip(jnp.round(jnp.log2(step)).astype(int), 0, _OCTAVES - 1)
 
 
-def _octaves(picture: Float[Array, "row column ..."]) -> tuple[Array, Int[Array, "octave 2"]]:
+def _mipmap(picture: Float[Array, "row column ..."]) -> tuple[Array, Int[Array, "octave 2"]]:
     """The picture and ever smaller halves of it in one array; where each begins, and its width."""
     halves: list[Any] = [picture]
     rest = picture.shape[2:]

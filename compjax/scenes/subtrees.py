@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from compjax.scenes.chart import Chart
+from compjax.scenes.overlap import take
 from compjax.scenes.tables import Tables, possible, safe_log
 from compjax.templates.compiling import stage
 from compjax.templates.scoring import IMPOSSIBLE
@@ -49,7 +50,12 @@ class _Growing(NamedTuple):
 
 
 class _Choices(NamedTuple):
-    """The ways to fill one role, the last of which is to leave it empty."""
+    """The ways to fill one role, the last of which is to leave it empty.
+
+    Attributes:
+        log_prior: That of each, given the siblings before it.
+        log_marginal: That under the part's own law of place, as the chart takes it.
+    """
 
     symbol: Int[Array, " choice"]
     place: Int[Array, "choice 2"]
@@ -65,20 +71,22 @@ def bare_root(tables: Tables, symbol: Array, level: Array, place: Array) -> Tree
 def best_trees(
     chart: Chart, symbol: Array, level: Array, places: Int[Array, "beam 2"], varied: bool = False
 ) -> Tree:
-    """The best trees of one symbol at any of some cells, as many as there are cells, best first.
+    """Beam search for the best trees of one symbol at any of some cells, best first.
 
-    The max-product chart is the search's heuristic. It is exact where parts are independent. If
+    The beam is as wide as there are cells. A partial tree is ranked by its score so far, plus the
+    max-product chart's for the roles that are left, which is exact where parts are independent. If
     `varied`, each part takes only its best place, so that the trees differ in their symbols.
     """
     tables, log_named = chart.tables, chart.tables.log_priors(chart.lattice.turns)[1]
 
-    def rated(growing: _Growing, node: Array) -> tuple[_Growing, _Choices, Array]:
+    def expand(growing: _Growing, node: Array) -> tuple[_Growing, _Choices, Array]:
+        """The choices for a role, and by how much each would change the tree's estimate."""
         growing, choices = _choices(tables, log_named, growing, node)
         inside = _inside(chart, level, choices)
-        expected = jnp.max(choices.log_marginal + inside)
+        heuristic = jnp.max(choices.log_marginal + inside)
         if tables.crowds:
             inside -= jnp.maximum(inside, 0) * _crowding(tables, growing.tree, node, choices)
-        gains = choices.log_prior + inside - expected
+        gains = choices.log_prior + inside - heuristic
         if varied:
             best = jnp.argmax(gains[:-1])
             moved = (choices.symbol == choices.symbol[best]) & (jnp.arange(len(gains)) != best)
@@ -87,11 +95,11 @@ def best_trees(
 
     def step(state: Any) -> Any:
         node, beam, estimates = state
-        beam, choices, gains = jax.vmap(rated, (0, None))(beam, node)
+        beam, choices, gains = jax.vmap(expand, (0, None))(beam, node)
         estimates, picked = jax.lax.top_k((estimates[:, None] + gains).ravel(), len(places))
         source, choice = jnp.divmod(picked, tables.choices)
-        beam = jax.tree.map(lambda x: x[source], beam)
-        chosen = jax.tree.map(lambda x: x[source, choice], choices)
+        beam = take(beam, source)
+        chosen = take(choices, (source, choice))
         return node + 1, jax.vmap(lambda x, y: _fill(tables, x, node, y))(beam, chosen), estimates
 
     beam = jax.vmap(lambda place: _start(tables, symbol, level, place))(places)
@@ -104,7 +112,7 @@ def best_trees(
 def draw_tree(
     key: PRNGKeyArray, tables: Tables, chart: Chart | None, root: Tree
 ) -> tuple[Tree, Float[Array, ""]]:
-    """A tree below `root`, and the log-probability of drawing it.
+    """Ancestral sampling of a tree below `root`, and the log-probability of drawing it.
 
     With a sum-product chart it follows the posterior, exactly so where parts are independent.
     Without a chart it follows the prior.
@@ -120,7 +128,10 @@ def draw_tree(
 
 
 def retrace(tables: Tables, chart: Chart | None, given: Tree) -> tuple[Tree, Float[Array, ""]]:
-    """What `draw_tree` returns when it draws the symbols and places of `given`."""
+    """What `draw_tree` returns when it draws the symbols and places of `given`.
+
+    Where the grammar does not allow those, the tree's `log_prior` is impossible.
+    """
 
     def pick(node: Array, choices: _Choices, log_probs: Array) -> Array:
         same = choices.symbol == given.symbol[node]
@@ -140,7 +151,7 @@ def unfold(tables: Tables, symbol: int, carry: Any, pick: Callable[..., Any]) ->
         node, growing, carry = state
         growing, choices = _choices(tables, jnp.zeros_like(tables.symbols.weight), growing, node)
         carry, choice = pick(carry, growing.tree, node, choices.log_prior)
-        chosen = jax.tree.map(lambda x: x[choice], choices)
+        chosen = take(choices, choice)
         return node + 1, _fill(tables, growing, node, chosen), carry
 
     start = (1, _start(tables, symbol, 0, jnp.zeros(2, int)), carry)
@@ -162,9 +173,10 @@ def log_layouts(
     """The log-probability of some layouts of an AND, each an index into every part's window."""
 
     def fill(growing: _Growing, role: tuple[Array, Array]) -> tuple[_Growing, Array]:
-        growing, listed = _choices(tables, jnp.zeros_like(tables.symbols.weight), growing, role[0])
-        chosen = jax.tree.map(lambda x: x[role[1]], listed)
-        return _fill(tables, growing, role[0], chosen), chosen.log_prior
+        node, choice = role
+        growing, listed = _choices(tables, jnp.zeros_like(tables.symbols.weight), growing, node)
+        chosen = take(listed, choice)
+        return _fill(tables, growing, node, chosen), chosen.log_prior
 
     start, nodes = _start(tables, symbol, 0, jnp.zeros(2, int)), 1 + jnp.arange(choices.shape[1])
     return jax.vmap(lambda row: jax.lax.scan(fill, start, (nodes, row))[1].sum())(choices)
@@ -173,6 +185,7 @@ def log_layouts(
 def _grow(
     tables: Tables, chart: Chart | None, root: Tree, pick: Callable[..., Array]
 ) -> tuple[Tree, Array]:
+    """Fill each role by `pick(node, choices, log_probs)`, and sum the picks' log-probabilities."""
     log_named = tables.log_priors(jnp.inf if chart is None else chart.lattice.turns)[1]
 
     def step(state: Any) -> Any:
@@ -181,7 +194,7 @@ def _grow(
         inside = 0 if chart is None else _inside(chart, root.level, choices)
         log_probs = jax.nn.log_softmax(choices.log_prior + inside)
         choice = pick(node, choices, log_probs)
-        chosen = jax.tree.map(lambda x: x[choice], choices)
+        chosen = take(choices, choice)
         return node + 1, _fill(tables, growing, node, chosen), log_proposal + log_probs[choice]
 
     start = (1, _start(tables, root.symbol[0], root.level, root.place[0]), jnp.zeros(()))
@@ -193,13 +206,21 @@ def _start(tables: Tables, symbol: Any, level: Any, place: Array) -> _Growing:
     none, side = jnp.full(tables.nodes, MISSING), 0
     if tables.covariances is not None:
         side = tables.covariances.shape[-1]
-    places = jnp.zeros((tables.nodes, 2), int)
-    tree = Tree(jnp.asarray(level, int), none, places, none, none * 0, jnp.zeros(tables.nodes))
-    blank = _Growing(tree, jnp.array(1), jnp.zeros(side), jnp.zeros((side, side)))
-    return _name(tables, blank, 0, symbol, place, 0.0)
+    tree = Tree(
+        level=jnp.asarray(level, int),
+        symbol=none,
+        place=jnp.zeros((tables.nodes, 2), int),
+        parent=none,
+        edge=none * 0,
+        log_prior=jnp.zeros(tables.nodes),
+    )
+    blank = _Growing(
+        tree, size=jnp.array(1), mean=jnp.zeros(side), covariance=jnp.zeros((side, side))
+    )
+    return _put_node(tables, blank, 0, symbol, place, 0.0)
 
 
-def _name(
+def _put_node(
     tables: Tables, growing: _Growing, node: Any, symbol: Array, place: Array, log_prior: Any
 ) -> _Growing:
     """Put a brick at `node`, and queue its roles."""
@@ -220,9 +241,13 @@ def _name(
 def _choices(
     tables: Tables, log_named: Array, growing: _Growing, node: Array
 ) -> tuple[_Growing, _Choices]:
-    """The choices for the role at `node`. Past the last node, the only one is to stay empty."""
+    """The choices for the role at `node`: an OR's alternatives, or the cells of a part's window.
+
+    Past the last node, the only one is to stay empty. At the first part of a whole, `growing` takes
+    on the joint Gaussian of that whole's parts.
+    """
     edges, tree, index = tables.edges, growing.tree, jnp.arange(tables.choices)
-    edge = jax.tree.map(lambda x: x[tree.edge[node]], edges)
+    edge = take(edges, tree.edge[node])
     is_or, sides, waiting = edge.alternatives > 0, 2 * edge.reach + 1, node < growing.size
     placed = waiting & (index < jnp.where(is_or, edge.alternatives, sides.prod()))
     taken = tree.edge[node] + jnp.where(is_or & placed, index, 0)
@@ -233,10 +258,11 @@ def _choices(
     empty = jnp.where(index == len(index) - 1, jnp.where(waiting, absent, 0), IMPOSSIBLE)
 
     def law(mean: Array, covariance: Array) -> Array:
+        """Each choice's log-probability, if the offset has this Gaussian, cut to the window."""
         (a, b), (_, d) = covariance
         down, right = (offsets - mean[None]).T
-        distance = (d * down**2 - 2 * b * down * right + a * right**2) / (a * d - b * b)
-        log_place = jax.nn.log_softmax(jnp.where(placed, -distance / 2, IMPOSSIBLE))
+        mahalanobis = (d * down**2 - 2 * b * down * right + a * right**2) / (a * d - b * b)
+        log_place = jax.nn.log_softmax(jnp.where(placed, -mahalanobis / 2, IMPOSSIBLE))
         there = safe_log(edges.probability[taken]) + jnp.where(is_or, 0, log_place)
         return jnp.where(placed, there + log_named[symbol], empty)
 
@@ -255,7 +281,10 @@ def _choices(
 
 
 def _fill(tables: Tables, growing: _Growing, node: Array, chosen: _Choices) -> _Growing:
-    """Make a choice, and condition the later siblings' offsets on it."""
+    """Make a choice, and condition the later siblings' offsets on it, by a Kalman update.
+
+    The 2x2 inverse is written out. A missing part has a gain of 0, and so changes nothing.
+    """
     if tables.covariances is not None:
         tree = growing.tree
         pair = 2 * tables.edges.rank[tree.edge[node]] + jnp.arange(2)
@@ -266,13 +295,13 @@ def _fill(tables: Tables, growing: _Growing, node: Array, chosen: _Choices) -> _
             (d * columns[0] - b * columns[1]) * scale,
             (a * columns[1] - b * columns[0]) * scale,
         ]
-        surprise = chosen.place - tree.place[tree.parent[node]] - growing.mean[pair]
+        innovation = chosen.place - tree.place[tree.parent[node]] - growing.mean[pair]
         explained = sum(x[:, None] * y[None] for x, y in zip(gains, columns, strict=True))
         growing = growing._replace(
-            mean=growing.mean + gains[0] * surprise[0] + gains[1] * surprise[1],
+            mean=growing.mean + gains[0] * innovation[0] + gains[1] * innovation[1],
             covariance=growing.covariance - explained,
         )
-    return _name(tables, growing, node, chosen.symbol, chosen.place, chosen.log_prior)
+    return _put_node(tables, growing, node, chosen.symbol, chosen.place, chosen.log_prior)
 
 
 def _inside(chart: Chart, level: Array, choices: _Choices) -> Float[Array, " choice"]:

@@ -5,7 +5,7 @@ those names an OR over its kind's symbols, so the parser itself deals in shifts 
 """
 
 import itertools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any, Literal
@@ -20,7 +20,8 @@ from compjax.templates.poses import rotation_matrix
 from compjax.templates.projection import centred_bank
 
 DEFAULT_P_ON = 1e-6
-MAX_REACH = 64
+# Every role, tree and chart has room for the largest, so these bound the memory of a parse.
+MAX_REACH = 64  # In cells.
 MAX_NODES = 4096
 MAX_POSED_SYMBOLS = 1024
 
@@ -110,6 +111,11 @@ def compile_symbols(kinds: Mapping[str, Kind], split: Collection[str] = ()) -> t
     )
 
 
+def plain_symbols(symbols: Sequence[Symbol]) -> dict[str, int]:
+    """For each kind's name, the number of its symbol that is upright and at scale 1."""
+    return {symbol.name: number for number, symbol in enumerate(symbols) if symbol.is_plain}
+
+
 def p_on(kind: Kind, is_object: bool) -> Any:
     """The chance that a brick is on when nothing names it."""
     usual = DEFAULT_P_ON if is_object or isinstance(kind, Terminal) else 0.0
@@ -186,6 +192,7 @@ class _Builder:
             )
 
     def symbol(self, name: str, scale: float, rotation: float) -> int:
+        """The number of a kind's symbol at a pose. Poses that differ by rounding share one."""
         key = (name, round(scale, 9), round((rotation + 180) % 360 - 180, 9))
         if key not in self.numbers:
             kind = self.kinds[name]
@@ -200,6 +207,7 @@ class _Builder:
         return self.numbers[key]
 
     def _named(self, name: str, scale: float, rotation: float) -> int:
+        """What a parent names: that symbol, or for a split terminal an OR over its templates."""
         number = self.symbol(name, scale, rotation)
         if name in self.split and number not in self.by_template:
             whole = replace(self.symbols[number], is_object=False, may_be_root=False)
@@ -225,13 +233,17 @@ class _Builder:
         grid, group = kind.templates.poses, self.groups.setdefault(alike, len(self.groups))
         offset = tuple((centred_bank(grid).centers[0] % 1).tolist())
         box = grid.shape if kind.size is None else (np.full(2, kind.size) / self.stride).tolist()
-        return Symbol(name, scale, rotation, "terminal", offset, tuple(box), group=group)
+        return Symbol(
+            name, scale, rotation, "terminal", center_offset=offset, extent=tuple(box), group=group
+        )
 
     def _or(self, edges: list[Edge], name: str, scale: float, rotation: float) -> Symbol:
         children = [self.symbols[edge.child] for edge in edges]
         extent = tuple(np.min([child.extent for child in children], axis=0).tolist())
-        symbol = Symbol(name, scale, rotation, "or", (0.0, 0.0), extent, tuple(edges))
-        return _counted(symbol, children, max)
+        symbol = Symbol(
+            name, scale, rotation, "or", center_offset=(0.0, 0.0), extent=extent, edges=tuple(edges)
+        )
+        return _with_totals(symbol, children, max)
 
     def _and(self, kind: Composition, name: str, scale: float, rotation: float) -> Symbol:
         numbers = [self._part(x, (name, i), scale, rotation) for i, x in enumerate(kind.parts)]
@@ -247,12 +259,16 @@ class _Builder:
             for number, part, middle, own in zip(numbers, kind.parts, middles, reach, strict=True)
         )
         extent = tuple(self._extent(kind, children).tolist())
-        symbol = _counted(Symbol(name, scale, rotation, "and", (0.0, 0.0), extent, edges), children)
+        symbol = Symbol(
+            name, scale, rotation, "and", center_offset=(0.0, 0.0), extent=extent, edges=edges
+        )
+        symbol = _with_totals(symbol, children)
         # The total correlation of a Gaussian: how much lower its entropy is than its marginals'.
         own = (np.log(np.diag(covariance)).sum() - np.linalg.slogdet(covariance)[1]) / 2
         return replace(symbol, correlation=symbol.correlation + round(float(own), 3))
 
     def _part(self, part: Part, whose: tuple[str, int], scale: float, rotation: float) -> int:
+        """What fills a role: its kind at its one pose, or else an OR over its poses."""
         poses = itertools.product(part.scales, part.rotations)
         edges = [Edge(self._named(part.kind, scale * s, rotation + r), "") for s, r in poses]
         if len(edges) == 1:
@@ -275,7 +291,8 @@ class _Builder:
         return (centers + halves).max(axis=0) - (centers - halves).min(axis=0)
 
 
-def _counted(symbol: Symbol, children: list[Symbol], join: Any = sum) -> Symbol:
+def _with_totals(symbol: Symbol, children: list[Symbol], join: Any = sum) -> Symbol:
+    """A symbol with the totals of its subtree: a sum for an AND, and a maximum for an OR."""
     return replace(
         symbol,
         nodes=1 + join(child.nodes for child in children),

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from compjax.scenes.symbols import Edge, Symbol, layout, p_on, probabilities
-from compjax.scenes.weights import Usual
+from compjax.scenes.weights import UsualOverlap
 from compjax.templates import TemplateMixture
 from compjax.templates.features import AnyFrontEnd
 from compjax.templates.scoring import IMPOSSIBLE
@@ -127,15 +127,23 @@ class Tables:
     terminals: int = _static()
     depth: int = _static()
     crowds: bool = _static()
-    factors: Any = None
+    factors: Any = None  # `factors.py` builds on this module, so its type is not imported.
 
     @property
     def n_terminals(self) -> int:
         """The number of symbols that are terminals."""
         return sum(len(group.matrices) for group in self.groups)
 
+    @property
+    def group_starts(self) -> list[int]:
+        """The number of the first symbol in each group."""
+        return [0, *itertools.accumulate(len(group.matrices) for group in self.groups[:-1])]
+
     def log_priors(self, turns: ArrayLike) -> tuple[Float[Array, " symbol"], Array]:
-        """What a brick adds as a root and when named, if `turns` orientations share its p_on."""
+        """What a brick adds to log P0(x) / P0(off) as a root, and what it adds when it is named.
+
+        They are log p / (1 - p) and -log(1 - p), where `turns` orientations share its `p_on`.
+        """
         p = self.symbols.p_on / turns
         return safe_log(p) - jnp.log1p(-p), -jnp.log1p(-p)
 
@@ -161,7 +169,9 @@ def safe_log(x: ArrayLike) -> Array:
     return jnp.where(x > 0, jnp.log(jnp.where(x > 0, x, 1)), IMPOSSIBLE)
 
 
-def tabulate(kinds: Mapping[str, Any], symbols: Sequence[Symbol], usual: Sequence[Usual]) -> Tables:
+def tabulate(
+    kinds: Mapping[str, Any], symbols: Sequence[Symbol], usual: Sequence[UsualOverlap]
+) -> Tables:
     """Stack a grammar's numbers. Unless some are traced, NumPy does it, and nothing compiles."""
     traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(list(kinds.values())))
     xp, viewer = jnp if traced else np, kinds[symbols[0].name].templates
@@ -173,12 +183,12 @@ def tabulate(kinds: Mapping[str, Any], symbols: Sequence[Symbol], usual: Sequenc
     roots = [number for number, symbol in enumerate(symbols) if symbol.may_be_root]
     terminals = max(symbol.terminals for symbol in symbols)
     return Tables(
-        viewer.front_end,
-        _groups(kinds, symbols, xp),
-        stacked,
-        edges,
-        np.array(roots or [0]),  # type: ignore[arg-type]
-        _padded(covariances, xp) if correlated else None,
+        front_end=viewer.front_end,
+        groups=_groups(kinds, symbols, xp),
+        symbols=stacked,
+        edges=edges,
+        roots=np.array(roots or [0]),  # type: ignore[arg-type]
+        covariances=_padded(covariances, xp) if correlated else None,
         reach=tuple(edges.reach.max(axis=0).tolist()),
         choices=1 + int(max((2 * edges.reach + 1).prod(axis=1).max(), edges.alternatives.max())),
         nodes=max(symbol.nodes for symbol in symbols),
@@ -196,9 +206,9 @@ def _groups(kinds: Mapping[str, Any], symbols: Sequence[Symbol], xp: ModuleType)
         posed = (members[0].scale, members[0].rotation) != (1, 0)
         groups.append(
             Group(
-                jax.tree.map(lambda *leaves: xp.stack(leaves), *models),
-                xp.stack([x.matrix for x in members]),
-                max(x.scale for x in members) if posed else None,
+                models=jax.tree.map(lambda *leaves: xp.stack(leaves), *models),
+                matrices=xp.stack([x.matrix for x in members]),
+                zoom=max(x.scale for x in members) if posed else None,
             )
         )
     return tuple(groups)
@@ -213,7 +223,10 @@ def _mixture(whole: TemplateMixture, template: int) -> TemplateMixture:
 
 
 def _symbols(
-    kinds: Mapping[str, Any], symbols: Sequence[Symbol], usual: Sequence[Usual], xp: ModuleType
+    kinds: Mapping[str, Any],
+    symbols: Sequence[Symbol],
+    usual: Sequence[UsualOverlap],
+    xp: ModuleType,
 ) -> Any:
     is_point: list[bool] = []
     allowance: list[float] = []
@@ -244,6 +257,7 @@ def _symbols(
 def _edges(
     kinds: Mapping[str, Any], symbols: Sequence[Symbol], stride: int, xp: ModuleType
 ) -> tuple[Any, list[Any]]:
+    """All the edges, and the joint covariance of each AND."""
     if not symbols[-1].edges:  # One edge that nothing follows keeps the arrays from being empty.
         symbols = [replace(symbols[0], form="or", edges=(Edge(0, ""),))]
         kinds = {}
@@ -270,6 +284,7 @@ def _edges(
         blocks.append(Edges(mean=mean, variance=variance, **block))  # type: ignore[arg-type]
 
     def joined(*pieces: Any) -> Any:
+        """Integers stay in NumPy under a trace, since static sizes are read from them."""
         return (np if pieces[0].dtype.kind == "i" else xp).concatenate(pieces)
 
     return jax.tree.map(joined, *blocks), covariances

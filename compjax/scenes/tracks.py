@@ -84,9 +84,9 @@ def hidden_at(node: Node, center: Sequence[float] | np.ndarray) -> Node:
     def moved(own: Node) -> Node:
         box = (*(own.box[:2] + shift).tolist(), *own.box[2:])
         parts = {role: moved(part) for role, part in own.parts.items()}
-        unseen: Any = {"present": False, "score": 0.0, "spread": None}
+        center = tuple((own.center + shift).tolist())
         return replace(
-            own, box=box, center=tuple((own.center + shift).tolist()), parts=parts, **unseen
+            own, box=box, center=center, parts=parts, present=False, score=0.0, spread=None
         )
 
     return moved(node)

@@ -104,10 +104,10 @@ class Node:
             return f"{self.kind} missing, expected at {where}"
         text = "" if self.text is None else f" {self.text!r}"
         sure = "" if self.probability is None else f", probability {self.probability:.3f}"
-        where += (
-            f", turned {round(self.rotation, 1):g}\u00b0" * bool(self.rotation)
-            + ", mirrored" * self.mirrored
-        )
+        if self.rotation:
+            where += f", turned {round(self.rotation, 1):g}\u00b0"
+        if self.mirrored:
+            where += ", mirrored"
         return f"{self.kind}{text} at {where}, score {self.score:.1f}{sure}"
 
     def __str__(self) -> str:

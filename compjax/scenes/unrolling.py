@@ -14,6 +14,7 @@ from compjax.scenes.subtrees import log_layouts
 from compjax.scenes.symbols import Edge, Symbol, p_on, probabilities
 from compjax.scenes.tables import Tables
 
+# Unrolling is for tiny lattices. These refuse a real picture before it fills the memory.
 MAX_BRICKS = 10_000
 MAX_LAYOUTS = 1_000_000
 
@@ -69,6 +70,7 @@ def _window(edge: Edge) -> np.ndarray:
 
 
 def _role(symbol: Symbol, window: np.ndarray, presence: float) -> Brick:
+    """The brick of a role, with a state for each cell of its window, and perhaps one for none."""
     children = [[_brick_name(symbol, place)] for place in window]
     weights = [presence / len(window)] * len(window)
     if presence < 1:
@@ -81,6 +83,7 @@ def _choices(roles: Sequence[str], x: Mapping[str, Array]) -> tuple[Array, ...]:
 
 
 def _target(tables: Tables, number: int, symbol: Symbol, presence: list[float]) -> np.ndarray:
+    """The target law r of an AND's constraint, with an axis for the state of each role."""
     sizes = np.array([len(_window(edge)) for edge in symbol.edges])
     shape = (sizes + np.less(presence, 1)).tolist()
     if math.prod(shape) > MAX_LAYOUTS:

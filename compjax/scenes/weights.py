@@ -12,13 +12,13 @@ from compjax.scenes.symbols import Symbol, layout, probabilities
 _MOST_ROLES = 32  # Nested choices would multiply them without end.
 # A box's claim to a pixel is 1 / area to this power. Under even shares an outline keeps most of
 # the weight, and its parts cannot then make up for a piece of it that is hidden.
-_SMALLNESS = 2
+_AREA_EXPONENT = 2
 
 # Each row is a top, left, bottom and right.
 Boxes = Float[np.ndarray, "box 4"]
 
 
-class Usual(NamedTuple):
+class UsualOverlap(NamedTuple):
     """What becomes of a terminal kind's box when every part is in its usual place.
 
     Attributes:
@@ -32,7 +32,7 @@ class Usual(NamedTuple):
 
 def usual_overlaps(
     kinds: Mapping[str, Any], symbols: Sequence[Symbol], stride: int
-) -> tuple[Usual, ...]:
+) -> tuple[UsualOverlap, ...]:
     """For each symbol, the mean over the roles that its kind fills. An OR takes its likeliest."""
     boxes: list[Boxes] = []
     offsets: dict[int, np.ndarray] = {}
@@ -48,7 +48,7 @@ def usual_overlaps(
 
     # From the top down, each symbol learns of the boxes around it, in each of its roles.
     surroundings: dict[int, list[Boxes]] = defaultdict(list)
-    found: dict[str, list[Usual]] = defaultdict(list)
+    found: dict[str, list[UsualOverlap]] = defaultdict(list)
     for number, symbol in reversed(list(enumerate(symbols))):
         roles = surroundings[number]
         fullest = max(roles, key=len, default=np.zeros((0, 4)))
@@ -63,15 +63,17 @@ def usual_overlaps(
                 surroundings[edge.child] += roles[:_MOST_ROLES]
         else:
             found[symbol.name] += [share_among(boxes[number][0], others) for others in roles]
-    return tuple(Usual(*np.mean(found[x.name] or [Usual()], axis=0).tolist()) for x in symbols)
+    return tuple(
+        UsualOverlap(*np.mean(found[x.name] or [UsualOverlap()], axis=0).tolist()) for x in symbols
+    )
 
 
-def share_among(box: Float[np.ndarray, " 4"], others: Boxes) -> Usual:
-    """What is left of a box among others."""
+def share_among(box: Float[np.ndarray, " 4"], others: Boxes) -> UsualOverlap:
+    """The weight and the cover of a box among others, exactly, by coordinate compression."""
     cut = np.clip(others, np.tile(box[:2], 2), np.tile(box[2:], 2))
     meets = (cut[:, 2:] - cut[:, :2] > 1e-6).all(axis=1)
     cut, sizes = cut[meets], (others[meets, 2:] - others[meets, :2]).prod(axis=1)
-    claims = (np.prod(box[2:] - box[:2]) / sizes) ** _SMALLNESS
+    claims = (np.prod(box[2:] - box[:2]) / sizes) ** _AREA_EXPONENT
     covers, lengths = [], []
     for axis in (0, 1):
         # The edges cut the axis into pieces that a box covers wholly or not at all.
@@ -80,4 +82,4 @@ def share_among(box: Float[np.ndarray, " 4"], others: Boxes) -> Usual:
         lengths.append(np.diff(edges) / np.ptp(edges))
     rows, columns, areas = covers[0].T.astype(float), covers[1], np.outer(*lengths)
     weight = (areas / (1 + (rows * claims) @ columns)).sum()
-    return Usual(float(weight), float((areas * (rows @ columns)).sum()))
+    return UsualOverlap(float(weight), float((areas * (rows @ columns)).sum()))

@@ -10,7 +10,7 @@ from jaxtyping import Array, PRNGKeyArray
 from numpyro.infer import MCMC
 
 from compjax.inference.scenes.moves import ParseMoves, ParseState, Target
-from compjax.inference.scenes.regions import Regions, divide, visit_law
+from compjax.inference.scenes.regions import Regions, make_regions, visit_law
 from compjax.io.progress import progress_bar
 from compjax.scenes.chart import Chart, inside_pass
 from compjax.scenes.lattice import Lattice
@@ -20,9 +20,10 @@ from compjax.templates.compiling import stage
 
 MAX_SLOTS = 8192
 
+# A slot holds one root. Each number of slots is compiled anew, so they grow fourfold from here.
 _LEAST_SLOTS = 32
 _BLOCK = 25  # Samples in one compiled call. During warm-up, visits adapt between calls.
-_ROOTS_PER_ROUND = 2
+_ROOTS_PER_ROUND = 2  # A crowd gets more moves between samples, so that each root has its share.
 
 
 class ParseMCMC(MCMC):
@@ -38,9 +39,10 @@ class ParseMCMC(MCMC):
     def run(self, rng_key: PRNGKeyArray, target: Target, *, init_params: Any) -> None:
         """Sample. Whenever the chains run out of slots, they start again with more."""
         on = np.asarray(init_params[1])
+        wanted = min(1.25 * on.sum() + _LEAST_SLOTS // 2, MAX_SLOTS)  # With room for births.
         slots = _LEAST_SLOTS
         while True:
-            if slots >= min(1.25 * on.sum() + _LEAST_SLOTS // 2, MAX_SLOTS):
+            if slots >= wanted:
                 order = np.resize(np.argsort(~on, kind="stable"), slots)
                 trees, _, gains = take(jax.device_get(init_params), order)
                 start = trees, np.arange(slots) < on.sum(), gains
@@ -58,6 +60,7 @@ class ParseMCMC(MCMC):
         self._last_state = ParseState(take(samples, np.s_[:, -1]), *[None] * 4)  # type: ignore[arg-type]
 
     def _run_in_slots(self, key: PRNGKeyArray, target: Target, start: Any) -> bool:
+        """Warm up and sample, for `count` blocks each. False if a chain ran out of slots."""
         keys = jax.random.split(key, self.num_chains)
         state = self.sampler.init(keys, self.num_warmup, start, (target,), {})
         count, kept = -(-self.num_samples // _BLOCK), []
@@ -71,7 +74,8 @@ class ParseMCMC(MCMC):
                 state, draws = _sample_block(target, state)
                 if np.asarray(state.chains.overflowed).any():
                     return False
-                kept += [jax.device_get(draws)] * (block >= count)
+                if block >= count:
+                    kept.append(jax.device_get(draws))
                 bar.update(_BLOCK)
         joined = jax.tree.map(
             lambda *x: np.concatenate(x)[: self.num_samples].swapaxes(0, 1), *kept
@@ -80,8 +84,8 @@ class ParseMCMC(MCMC):
         return True
 
 
-def aim(tables: Tables, lattice: Lattice, log_ratio: Array, counted: bool) -> Target:
-    """The target for one picture's evidence."""
+def make_target(tables: Tables, lattice: Lattice, log_ratio: Array, counted: bool) -> Target:
+    """The sampler's target for one picture's evidence. If `counted`, objects keep their number."""
     chart, regions, zeros = _prepare(tables, lattice, log_ratio)
     settings: Any = {"rounds": np.asarray(1), "counted": np.asarray(counted)}
     return Target(chart, regions, visit_law(regions, zeros, zeros), **settings)
@@ -90,8 +94,8 @@ def aim(tables: Tables, lattice: Lattice, log_ratio: Array, counted: bool) -> Ta
 @stage("loops")
 def _prepare(tables: Tables, lattice: Lattice, log_ratio: Array) -> tuple[Chart, Regions, Array]:
     chart = inside_pass(tables, lattice, log_ratio, best=False)
-    regions = divide(chart)
-    return chart, regions, jnp.zeros_like(regions.appeal)
+    regions = make_regions(chart)
+    return chart, regions, jnp.zeros_like(regions.priority)
 
 
 @stage("loops")

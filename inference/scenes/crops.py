@@ -17,7 +17,7 @@ from compjax.templates.projection import centred_bank
 from compjax.templates.scanning import match, pose_centred
 from compjax.templates.scoring import Posed
 
-_CPU_CROPS, _ACCELERATOR_CROPS = 32, 256
+_CPU_CROPS, _ACCELERATOR_CROPS = 32, 256  # At once: a CPU's cache, or work for a whole device.
 
 
 def score_crops(
@@ -29,10 +29,8 @@ def score_crops(
     its parent can reach it, which for a classifier is a thirtieth of the lattice.
     """
     edges, reach = grammar.tables.edges, np.array(grammar.tables.reach)
-    count, middle = (
-        _CPU_CROPS if on_cpu(None) else _ACCELERATOR_CROPS,
-        np.array(cells.shape[1:3]) // 2,
-    )
+    count = _CPU_CROPS if on_cpu(None) else _ACCELERATOR_CROPS
+    middle = np.array(cells.shape[1:3]) // 2
     chunks = np.resize(cells, (-(-len(cells) // count), count, *cells.shape[1:]))
     scores: dict[str, Any] = {symbol.name: 0 for symbol in grammar.symbols if symbol.is_object}
     for edge in (take(edges, index) for index in range(len(edges.child))):

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 from scipy import special
 from scipy.spatial import KDTree
 
-from compjax.inference.scenes.parsing import Roots, as_parse
+from compjax.inference.scenes.search import Roots, as_parse
 from compjax.scenes import Grammar, Node, Parse
 from compjax.scenes.chart import Chart
 from compjax.scenes.evidence import state_log_joints
@@ -20,10 +20,10 @@ from compjax.scenes.poses import posed_in_chart
 from compjax.templates.compiling import stage
 from compjax.templates.poses import rotation_matrix
 
-_TREES_AT_ONCE, _WINDOWS_AT_ONCE = 1024, 128
+_TREES_AT_ONCE, _WINDOWS_AT_ONCE = 1024, 128  # Fixed, so that any number shares one program.
 # Two boxes of one size with an intersection over union of a half share this much of each.
 _LEAST_SHARED = 2 / 3
-_MOST_GROWTH = 2.0
+_MOST_GROWTH = 2.0  # Nodes whose scales differ by a larger factor are different things.
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +79,7 @@ class Draws:
             "mirrored": level[:, 2],
         }
 
-    def like(self, node: Node) -> tuple[Int[np.ndarray, " match"], Float[np.ndarray, " match"]]:
+    def matching(self, node: Node) -> tuple[Int[np.ndarray, " match"], Float[np.ndarray, " match"]]:
         """The rows of `nodes` that are the same thing as `node`, and the share of box in common."""
         table = self.nodes
         extent = next(x.extent for x in self.grammar.symbols if x.name == node.kind)
@@ -136,9 +136,8 @@ def posed_draws(
                 chart.tables, seen, chart.lattice, some[:, 0], some[:, 1], some[:, 2:]
             )
 
-        running = special.softmax(_in_batches(log_joints, bricks, _WINDOWS_AT_ONCE), axis=1).cumsum(
-            1, float
-        )
+        posterior = special.softmax(_in_batches(log_joints, bricks, _WINDOWS_AT_ONCE), axis=1)
+        running = posterior.cumsum(axis=1, dtype=float)
         # With each row raised by its own number, one sorted search draws for all the terminals.
         raised = running / running[:, -1:] + np.arange(len(bricks))[:, None]
         drawn = np.searchsorted(raised.ravel(), which.ravel() + rng.random(len(tree)), side="right")

@@ -21,10 +21,12 @@ from compjax.scenes.tables import possible
 from compjax.templates.compiling import stage
 from compjax.templates.scoring import IMPOSSIBLE
 
-MOVES_PER_ROUND = 8
+MOVES_PER_ROUND = 8  # Their proposals are drawn together, in one vectorised call.
 
 BIRTH, DEATH, SWAP, ASSEMBLE, DISSOLVE = range(5)
-_MOVE_LAW = np.cumsum([0.27, 0.27, 0.3, 0.08])  # Each move is as likely as its reverse.
+# The chances of those moves, of which the last has the rest. Each must be as likely as its reverse,
+# since the acceptance ratio leaves them out.
+_MOVE_LAW = np.cumsum([0.27, 0.27, 0.3, 0.08])
 _DOUBTFUL = 10.0  # A chain may start without a root that adds less, so that chains start apart.
 
 
@@ -64,7 +66,7 @@ class Member(NamedTuple):
 
 
 class Chain(NamedTuple):
-    """A parse, in a fixed number of slots. `overflowed` says if a move ever needed more."""
+    """A parse, in a fixed number of slots. `overflowed` says if a move ever least_gain more."""
 
     members: Member
     state: Interpretation
@@ -82,6 +84,15 @@ class ParseState(NamedTuple):
 
 
 class _Move(NamedTuple):
+    """All the randomness of one move.
+
+    Attributes:
+        kind: `BIRTH`, `DEATH` and so on.
+        new: The tree to add, if the move adds one.
+        pick: A uniform draw that picks the tree to remove, among those in the region.
+        log_uniform: The logarithm of another, for the acceptance test.
+    """
+
     grid: Array
     region: Array
     kind: Array
@@ -122,7 +133,7 @@ def _start(keys: PRNGKeyArray, target: Target, trees: Tree, on: Array, gains: Ar
         dropped = (gains < _DOUBTFUL) & jax.random.bernoulli(key, shape=on.shape) & ~target.counted
         return Chain(members, interpret(members.claims, on & ~dropped)[0], jnp.array(False))
 
-    chains, zeros = jax.lax.map(chain, keys), jnp.zeros_like(target.regions.appeal)
+    chains, zeros = jax.lax.map(chain, keys), jnp.zeros_like(target.regions.priority)
     return ParseState(_draws(chains), chains, zeros, zeros, jax.random.fold_in(keys[0], 1))
 
 
@@ -150,17 +161,25 @@ def _round(target: Target, state: ParseState) -> ParseState:
 
 
 def _propose(key: PRNGKeyArray, target: Target) -> _Move:
+    """Draw a region, a cell in it, a root's symbol there, and a tree below that root."""
     chart, regions = target.chart, target.regions
     uniform_key, cell_key, tree_key = jax.random.split(key, 3)
     visit, which, kind, pick, accept = jax.random.uniform(uniform_key, (5,))
     visited = jnp.searchsorted(target.visits, visit * target.visits[-1], side="right")
-    grid, region = jnp.divmod(jnp.minimum(visited, len(target.visits) - 1), regions.appeal.shape[1])
+    grid, region = jnp.divmod(
+        jnp.minimum(visited, len(target.visits) - 1), regions.priority.shape[1]
+    )
     level, place = chart.lattice.locate(regions.draw_cell(cell_key, grid, region))
     running = jnp.cumsum(jnp.exp(_symbol_law(chart, level, place)))
     symbol = chart.tables.roots[jnp.sum(running <= which * running[-1])]
     drawn = draw_tree(tree_key, chart.tables, chart, bare_root(chart.tables, symbol, level, place))
     return _Move(
-        grid, region, jnp.sum(kind > _MOVE_LAW), _member(chart, *drawn), pick, jnp.log(accept)
+        grid=grid,
+        region=region,
+        kind=jnp.sum(kind > _MOVE_LAW),
+        new=_member(chart, *drawn),
+        pick=pick,
+        log_uniform=jnp.log(accept),
     )
 
 
@@ -173,69 +192,76 @@ def _symbol_law(chart: Chart, level: Array, place: Array) -> Float[Array, " root
 
 def _member(chart: Chart, tree: Tree, log_subtree: Any) -> Member:
     claims, level = claims_of(chart, tree), tree.level
-    log_symbol = _symbol_law(chart, level, tree.place[0])[
-        jnp.argmax(chart.tables.roots == tree.symbol[0])
-    ]
+    root = jnp.argmax(chart.tables.roots == tree.symbol[0])
+    log_symbol = _symbol_law(chart, level, tree.place[0])[root]
     nodes, there = terminal_nodes(chart, tree)
     symbol, place = tree.symbol[nodes], tree.place[nodes]
     alone = jax.vmap(chart.log_root, (0, None))(symbol, level) + chart.at(symbol, level, place)
     return Member(
-        tree,
-        claims,
-        bounds(claims),
-        log_symbol + log_subtree,
-        jnp.stack([symbol, chart.lattice.index(level, place)], axis=1),
-        jnp.where(there & (nodes > 0), alone, IMPOSSIBLE),
+        tree=tree,
+        claims=claims,
+        box=bounds(claims),
+        log_proposal=log_symbol + log_subtree,
+        bricks=jnp.stack([symbol, chart.lattice.index(level, place)], axis=1),
+        as_clutter=jnp.where(there & (nodes > 0), alone, IMPOSSIBLE),
     )
 
 
 def _step(target: Target, chain: Chain, move: _Move) -> tuple[Chain, Bool[Array, ""]]:
-    """One Metropolis-Hastings-Green move."""
+    """One Metropolis-Hastings-Green move, and whether it was accepted."""
     regions, members, on, new = target.regions, chain.members, chain.state.on, move.new
     roots, is_object = members.claims.root, target.chart.tables.symbols.is_object
     adds = (move.kind == BIRTH) | (move.kind == SWAP) | (move.kind == ASSEMBLE)
     removes = (move.kind == DEATH) | (move.kind == SWAP) | (move.kind == DISSOLVE)
     here = on & (regions.region[move.grid, roots[:, 1]] == move.region)
-    victim = jnp.argmax(jnp.cumsum(here) > move.pick * here.sum())
-    old = take(members, victim)
+    old_slot = jnp.argmax(jnp.cumsum(here) > move.pick * here.sum())
+    old = take(members, old_slot)
 
-    gathered = (new.as_clutter > 0) & (move.kind == ASSEMBLE)
-    absorbed = on & ((roots[:, None] == new.bricks[None]).all(axis=2) & gathered[None]).any(axis=1)
-    scattered = (old.as_clutter > 0) & (move.kind == DISSOLVE)
-    leaving = absorbed | (removes & (jnp.arange(len(on)) == victim))
-    arriving = jnp.concatenate([adds[None], scattered])
-    valid = (here.any() | ~removes) & (absorbed.sum() == gathered.sum())
-    valid &= (move.kind < ASSEMBLE) | gathered.any() | scattered.any()
-    objects = (adds & is_object[new.claims.root[0]]) != (removes & is_object[old.claims.root[0]])
-    valid &= ~(target.counted & objects)
+    # A terminal is strong if it would gain as clutter. To assemble, all those of the new tree must
+    # be on as clutter, since dissolving that tree would leave just them.
+    to_absorb = (new.as_clutter > 0) & (move.kind == ASSEMBLE)
+    is_new_terminal = (roots[:, None] == new.bricks[None]).all(axis=2)
+    absorbed = on & (is_new_terminal & to_absorb[None]).any(axis=1)
+    released = (old.as_clutter > 0) & (move.kind == DISSOLVE)
+    leaving = absorbed | (removes & (jnp.arange(len(on)) == old_slot))
+    arriving = jnp.concatenate([adds[None], released])
+    valid = (here.any() | ~removes) & (absorbed.sum() == to_absorb.sum())
+    valid &= (move.kind < ASSEMBLE) | to_absorb.any() | released.any()
+    adds_object = adds & is_object[new.claims.root[0]]
+    removes_object = removes & is_object[old.claims.root[0]]
+    valid &= ~(target.counted & (adds_object != removes_object))
 
     def log_proposal(member: Member) -> Array:
         return regions.log_prob(move.grid, move.region, member.claims.root[1]) + member.log_proposal
 
     # A death picks one of the trees that are here, and so would the reverse of a birth.
-    crowd = jnp.log(jnp.maximum((here & ~absorbed).sum() + (adds & ~removes), 1))
-    hastings = jnp.where(removes, log_proposal(old) + crowd, 0)
-    hastings -= jnp.where(adds, log_proposal(new) + crowd, 0)
-    needed = move.log_uniform - hastings
+    log_candidates = jnp.log(jnp.maximum((here & ~absorbed).sum() + (adds & ~removes), 1))
+    log_hastings = jnp.where(removes, log_proposal(old) + log_candidates, 0)
+    log_hastings -= jnp.where(adds, log_proposal(new) + log_candidates, 0)
+    least_gain = move.log_uniform - log_hastings
     # Penalties can only lower the gain, so most moves are refused without measuring any overlap.
-    at_most = jnp.sum(jnp.append(new.claims.score, old.as_clutter), where=arriving)
-    at_most -= jnp.sum(members.claims.score - chain.state.against.penalty, where=leaving)
-    hopeful = valid & (at_most > needed) & possible(at_most)
+    upper_bound = jnp.sum(jnp.append(new.claims.score, old.as_clutter), where=arriving)
+    upper_bound -= jnp.sum(members.claims.score - chain.state.against.penalty, where=leaving)
+    may_accept = valid & (upper_bound > least_gain) & possible(upper_bound)
     fits = on.sum() - leaving.sum() + arriving.sum() <= len(on)
-    chain = chain._replace(overflowed=chain.overflowed | (hopeful & ~fits))
+    chain = chain._replace(overflowed=chain.overflowed | (may_accept & ~fits))
 
     def attempt() -> tuple[Chain, Array]:
         changed = _exchange(target.chart, chain, leaving, arriving, new, old)
-        accept = changed.state.allowed & (changed.state.log_posterior > needed)
+        accept = changed.state.allowed & (changed.state.log_posterior > least_gain)
         return jax.lax.cond(accept, lambda: changed, lambda: chain), accept
 
-    return jax.lax.cond(hopeful & fits, attempt, lambda: (chain, jnp.array(False)))
+    return jax.lax.cond(may_accept & fits, attempt, lambda: (chain, jnp.array(False)))
 
 
 def _exchange(
     chart: Chart, chain: Chain, leaving: Array, arriving: Array, new: Member, old: Member
 ) -> Chain:
-    """Empty some slots, and add `new` or terminals of `old`. `log_posterior` is then the gain."""
+    """Make a move's changes, one tree at a time. The result's `log_posterior` is the gain.
+
+    `leaving` has a flag for each slot. `arriving` has one for `new`, and then one for each terminal
+    of `old`, as clutter.
+    """
 
     def clutter(terminal: Array) -> Member:
         symbol, cell = old.bricks[terminal]
@@ -246,6 +272,7 @@ def _exchange(
         turn = jnp.argmax(waiting)
         arrival = turn - len(leaving)
         slot = jnp.where(arrival < 0, turn, jnp.argmin(state.on))
+        # `lax.switch` clamps its index: any departure takes the first, and any terminal the last.
         choices = [lambda: take(members, slot), lambda: new, lambda: clutter(arrival - 1)]
         member = jax.lax.switch(arrival + 1, choices)
         members = jax.tree.map(lambda x, y: x.at[slot].set(y), members, member)

@@ -1,6 +1,5 @@
-"""The best parse: front end, score maps, chart, proposed trees, and a choice among those."""
+"""The best parse of a picture or of a batch: the calls that users make, around `search.py`."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,27 +10,22 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from compjax.inference.fit import FitWarning
-from compjax.inference.scenes.proposals import Proposals, find_peaks, search_peaks
-from compjax.inference.scenes.selection import ANY_NUMBER, select
+from compjax.inference.scenes.search import (
+    Roots,
+    as_parse,
+    search_evidence,
+    search_limits,
+    with_enough_room,
+)
 from compjax.io.validation import whole_number
 from compjax.scenes import Grammar, Parse
-from compjax.scenes.evidence import Evidence, score_terminals, view
-from compjax.scenes.lattice import Lattice, Pose, Rotations, count_turns
+from compjax.scenes.evidence import score_terminals, view
+from compjax.scenes.lattice import Lattice, Pose, Rotations
 from compjax.scenes.overlap import take
 from compjax.scenes.pictures import as_batches, engine_input
-from compjax.scenes.poses import PosedTree, likeliest_poses
-from compjax.scenes.posterior import interpret
 from compjax.scenes.tables import Tables
 from compjax.templates.compiling import runs_at_once, side_by_side, stage
 from compjax.templates.images import Images, Picture, check_picture
-
-MAX_OBJECTS = 2048
-
-_FIRST_ROOM = 32
-_CLUTTER_PER_OBJECT = 4
-_PEAKS_PER_OBJECT, _LEAST_PEAKS = 64, 2048
-_TREES_PER_PEAK = 2
 
 
 @jax.tree_util.register_dataclass
@@ -61,7 +55,7 @@ class Parses:
     mirrored: Bool[Array, "picture slot"]
     log_posterior: Float[Array, " picture"]
     complete: Bool[Array, " picture"]
-    _roots: "Roots"
+    _roots: Roots
     kinds: tuple[str, ...] = field(metadata={"static": True})
     _poses: tuple[Pose, ...] = field(metadata={"static": True})
     _shape: tuple[int, ...] = field(metadata={"static": True})
@@ -83,16 +77,6 @@ class Parses:
 
     def __repr__(self) -> str:
         return f"Parses(shape {np.shape(self.score)})"
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False)
-class Roots:
-    """The trees of one interpretation, each with what it adds to those before it."""
-
-    posed: PosedTree
-    on: Bool[Array, " root"]
-    gain: Float[Array, " root"]
 
 
 def best_parses(
@@ -185,65 +169,6 @@ def parse_batch(
     return [parses[index] for index in sorted(parses)]
 
 
-def with_enough_room(
-    search: Any, *, threshold: float = 0, n_objects: int | None = None, **options: Any
-) -> Any:
-    """Call a search with more and more room, until its result is complete."""
-    if not np.isfinite(threshold):
-        raise ValueError(f"threshold must be a finite number, not {threshold}")
-    if n_objects is not None and whole_number("n_objects", n_objects, 0) > MAX_OBJECTS:
-        raise ValueError(f"{n_objects:,} objects are over the limit of {MAX_OBJECTS:,}")
-    room = _FIRST_ROOM
-    while True:
-        if room >= (n_objects or 0):
-            found = search(max_objects=room, threshold=threshold, n_objects=n_objects, **options)
-            if np.all(found.complete) or room >= MAX_OBJECTS:
-                break
-        room *= 4
-    if not np.all(found.complete):
-        message = f"the search ran out of room at {MAX_OBJECTS:,} objects, and kept the best"
-        warnings.warn(
-            f"{message}; crop the picture, or raise the threshold", FitWarning, stacklevel=4
-        )
-    if (fewest := int(np.min(found.n_objects))) < (n_objects or 0):
-        raise ValueError(f"the picture has room for only {fewest} of the {n_objects} objects")
-    return found
-
-
-def as_parse(
-    grammar: Grammar, roots: Any, poses: tuple[Pose, ...], shape: tuple[int, ...]
-) -> Parse:
-    """Roots on the host, as nodes."""
-    found: dict[bool, list] = {True: [], False: []}
-    for index in np.flatnonzero(roots.on).tolist():
-        posed = take(roots.posed, index)
-        node = grammar.translator.node(posed, poses[posed.tree.level])
-        object.__setattr__(node, "score", float(roots.gain[index]))
-        found[grammar.symbols[posed.tree.symbol[0]].is_object].append(node)
-    objects, clutter = (
-        tuple(sorted(found[x], key=lambda node: -node.score)) for x in (True, False)
-    )
-    total = sum(node.score for node in (*objects, *clutter))
-    return Parse(objects, clutter, shape, float(total), count_turns(poses))
-
-
-def search_evidence(
-    tables: Tables,
-    lattice: Lattice,
-    evidence: Evidence,
-    threshold: Any,
-    n_objects: Any,
-    max_objects: int,
-) -> tuple[Roots, Array]:
-    """The best roots for one picture's evidence, and whether all had room."""
-    room = max(_PEAKS_PER_OBJECT * max_objects, _LEAST_PEAKS)
-    chart, peaks = find_peaks(tables, lattice, evidence.log_ratio, threshold, n_objects, room=room)
-    proposals = search_peaks(chart, peaks, keep=_TREES_PER_PEAK)
-    is_object = tables.symbols.is_object
-    trees, on, gains, complete = _choose(is_object, proposals, threshold, n_objects, max_objects)
-    return Roots(likeliest_poses(chart, evidence.state, trees), on, gains), complete
-
-
 def _search_picture(
     tables: Tables,
     lattice: Lattice,
@@ -260,32 +185,6 @@ def _search_picture(
 @stage("loops", static=("max_objects",))
 def _search_batch(tables: Tables, lattice: Lattice, *batched: Array, max_objects: int) -> Any:
     return jax.vmap(partial(_search_picture, tables, lattice, max_objects=max_objects))(*batched)
-
-
-@stage("glue", static=("max_objects",))
-def _choose(
-    objects: Bool[Array, " symbol"],
-    proposals: Proposals,
-    threshold: Array,
-    n_objects: Array,
-    max_objects: int,
-) -> tuple[Any, ...]:
-    """The best objects and then the best clutter, which are on, their gains, and if all fit."""
-    trees, claims, complete = proposals
-    is_object = objects[trees.symbol[:, 0]]
-    on = select(claims, is_object, threshold, n_objects, trees.level)
-    ranked = [
-        jax.lax.top_k(jnp.where(on & wanted, claims.score, -jnp.inf), room)
-        for wanted, room in (
-            (is_object, max_objects),
-            (~is_object, _CLUTTER_PER_OBJECT * max_objects),
-        )
-    ]
-    scores, order = map(jnp.concatenate, zip(*ranked, strict=True))
-    kept = scores > -jnp.inf
-    _, gains = interpret(take(claims, order), kept)
-
-    return take(trees, order), kept, gains, complete & (kept.sum() == on.sum())
 
 
 @stage("glue", static=("max_objects",))
@@ -316,13 +215,3 @@ def _summary(
 @stage("glue")
 def _stacked(found: list[Any]) -> Any:
     return jax.tree.map(lambda *x: jnp.stack(x), *found)
-
-
-def search_limits(threshold: Any, n_objects: Any, count: int) -> tuple[Any, Any]:
-    """The threshold and the number of objects for each of `count` pictures."""
-
-    def each(value: Any, dtype: type) -> Any:
-        xp: Any = jnp if isinstance(value, jax.Array) else np
-        return xp.broadcast_to(xp.asarray(value, jnp.result_type(dtype)), (count,))
-
-    return each(threshold, float), each(ANY_NUMBER if n_objects is None else n_objects, int)

@@ -16,9 +16,10 @@ from compjax.scenes.tables import Tables, possible
 from compjax.templates.compiling import stage
 from compjax.templates.scoring import IMPOSSIBLE
 
-_AROUND = np.indices((3, 3)).reshape(2, -1).T - 1
+_AROUND = np.indices((3, 3)).reshape(2, -1).T - 1  # A cell and its eight neighbours.
 _PEAKS_PER_TILE = 2  # As many peaks are searched at once as a chunk has tiles, times this.
-# With `n_objects`, this many peaks an object are searched whatever their odds.
+# With `n_objects`, this many peaks an object are searched whatever their odds. One object has peaks
+# at many poses, which must not crowd out the next.
 _FORCED_PEAKS = 48
 _CONSTRAINED_BEAM = 64  # A check digit passes one reading in ten, so some of these will pass.
 
@@ -75,18 +76,20 @@ def find_peaks(
     chart, symbols = inside_pass(tables, lattice, log_ratio, best=True), tables.symbols
 
     def merge(so_far: Any, symbol: Array) -> Any:
+        """Merge one symbol's peaks into the `room` highest so far, and count them."""
+        old_heights, old_roots = so_far
         is_object, odds = symbols.is_object[symbol], chart.odds(symbol)
         nearby = jax.lax.reduce_window(odds, -jnp.inf, jax.lax.max, (1, 3, 3), (1, 1, 1), "SAME")
         # The chart takes correlated parts as independent, so a tree may score above it.
         upper_bound = odds + symbols.correlation[symbol] + symbols.log_bound[symbol]
         passes = upper_bound > jnp.where(is_object, threshold, clutter_threshold)
-        wanted = (
-            (odds + slack >= nearby) & possible(odds) & (passes | (is_object & (n_objects > 0)))
-        )
-        heights = jnp.concatenate([so_far[0], jnp.where(wanted, upper_bound, IMPOSSIBLE).ravel()])
-        top, index = jax.lax.top_k(heights, room)
-        old, is_new = take(so_far[1], jnp.minimum(index, room - 1)), index >= room
-        roots = jnp.where(is_new, symbol, old[0]), jnp.where(is_new, index - room, old[1])
+        is_peak = (odds + slack >= nearby) & possible(odds)
+        wanted = is_peak & (passes | (is_object & (n_objects > 0)))
+        heights = jnp.where(wanted, upper_bound, IMPOSSIBLE).ravel()
+        top, index = jax.lax.top_k(jnp.concatenate([old_heights, heights]), room)
+        old_symbol, old_cell = take(old_roots, jnp.minimum(index, room - 1))
+        is_new = index >= room
+        roots = jnp.where(is_new, symbol, old_symbol), jnp.where(is_new, index - room, old_cell)
         return (top, roots), (jnp.sum(wanted & passes), wanted.sum())
 
     nothing = jnp.full(room, IMPOSSIBLE, float), (jnp.zeros(room, int),) * 2
@@ -107,7 +110,7 @@ def thinned(lattice: Lattice, peaks: Peaks, most: int, room: int) -> Peaks:
 
 @stage("loops", static=("keep", "beam"))
 def search_peaks(chart: Chart, peaks: Peaks, *, keep: int, beam: int | None = None) -> Proposals:
-    """The `keep` best trees below each peak.
+    """The `keep` best trees below each peak, by beam search, each with its exact score.
 
     `beam` is the width of a search from the peak alone. By default it starts from the nine cells
     around the peak, since the joint law of the parts may favour any of them.

@@ -24,7 +24,7 @@ _SHARES = np.array([0.35, 0.25, 0.2, 0.2])  # Of the moves, for each grid and fo
 _CELLS_PER_REGION = 8  # Where squares are more numerous than this allows, distant ones are joined.
 # Weights are whole numbers, so that their running sum is exact however many cells there are.
 _TOTAL_WEIGHT = 2.0**30
-_LEAST_SUCCESS = 0.01
+_LEAST_SUCCESS = 0.01  # A region whose moves have all failed is still visited now and then.
 
 
 class Regions(NamedTuple):
@@ -36,7 +36,7 @@ class Regions(NamedTuple):
         order: The cells, region by region.
         running: The sum of their weights before each.
         first: Where each region begins in `order`.
-        appeal: How much each is worth a visit: its odds of holding a root, up to 1.
+        priority: Each region's odds of holding a root, up to 1. Visits are in proportion to it.
     """
 
     region: Int[Array, "grid cell"]
@@ -44,10 +44,10 @@ class Regions(NamedTuple):
     order: Int[Array, "grid cell"]
     running: Int[Array, "grid cell_edge"]
     first: Int[Array, "grid region_edge"]
-    appeal: Float[Array, "grid region"]
+    priority: Float[Array, "grid region"]
 
     def draw_cell(self, key: PRNGKeyArray, grid: Array, region: Array) -> Int[Array, ""]:
-        """A cell of a region, by its weight."""
+        """A cell of a region, by its weight: inverse transform sampling, with a binary search."""
         target = jax.random.randint(key, (), *self._span(grid, region), self.running.dtype)
 
         def halve(_: int, ends: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -69,14 +69,16 @@ class Regions(NamedTuple):
         return low, high
 
 
-def divide(chart: Chart) -> Regions:
+def make_regions(chart: Chart) -> Regions:
     """The regions of a sum-product chart."""
     lattice, symbols = chart.lattice, chart.tables.symbols
     nothing = jnp.full(chart.inside.shape[1:], IMPOSSIBLE)
-    odds = jax.lax.scan(
-        lambda x, y: (jnp.logaddexp(x, chart.odds(y)), None), nothing, chart.tables.roots
+    odds, _ = jax.lax.scan(
+        lambda total, root: (jnp.logaddexp(total, chart.odds(root)), None),
+        nothing,
+        chart.tables.roots,
     )
-    log_odds, count = odds[0].ravel(), max(nothing.size // _CELLS_PER_REGION, 1)
+    log_odds, count = odds.ravel(), max(nothing.size // _CELLS_PER_REGION, 1)
     real = possible(log_odds)
     centers = jax.vmap(lambda x, y: lattice.in_picture(x, lattice.cells_of(y)))(
         lattice.level, lattice.corner
@@ -85,18 +87,20 @@ def divide(chart: Chart) -> Regions:
     size = jnp.sqrt(symbols.extent.prod(axis=1).max()) * lattice.stride * lattice.levels.scale.min()
 
     def grid(side: Array, shift: Array) -> tuple[Array, Array, Array]:
+        """Each cell's region, the log-odds summed over that region, and each region's priority."""
         down, right = (jnp.floor(x / side + shift + 1).astype(int) for x in (rows, columns))
-        region = (down * (lattice.picture[1] / side + 3).astype(int) + right) % count
+        across = (lattice.picture[1] / side + 3).astype(int)  # With the partial ones at the edges.
+        region = (down * across + right) % count
         top = jnp.maximum(jax.ops.segment_max(log_odds, region, count), IMPOSSIBLE)
         total = top + jnp.log(jax.ops.segment_sum(jnp.exp(log_odds - top[region]), region, count))
         return region, total[region], jnp.exp(jnp.minimum(total, 0))
 
-    region, log_total, appeal = jax.lax.map(lambda x: grid(*x), (size * _SIDES, _SHIFTS))
+    region, log_total, priority = jax.lax.map(lambda x: grid(*x), (size * _SIDES, _SHIFTS))
     within = jnp.exp(log_odds[None] - jnp.maximum(log_total, 0))
     # The whole picture leaves the likely places to the squares.
     thin = jnp.exp(log_odds - 2 * jax.nn.softplus(log_total[0]))
     region = jnp.concatenate([region, jnp.zeros_like(region[:1])])
-    appeal = jnp.concatenate([appeal, (jnp.arange(count) == 0)[None] * 1.0])
+    priority = jnp.concatenate([priority, (jnp.arange(count) == 0)[None] * 1.0])
     mass = jnp.concatenate([within, thin[None]])
     mass /= jnp.maximum(mass.sum(axis=1, keepdims=True), jnp.finfo(mass.dtype).tiny)
     weight = jnp.where(real[None], 1 + (_TOTAL_WEIGHT * mass).astype(jnp.int32), 0)
@@ -108,12 +112,13 @@ def divide(chart: Chart) -> Regions:
         return jnp.pad(jnp.cumsum(values, axis=1, dtype=jnp.int32), [(0, 0), (1, 0)])
 
     running = before(jnp.take_along_axis(weight, order, axis=1))
-    return Regions(region, weight, order, running, before(sizes), appeal)
+    return Regions(region, weight, order, running, first=before(sizes), priority=priority)
 
 
 @stage("loops")
 def visit_law(regions: Regions, tries: Array, successes: Array) -> Float[Array, " grid_region"]:
     """The running sum of the chances of visiting each region, given how its moves have fared."""
-    odds = regions.appeal * jnp.maximum((successes + 1) / (tries + 2), _LEAST_SUCCESS)
+    acceptance = (successes + 1) / (tries + 2)  # Laplace's rule of succession.
+    odds = regions.priority * jnp.maximum(acceptance, _LEAST_SUCCESS)
     odds /= jnp.maximum(odds.sum(axis=1, keepdims=True), jnp.finfo(odds.dtype).tiny)
     return jnp.cumsum((odds * _SHARES[:, None]).ravel())

@@ -9,13 +9,15 @@ from jaxtyping import Array
 from compjax.scenes import Grammar, Parse, posterior
 from compjax.scenes.chart import Chart, weighted
 from compjax.scenes.lattice import Lattice, Pose
+from compjax.scenes.overlap import Claims
 from compjax.scenes.subtrees import Tree, retrace
 from compjax.scenes.survey import survey
 from compjax.scenes.tables import Tables
+from compjax.scenes.translator import brick_pose
 from compjax.templates.compiling import stage
 from compjax.templates.images import Picture
 
-_LEAST_ROOM = 8
+_LEAST_ROOM = 8  # Trees are padded to a power of 2 from here, so that few sizes are compiled.
 
 
 def log_posterior(grammar: Grammar, image: Picture, parse: Parse) -> float:
@@ -34,7 +36,7 @@ def log_posterior(grammar: Grammar, image: Picture, parse: Parse) -> float:
         ValueError: A node is of an unknown kind, or has parts that its kind cannot have.
     """
     roots, translator = (*parse.objects, *parse.clutter), grammar.translator
-    own = [translator.brick_pose(root) for root in roots]
+    own = [brick_pose(root) for root in roots]
     poses = tuple(dict.fromkeys(own)) or (Pose(),)
     _, lattice, _, evidence = survey(grammar, image, poses)
     if not roots:
@@ -53,7 +55,9 @@ def log_posterior(grammar: Grammar, image: Picture, parse: Parse) -> float:
 @stage("glue")
 def _score(tables: Tables, lattice: Lattice, log_ratio: Array, trees: Tree, on: Array) -> Array:
     chart = Chart(tables, lattice, weighted(tables, log_ratio))
-    claims = jax.vmap(lambda tree: posterior.claims_of(chart, retrace(tables, chart, tree)[0]))(
-        trees
-    )
-    return posterior.log_posterior(claims, on)
+
+    def claims_of(given: Tree) -> Claims:
+        tree, _ = retrace(tables, chart, given)
+        return posterior.claims_of(chart, tree)
+
+    return posterior.log_posterior(jax.vmap(claims_of)(trees), on)

@@ -13,9 +13,11 @@ from compjax.templates.compiling import stage
 
 ANY_NUMBER = -1
 
-_NEIGHBOURS_AT_ONCE = 32
+_NEIGHBOURS_AT_ONCE = 32  # Larger chunks take fewer steps, and waste more on a lone tree.
 _LEAST_GAIN = 1e-3  # Above the rounding of a trial that puts everything back as it was.
-_SAME_PLACE = 0.25  # Of a tree's size.
+# Trees of one symbol whose boxes agree within this share of their size are duplicates. A trial bans
+# them together, or it would only trade a tree for its own copy.
+_SAME_PLACE = 0.25
 
 
 @stage("glue")
@@ -26,7 +28,10 @@ def select(
     n_objects: ArrayLike = ANY_NUMBER,
     level: Int[Array, " tree"] | None = None,
 ) -> Bool[Array, " tree"]:
-    """Greedy selection, and then for each chosen tree a trial of doing without it.
+    """Greedy ascent of the log-posterior, and then one pass of local search.
+
+    The tree that gains most is turned on, while any gains. Each chosen tree then has a trial: it is
+    banned, its neighbours are turned off, and the gap is filled greedily. A better result is kept.
 
     Args:
         claims: The trees.
@@ -46,31 +51,31 @@ def select(
     def flip(state: Interpretation, index: Array) -> Interpretation:
         return switch(state, claims, boxes, index, real, _NEIGHBOURS_AT_ONCE)
 
-    def next_change(state: Interpretation, leaving: Array, open_: Array) -> Int[Array, ""]:
+    def next_change(state: Interpretation, leaving: Array, eligible: Array) -> Int[Array, ""]:
         """A tree that is still to leave, or else the one that gains most; -1 if none gains."""
         gain = claims.score - state.against.penalty
-        short = jnp.sum(state.on & is_object) < n_objects
-        wanted = jnp.where(short, is_object, (gain > 0) & ~(counted & is_object))
-        wanted &= open_ & ~state.on & state.against.allowed
+        too_few = jnp.sum(state.on & is_object) < n_objects
+        wanted = jnp.where(too_few, is_object, (gain > 0) & ~(counted & is_object))
+        wanted &= eligible & ~state.on & state.against.allowed
         rank = jnp.where(leaving, jnp.inf, jnp.where(wanted, gain, -jnp.inf))
         best = jnp.argmax(rank)
         return jnp.where(rank[best] > -jnp.inf, best, -1)
 
-    def refill(state: Interpretation, leaving: Array, open_: Array) -> Interpretation:
-        """Turn off some trees, and then add open ones while any gains."""
+    def refill(state: Interpretation, leaving: Array, eligible: Array) -> Interpretation:
+        """Turn off some trees, and then add eligible ones while any gains."""
 
         def change(carry: Any) -> Any:
-            state, leaving, open_, index = carry
+            state, leaving, eligible, index = carry
             state = flip(state, index)
             # A newcomer that overloads another tree's terminal leaves again, for good.
             refused = ~state.allowed & state.on[index]
-            leaving, open_ = leaving.at[index].set(refused), open_.at[index].min(~refused)
-            return state, leaving, open_, next_change(state, leaving, open_)
+            leaving, eligible = leaving.at[index].set(refused), eligible.at[index].min(~refused)
+            return state, leaving, eligible, next_change(state, leaving, eligible)
 
-        start = (state, leaving, open_, next_change(state, leaving, open_))
+        start = (state, leaving, eligible, next_change(state, leaving, eligible))
         return jax.lax.while_loop(lambda carry: carry[3] >= 0, change, start)[0]
 
-    def scattered(before: Interpretation, after: Interpretation) -> Bool[Array, ""]:
+    def lost_to_clutter(before: Interpretation, after: Interpretation) -> Bool[Array, ""]:
         """Whether clutter of another pose stands where an object was."""
         if level is None:
             return jnp.array(False)
@@ -83,16 +88,20 @@ def select(
         state, untried, first = carry
         index = jnp.argmax(untried & state.on)
         box = boxes[index]
-        gaps = jnp.abs(boxes - box[None]) <= _SAME_PLACE * jnp.tile(box[2:] - box[:2], 2)[None]
-        alike = gaps.all(axis=1) & (claims.root[:, 0] == claims.root[index, 0])
-        alike = alike.at[index].set(True) & ~first
-        leaving = state.on & (touching(boxes, box) | alike)
-        tried = refill(state._replace(log_posterior=jnp.zeros(())), leaving, real & ~alike)
-        objects = [jnp.sum(x.on & is_object) for x in (tried, state)]
-        refused = (objects[0] < objects[1]) & (counted | scattered(state, tried))
+        close = jnp.abs(boxes - box[None]) <= _SAME_PLACE * jnp.tile(box[2:] - box[:2], 2)[None]
+        duplicates = close.all(axis=1) & (claims.root[:, 0] == claims.root[index, 0])
+        duplicates = duplicates.at[index].set(True) & ~first
+        leaving = state.on & (touching(boxes, box) | duplicates)
+        tried = refill(state._replace(log_posterior=jnp.zeros(())), leaving, real & ~duplicates)
+        fewer_objects = jnp.sum(tried.on & is_object) < jnp.sum(state.on & is_object)
+        refused = fewer_objects & (counted | lost_to_clutter(state, tried))
         better = (tried.log_posterior > _LEAST_GAIN) & ~refused
         state = jax.tree.map(lambda x, y: jnp.where(first | better, x, y), tried, state)
         return state, jnp.where(first, state.on, untried.at[index].set(False)), jnp.array(False)
 
+    def unfinished(carry: Any) -> Bool[Array, ""]:
+        state, untried, first = carry
+        return first | jnp.any(state.on & untried)
+
     start = (Interpretation.empty(claims), jnp.zeros_like(real), jnp.array(True))
-    return jax.lax.while_loop(lambda x: x[2] | jnp.any(x[0].on & x[1]), trial, start)[0].on
+    return jax.lax.while_loop(unfinished, trial, start)[0].on

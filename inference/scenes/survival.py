@@ -76,7 +76,14 @@ def survivors(
     most = len(tables.roots) * np.minimum(cells, whole_number("max_roots", max_roots)).sum()
     room = 1 << int(most).bit_length()
     chart, peaks = find_peaks(
-        tables, lattice, evidence.log_ratio, threshold, 0, threshold, slack, room=room
+        tables,
+        lattice,
+        evidence.log_ratio,
+        threshold,
+        n_objects=0,
+        clutter_threshold=threshold,
+        slack=slack,
+        room=room,
     )
     peaks = thinned(lattice, peaks, max_roots, room)
     found = search_peaks(chart, peaks, keep=whole_number("beam", beam), beam=beam)
@@ -88,12 +95,10 @@ def survivors(
     names = []
     for root in (take(trees, (index, 0)) for index in kept):
         (row, column), scale = root.place[0], poses[root.level].scale
-        names.append(
-            f"{grammar.symbols[root.symbol[0]].name}@{row},{column}" + f"x{scale:g}" * (scale != 1)
-        )
+        name = f"{grammar.symbols[root.symbol[0]].name}@{row},{column}"
+        names.append(name if scale == 1 else f"{name}x{scale:g}")
     claims = take(claims, kept)
     flat = jax.tree.map(lambda x: x.reshape(len(kept) * beam, *x.shape[2:]), claims)
     on = select(flat, tables.symbols.is_object[flat.root[:, 0]], 0.0) if len(kept) else np.zeros(0)
-    return Scene(
-        tuple(names), claims, np.reshape(on, (-1, beam)).astype(int) @ np.arange(1, beam + 1)
-    )
+    best = np.reshape(on, (-1, beam)).astype(int) @ np.arange(1, beam + 1)  # 0 is off.
+    return Scene(tuple(names), claims, best)

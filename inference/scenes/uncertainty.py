@@ -12,9 +12,9 @@ from jaxtyping import Float, Int, PRNGKeyArray
 from numpyro import diagnostics
 
 from compjax.inference.fit import FitWarning
-from compjax.inference.scenes.chains import ParseMCMC, aim
+from compjax.inference.scenes.chains import ParseMCMC, make_target
 from compjax.inference.scenes.draws import Draws, posed_draws
-from compjax.inference.scenes.parsing import (
+from compjax.inference.scenes.search import (
     as_parse,
     search_evidence,
     search_limits,
@@ -29,9 +29,13 @@ from compjax.scenes.survey import survey
 from compjax.templates.images import Picture
 from compjax.templates.sampling import host_generator
 
+# Rivals and readings that are rarer than these are left out, to keep the lists short.
 _LEAST_PROBABILITY = 0.01
 _LEAST_ALTERNATIVE = 0.001
-_MAX_R_HAT = 1.1
+_MAX_R_HAT = 1.1  # The customary bound.
+# A few draws that differ from all the rest raise R-hat, but move no probability. So a warning also
+# needs two chains whose probabilities differ by more than this.
+_LEAST_DISAGREEMENT = 0.1
 _POSE = ("row", "column", "scale", "rotation", "mirrored")
 
 
@@ -90,7 +94,8 @@ class ParsePosterior:
             if not name.startswith(f"{root}/"):
                 root, likely = name, p >= _LEAST_PROBABILITY
             mixing = "    constant" if np.isnan(r_hat) else f"{r_hat:5.2f} {ess:6.0f}"
-            lines += [f"{name:<{width}}  {p:11.3f}  {mixing}"] * int(likely)
+            if likely:
+                lines.append(f"{name:<{width}}  {p:11.3f}  {mixing}")
         return "\n".join(lines)
 
 
@@ -138,7 +143,7 @@ def sample_parses(
         return _Best(roots, complete, roots.on[:max_objects].sum())
 
     best = with_enough_room(search, threshold=threshold, n_objects=n_objects).roots
-    target = aim(tables, lattice, evidence.log_ratio, counted=n_objects is not None)
+    target = make_target(tables, lattice, evidence.log_ratio, counted=n_objects is not None)
     mcmc.run(key, target, init_params=(best.posed.tree, best.on, best.gain))
     trees = posed_draws(rng, target.chart, seen, mcmc.get_samples())
     drawn = Draws(grammar, poses, shape, chains * draws, *trees)
@@ -146,21 +151,25 @@ def sample_parses(
 
 
 class _Best(NamedTuple):
+    """The best roots, with the two fields of `Parses` that `with_enough_room` reads."""
+
     roots: Any
     complete: bool
     n_objects: int
 
 
 def _summary(mcmc: ParseMCMC, best: Parse, draws: Draws) -> ParsePosterior:
+    """Find each node of the best parse and of its rivals in every draw, and record that."""
     roots = draws.roots.posed.tree.symbol[:, 0]
     is_object = np.asarray(draws.grammar.tables.symbols.is_object)[roots]
-    matches = _Matches(draws, {}, {})
+    matches = _Matches(draws, rows={}, texts={})
     known = [
-        matches.named(x, f"{x.kind} {i}") for i, x in enumerate((*best.objects, *best.clutter))
+        matches.annotated(x, f"{x.kind} {i}") for i, x in enumerate((*best.objects, *best.clutter))
     ]
     unlisted = _rivals(draws, best.objects, is_object)
     rivals = [
-        matches.named(x, f"{x.kind} {i}", rows) for i, (x, rows) in enumerate(unlisted, len(known))
+        matches.annotated(x, f"{x.kind} {i}", rows)
+        for i, (x, rows) in enumerate(unlisted, len(known))
     ]
 
     rows = np.array(list(matches.rows.values()), int).reshape(-1, draws.count).T
@@ -176,19 +185,18 @@ def _summary(mcmc: ParseMCMC, best: Parse, draws: Draws) -> ParsePosterior:
     by_chain = (mcmc.num_chains, mcmc.num_samples)
     samples = {name: x.reshape(*by_chain, *x.shape[1:]) for name, x in samples.items()}
     mcmc.record(samples)
+    r_hat, ess = _mixing(samples["present"].astype(float), list(matches.rows))
+    n_objects = len(best.objects)
     return ParsePosterior(
-        replace(
-            best,
-            objects=tuple(known[: len(best.objects)]),
-            clutter=tuple(known[len(best.objects) :]),
-        ),
-        tuple(rivals),
-        tuple(matches.rows),
-        samples["present"].mean(axis=(0, 1)),
-        *_mixing(samples["present"].astype(float), list(matches.rows)),
-        mcmc,
-        LazySequence(draws.parse, range(draws.count)),
-        readings,
+        parse=replace(best, objects=tuple(known[:n_objects]), clutter=tuple(known[n_objects:])),
+        rivals=tuple(rivals),
+        names=tuple(matches.rows),
+        probability=samples["present"].mean(axis=(0, 1)),
+        r_hat=r_hat,
+        ess=ess,
+        mcmc=mcmc,
+        draws=LazySequence(draws.parse, range(draws.count)),
+        readings=readings,
     )
 
 
@@ -199,11 +207,11 @@ class _Matches(NamedTuple):
     rows: dict[str, Int[np.ndarray, " draw"]]
     texts: dict[str, list[str]]
 
-    def named(self, node: Node, name: str, among: np.ndarray | None = None) -> Node:
+    def annotated(self, node: Node, name: str, among: np.ndarray | None = None) -> Node:
         """A node and its parts, with their probabilities. It may match only rows `among` these."""
         if not node.present:
             return node
-        rows, shared = self.draws.like(node)
+        rows, shared = self.draws.matching(node)
         rows = rows[np.argsort(shared)]  # The closest is written last.
         rows = rows if among is None else rows[np.isin(rows, among)]
         own = self.rows[name] = np.full(self.draws.count, -1)
@@ -214,7 +222,7 @@ class _Matches(NamedTuple):
             counts = Counter(filter(None, self.texts[name]))
             shares = ((text, count / counts.total()) for text, count in counts.most_common())
             alternatives = {text: share for text, share in shares if share >= _LEAST_ALTERNATIVE}
-        parts = {role: self.named(part, f"{name}/{role}") for role, part in node.parts.items()}
+        parts = {role: self.annotated(part, f"{name}/{role}") for role, part in node.parts.items()}
         return replace(
             node, parts=parts, probability=float(np.mean(own >= 0)), alternatives=alternatives
         )
@@ -227,30 +235,31 @@ def _rivals(
     table, found = draws.nodes, []
     free = (table["index"] == 0) & is_object[table["tree"]]
     for node in objects:
-        free[draws.like(node)[0]] = False
-    # The best tree that is left stands for all that are like it.
+        free[draws.matching(node)[0]] = False
+    # Greedy non-maximum suppression: the best tree that is left stands for all that match it.
     order = np.flatnonzero(free)
     for row in order[np.argsort(-draws.roots.gain[table["tree"][order]])].tolist():
         if free[row]:
             tree = table["tree"][row]
             node = replace(draws.node(tree), score=float(draws.roots.gain[tree]))
-            rows = draws.like(node)[0]
+            rows = draws.matching(node)[0]
             rows = rows[free[rows]]
             free[rows] = False
             probability = len(np.unique(draws.draw[table["tree"][rows]])) / draws.count
-            found += [(probability, node, rows)] * (probability >= _LEAST_PROBABILITY)
+            if probability >= _LEAST_PROBABILITY:
+                found.append((probability, node, rows))
     return [(node, rows) for _, node, rows in sorted(found, key=lambda x: -x[0])]
 
 
 def _mixing(present: np.ndarray, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Split R-hat and effective sample size, from (chain, draw, node). It warns of poor mixing."""
     r_hat, ess = np.full((2, len(names)), np.nan)
     varies = present.std(axis=(0, 1)) > 0
     if varies.any():
         with np.errstate(divide="ignore", invalid="ignore"):
             r_hat[varies] = diagnostics.split_gelman_rubin(present[..., varies])
             ess[varies] = diagnostics.effective_sample_size(present[..., varies])
-        # A few draws that differ from all the rest raise R-hat, but move no probability.
-        apart = np.ptp(present.mean(axis=1), axis=0) > 0.1
+        apart = np.ptp(present.mean(axis=1), axis=0) > _LEAST_DISAGREEMENT
         if (worrying := np.where(apart, np.nan_to_num(r_hat), 0)).max() > _MAX_R_HAT:
             worst = int(worrying.argmax())
             message = f"the chains disagree on {names[worst]!r} (R-hat {r_hat[worst]:.2f})"

@@ -24,15 +24,23 @@ def test_a_layout_is_a_law_with_the_given_covariance():
     np.testing.assert_allclose(probs[:-1].ravel() / 0.6, gaussian.pdf(offsets), atol=1e-4)
 
 
-def test_sampled_scenes_follow_the_grammar_and_parse_back():
-    grammar, missing, errors = faces(), [], []
+def test_sampled_objects_follow_the_grammar(key):
+    """Each tolerance is about three standard errors."""
+    _, truth = faces().sample(key, (700, 700), {"face": 400})
+    parts = [face.parts for face in truth.objects]
+    assert np.mean([x["mouth"].present for x in parts]) == pytest.approx(0.8, abs=0.06)
+    gaps = [np.subtract(x["right"].center, x["left"].center) for x in parts]
+    assert np.mean(gaps, axis=0) == pytest.approx([0, 14], abs=0.22)
+    assert np.std(gaps, axis=0) == pytest.approx(np.sqrt(2 * (1 + 1 / 12)), abs=0.16)
+
+
+def test_sampled_scenes_parse_back():
+    grammar = faces()
     for key in jax.random.split(jax.random.key(0), 40):
         picture, truth = grammar.sample(key, (40, 44), {"face": 1})
         (true,), (found,) = truth.objects, inference.parse(grammar, picture).objects
-        missing.append(not true.parts["mouth"].present)
-        errors.append(np.subtract(found.center, true.center))
-    assert 0.05 < np.mean(missing) < 0.4
-    assert np.median(np.abs(errors)) == 0
+        assert found.center == pytest.approx(true.center, abs=1e-3)
+        assert found.parts["mouth"].present == true.parts["mouth"].present
 
 
 def test_a_grammar_is_stored(tmp_path):

@@ -12,6 +12,7 @@ from numpyro.infer import MCMC
 from scipy import special
 
 from compjax import inference
+from compjax.inference.scenes.survival import Scene
 from compjax.scenes.tables import possible
 
 pytestmark = pytest.mark.slow
@@ -31,14 +32,13 @@ def listed(picture):
             if len(set(roots)) == count:
                 rows.append(rows[0].copy())
                 rows[-1][roots] = ranks + 1
-    return scene, np.array(rows), np.asarray(SCORE(scene.claims, np.array(rows)), float)
+    rows = np.array(rows)
+    return scene, rows, np.asarray(log_posteriors(scene.claims, rows), float)
 
 
-SCORE = jax.jit(
-    lambda claims, rows: jax.vmap(inference.scenes.survival.Scene((), claims, None).log_posterior)(
-        rows
-    )
-)
+@jax.jit
+def log_posteriors(claims, rows):
+    return jax.vmap(Scene(names=(), claims=claims, best=None).log_posterior)(rows)
 
 
 @pytest.fixture(scope="module")

@@ -56,7 +56,7 @@ def test_the_log_ratio_is_the_mean_over_places_of_the_sum_over_layouts():
     np.testing.assert_allclose(grammar.log_ratio(pictures), expected, atol=2e-3)
 
 
-def with_even_odds(picture, odds):
+def with_odds(picture, odds):
     """The grammar in which the odds of an object in `picture` are about `odds`."""
     p_on = odds / np.exp(special.logsumexp(scene_twin.trees(GRAMMAR, "couple", picture)))
     return cj.Grammar({**GRAMMAR.kinds, "couple": replace(GRAMMAR.kinds["couple"], p_on=p_on)})
@@ -65,7 +65,7 @@ def with_even_odds(picture, odds):
 @pytest.mark.parametrize(("seed", "odds"), [(1, 0.3), (2, 1.5), (4, 6.7)])
 def test_an_ambiguous_object_gets_its_exact_probability(seed, odds, key):
     picture, _ = sampled(seed)
-    posterior = inference.sample_parses(key, with_even_odds(picture, odds), picture, progress=False)
+    posterior = inference.sample_parses(key, with_odds(picture, odds), picture, progress=False)
     (found,) = (*posterior.parse.objects, *posterior.rivals)
     assert found.probability == pytest.approx(odds / (1 + odds), abs=0.04)
     assert posterior.r_hat[0] < 1.02

@@ -35,11 +35,17 @@ def test_objects_missing_parts_and_clutter():
 
 
 def test_a_shared_part_counts_once():
-    alone = inference.parse(GRAMMAR, painted((30, 60), *face(15, 20))).objects[0]
-    found = inference.parse(GRAMMAR, painted((30, 60), *face(15, 20), *face(15, 34)[1:]))
+    picture = painted((30, 60), *face(15, 20), *face(15, 34)[1:])
+    found = inference.parse(GRAMMAR, picture)
     left, right = sorted(found.objects, key=lambda node: node.center[1])
-    assert left.parts["right"].center == right.parts["left"].center
-    assert found.objects[1].score == pytest.approx(alone.score - left.parts["right"].score, abs=6)
+    shared = left.parts["right"]
+    assert shared.center == right.parts["left"].center
+    alone = [
+        inference.log_posterior(GRAMMAR, picture, replace(found, objects=(node,)))
+        for node in found.objects
+    ]
+    assert shared.score > 30
+    assert found.log_posterior == pytest.approx(sum(alone) - shared.score, abs=1e-3)
 
 
 def test_one_object_is_found_once_at_its_scale():
@@ -86,11 +92,18 @@ def test_blank_and_small_pictures_hold_no_object(picture):
 
 
 def test_the_threshold_chooses_by_score():
+    """Clutter is made too rare to compete, or objects would give way to their parts sooner."""
+    rare = {name: replace(GRAMMAR.kinds[name], p_on=1e-30) for name in ("eye", "mouth")}
+    grammar = cj.Grammar({**GRAMMAR.kinds, **rare})
     picture = painted((60, 80), *face(15, 20), *face(40, 55, mouth=False))
-    scores = [node.score for node in inference.parse(GRAMMAR, picture).objects]
-    (kept,) = inference.parse(GRAMMAR, picture, threshold=20).objects[:1]
-    assert kept.score == pytest.approx(scores[0])
-    assert not inference.parse(GRAMMAR, picture, threshold=scores[0] + 1).objects
+
+    def scores(threshold):
+        return [x.score for x in inference.parse(grammar, picture, threshold=threshold).objects]
+
+    best, second = scores(0)
+    assert scores(second - 0.01) == pytest.approx([best, second])
+    assert scores(second + 0.01) == scores(best - 0.01) == pytest.approx([best])
+    assert scores(best + 0.01) == []
 
 
 @pytest.mark.parametrize("count", [0, 1, 3])

@@ -1,1 +1,1 @@
-"""Following objects through a film: what each frame shows, a filter, and a smoother."""
+"""Tracking by detection: search each frame, filter the detections, and smooth them into tracks."""

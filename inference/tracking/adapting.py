@@ -1,4 +1,4 @@
-"""One frame for an object whose templates adapt: search, filter, refine the pose, and learn.
+"""One frame of single-object tracking: detect, filter, refine the pose, update the templates.
 
 The object's frame is stretched so that its box is a whole number of cells. Its size and angle are
 continuous, and each frame tries a small step of each.
@@ -13,9 +13,10 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy import special
 
-from compjax.inference.tracking.appearance import PARTS, SIDE, Appearance, likeness
-from compjax.inference.tracking.filtering import HIDDEN, Beliefs, Grid, Sightings, filter_step
-from compjax.inference.tracking.sights import SQUARES, TILE, Sight, as_squares
+from compjax.inference.tracking.appearance import PARTS, SIDE, Appearance, relative_correlation
+from compjax.inference.tracking.filtering import filter_step
+from compjax.inference.tracking.sights import SQUARES, TILE, FrameView, as_squares
+from compjax.inference.tracking.state import HIDDEN, Beliefs, Grid, Sightings
 from compjax.scenes import Composition, Grammar, Part, Terminal
 from compjax.scenes.chart import Chart, inside_pass
 from compjax.scenes.evidence import score_terminals
@@ -26,19 +27,20 @@ from compjax.templates import TemplateMixture
 from compjax.templates.compiling import stage
 from compjax.templates.scoring import IMPOSSIBLE
 
-PEAKS = 12
+PEAKS = 12  # Detections in a frame. With the ways to be missed, they share a slot's hypotheses.
 
 _QUARTERS = np.array([(-1, -1), (-1, 1), (1, -1), (1, 1)]) / 4
-_EVEN_LIKENESS, _LIKENESS_WIDTH = 0.35, 0.08  # Surroundings peak at about 0.3 of the usual s.
-_WORTH_LEARNING = 0.1  # The least chance of being visible at which the pose is refined.
+# The middle and the width of `on_target`. Surroundings peak at about 0.3 of the usual s.
+_EVEN_CORRELATION, _CORRELATION_WIDTH = 0.35, 0.08
+_LEAST_UPDATE_WEIGHT = 0.1  # Below this chance of being on target, pose and templates are kept.
 # Each row is a step of the log-height, the log-width and the angle in degrees.
 _STEPS = np.array([(0.04, 0.04, 0), (0.05, -0.05, 0), (0, 0, 6.0)])
 # The share of its best step that each takes. Aspect and angle are easily mistaken for a change of
 # appearance, and a template that has learned the mistake keeps it.
-_TRUST = np.array([0.6, 0.2, 0.6])
+_STEP_GAINS = np.array([0.6, 0.2, 0.6])
 _ASPECT_PULL = 0.05  # Toward the marked aspect, in each frame.
 _PART_SPREAD, _PART_PRESENCE = 0.5, 0.8  # Cells; and a part that is hidden costs 1.6 nats.
-_SURE = 0.7  # While the object's chance of being visible is below this, the whole frame is swept.
+_CONFIDENT = 0.7  # Below this chance of being on target, the search sweeps the whole frame.
 LEAST_SIDE = 4  # Pixels.
 
 
@@ -46,6 +48,7 @@ class Found(NamedTuple):
     """What is kept of a frame.
 
     Attributes:
+        sightings: Its detections.
         form: The object's log-height, log-width and angle.
         parts: Each part's offset from the centre in cells, and its log-ratio.
         memory: The s of the marked frame's templates, as a share of what they expect.
@@ -65,11 +68,11 @@ def grammar_of(mixtures: list[TemplateMixture], shape: tuple[int, int], front_en
         name: Terminal(replace(model, front_end=front_end), p_on=0)
         for name, model in zip(names, mixtures, strict=True)
     }
-    play: Any = {"spread": _PART_SPREAD * stride, "reach": stride, "presence": _PART_PRESENCE}
+    spring: Any = {"spread": _PART_SPREAD * stride, "reach": stride, "presence": _PART_PRESENCE}
     # A template with even sides has its centre half a cell past its own cell.
     half = np.full(2, stride / 2)
     places = zip(PARTS, half + _QUARTERS * shape * stride, strict=True)
-    parts = [Part(name, at, **play) for name, at in places]
+    parts = [Part(name, at, **spring) for name, at in places]
     return Grammar(kinds | {"object": Composition([Part("outline", tuple(half), reach=0), *parts])})
 
 
@@ -80,12 +83,12 @@ def follow(
     first: Appearance,
     appearance: Appearance,
     beliefs: Beliefs,
-    sight: Sight,
+    frame: FrameView,
     centers: Float[np.ndarray, "square 2"],
     form: Float[np.ndarray, " 3"],
     marked: Float[np.ndarray, " 3"],
 ) -> tuple[Appearance, Beliefs, Found]:
-    """The step for one frame.
+    """Track the object through one frame, and learn from it as far as it is surely the object.
 
     Args:
         tables: Those of `grammar_of`, whose templates are replaced by the appearance's.
@@ -94,7 +97,7 @@ def follow(
         first: The appearance in the marked frame.
         appearance: The object's, before this frame.
         beliefs: The filter's, likewise.
-        sight: The frame.
+        frame: The new frame, as the front end sees it.
         centers: The middles of the squares to search.
         form: The object's log-height, log-width and angle.
         marked: Those in the marked frame.
@@ -102,27 +105,27 @@ def follow(
     Returns:
         The appearance and the beliefs after this frame, and what it showed.
     """
-    chart = _chart(tables, appearance, *sight.cells(centers, form[None], 2))
-    sightings = _peaks(chart, sight.corner, form, shape=sight.shape)
-    beliefs, sightings = jax.device_get(
-        (filter_step(motion, grid, beliefs, sightings)[0], sightings)
-    )
-    weights = np.exp(beliefs.log_weight[0]) * (np.asarray(beliefs.sighting[0]) != HIDDEN)
-    row, p_visible = beliefs.sighting[0, weights.argmax()], weights.max()
-    weight = np.float32(p_visible * on_target(sightings.log_ratio[row]))
-    if weight < _WORTH_LEARNING:
-        return appearance, beliefs, Found(sightings, form, usual_parts(sight.shape), 0.0)
+    chart = _chart(tables, appearance, *frame.cells(centers, form[None], 2))
+    detections = _detect(chart, frame.corner, form, shape=frame.shape)
+    beliefs, _ = filter_step(motion, grid, beliefs, detections)
+    beliefs, detections = jax.device_get((beliefs, detections))
+    weights = np.exp(beliefs.log_weight[0]) * (np.asarray(beliefs.detection[0]) != HIDDEN)
+    row, p_visible = beliefs.detection[0, weights.argmax()], weights.max()
+    weight = np.float32(p_visible * on_target(detections.log_ratio[row]))
+    if weight < _LEAST_UPDATE_WEIGHT:
+        return appearance, beliefs, Found(detections, form, usual_parts(frame.shape), memory=0.0)
 
+    # A line search along each of the steps, about the best detection.
     trials = form + np.vstack([np.zeros(3), _STEPS, -_STEPS])
-    chart = _chart(tables, appearance, *sight.cells(sightings.pose[row, None, :2], trials, 1))
+    chart = _chart(tables, appearance, *frame.cells(detections.pose[row, None, :2], trials, 1))
     center, steps, parts = jax.device_get(_best_trial(chart))
-    form = form + (weight * _TRUST * steps) @ _STEPS
+    form = form + (weight * _STEP_GAINS * steps) @ _STEPS
     form[:2] += _ASPECT_PULL * (marked - form)[:2] @ [1, -1] * np.array([0.5, -0.5])
     form[:2] = np.clip(form[:2], np.log(LEAST_SIDE), np.log(2 * np.max(grid.shape)))
-    pose = np.array(sightings.pose)
-    pose[row, :2] = center + sight.corner
-    learned, memory = _updated(first, appearance, sight.about(pose[row, :2], form), weight)
-    found = Found(sightings._replace(pose=pose), form, parts, float(memory))
+    pose = np.array(detections.pose)
+    pose[row, :2] = center + frame.corner
+    learned, memory = _updated(first, appearance, frame.about(pose[row, :2], form), weight)
+    found = Found(detections._replace(pose=pose), form, parts, float(memory))
     return learned, beliefs, found
 
 
@@ -137,14 +140,14 @@ def squares_to_search(
 ) -> np.ndarray:
     """The middles of the squares for the next frame.
 
-    The first is at the prediction. In doubt, one is at the likeliest sighting, and the others are
+    The first is at the prediction. In doubt, one is at the likeliest detection, and the others are
     the next few of a grid over the whole frame.
     """
-    weights, visible = np.exp(beliefs.log_weight[0]), beliefs.sighting[0] != HIDDEN
+    weights, visible = np.exp(beliefs.log_weight[0]), beliefs.detection[0] != HIDDEN
     ahead = beliefs.mean[0, :, :2, 0] + motion.persistence * beliefs.mean[0, :, :2, 1]
     ahead = np.clip(ahead, 0, np.subtract(frame, 1))
     centers = [ahead[weights.argmax()]]
-    if (weights * visible) @ on_target(last.log_ratio[beliefs.sighting[0]]) < _SURE:
+    if (weights * visible) @ on_target(last.log_ratio[beliefs.detection[0]]) < _CONFIDENT:
         centers.append(ahead[np.where(visible, beliefs.log_weight[0], IMPOSSIBLE).argmax()])
         pitch = np.exp(form[:2]) / shape * (SIDE - np.array(shape) - 2)
         counts = np.ceil(frame / pitch).astype(int)
@@ -155,12 +158,12 @@ def squares_to_search(
 
 
 def on_target(log_ratio: Any) -> Any:
-    """The chance that the best sighting is the object, and not the likeliest thing in its absence.
+    """The probability that the best detection is the object, and not the best of its surroundings.
 
     The filter's law is broad, so that it holds on through a blur or a turn. That makes it too ready
     to believe, and this is the second opinion for what is learned and what is reported.
     """
-    return special.expit((likeness(log_ratio) - _EVEN_LIKENESS) / _LIKENESS_WIDTH)
+    return special.expit((relative_correlation(log_ratio) - _EVEN_CORRELATION) / _CORRELATION_WIDTH)
 
 
 def usual_parts(shape: tuple[int, int]) -> Any:
@@ -181,6 +184,7 @@ def _updated(
 
 @stage("loops")
 def _chart(tables: Tables, appearance: Appearance, lattice: Lattice, cells: Array) -> Chart:
+    """The sum-product inside pass, with the appearance's templates in place of the grammar's."""
     outline, *parts = appearance.mixtures()
     stacks = {x[0].poses: jax.tree.map(lambda *y: jnp.stack(y), *x) for x in ([outline], parts)}
     groups = tuple(replace(x, models=stacks[x.models.poses]) for x in tables.groups)
@@ -193,8 +197,8 @@ def _chart(tables: Tables, appearance: Appearance, lattice: Lattice, cells: Arra
 
 
 @stage("loops", static=("shape",))
-def _peaks(chart: Chart, corner: Array, form: Array, shape: tuple[int, int]) -> Sightings:
-    """The highest peaks in the squares of a search."""
+def _detect(chart: Chart, corner: Array, form: Array, shape: tuple[int, int]) -> Sightings:
+    """The highest local maxima of the object's log-ratio in the searched squares."""
     lattice = chart.lattice
     odds = as_squares(jnp.where(lattice.used[:, None, None], chart.inside[-1], IMPOSSIBLE))
     # Near a square's edge, a template would hang over it.
@@ -204,63 +208,60 @@ def _peaks(chart: Chart, corner: Array, form: Array, shape: tuple[int, int]) -> 
     ranked = jnp.where(inner & (odds >= highest), odds, IMPOSSIBLE)
     real, index = jax.lax.top_k(ranked.ravel(), PEAKS)
     square, *cell = jnp.unravel_index(index, odds.shape)
-    places, heights = jax.vmap(_summit)(odds[square], jnp.column_stack(cell))
+    places, heights = jax.vmap(_subcell_peak)(odds[square], jnp.column_stack(cell))
     centers = jax.vmap(lattice.in_picture)(square, places + 0.5) + corner[None]
 
     cell_size = jnp.exp(form[:2].mean()) / np.sqrt(np.prod(shape))
     repeated = jnp.tril(jnp.linalg.norm(centers[:, None] - centers[None], axis=-1) < cell_size, -1)
     pose = jnp.column_stack([centers, jnp.full(PEAKS, jnp.log(cell_size)), jnp.zeros(PEAKS)])
-    heights, zeros = (
-        jnp.where(possible(real) & ~repeated.any(axis=1), heights, IMPOSSIBLE),
-        jnp.zeros(PEAKS, int),
-    )
     return Sightings(
-        pose, zeros > 0, zeros, heights, jnp.full(PEAKS, IMPOSSIBLE, float), jnp.arange(PEAKS)
+        pose=pose,
+        mirrored=jnp.zeros(PEAKS, bool),
+        kind=jnp.zeros(PEAKS, int),
+        log_ratio=jnp.where(possible(real) & ~repeated.any(axis=1), heights, IMPOSSIBLE),
+        log_birth=jnp.full(PEAKS, IMPOSSIBLE, float),
+        site=jnp.arange(PEAKS),
     )
 
 
 @stage("glue")
 def _best_trial(chart: Chart) -> tuple[Array, Array, Array]:
-    """The centre, how much of each of `_STEPS` is best, and the parts."""
+    """From the trial poses: the refined centre, the best share of each step, and the parts."""
     middle = TILE // 2 - 1
     odds = chart.inside[-1, : 1 + 2 * len(_STEPS)]
-    places, heights = jax.vmap(_summit, (0, None))(odds, jnp.full(2, middle))
+    places, heights = jax.vmap(_subcell_peak, (0, None))(odds, jnp.full(2, middle))
     ahead, behind = heights[1:].reshape(2, -1)
     center = chart.lattice.in_picture(jnp.array(0), places[0] + 0.5)
-    return center, _vertex(behind, heights[0], ahead, 1.0), _parts(chart, middle)
+    return center, _parabola_peak(behind, heights[0], ahead, 1.0), _best_parts(chart, middle)
 
 
-def _vertex(before: Array, here: Array, after: Array, most: float) -> Array:
+def _parabola_peak(before: Array, here: Array, after: Array, most: float) -> Array:
     """Where the parabola through three values peaks, in steps from the middle one."""
     bend = 2 * here - before - after
     step = (after - before) / jnp.maximum(2 * bend, 1e-6)
     return jnp.where(possible(jnp.minimum(before, after)), jnp.clip(step, -most, most), 0)
 
 
-def _summit(odds: Float[Array, "side side"], cell: Int[Array, " 2"]) -> tuple[Array, Array]:
+def _subcell_peak(odds: Float[Array, "side side"], cell: Int[Array, " 2"]) -> tuple[Array, Array]:
     """The place and the height of the peak about a cell, between the cells."""
     around = jax.lax.dynamic_slice(odds, cell - 1, (3, 3))
     before, here, after = jnp.stack([around[:, 1], around[1]], axis=1)
-    step = _vertex(before, here, after, 0.75)
+    step = _parabola_peak(before, here, after, 0.75)
     rises = step * (after - before) / 2 - step**2 * (2 * here - before - after) / 2
     return cell + step, here[0] + jnp.where(step != 0, rises, 0).sum()
 
 
-def _parts(chart: Chart, middle: int) -> Float[Array, "part 3"]:
+def _best_parts(chart: Chart, middle: int) -> Float[Array, "part 3"]:
     """The best cell of each part below the root in the middle of the first square."""
-    edges, steps = (
-        jax.tree.map(lambda x: x[1:], chart.tables.edges),
-        np.indices((3, 3)).reshape(2, -1).T - 1,
-    )
+    edges = jax.tree.map(lambda x: x[1:], chart.tables.edges)  # The first is the outline's.
+    steps = np.indices((3, 3)).reshape(2, -1).T - 1
 
     def best(edge: Any) -> Array:
         offsets = edge.middle[None] + steps
         evidence = chart.at(edge.child, jnp.array(0), middle + offsets)
-        index = jnp.argmax(
-            evidence - ((offsets - edge.mean[None]) ** 2 / edge.variance[None]).sum(1) / 2
-        )
-        return jnp.append(
-            offsets[index] + chart.tables.symbols.center_offset[edge.child] - 0.5, evidence[index]
-        )
+        deformation = ((offsets - edge.mean[None]) ** 2 / edge.variance[None]).sum(1) / 2
+        index = jnp.argmax(evidence - deformation)
+        offset = offsets[index] + chart.tables.symbols.center_offset[edge.child] - 0.5
+        return jnp.append(offset, evidence[index])
 
     return jax.vmap(best)(edges)

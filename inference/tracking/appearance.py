@@ -20,9 +20,9 @@ from compjax.templates.matching import correlation, einsum
 SIDE = 48  # Cells of the square that is learned from and searched: about four times the object.
 PARTS = ("top left", "top right", "bottom left", "bottom right")
 
-_PACE = 0.03  # The weight of a frame in the statistics. The first is half forgotten after 23.
+_LEARNING_RATE = 0.03  # A frame's weight in the statistics, whose half-life is then 23 frames.
 _ANCHOR = 0.2  # The share that the marked frame keeps for good, which checks a slow drift.
-_LAW_PACE = 0.1
+_LAW_LEARNING_RATE = 0.1  # Its weight in the usual s: five numbers need fewer frames to settle.
 _PEAK_WIDTH = 0.75  # Cells. A template's response should be this wide, a 16th of the object.
 _RIDGE = 0.5  # Of the mean power. Faint frequencies are noise, and must not be magnified.
 _FIRST_STEPS, _STEPS = 30, 2  # Of conjugate gradients. Later frames start from the last answer.
@@ -31,7 +31,7 @@ _GENERALISATION = 0.65
 # The law of s must also cover a hard frame, so its mean is this share of the usual s, and its
 # deviation the second share of that mean.
 _HARD_FRAME, _VARIATION = 0.5, 0.22
-_LEAST_CORRELATION = 0.05
+_LEAST_CORRELATION = 0.05  # The law's precision grows without bound as its mean nears 0.
 # The parts lie on the outline, so they share the evidence with it.
 _SHARES = np.array([0.6, 0.15, 0.15, 0.15, 0.15])
 
@@ -43,7 +43,7 @@ class Appearance:
     """An outline of `shape` cells and its four quarters. Complex arrays have a last axis of 2.
 
     Attributes:
-        mean: The running mean of the square of cells about the object, faded toward its edges.
+        mean: The running mean of the square of cells about the object, under a Hann window.
         power: That of each frequency's outer product over the channels.
         filters: The outline's and each part's, within the outline's box.
         correlations: The running mean of each one's s on frames that it had not yet seen.
@@ -58,9 +58,11 @@ class Appearance:
     @classmethod
     def of(cls, cells: Float[Array, "side side channel"], shape: tuple[int, int]) -> Self:
         """From one square of cells, with the object in its middle."""
-        faded = _faded(cells)
+        windowed = _windowed(cells)
         blank = jnp.zeros((1 + len(PARTS), *shape, cells.shape[-1]))
-        first = cls(faded, _power(faded), blank, jnp.zeros(len(blank)), shape)._solved(_FIRST_STEPS)
+        first = cls(windowed, _power(windowed), blank, jnp.zeros(len(blank)), shape)._solve_filters(
+            _FIRST_STEPS
+        )
         return replace(first, correlations=_GENERALISATION * first.correlations_in(cells))
 
     def updated(self, first: Self, cells: Float[Array, "side side channel"], weight: Array) -> Self:
@@ -70,15 +72,15 @@ class Appearance:
         """
 
         def mixed(old: Array, prior: Array, new: Array) -> Array:
-            return old + _PACE * weight * (new + _ANCHOR * (prior - new) - old)
+            return old + _LEARNING_RATE * weight * (new + _ANCHOR * (prior - new) - old)
 
-        faded, surprise = _faded(cells), self.correlations_in(cells) - self.correlations
+        windowed, error = _windowed(cells), self.correlations_in(cells) - self.correlations
         return replace(
             self,
-            mean=mixed(self.mean, first.mean, faded),
-            power=mixed(self.power, first.power, _power(faded)),
-            correlations=self.correlations + _LAW_PACE * weight * surprise,
-        )._solved(_STEPS)
+            mean=mixed(self.mean, first.mean, windowed),
+            power=mixed(self.power, first.power, _power(windowed)),
+            correlations=self.correlations + _LAW_LEARNING_RATE * weight * error,
+        )._solve_filters(_STEPS)
 
     def correlations_in(self, cells: Float[Array, "side side channel"]) -> Float[Array, " 5"]:
         """Each template's s with the middle of a square."""
@@ -121,7 +123,7 @@ class Appearance:
         top, left = ((SIDE - n) // 2 for n in self.shape)
         return square[top : top + self.shape[0], left : left + self.shape[1]]
 
-    def _solved(self, steps: int) -> Self:
+    def _solve_filters(self, steps: int) -> Self:
         """Preconditioned conjugate gradients on (C + ridge) w = the blurred mean, for each box."""
         power, masks = jax.lax.complex(self.power[..., 0], self.power[..., 1]), self._masks
         diagonal = jnp.diagonal(self.power[..., 0], axis1=2, axis2=3)
@@ -131,6 +133,7 @@ class Appearance:
             np.exp(-2j * np.pi / SIDE * np.outer(range(n), range(m)))
             for n, m in zip(power.shape, self.shape, strict=False)
         )
+        # The real transform keeps half the frequencies, so most stand for their conjugates too.
         copies = np.where(2 * np.arange(power.shape[1]) % SIDE == 0, 1, 2)[:, None] / SIDE**2
 
         def filtered(w: Array, gain: Any) -> Array:
@@ -148,9 +151,9 @@ class Appearance:
 
         def step(_: int, state: Any) -> Any:
             w, residual, direction, before = state
-            lifted = filtered(residual, lambda x: x / (diagonal + ridge)[..., None])
-            now = dot(residual, lifted)
-            direction = lifted + direction * now / jnp.where(before > 0, before, 1)
+            preconditioned = filtered(residual, lambda x: x / (diagonal + ridge)[..., None])
+            now = dot(residual, preconditioned)
+            direction = preconditioned + direction * now / jnp.where(before > 0, before, 1)
             image = times_covariance(direction)
             length = now / jnp.maximum(dot(direction, image), jnp.finfo(now.dtype).tiny)
             return w + length * direction, residual - length * image, direction, now
@@ -162,12 +165,12 @@ class Appearance:
         return replace(self, filters=jax.lax.fori_loop(0, steps, step, start)[0])
 
 
-def likeness(log_ratio: Any) -> Any:
-    """A sighting's s as a share of the usual, from its log-ratio under `Appearance.mixtures`."""
+def relative_correlation(log_ratio: Any) -> Any:
+    """A detection's s as a share of the usual, from its log-ratio under `Appearance.mixtures`."""
     return _HARD_FRAME * (0.5 + log_ratio * _VARIATION**2 / _SHARES.sum())
 
 
-def _faded(cells: Array) -> Array:
+def _windowed(cells: Array) -> Array:
     """A Hann window: the transform then sees no edge, and the nearest surroundings count most."""
     fade = np.hanning(SIDE + 2)[1:-1]
     return cells * np.outer(fade, fade)[..., None]

@@ -1,4 +1,8 @@
-"""Following a grammar's objects through a film."""
+"""Multi-object tracking with a grammar as the detector.
+
+This first pass reads each frame once, and keeps its detections. Its filter serves only to gate the
+search; `smoothing.py` makes the tracks.
+"""
 
 import itertools
 from collections.abc import Sequence
@@ -9,16 +13,11 @@ import jax
 import numpy as np
 
 from compjax.inference.scenes.selection import ANY_NUMBER
-from compjax.inference.tracking.filtering import (
-    HIDDEN,
-    LEAST_EXISTENCE,
-    Beliefs,
-    Sightings,
-    filter_step,
-)
-from compjax.inference.tracking.frames import each_frame, kept_sightings
-from compjax.inference.tracking.sighting import look
+from compjax.inference.tracking.detection import detect
+from compjax.inference.tracking.filtering import filter_step
+from compjax.inference.tracking.frames import each_frame, prune_detections
 from compjax.inference.tracking.smoothing import HYPOTHESES, tracks_of
+from compjax.inference.tracking.state import HIDDEN, LEAST_EXISTENCE, Beliefs, Sightings
 from compjax.inference.tracking.windows import Windows
 from compjax.io.validation import whole_number
 from compjax.scenes import Grammar, Node
@@ -33,10 +32,10 @@ from compjax.templates.scoring import IMPOSSIBLE
 
 MAX_OBJECTS = 512
 
-_FIRST_ROOM = 8
-_PEAKS_PER_OBJECT, _MOST_PEAKS = 256, 2**15
-_WORTH_A_LOOK = 1e-3  # The least weight of a hypothesis that gets windows of its own.
-_WINDOWS_EACH = 2
+_FIRST_ROOM = 8  # Slots for objects. They double when they run out, and each size is compiled.
+_PEAKS_PER_OBJECT, _MOST_PEAKS = 256, 2**15  # Room for a chart's peaks: at first, and at most.
+_LEAST_GATED_WEIGHT = 1e-3  # The least share of its slot with which a hypothesis gets a gate.
+_GATES_PER_OBJECT = 2  # More would follow more hypotheses, but each is searched in every frame.
 _P_JUMP = 1e-3  # With it, an object keeps its name across a cut or some dropped frames.
 
 
@@ -88,31 +87,31 @@ def track(
     first = next(pictures)
     check_picture(first, scales, channels=first.shape[-1])  # For the limits on size.
     windows = Windows(grammar, poses, grammar.lattice(first.shape[:2], poses))
-    motion = given or _first_guess(windows)
+    motion = given or _initial_motion(windows)
     if n_objects is not None:
         motion = replace(motion, p_leave=0.0, p_jump=motion.p_jump or _P_JUMP)
-    follower = _Follower(windows, motion, float(threshold), n_objects)
+    first_pass = _FirstPass(windows, motion, float(threshold), n_objects)
 
-    state = follower.searched(follower.start(), first)
+    state = first_pass.search_whole(first_pass.start(), first)
     film = [state.frame]
     while block := list(itertools.islice(pictures, search_every)):
-        states = follower.through(state, block)
+        states = first_pass.search_block(state, block)
         state = states[-1]
         film += [x.frame for x in states]
 
     def node_at(frame: int, row: int) -> Node:
         posed = take(film[frame].posed, row)
         node = grammar.translator.node(posed, poses[posed.tree.level])
-        return replace(node, score=float(film[frame].sightings.log_ratio[row]))
+        return replace(node, score=float(film[frame].detections.log_ratio[row]))
 
-    sightings, slots = [x.sightings for x in film], len(state.beliefs.log_gone)
+    detections, slots = [x.detections for x in film], len(state.beliefs.log_gone)
     estimates = [x.p_unlisted for x in film if np.isfinite(x.p_unlisted)]
     grid = windows.grid._replace(p_unlisted=float(np.median(estimates or [0])))
-    return tracks_of(sightings, node_at, motion, grid, slots, learns=given is None)
+    return tracks_of(detections, node_at, motion, grid, slots, learns=given is None)
 
 
-def _first_guess(windows: Windows) -> Motion:
-    """Lively enough for most films, in terms of the size of the objects."""
+def _initial_motion(windows: Windows) -> Motion:
+    """A first guess, in proportion to the objects' size. It is loose enough for most films."""
     stride = windows.grammar.stride
     size = windows.size * stride * float(np.median([pose.scale for pose in windows.poses]))
     return Motion(
@@ -128,9 +127,9 @@ def _first_guess(windows: Windows) -> Motion:
 
 
 class _Frame(NamedTuple):
-    """What is kept of a frame: the sightings that some object may want, and their trees."""
+    """What is kept of a frame: its pruned detections, and the tree behind each."""
 
-    sightings: Sightings
+    detections: Sightings
     posed: Any
     p_unlisted: float = np.nan
 
@@ -139,19 +138,19 @@ class _State(NamedTuple):
     """After one frame.
 
     Attributes:
-        surprising: Whether an object has come, or is where no window would have found it.
+        missed_by_gates: Whether an object was born, or was found outside every gate.
         n_peaks: The room for peaks that the searches so far have needed.
     """
 
     beliefs: Any
     frame: Any
-    surprising: bool
+    missed_by_gates: bool
     is_first: bool = False
     n_peaks: int = 0
 
 
 @dataclass(frozen=True, eq=False)
-class _Follower:
+class _FirstPass:
     """The first pass over a film, in which the filter only says where to search."""
 
     windows: Windows
@@ -162,59 +161,74 @@ class _Follower:
     def start(self) -> _State:
         """Before the first frame."""
         slots = self.n_objects or _FIRST_ROOM
-        return _State(Beliefs.empty(slots, HYPOTHESES), None, False, is_first=True)
-
-    def through(self, state: _State, block: list[np.ndarray]) -> list[_State]:
-        """The states after some frames, of which the last is searched whole."""
-        states, skipped = [state], False
-        for picture in block[:-1]:
-            found = self._near(states[-1], picture)
-            skipped |= found is not None
-            states.append(found or self.searched(states[-1], picture))
-        states.append(self.searched(states[-1], block[-1]))
-        if skipped and any(x.surprising for x in states[1:]):
-            states = list(itertools.accumulate(block, self.searched, initial=state))
-        return states[1:]
-
-    def searched(self, state: _State, picture: np.ndarray) -> _State:
-        """The state after a search of the whole frame."""
-        whole, before = self.windows.whole, self._expected(state.beliefs)
-        after = self._filtered(state, picture, whole, np.arange(len(whole.level)))
-        best = (take(after.beliefs, x) for x in np.flatnonzero(_visible(after.beliefs) > 0.5))
-        poses = [
-            (x.mean[x.log_weight.argmax(), :, 0], x.mirrored[x.log_weight.argmax()]) for x in best
-        ]
-        strayed = any(not any(self.windows.covers(x, *y, 2) for x in before) for y in poses)
-        return after._replace(
-            surprising=after.surprising or (strayed and not _is_lost(state.beliefs))
+        return _State(
+            Beliefs.empty(slots, HYPOTHESES), frame=None, missed_by_gates=False, is_first=True
         )
 
-    def _near(self, state: _State, picture: np.ndarray) -> _State | None:
-        """The state after a search of windows alone, or None if that will not do."""
+    def search_block(self, state: _State, block: list[np.ndarray]) -> list[_State]:
+        """The states after some frames, of which the last is searched whole.
+
+        If the gates may have missed something, all the frames are searched again, whole.
+        """
+        states, skipped = [state], False
+        for picture in block[:-1]:
+            found = self._search_gates(states[-1], picture)
+            skipped |= found is not None
+            states.append(found or self.search_whole(states[-1], picture))
+        states.append(self.search_whole(states[-1], block[-1]))
+        if skipped and any(x.missed_by_gates for x in states[1:]):
+            states = list(itertools.accumulate(block, self.search_whole, initial=state))
+        return states[1:]
+
+    def search_whole(self, state: _State, picture: np.ndarray) -> _State:
+        """The state after a search of the whole frame."""
+        whole, gates = self.windows.whole, self._predictions(state.beliefs)
+        after = self._detect_and_filter(state, picture, whole, np.arange(len(whole.level)))
+
+        def is_gated(slot: int) -> bool:
+            best = after.beliefs.log_weight[slot].argmax()
+            pose, mirrored = (
+                after.beliefs.mean[slot, best, :, 0],
+                after.beliefs.mirrored[slot, best],
+            )
+            return any(self.windows.covers(gate, pose, mirrored, margin=2) for gate in gates)
+
+        visible = np.flatnonzero(_p_visible(after.beliefs) > 0.5).tolist()
+        strayed = not all(map(is_gated, visible)) and not _is_lost(state.beliefs)
+        return after._replace(missed_by_gates=after.missed_by_gates or strayed)
+
+    def _search_gates(self, state: _State, picture: np.ndarray) -> _State | None:
+        """The state after a search of the gates alone, or None if the whole frame is needed."""
         if _is_lost(state.beliefs):
             return None
-        if not (expected := self._expected(state.beliefs)):
-            return state._replace(frame=_Frame(Sightings.none(0), None), surprising=False)
+        if not (expected := self._predictions(state.beliefs)):
+            return state._replace(frame=_Frame(Sightings.none(0), None), missed_by_gates=False)
         windows = self.windows.about(expected)
-        after = windows and self._filtered(state, picture, *windows)
+        after = windows and self._detect_and_filter(state, picture, *windows)
         return None if not after or _is_lost(after.beliefs) else after
 
-    def _expected(self, beliefs: Any) -> list[tuple[np.ndarray, bool]]:
-        """The poses and mirrorings that are worth a look in the next frame."""
+    def _predictions(self, beliefs: Any) -> list[tuple[np.ndarray, bool]]:
+        """The pose and mirroring at the middle of each gate for the next frame."""
         expected = []
         for slot in np.flatnonzero(beliefs.log_gone < np.log1p(-LEAST_EXISTENCE)):
-            own, weights = [], np.exp(beliefs.log_weight[slot])  # type: ignore[var-annotated]
-            for index in np.argsort(-weights)[: np.sum(weights > _WORTH_A_LOOK * weights.sum())]:
+            own: list[tuple[np.ndarray, bool]] = []
+            weights = np.exp(beliefs.log_weight[slot])
+            n_likely = np.sum(weights > _LEAST_GATED_WEIGHT * weights.sum())
+            for index in np.argsort(-weights)[:n_likely]:
                 value, velocity = beliefs.mean[slot, index].T
                 pose = value + self.motion.persistence * velocity, beliefs.mirrored[slot, index]
-                own += [pose] * (not any(self.windows.covers(x, *pose) for x in own))
-            expected += own[:_WINDOWS_EACH]
+                if not any(self.windows.covers(gate, *pose) for gate in own):
+                    own.append(pose)
+            expected += own[:_GATES_PER_OBJECT]
         return expected
 
-    def _filtered(
+    def _detect_and_filter(
         self, state: _State, picture: np.ndarray, lattice: Lattice, levels: Any
     ) -> _State:
-        """Search a lattice that is cut from some `levels`, with more room until all fits."""
+        """Search a lattice and take a step of the filter, with more room until everything fits.
+
+        `levels` gives, for each level of `lattice`, the level of the whole that it is cut from.
+        """
         grammar, beliefs, n_peaks = self.windows.grammar, state.beliefs, state.n_peaks
         seen = take(engine_input(grammar.front_end, as_floats(picture[None], grammar.viewer)), 0)
         n_faint = 1 + np.sum(beliefs.log_gone < np.log1p(-LEAST_EXISTENCE)) + (self.n_objects or 0)
@@ -223,26 +237,25 @@ class _Follower:
             slots = len(beliefs.log_gone)
             room = max(_FIRST_ROOM, 1 << (slots - 1).bit_length())
             n_peaks = max(n_peaks, _PEAKS_PER_OBJECT * room)
-            found = side_by_side(look, grammar.tables, lattice, seen, *limits, room, n_peaks)
-            sightings, posed, complete, n_found, p_unlisted = jax.device_get(found)
+            found = side_by_side(detect, grammar.tables, lattice, seen, *limits, room, n_peaks)
+            detections, posed, complete, n_found, p_unlisted = jax.device_get(found)
             if not complete and n_peaks < _MOST_PEAKS:
                 n_peaks *= 4
                 continue
             if self.n_objects and not state.is_first:
-                sightings = sightings._replace(
-                    log_birth=np.full_like(sightings.log_birth, IMPOSSIBLE)
+                detections = detections._replace(
+                    log_birth=np.full_like(detections.log_birth, IMPOSSIBLE)
                 )
-            step = filter_step(self.motion, self.windows.grid, beliefs, sightings)
+            step = filter_step(self.motion, self.windows.grid, beliefs, detections)
             after, trace = jax.device_get(step)
             if self.n_objects or not (trace.crowded or n_found > slots):
                 break
             beliefs = _with_more_slots(beliefs, int(n_found))
-        rows, sightings = kept_sightings(sightings, after)
+        rows, detections = prune_detections(detections, after)
         posed = take(posed._replace(tree=posed.tree._replace(level=levels[posed.tree.level])), rows)
         entered = np.any(trace.born & (after.log_gone < np.log(0.5)))
-        return _State(
-            after, _Frame(sightings, posed, float(p_unlisted)), bool(entered), n_peaks=n_peaks
-        )
+        frame = _Frame(detections, posed, float(p_unlisted))
+        return _State(after, frame, missed_by_gates=bool(entered), n_peaks=n_peaks)
 
 
 def _with_more_slots(beliefs: Any, wanted: int) -> Any:
@@ -253,10 +266,10 @@ def _with_more_slots(beliefs: Any, wanted: int) -> Any:
     return jax.tree.map(lambda *x: np.concatenate(x), beliefs, more)
 
 
-def _visible(beliefs: Any) -> np.ndarray:
-    return np.sum(np.exp(beliefs.log_weight) * (beliefs.sighting != HIDDEN), axis=1)
+def _p_visible(beliefs: Any) -> np.ndarray:
+    return np.sum(np.exp(beliefs.log_weight) * (beliefs.detection != HIDDEN), axis=1)
 
 
 def _is_lost(beliefs: Any) -> bool:
     """Whether some object is more likely hidden than visible or gone."""
-    return bool(np.any(1 - np.exp(beliefs.log_gone) - _visible(beliefs) > 0.5))
+    return bool(np.any(1 - np.exp(beliefs.log_gone) - _p_visible(beliefs) > 0.5))

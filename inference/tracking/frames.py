@@ -1,4 +1,4 @@
-"""What the first pass over a film takes from each frame, and what it keeps."""
+"""Reading a film's frames one at a time, and pruning the detections that are kept of each."""
 
 import os
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from compjax.inference.tracking.filtering import Sightings
+from compjax.inference.tracking.state import Sightings
 from compjax.io.conversion import as_image
 from compjax.io.lazy import read_ahead
 from compjax.io.progress import progress_bar
@@ -45,10 +45,14 @@ def each_frame(frames: Images, viewer: TemplateMixture, progress: bool) -> Itera
         raise ValueError("there are no frames")
 
 
-def kept_sightings(sightings: Any, beliefs: Any) -> tuple[np.ndarray, Sightings]:
-    """The rows at sites that some object may want, and those sightings with new site numbers."""
-    wanted = beliefs.sighting[(beliefs.sighting >= 0) & (beliefs.log_weight > _LEAST_LOG_WEIGHT)]
-    sites = np.union1d(sightings.site[wanted], sightings.site[possible(sightings.log_birth)])
-    rows = np.flatnonzero(np.isin(sightings.site, sites) & possible(sightings.log_ratio))
-    kept = take(sightings, rows)
+def prune_detections(detections: Any, beliefs: Any) -> tuple[np.ndarray, Sightings]:
+    """Drop the sites at which no object, old or new, is at all likely to be.
+
+    Returns:
+        The rows that remain, and their detections with the sites numbered again.
+    """
+    wanted = beliefs.detection[(beliefs.detection >= 0) & (beliefs.log_weight > _LEAST_LOG_WEIGHT)]
+    sites = np.union1d(detections.site[wanted], detections.site[possible(detections.log_birth)])
+    rows = np.flatnonzero(np.isin(detections.site, sites) & possible(detections.log_ratio))
+    kept = take(detections, rows)
     return rows, kept._replace(site=np.unique(kept.site, return_inverse=True)[1])

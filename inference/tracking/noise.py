@@ -1,4 +1,4 @@
-"""Learning a motion from the paths that were followed under the last one."""
+"""Estimating a motion's noises from smoothed paths, by the Kalman filter's marginal likelihood."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,25 +10,26 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float
 
-from compjax.inference.tracking.filtering import Grid, first_sight, innovation, sighting_noise
+from compjax.inference.tracking.kalman import initial_state, kalman_update, measurement_noise
+from compjax.inference.tracking.state import Grid
 from compjax.scenes.motion import Motion, predict
 from compjax.templates.compiling import stage
 
 _NOISES = ("acceleration", "drift", "jitter", "speed", "growth", "turn")
 _PIECES, _LENGTH = 32, 48  # So many frames fix a handful of numbers, however long the film is.
-_STEPS, _PACE = 120, 0.15
+_STEPS, _LEARNING_RATE = 120, 0.15  # Of Adam. Together they bound how far a log-noise can move.
 _PRIOR_SPREAD = 2.0  # Of the logarithm of each noise, about the first guess.
 _PRIOR_FRAMES = 10  # What the first guess at the chances of hiding and showing is worth.
 _LEAST_JITTER = 0.3  # Cells: about what rounding to the lattice adds.
 
 
 def learn_motion(guess: Motion, grid: Grid, paths: Sequence[tuple[np.ndarray, ...]]) -> Motion:
-    """The motion under which some paths are likeliest.
+    """The maximum a posteriori motion, given some paths.
 
     Args:
         guess: The middle of a weak prior.
         grid: The lattice of poses.
-        paths: For each object from its first sighting to its last: its pose in each frame,
+        paths: For each object from its first detection to its last: its pose in each frame,
             whether it was seen there, and the chance that it is visible.
 
     Returns:
@@ -42,21 +43,30 @@ def learn_motion(guess: Motion, grid: Grid, paths: Sequence[tuple[np.ndarray, ..
     if not pieces:
         return guess
     poses, seen = np.zeros((_PIECES, _LENGTH, 4)), np.zeros((_PIECES, _LENGTH), bool)
-    for row, (own, visible) in enumerate(pieces[:: -(-len(pieces) // _PIECES)]):
+    every = -(-len(pieces) // _PIECES)
+    for row, (own, visible) in enumerate(pieces[::every]):
         poses[row, : len(own)], seen[row, : len(own)] = own, visible
-    before, after = (np.concatenate([x[part] for *_, x in paths]) for part in np.s_[:-1, 1:])
+
+    # The expected numbers of changes in visibility, from one frame to the next.
+    before = np.concatenate([chances[:-1] for *_, chances in paths])
+    after = np.concatenate([chances[1:] for *_, chances in paths])
     hides = before @ (1 - after) + _PRIOR_FRAMES * guess.p_hide
     shows = (1 - before) @ after + _PRIOR_FRAMES * guess.p_show
     return replace(
-        jax.tree.map(float, _likeliest(guess, grid, poses, seen)),
+        jax.tree.map(float, _fit_noises(guess, grid, poses, seen)),
         p_hide=float(hides / (before.sum() + _PRIOR_FRAMES)),
         p_show=float(shows / ((1 - before).sum() + _PRIOR_FRAMES)),
     )
 
 
 @stage("loops")
-def _likeliest(guess: Motion, grid: Grid, poses: Array, seen: Bool[Array, "piece frame"]) -> Motion:
-    """Gradient ascent through the Kalman filter."""
+def _fit_noises(
+    guess: Motion, grid: Grid, poses: Array, seen: Bool[Array, "piece frame"]
+) -> Motion:
+    """Gradient ascent through the Kalman filter.
+
+    It varies the log of each noise and the logit of the persistence, each less that of the guess.
+    """
 
     def motion_of(free: Array) -> Motion:
         noises: Any = {
@@ -70,30 +80,33 @@ def _likeliest(guess: Motion, grid: Grid, poses: Array, seen: Bool[Array, "piece
         each = jax.vmap(lambda *piece: _log_likelihood(motion_of(free), grid, *piece))(poses, seen)
         return jnp.square(free / _PRIOR_SPREAD).sum() / 2 - each.sum()
 
-    optimiser = optax.adam(optax.cosine_decay_schedule(_PACE, _STEPS), b2=0.9)
+    optimiser = optax.adam(optax.cosine_decay_schedule(_LEARNING_RATE, _STEPS), b2=0.9)
 
     def descend(_: int, state: Any) -> Any:
-        updates, moments = optimiser.update(jax.grad(loss)(state[0]), state[1])
-        return state[0] + updates, moments
+        free, moments = state
+        updates, moments = optimiser.update(jax.grad(loss)(free), moments)
+        return free + updates, moments
 
     start = jnp.zeros(len(_NOISES) + 1)
     return motion_of(jax.lax.fori_loop(0, _STEPS, descend, (start, optimiser.init(start)))[0])
 
 
 def _log_likelihood(motion: Motion, grid: Grid, poses: Array, seen: Array) -> Float[Array, ""]:
+    """The sum of the innovations' log-densities along one piece, after its first detection."""
+
     def step(state: Any, frame: tuple[Array, Array]) -> Any:
         (started, *law), (pose, visible) = state, frame
-        noise, steps = sighting_noise(motion, grid, pose)
+        noise, steps = measurement_noise(motion, grid, pose)
         predicted = predict(motion, *law)
-        log_kernel, widths, *updated = innovation(*predicted, pose, noise)
+        log_kernel, widths, *updated = kalman_update(*predicted, pose, noise)
         law = [
             jnp.where(started, jnp.where(visible, new, old), first)
             for new, old, first in zip(
-                updated, predicted, first_sight(motion, pose, noise), strict=True
+                updated, predicted, initial_state(motion, pose, noise), strict=True
             )
         ]
         log_density = log_kernel - jnp.sum(jnp.log(widths), where=steps > 0)
         return (started | visible, *law), jnp.where(started & visible, log_density, 0)
 
-    start = (jnp.array(False), *first_sight(motion, poses[0], jnp.ones(4)))
+    start = (jnp.array(False), *initial_state(motion, poses[0], jnp.ones(4)))
     return jax.lax.scan(step, start, (poses, seen))[1].sum()

@@ -1,4 +1,4 @@
-"""How an adapting tracker sees a frame: squares of cells in its object's own stretched frame.
+"""The search regions of single-object tracking: squares of cells, warped to the object's pose.
 
 A *form* is an object's log-height, log-width and angle in degrees.
 """
@@ -21,10 +21,10 @@ from compjax.templates.poses import rotation_matrix
 SQUARES = 8  # The most that one frame searches.
 TILE = SIDE // 2
 
-_CHUNK = 4
+_CHUNK = 4  # Tiles that are scored at once: those of one square.
 
 
-class Sight(NamedTuple):
+class FrameView(NamedTuple):
     """One frame, or a piece of it, for an object of `shape` cells.
 
     All its lattices have the same shapes, so each stage of the engine is compiled once.
@@ -46,10 +46,8 @@ class Sight(NamedTuple):
         middles, own = centers[rows % len(centers)] - self.corner, forms[rows % len(forms)]
         turns = np.stack([rotation_matrix(angle, 2) for angle in own[:, 2]])
         matrix = turns * (np.exp(own[:, :2], dtype=float) / self.shape)[:, None]
-        levels, count = (
-            levels_about(middles, matrix, stride, across * TILE),
-            max(len(centers), len(forms)),
-        )
+        levels = levels_about(middles, matrix, stride, across * TILE)
+        count = max(len(centers), len(forms))
         lattice = jax.device_put(
             squares(levels, count, self.size, stride, TILE, _CHUNK, across, 4 * SQUARES)
         )
@@ -61,6 +59,7 @@ class Sight(NamedTuple):
 
 
 def planes(picture: np.ndarray, color: bool) -> np.ndarray:
+    """A frame as floats, with three channels or one."""
     planes = as_rgb(picture) if color else picture.mean(axis=-1, keepdims=True)
     if planes.dtype != np.float32:  # A large offset would not survive the change of type.
         planes = planes - planes.min().astype(float)
@@ -79,16 +78,16 @@ def piece_under(
 
 def sight_of(
     front: AnyFrontEnd, picture: np.ndarray, centers: np.ndarray, form: np.ndarray, shape: Any
-) -> Sight:
-    """A network sees only the squares to be searched, so that its patches are fine enough."""
+) -> FrameView:
+    """Prepare a frame. A network sees only the squares to search, so that its patches are fine."""
     pixels = planes(picture, front.color)
     if isinstance(front, FunctionFrontEnd) and sees_far(front):
         pixels, piece = piece_under(pixels, centers, form, shape)
     else:  # One size, so that nothing is compiled again.
         piece = np.zeros(2), np.array(pixels.shape[:2])
     if isinstance(front, FunctionFrontEnd):
-        return Sight(front, shape, front.project(features_of(front.function, pixels)), *piece)
-    return Sight(front, shape, jax.device_put(pixels), *piece)
+        return FrameView(front, shape, front.project(features_of(front.function, pixels)), *piece)
+    return FrameView(front, shape, jax.device_put(pixels), *piece)
 
 
 @stage("glue")

@@ -1,33 +1,33 @@
-"""From what each frame showed to whole tracks: filter, smooth, learn the motion, and again."""
+"""From each frame's detections to whole tracks, by forward-backward smoothing.
+
+The smoothing is over which hypothesis holds in each frame. The poses are those of the detections.
+"""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
-from compjax.inference.tracking.filtering import (
-    HIDDEN,
-    Beliefs,
-    Grid,
-    Sightings,
-    filter_frames,
-    smooth_frames,
-)
+from compjax.inference.tracking.filtering import filter_frames
 from compjax.inference.tracking.noise import learn_motion
+from compjax.inference.tracking.state import HIDDEN, Beliefs, Grid, Sightings, Trace
 from compjax.scenes import Node
 from compjax.scenes.motion import Motion, is_lasting
 from compjax.scenes.tracks import Track, Tracks, hidden_at
+from compjax.templates.compiling import stage
+from compjax.templates.matching import einsum
 
-HYPOTHESES = 16
+HYPOTHESES = 16  # For each object. More keep doubts open longer, and a trace grows as their square.
 
 _BLOCK = 64  # Frames in one scan. All films share its program.
-_LEAST_ROOM = 32
+_LEAST_ROOM = 32  # Rows of detections in a frame. It is padded to a power of 2, for few programs.
 _ROUNDS = 2  # Of learning the motion. The paths hardly change after that.
-# A doubtful sighting still places an object better than coasting does.
-_WORTH_SHOWING = 0.2
+# A doubtful detection still places an object better than coasting does.
+_LEAST_P_DETECTED = 0.2
 
 
 class Path(NamedTuple):
@@ -35,14 +35,14 @@ class Path(NamedTuple):
 
     Attributes:
         visible: The smoothed chance that it is visible, and `exists` that it is there at all.
-        sighting: Its likeliest sighting, or `HIDDEN`.
+        detection: Its likeliest detection, or `HIDDEN`.
         center: The filter's place for it, under its likeliest hypothesis.
     """
 
     first: int
     visible: Float[np.ndarray, " frame"]
     exists: Float[np.ndarray, " frame"]
-    sighting: Int[np.ndarray, " frame"]
+    detection: Int[np.ndarray, " frame"]
     center: Float[np.ndarray, "frame 2"]
 
 
@@ -54,11 +54,11 @@ def tracks_of(
     slots: int,
     learns: bool,
 ) -> Tracks:
-    """The tracks through some sightings.
+    """The tracks through some detections.
 
     Args:
-        film: Each frame's sightings, on the host and without spare rows.
-        node_at: The node for a frame and a row of its sightings.
+        film: Each frame's detections, on the host and without spare rows.
+        node_at: The node for a frame and a row of its detections.
         motion: The state equation, or the first guess at it.
         grid: The lattice of poses.
         slots: The most objects at once.
@@ -68,11 +68,36 @@ def tracks_of(
         The tracks of objects that are probably visible in some frame, best first.
     """
     guess, paths = motion, list(smoothed_paths(film, motion, grid, slots))
-    for _ in range(_ROUNDS * learns):
-        motion = learn_motion(guess, grid, [_poses(film, path) for path in paths])
+    for _ in range(_ROUNDS if learns else 0):
+        motion = learn_motion(guess, grid, [_measurements(film, path) for path in paths])
         paths = list(smoothed_paths(film, motion, grid, slots))
     tracks = sorted((_track(film, node_at, x) for x in paths), key=lambda track: -track.score)
     return Tracks(tuple(tracks), len(film), tuple(map(int, grid.shape)), motion)
+
+
+@stage("glue")
+def smooth_frames(
+    after: Float[Array, "slot state"], is_last: Bool[Array, " slot"], traces: Trace, real: Array
+) -> tuple[tuple[Array, Array], Float[Array, "frame slot state"]]:
+    """The backward pass: the probability of each state, given the whole film.
+
+    Args:
+        after: That probability in the last of these frames, as the frames after them give it.
+        is_last: The slots whose object has no later frame, for which the filtered weights stand.
+        traces: The filter's, for some frames.
+        real: Which of those are not padding.
+
+    Returns:
+        `after` and `is_last` for the frames before these, and the probabilities.
+    """
+
+    def step(carry: tuple[Array, Array], frame: tuple[Trace, Array]) -> Any:
+        (after, is_last), (trace, real) = carry, frame
+        smoothed = jnp.where(is_last[:, None], trace.weights, after)
+        before = einsum("sn,snb->sb", smoothed, trace.ancestors)
+        return (before, trace.born | ~real), smoothed
+
+    return jax.lax.scan(step, (after, is_last), (traces, real), reverse=True)
 
 
 def smoothed_paths(
@@ -83,7 +108,7 @@ def smoothed_paths(
     starts, checkpoints = range(0, len(film), _BLOCK), [Beliefs.empty(slots, HYPOTHESES)]
 
     def filtered(start: int, beliefs: Beliefs) -> Any:
-        block = _block(film[start : start + _BLOCK], room)
+        block = _padded_block(film[start : start + _BLOCK], room)
         return jax.device_get(filter_frames(motion, grid, beliefs, block))
 
     # Traces are large, so the backward pass works out each block's again.
@@ -94,8 +119,8 @@ def smoothed_paths(
     for start in reversed(starts):
         _, trace = filtered(start, checkpoints.pop())
         carry, weights = smooth_frames(*carry, trace, start + np.arange(_BLOCK) < len(film))
-        summary = _summary(trace, np.asarray(weights)[..., :-1])
-        blocks.append((trace.born, trace.sighting[..., 0].copy(), *summary))
+        summary = _path_columns(trace, np.asarray(weights)[..., :-1])
+        blocks.append((trace.born, trace.detection[..., 0].copy(), *summary))
     born, likeliest, *columns = (
         np.concatenate(x[::-1])[: len(film)] for x in zip(*blocks, strict=True)
     )
@@ -103,13 +128,13 @@ def smoothed_paths(
         ends = [*np.flatnonzero(born[:, slot]).tolist(), len(film)]
         for first, last in itertools.pairwise(ends):
             path = Path(first, *(x[first:last, slot] for x in columns))
-            if (path.sighting == HIDDEN).all():  # It still needs a box, from where it began.
-                path.sighting[0] = likeliest[first, slot]
+            if (path.detection == HIDDEN).all():  # It still needs a box, from where it began.
+                path.detection[0] = likeliest[first, slot]
             if is_lasting(motion) or path.visible.max() > 0.5:
                 yield path
 
 
-def _block(frames: Sequence[Sightings], room: int) -> Sightings:
+def _padded_block(frames: Sequence[Sightings], room: int) -> Sightings:
     block = jax.tree.map(lambda x: np.stack([x] * _BLOCK), Sightings.none(room))
     for index, frame in enumerate(frames):
         for target, values in zip(block, frame, strict=True):
@@ -117,20 +142,20 @@ def _block(frames: Sequence[Sightings], room: int) -> Sightings:
     return block
 
 
-def _summary(trace: Any, weights: Float[np.ndarray, "frame slot hypothesis"]) -> tuple:
+def _path_columns(trace: Any, weights: Float[np.ndarray, "frame slot hypothesis"]) -> tuple:
     """The fields of `Path`, for every frame and slot."""
-    seen = weights * (trace.sighting >= 0)
-    visible = np.clip(np.sum(weights, axis=-1, where=trace.sighting != HIDDEN), 0, 1)
-    is_shown = seen.sum(axis=-1) > _WORTH_SHOWING
-    best = np.where(is_shown, seen.argmax(axis=-1), weights.argmax(axis=-1))
+    detected = weights * (trace.detection >= 0)
+    visible = np.clip(np.sum(weights, axis=-1, where=trace.detection != HIDDEN), 0, 1)
+    is_shown = detected.sum(axis=-1) > _LEAST_P_DETECTED
+    best = np.where(is_shown, detected.argmax(axis=-1), weights.argmax(axis=-1))
     index = (*np.indices(best.shape), best)
-    sighting = np.where(is_shown, trace.sighting[index], HIDDEN)
-    return visible, weights.sum(axis=-1), sighting, trace.center[index]
+    detection = np.where(is_shown, trace.detection[index], HIDDEN)
+    return visible, weights.sum(axis=-1), detection, trace.center[index]
 
 
-def _poses(film: Sequence[Sightings], path: Path) -> tuple[np.ndarray, ...]:
-    """What `learn_motion` takes."""
-    rows = path.sighting[: 1 + np.flatnonzero(path.visible > 0.5).max(initial=0)]
+def _measurements(film: Sequence[Sightings], path: Path) -> tuple[np.ndarray, ...]:
+    """A path as `learn_motion` takes it, up to the last frame in which it is probably visible."""
+    rows = path.detection[: 1 + np.flatnonzero(path.visible > 0.5).max(initial=0)]
     poses = [
         film[path.first + i].pose[x] if x != HIDDEN else np.zeros(4) for i, x in enumerate(rows)
     ]
@@ -138,10 +163,11 @@ def _poses(film: Sequence[Sightings], path: Path) -> tuple[np.ndarray, ...]:
 
 
 def _track(film: Sequence[Sightings], node_at: Callable[[int, int], Node], path: Path) -> Track:
-    rows = path.sighting
+    """A path as a user sees it, with a node for each frame in which its object exists."""
+    rows = path.detection
     seen = np.flatnonzero(rows != HIDDEN)
     found = {i: node_at(path.first + i, rows[i]) for i in seen.tolist()}
-    # Between two sightings a hidden object goes straight. After the last, the prediction stands.
+    # Between two detections a hidden object goes straight. After the last, the prediction stands.
     steps, places = np.arange(len(rows)), np.transpose([x.center for x in found.values()])
     centers = np.column_stack([np.interp(steps, seen, axis) for axis in places])
     centers[seen[-1] + 1 :] = path.center[seen[-1] + 1 :]

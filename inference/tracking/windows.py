@@ -1,4 +1,4 @@
-"""Small lattices about the poses at which objects are expected."""
+"""Gating: small lattices about the predicted poses, which are searched in place of a frame."""
 
 import math
 from collections.abc import Sequence
@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from compjax.inference.tracking.filtering import Grid
+from compjax.inference.tracking.state import Grid
 from compjax.scenes import Grammar
 from compjax.scenes.lattice import Lattice, Pose, squares
 from compjax.scenes.overlap import take
 
 _NEIGHBOURS = 3  # Sizes and angles are searched one step to either side.
-_LEAST_SEARCH, _SEARCH_SHARE = 4, 1 / 3  # Cells to each side, and a share of the object's size.
+_LEAST_GATE, _GATE_SHARE = 4, 1 / 3  # Cells to each side, and a share of the object's size.
 _LEAST_ROOM, _GROWTH = 32, 8  # Unused windows cost little, and each new size is compiled.
 
 
@@ -32,12 +32,14 @@ class Windows:
         """The lattice as the filter knows it. An axis with one value has a step of 0."""
         scales, angles, _ = np.array(self.poses).T
         turns = np.unique(angles % 360)
-        gaps = [np.diff(np.unique(np.log(scales))), np.diff(turns, append=turns[0] + 360)]
-        steps = [np.median(gaps[0]) if len(gaps[0]) else 0, gaps[1].min() % 360]
+        scale_gaps = np.diff(np.unique(np.log(scales)))
+        scale_step = np.median(scale_gaps) if len(scale_gaps) else 0
+        angle_step = np.diff(turns, append=turns[0] + 360).min() % 360
         shape, stride = np.asarray(self.whole.picture, float), self.grammar.stride
         n_poses = shape.prod() * np.sum((stride * scales) ** -2)
-        fields: Any = np.array([stride, stride, *steps], float), shape, np.array(n_poses)
-        return Grid(*fields)._replace(radius=self.size * stride / 2)
+        steps = np.array([stride, stride, scale_step, angle_step], float)
+        arrays: Any = {"steps": steps, "shape": shape, "n_poses": np.array(n_poses)}
+        return Grid(**arrays, radius=self.size * stride / 2)
 
     @cached_property
     def size(self) -> float:
@@ -45,13 +47,13 @@ class Windows:
         return max(math.sqrt(math.prod(x.extent)) for x in self.grammar.symbols if x.is_object)
 
     @cached_property
-    def search(self) -> int:
+    def gate(self) -> int:
         """How many cells from its prediction a root is looked for."""
-        return max(_LEAST_SEARCH, round(_SEARCH_SHARE * self.size))
+        return max(_LEAST_GATE, round(_GATE_SHARE * self.size))
 
     @cached_property
     def side(self) -> int:
-        """That of a window, in which all the parts of such a root lie."""
+        """The side of a window in cells. It holds all the parts of any root within the gate."""
         radii: list[float] = []
         for symbol in self.grammar.symbols:
             own = [np.add(np.abs(x.middle), x.reach).max() + radii[x.child] for x in symbol.edges]
@@ -60,7 +62,7 @@ class Windows:
                 own = [symbol.scale * max(kind.templates.poses.shape) / 2]
             radii.append(max(own, default=0))
         extent = max(max(x.extent) for x in self.grammar.symbols)
-        return math.ceil(max(2 * (max(radii) + self.search), extent) / 4) * 4
+        return math.ceil(max(2 * (max(radii) + self.gate), extent) / 4) * 4
 
     def levels_near(
         self, pose: Float[np.ndarray, " 4"], mirrored: bool
@@ -75,11 +77,11 @@ class Windows:
     def covers(
         self, window: Sequence[Any], pose: np.ndarray, mirrored: bool, margin: float = 1
     ) -> bool:
-        """Whether the windows about one pose and mirroring serve for another.
+        """Whether a pose lies in the inner half of the gate about `window`, a pose and mirroring.
 
-        With a `margin` of 2, it may lie at their very edge.
+        With a `margin` of 2, it may lie anywhere in the gate.
         """
-        cells = self.search / 2 * np.exp(pose[2])
+        cells = self.gate / 2 * np.exp(pose[2])
         slack = self.grid.steps * np.array([cells, cells, 1.01, 1.01])
         gaps = abs(pose - window[0])
         gaps[3] = abs((gaps[3] + 180) % 360 - 180)

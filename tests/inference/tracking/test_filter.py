@@ -7,15 +7,10 @@ import numpy as np
 import pytest
 from scipy import special
 
-from compjax.inference.tracking.filtering import (
-    HIDDEN,
-    Beliefs,
-    Grid,
-    Sightings,
-    filter_frames,
-    smooth_frames,
-)
+from compjax.inference.tracking.filtering import filter_frames
 from compjax.inference.tracking.noise import learn_motion
+from compjax.inference.tracking.smoothing import smooth_frames
+from compjax.inference.tracking.state import HIDDEN, Beliefs, Grid, Sightings
 from compjax.scenes import Motion
 from compjax.templates.scoring import IMPOSSIBLE
 
@@ -27,7 +22,7 @@ UNSEEN = GONE - 1
 
 
 def film():
-    """Every cell is a sighting of one site. Only the first frame may start an object."""
+    """Every cell is a detection of one site. Only the first frame may start an object."""
     zeros = np.zeros(LOG_RATIOS.shape, np.int32)
     poses = np.tile(np.pad(CELLS, [(0, 0), (0, 2)]), (FRAMES, 1, 1))
     log_births = np.where(np.arange(FRAMES)[:, None] == 0, 0.0 * zeros, IMPOSSIBLE)
@@ -69,8 +64,8 @@ def exact(motion, length):
     return np.array([np.bincount(states, weights, GONE + 1) for states in paths.T])
 
 
-def by_state(weights, sighting):
-    states = np.append(np.where(sighting == HIDDEN, UNSEEN, sighting), GONE)
+def by_state(weights, detection):
+    states = np.append(np.where(detection == HIDDEN, UNSEEN, detection), GONE)
     return np.bincount(states, weights, GONE + 1)
 
 
@@ -91,14 +86,14 @@ def test_forward_and_backward_sums(velocity, tolerance):
     for t in range(FRAMES):
         forward = exact(motion, t + 1)[-1] if t < FRAMES - 1 else whole[-1]
         np.testing.assert_allclose(
-            by_state(traces.weights[t, 0], traces.sighting[t, 0]), forward, atol=tolerance
+            by_state(traces.weights[t, 0], traces.detection[t, 0]), forward, atol=tolerance
         )
         np.testing.assert_allclose(
-            by_state(smoothed[t, 0], traces.sighting[t, 0]), whole[t], atol=tolerance
+            by_state(smoothed[t, 0], traces.detection[t, 0]), whole[t], atol=tolerance
         )
 
 
-def test_two_objects_do_not_share_a_sighting():
+def test_two_objects_do_not_share_a_detection():
     """Both expect it alike, so each has it with a chance of a half, however strong it is."""
     poses = np.zeros((2, 2, 4))
     poses[0, :, 1], poses[1, :, 1] = (2, 6), 4
@@ -111,7 +106,7 @@ def test_two_objects_do_not_share_a_sighting():
         poses, zeros > 0, zeros, log_ratios, log_births, zeros + np.arange(2, dtype=np.int32)
     )
     beliefs, _ = filter_frames(Motion(drift=2.0), GRID, Beliefs.empty(2, 4), frames)
-    visible = np.sum(np.exp(beliefs.log_weight) * (beliefs.sighting != HIDDEN), axis=1)
+    visible = np.sum(np.exp(beliefs.log_weight) * (beliefs.detection != HIDDEN), axis=1)
     np.testing.assert_allclose(visible, 0.5, atol=1e-3)
 
 

@@ -77,7 +77,7 @@ def test_the_command_writes_each_layout(story, tmp_path, monkeypatch):
         "b.csv --format MOT",
         "c.csv --format deeplabcut",
     ):
-        with pytest.raises(SystemExit, match="0"):
+        with pytest.raises(SystemExit, match=r"^0$"):
             main(f"track faces.cjx film.npy --out {flags}".split())
     ours, mot, deeplabcut = (
         list(csv.reader((tmp_path / f"{x}.csv").read_text().splitlines())) for x in "abc"
@@ -142,7 +142,7 @@ def test_bad_input_is_refused(frames, options, message):
 def test_a_bad_command_gets_one_line(line, message, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     np.save("film.npy", np.zeros((2, 30, 30)))
-    with pytest.raises(SystemExit, match="1"):
+    with pytest.raises(SystemExit, match=r"^1$"):
         main(["track", *line.split()])
     (error,) = capsys.readouterr().err.splitlines()
     assert message in error

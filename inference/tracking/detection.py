@@ -1,4 +1,7 @@
-"""What one frame shows the filter: the engine's proposals, each with its odds over all layouts."""
+"""The detector: the parser's proposals in one frame, each with its log-ratio summed over layouts.
+
+Rivals are not suppressed, but grouped into *sites*, so that the filter can choose among them.
+"""
 
 from typing import Any, NamedTuple
 
@@ -9,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from compjax.inference.scenes.proposals import Proposals, find_peaks, search_peaks
 from compjax.inference.scenes.selection import ANY_NUMBER, select
-from compjax.inference.tracking.filtering import Sightings
+from compjax.inference.tracking.state import Sightings
 from compjax.scenes.chart import Chart, inside_pass
 from compjax.scenes.evidence import score_terminals, view
 from compjax.scenes.lattice import Lattice
@@ -20,34 +23,31 @@ from compjax.scenes.tables import Tables, possible
 from compjax.templates.compiling import stage
 from compjax.templates.scoring import IMPOSSIBLE
 
-ROWS_PER_OBJECT = 16
-
-_RIVALS = (
-    12  # Sightings at one place: its neighbouring sizes and angles, and a few that are unlike.
-)
-_ROOTS_PER_OBJECT = 4  # With the clutter.
+_DETECTIONS_PER_OBJECT = 16  # Room for its rivals, and for a few stray peaks.
+_RIVALS = 12  # Detections at one place: its neighbouring sizes and angles, and a few unlike ones.
+_ROOTS_PER_OBJECT = 4  # Room in the best parse, which also holds clutter.
 _PEAK = np.moveaxis(np.indices((5, 5)), 0, -1) - 2  # The cells whose odds a peak stands for.
 _HIGHEST_UNLISTED = 3.0  # Nats. A higher cell is the flank of something real.
-_ROWS_AT_ONCE = 256
+_ROWS_AT_ONCE = 256  # It bounds the memory of comparing all pairs of proposals.
 
 
-class Look(NamedTuple):
-    """The sightings of one search, and the tree behind each.
+class Search(NamedTuple):
+    """The detections of one search, and the tree behind each.
 
     Attributes:
         complete: Whether all its peaks had room.
         n_objects: The number in its best parse.
-        p_unlisted: An estimate of the chance that a visible object is at none of the sightings.
+        p_unlisted: An estimate of the chance that a visible object is at none of the detections.
     """
 
-    sightings: Sightings
+    detections: Sightings
     posed: PosedTree
     complete: Bool[Array, ""]
     n_objects: Int[Array, ""]
     p_unlisted: Float[Array, ""]
 
 
-def look(
+def detect(
     tables: Tables,
     lattice: Lattice,
     picture: Any,
@@ -56,8 +56,8 @@ def look(
     n_faint: Any,
     room: int,
     n_peaks: int,
-) -> Look:
-    """Search a lattice. It only passes arrays from stage to stage.
+) -> Search:
+    """Find the detections on a lattice. Each stage that it calls is compiled by itself.
 
     Args:
         tables: The grammar.
@@ -70,25 +70,25 @@ def look(
         n_peaks: The most peaks of the chart. Static.
 
     Returns:
-        The sightings and their trees.
+        The detections and their trees.
     """
     evidence = score_terminals(tables, view(tables.front_end, picture, lattice), lattice)
     chart, peaks = find_peaks(tables, lattice, evidence.log_ratio, threshold, n_faint, room=n_peaks)
     proposals = search_peaks(chart, peaks, keep=1)
-    trees, sightings, *figures = _rate(
+    trees, detections, *figures = _as_detections(
         chart, evidence.log_ratio, proposals, threshold, n_objects, room
     )
     posed = likeliest_poses(chart, evidence.state, trees)
-    return Look(_at_centers(sightings, posed), posed, proposals.complete, *figures)
+    return Search(_at_centers(detections, posed), posed, proposals.complete, *figures)
 
 
 @stage("glue")
-def _at_centers(sightings: Sightings, posed: PosedTree) -> Sightings:
-    return sightings._replace(pose=sightings.pose.at[:, :2].set(posed.center[:, 0]))
+def _at_centers(detections: Sightings, posed: PosedTree) -> Sightings:
+    return detections._replace(pose=detections.pose.at[:, :2].set(posed.center[:, 0]))
 
 
 @stage("loops", static=("room",))
-def _rate(
+def _as_detections(
     chart: Chart,
     log_ratio: Array,
     proposals: Proposals,
@@ -96,72 +96,82 @@ def _rate(
     n_objects: Array,
     room: int,
 ) -> tuple[Tree, Sightings, Array, Array]:
-    """The best parse says which proposals are rivals for one object, and what the rest explain."""
+    """Keep the best proposals, group them into sites, and score them against the best parse.
+
+    A proposal that disputes an object of the parse joins the site of that object, its *winner*, and
+    may start a track. Its log-ratio loses the evidence that the rest of the parse explains.
+
+    Returns:
+        The trees, their detections, and the `n_objects` and `p_unlisted` of `Search`.
+    """
     tables, lattice, (trees, claims, _) = chart.tables, chart.lattice, proposals
     is_object = tables.symbols.is_object[trees.symbol[:, 0]] & possible(claims.score)
     on = select(claims, is_object, threshold, n_objects, trees.level)
     in_parse, roots = jax.lax.top_k(jnp.where(on, claims.score, -jnp.inf), _ROOTS_PER_OBJECT * room)
     in_parse = in_parse > -jnp.inf
 
+    # The objects of the parse come first, and then the best few proposals at each place.
     centers = jax.vmap(lattice.in_picture)(trees.level, trees.place[:, 0])
     cells = lattice.stride * lattice.levels.scale[trees.level]
     radii = cells * tables.symbols.extent[trees.symbol[:, 0]].min(axis=1) / 2
     scores = jnp.where(is_object, claims.score, IMPOSSIBLE)
     rivals = _rank_among_neighbours(centers, radii, scores)
     priority = jnp.where(on & is_object, jnp.inf, jnp.where(rivals < _RIVALS, scores, IMPOSSIBLE))
-    priority, kept = jax.lax.top_k(priority, ROWS_PER_OBJECT * room)
+    priority, kept = jax.lax.top_k(priority, _DETECTIONS_PER_OBJECT * room)
     own, levels = take(trees, kept), take(lattice.levels, trees.level[kept])
 
-    against = jax.vmap(lambda x: jax.vmap(dispute, (None, 0))(x, take(claims, roots))[0])(
-        take(claims, kept)
-    )
-    penalty = against.penalty * in_parse[None]
+    def with_each_root(claim: Any) -> Any:
+        return jax.vmap(dispute, (None, 0))(claim, take(claims, roots))[0]
+
+    disputes = jax.vmap(with_each_root)(take(claims, kept))
+    penalty = disputes.penalty * in_parse[None]
     # A rival shares most of its evidence with an object of the parse, or may not stand beside it.
     most = penalty > claims.evidence[kept].sum(axis=1, keepdims=True) / 2
-    is_rival = ((against.conflicts > 0) | most) & (in_parse & is_object[roots])[None]
-    leader = jnp.argmax(
-        jnp.where(is_rival, penalty + jnp.where(roots[None] == kept[:, None], jnp.inf, 0), -1),
-        axis=1,
-    )
-    has_leader = is_rival.any(axis=1)
-    penalty = jnp.sum(
-        penalty, axis=1, where=~(has_leader[:, None] & (roots[None] == roots[leader, None]))
-    )
+    is_rival = ((disputes.conflicts > 0) | most) & (in_parse & is_object[roots])[None]
+    is_itself = roots[None] == kept[:, None]
+    winner = jnp.argmax(jnp.where(is_rival, penalty + jnp.where(is_itself, jnp.inf, 0), -1), axis=1)
+    has_winner = is_rival.any(axis=1)
+    is_winner = has_winner[:, None] & (roots[None] == roots[winner, None])
+    penalty = jnp.sum(penalty, axis=1, where=~is_winner)
 
+    # A site is numbered by the row of its winner; or else by the best row nearby that has none.
     gaps = jnp.linalg.norm(centers[kept, None] - centers[None, kept], axis=-1)
-    neighbour = jnp.argmax((gaps <= radii[kept, None]) & ~has_leader[None], axis=1)
-    site = jnp.where(has_leader, jnp.argmax(kept[None] == roots[leader, None], axis=1), neighbour)
+    neighbour = jnp.argmax((gaps <= radii[kept, None]) & ~has_winner[None], axis=1)
+    site = jnp.where(has_winner, jnp.argmax(kept[None] == roots[winner, None], axis=1), neighbour)
 
     pose = jnp.column_stack([centers[kept], jnp.log(levels.scale), levels.rotation])
     log_root = jax.vmap(chart.log_root)(own.symbol[:, 0], own.level)
     sums = inside_pass(tables, lattice, log_ratio, best=False)
-    summed = claims.score[kept] - log_root - penalty + _log_breadth(chart, sums, own)
-    real = possible(priority) & ~_repeats(pose, levels.mirrored, own.symbol[:, 0], cells[kept])
+    summed = claims.score[kept] - log_root - penalty + _log_sum_over_max(chart, sums, own)
+    real = possible(priority) & ~_duplicates(pose, levels.mirrored, own.symbol[:, 0], cells[kept])
     reaches = cells[roots] * jnp.linalg.norm(tables.symbols.extent.max(axis=0)) * in_parse
     taken = jnp.column_stack([centers[roots], reaches])
-    may_enter = has_leader & real
+    may_be_born = has_winner & real
     log_birth = jnp.where(n_objects == ANY_NUMBER, log_root - threshold, log_root)
-    sightings = Sightings(
-        pose,
-        levels.mirrored,
-        own.symbol[:, 0],
-        jnp.where(real, summed, IMPOSSIBLE),
-        jnp.where(may_enter, log_birth, IMPOSSIBLE),
-        site,
+    detections = Sightings(
+        pose=pose,
+        mirrored=levels.mirrored,
+        kind=own.symbol[:, 0],
+        log_ratio=jnp.where(real, summed, IMPOSSIBLE),
+        log_birth=jnp.where(may_be_born, log_birth, IMPOSSIBLE),
+        site=site,
     )
-    return own, sightings, jnp.sum(on & is_object), _p_unlisted(sums, own, real, taken)
+    return own, detections, jnp.sum(on & is_object), _p_unlisted(sums, own, real, taken)
 
 
 def _rank_among_neighbours(centers: Float[Array, "tree 2"], radii: Array, scores: Array) -> Array:
-    def rank(own: tuple[Array, Array, Array]) -> Array:
-        near = jnp.square(centers - own[0][None]).sum(axis=1) <= own[1] ** 2
-        return jnp.sum(near & (scores > own[2]))
+    """How many better trees lie within the radius of each."""
+
+    def rank(tree: tuple[Array, Array, Array]) -> Array:
+        center, radius, score = tree
+        near = jnp.square(centers - center[None]).sum(axis=1) <= radius**2
+        return jnp.sum(near & (scores > score))
 
     return jax.lax.map(rank, (centers, radii, scores), batch_size=_ROWS_AT_ONCE)
 
 
-def _log_breadth(best: Chart, summed: Chart, trees: Tree) -> Float[Array, " tree"]:
-    """The odds of all layouts about each root, over those of the best one there."""
+def _log_sum_over_max(best: Chart, summed: Chart, trees: Tree) -> Float[Array, " tree"]:
+    """What each root's log-ratio gains if the layouts about it are summed, and not maximised."""
 
     def of_root(symbol: Array, level: Array, place: Array) -> Array:
         around = place[None, None] + _PEAK
@@ -176,9 +186,11 @@ def _log_breadth(best: Chart, summed: Chart, trees: Tree) -> Float[Array, " tree
 def _p_unlisted(
     summed: Chart, trees: Tree, listed: Bool[Array, " tree"], roots: Float[Array, "root 3"]
 ) -> Float[Array, ""]:
-    """An object's chance of the unlisted cells is their likelihood ratio, averaged over background.
+    """Estimate the probability that a visible object is at none of the listed peaks.
 
-    `roots` are the row, column and radius of each thing that is no background. NaN if all is.
+    By importance sampling, that is the mean over the background of the likelihood ratio at unlisted
+    cells. `roots` are the row, column and radius of each thing in the parse, and the background is
+    what lies outside them. The result is NaN if there is none.
     """
     lattice, symbols = summed.lattice, summed.tables.roots
     centers = jax.vmap(lambda x, y: lattice.in_picture(x, lattice.cells_of(y)))(
@@ -203,11 +215,12 @@ def _p_unlisted(
     return jnp.minimum(total / (background.sum() * is_object.sum()), 1)
 
 
-def _repeats(pose: Array, mirrored: Array, kind: Array, cells: Array) -> Bool[Array, " sighting"]:
-    """Windows overlap and peaks lie side by side, and neither may count one object's odds twice."""
+def _duplicates(
+    pose: Array, mirrored: Array, kind: Array, cells: Array
+) -> Bool[Array, " detection"]:
+    """Which detections repeat an earlier one, where windows overlap or peaks are adjacent."""
     gaps = jnp.abs(pose[:, None] - pose[None])
-    same = (gaps[..., :2].max(axis=-1) <= 2.5 * cells[:, None]) & (
-        gaps[..., 2:].max(axis=-1) < 1e-4
-    )
+    in_one_peak = gaps[..., :2].max(axis=-1) <= len(_PEAK) / 2 * cells[:, None]
+    same = in_one_peak & (gaps[..., 2:].max(axis=-1) < 1e-4)  # At one scale and angle.
     same &= (mirrored[:, None] == mirrored[None]) & (kind[:, None] == kind[None])
     return jnp.tril(same, -1).any(axis=1)

@@ -39,7 +39,8 @@ class GrammarCheckpoint:
 
     def advanced(self, grammar: Grammar, objective: float, counts: Any, keep_history: bool) -> Self:
         """The state with one more model."""
-        history = (*self.history * keep_history, with_front_end(tuple(grammar.kinds.items()), None))
+        earlier = self.history if keep_history else ()
+        history = (*earlier, with_front_end(tuple(grammar.kinds.items()), None))
         trace = np.array([*np.asarray(self.objective), objective])
         return replace(self, history=history, objective=trace, counts=tuple(counts))
 

@@ -2,7 +2,7 @@
 
 A picture is explained by matching pursuit: the best match of any part is taken, its neighbours lose
 the evidence that they share with it, and so on. A new part is the window that would add most to
-that, sharpened by averaging its matches.
+that, refined by averaging its matches.
 """
 
 from collections.abc import Iterator, Sequence
@@ -21,14 +21,18 @@ from compjax.inference.parts.tiles import cut_windows
 from compjax.templates import ExponentialLaw, gaussian_null
 from compjax.templates.compiling import stage
 
-MOST_MATCHES = 64  # In one picture.
-
-_CHUNK = 16  # Pictures at once.
-_SEEDS, _JUDGES = 1024, 32  # Windows that are tried as a part, and the pictures they are tried on.
-_FINALISTS, _SHARPENINGS, _REFITS = 4, 4, 2
+_MOST_MATCHES = 64  # In one picture. The pursuit is a scan of this length at most.
+_CHUNK = 16  # Pictures in one compiled call, so that any number of them share a program.
+# The effort spent on a new part: more finds rarer parts, and takes longer. So many windows are
+# tried on so many pictures, and the best few are refined so many times.
+_SEEDS, _TRIAL_PICTURES = 1024, 32
+_FINALISTS, _REFINEMENTS = 4, 4
+_REFITS = 2  # Steps of hard EM on the whole dictionary, after each new part.
 _FIRST_RATE = 4.0  # A lone window is a noisy template, so little is expected of its matches.
-_LEAST_RATE = 1.0
-_BOLD, _CHANCE_DEVIATIONS = 0.75, 4.0  # A share of the contrast of a picture's strong windows.
+_LEAST_RATE = 1.0  # It keeps a part's law favouring high s, and its rate apart from an unused 0.
+# A window needs this share of the contrast of its picture's strong windows; or less, if noise alone
+# could put it so many standard deviations below them.
+_LEAST_CONTRAST, _CHANCE_DEVIATIONS = 0.75, 4.0
 
 
 class Matches(NamedTuple):
@@ -65,7 +69,7 @@ class Dictionary:
 
 
 @dataclass(frozen=True, eq=False)
-class Album:
+class PictureStack:
     """Pictures of cells in one array, and the windows of `shape` that may hold a part."""
 
     cells: Float[np.ndarray, "picture row column channel"]
@@ -73,7 +77,7 @@ class Album:
     shape: tuple[int, ...]
 
     @classmethod
-    def of(cls, pictures: Sequence[np.ndarray], shape: tuple[int, ...]) -> "Album":
+    def of(cls, pictures: Sequence[np.ndarray], shape: tuple[int, ...]) -> "PictureStack":
         """Smaller pictures are padded to the size of the largest."""
         sizes = np.array([x.shape[:2] for x in pictures])
         largest, cells = sizes.max(axis=0), []
@@ -83,73 +87,76 @@ class Album:
             cells.append(np.pad(centred / (np.abs(centred).max() or 1), extra).astype(np.float32))
         corners = np.moveaxis(np.indices(largest - shape + 1), 0, -1)
         fits: Any = (corners + shape <= sizes[:, None, None]).all(axis=-1)
-        bold = [_is_bold(*own, shape) for own in zip(cells, fits, strict=True)]
-        return cls(np.stack(cells), np.stack(bold), shape)
+        usable = [_has_contrast(*own, shape) for own in zip(cells, fits, strict=True)]
+        return cls(np.stack(cells), np.stack(usable), shape)
 
     @property
     def places(self) -> float:
         """The mean number of windows in a picture."""
         return float(self.fits.sum() / len(self.fits))
 
-    def subset(self, pictures: np.ndarray) -> "Album":
+    def subset(self, pictures: np.ndarray) -> "PictureStack":
         """Some of the pictures."""
         return replace(self, cells=self.cells[pictures], fits=self.fits[pictures])
 
-    def explain(self, dictionary: Dictionary) -> tuple[Matches, np.ndarray]:
-        """The matches, and for each window what a new match there would have to pay."""
-        slots = min(2 * self.cells[0, ..., 0].size // int(np.prod(self.shape)), MOST_MATCHES)
+    def match(self, dictionary: Dictionary) -> tuple[Matches, np.ndarray]:
+        """Explain each picture by matching pursuit.
+
+        Returns:
+            The matches, and each window's *penalty*: the log-ratio that a further match there must
+            exceed. That is the log-odds against its place, and the evidence it would count twice.
+        """
+        slots = min(2 * self.cells[0, ..., 0].size // int(np.prod(self.shape)), _MOST_MATCHES)
         found = [
-            _pursue(dictionary.templates, dictionary.rates, *chunk, slots=slots)
+            _matching_pursuit(dictionary.templates, dictionary.rates, *chunk, slots=slots)
             for chunk in _chunks(self.cells, np.where(self.fits, np.log(self.places), np.inf))
         ]
-        on, *fields, prices = (
+        on, *fields, penalties = (
             np.concatenate(x)[: len(self.cells)] for x in zip(*found, strict=True)
         )
-        return Matches(np.nonzero(on)[0], *(x[on] for x in fields)), prices
+        return Matches(np.nonzero(on)[0], *(x[on] for x in fields)), penalties
 
     def refit(self, dictionary: Dictionary) -> Dictionary:
         """Hard EM: each part becomes the mean of its matches. One with none is dropped."""
         for _ in range(_REFITS):
-            matches, _ = self.explain(dictionary)
+            matches, _ = self.match(dictionary)
             members = np.eye(len(dictionary.rates), dtype=np.float32)[matches.part].T
             windows = unit_rows(
                 cut_windows(self.cells, matches.picture, matches.corner, self.shape)
             )
             totals, counts = members @ windows, members.sum(axis=1)
-            # The length of the sum is that of the correlations. One imaginary match has 0.5.
+            # A sum's length is the total s of its windows. The prior is one match with s = 0.5.
             means = (np.linalg.norm(totals, axis=1) + 0.5) / (counts + 1)
             rates = np.maximum(_fitted_law(means[:, None]).rate, _LEAST_RATE) * (counts > 1)
             dictionary = Dictionary(unit_rows(totals).reshape(dictionary.templates.shape), rates)
         return dictionary
 
     def propose(self, rng: np.random.Generator, dictionary: Dictionary) -> np.ndarray:
-        """The template that promises to add most to a dictionary."""
+        """A new template: of many random windows, the one that gains most once it is refined."""
         order = rng.permutation(len(self.cells))
-        judges = self.subset(order[:_JUDGES])
-        prices = judges.explain(dictionary)[1]
-        sources = self.subset(order[-_JUDGES:])
+        trial_set = self.subset(order[:_TRIAL_PICTURES])
+        penalties = trial_set.match(dictionary)[1]
+        sources = self.subset(order[-_TRIAL_PICTURES:])
         # A window that is well explained already is a poor seed.
-        odds = sources.fits / (1 + sources.explain(dictionary)[1] / np.log(self.places + 1))
+        odds = sources.fits / (1 + sources.match(dictionary)[1] / np.log(self.places + 1))
         picked = rng.choice(odds.size, _SEEDS, p=(odds / odds.sum(dtype=float)).ravel())
         picture, *corner = np.unravel_index(picked, odds.shape)
         seeds = self._unit(cut_windows(sources.cells, picture, np.column_stack(corner), self.shape))
-        gains, _ = judges._best_matches(seeds, prices)
+        gains, _ = trial_set._best_matches(seeds, penalties)
         # Each seed's best match may be itself.
         finalists = seeds[np.argsort(gains.max(axis=0) - gains.sum(axis=0))[:_FINALISTS]]
-        for _ in range(_SHARPENINGS):
-            gains, corners = judges._best_matches(finalists, prices)
+        for _ in range(_REFINEMENTS):
+            gains, corners = trial_set._best_matches(finalists, penalties)
             each = zip(finalists, gains.T, corners.swapaxes(0, 1), strict=True)
-            finalists = np.stack([judges._sharpened(*own) for own in each])
-        return finalists[judges._best_matches(finalists, prices)[0].sum(axis=0).argmax()]
+            finalists = np.stack([trial_set._refined(*own) for own in each])
+        return finalists[trial_set._best_matches(finalists, penalties)[0].sum(axis=0).argmax()]
 
-    def _best_matches(self, templates: np.ndarray, prices: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _best_matches(self, templates: np.ndarray, penalties: np.ndarray) -> tuple[np.ndarray, ...]:
         """For each picture and template: the most that one match would gain, and its corner."""
-        found = [_best_match(templates, *own) for own in zip(self.cells, prices, strict=True)]
+        found = [_best_match(templates, *own) for own in zip(self.cells, penalties, strict=True)]
         return tuple(map(np.stack, zip(*found, strict=True)))
 
-    def _sharpened(
-        self, template: np.ndarray, gains: np.ndarray, corners: np.ndarray
-    ) -> np.ndarray:
+    def _refined(self, template: np.ndarray, gains: np.ndarray, corners: np.ndarray) -> np.ndarray:
         """The mean of a template's matches, moved to where that mean is strongest."""
         margin, pictures = np.floor_divide(self.shape, 3), np.flatnonzero(gains > 0)
         if not len(pictures):
@@ -167,10 +174,10 @@ class Album:
         return unit_rows(windows).reshape(windows.shape).astype(np.float32)
 
 
-def _is_bold(cells: np.ndarray, fits: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Correlation ignores contrast, so the fringes of marks would otherwise make parts.
+def _has_contrast(cells: np.ndarray, fits: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """The windows whose middles stand out from the picture's median about as far as any do.
 
-    A window is bold if its middle stands out from the picture's usual level about as far as any do.
+    Correlation ignores contrast, so the faint fringes of marks would otherwise become parts.
     """
     margins = np.floor_divide(shape, 4)
     middle, squares = shape - 2 * margins, np.square(cells - np.median(cells, axis=(0, 1)))
@@ -179,7 +186,7 @@ def _is_bold(cells: np.ndarray, fits: np.ndarray, shape: tuple[int, ...]) -> np.
         squares = windows[..., margin : side - margin].mean(axis=-1)
     contrast = np.sqrt(squares.mean(axis=-1))
     # Windows of one noise differ by chance, and the smaller they are the more.
-    least_share = min(_BOLD, 1 - _CHANCE_DEVIATIONS / np.sqrt(2 * middle.prod()))
+    least_share = min(_LEAST_CONTRAST, 1 - _CHANCE_DEVIATIONS / np.sqrt(2 * middle.prod()))
     return fits & (contrast >= least_share * np.quantile(contrast[fits], 0.9))
 
 
@@ -198,35 +205,43 @@ def _log_ratios(s: Array, rates: Array, n: int) -> Array:
 
 
 @stage("arrays")
-def _best_match(templates: Array, cells: Array, prices: Array) -> tuple[Array, Array]:
+def _best_match(templates: Array, cells: Array, penalties: Array) -> tuple[Array, Array]:
+    """For each template, the gain of its best match in one picture, and that match's corner."""
     s = window_correlations(templates, cells[None])[0]
-    gains = _log_ratios(s, jnp.array(_FIRST_RATE), templates[0].size) - prices[None]
+    gains = _log_ratios(s, jnp.array(_FIRST_RATE), templates[0].size) - penalties[None]
     gains = gains.reshape(len(templates), -1)
-    corners = jnp.stack(jnp.divmod(gains.argmax(axis=1), prices.shape[1]), axis=1)
+    corners = jnp.stack(jnp.divmod(gains.argmax(axis=1), penalties.shape[1]), axis=1)
     return jnp.maximum(gains.max(axis=1), 0), corners
 
 
 @stage("loops", static=("slots",))
-def _pursue(templates: Array, rates: Array, cells: Array, costs: Array, slots: int) -> tuple:
-    """Matching pursuit: for each slot whether it is used, and its `Matches`; and the prices."""
+def _matching_pursuit(
+    templates: Array, rates: Array, cells: Array, costs: Array, slots: int
+) -> tuple:
+    """Take the best match `slots` times, starting from the penalties `costs`.
+
+    Returns:
+        For each picture and slot, whether it is used and the fields of `Matches` after `picture`;
+        and then the final penalties.
+    """
     s, shape = window_correlations(templates, cells), np.array(templates.shape[1:3])
     log_ratios = _log_ratios(s, rates[None, :, None, None], templates[0].size)
 
     def in_picture(s: Array, log_ratios: Array, costs: Array) -> tuple:
         best, parts = log_ratios.max(axis=0), log_ratios.argmax(axis=0)
 
-        def take_best(prices: Array, _: None) -> tuple[Array, tuple]:
-            row, column = jnp.unravel_index(jnp.argmax(best - prices), best.shape)
-            gain, part = (best - prices)[row, column], parts[row, column]
+        def take_best(penalties: Array, _: None) -> tuple[Array, tuple]:
+            row, column = jnp.unravel_index(jnp.argmax(best - penalties), best.shape)
+            gain, part = (best - penalties)[row, column], parts[row, column]
             rows = jnp.maximum(1 - abs(jnp.arange(best.shape[0]) - row) / shape[0], 0)
             columns = jnp.maximum(1 - abs(jnp.arange(best.shape[1]) - column) / shape[1], 0)
             shared = rows[:, None] * columns[None]
             disputed = shared / jnp.maximum(1 - shared, shared)  # As between two roots of a parse.
-            prices += disputed * jnp.where(gain > 0, best[row, column], 0)
+            penalties += disputed * jnp.where(gain > 0, best[row, column], 0)
             match = part, jnp.stack([row, column]), s[part, row, column], gain + costs[row, column]
-            return prices, (gain > 0, *match)
+            return penalties, (gain > 0, *match)
 
-        prices, matches = jax.lax.scan(take_best, costs, length=slots)
-        return *matches, prices
+        penalties, matches = jax.lax.scan(take_best, costs, length=slots)
+        return *matches, penalties
 
     return jax.vmap(in_picture)(s, log_ratios, costs)

@@ -18,7 +18,7 @@ from compjax.scenes.pictures import as_floats, engine_input
 from compjax.templates.features import FunctionFrontEnd
 from compjax.templates.images import ImageError, Images, check_images, check_picture
 
-PADDING = -1
+PADDING = -1  # In place of a picture's position, for an example that only fills a batch.
 
 
 class Example(NamedTuple):
@@ -26,7 +26,8 @@ class Example(NamedTuple):
 
     Attributes:
         picture: The position of its picture among the caller's, or `PADDING`.
-        seen: What `view` takes.
+        seen: Its pixels or features, as `scenes.evidence.view` takes them.
+        query: The grammar, cut down to the trees that agree with its text and points.
         box: The top, left, height and width within which the object's centre lies.
         points: The row and column of each marked part, and a last row of NaN.
     """
@@ -106,8 +107,8 @@ class Examples:
             alike = (structure, *map(np.shape, leaves))
             waiting[alike].append(example)
             if len(waiting[alike]) == length:
-                yield _stacked(waiting.pop(alike), length)
-        yield from (_stacked(rest, length) for rest in waiting.values())
+                yield _padded_stack(waiting.pop(alike), length)
+        yield from (_padded_stack(rest, length) for rest in waiting.values())
 
     def _example(self, index: int, exact: bool) -> Example:
         label, (first, last), grammar = self.labels[index], self.windows[index], self.grammar
@@ -118,11 +119,11 @@ class Examples:
             seen = engine_input(grammar.front_end, as_floats(pixels, grammar.viewer), exact)
         lattice = grammar.lattice((last - first).tolist(), self.poses, exact)
         box, points = label.box - [*first, 0, 0], np.vstack([label.points, [np.nan] * 2]) - first
-        fields: Any = (np.array(label.picture), take(seen, 0), lattice, self.queries[index])
-        return Example(*fields, box, points)  # type: ignore[call-arg]
+        arrays: Any = {"picture": np.array(label.picture), "box": box, "points": points}
+        return Example(seen=take(seen, 0), lattice=lattice, query=self.queries[index], **arrays)
 
 
-def _stacked(examples: list[Example], length: int) -> Example:
+def _padded_stack(examples: list[Example], length: int) -> Example:
     padding = examples[0]._replace(picture=np.array(PADDING))  # type: ignore[arg-type]
     return jax.tree.map(lambda *x: np.stack(x), *examples, *[padding] * (length - len(examples)))
 
@@ -187,6 +188,7 @@ def _window(label: Label, shape: tuple[int, ...], margin: float) -> Int[np.ndarr
 
 
 def _queries(grammar: Grammar, labels: Sequence[Label], names: Sequence[str]) -> list[Query]:
+    """One for each label. Labels with the same text and the same marked roles share theirs."""
     specialiser, paths = Specialiser(grammar), [tuple(name.split("/")) for name in names]
     graphs, keys = {}, []
     for label in labels:

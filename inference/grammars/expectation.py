@@ -1,16 +1,18 @@
 """The E-step for a grammar: the inside pass, and its gradient as the outside pass.
 
-The slope of log P(picture) in the logarithm of a probability is the expected number of times that
-the probability was used. Other expectations come from *probes*: terms that are multiplied by 0 and
-added to the log-joint, so that the slope in that 0 is the expected sum of the term.
+The gradient of log P(picture) in the logarithm of a probability is the expected number of times
+that the probability was used. Other expectations come from *probes*: a term is added to the
+log-joint with a coefficient of 0, and the gradient in that coefficient is the term's expected sum.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Float, Int
 
@@ -24,10 +26,8 @@ from compjax.scenes.tables import Group, Tables
 from compjax.templates.compiling import stage
 from compjax.templates.scoring import IMPOSSIBLE
 
-_CLICK_SPREAD = (
-    0.5  # How far a marked point is from its brick, in cells: rounding, and little more.
-)
-_LAWS = ("log_rows", "log_columns", "log_present", "log_absent")
+_CLICK_SPREAD = 0.5  # Of a marked point about its brick, in cells: rounding, and little more.
+_LAWS = ("log_rows", "log_columns", "log_present", "log_absent")  # Fields of `Rules`.
 
 
 class TemplateSums(NamedTuple):
@@ -63,6 +63,14 @@ class Counts(NamedTuple):
     moments: Float[Array, "edge power axis"]
     templates: tuple[TemplateSums, ...]
 
+    @classmethod
+    def from_leaves(cls, leaves: Sequence[Any]) -> "Counts":
+        """The inverse of `jax.tree.leaves`, on the host. A checkpoint holds the leaves."""
+        arrays: Any = [np.asarray(leaf) for leaf in leaves]
+        first, each = len(cls._fields) - 1, len(TemplateSums._fields)
+        groups = (TemplateSums(*arrays[x : x + each]) for x in range(first, len(arrays), each))
+        return cls._make([*arrays[:first], tuple(groups)])
+
 
 @stage("loops", static=("learns_templates", "width", "mesh"))
 def e_step(
@@ -74,7 +82,7 @@ def e_step(
     width: int | None,
     mesh: Mesh | None,
 ) -> tuple[Counts, Float[Array, " example"]]:
-    """The expected counts of a batch.
+    """Inside-outside: the expected counts of a batch, under the posterior over its trees.
 
     Args:
         tables: The grammar.
@@ -112,6 +120,7 @@ def e_step(
 
 
 def _counts(tables: Tables, origins: Array, example: Example, learns_templates: bool) -> Counts:
+    """Those of one example, from one call of `value_and_grad`."""
     rules, seen = rules_of(tables), view(tables.front_end, example.seen, example.lattice)
 
     def log_ratio(laws: dict[str, Array], probes: tuple[TemplateSums, ...]) -> Array:
@@ -119,17 +128,23 @@ def _counts(tables: Tables, origins: Array, example: Example, learns_templates: 
         return _log_evidence(tables, rules._replace(**laws), leaves, example)
 
     laws = {name: getattr(rules, name) for name in _LAWS}
-    probes = tuple(map(_blank_probes, tables.groups)) * learns_templates
-    value, (used, sums) = jax.value_and_grad(log_ratio, (0, 1))(laws, probes)
+    probes = tuple(map(_blank_probes, tables.groups)) if learns_templates else ()
+    value, (expected, sums) = jax.value_and_grad(log_ratio, (0, 1))(laws, probes)
 
     moments = []
     for axis, name in enumerate(_LAWS[:2]):
         steps = jnp.arange(-tables.reach[axis], tables.reach[axis] + 1)
         offsets = (rules.middle - origins)[:, axis, None] + steps[None]
-        moments.append(jnp.stack([(used[name] * offsets**power).sum(1) for power in (1, 2)], 1))
+        moments.append(jnp.stack([(expected[name] * offsets**power).sum(1) for power in (1, 2)], 1))
     sums = tuple(_with_radial_part(*pair) for pair in zip(sums, tables.groups, strict=False))
-    present, absent = used["log_present"], used["log_absent"]
-    return Counts(jnp.ones(()), value, present, absent, jnp.stack(moments, axis=-1), sums)
+    return Counts(
+        n_examples=jnp.ones(()),
+        log_ratio=value,
+        present=expected["log_present"],
+        absent=expected["log_absent"],
+        moments=jnp.stack(moments, axis=-1),
+        templates=sums,
+    )
 
 
 def _blank_probes(group: Group) -> TemplateSums:
@@ -137,10 +152,10 @@ def _blank_probes(group: Group) -> TemplateSums:
     members, templates = models.weights.shape
     n_poses = len(grid.scales) * len(grid.rotations) * grid.n_variants
     return TemplateSums(
-        jnp.zeros((members, n_poses, templates)),
-        models.law.statistics(jnp.zeros((members, templates))) * 0,
-        jnp.zeros((members, templates)),
-        jnp.zeros_like(models.templates),
+        counts=jnp.zeros((members, n_poses, templates)),
+        statistics=models.law.statistics(jnp.zeros((members, templates))) * 0,
+        slopes=jnp.zeros((members, templates)),
+        tangents=jnp.zeros_like(models.templates),
     )
 
 
@@ -153,6 +168,7 @@ def _with_radial_part(sums: TemplateSums, group: Group) -> TemplateSums:
 def _probed_scorer(
     tables: Tables, group: Group, probes: TemplateSums, seen: Array, lattice: Lattice
 ) -> Any:
+    """`scorer`, with each probe placed where its gradient is that field of `TemplateSums`."""
     models = replace(group.models, templates=group.models.templates + probes.tangents)
 
     def log_joint(s: Float[Array, "lead member pose template window"], sizes: Array) -> Array:
@@ -195,7 +211,7 @@ def _leaf_maps(
 
 
 def _log_evidence(tables: Tables, rules: Rules, leaves: Array, example: Example) -> Array:
-    """`Grammar.log_ratio`, summed over only the trees that agree with the labels."""
+    """Sum-product inside pass: `Grammar.log_ratio`, over the trees that agree with the labels."""
     lattice, query = example.lattice, example.query
     cells = jax.vmap(lattice.cells_of)(lattice.corner)
     cell_sizes = (lattice.stride * lattice.levels.scale[lattice.level])[:, None, None]
@@ -212,7 +228,7 @@ def _log_evidence(tables: Tables, rules: Rules, leaves: Array, example: Example)
 
     branches = jnp.zeros((len(query.is_object) - len(leaves), *leaves.shape[1:]))
     offsets = tables.symbols.center_offset[rules.child[query.edge]]
-    rows = (_borrowed(rules, query), query.mark, offsets)
+    rows = (_query_rules(rules, query), query.mark, offsets)
     inside, _ = jax.lax.scan(step, jnp.concatenate([leaves, branches]), rows)
 
     counted = lattice.held(lattice.level, lattice.corner) & lattice.used[:, None, None]
@@ -227,7 +243,7 @@ def _log_evidence(tables: Tables, rules: Rules, leaves: Array, example: Example)
     return jax.nn.logsumexp(roots) - jnp.log(n_roots)
 
 
-def _borrowed(rules: Rules, query: Any) -> Rules:
+def _query_rules(rules: Rules, query: Any) -> Rules:
     """The rules of a query, each with the laws of its edge."""
     own, free = take(rules, query.edge), query.edge == FREE
 
@@ -236,13 +252,13 @@ def _borrowed(rules: Rules, query: Any) -> Rules:
         return jnp.where(free[:, None], jnp.where(still, 0, IMPOSSIBLE)[None], log_probs)
 
     return Rules(
-        query.parent,
-        query.child,
-        query.rank,
-        query.is_or,
-        jnp.where(free[:, None], 0, own.middle),
-        in_place(own.log_rows),
-        in_place(own.log_columns),
-        jnp.where(query.may_fill, jnp.where(free, 0, own.log_present), IMPOSSIBLE),
-        jnp.where(query.may_skip, own.log_absent, IMPOSSIBLE),
+        parent=query.parent,
+        child=query.child,
+        rank=query.rank,
+        is_or=query.is_or,
+        middle=jnp.where(free[:, None], 0, own.middle),
+        log_rows=in_place(own.log_rows),
+        log_columns=in_place(own.log_columns),
+        log_present=jnp.where(query.may_fill, jnp.where(free, 0, own.log_present), IMPOSSIBLE),
+        log_absent=jnp.where(query.may_skip, own.log_absent, IMPOSSIBLE),
     )

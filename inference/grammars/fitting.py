@@ -15,7 +15,7 @@ from compjax.inference.devices import Devices, device_mesh, spans_processes
 from compjax.inference.fit import Fit, FitWarning, Status, stepwise_settled, stepwise_weight
 from compjax.inference.grammars.checkpoints import GrammarCheckpoint, Kinds, with_front_end
 from compjax.inference.grammars.examples import Examples
-from compjax.inference.grammars.expectation import Counts, TemplateSums, e_step
+from compjax.inference.grammars.expectation import Counts, e_step
 from compjax.inference.grammars.maximisation import LEARNABLE, log_prior, m_step
 from compjax.inference.perturbation.fitting import perturb
 from compjax.io.atomic import PathLike
@@ -28,10 +28,10 @@ from compjax.templates.images import ImageError, Images
 from compjax.templates.packing import on_cpu
 from compjax.templates.sampling import host_generator
 
-# If a step loses, its places and templates are drawn back. With a share of 0 it cannot lose.
-_SHARES = (1.0, 0.25, 0.0)
+# Backtracking. Only the moves of places and templates can lower the objective, so 0 always passes.
+_STEP_SIZES = (1.0, 0.25, 0.0)
 _EXAMPLES_A_DEVICE = 16  # In one call: enough to outweigh its overhead, or to fill an accelerator.
-_ROUNDINGS = 64
+_ROUNDINGS = 64  # A relative fall of so many epsilons is put down to rounding in the sums.
 
 
 def fit_grammar(
@@ -96,7 +96,14 @@ def fit_grammar(
     start, poses = Grammar(grammar.kinds), grammar.poses(scales, rotations, mirror)
     examples = Examples.of(start, poses, pictures, boxes, points, texts)
     em = _EM(
-        start, examples, learn, device_mesh(devices), tolerance, keep_history, batch_size, seed
+        start=start,
+        examples=examples,
+        learn=learn,
+        mesh=device_mesh(devices),
+        tolerance=tolerance,
+        keep_history=keep_history,
+        batch_size=batch_size,
+        seed=seed,
     )
 
     state, file = GrammarCheckpoint(()), None
@@ -123,7 +130,7 @@ def fit_grammar(
     *earlier, model = map(em.grammar_of, state.history)
     if grammar.constraints:
         model = perturb(model, grammar.constraints, key=key).model
-    history = (*earlier, model) * keep_history
+    history = (*earlier, model) if keep_history else ()
     return Fit(model, np.asarray(state.objective, float), state.steps, status, history)
 
 
@@ -174,42 +181,47 @@ class _EM:
         return fingerprints(decisive | {name: getattr(self, name) for name in names})
 
     def step(self, state: GrammarCheckpoint) -> GrammarCheckpoint:
-        """Score the start; or else make a better grammar from the last counts, and score that."""
+        """An M-step with backtracking, and then an E-step. The first call has only the E-step."""
         if state.steps < 0:
-            return self._scored(state, self.start)
-        grammar, counts = self.grammar_of(state.history[-1]), _unflattened(state.counts)
+            return self._evaluated(state, self.start)
+        grammar, counts = self.grammar_of(state.history[-1]), Counts.from_leaves(state.counts)
         last = float(state.objective[-1])
-        for share in _SHARES:
-            kinds = m_step(self.start, grammar, self._tables(grammar), counts, self.learn, share)
-            following = self._scored(state, Grammar(kinds))
-            gain = following.objective[-1] - last
+        for step_size in _STEP_SIZES:
+            kinds = m_step(
+                self.start, grammar, self._tables(grammar), counts, self.learn, step_size
+            )
+            candidate = self._evaluated(state, Grammar(kinds))
+            gain = candidate.objective[-1] - last
             if self.batch_size is not None and np.isfinite(gain):
-                settled = stepwise_settled(np.asarray(following.objective), self.tolerance)
-                return replace(following, ending=int(Status.CONVERGED) if settled else None)
+                settled = stepwise_settled(np.asarray(candidate.objective), self.tolerance)
+                return replace(candidate, ending=int(Status.CONVERGED) if settled else None)
             if gain >= 0:
                 settled = gain <= self.tolerance * abs(last)
-                return replace(following, ending=int(Status.CONVERGED) if settled else None)
+                return replace(candidate, ending=int(Status.CONVERGED) if settled else None)
         rounding = _ROUNDINGS * np.finfo(counts.log_ratio.dtype).eps * max(abs(last), 1)
         ending = Status.CONVERGED if -gain <= rounding else Status.NOT_MONOTONE
         return replace(state, ending=int(ending if np.isfinite(gain) else Status.NOT_FINITE))
 
-    def _scored(self, state: GrammarCheckpoint, grammar: Grammar) -> GrammarCheckpoint:
+    def _evaluated(self, state: GrammarCheckpoint, grammar: Grammar) -> GrammarCheckpoint:
+        """The state with one more grammar, its counts and its objective."""
         total, step = len(self.examples), state.steps + 1
         if self.batch_size is None:
-            counts = self._counts(grammar, range(total), step)
+            counts = self._e_step(grammar, range(total), step)
         else:
             order = np.random.default_rng((self.seed, step)).permutation(total)
-            drawn = self._counts(grammar, order[: self.batch_size].tolist(), step)
-            weight, running = stepwise_weight(step), _unflattened(state.counts) if step else drawn
+            drawn = self._e_step(grammar, order[: self.batch_size].tolist(), step)
+            weight = stepwise_weight(step)
+            running = Counts.from_leaves(state.counts) if step else drawn
             scale = weight * total / drawn.n_examples
             counts = jax.tree.map(lambda x, y: (1 - weight) * x + scale * y, running, drawn)
         leaves = [np.asarray(x, jax.numpy.result_type(float)) for x in jax.tree.leaves(counts)]
         objective = (counts.log_ratio + log_prior(grammar.kinds, self.learn)) / total
         sound = all(np.isfinite(x).all() for x in leaves)
-        objective = leaves[1].dtype.type(objective if sound else np.nan)
+        objective = leaves[0].dtype.type(objective if sound else np.nan)
         return state.advanced(grammar, objective, leaves, self.keep_history)
 
-    def _counts(self, grammar: Grammar, chosen: Sequence[int], step: int) -> Counts:
+    def _e_step(self, grammar: Grammar, chosen: Sequence[int], step: int) -> Counts:
+        """The counts of some examples, summed over their batches in float64."""
         mesh, tables, total = self.mesh, self._tables(grammar), None
         n_devices = 1 if mesh is None else mesh.size
         each = min(_EXAMPLES_A_DEVICE, -(-len(chosen) // n_devices))
@@ -218,7 +230,7 @@ class _EM:
         for batch in self.examples.batches(chosen, each * n_devices):
             pictures = batch.picture
             if mesh is not None:
-                batch = _shared_out(batch, NamedSharding(mesh, PartitionSpec(mesh.axis_names)))
+                batch = _sharded(batch, NamedSharding(mesh, PartitionSpec(mesh.axis_names)))
             found = e_step(tables, self.start.tables.edges.middle, batch, **options)
             counts, log_ratios = jax.tree.map(lambda x: np.asarray(x, float), found)
             if (step == 0 or self.batch_size) and not possible(log_ratios).all():
@@ -241,17 +253,7 @@ class _EM:
         return replace(tables, symbols=symbols, reach=tuple(room.tolist()), **unused)
 
 
-def _unflattened(leaves: Sequence[Any]) -> Counts:
-    arrays, own, each = (
-        list(map(np.asarray, leaves)),
-        len(Counts._fields) - 1,
-        len(TemplateSums._fields),
-    )
-    groups = (TemplateSums(*arrays[x : x + each]) for x in range(own, len(arrays), each))  # type: ignore[arg-type]
-    return Counts(*arrays[:own], tuple(groups))  # type: ignore[arg-type, call-arg]
-
-
-def _shared_out(batch: Any, sharding: NamedSharding) -> Any:
+def _sharded(batch: Any, sharding: NamedSharding) -> Any:
     """Every process has the whole batch, and puts only its own share on its devices."""
 
     def placed(x: np.ndarray) -> jax.Array:

@@ -8,15 +8,9 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from compjax.inference.fit import Fit, Status
-from compjax.inference.grammars.composing import (
-    Scatter,
-    Thing,
-    Things,
-    is_a_gain,
-    layouts_of,
-    tidied,
-)
-from compjax.inference.grammars.dictionary import Album, Dictionary
+from compjax.inference.grammars.composing import Instance, Instances, PoissonModel, is_significant
+from compjax.inference.grammars.dictionary import Dictionary, PictureStack
+from compjax.inference.grammars.layouts import layouts_of, simplified
 from compjax.inference.templates.front_ends import FrontEndOption, fit_front_end
 from compjax.io.progress import progress_bar
 from compjax.io.validation import size_text, whole_number
@@ -29,8 +23,8 @@ from compjax.templates.sampling import host_generator
 
 MAX_CELLS = 2**15  # In a picture. Every trial part is scored on all of them at once.
 
-_FEWEST_PICTURES = 12
-_HELD_OUT = 0.25
+_HELD_OUT = 0.25  # More would test each addition better, and leave less to learn it from.
+_FEWEST_PICTURES = 12  # Three are then held out, and a standard error needs a few.
 _PATIENCE = 3  # Trial parts that may fail in a row, since each comes from a few random windows.
 _ALWAYS = 0.98  # A part that is present this often was only ever missed by the matching.
 
@@ -73,21 +67,23 @@ def grow_grammar(
         whole_number("max_compositions", max_compositions, 0),
     )
     front, cells = _cells(pictures, grid, front_end)
-    album = Album.of([cells[x] for x in rng.permutation(len(cells))], grid.shape)
-    scatter = Scatter(album.places, min(grid.shape), round((1 - _HELD_OUT) * len(cells)))
+    stack = PictureStack.of([cells[x] for x in rng.permutation(len(cells))], grid.shape)
+    n_training = round((1 - _HELD_OUT) * len(cells))
+    poisson = PoissonModel(stack.places, side=min(grid.shape), n_training=n_training)
 
     with progress_bar(desc="parts, compositions", total=sum(limits), show=progress) as bar:
-        dictionary, objective = _grow_parts(rng, album, scatter, max_parts, bar.update)
+        dictionary, objective = _grow_parts(rng, stack, poisson, max_parts, bar.update)
         if not len(dictionary):
             raise ValueError(f"no pattern of {size_text(grid.shape)} recurs in these pictures")
-        things, n_merges = _explained(album, dictionary, scatter)[0], 0
-        merges = scatter.merges(things, max_parts)
+        instances, n_merges = _matched(stack, dictionary, poisson)[0], 0
+        merges = poisson.merges(instances, first_kind=max_parts)
         while n_merges < max_compositions and (merge := next(merges, None)):
-            things, n_merges = merge[0], n_merges + 1
-            objective.append(objective[-1] + merge[1])
+            instances, gain = merge
+            n_merges += 1
+            objective.append(objective[-1] + gain)
             bar.update()
     n_cells = float(np.mean([x.shape[0] * x.shape[1] for x in cells]))
-    grammar = _as_grammar(dictionary, tidied(things, scatter.side), scatter, front, n_cells)
+    grammar = _as_grammar(dictionary, simplified(instances, poisson.side), poisson, front, n_cells)
     limited = len(dictionary) == max_parts or n_merges == max_compositions
     status = Status.MAX_STEPS if limited else Status.CONVERGED
     return Fit(grammar, np.array(objective), len(objective) - 1, status)
@@ -116,38 +112,40 @@ def _cells(pictures: Images, grid: PoseGrid, option: FrontEndOption) -> tuple[An
 
 
 def _grow_parts(
-    rng: np.random.Generator, album: Album, scatter: Scatter, most: int, tick: Any
+    rng: np.random.Generator, stack: PictureStack, poisson: PoissonModel, most: int, tick: Any
 ) -> tuple[Dictionary, list[float]]:
-    """The dictionary, and the held-out objective at each of its sizes."""
-    training = album.subset(np.arange(scatter.n_training))
-    blank = np.zeros((most, *album.shape, album.cells.shape[-1]), np.float32)
+    """Greedy forward selection: the dictionary, and the held-out objective at each size."""
+    training = stack.subset(np.arange(poisson.n_training))
+    blank = np.zeros((most, *stack.shape, stack.cells.shape[-1]), np.float32)
     dictionary, objective, failures = Dictionary(blank, np.zeros(most, np.float32)), [0.0], 0
-    scores = np.zeros(len(album.cells) - scatter.n_training)
+    scores = np.zeros(len(stack.cells) - poisson.n_training)
     while len(dictionary) < most and failures < _PATIENCE:
         trial = training.refit(dictionary.extended(training.propose(rng, dictionary)))
-        own = _explained(album, trial, scatter)[1][scatter.n_training :]
+        own = _matched(stack, trial, poisson)[1][poisson.n_training :]
         failures += 1
-        if is_a_gain(own - scores):
+        if is_significant(own - scores):
             dictionary, scores, failures = trial, own, 0
             objective.append(float(scores.mean()))
             tick()
     return dictionary, objective
 
 
-def _explained(album: Album, dictionary: Dictionary, scatter: Scatter) -> tuple[Things, np.ndarray]:
+def _matched(
+    stack: PictureStack, dictionary: Dictionary, poisson: PoissonModel
+) -> tuple[Instances, np.ndarray]:
     """The parts in each picture, and its log-ratio with them."""
-    matches, _ = album.explain(dictionary)
-    things: Things = [[] for _ in album.cells]
-    for picture, part, corner in zip(*matches[:3], strict=True):
-        things[picture].append(Thing(int(part), corner.astype(float)))
-    evidence = np.bincount(matches.picture, matches.evidence, len(things))
-    return things, evidence + scatter.log_probs(things)
+    matches, _ = stack.match(dictionary)
+    instances: Instances = [[] for _ in stack.cells]
+    for picture, part, corner in zip(matches.picture, matches.part, matches.corner, strict=True):
+        instances[picture].append(Instance(int(part), corner.astype(float)))
+    evidence = np.bincount(matches.picture, matches.evidence, len(instances))
+    return instances, evidence + poisson.log_probs(instances)
 
 
 def _as_grammar(
-    dictionary: Dictionary, things: Things, scatter: Scatter, front: Any, n_cells: float
+    dictionary: Dictionary, instances: Instances, poisson: PoissonModel, front: Any, n_cells: float
 ) -> Grammar:
-    layouts, rates = layouts_of(things), scatter.rates(things)
+    layouts, rates = layouts_of(instances), poisson.rates(instances)
     named = {kind for layout in layouts.values() for kind in layout.kinds}
     parts, stride = np.flatnonzero(dictionary.rates).tolist(), front.stride if front else 1
     objects = sorted(layouts.keys() - named, key=lambda kind: -rates[kind])
@@ -163,7 +161,7 @@ def _as_grammar(
         template = template[..., 0] if template.shape[-1] == 1 else template
         model = TemplateMixture.from_templates(template[None], PoseGrid(template.shape[:2]), law)
         kinds[names[part]] = Terminal(replace(model, front_end=front), p_on=p_on(part))
-    # Things were placed by their windows' corners, which is the same for all, so offsets hold.
+    # Instances were placed by their windows' corners, which is the same for all, so offsets hold.
     for kind, layout in layouts.items():
         roles = [
             Part(

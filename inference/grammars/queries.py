@@ -15,10 +15,10 @@ from jaxtyping import Array, Bool, Int
 
 from compjax.scenes import Grammar
 
-MAX_RULES = 4096
+MAX_RULES = 4096  # The ways to share a text among optional parts grow exponentially.
 
 FREE = -1  # In place of one of the grammar's edges, for a rule that costs nothing.
-UNMARKED = -1
+UNMARKED = -1  # In place of a point. It indexes the row of NaN that ends `Example.points`.
 
 # Each marked point below a symbol: the roles that lead to it, and its position among the labels.
 Marks = frozenset[tuple[tuple[str, ...], int]]
@@ -56,7 +56,9 @@ class _Leaf:
     templates: tuple[bool, ...]
 
 
-class _Link(NamedTuple):
+class _Rule(NamedTuple):
+    """An edge of the cut-down graph. The fields are those of `Query`."""
+
     edge: int
     child: "_Leaf | _Branch | None"
     may_skip: bool = False
@@ -66,14 +68,17 @@ class _Link(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class _Branch:
     is_or: bool
-    links: tuple[_Link, ...]
+    rules: tuple[_Rule, ...]
 
 
 Objects = list[_Leaf | _Branch]
 
 
 class Specialiser:
-    """Makes each copy of a symbol once. None stands for a symbol that cannot agree."""
+    """Intersects a grammar with labels, by memoised recursion from its objects down.
+
+    A copy is a symbol with the text and the marks that it must explain. It is None if it cannot.
+    """
 
     def __init__(self, grammar: Grammar) -> None:
         self.kinds: Any = grammar.kinds
@@ -98,25 +103,26 @@ class Specialiser:
             )
         if {path[0] for path, _ in marks} - {edge.role for edge in symbol.edges}:
             return None
-        ways = [_Branch(False, links) for links in self._divisions(number, text, marks)]
-        return ways[0] if len(ways) == 1 else _any_of([_Link(FREE, way) for way in ways])
+        ways = [_Branch(False, rules) for rules in self._divisions(number, text, marks)]
+        return ways[0] if len(ways) == 1 else _any_of([_Rule(FREE, way) for way in ways])
 
-    def _alternative(self, number: int, rank: int, text: str | None, marks: Marks) -> _Link | None:
+    def _alternative(self, number: int, rank: int, text: str | None, marks: Marks) -> _Rule | None:
+        """The rule for one edge of an OR, which must explain all the labels."""
         symbol = self.symbols[number]
         edge = symbol.edges[rank]
         if symbol.poses_of or self.kinds[symbol.name].views:  # It has no role in a parse.
             child = self.copy(edge.child, text, marks)
-            return _Link(int(self.first_edge[number]) + rank, child) if child else None
+            return _Rule(int(self.first_edge[number]) + rank, child) if child else None
         if any(path[0] != edge.role for path, _ in marks):
             return None
-        return self._link(number, rank, text, marks)
+        return self._rule(number, rank, text, marks)
 
-    def _divisions(self, number: int, text: str | None, marks: Marks) -> list[tuple[_Link, ...]]:
+    def _divisions(self, number: int, text: str | None, marks: Marks) -> list[tuple[_Rule, ...]]:
         """Every way to share out a text among the parts of a composition, in their order."""
         count = len(self.symbols[number].edges)
 
         @functools.cache
-        def from_part(rank: int, rest: str | None) -> list[tuple[_Link, ...]]:
+        def from_part(rank: int, rest: str | None) -> list[tuple[_Rule, ...]]:
             if rank == count:
                 return [] if rest else [()]
             cuts: Any = [(None, None)]
@@ -124,14 +130,15 @@ class Specialiser:
                 cuts = [(rest[:end], rest[end:]) for end in range(len(rest) + 1)]
             ways = []
             for own, after in cuts:
-                if link := self._link(number, rank, own, marks):
-                    ways += [(link, *others) for others in from_part(rank + 1, after)]
+                if rule := self._rule(number, rank, own, marks):
+                    ways += [(rule, *others) for others in from_part(rank + 1, after)]
             _check_size(len(ways))
             return ways
 
         return from_part(0, text)
 
-    def _link(self, number: int, rank: int, text: str | None, marks: Marks) -> _Link | None:
+    def _rule(self, number: int, rank: int, text: str | None, marks: Marks) -> _Rule | None:
+        """The rule for one role, whose child explains `text` and the marks below that role."""
         symbol = self.symbols[number]
         edge = symbol.edges[rank]
         own = [(path[1:], index) for path, index in marks if path[0] == edge.role]
@@ -139,24 +146,25 @@ class Specialiser:
         optional = symbol.form == "and" and self.kinds[symbol.name].parts[rank].presence < 1
         may_skip = optional and not text and not own
         mark = next((index for path, index in own if not path), UNMARKED)
-        link = _Link(int(self.first_edge[number]) + rank, child, may_skip, mark)
-        return link if child or may_skip else None
+        rule = _Rule(int(self.first_edge[number]) + rank, child, may_skip, mark)
+        return rule if child or may_skip else None
 
 
 def as_queries(graphs: Sequence[Objects], n_templates: int) -> list[Query]:
     """Graphs as arrays of one size, so that one compiled program serves them all."""
-    listed = [_listed(objects) for objects in graphs]
-    n_leaves, n_branches = (max(len(own[part]) for own in listed) for part in (0, 1))
-    n_rules = max(sum(len(x.links) for x in branches) for _, branches in listed)
+    ordered = [_post_order(objects) for objects in graphs]
+    n_leaves = max(len(leaves) for leaves, _ in ordered)
+    n_branches = max(len(branches) for _, branches in ordered)
+    n_rules = max(sum(len(x.rules) for x in branches) for _, branches in ordered)
     _check_size(n_rules)
     spare, queries = n_leaves + n_branches, []
-    for objects, (leaves, branches) in zip(graphs, listed, strict=True):
+    for objects, (leaves, branches) in zip(graphs, ordered, strict=True):
         node: dict[Any, int] = {None: 0} | {x: i for i, x in enumerate(leaves)}
         node |= {x: i for i, x in enumerate(branches, n_leaves)}
-        rules = [
+        rules = [  # The columns of `Query`, from `edge` to `mark`.
             (x.edge, node[y], node[x.child], rank, y.is_or, bool(x.child), x.may_skip, x.mark)
             for y in branches
-            for rank, x in enumerate(y.links)
+            for rank, x in enumerate(y.rules)
         ]
         rules += [(FREE, spare, 0, 0, False, True, False, UNMARKED)] * (n_rules + 1 - len(rules))
         leaves = list(itertools.islice(itertools.cycle(leaves), n_leaves))
@@ -167,14 +175,14 @@ def as_queries(graphs: Sequence[Objects], n_templates: int) -> list[Query]:
     return queries
 
 
-def _listed(objects: Objects) -> tuple[list[_Leaf], list[_Branch]]:
+def _post_order(objects: Objects) -> tuple[list[_Leaf], list[_Branch]]:
     """All the nodes below some objects, children first."""
     seen: dict[Any, None] = {}
 
     def visit(node: Any) -> None:
         if node is not None and node not in seen:
-            for link in getattr(node, "links", ()):
-                visit(link.child)
+            for rule in getattr(node, "rules", ()):
+                visit(rule.child)
             seen[node] = None
 
     for root in objects:
@@ -183,8 +191,8 @@ def _listed(objects: Objects) -> tuple[list[_Leaf], list[_Branch]]:
     return leaves or [_Leaf(0, (True,))], [x for x in seen if isinstance(x, _Branch)]
 
 
-def _any_of(links: Sequence[_Link | None]) -> _Branch | None:
-    possible = tuple(filter(None, links))
+def _any_of(rules: Sequence[_Rule | None]) -> _Branch | None:
+    possible = tuple(filter(None, rules))
     return _Branch(True, possible) if possible else None
 
 

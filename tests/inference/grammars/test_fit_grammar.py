@@ -14,7 +14,8 @@ from tiny_scenes import terminal
 import compjax as cj
 from compjax import inference
 from compjax.inference.grammars.examples import Examples
-from compjax.inference.grammars.expectation import e_step
+from compjax.inference.grammars.expectation import Counts, e_step
+from compjax.inference.grammars.maximisation import log_prior
 from compjax.inference.grammars.queries import Specialiser
 from compjax.scenes.lattice import Pose
 
@@ -84,6 +85,14 @@ def test_format_2_holds_a_checkpoint():
     state = cj.load(SAVED)
     assert state.steps == 1
     assert dict(state.history[-1])["whole"].parts[1].presence > 0.5
+    # The counts are stored as bare leaves, so a change in the order of their fields would mix them.
+    counts = Counts.from_leaves(state.counts)
+    prior = log_prior(dict(state.history[-1]), learn=["presences"])
+    objective = (counts.log_ratio + prior) / counts.n_examples
+    np.testing.assert_allclose(objective, state.objective[-1], rtol=1e-4)
+    np.testing.assert_allclose((counts.present + counts.absent)[-3:], counts.n_examples, rtol=1e-4)
+    assert counts.absent[-3] == 0 < counts.absent[-2]
+    assert counts.moments.shape == (5, 2, 2)
 
 
 @pytest.mark.slow
@@ -164,9 +173,9 @@ def test_a_text_is_shared_among_optional_parts_in_every_way():
     parts = [cj.Part("a", (0, 6 * x), presence=0.5, role=str(x)) for x in range(4)]
     grammar = cj.Grammar({"a": terminal(PATTERNS[:1], texts="a"), "row": cj.Composition(parts)})
     (two,) = Specialiser(grammar).objects("aa", frozenset())
-    assert len(two.links) == 6
+    assert len(two.rules) == 6
     (anchored,) = Specialiser(grammar).objects("aa", frozenset({(("0",), 0)}))
-    assert len(anchored.links) == 3
+    assert len(anchored.rules) == 3
 
 
 @pytest.mark.parametrize(

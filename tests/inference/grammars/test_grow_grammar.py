@@ -3,7 +3,8 @@ import pytest
 from tiny_scenes import faces
 
 from compjax import inference, plots
-from compjax.inference.grammars.composing import Scatter, Thing, layouts_of, tidied
+from compjax.inference.grammars.composing import Instance, PoissonModel
+from compjax.inference.grammars.layouts import layouts_of, simplified
 
 PATTERNS = np.random.default_rng(0).normal(size=(5, 7, 7))
 OBJECTS = (
@@ -47,16 +48,18 @@ def test_three_objects_that_share_five_parts(key):
         inference.grow_grammar(key, rng.normal(size=(150, 36, 36)), (7, 7))
 
 
-def grown(things):
-    for things, _ in Scatter(900, 7, 225).merges(things, 5):  # noqa: B007, B020
-        pass
-    return layouts_of(tidied(things, 7))
+def grown(instances):
+    merges = PoissonModel(places=900, side=7, n_training=225).merges(instances, first_kind=5)
+    stages = [instances, *(merged for merged, _ in merges)]
+    return layouts_of(simplified(stages[-1], side=7))
 
 
 def test_pieces_of_an_object_are_that_object_with_parts_missing():
     rng = np.random.default_rng(0)
-    things = [[Thing(x, at * 1.0) for x, at in placed(rng, 0, presence=0.8)] for _ in range(300)]
-    (layout,) = grown(things).values()
+    instances = [
+        [Instance(x, at * 1.0) for x, at in placed(rng, 0, presence=0.8)] for _ in range(300)
+    ]
+    (layout,) = grown(instances).values()
     order = np.argsort(layout.kinds)
     at = layout.at[order] - layout.at.mean(axis=0)
     np.testing.assert_allclose(at, [(-8.67, 0), (4.33, -7), (4.33, 7)], atol=0.3)
@@ -65,7 +68,7 @@ def test_pieces_of_an_object_are_that_object_with_parts_missing():
 
 def test_independent_parts_make_no_composition():
     rng = np.random.default_rng(0)
-    assert grown([[Thing(x, rng.uniform(0, 30, 2)) for x in range(3)] for _ in range(300)]) == {}
+    assert grown([[Instance(x, rng.uniform(0, 30, 2)) for x in range(3)] for _ in range(300)]) == {}
 
 
 def test_few_or_large_pictures_are_refused(key):

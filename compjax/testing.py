@@ -25,7 +25,7 @@ __all__ = ["backbones", "check_theorem_4", "constraints", "grammars", "systems"]
 
 _MOST_BRICKS = 12  # Each may have three states, and all interpretations are listed.
 _MOST_ODDS = 9  # Between two entries of a law. Far more uneven targets can take ages to meet.
-_TEMPLATE_SIDE = 5
+_TEMPLATE_SIDE = 5  # Parts are 8 pixels apart and move by 1, so these never overlap.
 
 
 def backbones(max_bricks: int = 6) -> st.SearchStrategy[Backbone]:

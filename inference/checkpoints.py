@@ -59,7 +59,7 @@ class CheckpointFile:
         ours, theirs = dict(self.blank.fingerprints), dict(found.fingerprints)
         theirs.pop("front_end", None)  # Format 1 has this too, but a checksum allows no rounding.
         changed = [name for name in ours | theirs if ours.get(name) != theirs.get(name)]
-        if not _alike(*(getattr(x, "front_end", None) for x in (self.blank, found))):
+        if not _same_front_end(*(getattr(x, "front_end", None) for x in (self.blank, found))):
             changed.append("front_end")
         if changed:
             raise ValueError(
@@ -92,7 +92,7 @@ def fingerprints(things: Mapping[str, Any]) -> tuple[tuple[str, str], ...]:
     return tuple((name, checksum(thing)) for name, thing in things.items())
 
 
-def _alike(ours: Any, theirs: Any) -> bool:
+def _same_front_end(ours: Any, theirs: Any) -> bool:
     """Whether two front ends have the same settings, and the same arrays up to rounding."""
     (own, structure), (other, their_structure) = map(jax.tree.flatten, (ours, theirs))
     return structure == their_structure and all(  # type: ignore[operator]

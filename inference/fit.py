@@ -82,7 +82,7 @@ def stepwise_weight(step: int) -> float:
 
 
 def stepwise_settled(trace: Float[np.ndarray, " step"], tolerance: float) -> bool:
-    """One step is too noisy to judge by, so the last few are set against the few before."""
+    """Whether stepwise EM has converged. A step is noisy, so two windows' means are compared."""
     if tolerance == 0 or len(trace) < 2 * _WINDOW:
         return False
     before, after = trace[-2 * _WINDOW :].reshape(2, -1).mean(axis=1)

@@ -2,7 +2,7 @@
 
 A proposal passes down the hierarchy once. Any root may be born or die, and any on brick may take
 a new state. A brick that becomes named is turned on, and one that loses its parents usually goes
-off. The same pass scores the way back, so Metropolis and Hastings' rule is exact even where
+off. The same pass scores the way back, so the Metropolis-Hastings ratio is exact even where
 children are shared.
 """
 
@@ -25,13 +25,15 @@ from compjax.inference.scenes.survival import Scene
 from compjax.io.validation import check_key, whole_number
 from compjax.scenes.tables import possible
 
-MAX_PROPOSAL_TABLE = 2**26
+MAX_PROPOSAL_TABLE = 2**26  # Entries: half a gibibyte of float64.
 
-_BIRTHS = 0.6  # The expected number of each kind of change in one proposal.
+# The expected number of each kind of change in one proposal. More go further, and fewer are more
+# often accepted. They set how fast a chain mixes, and never its stationary law.
+_BIRTHS = 0.6
 _DEATHS = 0.5
-_RESTATES = 0.5
-_ORPHAN_STAYS = 0.1
-_EXPLORATION = 0.1
+_STATE_CHANGES = 0.5
+_ORPHAN_STAYS = 0.1  # That a brick which loses its parents stays on: the reverse of an adoption.
+_EXPLORATION = 0.1  # The share of proposals that is spread evenly, whatever the scores say.
 
 LogLikelihood = Callable[[Int[Array, " brick"]], Array] | Float[ArrayLike, "brick state"]
 
@@ -72,37 +74,38 @@ class SubtreeMoves(MCMCKernel):
         if isinstance(target, Scene):
             if log_likelihood is not None:
                 raise ValueError("a Scene holds its own likelihood")
-            self._aim_at_scene(target)
+            self._set_up_scene(target)
         else:
-            self._aim_at_prior(target, log_likelihood)
+            self._set_up_prior(target, log_likelihood)
 
-    def _aim_at_prior(self, prior: Backbone | PerturbedPrior, likelihood: Any) -> None:
+    def _set_up_prior(self, prior: Backbone | PerturbedPrior, likelihood: Any) -> None:
+        """Score each state by a sum-product inside pass, which counts a shared child twice."""
         backbone = unbatched(prior if isinstance(prior, Backbone) else prior.backbone)
         graph, log_on = backbone.graph, np.asarray(backbone.log_on, np.float64)
-        bricks, promise = np.arange(len(log_on)), np.array(backbone.log_given_on, np.float64)
+        inside_score = np.array(backbone.log_given_on, np.float64)
         if not callable(likelihood):
-            shape = (len(bricks), int(graph.n_states.max()) + 1)
+            shape = (len(log_on), int(graph.n_states.max()) + 1)
             table = np.zeros(shape) if likelihood is None else np.asarray(likelihood, np.float64)
             if table.shape != shape or np.isnan(table).any():
                 raise ValueError(f"log_likelihood must be a function, or a table of shape {shape}")
             odds = np.clip(table, -1e6, 1e6) - np.clip(table[:, :1], -1e6, 1e6)
-            promise += odds[graph.owner, _rank(graph) + 1]
+            inside_score += odds[graph.owner, _rank(graph) + 1]
             likelihood = table
 
         self._backbone, self._likelihood = backbone, likelihood
         for brick in np.argsort(-graph.generation):
             for _, state, child in graph.edges_of(brick):
-                below = special.logsumexp(promise[graph.states_of(child)])
-                promise[graph.first_state[brick] + state - 1] += below
-        self._guide(graph, promise, log_on)
+                below = special.logsumexp(inside_score[graph.states_of(child)])
+                inside_score[graph.first_state[brick] + state - 1] += below
+        self._set_proposal(graph, inside_score, log_on)
 
-    def _aim_at_scene(self, scene: Scene) -> None:
+    def _set_up_scene(self, scene: Scene) -> None:
         if not scene.names:
             raise ValueError("nothing survived in this scene, so there is nothing to sample")
         scores = np.asarray(scene.claims.score, np.float64)
         rows = zip(scene.names, possible(scores).sum(axis=1).tolist(), strict=True)
         flat = Backbone({name: Brick(p_on=0.5, given_on=[1 / n] * n) for name, n in rows})
-        self._guide(flat.graph, scores[possible(scores)], np.zeros(len(scores)))
+        self._set_proposal(flat.graph, scores[possible(scores)], np.zeros(len(scores)))
 
     def _log_density(self, x: Int[Array, " brick"]) -> Float[Array, ""]:
         if isinstance(self._target, Scene):
@@ -117,20 +120,20 @@ class SubtreeMoves(MCMCKernel):
             return jax.random.bernoulli(key) * self._target.best
         return self._backbone.sample(key)
 
-    def _guide(self, graph: Graph, promise: np.ndarray, log_root: np.ndarray) -> None:
-        """Propose states and births by their promise, but give every possible one a chance."""
+    def _set_proposal(self, graph: Graph, inside_score: np.ndarray, log_root: np.ndarray) -> None:
+        """Propose states and births by their inside scores, but give each possible one a chance."""
         shape = (len(graph.names), int(graph.n_states.max()))
         if shape[0] * shape[1] > MAX_PROPOSAL_TABLE:
             raise ValueError(f"bricks times states are over the limit of {MAX_PROPOSAL_TABLE:,}")
         logits = np.full(shape, -np.inf)
-        logits[graph.owner, _rank(graph)] = np.where(graph.may_be_chosen, promise, -np.inf)
-        possible = np.isfinite(logits)
+        logits[graph.owner, _rank(graph)] = np.where(graph.may_be_chosen, inside_score, -np.inf)
+        allowed = np.isfinite(logits)
         probs = (1 - _EXPLORATION) * special.softmax(logits, axis=1)
-        probs += _EXPLORATION * possible / possible.sum(axis=1, keepdims=True)
-        appeal = special.expit(special.logsumexp(logits, axis=1) + log_root)
-        appeal = (appeal + _EXPLORATION * appeal.mean() + 1e-30) * graph.may_be_root
+        probs += _EXPLORATION * allowed / allowed.sum(axis=1, keepdims=True)
+        p_root = special.expit(special.logsumexp(logits, axis=1) + log_root)
+        birth_weights = (p_root + _EXPLORATION * p_root.mean() + 1e-30) * graph.may_be_root
         self._graph, self._state_probs = graph, probs
-        self._births = np.minimum(_BIRTHS * appeal / (appeal.sum() or 1), 0.5)
+        self._births = np.minimum(_BIRTHS * birth_weights / (birth_weights.sum() or 1), 0.5)
 
     @property
     def sample_field(self) -> str:
@@ -243,45 +246,48 @@ class SubtreeMoves(MCMCKernel):
     def _move(
         self, density: Callable[[Array], Array], now: tuple[Array, Array], key: PRNGKeyArray
     ) -> tuple[Any, Array]:
+        """One Metropolis-Hastings step from x and its log-density; and whether x changed."""
         (x, log_density), graph = now, self._graph
         draws = jax.random.uniform(key, (3 * len(x) + 1,))
-        switch, restate, pick = draws[1:].reshape(3, -1)
+        switch, redraw, pick = draws[1:].reshape(3, -1)
         named = markov.named(graph.wiring, x)
-        p_on, p_restate = self._rates(x, named)
+        p_on, p_redraw = self._move_probs(x, named)
         passed = pick[:, None] > jnp.asarray(self._state_probs.cumsum(axis=1)[:, :-1])
         drawn = jnp.minimum(passed.sum(axis=1, dtype=jnp.int32) + 1, graph.n_states)
-        if_on = jnp.where(restate < p_restate, drawn, x)
+        if_on = jnp.where(redraw < p_redraw, drawn, x)
 
         def descend(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            y = jnp.where(carry[1] | (switch < p_on), if_on, 0)
+            is_named = carry[1]
+            y = jnp.where(is_named | (switch < p_on), if_on, 0)
             return y, markov.named(graph.wiring, y)
 
         y, y_named = jax.lax.fori_loop(0, graph.generation.max() + 1, descend, (x, named))
         proposed = density(y)
-        way_back = self._log_proposal(y, y_named, x, named) - self._log_proposal(
-            x, named, y, y_named
-        )
-        lost = jnp.isneginf(log_density)  # A start of no probability wanders until it finds some.
-        accept = lost | (jnp.log(draws[0]) < proposed - log_density + way_back)
+        log_reverse = self._log_proposal(y, y_named, x, named)
+        log_hastings = log_reverse - self._log_proposal(x, named, y, y_named)
+        is_impossible = jnp.isneginf(log_density)  # Such a start wanders until it is possible.
+        accept = is_impossible | (jnp.log(draws[0]) < proposed - log_density + log_hastings)
         following = jnp.where(accept, y, x), jnp.where(accept, proposed, log_density)
         return following, accept & (y != x).any()
 
-    def _rates(self, x: Array, named: Bool[Array, " brick"]) -> tuple[Array, Array]:
+    def _move_probs(self, x: Array, named: Bool[Array, " brick"]) -> tuple[Array, Array]:
         """The chance of being on next if nothing names it then, and of drawing a state if on."""
         graph, on = self._graph, x > 0
-        mortal, changeable = on & ~named & graph.may_be_off, on & (graph.n_states > 1)
-        stays = jnp.where(named, _ORPHAN_STAYS, 1 - _DEATHS / jnp.maximum(mortal.sum(), 1))
+        removable, changeable = on & ~named & graph.may_be_off, on & (graph.n_states > 1)
+        stays = jnp.where(named, _ORPHAN_STAYS, 1 - _DEATHS / jnp.maximum(removable.sum(), 1))
         p_on = jnp.where(on, stays, self._births) * graph.may_be_root
-        p_restate = jnp.where(on, _RESTATES / jnp.maximum(changeable.sum(), 1), 1)
-        return jnp.where(graph.may_be_off, p_on, 1), p_restate
+        p_redraw = jnp.where(on, _STATE_CHANGES / jnp.maximum(changeable.sum(), 1), 1)
+        return jnp.where(graph.may_be_off, p_on, 1), p_redraw
 
     def _log_proposal(self, x: Array, named: Array, y: Array, y_named: Array) -> Array:
-        p_on, p_restate = self._rates(x, named)
+        """log q(y | x), given the bricks that each names."""
+        p_on, p_redraw = self._move_probs(x, named)
         p_on = jnp.where(y_named, 1, p_on)
         p_state = jnp.asarray(self._state_probs)[np.arange(len(x)), y - 1]
-        p_state = p_restate * p_state + (1 - p_restate) * (y == x)
+        p_state = p_redraw * p_state + (1 - p_redraw) * (y == x)
         return jnp.where(y > 0, jnp.log(p_on * p_state), jnp.log1p(-p_on)).sum()
 
 
 def _rank(graph: Graph) -> Int[np.ndarray, " state"]:
+    """The position of each on-state among its own brick's, from 0."""
     return np.arange(len(graph.owner)) - graph.first_state[graph.owner]

@@ -15,7 +15,7 @@ Bits = Bool[np.ndarray | Array, "..."]
 # No noise is taken as this much, so that a log-likelihood is always finite.
 NOISE_FLOOR = 1e-6
 
-_BLOCK_BITS = 2**18
+_BLOCK_BITS = 2**18  # Made noisy at once. Each bit needs a random float, so this bounds memory.
 
 
 def check_bits(bits: ArrayLike, shape: tuple[int, ...] | None = None) -> Bits:

@@ -15,11 +15,12 @@ from compjax.templates.images import Images, check_images, indexable
 from compjax.templates.poses import PoseGrid
 from compjax.templates.room import check_room
 
+# The cost of the filters grows with their number, and with the square of their wavelength.
 MAX_ORIENTATIONS = 64
 MAX_WAVELENGTH = 64
 
 _SIGMA = 0.4  # Of the envelope, in wavelengths.
-_BLOCK_PIXELS = 2**15
+_BLOCK_PIXELS = 2**15  # Filtered at once. Each has two responses an orientation, held in memory.
 
 
 def gabor_sketches(

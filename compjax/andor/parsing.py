@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from compjax.bricks import Backbone
 
-_BLOCK_VALUES = 2**20
+_BLOCK_VALUES = 2**20  # Examples times interpretations at once, which bounds memory.
 
 
 @jax.tree_util.register_dataclass
@@ -57,7 +57,7 @@ def parse(
     sizes = [count + 1 for count in n_branches.values()]
     choices = np.hstack([listed[:, [node]] == np.arange(size) for node, size in enumerate(sizes)])
     evidence = table[..., nodes:, 1]  # Only the terminals see the data.
-    best, probability, marginals, score = _weigh(
+    best, probability, marginals, score = _posterior(
         backbone.log_prob(listed), listed[:, nodes:] > 0, choices, evidence
     )
     states = jnp.asarray(listed)[best]
@@ -65,12 +65,13 @@ def parse(
     return GraphParse(states, render(states), probability, by_node, score)
 
 
-def _weigh(
+def _posterior(
     log_priors: Float[Array, " interpretation"],
     on: Bool[np.ndarray, "interpretation terminal"],
     choices: Bool[np.ndarray, "interpretation choice"],
     evidence: Float[Array, "*batch terminal"],
 ) -> tuple[Array, ...]:
+    """Each example's best interpretation, its probability, the marginals and the log-evidence."""
     product = partial(jnp.matmul, precision="highest")
     # The barrier keeps XLA from folding these large constants, which it does slowly.
     tables = jax.lax.optimization_barrier((jnp.asarray(on), jnp.asarray(choices)))

@@ -6,7 +6,7 @@ from jaxtyping import ArrayLike, Float, Int
 from compjax.andor.bits import check_noise
 from compjax.io.validation import whole_number
 
-MAX_PART_SIZE = 2**16
+MAX_PART_SIZE = 2**16  # Bits. The law of the flips is a convolution, of quadratic cost.
 
 Rate = Float[np.ndarray, "*shape"]
 
@@ -38,8 +38,8 @@ def false_alarm_rate(
         ones: How many of the template's bits are on; by default, all.
 
     Returns:
-        The probability, in the shape of `threshold`. With all the bits on, it is P(Binomial(size, 1
-        - noise) <= threshold).
+        The probability, in the shape of `threshold`. With all the bits on, it is
+        P(Binomial(size, 1 - noise) <= threshold).
     """
     law = _law_of_flips(size, noise, size if ones is None else ones)
     return np.r_[0, np.cumsum(law[:-1]), 1][_index(size, threshold)]

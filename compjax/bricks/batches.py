@@ -19,7 +19,7 @@ def score_each(
     shape = jnp.broadcast_shapes(batch, x.shape[:-event_dim])
     widened = shape[len(shape) - len(batch) :]
     values = jnp.broadcast_to(x, (*shape, *event)).reshape(-1, math.prod(widened), *event)
-    return jax.vmap(score, (0, 1), 1)(_listed(models, batch, widened), values).reshape(shape)
+    return jax.vmap(score, (0, 1), 1)(_flat_batch(models, batch, widened), values).reshape(shape)
 
 
 def sample_each(
@@ -27,11 +27,11 @@ def sample_each(
 ) -> Array:
     """`sample(model, key, shape)` for each model, with the axes of `batch` after `shape`."""
     each = jax.vmap(lambda model, key: sample(model, key, shape), out_axes=len(shape))
-    draws = each(_listed(models, batch, batch), jax.random.split(key, math.prod(batch)))
+    draws = each(_flat_batch(models, batch, batch), jax.random.split(key, math.prod(batch)))
     return draws.reshape(*shape, *batch, *draws.shape[len(shape) + 1 :])
 
 
-def _listed(models: Any, batch: Shape, widened: Shape) -> Any:
+def _flat_batch(models: Any, batch: Shape, widened: Shape) -> Any:
     """The models, broadcast from `batch` to `widened`, along one axis."""
 
     def flatten(leaf: Array) -> Array:

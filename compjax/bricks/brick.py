@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 Probabilities = Float[ArrayLike, "..."] | Sequence[Any]
 
-_SUM_TOLERANCE = 1e-5
+_SUM_TOLERANCE = 1e-5  # Loose enough for a law that was normalised in float32.
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Shaped
 
-_CHUNK_ENTRIES = 2**17
+_CHUNK_ENTRIES = 2**17  # Half a mebibyte of 32-bit entries.
 
 
 def chunking(rows: int, width: int) -> tuple[int, int]:

@@ -23,7 +23,7 @@ Attribute = Callable[[Any], Any]
 OUTSIDE_EVENT = -1
 OUT_OF_RANGE = -2
 
-MAX_CELLS = 10_000_000
+MAX_CELLS = 10_000_000  # So that one wild value of an attribute cannot ask for a huge table.
 
 
 @jax.tree_util.register_pytree_node_class

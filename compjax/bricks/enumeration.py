@@ -5,10 +5,11 @@ from jaxtyping import Int
 
 from compjax.bricks.graph import Graph
 
+# Rows, and rows times bricks. They bound the memory of the list and of the tables made from it.
 MAX_INTERPRETATIONS = 4_000_000
 MAX_ENTRIES = 200_000_000
 
-_NAMED = -1
+_NAMED = -1  # In place of the state of a brick that is named, until its own turn comes.
 
 
 class TooManyInterpretations(ValueError):
@@ -58,6 +59,7 @@ def enumerate_states(graph: Graph) -> Int[np.ndarray, "interpretation brick"]:
 
 
 def _name_children(graph: Graph, brick: int, rows: Int[np.ndarray, "row brick"]) -> None:
+    """Mark in place the children that the state of `brick` names in each row."""
     _, states, children = graph.edges_of(brick).T
     if not len(states):
         return

@@ -16,7 +16,8 @@ class Wiring(NamedTuple):
     """A graph as compiled code takes it: as arguments, so that no code is made for any brick.
 
     The edges come in blocks of one width, parents' generations in order and never two in a block.
-    A block is padded with edges of state -1.
+    A block is padded with edges of state -1. `states_after` counts, for each on-state, the later
+    ones of its brick.
     """
 
     first_state: Int[np.ndarray, " brick"]
@@ -118,6 +119,7 @@ class Graph:
     @cached_property
     def generation(self) -> Int[np.ndarray, " brick"]:
         """The length of the longest path down to each brick. Raises if there is a cycle."""
+        # Kahn's topological sort: a brick is ready once all its parents are.
         waiting = [len(parents) for parents in self.parents]
         generation = [0] * len(self.names)
         ready = [brick for brick, count in enumerate(waiting) if not count]
@@ -132,7 +134,7 @@ class Graph:
         return np.array(generation)
 
     def _cycle(self, waiting: Sequence[int]) -> str:
-        """A brick that still waits has a parent that does, so climbing must come round."""
+        """One cycle, in words. Each waiting brick has a waiting parent, so going up finds one."""
         brick = next(brick for brick, count in enumerate(waiting) if count)
         climbed: dict[int, int] = {}
         while brick not in climbed:

@@ -20,7 +20,7 @@ def safe_log(p: Float[Array, "..."]) -> Float[Array, "..."]:
 
 def log_complement(log_p: Float[Array, "..."]) -> Float[Array, "..."]:
     """log(1 - p), precise at both ends."""
-    likely = log_p > -0.7
+    likely = log_p > -0.7  # About log(1/2), where the two forms are equally precise.
     from_rare = jnp.log1p(-jnp.exp(jnp.where(likely, -1, log_p)))
     return jnp.where(likely, safe_log(-jnp.expm1(log_p)), from_rare)
 
@@ -61,6 +61,7 @@ def log_prob(
 
 
 def _width(wiring: Wiring) -> int:
+    """The entries of work for one interpretation."""
     return max(len(wiring.n_states), wiring.child.size)
 
 
@@ -85,33 +86,35 @@ def sample(
     count: int,
     halvings: int,
 ) -> Int[Array, "draw brick"]:
-    """Draw from P0, where no brick has more than 2**halvings on-states.
+    """Ancestral sampling from P0, where no brick has more than 2**halvings on-states.
 
     Every brick draws whether it is on by itself, and the state that it has if it is on for any
-    reason. Only the spread from parents to children is left to do in order.
+    reason. Only turning on the named children is left to do in order, parents first.
     """
     bricks = len(log_on)
     chunks, size = chunking(count, max(bricks, wiring.child.shape[1]))
-    forks = _forks(wiring, jnp.exp(log_given_on), halvings)
+    levels = _bisection_masses(wiring, jnp.exp(log_given_on), halvings)
 
     def draw(key: PRNGKeyArray) -> Array:
         on_key, state_key = jax.random.split(key)
-        states = _choose(state_key, wiring, forks, size)
+        states = _draw_states(state_key, wiring, levels, size)
 
-        def spread(on: Array, block: tuple) -> tuple[Array, None]:
+        def propagate(on: Array, block: tuple) -> tuple[Array, None]:
             parent, state, child = block
             return on.at[child].max(on[parent] & (states[parent] == state[:, None])), None
 
         on, _ = jax.lax.scan(
-            spread, _toss(on_key, log_on, size), (wiring.parent, wiring.state, wiring.child)
+            propagate, _bernoulli(on_key, log_on, size), (wiring.parent, wiring.state, wiring.child)
         )
         return jnp.where(on, states, 0).T
 
     return jax.lax.map(draw, jax.random.split(key, chunks)).reshape(-1, bricks)[:count]
 
 
-def _toss(key: PRNGKeyArray, log_p: Float[Array, " brick"], size: int) -> Bool[Array, "brick row"]:
-    """Coins that are fair to a chance of 1e-9, which a float32 uniform would take for 1e-7.
+def _bernoulli(
+    key: PRNGKeyArray, log_p: Float[Array, " brick"], size: int
+) -> Bool[Array, "brick row"]:
+    """Bernoulli draws, unbiased even at a chance of 1e-9. A float32 uniform would give 1e-7.
 
     The rarer side is drawn with 32 bits, and a last column of bits rounds its chance at random.
     """
@@ -122,26 +125,27 @@ def _toss(key: PRNGKeyArray, log_p: Float[Array, " brick"], size: int) -> Bool[A
     return (bits[:, :-1] < threshold[:, None]) ^ (log_p > log_q)[:, None]
 
 
-def _forks(wiring: Wiring, mass: Float[Array, " state"], halvings: int) -> list[Array]:
+def _bisection_masses(wiring: Wiring, mass: Float[Array, " state"], halvings: int) -> list[Array]:
     """For each k, the mass of the 2**k states from each state on; infinite if the next have none.
 
     Bisecting with these never reaches a state of probability 0, as a rounded running sum could.
     """
-    forks = []
+    levels = []
     for k in range(halvings):
         beyond = jnp.where(wiring.states_after >= 2**k, jnp.roll(mass, -(2**k)), 0)
-        forks.append(jnp.where(beyond > 0, mass, jnp.inf))
+        levels.append(jnp.where(beyond > 0, mass, jnp.inf))
         mass += beyond
-    return forks
+    return levels
 
 
-def _choose(
-    key: PRNGKeyArray, wiring: Wiring, forks: list[Array], size: int
+def _draw_states(
+    key: PRNGKeyArray, wiring: Wiring, levels: list[Array], size: int
 ) -> Int[Array, "brick row"]:
+    """An on-state for every brick, by inverting its cumulative law with a bisection."""
     left = jax.random.uniform(key, (len(wiring.n_states), size))
     passed = jnp.zeros(left.shape, jnp.int32)
-    for k, fork in reversed(list(enumerate(forks))):
-        mass = fork.at[wiring.first_state[:, None] + passed].get(mode="promise_in_bounds")
+    for k, level in reversed(list(enumerate(levels))):
+        mass = level.at[wiring.first_state[:, None] + passed].get(mode="promise_in_bounds")
         passed = jnp.where(left >= mass, passed + 2**k, passed)
         left = jnp.where(left >= mass, left - mass, left)
     return passed + 1

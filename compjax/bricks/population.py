@@ -14,7 +14,7 @@ from compjax.bricks.backbone import Backbone, unbatched
 from compjax.bricks.enumeration import TooManyInterpretations, enumerate_states, row_limit
 from compjax.io.validation import check_key
 
-DEFAULT_DRAWS = 200_000
+DEFAULT_DRAWS = 200_000  # The error of a law falls as its square root, and time grows with it.
 
 
 class Population(NamedTuple):
@@ -35,7 +35,7 @@ def populate(
     if draws is None:
         try:
             states = jnp.asarray(enumerate_states(backbone.graph))
-            return Population(states, backbone.log_prob(states), True)
+            return Population(states, backbone.log_prob(states), exact=True)
         except TooManyInterpretations:
             if key is None:
                 raise
@@ -45,13 +45,13 @@ def populate(
     if not isinstance(draws, Integral) or not 1 <= draws <= limit:
         raise ValueError(f"draws must be a whole number from 1 to {limit:,} here, not {draws}")
     states, log_weights = weighted_draws(key, backbone, watched, int(draws))
-    return Population(states, log_weights - jax.nn.logsumexp(log_weights), False)
+    return Population(states, log_weights - jax.nn.logsumexp(log_weights), exact=False)
 
 
 def weighted_draws(
     key: PRNGKeyArray, backbone: Backbone, watched: Iterable[str], count: int
 ) -> tuple[Int[Array, "row brick"], Float[Array, " row"]]:
-    """Draws in which the watched bricks are often on, with log-weights that undo the favour.
+    """Importance sampling from a backbone in which the `watched` bricks are often on.
 
     Plain draws would never show a brick that is on with probability 1e-9. The bricks that can turn
     a watched one on share an even chance of doing so, which keeps every weight under 2.

@@ -24,8 +24,8 @@ from compjax.io.validation import check_key
 # Resampling takes n draws from a pool that is worth this many times max(n, _LEAST_DRAWS).
 _POOL_RATIO = 10
 _LEAST_DRAWS = 100
-LEAST_EFFICIENCY = 1e-3
-_PROBES = 128
+LEAST_EFFICIENCY = 1e-3  # It caps the pool's size. Below it, a fit warns that its draws are few.
+PROBES = 128  # Inputs on which a saved attribute is checked. More catch subtler changes to it.
 
 
 @storable("perturbed_prior")
@@ -138,9 +138,9 @@ class PerturbedPrior:
         return weighted_draws(key, self.backbone, watched, count)
 
     def _to_fields(self) -> dict[str, Any]:
-        """In place of the attribute functions, keep some of their values to know them by."""
+        """Functions cannot be stored. Some of their values are, so that `load` can check them."""
         graph = self.backbone.graph
-        probes, _ = self._draws(jax.random.key(0), min(_PROBES, row_limit(graph)))
+        probes, _ = self._draws(jax.random.key(0), min(PROBES, row_limit(graph)))
         return {field.name: getattr(self, field.name) for field in fields(self)} | {
             "constraints": tuple((c.brick, c.state, c.target) for c in self.constraints),
             "probes": probes.astype(np.min_scalar_type(graph.n_states.max())),
@@ -183,7 +183,9 @@ def normalised(
     log_weights = table.perturbed(log_factors)
     log_normaliser = jax.nn.logsumexp(log_weights)
     error, efficiency = jnp.zeros_like(log_normaliser), jnp.ones_like(log_normaliser)
-    prior = PerturbedPrior(backbone, constraints, tables, log_normaliser, error, efficiency, True)
+    prior = PerturbedPrior(
+        backbone, constraints, tables, log_normaliser, error, efficiency, exact=True
+    )
     if table.exact:
         return prior
     weights = jnp.exp(log_weights - log_normaliser)
@@ -212,7 +214,10 @@ def _sample_listed(
 
 @partial(jax.jit, static_argnames="count")
 def _resample(key: PRNGKeyArray, prior: PerturbedPrior, count: int) -> Int[Array, "draw brick"]:
-    """The pool comes in batches, and each takes over a draw with its share of the weight so far."""
+    """Sampling-importance-resampling, as a weighted reservoir so that the pool is never held whole.
+
+    Each batch of the pool replaces a draw with its share of the weight so far.
+    """
     size = max(count, _LEAST_DRAWS)
 
     def add_batch(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -24,7 +24,7 @@ from compjax.bricks.population import populate
 # Rows are dealt in turn to partial sums of about this length. One long running sum would drift in
 # float32, and make each addition wait for the last.
 _LANE_LENGTH = 64
-_MAX_PARTIAL_SUMS = 2**22
+_MAX_PARTIAL_SUMS = 2**22  # It bounds their memory when a target has many cells.
 
 
 @jax.tree_util.register_dataclass
@@ -107,11 +107,12 @@ def tabulate(
     watched = [constraint.brick for constraint in constraints]
     states, log_weights, exact = populate(backbone, watched, key, draws)
     found = cells(backbone.graph, constraints, states)
-    strayed = found.min(axis=1) == OUT_OF_RANGE
-    if is_traced(strayed):
-        log_weights = jnp.where(strayed.any(), jnp.nan, log_weights)
-    elif strayed.any():
-        constraint, row = constraints[strayed.argmax()], states[found[strayed.argmax()].argmin()]
+    out_of_range = found.min(axis=1) == OUT_OF_RANGE
+    if is_traced(out_of_range):
+        log_weights = jnp.where(out_of_range.any(), jnp.nan, log_weights)
+    elif out_of_range.any():
+        index = out_of_range.argmax()
+        constraint, row = constraints[index], states[found[index].argmin()]
         value = attribute_value(backbone.graph, constraint, row).squeeze().tolist()
         raise ValueError(
             f"constraint on {constraint.event}: the attribute takes the value {value}, "
@@ -171,7 +172,7 @@ def look_up(log_factors: Float[Array, " cell"], cell: Int[Array, "*row"]) -> Flo
 def log_masses(
     log_weights: Float[Array, " row"], cell: Int[Array, " row"], size: int
 ) -> Float[Array, " cell+1"]:
-    """The log-mass of each cell, and last of all that outside the event, however small any is."""
+    """The log-sum-exp of the weights in each cell, and last of those outside the event."""
     lanes = 2 ** (min(len(cell) // _LANE_LENGTH, _MAX_PARTIAL_SUMS // size) // 2).bit_length()
     fixed = jax.lax.stop_gradient(log_weights)
     top = jnp.nan_to_num(fixed.max(), neginf=0)
@@ -186,17 +187,17 @@ def log_masses(
         sums = sums.at[lane * (size + 1) + slots(cell)].add(weights)
         return safe_log(sums.reshape(lanes, -1).sum(axis=0))
 
-    def from_the_top(cell: Array) -> Array:
+    def with_one_shift(cell: Array) -> Array:
         return top + log_sums(scaled, cell)
 
-    def from_each_peak(cell: Array) -> Array:
+    def with_a_shift_per_cell(cell: Array) -> Array:
         peak = jnp.full(size + 1, -jnp.inf, fixed.dtype).at[slots(cell)].max(fixed)
         peak = jnp.nan_to_num(peak, neginf=0)
         return peak + log_sums(jnp.exp(log_weights - peak[slots(cell)]), cell)
 
-    # One scale for all the cells is much faster, and as good unless a weight underflows.
-    lost = jnp.isfinite(fixed) & (scaled < jnp.finfo(fixed.dtype).tiny)
-    return jax.lax.cond(lost.any(), from_each_peak, from_the_top, cell)
+    # One shift for all the cells is much faster, and as good unless a weight underflows.
+    underflows = jnp.isfinite(fixed) & (scaled < jnp.finfo(fixed.dtype).tiny)
+    return jax.lax.cond(underflows.any(), with_a_shift_per_cell, with_one_shift, cell)
 
 
 def given_event(masses: Float[Array, " cell+1"]) -> Float[Array, " cell"]:

@@ -13,7 +13,7 @@ from compjax.inference.andor.rounds import bernoulli_em_step, two_rounds
 from compjax.inference.fit import Fit, FitWarning, Status
 from compjax.io.validation import check_key, whole_number
 
-MAX_PAIRS = 2**28
+MAX_PAIRS = 2**28  # Of an example and a seed. Their distances are then a gibibyte of float32.
 
 
 def two_round_em(
@@ -85,6 +85,7 @@ def fit_mixture(
 
     model = two_rounds(key, bits, int(n_templates), min(n_seeds, len(bits)), extent)
     proposal, objective = bernoulli_em_step(model, bits, extent)
+    # A step gives the objective of the model that it starts from, so this runs one step ahead.
     trace, status = [float(objective)], Status.MAX_STEPS
     for step in range(max_steps + 1):
         following, objective = bernoulli_em_step(proposal, bits, extent)

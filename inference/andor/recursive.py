@@ -20,6 +20,8 @@ Patterns = Bool[np.ndarray, "branch input"]
 
 
 class _Node(NamedTuple):
+    """A learned node, with the branch nearest each example and whether it is detected there."""
+
     branches: list[Branch]
     nearest: Int[np.ndarray, " example"]
     detected: Bool[np.ndarray, " example"]
@@ -58,7 +60,7 @@ def fit_graph(
     whole_number("max_steps", max_steps, least=0)
     flat = examples.reshape(len(examples), -1)
     outline, sizes = _read_structure(structure, known or {}, examples.shape[1:])
-    optional = _below_a_choice(outline, sizes)
+    optional = _optional_nodes(outline, sizes)
 
     nodes: dict[str, _Node] = {}
     status = Status.CONVERGED
@@ -68,8 +70,10 @@ def fit_graph(
         inputs: list[str | int] = [*parts, *terminals]
         if name in sizes:
             node_key = jax.random.fold_in(check_key(key), index)
-            patterns, ended = _learn(node_key, seen, sizes[name], name in optional, max_steps)
-            status = max(status, ended)
+            patterns, node_status = _learn_patterns(
+                node_key, seen, sizes[name], name in optional, max_steps
+            )
+            status = max(status, node_status)
         else:
             patterns = np.array([[x in row for x in inputs] for row in map(set, branches)], bool)
         nodes[name] = _detect(seen, patterns, inputs)
@@ -98,7 +102,7 @@ def _read_structure(
     return outline, sizes
 
 
-def _below_a_choice(
+def _optional_nodes(
     outline: Mapping[str, tuple[Branch, ...]], sizes: Mapping[str, int]
 ) -> set[str]:
     """The nodes that an example may lack, because some ancestor has several branches."""
@@ -109,7 +113,7 @@ def _below_a_choice(
     return optional
 
 
-def _learn(
+def _learn_patterns(
     key: PRNGKeyArray, seen: Seen, size: int, optional: bool, max_steps: int
 ) -> tuple[Patterns, Status]:
     """A node's patterns. If it may be absent, one more template is tried, to stand for absence."""
@@ -118,7 +122,8 @@ def _learn(
         fit = fit_mixture(key, seen, n_templates, max_steps)
         patterns = np.asarray(fit.model.templates) > 0.5
         fullest = np.sort(np.argsort(-patterns.sum(axis=1), kind="stable")[:size])
-        kept = patterns[fullest[np.sort(np.unique(patterns[fullest], True, axis=0)[1])]]
+        _, distinct = np.unique(patterns[fullest], return_index=True, axis=0)
+        kept = patterns[fullest[np.sort(distinct)]]
         return kept[kept.any(axis=1) | (not optional)], fit.status
 
     def flips_left(attempt: tuple[Patterns, Status]) -> int:
@@ -158,10 +163,10 @@ def _assemble(
         weights[name] = (counts + 1) / (counts + 1).sum()
         log_prob += counts @ np.log(weights[name])
         for index, branch in enumerate(node.branches):
-            takers = reached[name] & (node.nearest == index)
-            clean[np.ix_(takers, terminals_of(branch))] = True
+            takes_branch = reached[name] & (node.nearest == index)
+            clean[np.ix_(takes_branch, terminals_of(branch))] = True
             for part in parts_of(branch):
-                reached[part] = reached.get(part, False) | takers
+                reached[part] = reached.get(part, False) | takes_branch
 
     rates = []
     for flipped in (~flat[clean], flat[~clean]):

@@ -20,6 +20,8 @@ _CUTOFFS = (0.25, 0.25, 0.25, 0.5, 0.5, 1.0, 1.0, 2.0)
 
 
 class _Data(NamedTuple):
+    """Padded examples, the weight of each (0 for padding), and the number of real bits."""
+
     bits: Float[Array, "example bit"]
     shares: Float[Array, " example"]
     size: Int[ArrayLike, ""]
@@ -50,14 +52,15 @@ def two_rounds(
     data = _data(bits, extent)
     seeds, weights = _seed(check_key(key), data, n_seeds)
     noise = _noise_between(seeds, weights > 0, data.size)
-    centres, masses = _round(data, seeds, weights, noise)
+    centers, masses = _em_round(data, seeds, weights, noise)
 
     def second_round(attempt: Array, cutoff: Array) -> tuple[BernoulliMixture, Array]:
         heavy = masses >= cutoff * weights.max()
         first = jnp.argmax(jnp.cumsum(heavy) > attempt)  # The seeds are in random order.
-        kept = _farthest_first(centres, heavy, masses > 0, first, n_templates)
-        model = _with_noise(data, *_round(data, kept, jnp.ones(n_templates) / n_templates, noise))
-        return model, _expect(data, model)[1]
+        kept = _farthest_first(centers, heavy, masses > 0, first, n_templates)
+        even = jnp.ones(n_templates) / n_templates
+        model = _with_noise(data, *_em_round(data, kept, even, noise))
+        return model, _e_step(data, model)[1]
 
     models, objectives = jax.vmap(second_round)(jnp.arange(len(_CUTOFFS)), jnp.array(_CUTOFFS))
     return jax.tree.map(lambda x: x[objectives.argmax()], models)
@@ -78,8 +81,8 @@ def bernoulli_em_step(
         The next model, and the mean log-likelihood of the current one. The next one's is no lower.
     """
     data = _data(bits, extent)
-    flips, objective = _expect(data, model)
-    templates, weights = _maximise(data, flips, model.templates, model.weights, model.noise)
+    flips, objective = _e_step(data, model)
+    templates, weights = _m_step(data, flips, model.templates, model.weights, model.noise)
     return _with_noise(data, templates, weights), objective
 
 
@@ -104,19 +107,20 @@ def _noise_between(seeds: Array, real: Array, size: ArrayLike) -> Float[Array, "
     return jnp.clip(noise, NOISE_FLOOR, 0.45)  # At 0.5 every cluster would get every example.
 
 
-def _round(data: _Data, centres: Array, weights: Array, noise: Array) -> tuple[Array, Array]:
-    return _maximise(data, l1_distances(data.bits, centres), centres, weights, noise)
+def _em_round(data: _Data, centers: Array, weights: Array, noise: Array) -> tuple[Array, Array]:
+    """One round at a fixed noise, with distances to the centres as they are, and not rounded."""
+    return _m_step(data, l1_distances(data.bits, centers), centers, weights, noise)
 
 
-def _expect(data: _Data, model: BernoulliMixture) -> tuple[Array, Float[Array, ""]]:
+def _e_step(data: _Data, model: BernoulliMixture) -> tuple[Array, Float[Array, ""]]:
     """Each example's distance from each pattern, and the mean log-likelihood."""
     flips = l1_distances(data.bits, model.patterns.astype(float))
     log_probs = jax.nn.logsumexp(log_joints(flips, model.weights, model.noise, data.size), axis=1)
     return flips, jnp.sum(data.shares * log_probs)
 
 
-def _maximise(
-    data: _Data, flips: Array, centres: Array, weights: Array, noise: Array
+def _m_step(
+    data: _Data, flips: Array, centers: Array, weights: Array, noise: Array
 ) -> tuple[Float[Array, "cluster bit"], Float[Array, " cluster"]]:
     """Each cluster's mean and weight. One that gets no example stays where it was."""
     extra_flips = flips - flips.min(axis=1, keepdims=True)
@@ -124,7 +128,7 @@ def _maximise(
     masses = shares.sum(axis=0)[:, None]
     sums = jnp.matmul(shares.T, data.bits, precision="highest")
     alive = masses > jnp.finfo(float).eps ** 2
-    means = jnp.where(alive, sums / jnp.where(alive, masses, 1), centres)
+    means = jnp.where(alive, sums / jnp.where(alive, masses, 1), centers)
     return jnp.minimum(means, 1), masses[:, 0]
 
 
@@ -134,16 +138,16 @@ def _with_noise(data: _Data, templates: Array, weights: Array) -> BernoulliMixtu
     return BernoulliMixture(templates, weights, jnp.maximum(flips / data.size, NOISE_FLOOR))
 
 
-def _farthest_first(centres: Array, heavy: Array, used: Array, first: Array, count: int) -> Array:
-    """`count` centres, each as far as can be from those before. Light ones are a last resort."""
+def _farthest_first(centers: Array, heavy: Array, used: Array, first: Array, count: int) -> Array:
+    """Farthest-first traversal: `count` centres from `first`. Light ones are a last resort."""
 
     def take(state: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
         gaps, index = state
-        gaps = jnp.minimum(gaps, jnp.abs(centres - centres[index][None]).sum(axis=1))
+        gaps = jnp.minimum(gaps, jnp.abs(centers - centers[index][None]).sum(axis=1))
         fresh = used & (gaps > 0.5)
         eligible = jnp.where((fresh & heavy).any(), fresh & heavy, fresh)
         farthest = jnp.argmax(jnp.where(eligible, gaps, -1))
         return (gaps, farthest), farthest
 
-    start = jnp.full_like(centres[:, 0], jnp.inf), first
-    return centres[jnp.append(first, jax.lax.scan(take, start, length=count - 1)[1])]
+    start = jnp.full_like(centers[:, 0], jnp.inf), first
+    return centers[jnp.append(first, jax.lax.scan(take, start, length=count - 1)[1])]

@@ -13,7 +13,7 @@ from scipy.special import logsumexp, softmax
 from compjax.bricks import Backbone, Constraint, Tabulation, tabulate
 from compjax.bricks.tabulation import as_constraints, check_support
 
-_TOLERANCE = 1e-9
+_TOLERANCE = 1e-9  # Where the construction applies it is exact, up to float64's rounding.
 
 
 class NoWitness(ValueError):
@@ -74,6 +74,7 @@ def construct(
 
     log_weights = log_p0.copy()
     for index in np.argsort(graph.generation[bricks], kind="stable"):
+        # Top up each cell to the target, with rows in which only this brick's family is on.
         cell, target = cells[index], targets[index]
         family_on = is_on[list(graph.below([bricks[index]]))].sum(axis=0, dtype=np.int32)
         alone = np.flatnonzero((cell >= 0) & (family_on == n_on) & np.isfinite(log_p0))
@@ -108,7 +109,10 @@ def _ruled_out(table: Tabulation) -> Bool[np.ndarray, " row"]:
 def _log_shortfall(
     log_masses: Float[np.ndarray, " cell"], target: Float[np.ndarray, " cell"]
 ) -> Float[np.ndarray, " cell"]:
-    """log(M r - m), for the least M that leaves no cell of the target over its share."""
+    """The log-mass to add to each cell, so that the masses m are in proportion to the target r.
+
+    That is log(M r - m), for the least total M at which no cell needs mass taken away.
+    """
     with np.errstate(divide="ignore", invalid="ignore"):
         log_target = np.log(target)
         ratios = log_masses - np.where(target > 0, log_target, np.inf)
@@ -118,6 +122,7 @@ def _log_shortfall(
 def _log_masses(
     log_weights: Float[np.ndarray, " row"], cell: Int[np.ndarray, " row"], size: int
 ) -> Float[np.ndarray, " cell"]:
+    """The log-sum of the weights in each cell. It checks the loop's own, so may not share it."""
     inside = np.flatnonzero(cell >= 0)
     log_weights, cell = log_weights[inside], cell[inside].astype(np.intp)
     peak = np.full(size, np.finfo(np.float64).min)

@@ -107,9 +107,9 @@ def _perturb_backbone(
     log_laws = table.log_laws(table.log_weights)
     check_support(constraints, log_laws, table.exact)
     depth = backbone.graph.generation[[backbone.index(x.brick) for x in constraints]]
-    run = partial(run, order=_schedule(order, depth))
-    chosen = _choose_witness(witness, backbone, constraints, table)
-    result, check = _checked_run(run, table, constraints, *chosen)
+    run = partial(run, order=_sweep_order(order, depth))
+    check, chosen = _choose_witness(witness, backbone, constraints, table)
+    result, check = _checked_run(run, table, constraints, check, chosen)
     feasible = check != "none" or (
         table.exact and is_provably_feasible(backbone, constraints, table)
     )
@@ -132,7 +132,11 @@ def _perturb_grammar(
     key: PRNGKeyArray | None,
     draws: int | None,
 ) -> tuple[PerturbationFit, bool]:
-    """Likewise. A constraint below another has a table for each place, and they run in turn."""
+    """As `_perturb_backbone`, for a grammar.
+
+    A constraint on a kind below another constrained kind has a table for each place where it occurs
+    there. A sweep visits those tables together.
+    """
     if not constraints:
         raise ValueError("a grammar needs at least one constraint to be perturbed")
     rows = tabulate_grammar(grammar, constraints, key, draws)
@@ -140,7 +144,7 @@ def _perturb_grammar(
     log_laws = table.log_laws(table.log_weights)
     check_support(rows.constraints, log_laws, table.exact)
     heights = {symbol.name: symbol.depth for symbol in grammar.symbols if symbol.is_plain}
-    turns = np.argsort(_schedule(order, np.array([-heights[x.brick] for x in constraints])))
+    turns = np.argsort(_sweep_order(order, np.array([-heights[x.brick] for x in constraints])))
     run = partial(run, order=np.argsort([turns[use.constraint] for use in uses], kind="stable"))
     result, check = _checked_run(run, table, rows.constraints, "limit", np.zeros(len(table.states)))
     model = rows.perturbed(result.log_factors)
@@ -149,18 +153,20 @@ def _perturb_grammar(
     fit = report(model, rows.constraints, result, table, log_laws, check)
 
     # Each constraint reports the law in its own block, and its worst residual in any.
-    owner, own = np.array([x.constraint for x in uses]), [not x.path for x in uses]
+    owner = np.array([use.constraint for use in uses])
+    at_root = [not use.path for use in uses]
 
     def worst(residuals: Any) -> Any:
         return np.array([residuals[owner == index].max() for index in range(len(constraints))])
 
-    return replace(
+    fit = replace(
         fit,
         residuals=worst(fit.residuals),
         fresh_residuals=None if table.exact else worst(fit.fresh_residuals),
-        laws_before=tuple(compress(fit.laws_before, own)),
-        laws_after=tuple(compress(fit.laws_after, own)),
-    ), check != "none"
+        laws_before=tuple(compress(fit.laws_before, at_root)),
+        laws_after=tuple(compress(fit.laws_after, at_root)),
+    )
+    return fit, check != "none"
 
 
 def _checked_run(
@@ -178,11 +184,11 @@ def _checked_run(
         error = float(result.residuals.max(initial=tolerance))
         result = run(table, jnp.exp(result.log_weights), witness_error=error)
     if result.status == Status.NOT_MONOTONE:
-        raise AssertionError(_rise(result, constraints, table, check, witness))
+        raise AssertionError(_kl_rise_message(result, constraints, table, check, witness))
     return result, check
 
 
-def _schedule(
+def _sweep_order(
     order: Order, depth: Int[np.ndarray, " constraint"]
 ) -> Int[np.ndarray, " constraint"]:
     keys = {"given": 0 * depth, "top-down": depth, "bottom-up": -depth}
@@ -214,7 +220,7 @@ def _choose_witness(
     return "limit", np.zeros(rows)
 
 
-def _rise(
+def _kl_rise_message(
     result: Perturbation,
     constraints: Sequence[Constraint],
     table: Tabulation,

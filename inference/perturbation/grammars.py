@@ -15,21 +15,23 @@ from scipy import special
 
 from compjax.bricks import Constraint, Tabulation
 from compjax.bricks.constraint import OUT_OF_RANGE, OUTSIDE_EVENT
+from compjax.bricks.prior import PROBES
 from compjax.bricks.tabulation import pack
 from compjax.scenes import Grammar
 from compjax.scenes.constraining import constrained
 from compjax.scenes.factors import cell_at, read_use
 from compjax.scenes.population import Subtrees, subtrees_of
 
-_PROBES = 128
-
 
 class GrammarRows(NamedTuple):
     """The rows for a grammar whose factors are still 1.
 
     Attributes:
-        table: Its one column of `states` is the block of each row.
-        constraints: That of each of its tables.
+        draft: The grammar with its constraints, and no factors yet.
+        table: The subtrees of all the constrained kinds. Its one column of `states` is each row's
+            *block*, which is the number of the kind at its root.
+        constraints: The constraint behind each row of `table.targets`.
+        subtrees: Those of each block.
     """
 
     draft: Any
@@ -59,11 +61,12 @@ class GrammarRows(NamedTuple):
         )
 
     def _probes(self) -> tuple[tuple[np.ndarray, ...], ...]:
+        """Some of what each attribute reads, by which `load` can tell if it is the same one."""
         tables = self.draft.tables
         found: dict[int, Any] = {}
         for block, subtrees in self.subtrees.items():
             uses = [x for x in tables.factors.uses if x.block == block and not x.path]
-            rows = np.random.default_rng(0).integers(subtrees.size, size=_PROBES)
+            rows = np.random.default_rng(0).integers(subtrees.size, size=PROBES)
 
             def values(tree: Any, uses: list = uses) -> dict[int, Any]:
                 return {x.constraint: read_use(tables, tree, jnp.array(0), x)[1] for x in uses}
@@ -93,8 +96,8 @@ def tabulate_grammar(
         cells.append(own_cells)
         log_weights.append(own_weights)
     found, own = np.concatenate(cells).T, tuple(constraints[use.constraint] for use in uses)
-    if (strayed := found.min(axis=1) == OUT_OF_RANGE).any():
-        constraint = own[strayed.argmax()]
+    if (out_of_range := found.min(axis=1) == OUT_OF_RANGE).any():
+        constraint = own[out_of_range.argmax()]
         raise ValueError(
             f"constraint on {constraint.event}: the attribute takes a value that is no index into "
             f"a target of shape {constraint.target.shape}; "

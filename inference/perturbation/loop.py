@@ -18,8 +18,8 @@ from compjax.bricks.forms import Rule, Step, as_step
 from compjax.bricks.tabulation import Tabulation, given_event, log_masses, look_up
 from compjax.inference.fit import Status
 
-_RUNNING = -1
-_ROW_MULTIPLE = 192
+_RUNNING = -1  # In place of a `Status`.
+_ROW_MULTIPLE = 192  # It divides evenly among the usual numbers of threads: see `_padded`.
 # The rounding of a logarithm of size 1 that was summed over many rows, in units of epsilon.
 _ROUNDING = 16
 # A stall is this many sweeps in which the residual fell by less than the share _PROGRESS, and a
@@ -52,8 +52,8 @@ class Perturbation(NamedTuple):
     blamed: Bool[Array, " constraint"]
 
 
-class _Law(NamedTuple):
-    """What a step changes."""
+class _Iterate(NamedTuple):
+    """What a step changes: the current law P, and KL(witness, P) as `divergence`."""
 
     log_factors: Float[Array, "constraint cell"]
     log_weights: Float[Array, " row"]
@@ -63,7 +63,12 @@ class _Law(NamedTuple):
 
 
 class _Progress(NamedTuple):
-    """What a sweep changes besides."""
+    """What the stopping rule keeps from sweep to sweep.
+
+    Attributes:
+        log_events: log P(G) for each constraint, at its last visit.
+        idle_sweeps: How many have passed since `best_residual` last fell.
+    """
 
     steps: Int[Array, ""]
     objective: Float[Array, " sweep"]
@@ -118,42 +123,55 @@ def perturbation_loop(
     rows = len(witness)
     table, witness = _padded(table, witness)
     witness_error = tolerance if witness_error is None else witness_error
-    check = _Check(witness, entr(witness).sum(), witness_error)
+    check = _MonotoneCheck(witness, entr(witness).sum(), witness_error)
 
-    def rebuilt(law: _Law) -> _Law:
+    def rebuilt(law: _Iterate) -> _Iterate:
         """Weights from the tables alone, so that rounding cannot part the two."""
         log_weights = jax.nn.log_softmax(table.perturbed(law.log_factors))
         return law._replace(log_weights=log_weights, divergence=check.divergence(log_weights))
 
-    def sweep(carry: tuple[_Law, _Progress]) -> tuple[_Law, _Progress]:
+    def sweep(carry: tuple[_Iterate, _Progress]) -> tuple[_Iterate, _Progress]:
         before, progress = carry
         met_within = jnp.where(progress.steps == 0, -1.0, tolerance)
-        visit = partial(_visit, table, as_step(rule), check, met_within)
+        visit = partial(_constraint_step, table, as_step(rule), check, met_within)
         after, seen = jax.lax.scan(visit, before, order)
         residuals, log_events = (jnp.zeros(count, dtype).at[order].set(each) for each in seen)
         moved = residuals.max() > met_within
         after = rebuilt(after)
         steps = progress.steps + moved
         improved = residuals.max() < (1 - _PROGRESS) * progress.best_residual
-        now = _Progress(
-            steps,
-            progress.objective.at[steps].set(after.divergence),
-            log_events,
-            jnp.where(improved, residuals.max(), progress.best_residual),
-            jnp.where(improved, 0, progress.idle_sweeps + 1),
+        this_sweep = _Progress(
+            steps=steps,
+            objective=progress.objective.at[steps].set(after.divergence),
+            log_events=log_events,
+            best_residual=jnp.where(improved, residuals.max(), progress.best_residual),
+            idle_sweeps=jnp.where(improved, 0, progress.idle_sweeps + 1),
         )
-        status, blamed = _verdict(before, after, progress, now, residuals, steps >= max_steps)
+        status, blamed = _stopping_rule(
+            before, after, progress, this_sweep, residuals, steps >= max_steps
+        )
         status = jnp.where(moved, status, Status.CONVERGED)
         failed = after.status != _RUNNING
         status = jnp.where(failed, after.status, status)
-        return after._replace(status=status, blamed=jnp.where(failed, after.blamed, blamed)), now
+        blamed = jnp.where(failed, after.blamed, blamed)
+        return after._replace(status=status, blamed=blamed), this_sweep
 
-    zero, nobody = jnp.zeros((), dtype), jnp.zeros(count, bool)
-    status = jnp.array(_RUNNING if count and max_steps else Status.MAX_STEPS, int)
-    law = rebuilt(_Law(jnp.zeros_like(table.targets), table.log_weights, zero, status, nobody))
-    objective = jnp.full(max_steps + 1, jnp.nan, dtype).at[0].set(law.divergence)
-    none = jnp.zeros((), int)
-    progress = _Progress(none, objective, jnp.zeros(count, dtype), zero + jnp.inf, none)
+    law = rebuilt(
+        _Iterate(
+            log_factors=jnp.zeros_like(table.targets),
+            log_weights=table.log_weights,
+            divergence=jnp.zeros((), dtype),
+            status=jnp.array(_RUNNING if count and max_steps else Status.MAX_STEPS, int),
+            blamed=jnp.zeros(count, bool),
+        )
+    )
+    progress = _Progress(
+        steps=jnp.zeros((), int),
+        objective=jnp.full(max_steps + 1, jnp.nan, dtype).at[0].set(law.divergence),
+        log_events=jnp.zeros(count, dtype),
+        best_residual=jnp.full((), jnp.inf, dtype),
+        idle_sweeps=jnp.zeros((), int),
+    )
     if count:
         law, progress = jax.lax.while_loop(
             lambda carry: carry[0].status == _RUNNING, sweep, (law, progress)
@@ -166,14 +184,14 @@ def perturbation_loop(
     status = jnp.where(out_of_steps & ~unmet.any(), Status.CONVERGED, law.status)
     blamed = jnp.where(out_of_steps, unmet, law.blamed) & (status != Status.CONVERGED)
     return Perturbation(
-        law.log_factors,
-        law.log_weights[:rows],
-        log_laws,
-        residuals,
-        progress.objective,
-        progress.steps,
-        status,
-        blamed,
+        log_factors=law.log_factors,
+        log_weights=law.log_weights[:rows],
+        log_laws=log_laws,
+        residuals=residuals,
+        objective=progress.objective,
+        steps=progress.steps,
+        status=status,
+        blamed=blamed,
     )
 
 
@@ -185,7 +203,7 @@ def _padded(table: Tabulation, witness: Float[Array, " row"]) -> tuple[Tabulatio
     return replace(table, log_weights=log_weights, cells=cells), jnp.pad(witness, padding)
 
 
-class _Check(NamedTuple):
+class _MonotoneCheck(NamedTuple):
     """The assertion of Theorem 4."""
 
     witness: Float[Array, " row"]
@@ -193,24 +211,30 @@ class _Check(NamedTuple):
     witness_error: Float[ArrayLike, ""]
 
     def divergence(self, log_weights: Float[Array, " row"]) -> Float[Array, ""]:
+        """KL(W, P)."""
         return -jnp.where(self.witness > 0, self.witness * log_weights, 0).sum() - self.entropy
 
-    def slack(self, law: _Law, step: Float[Array, " cell"]) -> Float[Array, ""]:
+    def slack(self, law: _Iterate, step: Float[Array, " cell"]) -> Float[Array, ""]:
         """The rise that rounding and the witness's own residual can account for."""
         cross_entropy, sizes = law.divergence + self.entropy, _finite_size(step)
         return _rounding(1 + cross_entropy + sizes.max()) + self.witness_error * sizes.sum()
 
 
-def _visit(
-    table: Tabulation, rule: Step, check: _Check, met_within: Array, law: _Law, index: Array
-) -> tuple[_Law, tuple[Array, Array]]:
+def _constraint_step(
+    table: Tabulation,
+    rule: Step,
+    check: _MonotoneCheck,
+    met_within: Array,
+    law: _Iterate,
+    index: Array,
+) -> tuple[_Iterate, tuple[Array, Array]]:
     """One step, if it is needed and sound. Also gives the residual and log P(G) that it found."""
     cell, target = table.cells[index], table.targets[index]
     masses = log_masses(law.log_weights, cell, len(target))
     log_law = given_event(masses)
     residual = jnp.abs(jnp.exp(log_law) - target).max()
 
-    def take_step(law: _Law) -> _Law:
+    def take_step(law: _Iterate) -> _Iterate:
         step = rule(log_law, target)
         log_total = jax.nn.logsumexp(masses + jnp.append(step, 0))
         log_weights = law.log_weights + look_up(step, cell) - log_total
@@ -224,15 +248,22 @@ def _visit(
         sound = status == _RUNNING
         # A faulty step need only be kept out of the tables, from which the weights are rebuilt.
         log_factors = law.log_factors.at[index].add(jnp.where(sound, step, 0))
-        return _Law(log_factors, log_weights, divergence, status, law.blamed.at[index].set(~sound))
+        return _Iterate(
+            log_factors, log_weights, divergence, status, law.blamed.at[index].set(~sound)
+        )
 
     due = (law.status == _RUNNING) & ~(residual <= met_within)
     law = jax.lax.cond(due, take_step, lambda law: law, law)
     return law, (residual, jax.nn.logsumexp(masses[:-1]))
 
 
-def _verdict(
-    before: _Law, after: _Law, then: _Progress, now: _Progress, residuals: Array, last: Array
+def _stopping_rule(
+    before: _Iterate,
+    after: _Iterate,
+    last_sweep: _Progress,
+    this_sweep: _Progress,
+    residuals: Array,
+    out_of_steps: Array,
 ) -> tuple[Int[Array, ""], Bool[Array, " constraint"]]:
     """Whether to stop after a sweep that left some constraint unmet, and which are to blame.
 
@@ -243,14 +274,14 @@ def _verdict(
     growth = jnp.where(alive, after.log_weights - before.log_weights, 0).max()
     size = _finite_size(after.log_factors).max() + _finite_size(after.log_weights).max()
     negligible = _PROGRESS * residuals.max() + _rounding(1 + size) / 4
-    stuck = (now.idle_sweeps >= _PATIENCE) & ((growth <= negligible) | last)
-    fading = then.log_events - now.log_events > 10 * negligible
+    stuck = (this_sweep.idle_sweeps >= _PATIENCE) & ((growth <= negligible) | out_of_steps)
+    vanishing = last_sweep.log_events - this_sweep.log_events > 10 * negligible
     status = jnp.select(
-        [stuck & fading.any(), stuck, last],
+        [stuck & vanishing.any(), stuck, out_of_steps],
         [int(Status.VANISHED), int(Status.STALLED), int(Status.MAX_STEPS)],
         _RUNNING,
     )
-    blamed = jnp.where(fading.any(), fading, residuals >= residuals.max() / 10)
+    blamed = jnp.where(vanishing.any(), vanishing, residuals >= residuals.max() / 10)
     return status, blamed & stuck
 
 

@@ -18,7 +18,7 @@ from compjax.inference.perturbation.loop import Perturbation
 
 Check = Literal["constructed", "given", "limit", "none"]
 
-_LEAST_EFFECTIVE = 100
+_LEAST_EFFECTIVE = 100  # With so many draws, an even chance has a standard error of 0.05.
 _MANY_SWEEPS = 200  # Constraints that leave each other room are met in a few dozen.
 
 
@@ -60,7 +60,8 @@ def report(
 ) -> PerturbationFit:
     """The record of a run, with the model measured on `table`, and no drift."""
     log_weights = jax.nn.log_softmax(table.perturbed(result.log_factors))
-    laws, worth = jnp.exp(table.log_laws(log_weights)), 1 / jnp.exp(2 * log_weights).sum()
+    laws = jnp.exp(table.log_laws(log_weights))
+    effective_size = 1 / jnp.exp(2 * log_weights).sum()
     blamed = (constraints[index].brick for index in np.flatnonzero(result.blamed).tolist())
     return PerturbationFit(
         model,
@@ -70,7 +71,7 @@ def report(
         check=check,
         residuals=np.asarray(result.residuals),
         fresh_residuals=None if table.exact else np.abs(laws - table.targets).max(axis=1),
-        effective_sample_size=None if table.exact else float(worth),
+        effective_sample_size=None if table.exact else float(effective_size),
         laws_before=unpack(jnp.exp(log_laws), constraints),
         laws_after=unpack(laws, constraints),
         drift={},

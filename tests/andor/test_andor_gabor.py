@@ -19,12 +19,15 @@ def test_a_line_turns_on_its_own_orientation_where_it_lies():
 
 
 def test_gain_offset_and_polarity_do_not_matter():
-    np.testing.assert_array_equal(gabor_sketches(1e4 - 0.01 * LINES), gabor_sketches(LINES))
+    bits = gabor_sketches(LINES)
+    assert 0 < bits.mean() < 0.5
+    np.testing.assert_array_equal(gabor_sketches(1e4 - 0.01 * LINES), bits)
     assert not gabor_sketches(np.full_like(LINES, 0.1)).any()
 
 
 def test_images_of_different_sizes_give_a_list():
     whole, cut = gabor_sketches([LINES[0], LINES[0, :, :8]])
+    assert cut[5, :, 0].all()
     np.testing.assert_array_equal(cut, whole[:, :4])
 
 

@@ -11,6 +11,7 @@ from scipy import stats
 
 import compjax as cj
 from compjax.andor import AndOrGraph
+from compjax.andor.bits import NOISE_FLOOR
 
 P, Q = 0.2, 0.05
 # "c" has two parents, terminals 1 and 2 have two each, one branch is empty, and 5 is never named.
@@ -106,7 +107,7 @@ def test_without_noise_an_impossible_example_has_a_finite_parse():
     graph = AndOrGraph.from_rules({"x": [np.eye(2, dtype=bool), [1]]}, (2, 2))
     parse = graph.parse([[1, 0], [1, 1]])
     np.testing.assert_array_equal(parse.clean, np.eye(2))
-    assert np.isfinite(parse.score)
+    assert parse.score == pytest.approx(np.log(0.5) - 2 * np.log(NOISE_FLOOR), abs=1e-3)
 
 
 def test_saved_graphs_open(tmp_path, graph):

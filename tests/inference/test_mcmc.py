@@ -69,4 +69,8 @@ def test_a_table_of_the_wrong_shape_is_refused():
 def test_a_kernel_can_be_pickled(key):
     kernel = inference.SubtreeMoves(SHARED, np.random.default_rng(0).normal(size=(6, 4)))
     copy = pickle.loads(pickle.dumps(MCMC(kernel, num_warmup=1, num_samples=1))).sampler
-    assert copy.init(key, 0).log_density == kernel.init(key, 0).log_density
+    start = kernel.init(key, 0)
+    ours, theirs = (x.sample(start, (), {}) for x in (kernel, copy))
+    assert ours.acceptance > 0
+    assert (theirs.log_density, theirs.acceptance) == (ours.log_density, ours.acceptance)
+    np.testing.assert_array_equal(theirs.z["x"], ours.z["x"])

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from compjax.templates.alignment import Alignment
 from compjax.templates.batches import Batch, in_blocks, visit_chunks
@@ -31,7 +31,7 @@ _COUNTED = 2
 
 
 class WindowSums(NamedTuple):
-    """What registered images say about a model, each weighted by its responsibility.
+    """Sufficient statistics under registration: sums over images, weighted by responsibility.
 
     Attributes:
         n_images: Their number.
@@ -68,6 +68,7 @@ def window_sums(model: MixtureParameters, batch: Batch) -> WindowSums:
 
 @jax.jit
 def _enumerate(model: MixtureParameters, batch: Batch) -> tuple[Alignment, tuple]:
+    """Score by the sum over the whole grid. Only the best pose is refined, and only if asked."""
     grid, posed = model.poses, pose_templates(model)
     prepared = targets(model) if grid.continuous else None
 
@@ -104,11 +105,11 @@ def _best(
     index, template = jnp.divmod(there.argmax(axis=-1), n_templates)
     corner = jnp.stack(jnp.unravel_index(place, bank.places(size)), axis=-1)
     pose = Pose(
-        template,
-        corner + jnp.asarray(bank.centers)[index],
-        jnp.full(n_images, grid.scales[scale], float),
-        jnp.asarray(bank.rotations)[index],
-        jnp.asarray(bank.mirrored)[index],
+        template=template,
+        center=corner + jnp.asarray(bank.centers)[index],
+        scale=jnp.full(n_images, grid.scales[scale], float),
+        rotation=jnp.asarray(bank.rotations)[index],
+        mirrored=jnp.asarray(bank.mirrored)[index],
     )
     return by_place.max(axis=0), pose, scores.correlation[row, index, template, column, image]
 
@@ -123,26 +124,24 @@ def _register(model: MixtureParameters, batch: Batch) -> tuple[Alignment, Window
 def _register_chunk(
     model: MixtureParameters, prepared: Targets, filters: Array, chunk: Batch
 ) -> tuple[tuple[Pose, Array], WindowSums]:
+    """Coarse-to-fine registration of a chunk: each image's best pose, and the E-step's sums."""
+    # Refine the best few starts of the coarse search.
     smoothed, n_templates = smoothed_images(model, chunk), len(model.templates)
-    starts, rough, states = coarse_starts(model.poses, filters, smoothed.pixels, chunk.sizes)
+    starts, coarse_s, states = coarse_starts(model.poses, filters, smoothed.pixels, chunk.sizes)
     count = _REFINED["bending" if model.bending else "rigid"]
-    starts, states = _top(rough, count, (starts, states))
+    starts, states = _top(coarse_s, count, (starts, states))
     poses, s, lengths = _register_each(model, prepared, smoothed, starts)
 
-    log_joint, slopes = jax.jvp(
-        partial(_log_ratio, model, poses.template), (s,), (jnp.ones_like(s),)
-    )
+    # Score each by l(s) and the log-priors of its pose and its field.
+    log_ratio = partial(_log_ratio, model, poses.template)
+    log_joint, slopes = jax.jvp(log_ratio, (s,), (jnp.ones_like(s),))
     log_joint += _log_pose_prior(model, poses.template, states, chunk.sizes)
     log_joint -= model.bending.stiffness * lengths / 2 if model.bending else 0
     whose = poses.template[..., None] == jnp.arange(n_templates)[None, None]
-    by_template = jnp.where(whose, log_joint[..., None], -jnp.inf).max(axis=1)
-    # A template that was not refined is put as far below the worst that was as its start lay.
-    rough = n_values(model) / 2 * jnp.maximum(rough, 0).reshape(len(s), -1, n_templates).max(1) ** 2
-    bar = jnp.where(whose.any(axis=1), rough, jnp.inf).min(axis=1, keepdims=True)
-    guess = log_joint.min(axis=1, keepdims=True) + rough - bar
-    by_template = jnp.where(whose.any(axis=1), by_template, guess)
+    by_template = _best_by_template(model, log_joint, whose, coarse_s)
     score = jax.nn.logsumexp(by_template, axis=1)
 
+    # Sum the statistics of the best of those, by their responsibilities.
     best = _top(log_joint, _COUNTED, (log_joint, poses, s, slopes, lengths, states, whose))
     log_joint, poses, s, slopes, lengths, states, whose = best
     present = chunk.indices >= 0
@@ -152,17 +151,37 @@ def _register_chunk(
     correlation = (windows[:, 0] * model.templates.reshape(n_templates, -1)[pose.template]).sum(1)
     n_states = filters.shape[0]
     sums = WindowSums(
-        present.sum(dtype=float),
-        score.sum(where=present),
-        einsum("icp,ict->pt", jax.nn.one_hot(states, n_states), shares),
-        einsum("ict,ick->tk", shares, model.law.statistics(s)),
-        einsum("ict,icv->tv", shares * jnp.abs(slopes)[..., None], windows),
-        None if poses.bend is None else einsum("ict,ic...->t...", shares, poses.bend),
-        (share * lengths).sum(),
-        (share * prepared.freedom[poses.template]).sum(),
-        (1 - correlation**2).sum(where=present),
+        n_images=present.sum(dtype=float),
+        log_ratio=score.sum(where=present),
+        counts=einsum("icp,ict->pt", jax.nn.one_hot(states, n_states), shares),
+        statistics=einsum("ict,ick->tk", shares, model.law.statistics(s)),
+        tangents=einsum("ict,icv->tv", shares * jnp.abs(slopes)[..., None], windows),
+        bends=None if poses.bend is None else einsum("ict,ic...->t...", shares, poses.bend),
+        lengths=(share * lengths).sum(),
+        freedom=(share * prepared.freedom[poses.template]).sum(),
+        misfit=(1 - correlation**2).sum(where=present),
     )
     return (pose, jnp.column_stack([correlation, score, by_template])), sums
+
+
+def _best_by_template(
+    model: MixtureParameters,
+    log_joint: Float[Array, "image refined"],
+    whose: Bool[Array, "image refined template"],
+    coarse_s: Float[Array, "image start"],
+) -> Float[Array, "image template"]:
+    """Each template's highest log-joint, which is estimated if none of its starts was refined.
+
+    The estimate lies as far below the worst refined pose as the template's coarse score,
+    n s^2 / 2, lies below that of the worst refined template.
+    """
+    n_images, _, n_templates = whose.shape
+    refined = jnp.where(whose, log_joint[..., None], -jnp.inf).max(axis=1)
+    best_s = jnp.maximum(coarse_s, 0).reshape(n_images, -1, n_templates).max(1)
+    coarse_score = n_values(model) / 2 * best_s**2
+    worst = jnp.where(whose.any(axis=1), coarse_score, jnp.inf).min(axis=1, keepdims=True)
+    estimate = log_joint.min(axis=1, keepdims=True) + coarse_score - worst
+    return jnp.where(whose.any(axis=1), refined, estimate)
 
 
 def _register_each(
@@ -182,9 +201,9 @@ def _each_start(function: Callable[[Array, Pose], Any], poses: Pose) -> Any:
     return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), jax.vmap(function)(*flat))
 
 
-def _top(heights: Float[Array, "image start"], count: int, values: Any) -> Any:
-    """`values` at the highest few starts of each image, best first."""
-    order = jax.lax.top_k(heights, min(count, heights.shape[1]))[1]
+def _top(scores: Float[Array, "image start"], count: int, values: Any) -> Any:
+    """`values` at the `count` highest-scoring starts of each image, best first."""
+    order = jax.lax.top_k(scores, min(count, scores.shape[1]))[1]
     return jax.tree.map(lambda x: x[jnp.arange(len(order))[:, None], order], values)
 
 
@@ -198,7 +217,7 @@ def _log_ratio(model: MixtureParameters, template: Int[Array, "*batch"], s: Arra
 def _log_pose_prior(
     model: MixtureParameters, template: Array, state: Array, sizes: Int[Array, "image axis"]
 ) -> Float[Array, "image start"]:
-    """That of the grid's pose at which a start lay, with a place for each pixel of room."""
+    """The log-prior of the grid's pose `state`, and of a place drawn evenly from the room."""
     grid = model.poses
     scale, rotation = jnp.divmod(state // (1 + grid.mirror), len(grid.rotations))
     prior = model.weights[template] / (1 + grid.mirror)
@@ -218,7 +237,16 @@ def _unit_windows(
 
 
 def _alignment(grid: PoseGrid, pose: Pose, reals: Float[Array, "image column"]) -> Alignment:
+    """`reals` holds the correlation, the score, and then each template's evidence."""
     rotation = pose.rotation % 360 if has_any_angle(grid) else pose.rotation
-    place = (pose.center - grid.margins[None], pose.scale, rotation)
-    scores = (reals[:, 0], reals[:, 1], reals[:, 2:])
-    return Alignment(pose.template, *place, *scores, pose.mirrored, pose.bend)
+    return Alignment(
+        template=pose.template,
+        center=pose.center - grid.margins[None],
+        scale=pose.scale,
+        rotation=rotation,
+        correlation=reals[:, 0],
+        score=reals[:, 1],
+        evidence=reals[:, 2:],
+        mirrored=pose.mirrored,
+        bend=pose.bend,
+    )

@@ -48,6 +48,7 @@ class Batch:
         x = jnp.moveaxis(self.pixels, 0, -1).astype(float)
         inside = jnp.broadcast_to(self.inside(), x.shape)
         axes = tuple(range(x.ndim - 1))
+        # Subtracting one pixel first is exact, so a large offset costs no accuracy.
         x = jnp.where(inside, x - x[(slice(1),) * len(axes)], 0)
         largest = jax.lax.stop_gradient(jnp.abs(x).max(axes, keepdims=True))
         x /= jnp.where(largest > 0, largest, 1)
@@ -100,14 +101,12 @@ def in_blocks(function: Callable[[Any, Batch], Any], model: Any, batch: Batch) -
     starts = range(0, len(host.indices), BLOCK)
     blocks = [jax.tree.map(itemgetter(slice(first, first + BLOCK)), host) for first in starts]
     each, terms = zip(*jax.device_get([function(model, block) for block in blocks]), strict=True)
-    return jax.tree.map(lambda *x: np.concatenate(x), *each), jax.tree.map(
-        lambda *x: sum(x), *terms
-    )
+    joined = jax.tree.map(lambda *x: np.concatenate(x), *each)
+    return joined, jax.tree.map(lambda *x: sum(x), *terms)
 
 
 def in_order(indices: Sequence[Any], results: Sequence[Any], count: int) -> Any:
-    """Join the results for the slots of several batches, which have these `indices`, into results
-    for the caller's `count` images."""
+    """Results for the caller's `count` images, from those for slots with these `indices`."""
     traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((indices, results)))
     xp: Any = jnp if traced else np  # NumPy spares a compilation for each new count of images.
     slots = xp.argsort(xp.concatenate([xp.asarray(x).ravel() for x in indices]))[-count:]

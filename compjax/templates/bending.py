@@ -33,7 +33,7 @@ _AFFINE_SPREAD = 0.15
 _NUGGET = 0.1
 # Half steps converge wherever the field stretches less than fourfold.
 _INVERSE_STEPS, _INVERSE_DAMPING = 40, 0.5
-_DRAWS = 16
+_DRAWS = 16  # Rejection sampling under jit needs a fixed number of tries.
 # Up to this many entries, one product beats one for each axis with the transposes between them.
 _MOST_DENSE = 2**17
 
@@ -103,6 +103,7 @@ class Spline:
         for axis, (at, (spacing, count)) in enumerate(zip(points, self._axes(), strict=True)):
             d = np.clip(at / spacing + count / 2, 0, count)[:, None] + 1 - np.arange(count + 3)
             far, near = np.maximum(2 - np.abs(d), 0), np.maximum(1 - np.abs(d), 0)
+            # The cubic B-spline at d spacings from its knot, and its derivative.
             slopes = np.sign(d) * (4 * near**2 - far**2) / (2 * spacing)
             bases.append(slopes if axis == derived else (far**3 - 4 * near**3) / 6)
         return bases
@@ -113,7 +114,7 @@ class Spline:
 
 @functools.lru_cache(maxsize=8)
 def prior_covariance(spline: Spline) -> Float[np.ndarray, "knot knot"]:
-    """Of the coefficients for any one axis, at stiffness 1: an affine part, and a local one."""
+    """That of one axis's coefficients at stiffness 1: a squared-exponential and a linear kernel."""
     knots = spline.knots.reshape(len(spline.shape), -1).T
     spacing = spline.spacings.max()
     distances = np.square(knots[:, None] - knots).sum(axis=-1) / spacing**2
@@ -159,7 +160,7 @@ def areas(
 def unbend(
     spline: Spline, bend: Float[Array, "axis *knot"], points: Float[Array, "axis point"]
 ) -> Float[Array, "axis point"]:
-    """The x for which x + u(x) is each of `points`, by fixed-point iteration."""
+    """The x for which x + u(x) is each of `points`, by damped fixed-point iteration."""
     moves = jnp.moveaxis(along_axes(bend, spline.bases(pixel_axes(spline.shape))), 0, -1)
     middle = np.subtract(spline.shape, 1)[:, None] / 2
 

@@ -23,7 +23,7 @@ _APART = 45
 
 
 @dataclass(frozen=True, eq=False)
-class Level:
+class CoarseLevel:
     """A grid of poses at a low resolution.
 
     Attributes:
@@ -45,7 +45,7 @@ class Level:
 
 
 @functools.lru_cache(maxsize=32)
-def coarse_level(grid: PoseGrid) -> Level:
+def coarse_level(grid: PoseGrid) -> CoarseLevel:
     """The low resolution for `grid`."""
     side = grid.support.sum() ** (1 / max(grid.ndim, 2))
     step = max(min(round(side / _SIDE), min(grid.shape) // _LEAST_SIDE), 1)
@@ -54,8 +54,15 @@ def coarse_level(grid: PoseGrid) -> Level:
     readers = sampling_matrices(grid.shape, [step * x for x in pixel_axes(shape)])
     mask = along_axes(grid.support.astype(float), readers) >= 0.5
     scales = tuple(scale * step / image_step for scale in grid.scales)
-    poses = PoseGrid(shape, scales, grid.rotations, 1, mask, grid.turns_channels, grid.mirror)
-    return Level(poses, readers, step, image_step)
+    poses = PoseGrid(
+        shape,
+        scales,
+        grid.rotations,
+        mask=mask,
+        turns_channels=grid.turns_channels,
+        mirror=grid.mirror,
+    )
+    return CoarseLevel(poses, readers, step, image_step)
 
 
 def coarse_filters(model: MixtureParameters) -> Float[Array, "pose template *frame channel"]:
@@ -87,23 +94,32 @@ def coarse_starts(
     there = s[row, :, template, column, image]
 
     bank = level.bank
-    index, heights = there.argmax(axis=-1), there.max(axis=-1)
+    index, best_s = there.argmax(axis=-1), there.max(axis=-1)
     turned = np.abs((bank.rotations[:, None] - bank.rotations + 180) % 360 - 180) >= _APART
     apart = turned | (bank.mirrored[:, None] != bank.mirrored)
     if apart.any(axis=1).all():
         others = jnp.where(jnp.asarray(apart)[index], there, -jnp.inf)
         index = jnp.hstack([index, others.argmax(axis=-1)])
-        heights = jnp.hstack([heights, others.max(axis=-1)])
+        best_s = jnp.hstack([best_s, others.max(axis=-1)])
         template, place = jnp.hstack([template, template]), jnp.hstack([place, place])
     scales = np.repeat(grid.scales, len(bank.rotations) // len(grid.scales))
-    tables = (jnp.asarray(x)[index] for x in (scales, bank.rotations, bank.mirrored))
-    return Pose(template, jnp.asarray(centers, float)[place], *tables), heights, index
+    starts = Pose(
+        template=template,
+        center=jnp.asarray(centers, float)[place],
+        scale=jnp.asarray(scales)[index],
+        rotation=jnp.asarray(bank.rotations)[index],
+        mirrored=jnp.asarray(bank.mirrored)[index],
+    )
+    return starts, best_s, index
 
 
 def _correlations(
-    level: Level, filters: Array, images: Array, sizes: Int[Array, "image axis"]
+    level: CoarseLevel, filters: Array, images: Array, sizes: Int[Array, "image axis"]
 ) -> tuple[Float[Array, "row pose template column image"], Float[np.ndarray, "place axis"]]:
-    """At each place where the smallest pose fits; and the centres there, in the full image."""
+    """The correlations at each place, and each place's centre in the full image.
+
+    They are -2, below any real one, where not even the smallest pose fits.
+    """
     bank, step, ndim = level.bank, level.image_step, level.poses.ndim
     small = smooth(images, (step - 1) / 3, range(ndim), step)
     least = np.concatenate([x.extents for x in banks(level.poses)]).min(axis=0)

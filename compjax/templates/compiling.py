@@ -21,8 +21,9 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 }
 # A program takes about 200 of the 65,530 memory maps that Linux allows, and XLA crashes past those.
 _MOST_PROGRAMS = 128
-_REHEARSAL: ContextVar[Any] = ContextVar("rehearsal", default=None)
-_REHEARSED: set[Any] = set()
+# While `side_by_side` compiles ahead of time, the function that hands a job to its threads.
+_SUBMIT: ContextVar[Any] = ContextVar("submit", default=None)
+_PRECOMPILED: set[Any] = set()
 
 
 def stage(
@@ -42,13 +43,13 @@ def stage(
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            submit = _REHEARSAL.get()
+            submit = _SUBMIT.get()
             if submit is None and not runs_at_once(args, kwargs):
                 return nested(*args, **kwargs)
             alone = _program(function, work, static, _shapes((args, kwargs)))
             if submit is None:
                 return alone(*args, **kwargs)
-            with _rehearsing(None):  # Stages within this one are part of its program.
+            with _precompiling(None):  # Stages within this one are part of its program.
                 lowered = alone.lower(*args, **kwargs)
             submit(lowered.compile)
             return lowered.out_info
@@ -61,15 +62,20 @@ def stage(
 def side_by_side(pipeline: Callable[..., _R], *args: Any) -> _R:
     """Call a function that only passes arrays from stage to stage.
 
-    The first time that it meets some shapes, it is rehearsed on those alone, so that each stage
-    compiles in a thread while the next is traced.
+    The first time that it meets some shapes, it is compiled ahead of time: each stage is lowered
+    and returns only shapes, so that it compiles in a thread while the next is traced.
     """
     shapes = (pipeline, _shapes(args), *(x for x in args if isinstance(x, int)))
-    if shapes not in _REHEARSED and runs_at_once(args):
-        with ThreadPoolExecutor() as pool, _rehearsing(pool.submit):
+    if shapes not in _PRECOMPILED and runs_at_once(args):
+        with ThreadPoolExecutor() as pool, _precompiling(pool.submit):
             pipeline(*args)
-        _REHEARSED.add(shapes)
+        _PRECOMPILED.add(shapes)
     return pipeline(*args)
+
+
+def padded_length(length: int, least: int = 1) -> int:
+    """The next power of two from `length` and `least`, so that few shapes are compiled."""
+    return 1 << (int(max(length, least)) - 1).bit_length()
 
 
 def runs_at_once(*inputs: Any) -> bool:
@@ -95,12 +101,12 @@ def _shapes(inputs: Any) -> Any:
 
 
 @contextmanager
-def _rehearsing(submit: Any) -> Iterator[None]:
-    token = _REHEARSAL.set(submit)
+def _precompiling(submit: Any) -> Iterator[None]:
+    token = _SUBMIT.set(submit)
     try:
         yield
     finally:
-        _REHEARSAL.reset(token)
+        _SUBMIT.reset(token)
 
 
 def computed_once(values: Any) -> Any:

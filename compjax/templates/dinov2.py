@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real
 
 from compjax.io.pretrained import Pretrained
 from compjax.io.storage import storable
+from compjax.templates.compiling import padded_length
 from compjax.templates.matching import einsum
 
 _SOURCE = Pretrained("dinov2", "facebook/dinov2-small")
@@ -92,10 +93,10 @@ class Dinov2:
         grid = np.array(patch_grid(shape[0], shape[1], self.tokens), np.int32)
         # NumPy pads without compiling a program for each size.
         xp: Any = jnp if isinstance(picture, jax.core.Tracer) else np
-        extra = [(0, _power_of_two(max(n, _LEAST_PADDED)) - n) for n in shape[:2]]
+        extra = [(0, padded_length(n, _LEAST_PADDED) - n) for n in shape[:2]]
         padded = xp.pad(xp.asarray(picture, np.float32), [*extra, (0, 0)])
         least = math.isqrt(self.tokens)
-        canvas = tuple(_power_of_two(max(n, least)) for n in grid)
+        canvas = tuple(padded_length(n, least) for n in grid)
         patches = _patches(padded, size, grid, canvas, self.tokens)
         return _transformer(weights, patches, grid), grid
 
@@ -162,27 +163,27 @@ def _arranged(arrays: dict[str, Any]) -> _Weights:
             weight, bias = arrays[f"{prefix}{name}.weight"], arrays[f"{prefix}{name}.bias"]
             return _Affine(weight.T * gain, bias * gain)
 
+        attention = [f"attention.attention.{x}" for x in ("query", "key", "value")]
         return _Layer(
-            after("norm1", *(f"attention.attention.{x}" for x in ("query", "key", "value"))),
-            before("layer_scale1", "attention.output.dense"),
-            after("norm2", "mlp.fc1"),
-            before("layer_scale2", "mlp.fc2"),
+            query_key_value=after("norm1", *attention),
+            attended=before("layer_scale1", "attention.output.dense"),
+            expand=after("norm2", "mlp.fc1"),
+            contract=before("layer_scale2", "mlp.fc2"),
         )
 
     depth = sum(name.endswith("norm1.weight") for name in arrays)
     layers = [layer(f"encoder.layer.{index}.") for index in range(depth)]
-    positions, projection = (
-        arrays["embeddings.position_embeddings"][0],
-        "patch_embeddings.projection",
-    )
-    kernel, side = arrays[f"embeddings.{projection}.weight"], math.isqrt(len(positions))
+    positions = arrays["embeddings.position_embeddings"][0]
+    kernel = arrays["embeddings.patch_embeddings.projection.weight"]
+    bias = arrays["embeddings.patch_embeddings.projection.bias"]
+    side = math.isqrt(len(positions))
     return _Weights(
-        _Affine(kernel.reshape(_CHANNELS, -1).T, arrays[f"embeddings.{projection}.bias"]),
-        arrays["embeddings.cls_token"][0, 0] + positions[0],
-        positions[1:].reshape(side, side, _CHANNELS),
-        jax.tree.map(lambda *x: np.stack(x), *layers),
-        arrays["layernorm.weight"],
-        arrays["layernorm.bias"],
+        embedding=_Affine(kernel.reshape(_CHANNELS, -1).T, bias),
+        class_token=arrays["embeddings.cls_token"][0, 0] + positions[0],
+        positions=positions[1:].reshape(side, side, _CHANNELS),
+        layers=jax.tree.map(lambda *x: np.stack(x), *layers),
+        gain=arrays["layernorm.weight"],
+        offset=arrays["layernorm.bias"],
     )
 
 
@@ -223,7 +224,7 @@ def _transformer(
         mixed = _attention(_affine(layer.query_key_value, _standardised(x)), visible)
         x += _affine(layer.attended, mixed)
         hidden = _affine(layer.expand, _standardised(x))
-        hidden *= (1 + jax.lax.erf(hidden / math.sqrt(2))) / 2
+        hidden *= (1 + jax.lax.erf(hidden / math.sqrt(2))) / 2  # GELU
         return x + _affine(layer.contract, hidden), None
 
     x, _ = jax.lax.scan(block, x, weights.layers)
@@ -281,7 +282,3 @@ def _keys(gaps: Array, a: float) -> Array:
     x = jnp.abs(gaps)
     near, far = ((a + 2) * x - (a + 3)) * x**2 + 1, a * (((x - 5) * x + 8) * x - 4)
     return jnp.where(x < 1, near, jnp.where(x < 2, far, 0))
-
-
-def _power_of_two(count: int) -> int:
-    return 1 << (int(count) - 1).bit_length()

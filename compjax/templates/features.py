@@ -11,13 +11,14 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, Real
 
 from compjax.io.storage import Supplied, storable
+from compjax.templates.compiling import padded_length
 from compjax.templates.dinov2 import Dinov2
 from compjax.templates.front_end import FrontEnd, unit_range
 from compjax.templates.matching import einsum
 
 Function = Callable[[Array], Array]
 
-_LEAST_PADDED = 64
+_LEAST_PADDED = 64  # Smaller maps share one program.
 _PROBE_SIDE, _PROBE_TOLERANCE = 64, 1e-2  # An accelerator may round a product to three digits.
 
 
@@ -130,7 +131,7 @@ def padded_map(values: Float[ArrayLike, "row column channel"]) -> FeatureMap:
     """Features in an array of one of a few sizes, so that few programs are compiled for them."""
     xp: Any = jnp if isinstance(values, jax.core.Tracer) else np
     size: Any = np.array(np.shape(values)[:2])
-    extra = [(0, max(1 << (n - 1).bit_length(), _LEAST_PADDED) - n) for n in size.tolist()]
+    extra = [(0, padded_length(n, _LEAST_PADDED) - n) for n in size.tolist()]
     return FeatureMap(xp.pad(values, [*extra, (0, 0)], mode="edge"), size)
 
 

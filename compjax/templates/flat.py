@@ -17,7 +17,7 @@ QUANTISATION = 1 / 12 / 255**2
 # The mean and standard deviation of a squared deviation, for pixels uniform on 256 levels.
 _NOISE_MEAN = 5461.25 / 255**2
 _NOISE_DEVIATION = 4884.58 / 255**2
-_NEWTON_STEPS = 6
+_NEWTON_STEPS = 6  # The closed-form guess at the shape is already close.
 
 
 @storable("flat_component")
@@ -52,7 +52,10 @@ class Flat:
         return jnp.stack([jnp.ones_like(u), u, jnp.log(u)], axis=-1)
 
     def fit(self, sums: Float[Array, " 3"], total: Float[Array, ""]) -> Self:
-        """The component of greatest likelihood, from its share of `total` images."""
+        """The maximum-likelihood component, from its share of `total` images.
+
+        The shape k solves log k - digamma(k) = log mean(u) - mean(log u), by Newton's method.
+        """
         count, mean, mean_log = sums[0], sums[1] / sums[0], sums[2] / sums[0]
         shape = self.shape
         if self.learns_shape:

@@ -56,9 +56,8 @@ def image_points(
 ) -> Iterator[Float[np.ndarray, "axis *shape"]]:
     """For each image, where each point of such a grid lies in it."""
     pixels, moves = _pixels(shape), fields(model, pose, shape, stride)
-    for own, matrix, center in zip(
-        moves, pose_matrices(pose), np.asarray(pose.center), strict=True
-    ):
+    matrices, centers = pose_matrices(pose), np.asarray(pose.center)
+    for own, matrix, center in zip(moves, matrices, centers, strict=True):
         yield _posed(pixels + own, matrix, center)
 
 
@@ -71,18 +70,16 @@ def pasted(
 ) -> Iterator[Float[np.ndarray, "*size channel"]]:
     """Each array, which lies on its template's pixels, on its image's; and 0 past its edges."""
     pose, stride = jax.device_get(pose), model.stride
-    for index, (array, size, matrix) in enumerate(
-        zip(arrays, sizes, pose_matrices(pose), strict=True)
-    ):
+    matrices = pose_matrices(pose)
+    for index, (array, size, matrix) in enumerate(zip(arrays, sizes, matrices, strict=True)):
         inverse, half = np.linalg.inv(matrix), np.array(array.shape[:-1])[:, None] / 2
         points = inverse @ (np.indices(size).reshape(len(size), -1) - pose.center[index][:, None])
         if model.bending is not None and pose.bend is not None:
             spline = Spline(model.poses.shape, model.bending.intervals)
             near = np.flatnonzero((np.abs(points) < 2 * half).all(axis=0))
             points[:, near] = stride * _unbent(spline, pose.bend[index], points[:, near] / stride)
-        values = _read(
-            np.asarray(array), points + half - 0.5, 1 / float(pose.scale[index]), nearest
-        )
+        spacing = 1 / float(pose.scale[index])
+        values = _read(np.asarray(array), points + half - 0.5, spacing, nearest)
         yield (values * (np.abs(points) <= half).all(axis=0)[:, None]).reshape(*size, -1)
 
 
@@ -124,9 +121,8 @@ def _read(image: np.ndarray, points: np.ndarray, scale: float, nearest: bool = F
         return image[*index.T].reshape(*points.shape[1:], -1)
     image = image.astype(np.float64)
     if scale > 1.25:  # Without this, a coarse template would alias the image's fine detail.
-        image = ndimage.gaussian_filter(
-            image, (scale - 1) / 2, mode="nearest", axes=range(len(flat))
-        )
+        sigma = (scale - 1) / 2
+        image = ndimage.gaussian_filter(image, sigma, mode="nearest", axes=range(len(flat)))
     planes = [
         ndimage.map_coordinates(plane, flat, order=1, mode="nearest")
         for plane in np.moveaxis(image, -1, 0)

@@ -10,21 +10,21 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, Real
 
 from compjax.io.storage import storable
-from compjax.templates.compiling import computed_once, stage
+from compjax.templates.compiling import computed_once, padded_length, stage
 from compjax.templates.matching import einsum
 from compjax.templates.warp import reflect
 
 # Stored models were fitted under these six, and hold none of them. They must never change.
 _BLACK = 0.01  # Of a picture's range: what is added before a logarithm.
-_CONTRAST_CELLS = 1.5
-_FAINT = 0.2
-_SURROUND_CELLS = 4.0
-_TRUNCATE = 2.5
-_GRADIENT_PER_STEP = 0.6
+_CONTRAST_CELLS = 1.5  # The deviation of the Gaussian under which local contrast is measured.
+_FAINT = 0.2  # Of the picture's mean contrast. Fainter gradients are not raised to full strength.
+_SURROUND_CELLS = 4.0  # The deviation of the Gaussian under which a channel's local mean is taken.
+_TRUNCATE = 2.5  # A Gaussian's radius, in deviations.
+_GRADIENT_PER_STEP = 0.6  # About a gradient's length over the sum of its two components' sizes.
 
 _BLOCK_PIXELS = 2**17  # Images go through together up to about what a CPU's cache holds.
-_LEAST_SIDE = 64
-_RIPPLE = 2
+_LEAST_SIDE = 64  # Smaller pictures share one program.
+_RIPPLE = 2  # A gradient within so many roundings of the pixel's value counts as 0.
 _BAND = 64  # A filter is a product with a banded matrix, in pieces of this many outputs.
 
 
@@ -163,7 +163,9 @@ def pool(
     corner: Int[Array, " 2"],
     size: Int[Array, " 2"],
 ) -> tuple[Float[Array, "cell_row cell_column channel"], Float[Array, ""]]:
-    """The first half of a front end, which is linear in the picture's gain.
+    """The first half of a front end: blur, bin the gradients by direction, and pool over cells.
+
+    It is linear in the picture's gain.
 
     Args:
         front: A front end that has been `shrunk`.
@@ -175,6 +177,7 @@ def pool(
         The piece's cells, and its share of the picture's `mean_contrast`.
     """
     margin, taps, pixels = pixel_margin(front), _triangle(front), planes.mean(axis=0)
+    # The total variation of the piece's own pixels, so far as they lie in the picture.
     own = pixels[margin:-margin, margin:-margin]
     steps = jnp.abs(pixels[margin + 1 :, margin:-margin][: own.shape[0]] - own)
     steps += jnp.abs(pixels[margin:-margin, margin + 1 :][:, : own.shape[1]] - own)
@@ -189,10 +192,10 @@ def pool(
         # Blurring leaves a ripple of rounding on a flat area, which the square root would magnify.
         ripple = _RIPPLE * jnp.finfo(x.dtype).eps * jnp.abs(x[None, 1:-1, 1:-1])
         gradient = jnp.where(jnp.abs(gradient) > ripple, gradient, 0)
-        down, right = _held(gradient, first, size)
+        down, right = _edge_repeated(gradient, first, size)
         channels.append(_oriented(down, right, front.orientations))
     if front.color or not front.orientations:
-        channels.append(_held(smooth[:, 1:-1, 1:-1], first, size))
+        channels.append(_edge_repeated(smooth[:, 1:-1, 1:-1], first, size))
     cells = jnp.moveaxis(jnp.concatenate([_filter(x, taps, front.stride) for x in channels]), 0, -1)
     return cells, _GRADIENT_PER_STEP * total / jnp.maximum(size.prod(), 1)
 
@@ -204,23 +207,25 @@ def normalise(
     corner: Int[Array, " 2"],
     size: Int[Array, " 2"],
 ) -> Float[Array, "row column channel"]:
-    """The second half, for pooled cells with `cell_margin` around them. Lengths are in cells."""
+    """The second half: local contrast normalisation, removal of the local mean, and whitening.
+
+    `pooled` has `cell_margin` around it. `corner` and `size` are as for `pool`, but in cells.
+    """
     cells = jnp.moveaxis(pooled, -1, 0) / jnp.where(contrast > 0, contrast, 1)
     if front.orientations:
         gradients, colors = cells[: front.orientations], cells[front.orientations :]
         energy = _filter(gradients.sum(axis=0, keepdims=True) ** 2, _gaussian(_CONTRAST_CELLS))
-        gradients = _root(_middle(gradients, energy) * jax.lax.rsqrt(energy + _FAINT**2))
-        cells = jnp.concatenate([gradients, _middle(colors, energy)])
+        gradients = _safe_sqrt(_cropped_like(gradients, energy) * jax.lax.rsqrt(energy + _FAINT**2))
+        cells = jnp.concatenate([gradients, _cropped_like(colors, energy)])
     surround = _filter(cells, _gaussian(_SURROUND_CELLS))
-    cells = _middle(cells, surround) - surround
+    cells = _cropped_like(cells, surround) - surround
     if front.whitening is None:
         return jnp.moveaxis(cells, 0, -1)
     whitening = jnp.asarray(front.whitening, cells.dtype)
-    cells = _held(cells, corner - whitening.shape[1] // 2, size)
+    cells = _edge_repeated(cells, corner - whitening.shape[1] // 2, size)
     side, (rows, columns) = whitening.shape[1], np.subtract(cells.shape[1:], whitening.shape[1] - 1)
-    around = jnp.stack(
-        [cells[:, i : i + rows, j : j + columns] for i, j in np.ndindex(side, side)], 1
-    )
+    shifted = [cells[:, i : i + rows, j : j + columns] for i, j in np.ndindex(side, side)]
+    around = jnp.stack(shifted, 1)
     return einsum("csij,csk->ijk", around, whitening.reshape(front.channels, side**2, -1))
 
 
@@ -233,8 +238,8 @@ def mean_contrast(images: Float[np.ndarray, "*batch row column"]) -> Float[np.nd
 def _in_blocks(front: FrontEnd, stack: np.ndarray, contrast: float | None) -> np.ndarray:
     """Single images are padded to a few sizes, and stacks to a few lengths, to compile seldom."""
     size = np.array(stack.shape[1:3])
-    padded = size if len(stack) > 1 else [_power_of_two(max(n, _LEAST_SIDE)) for n in size]
-    count = min(_power_of_two(len(stack)), max(_BLOCK_PIXELS // math.prod(padded), 1))
+    padded = size if len(stack) > 1 else [padded_length(n, _LEAST_SIDE) for n in size]
+    count = min(padded_length(len(stack)), max(_BLOCK_PIXELS // math.prod(padded), 1))
     rows, columns = size // front.stride
     cells = np.empty((len(stack), rows, columns, front.channels), np.float32)
     for start in range(0, len(stack), count):
@@ -269,7 +274,7 @@ def _cells(front: FrontEnd, images: Array, size: Array, contrast: float | None) 
 
 def _oriented(down: Array, right: Array, count: int) -> Float[Array, "direction row column"]:
     """Each gradient's length, shared between the two directions nearest to its own."""
-    length, turn = computed_once((_root(down**2 + right**2), count * _turns(down, right)))
+    length, turn = computed_once((_safe_sqrt(down**2 + right**2), count * _turns(down, right)))
     # Directions run from -count / 2, as `turn` does, so that one fold finds the nearer way round.
     directions = (np.arange(count) + count // 2) % count - count // 2
     gap = jnp.abs(turn[None] - directions[:, None, None].astype(turn.dtype))
@@ -309,7 +314,7 @@ def _filter(values: Array, taps: np.ndarray, step: int = 1) -> Array:
     return values
 
 
-def _held(planes: Array, first: Array, size: Array) -> Array:
+def _edge_repeated(planes: Array, first: Array, size: Array) -> Array:
     """Planes that begin at `first`, with the picture's edge repeated wherever they leave it."""
     for axis in (1, 2):
         start, end = -first[axis - 1], size[axis - 1] - 1 - first[axis - 1]
@@ -321,12 +326,12 @@ def _held(planes: Array, first: Array, size: Array) -> Array:
     return planes
 
 
-def _middle(planes: Array, like: Array) -> Array:
+def _cropped_like(planes: Array, like: Array) -> Array:
     margin = (planes.shape[-1] - like.shape[-1]) // 2
     return planes[..., margin:-margin, margin:-margin]
 
 
-def _root(x: Array) -> Array:
+def _safe_sqrt(x: Array) -> Array:
     """The square root, with a slope of 0 at 0."""
     return jnp.where(x > 0, jnp.sqrt(jnp.where(x > 0, x, 1)), 0)
 
@@ -343,7 +348,3 @@ def _triangle(front: FrontEnd) -> np.ndarray:
     radius = max(stride, 1.5) if front.orientations else stride
     weights = 1 - np.abs(np.arange(-stride, 2 * stride) - (stride - 1) / 2) / radius
     return weights[weights > 0] / weights[weights > 0].sum()
-
-
-def _power_of_two(count: int) -> int:
-    return 1 << (int(count) - 1).bit_length()

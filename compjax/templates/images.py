@@ -18,11 +18,12 @@ Arrays = np.ndarray | Array | Sequence[ArrayLike]
 Images = Arrays | Iterable[Picture] | NamedImages | str | os.PathLike[str]
 CheckedImages = np.ndarray | Array | list[np.ndarray]
 
+# Limits that turn a mistaken argument into an error, before it exhausts the memory.
 MAX_IMAGE_VALUES = 2**26
 MAX_SCAN_PIXELS = 2**26
 MAX_SCAN_SCALES = 64
 
-_CHECK_BLOCK_VALUES = 2**22
+_CHECK_BLOCK_VALUES = 2**22  # A stack is checked in blocks, since it may be mapped from a file.
 # Where no model says how many channels there are, a shape must. An axis this short is colour,
 _MOST_COLORS = 4
 # and a last axis up to this long is spectral bands, if it is far shorter than the others.

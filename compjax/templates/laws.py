@@ -11,8 +11,8 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from compjax.io.storage import storable
 from compjax.io.validation import check_key
 
-_NEWTON_STEPS = 12
-_SMALL_RATE = 0.1
+_NEWTON_STEPS = 12  # A fixed count suits jit, and both fits start from a close guess.
+_SMALL_RATE = 0.1  # Below this, coth(rate) and 1 / rate would cancel.
 
 
 def log_one_plus(s: Float[ArrayLike, "*batch"]) -> Float[Array, "*batch"]:
@@ -68,11 +68,8 @@ class ExponentialLaw:
             Values of s, in an array of `shape` followed by the law's own shape.
         """
         rate = jnp.broadcast_to(self.rate, (*shape, *jnp.shape(self.rate)))
-        return (
-            1
-            + jnp.log1p(jax.random.uniform(check_key(key), rate.shape) * jnp.expm1(-2 * rate))
-            / rate
-        )
+        uniform = jax.random.uniform(check_key(key), rate.shape)
+        return 1 + jnp.log1p(uniform * jnp.expm1(-2 * rate)) / rate  # The inverse of the tail.
 
     def sign(self, s: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
         """The expected sign with which the template was used, given `s`."""
@@ -85,7 +82,10 @@ class ExponentialLaw:
 
     @classmethod
     def fit(cls, means: Float[Array, "*batch 1"]) -> Self:
-        """The maximum-likelihood law, or a nearly uniform one if the mean of s is not positive."""
+        """The maximum-likelihood law, or a nearly uniform one if the mean of s is not positive.
+
+        Newton's method solves coth(rate) - 1 / rate = the mean of s.
+        """
         target = jnp.clip(means[..., 0], 1e-4, 1 - 16 * jnp.finfo(means.dtype).eps)
 
         def newton(_: int, rate: Array) -> Array:

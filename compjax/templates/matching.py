@@ -13,7 +13,7 @@ einsum = partial(jnp.einsum, precision="highest")
 
 # A window is flat when its variance is under this many roundings of the sums that it came from.
 _FLAT_ROUNDINGS = 32
-_MIN_TILE_ROWS = 64
+_MIN_TILE_ROWS = 64  # Shorter tiles would spend more of their rows on the overlap.
 
 # Past this many pixels in a row of a template, explicit windows cost more than a full transform.
 MAX_WINDOW_WIDTH = 128
@@ -99,7 +99,7 @@ def _correlate_tile(
     energy = _slide(squares.sum(axis=-2, keepdims=True), footprints[..., None], places)
     n = channels * footprints.reshape(n_poses, -1).sum(axis=-1)
     n = n.reshape(1, n_poses, *[1] * len(places))
-    spread = energy - sums * sums / n
+    spread = energy - sums * sums / n  # The squared norm of each centred window.
 
     typical = n * squares.mean(axis=range(images.ndim - 1)).reshape(*[1] * (n.ndim - 1), -1)
     varies = spread > _FLAT_ROUNDINGS * jnp.finfo(images.dtype).eps * (energy + typical)
@@ -138,10 +138,10 @@ def _slide(
         spectra = jnp.stack(lags, axis=2)
         spectra = spectra.reshape(*spectra.shape[:-1], places[axis], *shape[axis:])
 
-    gains = einsum("fdcr,krw->fdkcw", turn, filters.reshape(n_filters, height, -1))
-    gains = gains.reshape(len(forward), 2 * n_filters, -1)
-    windows = spectra.reshape(len(forward), gains.shape[-1], -1)
-    products = einsum("fkw,fwm->fkm", gains, windows).reshape(2 * len(forward), -1)
+    filter_spectra = einsum("fdcr,krw->fdkcw", turn, filters.reshape(n_filters, height, -1))
+    filter_spectra = filter_spectra.reshape(len(forward), 2 * n_filters, -1)
+    windows = spectra.reshape(len(forward), filter_spectra.shape[-1], -1)
+    products = einsum("fkw,fwm->fkm", filter_spectra, windows).reshape(2 * len(forward), -1)
     maps = einsum("rf,fm->rm", inverse[: places[0]], products)
     return maps.reshape(places[0], n_filters, *places[1:], images.shape[-1])
 
@@ -161,8 +161,8 @@ def _slide_by_transform(images: Array, filters: Array, places: tuple[int, ...]) 
     """`_slide` with a Fourier transform along every axis, for volumes and very wide templates."""
     size, axes = images.shape[:-2], tuple(range(2, images.ndim))
     spectra = jnp.fft.rfftn(jnp.moveaxis(images, (-1, -2), (0, 1)), axes=axes)
-    gains = jnp.fft.rfftn(jnp.moveaxis(filters, -1, 1), size, axes).conj()
-    maps = jnp.fft.irfftn((gains[:, None] * spectra[None]).sum(axis=2), size, axes)
+    filter_spectra = jnp.fft.rfftn(jnp.moveaxis(filters, -1, 1), size, axes).conj()
+    maps = jnp.fft.irfftn((filter_spectra[:, None] * spectra[None]).sum(axis=2), size, axes)
     return jnp.moveaxis(maps[:, :, *map(slice, places)], (0, 1), (1, -1))
 
 

@@ -10,11 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from compjax.templates.batches import Batch
-from compjax.templates.bending import (
-    Spline,
-    pixel_axes,
-    prior_covariance,
-)
+from compjax.templates.bending import Spline, pixel_axes, prior_covariance
 from compjax.templates.parameters import MixtureParameters
 from compjax.templates.poses import PoseGrid
 from compjax.templates.warp import gaussian_taps, smooth
@@ -36,8 +32,8 @@ class Smoothed(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Mesh:
-    """The fixed arrays of one kind of template. Its points are posed by moving a spline's knots.
+class SplineMesh:
+    """The points at which a template is registered. They are posed by moving a spline's knots.
 
     Attributes:
         spline: That of the field; for a rigid template, one with the fewest knots.
@@ -61,13 +57,13 @@ class Mesh:
         return self.spline.bases(self.axes)
 
 
-def mesh_of(model: MixtureParameters) -> Mesh:
+def mesh_of(model: MixtureParameters) -> SplineMesh:
     """The mesh of a model's templates."""
     return _mesh(model.poses, model.bending and model.bending.intervals)
 
 
 @functools.lru_cache(maxsize=32)
-def _mesh(grid: PoseGrid, intervals: tuple[int, ...] | None) -> Mesh:
+def _mesh(grid: PoseGrid, intervals: tuple[int, ...] | None) -> SplineMesh:
     spline = Spline(grid.shape, intervals or (1,) * grid.ndim)
     step = 2 if min(grid.shape) >= _SKIPPING_SIDE else 1
     axes = [np.linspace(x[0], x[-1], -(-len(x) // step)) for x in pixel_axes(grid.shape)]
@@ -79,7 +75,14 @@ def _mesh(grid: PoseGrid, intervals: tuple[int, ...] | None) -> Mesh:
     precision = np.linalg.inv(prior_covariance(spline)) if intervals else None
     scale = float(np.median(grid.scales))
     blur, template_blur = (x * max(scale, 1) for x in _BLURS[step])
-    return Mesh(spline, axes, np.array(moves), precision, blur, template_blur / scale)
+    return SplineMesh(
+        spline=spline,
+        axes=axes,
+        moves=np.array(moves),
+        precision=precision,
+        blur=blur,
+        template_blur=template_blur / scale,
+    )
 
 
 def n_values(model: MixtureParameters) -> float:
@@ -100,7 +103,7 @@ def smoothed_templates(
 
 
 def smoothed_images(model: MixtureParameters, chunk: Batch) -> Smoothed:
-    """Prepare one chunk of images."""
+    """Blur one chunk of images, and estimate how much of their noise that removes."""
     blur, ndim = mesh_of(model).blur, model.poses.ndim
     images, inside = chunk.standardised()[0], chunk.inside()
     blurred = jnp.where(inside, smooth(images, blur, range(ndim)), 0)
@@ -109,6 +112,7 @@ def smoothed_images(model: MixtureParameters, chunk: Batch) -> Smoothed:
     count = jnp.maximum(inside.sum(axes), 1) * model.channels
     roots = jnp.sqrt(jax.lax.stop_gradient(jnp.abs(images - blurred)))
     removed = (roots.sum(axes) / count / _ROOT_MOMENT) ** 4
+    # Of white noise's variance, the blur keeps `kept`, and the residual has 1 - 2 middle + kept.
     taps = gaussian_taps(blur)
     kept, middle = float(taps @ taps) ** ndim, float(taps.max()) ** ndim
     return Smoothed(blurred, removed * (1 - kept) / (1 - 2 * middle + kept))
@@ -120,6 +124,6 @@ def sampling_matrices(shape: tuple[int, ...], axes: list[np.ndarray]) -> list[np
     return [np.maximum(1 - np.abs(at.clip(x[0], x[-1])[:, None] - x), 0) for at, x in pairs]
 
 
-def by_point(mesh: Mesh, values: Float[Array, "*batch value"]) -> Float[Array, "..."]:
-    """The sum over channels."""
+def by_point(mesh: SplineMesh, values: Float[Array, "*batch value"]) -> Float[Array, "..."]:
+    """Flattened values summed over their channels, on the grid of the mesh's points."""
     return values.reshape(*values.shape[:-1], -1, *map(len, mesh.axes)).sum(axis=values.ndim - 1)

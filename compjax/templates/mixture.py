@@ -110,13 +110,13 @@ class TemplateMixture(MixtureParameters):
 
         law = law or ExponentialLaw(jnp.asarray(3.0))
         return cls(
-            normalise_templates(templates, poses),
-            even(count),
-            even(count, len(poses.scales)),
-            even(count, len(poses.rotations)),
-            jax.tree.map(lambda x: jnp.full(count, x, float), law),
-            poses,
-            null,
+            templates=normalise_templates(templates, poses),
+            weights=even(count),
+            scale_weights=even(count, len(poses.scales)),
+            rotation_weights=even(count, len(poses.rotations)),
+            law=jax.tree.map(lambda x: jnp.full(count, x, float), law),
+            poses=poses,
+            null=null,
             bending=bending,
         )
 

@@ -6,7 +6,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from compjax.templates.laws import log_one_plus
 
-_LEAST_ROOM = 1 - 0.999**2
+_LEAST_ROOM = 1 - 0.999**2  # Of 1 - s^2. `bounded_sphere_null` says why.
 
 
 def gaussian_null(

@@ -19,15 +19,17 @@ from compjax.templates.matching import MAX_WINDOW_WIDTH
 from compjax.templates.poses import PoseGrid
 from compjax.templates.projection import banks
 
-MAX_WORKSPACE = 2**28
+MAX_WORKSPACE = 2**28  # Numbers for one image, which is 1 GiB of float32.
 
 # The most numbers, and the most images, in a chunk: a CPU's cache, or work for a whole GPU or TPU.
 _CPU_CHUNK = (2**22, 256)
 _ACCELERATOR_CHUNK = (2**27, 1024)
+# Images share a shape if none is padded more than this many times. Fewer shapes compile less, and
+# waste more arithmetic.
 _MAX_PADDING = 4
-_RUN_VALUES = 2**18
-_REGISTRATION_COPIES = 16
-_CHEAP_ROOM = 32
+_RUN_VALUES = 2**18  # A stack is copied so much at a time, to keep temporary arrays small.
+_REGISTRATION_COPIES = 16  # About how many arrays of an image's size registration holds at once.
+_CHEAP_ROOM = 32  # The step to which room is rounded where shifts cost little.
 
 
 def pack(
@@ -169,12 +171,11 @@ def _batch(
         pixels = jnp.pad(images, [(0, room - side) for room, side in full])
         return Batch(pixels.reshape(*indices.shape, *slot), *jax.device_put(rest))
 
-    kinds = {image.dtype for image in images} if isinstance(images, list) else {images.dtype}
+    dtypes = {image.dtype for image in images} if isinstance(images, list) else {images.dtype}
 
     def fill(part: Any) -> np.ndarray:
-        return _pixels(
-            images, indices[part[: indices.ndim]], slot, overhang, np.result_type(*kinds)
-        )
+        own = indices[part[: indices.ndim]]
+        return _pixels(images, own, slot, overhang, np.result_type(*dtypes))
 
     if mesh is None:
         return Batch(*jax.device_put((fill(()), *rest)))

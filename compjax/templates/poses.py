@@ -12,11 +12,12 @@ from jaxtyping import Float, Int
 from compjax.io.storage import storable
 from compjax.io.validation import size_text, whole_number
 
+# Each scale compiles its own code, and the tables of `projection.py` grow with poses and pixels.
 MAX_SCALES = 16
 MAX_POSES = 4096
 MAX_SIDE = 1024
 MAX_POSED_PIXELS = 2**21
-MIN_PIXELS = 4
+MIN_PIXELS = 4  # With fewer, the sphere null is infinite at s = 1.
 
 # Half a step is within the reach of registration, which is what takes a pose past the grid.
 _ANY_ANGLE = tuple(range(0, 360, 10))

@@ -17,7 +17,7 @@ from compjax.templates.poses import PoseGrid
 from compjax.templates.projection import banks
 from compjax.templates.scoring import IMPOSSIBLE
 
-MAX_POSTERIOR_ENTRIES = 2**28
+MAX_POSTERIOR_ENTRIES = 2**28  # 1 GiB of float32.
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,8 +17,8 @@ from compjax.templates.orientations import turn_channels
 from compjax.templates.poses import MIN_PIXELS, PoseGrid, rotation_matrix
 from compjax.templates.warp import pose_matrix
 
-_WINDOW_RADIUS = 1.6
-_MAX_TAPS = 2**26
+_WINDOW_RADIUS = 1.6  # The thesis's, in the template's or the image's pixels, if those are larger.
+_MAX_TAPS = 2**26  # A tiny scale blends very many template pixels into each of the image's.
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,8 +141,16 @@ def centred_bank(grid: PoseGrid) -> Bank:
         sources[: len(bank.sources), *moved] = bank.sources[:, *own]
         blends[: len(bank.blends), *moved] = bank.blends[:, *own]
     rotations, mirrored = (np.tile(x, len(grid.scales)) for x in (bank.rotations, bank.mirrored))
-    places = (footprints, corners + extents, centers + corners)
-    return Bank(*places, sources, blends, rotations, mirrored, grid.turns_channels)
+    return Bank(
+        footprints=footprints,
+        extents=corners + extents,
+        centers=centers + corners,
+        sources=sources,
+        blends=blends,
+        rotations=rotations,
+        mirrored=mirrored,
+        turns_channels=grid.turns_channels,
+    )
 
 
 def _bank(grid: PoseGrid, scale: float, blur: bool) -> Bank:
@@ -159,8 +167,16 @@ def _bank(grid: PoseGrid, scale: float, blur: bool) -> Bank:
         blends[:, pose][: len(weights), *pixels.T] = weights
     centers = np.array([center for *_, center in covered])
     rotations, mirrored, _ = map(np.array, zip(*poses, strict=True))
-    turns = (rotations, mirrored, grid.turns_channels)
-    return Bank(footprints, extents, centers, sources, blends, *turns)
+    return Bank(
+        footprints=footprints,
+        extents=extents,
+        centers=centers,
+        sources=sources,
+        blends=blends,
+        rotations=rotations,
+        mirrored=mirrored,
+        turns_channels=grid.turns_channels,
+    )
 
 
 def _footprint(
@@ -197,7 +213,7 @@ def _taps(
     steps = np.indices((width,) * grid.ndim).reshape(grid.ndim, -1, 1).transpose(1, 2, 0)
     near = np.floor(points - radius).astype(int) + 1 + steps
     d = np.linalg.norm(near - points, axis=-1) / radius
-    weights = 0.42 + 0.5 * np.cos(np.pi * d) + 0.08 * np.cos(2 * np.pi * d)
+    weights = 0.42 + 0.5 * np.cos(np.pi * d) + 0.08 * np.cos(2 * np.pi * d)  # Blackman's.
     weights *= (d < 1) & _on_template(grid, near)
     indices = np.ravel_multi_index(tuple(np.moveaxis(near, -1, 0)), grid.shape, mode="clip")
 

@@ -19,27 +19,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from compjax.templates.bending import (
-    LEAST_AREA,
-    along_axes,
-    areas,
-)
+from compjax.templates.bending import LEAST_AREA, along_axes, areas
 from compjax.templates.matching import einsum
-from compjax.templates.mesh import (
-    by_point,
-    mesh_of,
-    n_values,
-)
+from compjax.templates.mesh import by_point, mesh_of, n_values
 from compjax.templates.orientations import turn_channels
 from compjax.templates.parameters import MixtureParameters
 from compjax.templates.poses import PoseGrid
 from compjax.templates.targets import Targets, centred
 from compjax.templates.warp import interpolate_stored, similarity
 
-# How often a pose is measured, its start included.
+# How often a pose is measured, its start included. Each time costs a reading of the image.
 _STEPS = {"rigid": 4, "bending": 10}
 # The least and the greatest share of Newton's step that follows one that gained.
-_SHARES = (0.7, 2.0)
+_STEP_SIZES = (0.7, 2.0)
 
 
 class Pose(NamedTuple):
@@ -53,15 +45,24 @@ class Pose(NamedTuple):
     bend: Float[Array, "axis *knot"] | None = None
 
 
-class Ascent(NamedTuple):
-    """The best pose so far, and what was measured there."""
+class _Iterate(NamedTuple):
+    """A pose, and what was measured there. P counts the parameters of a pose.
+
+    Attributes:
+        pose: The pose.
+        objective: n s |s| / 2, plus the field's log-prior.
+        correlation: s.
+        length: The field's squared length under the prior at stiffness 1.
+        gradient: That of the objective.
+        direction: The whole Gauss-Newton step.
+    """
 
     pose: Pose
-    height: Float[Array, ""]
+    objective: Float[Array, ""]
     correlation: Float[Array, ""]
     length: Float[Array, ""]
     gradient: Float[Array, " P"]
-    newton: Float[Array, " P"]
+    direction: Float[Array, " P"]
 
 
 def register(
@@ -72,7 +73,15 @@ def register(
     index: Int[Array, ""],
     start: Pose,
 ) -> tuple[Pose, Float[Array, ""], Float[Array, ""]]:
-    """Refine a pose in the smoothed image at `index`, by steps that gain and do not fold.
+    """Inverse compositional Gauss-Newton for one pose. A step must gain, and must not fold.
+
+    Args:
+        model: The mixture.
+        prepared: `targets(model)`.
+        images: The smoothed images of a chunk.
+        noise: The variance that smoothing took from the noise in this image.
+        index: Which of them it is.
+        start: The pose to start from, with no bend.
 
     Returns:
         The pose, its correlation s, and its field's squared length under the prior at stiffness 1.
@@ -81,8 +90,8 @@ def register(
     own = jax.tree.map(lambda x: x[start.template], prepared)
     stiffness = model.bending.stiffness if model.bending else 0.0
 
-    def measure(pose: Pose) -> tuple[Ascent, Array]:
-        """The state at `pose`, and whether its field folds."""
+    def measure(pose: Pose) -> tuple[_Iterate, Array]:
+        """The iterate at `pose`, and whether its field folds."""
         area = jnp.ones_like(own.weights)
         if pose.bend is not None:
             area = jnp.tile(areas(mesh.spline, pose.bend, mesh.axes), model.channels)
@@ -92,34 +101,43 @@ def register(
         window, values = _unit(window, weights, noise), _unit(own.values, weights)
         s = (weights * window * values).sum()
 
-        pulls = by_point(mesh, own.slopes * (weights * (s * values - window))[None])
-        pull = n * jnp.abs(s) * along_axes(pulls, [x.T for x in mesh.bases]).ravel()
-        gradient, length = along_axes(pull, [mesh.moves.reshape(len(mesh.moves), -1)]), 0 * s
+        # The chain rule: the gradient by each point, by each knot, and by each rigid move.
+        at_points = by_point(mesh, own.slopes * (weights * (s * values - window))[None])
+        at_knots = n * jnp.abs(s) * along_axes(at_points, [x.T for x in mesh.bases]).ravel()
+        gradient, length = along_axes(at_knots, [mesh.moves.reshape(len(mesh.moves), -1)]), 0 * s
         if pose.bend is not None and mesh.precision is not None:
-            spring = along_axes(pose.bend.reshape(len(pulls), -1), [mesh.precision]).ravel()
-            gradient = jnp.concatenate([gradient, pull - stiffness * spring])
-            length = (spring * pose.bend.ravel()).sum()
-        height = (n * s * jnp.abs(s) - stiffness * length) / 2
-        newton = einsum("pq,q->p", own.inverse, gradient)
-        return Ascent(pose, height, s, length, gradient, newton), area.min() < LEAST_AREA
+            prior = along_axes(pose.bend.reshape(len(at_points), -1), [mesh.precision]).ravel()
+            gradient = jnp.concatenate([gradient, at_knots - stiffness * prior])
+            length = (prior * pose.bend.ravel()).sum()
+        objective = (n * s * jnp.abs(s) - stiffness * length) / 2
+        direction = einsum("pq,q->p", own.inverse_hessian, gradient)
+        return _Iterate(pose, objective, s, length, gradient, direction), area.min() < LEAST_AREA
 
-    def climb(carry: tuple[Ascent, Array], _: None) -> tuple[tuple[Ascent, Array], None]:
-        best, share = carry
-        trial, folds = measure(_moved(model.poses, best.pose, share * best.newton))
-        gains = (trial.height > best.height) & ~folds
-        # The secant rule: the share of the last step at which the slope along it would be 0.
-        before, after = ((x.gradient * best.newton).sum() for x in (best, trial))
-        secant = share * before / jnp.maximum(before - after, 1e-3 * before + 1e-30)
-        onward, back = jnp.clip(secant, *_SHARES), jnp.clip(secant, share / 8, share / 2)
-        share = jnp.where(before > 0, jnp.where(gains, onward, back), 1)
-        return (jax.tree.map(functools.partial(jnp.where, gains), trial, best), share), None
+    def step(carry: tuple[_Iterate, Array], _: None) -> tuple[tuple[_Iterate, Array], None]:
+        best, size = carry
+        trial, folds = measure(_moved(model.poses, best.pose, size * best.direction))
+        accept = (trial.objective > best.objective) & ~folds
+        # The secant rule: the step size at which the slope along the last direction would be 0.
+        before, after = ((x.gradient * best.direction).sum() for x in (best, trial))
+        secant = size * before / jnp.maximum(before - after, 1e-3 * before + 1e-30)
+        onward, backtrack = jnp.clip(secant, *_STEP_SIZES), jnp.clip(secant, size / 8, size / 2)
+        size = jnp.where(before > 0, jnp.where(accept, onward, backtrack), 1)
+        return (jax.tree.map(functools.partial(jnp.where, accept), trial, best), size), None
 
     zero = jnp.zeros_like(noise)
-    still = jnp.zeros(len(own.inverse), zero.dtype)
+    zeros = jnp.zeros(len(own.inverse_hessian), zero.dtype)
     start = start._replace(bend=jnp.zeros(mesh.moves.shape[1:], float) if model.bending else None)
     steps = _STEPS["bending" if model.bending else "rigid"]
-    unmeasured = Ascent(start, zero - jnp.inf, zero, zero, still, still)
-    (best, _), _ = jax.lax.scan(climb, (unmeasured, zero), length=steps)
+    # The first step has size 0 and beats -inf, so it measures the start.
+    unmeasured = _Iterate(
+        start,
+        objective=zero - jnp.inf,
+        correlation=zero,
+        length=zero,
+        gradient=zeros,
+        direction=zeros,
+    )
+    (best, _), _ = jax.lax.scan(step, (unmeasured, zero), length=steps)
     return best.pose, best.correlation, best.length
 
 
@@ -147,9 +165,8 @@ def _moved(grid: PoseGrid, pose: Pose, step: Float[Array, " P"]) -> Pose:
     shift, rest = step[: grid.ndim], step[grid.ndim :]
     pose = pose._replace(center=pose.center + (matrix * shift[None]).sum(axis=1))
     if len(grid.scales) > 1:
-        scale = jnp.clip(
-            pose.scale * jnp.exp(rest[0]), *np.exp(_span(np.log(grid.scales))).tolist()
-        )
+        least, most = np.exp(_span(np.log(grid.scales))).tolist()
+        scale = jnp.clip(pose.scale * jnp.exp(rest[0]), least, most)
         pose, rest = pose._replace(scale=scale), rest[1:]
     if len(grid.rotations) > 1:
         angle = pose.rotation + jnp.degrees(jnp.where(pose.mirrored, -rest[0], rest[0]))

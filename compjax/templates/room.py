@@ -8,9 +8,9 @@ from compjax.templates.images import CheckedImages, ImageError, image_sizes, lay
 from compjax.templates.poses import PoseGrid
 from compjax.templates.projection import banks
 
-MAX_ALIGNED_VALUES = 2**22
+MAX_ALIGNED_VALUES = 2**22  # Aligning holds a whole image's scores at once, as a scan does not.
 
-_MOST_LISTED = 24
+_MOST_LISTED = 24  # More poses would make a warning too long to read.
 
 
 def check_room(images: CheckedImages, grid: PoseGrid, stride: int = 1) -> None:

@@ -20,8 +20,6 @@ from compjax.templates.warp import interpolate, similarity
 # From a key, a template and a pose: the pattern, the pixels that it covers, and a shift of both.
 Layer = Callable[[PRNGKeyArray, Array, Array], tuple[Array, Array, Array]]
 
-_POSE = ("rotations", "mirrored", "centers")
-
 
 def host_generator(key: PRNGKeyArray) -> np.random.Generator:
     """NumPy's generator, seeded by a JAX key, for choices that are made on the host."""
@@ -111,7 +109,10 @@ def _laid_freely(model: MixtureParameters, size: tuple[int, ...], room: np.ndarr
     """A template near a pose of the grid: at any place and angle that it may take, and bent."""
     grid, half = model.poses, np.array(model.poses.shape)[:, None] / 2
     scales = np.repeat(grid.scales, len(room) // len(grid.scales))
-    table = [scales, *(np.concatenate([getattr(x, name) for x in banks(grid)]) for name in _POSE)]
+    rotations = np.concatenate([bank.rotations for bank in banks(grid)])
+    mirrors = np.concatenate([bank.mirrored for bank in banks(grid)])
+    centers = np.concatenate([bank.centers for bank in banks(grid)])
+    table = (scales, rotations, mirrors, centers)
     step = 360 / len(grid.rotations) * has_any_angle(grid)
     support = jnp.asarray(grid.support[..., None], float)
 

@@ -22,16 +22,16 @@ from compjax.templates.poses import PoseGrid
 from compjax.templates.projection import centred_bank
 from compjax.templates.scoring import Posed, correlate, log_pose_prior, pose, window_log_ratio
 
-MAX_CORRELATIONS = 2**29
+MAX_CORRELATIONS = 2**29  # 2 GiB of float32.
 
 # The places that one call scores: a CPU's cache, or work for a whole GPU or TPU. Each call
-# transforms the templates anew, so tiles are wide, but for a parse's few cells that would be waste.
-_SCAN_TILE, _CELL_TILE, _ACCELERATOR_TILE = (32, 128), (32, 64), (128, 256)
-_BLOCK = 512
+# transforms the templates anew, so tiles are wide.
+_CPU_TILE, _ACCELERATOR_TILE = (32, 128), (128, 256)
+_BLOCK = 512  # Cells a side. A front end takes a block at a time, which bounds the memory.
 
 
 class Matches(NamedTuple):
-    """What the templates make of each place."""
+    """At each place: the mixture's log-ratio, its best template, and each one's correlation."""
 
     log_ratio: Float[Array, "... row column"]
     template: Int[Array, "... row column"] | None
@@ -115,7 +115,7 @@ def scan(
     maps = _empty(model, size, correlations)
     for row, column, cells in cell_blocks(model, level, overlap.tolist()):
         rest = jax.tree.map(lambda x: x[..., row:, column:], maps)  # noqa: B023
-        _fill(model, cells, rest, _SCAN_TILE)
+        _fill(model, cells, rest)
     rows, columns = (
         (np.arange(count) + center + 0.5) * model.stride * scale - 0.5
         for count, center in zip(size, bank.centers[0], strict=True)
@@ -123,25 +123,15 @@ def scan(
     return ScoreMap(scale, rows, columns, *maps)
 
 
-def match_cells(model: MixtureParameters, cells: Float[np.ndarray, "row column channel"]) -> Any:
-    """`Matches` for every place where the frame lies within `cells`."""
-    size = np.maximum(np.subtract(cells.shape[:2], centred_bank(model.poses).frame) + 1, 0)
-    maps = _empty(model, size, correlations=False)
-    _fill(model, cells, maps, _CELL_TILE)
-    return maps
-
-
 def _empty(model: MixtureParameters, size: np.ndarray, correlations: bool) -> Any:
     every: Any = np.empty((len(model.templates), *size), np.float32) if correlations else None
     return Matches(np.empty(size, np.float32), np.empty(size, np.int32), every)  # type: ignore[arg-type]
 
 
-def _fill(
-    model: MixtureParameters, cells: np.ndarray, maps: Any, cpu_tile: tuple[int, int]
-) -> None:
+def _fill(model: MixtureParameters, cells: np.ndarray, maps: Any) -> None:
     """Tiles have one shape whatever the picture's, so that a model compiles once."""
     overlap = np.subtract(centred_bank(model.poses).frame, 1)
-    span = cpu_tile if on_cpu(None) else _ACCELERATOR_TILE
+    span = _CPU_TILE if on_cpu(None) else _ACCELERATOR_TILE
     size, full = cells.shape[:2] - overlap, overlap + span
     posed, keep = pose_centred(model), maps.correlations is not None
     pending = []

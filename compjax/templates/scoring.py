@@ -33,7 +33,15 @@ class Posed(NamedTuple):
 
 
 class Scores(NamedTuple):
-    """One chunk of images against one bank. `column` runs over all spatial axes but the first."""
+    """One chunk of images against one bank. `column` runs over all spatial axes but the first.
+
+    Attributes:
+        log_joint: l(s), plus the log-prior of the template, the pose and the place.
+        correlation: s.
+        inverse_norm: 1 / the norm of each centred window, or 0 if it is flat.
+        variance: Each window's variance u, if the model has a flat component.
+        log_flat: That component's log-joint.
+    """
 
     log_joint: Float[Array, "row pose template column image"]
     correlation: Float[Array, "row pose template column image"]
@@ -56,12 +64,14 @@ def pose(model: MixtureParameters, bank: Bank, which: slice) -> Posed:
     filters = bank.project(model.pixels)
     footprints = jnp.asarray(bank.footprints, filters.dtype)[:, None]
     if model.masks is not None:
+        # A weighted correlation: the template's mean and norm are taken under its mask.
         weights, axes = bank.blend(model.masks[..., None]), range(2, filters.ndim)
         total = model.channels * weights.sum(axes, keepdims=True)
         filters -= (weights * filters).sum(axes, keepdims=True) / total
         energy = (weights * filters**2).sum(axes, keepdims=True)
         filters *= weights * jax.lax.rsqrt(jnp.maximum(energy, jnp.finfo(energy.dtype).eps))
         footprints = weights[..., 0]
+    # The effective number of values, (sum w)^2 / sum w^2, which without a mask is their count.
     values = footprints.reshape(*footprints.shape[:2], -1)
     sizes = model.channels * values.sum(axis=-1) ** 2 / jnp.square(values).sum(axis=-1)
     if model.null_sizes is not None:

@@ -10,11 +10,9 @@ import numpy as np
 from jax.scipy.linalg import cho_factor, cho_solve
 from jaxtyping import Array, Float
 
-from compjax.templates.bending import (
-    along_axes,
-)
+from compjax.templates.bending import along_axes
 from compjax.templates.mesh import (
-    Mesh,
+    SplineMesh,
     by_point,
     mesh_of,
     n_values,
@@ -39,19 +37,19 @@ class Targets(NamedTuple):
         values: Each smoothed template at the points that are read, centred and of norm 1.
         slopes: Its gradient there.
         weights: How much each point counts.
-        inverse: The inverse of the Hessian, for a match as good as the law's mean.
-        freedom: How many of a field's coefficients a typical match decides.
+        inverse_hessian: The inverse of the Hessian, for a match as good as the law's mean.
+        freedom: The effective number of a field's coefficients: those that a typical match decides.
     """
 
     values: Float[Array, "template value"]
     slopes: Float[Array, "template axis value"]
     weights: Float[Array, "template value"]
-    inverse: Float[Array, "template P P"]
+    inverse_hessian: Float[Array, "template P P"]
     freedom: Float[Array, " template"]
 
 
 def targets(model: MixtureParameters) -> Targets:
-    """Prepare the templates of `model`."""
+    """The precomputation of the inverse compositional algorithm, for each template of `model`."""
     mesh, grid = mesh_of(model), model.poses
     readers = sampling_matrices(grid.shape, mesh.axes)
     planes = jnp.moveaxis(smoothed_templates(model, mesh.template_blur), -1, 1)
@@ -74,14 +72,15 @@ def targets(model: MixtureParameters) -> Targets:
         values = centred(values, weights)
         gain = jax.lax.rsqrt((weights * values**2).sum() + jnp.finfo(values.dtype).tiny)
         values, slopes = gain * values, gain * slopes
-        curvature = n_values(model) * typical**2 * _gram(mesh, slopes, weights)
-        return Targets(values, slopes, weights, *_inverted(model, curvature))
+        curvature = n_values(model) * typical**2 * _gauss_newton_hessian(mesh, slopes, weights)
+        return Targets(values, slopes, weights, *_inverse_and_freedom(model, curvature))
 
     # One at a time, since a batched factorisation can hang when devices hold all the threads.
     return jax.lax.map(prepare, (values, slopes, weights, typical))
 
 
 def centred(values: Array, weights: Array) -> Array:
+    """`values` less their weighted mean."""
     return values - (weights * values).sum() / weights.sum()
 
 
@@ -89,19 +88,21 @@ def _derivative(side: int) -> np.ndarray:
     return np.array(np.gradient(np.eye(side), axis=0)) if side > 1 else np.zeros((1, 1))
 
 
-def _gram(mesh: Mesh, slopes: Array, weights: Array) -> Float[Array, "coefficient coefficient"]:
+def _gauss_newton_hessian(
+    mesh: SplineMesh, slopes: Array, weights: Array
+) -> Float[Array, "coefficient coefficient"]:
     """J'J, where J is the template's derivative by the moves of the knots."""
     ndim, counts = len(slopes), mesh.moves.shape[2:]
+    # The structure tensor at each point, summed against every pair of knots' bases.
     tensor = by_point(mesh, slopes[:, None] * (weights[None] * slopes)[None])
     pairs = [(x[:, :, None] * x[:, None]).reshape(len(x), -1).T for x in mesh.bases]
-    sums = along_axes(tensor, pairs).reshape(
-        ndim, ndim, *itertools.chain(*zip(counts, counts, strict=True))
-    )
+    each_twice = itertools.chain(*zip(counts, counts, strict=True))
+    sums = along_axes(tensor, pairs).reshape(ndim, ndim, *each_twice)
     order = (*range(0, sums.ndim, 2), *range(1, sums.ndim, 2))
     return sums.transpose(order).reshape(ndim * math.prod(counts), -1)
 
 
-def _inverted(model: MixtureParameters, curvature: Array) -> tuple[Array, Array]:
+def _inverse_and_freedom(model: MixtureParameters, curvature: Array) -> tuple[Array, Array]:
     """The last two fields of `Targets`, from the curvature by the moves of the knots."""
     mesh = mesh_of(model)
     moves = mesh.moves.reshape(len(mesh.moves), -1)

@@ -14,7 +14,7 @@ def test_gain_and_offset_do_not_matter_and_blank_stays_blank(kind):
     front, photo = inference.fit_front_end(kind, PHOTOS[:2], stride=2), PHOTOS[3][:60, :70]
     changed = front(photo.astype(float) * 255 + 1e4)
     assert changed.shape == (30, 35, front.channels)
-    np.testing.assert_allclose(changed, front(photo), atol=2e-2)
+    np.testing.assert_allclose(changed, front(photo), atol=5e-4)
     assert not front(np.full((9, 9), 0.7)).any()
 
 

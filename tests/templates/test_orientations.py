@@ -45,12 +45,12 @@ def mixture(turns_channels=True):
 def test_a_quarter_turn_of_the_picture_is_exact():
     expected = FRONT_END(np.rot90(SEVEN))
     turned = turn_channels(np.rot90(FRONT_END(SEVEN)), pose_matrix(1.0, 90.0))
-    np.testing.assert_allclose(turned, expected, atol=2e-3)
+    np.testing.assert_allclose(turned, expected, atol=1e-4)
 
 
 def test_a_reflection_of_the_picture_is_exact():
     mirrored = turn_channels(FRONT_END(SEVEN)[:, ::-1], pose_matrix(2.0, 0.0, mirrored=True))
-    np.testing.assert_allclose(mirrored, FRONT_END(SEVEN[:, ::-1]), atol=2e-2)
+    np.testing.assert_allclose(mirrored, FRONT_END(SEVEN[:, ::-1]), atol=1e-4)
 
 
 def test_an_odd_angle_is_shared_between_neighbours():

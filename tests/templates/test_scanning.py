@@ -57,7 +57,7 @@ def test_blocks_leave_no_seams(monkeypatch):
     picture = np.random.default_rng(0).random((130, 151))
     (whole,) = model.scan(picture)
     monkeypatch.setattr(scanning, "_BLOCK", 24)
-    np.testing.assert_allclose(model.scan(picture)[0].log_ratio, whole.log_ratio, atol=2e-2)
+    np.testing.assert_allclose(model.scan(picture)[0].log_ratio, whole.log_ratio, atol=1e-3)
 
 
 def test_small_pictures_give_empty_maps_and_no_size_compiles_anew():

@@ -17,10 +17,10 @@ from compjax.templates.projection import centred_bank
 from compjax.templates.scanning import pose_centred
 from compjax.templates.scoring import Posed, correlate
 
-_TILE_PLACES = 8
-_TILES_AT_ONCE = 32
-_TILES = 2048
-_LEAST_SIZE = 5.0
+# Small tiles spread the windows over more of the pictures, and more tiles steady the sixth moment.
+_TILE_PLACES, _TILES = 8, 2048
+_TILES_AT_ONCE = 32  # One shape, so one compiled program.
+_LEAST_SIZE = 5.0  # At n = 4 the sphere null is uniform, and below that it peaks at -1 and 1.
 
 
 def calibrate(model: TemplateMixture, background: Images | None = None) -> TemplateMixture:
@@ -51,7 +51,8 @@ def calibrate_on_cells(model: TemplateMixture, cells: Sequence[np.ndarray]) -> T
         moments, count = moments + more, count + windows
     if not np.all(count):
         raise ValueError("the background photographs are blank")
-    # For n values the moment is 15 / ((n - 1) (n + 1) (n + 3)); Newton's method inverts that.
+    # For n values the moment is 15 / ((n - 1) (n + 1) (n + 3)). With `middle` for n + 1, the
+    # product is middle^3 - 4 middle, which Newton's method inverts.
     product = 15 * np.asarray(count, np.float64) / np.maximum(np.asarray(moments), 1e-30)
     middle = np.cbrt(product) + 2
     for _ in range(8):
@@ -92,12 +93,8 @@ def _tiles(cells: Sequence[np.ndarray], frame: tuple[int, ...]) -> list[np.ndarr
         views = sliding_window_view(cells[index], (*(places + frame - 1), cells[index].shape[-1]))
         tiles += [tile for row in views[:: places[0], :: places[1], 0] for tile in row]
     count = min(-(-len(tiles) // _TILES_AT_ONCE) * _TILES_AT_ONCE, _TILES)
-    return [
-        tiles[index]
-        for index in np.random.default_rng(0)
-        .permutation(len(tiles))
-        .take(range(count), mode="wrap")
-    ]
+    order = np.random.default_rng(0).permutation(len(tiles))
+    return [tiles[index] for index in order.take(range(count), mode="wrap")]
 
 
 @jax.jit

@@ -8,8 +8,8 @@ from jaxtyping import ArrayLike, Float
 
 from compjax.inference.templates.centring import (
     centring_shift,
-    in_own_pose,
     plateau_middle,
+    relative_to_mean_pose,
     window_variances,
 )
 from compjax.templates.alignment import Alignment
@@ -19,13 +19,16 @@ from compjax.templates.mixture import TemplateMixture
 from compjax.templates.orientations import turn_channels
 from compjax.templates.poses import PoseGrid, rotation_matrix
 
-_POWER_STEPS = 8
+_POWER_STEPS = 8  # A split need not be exact, since EM steps follow it.
 
 
 def exemplars(
     rng: np.random.Generator, images: CheckedImages, grid: PoseGrid, count: int
 ) -> Float[np.ndarray, "count *shape channel"]:
-    """Windows of random images: by turns the middle one, and the one of most contrast."""
+    """Windows of random images: by turns the middle one, and the one of most contrast.
+
+    Once every image has given both, the rest are windows at random places.
+    """
     scale = float(np.median(grid.scales))
     rotation = 0.0 if grid.closes_circle else float(np.median(grid.rotations))
     varied = [index for index, image in enumerate(images) if image.min() < image.max()]
@@ -53,7 +56,10 @@ def averages(
     alignment: Alignment,
     least: int,
 ) -> tuple[dict[int, np.ndarray], list[np.ndarray]]:
-    """For each template with `least` images or more: their mean in its own pose, and two halves.
+    """Candidates from each template that has `least` images or more.
+
+    One is the mean of those images, aligned and re-centred. Two more are the means of the halves
+    into which their first principal component splits them.
 
     Returns:
         The means by template, and all the halves that have `least` images.
@@ -63,7 +69,7 @@ def averages(
     for template in np.flatnonzero(np.bincount(alignment.template) >= least).tolist():
         members = np.flatnonzero(alignment.template == template)
         own = [np.asarray(images[index]) for index in members.tolist()]
-        pose = in_own_pose(grid, jax.tree.map(itemgetter(members), alignment))
+        pose = relative_to_mean_pose(grid, jax.tree.map(itemgetter(members), alignment))
         wide = crops(model, own, pose, tuple(grid.shape + 2 * margin))
         for window, matrix in zip(wide, pose_matrices(pose), strict=True):
             window[...] = _upright(window, grid, matrix)
@@ -91,7 +97,7 @@ def _each_standardised(windows: np.ndarray, inside: np.ndarray) -> np.ndarray:
 
 
 def _split(rng: np.random.Generator, own: np.ndarray) -> np.ndarray:
-    """The side of their first principal component on which each of some crops lies."""
+    """Split crops by the sign of their first principal component, found by power iteration."""
     residuals = (own - own.mean(axis=0)).reshape(len(own), -1)
     side = rng.standard_normal(len(own))
     for _ in range(_POWER_STEPS):

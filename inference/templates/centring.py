@@ -11,22 +11,22 @@ from compjax.templates.frames import pose_matrices
 from compjax.templates.poses import PoseGrid
 
 # A window holds the object if it has this share of the most contrast that any window has.
-_HOLDS = 0.95
+_HOLDS_OBJECT = 0.95
 # The mean of m random directions has a length of about 1 / sqrt(m). This many times that is a tilt.
 _CLEAR_DIRECTION = 2.0
 # Directions with a mean shorter than this lie all round.
 _ALL_ROUND = 0.5
 # Centres fall on one point if they stray from it by less than this share of the template's side.
-_PICKED = 0.1
+_PICKED_SPREAD = 0.1
 # Values that lie anywhere are a quarter of a step from the grid, on average, and seldom this far.
 _OFF_GRID = 0.3
 
 
-def in_own_pose(grid: PoseGrid, pose: Alignment) -> Alignment:
-    """The poses of one template's images, once it has their middle size, tilt and bend."""
+def relative_to_mean_pose(grid: PoseGrid, pose: Alignment) -> Alignment:
+    """The poses of one template's images, were it given their mean size, tilt and bend."""
     if not grid.continuous:
         return pose
-    scale = pose.scale / np.exp(_excess(np.log(pose.scale), np.log(grid.scales)))
+    scale = pose.scale / np.exp(_offset_from_middle(np.log(pose.scale), np.log(grid.scales)))
     sense = np.where(np.asarray(pose.mirrored), -1, 1)
     if grid.closes_circle:
         direction = np.exp(1j * np.radians(sense * pose.rotation)).mean()
@@ -35,7 +35,7 @@ def in_own_pose(grid: PoseGrid, pose: Alignment) -> Alignment:
         if not grid.registers or 360 / len(grid.rotations) > 30:
             tilt = 0.0
     else:
-        tilt = _excess(sense * pose.rotation, np.array(grid.rotations))
+        tilt = _offset_from_middle(sense * pose.rotation, np.array(grid.rotations))
     bend = None if pose.bend is None else pose.bend - pose.bend.mean(axis=0)
     return replace(pose, scale=scale, rotation=pose.rotation - sense * tilt, bend=bend)
 
@@ -53,17 +53,18 @@ def centring_shift(
     alone if they fall on one point of the template from every angle, as those of picked particles
     do, since contrast would draw it toward the neighbours.
     """
+    # Each image's centre, in the template's frame.
     away = (sizes - 1) / 2 - pose.center
     centers = np.linalg.solve(pose_matrices(pose), away[..., None])[..., 0]
     usual, contrast = centers.mean(axis=0), _window_energies(mean, grid.shape)
     margin = np.subtract(contrast.shape, 1) / 2
-    is_turned = abs(np.exp(1j * np.radians(pose.rotation)).mean()) < _ALL_ROUND
-    if is_turned and (centers.std(axis=0) < _PICKED * np.array(grid.shape)).all():
+    faces_all_ways = abs(np.exp(1j * np.radians(pose.rotation)).mean()) < _ALL_ROUND
+    if faces_all_ways and (centers.std(axis=0) < _PICKED_SPREAD * np.array(grid.shape)).all():
         return np.clip(usual, -margin, margin)
     room = np.maximum(np.mean(sizes / pose.scale[:, None], axis=0) - grid.shape, 0) / 2
-    middle = np.clip(plateau_middle(contrast, _HOLDS) - margin, usual - room, usual + room)
+    middle = np.clip(plateau_middle(contrast, _HOLDS_OBJECT) - margin, usual - room, usual + room)
     nearest = np.rint(np.clip(usual, -margin, margin) + margin).astype(int)
-    slack = 1 if contrast[*nearest] >= _HOLDS * contrast.max() else 0
+    slack = 1 if contrast[*nearest] >= _HOLDS_OBJECT * contrast.max() else 0
     shift = usual + np.rint(middle - usual) * (abs(middle - usual) > slack)
     shift = np.clip(shift if grid.continuous or slack else middle, -margin, margin)
     return shift if grid.continuous else np.rint(shift)
@@ -97,8 +98,11 @@ def plateau_middle(values: np.ndarray, share: float) -> Float[np.ndarray, " axis
     return np.average(np.argwhere(own), axis=0, weights=heights[own] ** 2 + np.finfo(float).tiny)
 
 
-def _excess(values: np.ndarray, steps: np.ndarray) -> float:
-    """How far `values` lie above the middle of the grid's `steps`, but not so as to leave them."""
+def _offset_from_middle(values: np.ndarray, steps: np.ndarray) -> float:
+    """How far the mean of `values` lies above the middle of a grid's `steps`.
+
+    It is cut to whole steps where taking all of it off would leave the values between steps.
+    """
     if len(steps) == 1:
         return 0.0
     excess, step = values.mean() - np.median(steps), np.median(np.diff(np.sort(steps)))

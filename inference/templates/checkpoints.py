@@ -1,10 +1,17 @@
 """What the checkpoint of a template fit holds, and which of its settings are fingerprinted."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from compjax.inference.templates.em import EMState
+import jax
+
+from compjax.inference.checkpoints import CheckpointFile, fingerprints, pixel_digest
+from compjax.inference.devices import spans_processes
+from compjax.inference.templates.corpus import Corpus
+from compjax.inference.templates.em import EMState, EMStates
+from compjax.inference.templates.recipe import EMSettings, Settings
 from compjax.io import storage
 from compjax.io.atomic import PathLike
 from compjax.io.validation import size_text
@@ -47,13 +54,66 @@ class Checkpoint:
         return f"Checkpoint({fits}, at step {max(self.steps, 0)})"
 
 
-def grid_settings(grid: PoseGrid) -> dict[str, Any]:
+def checkpoint_file(
+    path: PathLike | None,
+    corpus: Corpus,
+    seeds: Sequence[int],
+    em: EMSettings,
+    origin: Mapping[str, Any],
+) -> CheckpointFile | None:
+    """The file of a call, if it has one, with a fingerprint of all that decides its result.
+
+    `origin` is what decides the starts: the result of `start_settings` or of `model_settings`.
+    """
+    if path is None:
+        return None
+    like = corpus.like
+    decisive = {
+        "images": pixel_digest(corpus.sets),
+        "key": [str(seed) for seed in seeds],
+        "n_templates": len(like.templates),
+        **_grid_settings(like.poses),
+        **origin,
+        "batch_size": em.batch_size,
+        "tolerance": em.tolerance,
+        "keep_history": em.keep_history,
+        "precision": like.templates.dtype.name,
+    }
+    blank = Checkpoint(fingerprints(decisive), like.front_end)
+    return CheckpointFile(path, blank, spans_processes(corpus.mesh))
+
+
+def resume_states(file: CheckpointFile | None, max_steps: int) -> EMStates:
+    """The state of each fit in the file, or none if the fits have yet to start."""
+    stored = file.resume(max_steps).climbs if file else ()
+    return {fit: EMState(**jax.device_get(vars(state))) for fit, state in enumerate(stored)}
+
+
+def save_states(file: CheckpointFile | None, states: EMStates) -> None:
+    """Replace the file, if there is one."""
+    if file:
+        file.write(replace(file.blank, climbs=tuple(states[fit] for fit in sorted(states))))
+
+
+def _grid_settings(grid: PoseGrid) -> dict[str, Any]:
     """The fields to fingerprint. A new one at its default leaves older checkpoints valid."""
     return {
         field.name: getattr(grid, field.name)
         for field in fields(grid)
         if field.name in _FIRST_GRID_FIELDS or getattr(grid, field.name) != field.default
     }
+
+
+def start_settings(settings: Settings) -> dict[str, Any]:
+    """What to fingerprint of the settings from which a fit makes its own starts."""
+    model, poses, starts = settings.model, settings.poses, settings.starts
+    rigid = {
+        "law": model.law,
+        "null": model.null,
+        "start": starts.start,
+        "restarts": starts.restarts,
+    }
+    return rigid | {"deform": True, "stiffness": poses.stiffness} if poses.deform else rigid
 
 
 def model_settings(model: TemplateMixture) -> dict[str, Any]:

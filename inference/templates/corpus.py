@@ -17,20 +17,24 @@ from compjax.inference.templates.maximisation import log_prior
 from compjax.inference.templates.resident import Models, Resident, Steps
 from compjax.inference.templates.step import (
     HALVINGS,
-    drawn_back,
+    backtracked,
     e_step,
     m_step,
     total_log_ratio,
 )
 from compjax.io.lazy import read_ahead
+from compjax.io.progress import progress_bar
 from compjax.templates.images import Arrays, CheckedImages, ImageError, SetImageError, image_sizes
 from compjax.templates.mixture import TemplateMixture
 from compjax.templates.room import lost_poses
 
+# Past this, images stream by default. `fit_templates` documents the figure.
 MAX_RESIDENT_BYTES = 2**28
+# What one device gets of a stream at a time. Larger blocks take more memory, and smaller ones
+# more calls.
 BLOCK_VALUES = 2**23
 
-_SIZED = 16
+_SIZE_SAMPLE = 16  # Sizes are judged from so few images, since a lazy set must read each one.
 
 # For each set, the positions of some of its images.
 Picks = Sequence[np.ndarray]
@@ -61,21 +65,22 @@ class Corpus:
         """Whether each step reads the images afresh."""
         if self.stream is not None:
             return self.stream
-        return self._size[1] > MAX_RESIDENT_BYTES
+        _, n_bytes = self._values_and_bytes
+        return n_bytes > MAX_RESIDENT_BYTES
 
     @cached_property
-    def _size(self) -> tuple[float, float]:
+    def _values_and_bytes(self) -> tuple[float, float]:
         """About how many values and bytes the images come to, after the front end."""
         front, values, size = self.like.front_end, 0.0, 0.0
         for images in self.sets:
             few = spread_sample(images)
             if front:
                 pixels = np.mean([math.prod(x.shape[:2]) for x in few])
-                each, width = pixels * front.channels / front.stride**2, 4
+                each, itemsize = pixels * front.channels / front.stride**2, 4  # float32
             else:
-                each, width = np.mean([x.size for x in few]), few[0].itemsize
+                each, itemsize = np.mean([x.size for x in few]), few[0].itemsize
             values += len(images) * each
-            size += len(images) * each * width
+            size += len(images) * each * itemsize
         return values, size
 
     @cached_property
@@ -83,10 +88,11 @@ class Corpus:
         """All the images, on the devices."""
         return self.load([np.arange(len(images)) for images in self.sets])
 
-    def prepare(self) -> None:
+    def prepare(self, progress: bool) -> None:
         """Load the images now, unless they stream, so that a faulty one stops the fit at once."""
-        if not self.streams:
-            jax.block_until_ready(self.whole.batches)
+        with progress_bar(desc="reading images", bar_format="{desc}", show=progress):
+            if not self.streams:
+                jax.block_until_ready(self.whole.batches)
 
     def size_of(self, fit: int) -> int:
         """The number of images that one fit learns from."""
@@ -116,8 +122,8 @@ class Corpus:
             return self.whole.step(models)
         sums = self._total(e_step, models)
         steps = jax.device_get({fit: m_step(models[fit], sums[fit]) for fit in models})
-        is_done = self.like.law.convex or self.like.poses.registers
-        return steps if is_done else self._backtrack(models, steps)
+        skips_backtracking = self.like.law.convex or self.like.poses.registers
+        return steps if skips_backtracking else self._backtrack(models, steps)
 
     def _total(self, function: Callable[..., Any], models: Models) -> dict[int, Any]:
         """The sum of `function` over the blocks, each read while the one before is computed."""
@@ -131,16 +137,17 @@ class Corpus:
         """Even parts of every set, so that all blocks have one shape."""
         lengths = [len(images) for images in self.sets]
         room = BLOCK_VALUES * (1 if self.mesh is None else self.mesh.size)
-        count = min(math.ceil(self._size[0] / room), max(lengths))
+        n_values, _ = self._values_and_bytes
+        count = min(math.ceil(n_values / room), max(lengths))
         for part in range(count):
             yield [np.arange(n * part // count, n * (part + 1) // count) for n in lengths]
 
     def _backtrack(self, models: Models, steps: Steps) -> Steps:
-        """What `em_step` does for a law that is not convex, with a pass over the blocks a try."""
+        """`em_step`'s backtracking line search, in which each try is a pass over the blocks."""
         found: Steps = {}
         for halvings in range(HALVINGS + 1):
             pending = steps.keys() - found.keys()
-            tries = {fit: drawn_back(models[fit], steps[fit][0], halvings) for fit in pending}
+            tries = {fit: backtracked(models[fit], steps[fit][0], halvings) for fit in pending}
             tries = jax.device_get(tries)
             totals = self._total(total_log_ratio, tries if halvings < HALVINGS else {})
             for fit, model in tries.items():
@@ -175,7 +182,7 @@ class Corpus:
 
 def spread_sample(images: Arrays) -> list[np.ndarray]:
     """A few images from all through a set, from which to judge the sizes of the rest."""
-    return [np.asarray(x) for x in images[:: math.ceil(len(images) / _SIZED)]]
+    return [np.asarray(x) for x in images[:: math.ceil(len(images) / _SIZE_SAMPLE)]]
 
 
 _log_prior = jax.jit(log_prior)

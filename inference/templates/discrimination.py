@@ -24,11 +24,12 @@ BACKGROUND = -1
 _LOG_BACKGROUND = 0.0
 
 _BATCH = 256
-_CLUSTERING_STEPS = 6
-_CLUSTERED = 1024
+# The clusters are only a start, so a few steps on a sample of each class serve.
+_CLUSTERING_STEPS, _CLUSTERED = 6, 1024
 # Templates are free to turn until their correlations suit this law and this null.
 _RATE, _NULL_SIZE = 10.0, 120.0
-_STEP = 0.06
+_LEARNING_RATE = 0.06  # At first. It falls linearly to 0.
+_LOG_WEIGHT_STEP = 0.2  # As a share of that, for the log-weights.
 # The weight of a window's plain correlation with its class, which keeps templates like examples.
 _LIKENESS = 1.0
 # A label must win by this much, or the fit would stop as soon as the examples were barely right.
@@ -39,7 +40,7 @@ _unit = jax.jit(unit)
 Windows = Float[np.ndarray, "window row column channel"]
 
 
-class _Free(NamedTuple):
+class _Unconstrained(NamedTuple):
     """A mixture's parameters, without constraints."""
 
     templates: Float[Array, "template value"]
@@ -53,7 +54,7 @@ def cluster_classes(
     each: int,
     front_end: FrontEnd,
 ) -> TemplateMixture:
-    """A start for `discriminate`: `each` templates for class 0, then for class 1, and so on."""
+    """A start for `discriminate`, by spherical k-means: `each` templates for each class in turn."""
     centers = []
     for label in range(labels.max() + 1):
         members = rng.permutation(np.flatnonzero(labels == label))[:_CLUSTERED]
@@ -77,16 +78,18 @@ def discriminate(
     labels: Int[np.ndarray, " window"],
     epochs: int,
 ) -> TemplateMixture:
-    """Raise the probability of the labels, by Adam. A label is a class, or `BACKGROUND`."""
-    free = _Free(model.templates.reshape(len(model.templates), -1), jnp.log(model.weights))
+    """Minimise the cross-entropy with a margin, by Adam. A label is a class, or `BACKGROUND`."""
+    free = _Unconstrained(model.templates.reshape(len(model.templates), -1), jnp.log(model.weights))
     owners = np.arange(len(model.templates)) // (len(model.templates) // (labels.max() + 1))
     state, values = _ADAM.init(free), windows.reshape(len(windows), -1)
     steps = epochs * len(labels) // _BATCH
     for step in range(steps):
-        batch, pace = rng.integers(len(values), size=_BATCH), _STEP * (1 - step / steps)
-        free, state = _step(model, free, state, values[batch], labels[batch, None] == owners, pace)
+        batch = rng.integers(len(values), size=_BATCH)
+        is_own = labels[batch, None] == owners
+        learning_rate = _LEARNING_RATE * (1 - step / steps)
+        free, state = _step(model, free, state, values[batch], is_own, learning_rate)
         jax.block_until_ready(free)  # Batches would otherwise pile up in the queue.
-    return _bound(model, free)
+    return _constrained(model, free)
 
 
 def score_windows(model: TemplateMixture, windows: Windows) -> Float[np.ndarray, "window template"]:
@@ -102,7 +105,7 @@ def _in_batches(function: Callable[[Any], Array], windows: Windows) -> np.ndarra
     return np.concatenate(results)[: len(values)]
 
 
-def _bound(model: TemplateMixture, free: _Free) -> TemplateMixture:
+def _constrained(model: TemplateMixture, free: _Unconstrained) -> TemplateMixture:
     return replace(
         model,
         templates=unit(free.templates).reshape(model.templates.shape),
@@ -120,10 +123,15 @@ def _log_joints(model: TemplateMixture, values: Array) -> tuple[Array, Array]:
 
 @jax.jit
 def _step(
-    model: TemplateMixture, free: _Free, state: Any, values: Array, own: Array, pace: float
-) -> tuple[_Free, Any]:
-    def loss(free: _Free) -> Array:
-        joints, s = _log_joints(_bound(model, free), values)
+    model: TemplateMixture,
+    free: _Unconstrained,
+    state: Any,
+    values: Array,
+    own: Array,
+    learning_rate: float,
+) -> tuple[_Unconstrained, Any]:
+    def loss(free: _Unconstrained) -> Array:
+        joints, s = _log_joints(_constrained(model, free), values)
         labelled = own.any(axis=1)
         joints -= jnp.where(labelled[:, None], _MARGIN * own, -_MARGIN)
         total = jnp.logaddexp(jax.nn.logsumexp(joints, axis=1), _LOG_BACKGROUND)
@@ -132,5 +140,7 @@ def _step(
         return jnp.mean(total - jnp.where(labelled, right, _LOG_BACKGROUND))
 
     moves, state = _ADAM.update(jax.grad(loss)(free), state)
-    sizes = _Free(*jnp.array([values.shape[1] ** -0.5, 0.2]))
-    return jax.tree.map(lambda x, move, size: x - pace * size * move, free, moves, sizes), state
+    # Adam moves each entry by about 1, and those of a unit template are about 1 / sqrt(n).
+    sizes = _Unconstrained(*jnp.array([values.shape[1] ** -0.5, _LOG_WEIGHT_STEP]))
+    free = jax.tree.map(lambda x, move, size: x - learning_rate * size * move, free, moves, sizes)
+    return free, state

@@ -10,13 +10,17 @@ from jaxtyping import Float
 
 from compjax.inference.fit import Fit, Status
 from compjax.inference.templates.corpus import Corpus
+from compjax.inference.templates.recipe import EMSettings
 from compjax.inference.templates.resident import Models
 from compjax.inference.templates.step import StepInfo
 from compjax.io.storage import storable
 from compjax.templates.mixture import TemplateMixture
 
+# A template is empty if it explains fewer images than this, in expectation.
 EMPTY = 0.5
 
+# A reseed costs a round of the search and a step, so it is tried only every few steps, or at
+# convergence; and only a few times, since the images may hold no more kinds of thing.
 _RESEED_EVERY = 3
 _MAX_RESEEDS = 3
 
@@ -85,51 +89,55 @@ EMStates = dict[int, EMState]
 def full_em(
     states: EMStates,
     corpus: Corpus,
+    em: EMSettings,
     reseed: Callable[[Models, int], Models] | None,
-    max_steps: int,
-    tolerance: float,
-    keep_history: bool,
 ) -> Iterator[EMStates]:
     """Step until no objective rises, and yield every fit's state after each round.
 
-    `reseed(models, step)` proposes rivals to models that have an empty template.
+    `reseed(models, step)` proposes rivals to models that have an empty template. A rival takes
+    the proposal's place only if it scores higher.
     """
-    while going := {fit: x for fit, x in states.items() if x.goes_on(max_steps)}:
+    while going := {fit: x for fit, x in states.items() if x.goes_on(em.max_steps)}:
         steps = corpus.step({fit: x.proposal for fit, x in going.items()})
-        needy = {fit: x.proposal for fit, x in going.items() if _needy(x, steps[fit][1], tolerance)}
-        replaced = set()
-        if reseed and needy:
-            rivals = reseed(needy, _round(going))
+        to_reseed = {
+            fit: state.proposal
+            for fit, state in going.items()
+            if _should_reseed(state, steps[fit][1], em.tolerance)
+        }
+        tolerances = dict.fromkeys(going, em.tolerance)
+        if reseed and to_reseed:
+            rivals = reseed(to_reseed, _next_step(going))
             for fit, (following, info) in corpus.step(rivals).items():
                 going[fit] = replace(going[fit], reseeds=going[fit].reseeds + 1)
-                if info.objective > steps[fit][1].objective + steps[fit][1].rounding:
+                _, own_info = steps[fit]
+                if info.objective > own_info.objective + own_info.rounding:
                     going[fit] = replace(going[fit], proposal=rivals[fit])
                     steps[fit] = following, info
-                    replaced.add(fit)
+                    tolerances[fit] = -np.inf  # A fit that was just reseeded has not converged.
         states = states | {
-            fit: _judged(x, *steps[fit], -np.inf if fit in replaced else tolerance, keep_history)
-            for fit, x in going.items()
+            fit: _accept_or_end(state, *steps[fit], tolerances[fit], em.keep_history)
+            for fit, state in going.items()
         }
         yield states
 
 
-def _round(going: Mapping[int, EMState]) -> int:
+def _next_step(going: Mapping[int, EMState]) -> int:
     return max(state.steps for state in going.values()) + 1
 
 
-def _settled(state: EMState, info: StepInfo, tolerance: float) -> bool:
+def _has_converged(state: EMState, info: StepInfo, tolerance: float) -> bool:
     last = float(state.objective[-1])
     return float(info.objective) - last <= tolerance * abs(last)
 
 
-def _needy(state: EMState, info: StepInfo, tolerance: float) -> bool:
+def _should_reseed(state: EMState, info: StepInfo, tolerance: float) -> bool:
     """Whether the proposal has an empty template, and it is time to try another in its place."""
     if state.steps < 0 or state.reseeds >= _MAX_RESEEDS or not info.counts.min() < EMPTY:
         return False
-    return _settled(state, info, tolerance) or (state.steps + 1) % _RESEED_EVERY == 0
+    return _has_converged(state, info, tolerance) or (state.steps + 1) % _RESEED_EVERY == 0
 
 
-def _judged(
+def _accept_or_end(
     state: EMState, following: TemplateMixture, info: StepInfo, tolerance: float, keep_history: bool
 ) -> EMState:
     """Accept the proposal that `info` scores, or end the fit."""
@@ -143,4 +151,4 @@ def _judged(
         # Registration finds its poses afresh, so there a loss marks the top and not a fault.
         is_sound = -gain <= info.rounding or state.model.poses.registers
         return state.ended(Status.CONVERGED if is_sound else Status.NOT_MONOTONE)
-    return advanced.ended(Status.CONVERGED) if _settled(state, info, tolerance) else advanced
+    return advanced.ended(Status.CONVERGED) if _has_converged(state, info, tolerance) else advanced

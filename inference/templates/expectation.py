@@ -1,4 +1,4 @@
-"""The E-step: sums over images that hold all that the M-step needs."""
+"""The E-step over a grid of poses: sufficient statistics, which are all that the M-step sees."""
 
 import math
 from collections.abc import Sequence
@@ -24,6 +24,8 @@ from compjax.templates.scoring import (
     with_flat,
 )
 
+# A block holds about as many windows as a chunk has with any responsibility. A longer one would be
+# mostly padding, and a shorter one would take more turns of the loop.
 _WINDOWS_PER_IMAGE = 4
 # Outer products are dear, so their blocks are short: they stay in the cache, and pad little.
 _SCATTER_BLOCK = 128
@@ -52,7 +54,7 @@ class BankSums(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """What a set of images says about a model. Sums for separate sets simply add."""
+    """The sufficient statistics of a set of images. Those of separate sets simply add."""
 
     n_images: Float[Array, ""]
     log_ratio: Float[Array, ""]
@@ -84,11 +86,17 @@ def _chunk_sums(model: TemplateMixture, posed: list[Posed], scatter: bool, chunk
         _bank_sums(model, bank, own.sizes, images, table, log_ratio, places, scatter)
         for bank, own, table, places in zip(banks(model.poses), posed, scores, wanted, strict=True)
     ]
-    flat, (*_, variance, log_flat) = None, scores[0]
+    flat, variance, log_flat = None, scores[0].variance, scores[0].log_flat
     if model.flat is not None and variance is not None and log_flat is not None:
-        share = jnp.exp(log_flat - jnp.where(present, log_ratio, jnp.inf)[None, None, None])
-        flat = einsum("rpci,rpcik->k", share, model.flat.statistics(variance))
-    return Sums(present.sum(dtype=float), log_ratio.sum(where=present), sums, flat)
+        normaliser = jnp.where(present, log_ratio, jnp.inf)
+        responsibility = jnp.exp(log_flat - normaliser[None, None, None])
+        flat = einsum("rpci,rpcik->k", responsibility, model.flat.statistics(variance))
+    return Sums(
+        n_images=present.sum(dtype=float),
+        log_ratio=log_ratio.sum(where=present),
+        banks=sums,
+        flat=flat,
+    )
 
 
 def _bank_sums(
@@ -116,23 +124,24 @@ def _bank_sums(
 
     @jax.jit  # So that it is traced once, for its shapes and for the loop.
     def block_sums(start: Array | int) -> BankSums:
+        # The wanted places of these ranks. Ranks past the last get no responsibility.
         rank = start + 1 + jnp.arange(block)
         row, column, image = jnp.unravel_index(jnp.searchsorted(ranks, rank), wanted.shape)
         log_joint = scores.log_joint[row, :, :, column, image].transpose(1, 2, 0)
         s = scores.correlation[row, :, :, column, image].transpose(1, 2, 0)
         inverse_norm = scores.inverse_norm[row, :, column, image].T[:, None]
-        shortfall = jnp.where(rank <= ranks[-1], log_ratio[image], jnp.inf)
-        share = jnp.exp(log_joint - shortfall[None, None])
+        normaliser = jnp.where(rank <= ranks[-1], log_ratio[image], jnp.inf)
+        responsibility = jnp.exp(log_joint - normaliser[None, None])
         _, slope = jax.jvp(partial(window_log_ratio, model, sizes), (s,), (jnp.ones_like(s),))
 
         windows = jax.vmap(window)(image, row * math.prod(places[1:]) + column)
-        weight = share * inverse_norm
+        weight = responsibility * inverse_norm
         law = jax.tree.map(lambda x: x[None, :, None], model.law)
         signed = weight * law.sign(s) if isinstance(law, ExponentialLaw) else weight
         return BankSums(
-            counts=share.sum(axis=-1),
-            statistics=(share[..., None] * model.law.statistics(s)).sum(axis=2),
-            slopes=(share * jnp.abs(slope)).sum(),
+            counts=responsibility.sum(axis=-1),
+            statistics=(responsibility[..., None] * model.law.statistics(s)).sum(axis=2),
+            slopes=(responsibility * jnp.abs(slope)).sum(),
             windows=einsum("ptw,wv->ptv", signed, windows),
             tangents=einsum("ptw,wv->ptv", weight * slope, windows),
             scatter=_scatter(bank, (weight * inverse_norm)[0], windows) if scatter else None,

@@ -1,7 +1,7 @@
-"""Learning templates: the calls that users make."""
+"""Learning templates: the calls that users make, and in `_fit_sets` the steps of a fit."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -11,16 +11,35 @@ from jaxtyping import ArrayLike, PRNGKeyArray
 
 from compjax.inference.devices import Devices, device_mesh
 from compjax.inference.fit import Fit, FitWarning, Status
-from compjax.inference.templates.checkpoints import model_settings
+from compjax.inference.templates.calibration import background_cells, calibrate_on_cells
+from compjax.inference.templates.checkpoints import (
+    checkpoint_file,
+    model_settings,
+    resume_states,
+    start_settings,
+)
 from compjax.inference.templates.corpus import Corpus
 from compjax.inference.templates.em import EMPTY
 from compjax.inference.templates.front_ends import FrontEndOption
-from compjax.inference.templates.recipe import Recipe, finished
-from compjax.inference.templates.runs import Run
+from compjax.inference.templates.initial import initial_model
+from compjax.inference.templates.masks import learn_masks
+from compjax.inference.templates.recipe import (
+    EMSettings,
+    ModelSettings,
+    PoseSettings,
+    RunSettings,
+    Settings,
+    StartSettings,
+)
+from compjax.inference.templates.runs import initial_states, is_first_process, run_em
+from compjax.inference.templates.starts import Seeder
 from compjax.io.atomic import PathLike
+from compjax.io.progress import progress_bar
 from compjax.io.validation import check_key
+from compjax.templates.features import AnyFrontEnd
 from compjax.templates.images import Images, indexable
-from compjax.templates.mixture import TemplateMixture
+from compjax.templates.mixture import TemplateMixture, reordered
+from compjax.templates.sampling import host_generator
 
 
 def fit_templates(
@@ -112,12 +131,33 @@ def fit_templates(
     Raises:
         ValueError: A setting or an image is unusable. The message names it.
     """
-    settings = {name: value for name, value in locals().items() if name not in ("key", "images")}
     check_key(key)
-    recipe = Recipe(**settings)
-    arrays = indexable(images, recipe.grid.ndim)
-    (fit,) = recipe.fit([key], [arrays])
-    _warn_of_trouble(fit, len(arrays))
+    settings = Settings(
+        ModelSettings(
+            n_templates=n_templates, front_end=front_end, law=law, null=null, background=background
+        ),
+        PoseSettings(
+            shape=shape,
+            mask=mask,
+            scales=scales,
+            rotations=rotations,
+            subpixel=subpixel,
+            mirror=mirror,
+            overhang=overhang,
+            register=register,
+            deform=deform,
+            stiffness=stiffness,
+        ),
+        StartSettings(start=start, restarts=restarts),
+        EMSettings(
+            max_steps=max_steps,
+            tolerance=tolerance,
+            keep_history=keep_history,
+            batch_size=batch_size,
+        ),
+        RunSettings(stream=stream, devices=devices, checkpoint=checkpoint, progress=progress),
+    )
+    (fit,) = _fit_sets([key], [images], settings, name_sets=False)
     return fit
 
 
@@ -150,12 +190,8 @@ def fit_template_mixtures(
     defaults = fit_templates.__kwdefaults__ or {}
     if unknown := options.keys() - defaults:
         raise TypeError(f"fit_templates has no option {', '.join(sorted(unknown))}")
-    recipe = Recipe(n_templates, shape, **defaults | options)
-    sets = [indexable(images, recipe.grid.ndim) for images in image_sets]
-    fits = recipe.fit(list(keys), sets)
-    for index, (fit, images) in enumerate(zip(fits, sets, strict=True)):
-        _warn_of_trouble(fit, len(images), f"set {index}: ")
-    return fits
+    keywords = defaults | options | {"n_templates": n_templates, "shape": shape}
+    return _fit_sets(list(keys), image_sets, Settings.from_keywords(keywords), name_sets=True)
 
 
 def refine_templates(
@@ -186,25 +222,92 @@ def refine_templates(
     Returns:
         The fit, with templates in order of falling weight.
     """
+    em = EMSettings(max_steps=max_steps, tolerance=tolerance, keep_history=keep_history)
+    em.check()
     arrays = indexable(images, model.poses.ndim, model.image_channels)
     corpus = Corpus(model, [arrays], [0], device_mesh(devices), stream)
-    run = Run(corpus, (), max_steps, tolerance, keep_history, progress, checkpoint)
-    bare = replace(model, front_end=None)
-    (fit,) = run.fits(lambda: {0: bare}, model_settings(bare))
-    _warn_of_trouble(fit, len(arrays))
-    return finished(fit, model.front_end)
+    corpus.prepare(progress)
+    start = replace(model, front_end=None)
+    file = checkpoint_file(checkpoint, corpus, (), em, model_settings(start))
+    states = resume_states(file, max_steps) or initial_states({0: start}, file)
+    (fit,) = run_em(states, corpus, em, None, file, progress and is_first_process(corpus.mesh))
+    for message in _troubles(fit, len(arrays)):
+        warnings.warn(message, FitWarning, stacklevel=2)
+    return _finished(fit, model.front_end)
 
 
-def _warn_of_trouble(fit: Fit[TemplateMixture], n_images: int, whose: str = "") -> None:
+def _fit_sets(
+    keys: Sequence[PRNGKeyArray], image_sets: Sequence[Images], settings: Settings, name_sets: bool
+) -> list[Fit[TemplateMixture]]:
+    """The steps of a fit, for every restart of every set at once. Each set gives its best fit.
+
+    If `name_sets`, a warning says which set it is about.
+    """
+    poses, em, run = settings.poses, settings.em, settings.run
+
+    # 1. Check the settings.
+    settings.check()
+    sets = [indexable(images, poses.grid.ndim) for images in image_sets]
+
+    # 2. Build the initial model. A background that cannot serve is better found before the fit.
+    like = initial_model(settings, sets)
+    mesh = device_mesh(run.devices)
+    is_natural = settings.model.null == "natural"
+    background = background_cells(like, settings.model.background) if is_natural else None
+
+    # 3. Pack the images. Each restart is a fit of its own, and its owner is the set it learns from.
+    owners = np.repeat(range(len(sets)), settings.starts.restarts).tolist()
+    corpus = Corpus(like, sets, owners, mesh, stream=False if poses.learns_masks else run.stream)
+    corpus.prepare(run.progress)
+
+    # 4. Find starts, unless a checkpoint holds fits that are under way.
+    progress = run.progress and is_first_process(mesh)
+    seeder = Seeder(corpus, [int(host_generator(key).integers(2**63)) for key in keys])
+    file = checkpoint_file(run.checkpoint, corpus, seeder.seeds, em, start_settings(settings))
+    states = resume_states(file, em.max_steps)
+    if not states:
+        states = initial_states(seeder.starts(keys, settings, progress), file)
+
+    # 5. Run EM.
+    fits = run_em(states, corpus, em, seeder, file, progress)
+
+    # 6. Finish each set's best restart: its masks, the order of its templates, and its null.
+    results = []
+    for owner, images in enumerate(sets):
+        restarts = [fit for fit, its in zip(fits, owners, strict=True) if its == owner]
+        best = max(restarts, key=lambda fit: np.nan_to_num(fit.objective[-1], nan=-np.inf))
+        if poses.learns_masks and best.status in (Status.CONVERGED, Status.MAX_STEPS):
+            alone = replace(corpus, sets=[images]) if len(sets) > 1 else corpus
+            with progress_bar(desc="masks", total=em.max_steps, show=progress) as bar:
+                best = learn_masks(best, alone.whole.batches, em.max_steps, bar)
+        best = _finished(best, like.front_end)
+        if background is not None:
+            best = replace(best, model=calibrate_on_cells(best.model, background))
+        for message in _troubles(best, len(images)):
+            warnings.warn(f"set {owner}: " * name_sets + message, FitWarning, stacklevel=3)
+        results.append(best)
+    return results
+
+
+def _finished(fit: Fit[TemplateMixture], front_end: AnyFrontEnd | None) -> Fit[TemplateMixture]:
+    """The fit with its heaviest templates first, and the front end that EM had no need of."""
+    order = np.argsort(-np.asarray(fit.model.weights), kind="stable")
+    model, *history = (
+        replace(reordered(x, order), front_end=front_end) for x in (fit.model, *fit.history)
+    )
+    return replace(fit, model=model, history=tuple(history))
+
+
+def _troubles(fit: Fit[TemplateMixture], n_images: int) -> Iterator[str]:
+    """The warnings that a finished fit calls for."""
     if fit.status in (Status.NOT_FINITE, Status.NOT_MONOTONE):
         what = "fell" if fit.status == Status.NOT_MONOTONE else "was not finite"
-        message = (
+        yield (
             f"the objective {what} at step {fit.steps + 1}, so the model before it was kept; "
             "try float64, or the gaussian null"
         )
-        warnings.warn(whose + message, FitWarning, stacklevel=3)
     weights = np.asarray(fit.model.weights)
-    empty = np.sum(weights * (n_images + len(weights)) - 1 < EMPTY)
+    counts = weights * (n_images + len(weights)) - 1  # Less the prior's one image a template.
+    empty = np.sum(counts < EMPTY)
     if empty and fit.converged:
-        message = f"{empty} of {len(weights)} templates explain no image; ask for fewer"
-        warnings.warn(whose + message, FitWarning, stacklevel=3)
+        yield f"{empty} of {len(weights)} templates explain no image; ask for fewer"

@@ -48,10 +48,10 @@ KINDS = {
     "gradients": _Kind(FrontEnd(12), 3, 0.3),
     "color gradients": _Kind(FrontEnd(12, color=True), 3, 0.3),
 }
-_COVARIANCE_SAMPLES = 2**16
-_MOST_CHANNELS = 64
+_COVARIANCE_SAMPLES = 2**16  # Many for each row of a covariance, which has a few hundred at most.
+_MOST_CHANNELS = 64  # Of a function's features. The cost of every correlation grows with them.
 _MOST_PICTURES = 32  # Enough for a covariance of features, each of which costs a forward pass.
-_FEWEST_TOKENS = 16
+_FEWEST_TOKENS = 16  # Even a tiny picture gets a grid of 4x4 patches.
 
 
 def fit_front_end(
@@ -98,9 +98,9 @@ def fit_front_end(
     else:
         function = as_pytree(kind)
     maps = [features_of(function, picture) for picture in pictures]
-    own = 1 if isinstance(kind, str) else round(len(pictures[0]) / int(maps[0].size[0]))
-    whitening = whitening_of(maps, _MOST_CHANNELS)
-    return FunctionFrontEnd(function, *whitening, max(stride, own), color)
+    own_stride = 1 if isinstance(kind, str) else round(len(pictures[0]) / int(maps[0].size[0]))
+    mean, projection = whitening_of(maps, _MOST_CHANNELS)
+    return FunctionFrontEnd(function, mean, projection, max(stride, own_stride), color)
 
 
 def check_kind(kind: object) -> None:
@@ -116,7 +116,11 @@ def has_color(pictures: Iterable[np.ndarray]) -> bool:
 
 
 def whitened(plain: FrontEnd, grids: Sequence[np.ndarray], side: int, floor: float) -> FrontEnd:
-    """A front end with the filter that whitens these cells of its own. See `_Kind`."""
+    """The front end with a ZCA whitening filter, fitted to `grids` of its own cells.
+
+    The filter is the middle cell's part of the inverse square root of the covariance of
+    neighbourhoods. `side` and `floor` are as in `_Kind`.
+    """
     rng, share = np.random.default_rng(0), -(-_COVARIANCE_SAMPLES // len(grids))
     samples = []
     for cells in filter(np.size, grids):
@@ -144,7 +148,7 @@ def _channel_gains(front: FrontEnd, variances: Float[np.ndarray, "channel cell"]
 
 
 def whitening_of(maps: Sequence[FeatureMap], most: int) -> tuple[Any, Any]:
-    """The mean of some features, and a projection on at most `most` principal axes.
+    """PCA whitening: the mean of some features, and a projection on at most `most` axes.
 
     Each axis is divided by the root of its variance plus the mean variance, which evens out the
     strong ones and does not magnify the weak.

@@ -17,20 +17,22 @@ from compjax.templates.batches import Batch, sum_chunks
 from compjax.templates.mixture import TemplateMixture, normalise_templates
 from compjax.templates.scoring import evidence, pose_templates, score_chunk
 
-_MASK_RATE = 0.4
-_OTHER_RATE = 0.03
-_TOLERANCE = 3e-4
-_PATIENCE = 4
+# Adam's learning rates. The masks' logits have far to go, and EM has already fitted the rest.
+_MASK_RATE, _OTHER_RATE = 0.4, 0.03
+_FIRST_LOGIT = 2.0  # Every pixel starts nearly on, but where the sigmoid still has a slope.
+# Adam's steps do not all gain, so it stops only after several in a row gain less than this share.
+_TOLERANCE, _PATIENCE = 3e-4, 4
 _OPTIMISER = optax.scale_by_adam(b1=0.7, b2=0.95)
 
 
 def learn_masks(
     fit: Fit[TemplateMixture], batches: Sequence[Batch], max_steps: int, bar: tqdm
 ) -> Fit[TemplateMixture]:
-    """Carry a fit on by gradient ascent on masks, templates and laws, keeping steps that gain."""
+    """Carry a fit on by Adam on masks, templates and laws. Only models that gain are kept."""
     start = fit.model
+    # Unconstrained parameters, each of order 1: mask logits, templates, and the law's logarithm.
     free = (
-        jnp.full((len(start.templates), *start.poses.shape), 2.0, float),
+        jnp.full((len(start.templates), *start.poses.shape), _FIRST_LOGIT, float),
         start.templates * np.sqrt(start.templates[0].size),
         jax.tree.map(jnp.log, start.law),
     )

@@ -27,12 +27,15 @@ from compjax.templates.mixture import TemplateMixture, normalise_templates
 from compjax.templates.poses import has_any_angle
 from compjax.templates.projection import banks
 
+# Each imaginary image is half at each of two values, since one alone would make a Beta or gamma
+# law a spike.
 _PRIOR_CORRELATIONS = (0.25, 0.75)
 _PRIOR_VARIANCES = (1e-4, 1e-2)
+# EM needs only a gain from its M-step, and not the maximum, so a few steps serve.
 _ASCENT_STEPS = 4
 _MOMENTUM = 0.5
 _ROUGHNESS_COST = 1.5  # Nats a footprint value, for a template that is a pure checkerboard.
-_INERTIA = 1e-3
+_INERTIA = 1e-3  # The old template's weight in the mean, so that one with no image stays as it is.
 
 
 def log_prior(model: TemplateMixture) -> Float[Array, ""]:
@@ -50,12 +53,13 @@ def maximise(model: TemplateMixture, sums: Sums) -> TemplateMixture:
     """New weights, templates and law. Under a convex law the objective cannot fall."""
     counts = jnp.concatenate([bank.counts for bank in sums.banks])
     exact = sums.banks[0].scatter is not None
-    moved = replace(model, templates=_solve(model, sums) if exact else _ascend(model, sums))
+    templates = _exact_templates(model, sums) if exact else _gradient_templates(model, sums)
+    moved = replace(model, templates=templates)
     if isinstance(model.law, ExponentialLaw):
         # s is linear in the posed template, so its sum is known for the new templates too. The
         # null hardly sees sign, and a negative would sit at rate 0 for ever: turn it over.
-        summed = _match(moved, [bank.windows for bank in sums.banks])
-        moved = replace(moved, templates=_each(jnp.where(summed < 0, -1, 1), moved.templates))
+        summed = _inner_products(moved, [bank.windows for bank in sums.banks])
+        moved = replace(moved, templates=_scale_each(jnp.where(summed < 0, -1, 1), moved.templates))
         statistics = jnp.abs(summed)[:, None]
     else:
         statistics = jnp.stack([bank.statistics for bank in sums.banks]).sum(axis=(0, 1))
@@ -67,24 +71,24 @@ def maximise(model: TemplateMixture, sums: Sums) -> TemplateMixture:
 
 
 def maximise_registered(model: TemplateMixture, sums: WindowSums) -> TemplateMixture:
-    """The same for windows in the template's frame, where a template is their weighted mean."""
-    # The last template counts for a hair, so that one with no image stays as it is.
+    """The M-step under registration: a template is the weighted mean of its aligned windows."""
     means = sums.tangents.reshape(model.templates.shape) + _INERTIA * model.templates
     if sums.bends is not None:
         # What all the fields share belongs in the template, which would otherwise slowly swell.
-        usual = _each(1 / (sums.counts.sum(axis=0) + 1), sums.bends)
+        usual = _scale_each(1 / (sums.counts.sum(axis=0) + 1), sums.bends)
         pixels = means.reshape(model.pixels.shape)
         means = jax.vmap(partial(bent, mesh_of(model).spline))(pixels, usual).reshape(means.shape)
     else:
-        means = _without_slide(model, normalise_templates(means, model.poses))
+        means = _without_drift(model, normalise_templates(means, model.poses))
     moved = replace(model, templates=normalise_templates(means, model.poses))
     return with_weights_and_law(moved, sums.counts, sums.statistics)
 
 
-def _without_slide(model: TemplateMixture, templates: Array) -> Array:
+def _without_drift(model: TemplateMixture, templates: Array) -> Array:
     """New templates, less the part of their change that is a change of pose.
 
-    Cutting off what varies raises the correlation, so a rigid one would creep out of its frame.
+    Cutting off what varies raises the correlation, so a rigid template would drift out of its
+    frame. The change is projected off the template's derivative by each pose parameter in turn.
     """
     new, support = templates.reshape(model.pixels.shape), model.poses.support
     inner = ndimage.binary_erosion(support, border_value=1)[None, ..., None]
@@ -99,7 +103,7 @@ def _without_slide(model: TemplateMixture, templates: Array) -> Array:
         slope = inner * (gradients * move[:, None, ..., None]).sum(axis=0)
         products = jnp.stack([slope * (new - model.pixels), slope**2])
         along, energy = products.reshape(2, len(new), -1).sum(axis=-1)
-        new -= _each(along / jnp.maximum(energy, 1e-12), slope)
+        new -= _scale_each(along / jnp.maximum(energy, 1e-12), slope)
     return new.reshape(templates.shape)
 
 
@@ -123,7 +127,7 @@ def with_weights_and_law(
     )
 
 
-def _match(model: TemplateMixture, targets: Sequence[Array]) -> Float[Array, " template"]:
+def _inner_products(model: TemplateMixture, targets: Sequence[Array]) -> Float[Array, " template"]:
     """The sum over poses of each posed template's inner product with its target."""
     pairs = zip((bank.project(model.pixels) for bank in banks(model.poses)), targets, strict=True)
     products = [(posed.reshape(target.shape) * target).sum(axis=-1) for posed, target in pairs]
@@ -149,17 +153,22 @@ def _roughness(model: TemplateMixture) -> Float[Array, " template"]:
     return roughness_cost(model) * jnp.square(laplacian).reshape(len(pixels), -1).sum(axis=1)
 
 
-def _each(factors: Float[Array, " template"], templates: Array) -> Array:
+def _scale_each(factors: Float[Array, " template"], templates: Array) -> Array:
+    """Each template times its own factor."""
     return jax.vmap(jnp.multiply)(factors, templates)
 
 
-def _ascend(model: TemplateMixture, sums: Sums) -> Float[Array, "template *shape"]:
-    """Climb the tangent to l(s), and keep for each template the best point that was visited."""
+def _gradient_templates(model: TemplateMixture, sums: Sums) -> Float[Array, "template *shape"]:
+    """Projected gradient ascent with momentum, on the objective with l(s) replaced by its tangent.
+
+    Where l is convex its tangent lies below it, so a gain here is a gain for EM: this is a
+    minorise-maximise step. Each template keeps the best point that it visited.
+    """
     targets = [bank.tangents for bank in sums.banks]
 
-    def height(templates: Array) -> tuple[Array, Array]:
+    def surrogate(templates: Array) -> tuple[Array, Array]:
         moved = replace(model, templates=templates)
-        each = _match(moved, targets) - _roughness(moved)
+        each = _inner_products(moved, targets) - _roughness(moved)
         return each.sum(), each
 
     # Near the top, the curvature is the prior's and the sum of the targets' lengths.
@@ -169,19 +178,19 @@ def _ascend(model: TemplateMixture, sums: Sums) -> Float[Array, "template *shape
     step_size = 1 / jnp.maximum(curvature, 1e-12)
     optimiser = optax.sgd(1.0, momentum=_MOMENTUM)
 
-    def climb(carry: tuple[Array, optax.OptState], _: None) -> tuple[tuple, tuple[Array, Array]]:
+    def ascend(carry: tuple[Array, optax.OptState], _: None) -> tuple[tuple, tuple[Array, Array]]:
         templates, state = carry
-        gradient, heights = jax.grad(height, has_aux=True)(templates)
-        updates, state = optimiser.update(_each(-step_size, gradient), state)
+        gradient, values = jax.grad(surrogate, has_aux=True)(templates)
+        updates, state = optimiser.update(_scale_each(-step_size, gradient), state)
         moved = normalise_templates(optax.apply_updates(templates, updates), model.poses)
-        return (moved, state), (templates, heights)
+        return (moved, state), (templates, values)
 
     start = (model.templates, optimiser.init(model.templates))
-    _, (visited, heights) = jax.lax.scan(climb, start, length=_ASCENT_STEPS + 1)
-    return visited[heights.argmax(axis=0), jnp.arange(len(model.templates))]
+    _, (visited, values) = jax.lax.scan(ascend, start, length=_ASCENT_STEPS + 1)
+    return visited[values.argmax(axis=0), jnp.arange(len(model.templates))]
 
 
-def _solve(model: TemplateMixture, sums: Sums) -> Float[Array, "template *shape"]:
+def _exact_templates(model: TemplateMixture, sums: Sums) -> Float[Array, "template *shape"]:
     """The global maximum of rate * sum s + n / 2 * sum s^2, where there are only whole shifts."""
     (bank,), (totals,) = banks(model.poses), sums.banks
     assert isinstance(model.law, ExponentialLaw)

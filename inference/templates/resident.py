@@ -24,7 +24,7 @@ from compjax.templates.packing import chunk_length, on_cpu, pack
 Models = dict[int, TemplateMixture]
 Steps = dict[int, tuple[TemplateMixture, StepInfo]]
 
-_tangent_step = partial(em_step, exact=False)
+_gradient_step = partial(em_step, exact=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,11 +63,12 @@ class Resident:
         return self.sets[self.owners[fit]]
 
     def step(self, models: Models, *, exact: bool = True) -> Steps:
-        """`em_step` for each model. Under registration it is left to the next step to check."""
+        """`em_step` for each model. Registration does not backtrack: the next step sees a loss."""
         if self.like.poses.registers:
             return jax.device_get(self.apply(_unchecked_step, models))
-        solves = exact and has_exact_step(self.like)  # Otherwise the search's step is reused.
-        return jax.device_get(self.apply(em_step if solves else _tangent_step, models))
+        # Without an exact M-step, this shares the search's compiled program.
+        solves = exact and has_exact_step(self.like)
+        return jax.device_get(self.apply(em_step if solves else _gradient_step, models))
 
     def align(self, models: Models) -> dict[int, Alignment]:
         """The alignment of each model's own images."""
@@ -122,7 +123,10 @@ def map_fits(
     batches: Sequence[Batch],
     width: int,
 ) -> Any:
-    """`function` of each of a stack of models and its set, `width` at a time. Owner -1 rests."""
+    """`function` of each of a stack of models and its set, `width` at a time.
+
+    A model whose owner is -1 is skipped, and gives zeros.
+    """
 
     @jax.jit
     def work(model: TemplateMixture, owner: Array) -> Any:

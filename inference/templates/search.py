@@ -1,11 +1,13 @@
 """Finding good templates to start from, by moves that EM itself cannot make.
 
-A round centres each template, splits each in two, keeps the set that explains a sample of the
-images best, and settles it with a few EM steps. That one move merges, splits and reseeds.
+This is a split-and-merge search. A round centres each template, splits each in two, keeps the set
+that explains a sample of the images best, and settles it with a few EM steps. That one move merges,
+splits and reseeds.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,14 +22,14 @@ from compjax.templates.compiling import stage
 from compjax.templates.mixture import TemplateMixture
 from compjax.templates.poses import PoseGrid
 
+# Each of these trades the search's time against the quality of its start.
 MAX_ROUNDS = 8
-
-_SAMPLE = 1024
-_SAMPLE_PER_TEMPLATE = 8
-_EXEMPLARS = 32
-_EXEMPLARS_PER_TEMPLATE = 3
+_SAMPLE, _SAMPLE_PER_TEMPLATE = 1024, 8  # Images on which candidates are tried.
+_EXEMPLARS, _EXEMPLARS_PER_TEMPLATE = 32, 3  # Windows of single images in the first pool.
 _SETTLING_STEPS = 2
-_WORTHWHILE_GAIN = 1e-3
+_WORTHWHILE_GAIN = 1e-3  # A round that gains less than this share of the score is the last.
+
+# A template with fewer images is starved: it would be a copy of them, and score well for that.
 _LEAST_IMAGES = 3
 
 
@@ -39,6 +41,18 @@ def sample_size(n_templates: int) -> int:
 def search_poses(grid: PoseGrid) -> PoseGrid:
     """The search registers wherever there are scales or angles, which is far cheaper than a sum."""
     return replace(grid, registers=True) if grid.continuous else grid
+
+
+class _Merit(NamedTuple):
+    """What models are compared by, in this order. More is better.
+
+    Attributes:
+        supported: The number of templates that are not starved of images.
+        score: The images' mean log-ratio.
+    """
+
+    supported: int
+    score: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,27 +74,26 @@ class Search:
         n_templates = len(self.sample.like.templates)
         count = max(_EXEMPLARS, _EXEMPLARS_PER_TEMPLATE * n_templates)
         pools = {fit: self._exemplars(fit, count) for fit in likes}
-        models = self._choose(_posed(likes, self.sample.like.poses), pools)
+        models = self._choose(_on_grid(likes, self.sample.like.poses), pools)
         alignments, gaining = self.sample.align(models), set(models)
         # A template that cuts off what varies may score well, so an uncentred one sets no bar.
-        merits = dict.fromkeys(models, (n_templates, -np.inf))
+        merits = dict.fromkeys(models, _Merit(supported=0, score=-np.inf))
         for index in range(MAX_ROUNDS):
             on_round()
             # Scores compare only at one stiffness, so it is fixed after the first round.
             search = replace(self, stiffens=self.stiffens and index == 0)
             rivals = search._improve({fit: models[fit] for fit in gaining}, alignments)
             for fit, alignment in self.sample.align(rivals).items():
-                (starved, score), (rivals_starved, rivals_score) = merits[fit], _merit(alignment)
-                if (-rivals_starved, rivals_score) > (-starved, score):
-                    models[fit], alignments[fit] = rivals[fit], alignment
-                    merits[fit] = rivals_starved, rivals_score
-                worthwhile = rivals_score - score >= _WORTHWHILE_GAIN * abs(score)
-                if rivals_starved >= starved and not worthwhile:
+                old, new = merits[fit], _merit(alignment)
+                if new > old:
+                    models[fit], alignments[fit], merits[fit] = rivals[fit], alignment, new
+                worthwhile = new.score - old.score >= _WORTHWHILE_GAIN * abs(old.score)
+                if new.supported <= old.supported and not worthwhile:
                     gaining.remove(fit)
             if not gaining:
                 break
         centred = {fit: self._centred(fit, x, alignments[fit]) for fit, x in models.items()}
-        return _posed(centred, next(iter(likes.values())).poses)
+        return _on_grid(centred, next(iter(likes.values())).poses)
 
     def stiffened(self, models: Models) -> Models:
         """The same templates, with the stiffness that a few steps from them arrive at."""
@@ -89,27 +102,30 @@ class Search:
 
     def improve(self, models: Models) -> Models:
         """One round from each model. The caller judges whether the result is better."""
-        own = _posed(models, self.sample.like.poses)
-        return _posed(self._improve(own, self.sample.align(own)), next(iter(models.values())).poses)
+        own = _on_grid(models, self.sample.like.poses)
+        improved = self._improve(own, self.sample.align(own))
+        return _on_grid(improved, next(iter(models.values())).poses)
 
     def _improve(self, models: Models, alignments: Mapping[int, Alignment]) -> Models:
+        """One round: choose among each template's mean and the two halves of its images."""
         pools, known = {}, {}
         for fit, model in models.items():
             images, alignment = self.sample.images_of(fit), alignments[fit]
-            means, halves = averages(self.rngs[fit], model, images, alignment, _least(alignment))
+            least = _least_images(alignment)
+            means, halves = averages(self.rngs[fit], model, images, alignment, least)
             pool = [*means.values(), *halves]
             missing = len(model.templates) - len(pool)
             if missing > 0:
                 pool += list(self._exemplars(fit, missing))
-            # A mean is its template all but moved, and so keeps that template's scores.
             pools[fit] = np.stack(pool)
+            # A mean is little more than its template re-centred, so it takes over those scores.
             scores = alignment.evidence - np.log(len(model.weights) * model.weights)
             known[fit] = np.asarray(scores)[:, list(means)]
         return self._choose(models, pools, known)
 
     def _centred(self, fit: int, model: TemplateMixture, alignment: Alignment) -> TemplateMixture:
         images, templates = self.sample.images_of(fit), np.array(model.pixels)
-        means, _ = averages(self.rngs[fit], model, images, alignment, _least(alignment))
+        means, _ = averages(self.rngs[fit], model, images, alignment, _least_images(alignment))
         for index, mean in means.items():
             templates[index] = mean
         even = _even_mixture(model, templates)
@@ -133,11 +149,16 @@ class Search:
 
         # Scoring as many at a time as the model has templates reuses one compiled function.
         columns = {fit: [known[fit]] if known else [] for fit in pools}
-        while trials := {
-            fit: mixture(fit, first + np.arange(n_templates))
-            for fit, own in columns.items()
-            if (first := sum(x.shape[1] for x in own)) < len(pools[fit])
-        }:
+
+        def next_trials() -> Models:
+            scored = {fit: sum(x.shape[1] for x in own) for fit, own in columns.items()}
+            return {
+                fit: mixture(fit, first + np.arange(n_templates))
+                for fit, first in scored.items()
+                if first < len(pools[fit])
+            }
+
+        while trials := next_trials():
             for fit, alignment in self.sample.align(trials).items():
                 columns[fit].append(np.asarray(alignment.evidence))
         models = {
@@ -155,7 +176,7 @@ class Search:
         return models
 
 
-def _posed(models: Models, grid: PoseGrid) -> Models:
+def _on_grid(models: Models, grid: PoseGrid) -> Models:
     return {fit: replace(model, poses=grid) for fit, model in models.items()}
 
 
@@ -167,19 +188,23 @@ def _even_mixture(like: TemplateMixture, templates: ArrayLike) -> TemplateMixtur
     return TemplateMixture.from_templates(shaped, like.poses, law, like.null, like.bending)
 
 
-def _merit(alignment: Alignment) -> tuple[int, float]:
-    """The number of templates with too few images, and the mean log-ratio."""
+def _merit(alignment: Alignment) -> _Merit:
     counts = np.bincount(alignment.template, minlength=alignment.evidence.shape[1])
-    return int((counts < _least(alignment)).sum()), float(alignment.score.mean())
+    return _Merit(int((counts >= _least_images(alignment)).sum()), float(alignment.score.mean()))
 
 
-def _least(alignment: Alignment) -> int:
+def _least_images(alignment: Alignment) -> int:
+    """The images that a template needs: `_LEAST_IMAGES`, or half its even share if that is less."""
     n_images, n_templates = alignment.evidence.shape
     return int(np.clip(n_images // (2 * n_templates), 1, _LEAST_IMAGES))
 
 
 def best_columns(table: Float[np.ndarray, "row column"], count: int) -> Int[np.ndarray, " count"]:
-    """Columns whose maximum in each row has a high sum: added greedily, then swapped."""
+    """The `count` columns whose maximum in each row has the highest sum, approximately.
+
+    This is facility location, with images for rows and candidates for columns. As in k-medoids,
+    columns are added greedily, and then swapped one at a time while that gains.
+    """
     table = table.astype(np.float64) - table.min(axis=1, keepdims=True)
     chosen: list[int] = []
     best = np.zeros((len(table), 1))

@@ -19,7 +19,7 @@ from compjax.io.validation import check_key, whole_number
 from compjax.templates.images import ImageError, Images, SetImageError, indexable
 from compjax.templates.mixture import TemplateMixture
 
-_BLOCK = 4096
+_BLOCK = 4096  # Held-out images are scored so many at a time, since they may not fit in memory.
 
 
 @dataclass(frozen=True, eq=False)

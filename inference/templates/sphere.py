@@ -6,7 +6,7 @@ from jaxtyping import Array, Float
 
 from compjax.templates.matching import einsum
 
-_BISECTIONS = 60
+_BISECTIONS = 60  # Enough to close the bracket to the rounding of float64.
 
 
 def maximise_on_sphere(
@@ -14,6 +14,7 @@ def maximise_on_sphere(
 ) -> Float[Array, " n"]:
     """The unit vector T that maximises V.T + T'AT, for V = `linear` and symmetric A = `quadratic`.
 
+    This is the trust-region subproblem, solved by bisection on its secular equation.
     In A's eigenvectors T = v / (2 * (eta - a)), where eta is the one value above every eigenvalue
     that gives T length 1. If V is orthogonal to the top eigenvector there may be no such value;
     then eta is the top eigenvalue, and that eigenvector makes up the length.

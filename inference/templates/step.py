@@ -22,6 +22,7 @@ from compjax.templates.mixture import TemplateMixture, normalise_templates
 # Past this many values in a template, the eigendecompositions cost more than they save.
 MAX_EXACT_VALUES = 400
 
+# Of the step, in backtracking. Each try costs a pass over the images.
 HALVINGS = 4
 
 # Registration ends near an optimum and not on it, so its objective is only this exact.
@@ -72,13 +73,13 @@ def em_step(
         return proposal, info
 
     def loses(halvings: Array) -> Array:
-        candidate = drawn_back(model, proposal, halvings)
+        candidate = backtracked(model, proposal, halvings)
         total = log_prior(candidate) + total_log_ratio(candidate, batches)
         count = sum((batch.indices >= 0).sum() for batch in batches)
         return (halvings < HALVINGS) & ~(total / count >= info.objective)
 
     halvings = jax.lax.while_loop(loses, lambda halvings: halvings + 1, jnp.zeros((), int))
-    return drawn_back(model, proposal, halvings), info
+    return backtracked(model, proposal, halvings), info
 
 
 def e_step(
@@ -99,6 +100,7 @@ def m_step(model: TemplateMixture, sums: Sums | WindowSums) -> tuple[TemplateMix
     if isinstance(sums, WindowSums):
         error = _REGISTRATION_ERROR * (jnp.abs(objective) + n_values(model) ** 0.5)
         return maximise_registered(model, sums), StepInfo(objective, error, sums.counts.sum(axis=0))
+    # The objective's own rounding, and that of s carried through l'(s).
     slope = sum(bank.slopes for bank in sums.banks) / sums.n_images
     rounding = 8 * jnp.finfo(objective.dtype).eps * (jnp.abs(objective) + slope)
     counts = jnp.stack([bank.counts for bank in sums.banks]).sum(axis=(0, 1))
@@ -113,13 +115,13 @@ def total_log_ratio(model: TemplateMixture, batches: Sequence[Batch]) -> Float[A
 
 
 @jax.jit
-def drawn_back(
+def backtracked(
     model: TemplateMixture, proposal: TemplateMixture, halvings: Array | int
 ) -> TemplateMixture:
-    """The proposal with its templates' move halved, and after `HALVINGS` times undone.
+    """One try of a backtracking line search: 2^-halvings of the step, or at `HALVINGS` none of it.
 
-    Under a law that is not convex the move may lose, but the rest of the proposal cannot. Under
-    registration any of it may, since the poses are found afresh, so all of it is drawn back.
+    Under a law that is not convex only the templates' move can lower the objective, so only that is
+    shortened. Under registration any change can, since the poses are found afresh, so all are.
     """
     share = jnp.where(halvings < HALVINGS, 0.5**halvings, 0)
     mixed = model.templates + share * (proposal.templates - model.templates)

@@ -15,6 +15,7 @@ from compjax.inference.fit import Status, stepwise_settled, stepwise_weight
 from compjax.inference.templates.corpus import Corpus
 from compjax.inference.templates.em import EMState, EMStates
 from compjax.inference.templates.expectation import Sums
+from compjax.inference.templates.recipe import EMSettings
 from compjax.inference.templates.resident import Resident
 from compjax.inference.templates.step import StepInfo, e_step, m_step
 from compjax.io.lazy import read_ahead
@@ -25,34 +26,28 @@ _e_step = partial(e_step, exact=False)
 
 
 def stepwise_em(
-    states: EMStates,
-    corpus: Corpus,
-    seeds: Sequence[int],
-    batch_size: int,
-    max_steps: int,
-    tolerance: float,
-    keep_history: bool,
+    states: EMStates, corpus: Corpus, em: EMSettings, seeds: Sequence[int]
 ) -> Iterator[EMStates]:
     """Yield every fit's state after each mini-batch. `seeds` has a number for each set."""
 
     def draw(step: int) -> Resident:
-        return corpus.sample([np.random.default_rng((seed, step)) for seed in seeds], batch_size)
+        assert em.batch_size is not None
+        return corpus.sample([np.random.default_rng((seed, step)) for seed in seeds], em.batch_size)
 
-    steps = range(max(state.steps for state in states.values()) + 1, max_steps + 1)
+    steps = range(max(state.steps for state in states.values()) + 1, em.max_steps + 1)
     for step, block in zip(steps, read_ahead(map(draw, steps)), strict=True):
-        going = {fit: x for fit, x in states.items() if x.goes_on(max_steps)}
+        going = {fit: x for fit, x in states.items() if x.goes_on(em.max_steps)}
         if not going:
             return
         states = dict(states)
-        for fit, sums in block.total(
-            _e_step, {fit: x.proposal for fit, x in going.items()}
-        ).items():
+        proposals = {fit: state.proposal for fit, state in going.items()}
+        for fit, sums in block.total(_e_step, proposals).items():
             state, weight = going[fit], stepwise_weight(step)
             running = state.sums or tuple(jax.device_get(jax.tree.leaves(sums)))
             update = _update(state.proposal, running, sums, weight, corpus.size_of(fit))
             following, info, running = jax.device_get(update)
-            advanced = replace(state.advanced(following, info, keep_history), sums=running)
-            states[fit] = _judged(state, advanced, tolerance)
+            advanced = replace(state.advanced(following, info, em.keep_history), sums=running)
+            states[fit] = _accept_or_end(state, advanced, em.tolerance)
         yield states
 
 
@@ -60,6 +55,7 @@ def stepwise_em(
 def _update(
     model: TemplateMixture, running: tuple[Any, ...], sums: Sums, weight: float, n_images: int
 ) -> tuple[TemplateMixture, StepInfo, tuple[Any, ...]]:
+    """Move the running sums `weight` of the way to a mini-batch's, and take an M-step."""
     leaves, structure = jax.tree.flatten(sums)
     scale = weight * n_images / sums.n_images
     mixed = [(1 - weight) * old + scale * new for old, new in zip(running, leaves, strict=True)]
@@ -67,7 +63,7 @@ def _update(
     return following, info, tuple(mixed)
 
 
-def _judged(state: EMState, advanced: EMState, tolerance: float) -> EMState:
+def _accept_or_end(state: EMState, advanced: EMState, tolerance: float) -> EMState:
     trace = advanced.objective
     if state.steps >= 0 and not np.isfinite(trace[-1]):
         return state.ended(Status.NOT_FINITE)

@@ -36,5 +36,6 @@ def stiffening_step(model: TemplateMixture, batches: Sequence[Batch]) -> Templat
 
 @jax.jit
 def _stiffness(sums: WindowSums) -> jax.Array:
+    """MacKay's update. The 1s draw it toward a stiffness of 1 where the images decide little."""
     weight = _OVERCOUNT * jnp.minimum(sums.misfit / sums.n_images / _CLEAN, 1) ** 2
     return jnp.clip((weight * sums.freedom + 1) / (sums.lengths + 1), *_RANGE)

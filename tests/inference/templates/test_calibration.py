@@ -12,7 +12,7 @@ MODEL = cj.TemplateMixture.from_templates(twin.smooth_noise(0, (2, 8, 8), blur=2
 
 def test_white_noise_gives_back_the_number_of_pixels():
     model = inference.calibrate(MODEL, np.random.default_rng(0).normal(size=(4, 200, 200)))
-    np.testing.assert_allclose(model.null_sizes, 64, rtol=0.1)
+    np.testing.assert_allclose(model.null_sizes, 64, rtol=0.03)
 
 
 def test_predicted_tails_hold_on_a_held_out_smooth_background():
@@ -30,7 +30,7 @@ def test_predicted_tails_hold_on_a_held_out_smooth_background():
 
 
 def test_colour_needs_its_own_background_and_says_so_before_fitting(key, monkeypatch):
-    monkeypatch.delattr("compjax.inference.templates.runs.Run.fits")
+    monkeypatch.delattr("compjax.inference.templates.corpus.Corpus.prepare")
     with pytest.raises(ValueError, match="built-in photographs are grey"):
         inference.fit_templates(key, np.ones((4, 9, 9, 3)), 1, (8, 8), null="natural")
 

@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import asdict
 
 import jax.numpy as jnp
 import numpy as np
@@ -7,12 +8,11 @@ import twin
 from scipy import signal
 
 from compjax.inference import FitWarning, Status, em_step, fit_templates
-from compjax.inference.templates import resident
-from compjax.inference.templates.runs import Run
+from compjax.inference.templates import fitting, resident
 from compjax.inference.templates.search import best_columns
 
 TRUTH = twin.smooth_noise(0, (3, 7, 8))
-IMAGES, LABELS, CENTERS = twin.planted(0, TRUTH, 60, (12, 13))
+IMAGES = twin.planted(0, TRUTH, 60, (12, 13))[0]
 
 
 def fit(key, images=IMAGES, n_templates=3, shape=(7, 8), **options):
@@ -28,14 +28,15 @@ def recovery(truth, model):
 
 def test_planted_templates_places_and_labels_come_back(key):
     result = fit(key, keep_history=True)
-    pose = result.model.align(IMAGES)
+    unseen, labels, centers = twin.planted(1, TRUTH, 60, (12, 13))
+    pose = result.model.align(unseen)
     assert result.converged
     assert (np.diff(result.objective) >= 0).all()
     assert len(result.history) == len(result.objective) == result.steps + 1
     np.testing.assert_array_equal(result.history[-1].templates, result.model.templates)
     assert recovery(TRUTH, result.model) > 0.98
-    assert len(set(zip(LABELS, pose.template.tolist(), strict=True))) == 3
-    np.testing.assert_array_equal(pose.center, CENTERS)
+    assert len(set(zip(labels, pose.template.tolist(), strict=True))) == 3
+    np.testing.assert_array_equal(pose.center, centers)
 
 
 @pytest.mark.parametrize(("shape", "size"), [((20,), (40,)), ((4, 5, 4), (7, 7, 7))])
@@ -58,10 +59,16 @@ def test_a_coarse_masked_colour_template(key):
     assert twin.correlation(template[mask], truth[mask]) > 0.95
 
 
-def test_gain_and_offset_do_not_change_the_fit(key):
-    plain, changed = fit(key), fit(key, IMAGES / 255 + 1e3)
-    pose, changed_pose = plain.model.align(IMAGES), changed.model.align(IMAGES)
-    np.testing.assert_allclose(changed_pose.score, pose.score, rtol=1e-3)
+@pytest.mark.parametrize(("dtype", "most"), [(np.float32, 10), (np.float64, 1e3)])
+def test_each_images_gain_and_offset_do_not_change_the_fit(key, dtype, most):
+    rng = np.random.default_rng(0)
+    gains, offsets = most ** rng.uniform(-1, 1, (60, 1, 1)), rng.uniform(-most, most, (60, 1, 1))
+    plain, changed = fit(key), fit(key, (gains * IMAGES + offsets).astype(dtype))
+    np.testing.assert_allclose(changed.objective, plain.objective, rtol=1e-5)
+    unseen = twin.planted(1, TRUTH, 60, (12, 13))[0]
+    np.testing.assert_allclose(
+        changed.model.log_ratio(unseen), plain.model.log_ratio(unseen), rtol=1e-4
+    )
 
 
 def test_a_negative_start_is_turned_over(key):
@@ -77,10 +84,10 @@ def test_an_empty_template_is_reseeded(key):
 
 
 def test_restarts_keep_the_best(key, monkeypatch):
-    climbs, fits = [], Run.fits
-    monkeypatch.setattr(Run, "fits", lambda *x: climbs.extend(fits(*x)) or climbs)
+    restarts, run_em = [], fitting.run_em
+    monkeypatch.setattr(fitting, "run_em", lambda *x: restarts.extend(run_em(*x)) or restarts)
     result = fit(key, start="random", restarts=4, max_steps=2)
-    ends = {each.objective[-1] for each in climbs}
+    ends = {each.objective[-1] for each in restarts}
     assert (len(ends), result.objective[-1], result.status) == (4, max(ends), Status.MAX_STEPS)
 
 
@@ -125,6 +132,16 @@ def test_a_broken_step_keeps_the_last_sound_model(key, monkeypatch, error, statu
 def test_bad_settings_are_refused(key, options, message):
     with pytest.raises(ValueError, match=message):
         fit(key, **options)
+
+
+def test_both_calls_hand_on_every_setting_under_its_own_name(key, monkeypatch):
+    seen = []
+    monkeypatch.setattr(fitting, "_fit_sets", lambda *x, **_: seen.append(x[2]) or [None])
+    named = {name: name for name in ("n_templates", "shape", *fit_templates.__kwdefaults__)}
+    fit_templates(key, IMAGES, **named)
+    fitting.fit_template_mixtures(key, [IMAGES], **named)
+    found = [{k: v for group in asdict(x).values() for k, v in group.items()} for x in seen]
+    assert found == [named, named]
 
 
 def test_a_swap_mends_a_greedy_choice():

@@ -22,8 +22,8 @@ from compjax.templates.dinov2 import Dinov2
 from compjax.templates.features import AnyFrontEnd, FunctionFrontEnd, as_pytree
 
 _SAMPLES_PER_CELL = 4  # Along a side. More would change a cell little, and cost their square.
-_PICTURES_TO_WHITEN = 32
-_TRIAL_ROUNDS = 2
+_PICTURES_TO_WHITEN = 32  # Enough for a covariance, and each costs a forward pass.
+_TRIAL_ROUNDS = 2  # One fewer than in training, since every candidate pays for them.
 # Which side of an edge is the darker says less about a kind of thing than that there is an edge.
 _POLARITY = 0.5
 
@@ -67,10 +67,10 @@ def choose_front_end(
     if isinstance(option, AnyFrontEnd):
         return option, {}
     if option is not None and (callable(option) or option not in KINDS):
-        return _function(option, gallery, trial, stride, channels), {}
+        return _function_front_end(option, gallery, trial, stride, channels), {}
     if option is not None:
         plain = _plain(option, stride)
-        return _mixed(plain, gallery.cells(plain, trial.backdrop, trial.side)), {}
+        return _channel_whitened(plain, gallery.cells(plain, trial.backdrop, trial.side)), {}
 
     # All but one of the candidates are channels of the fullest, which is worked out only once.
     fullest, bandpass = (_plain(name, stride) for name in ("color gradients", "bandpass"))
@@ -81,14 +81,15 @@ def choose_front_end(
         picks |= {"color": colors, "color gradients": np.hstack([gradients, colors])}
     seed = rng.integers(2**32)
 
-    def tried(name: str) -> tuple[AnyFrontEnd, float]:
+    def cross_validate(name: str) -> tuple[AnyFrontEnd, float]:
         course = seen.mixed(picks[name]) if name in picks else logs
-        front, own = _mixed(_plain(name, stride), course.backdrop), np.random.default_rng(seed)
+        front = _channel_whitened(_plain(name, stride), course.backdrop)
+        own = np.random.default_rng(seed)
         course = course if front.whitening is None else course.mixed(_mixing(front))
         losses = [course.teach(own, x, _TRIAL_ROUNDS).odds.loss for x in trial.lessons.values()]
         return front, float(np.mean(losses))
 
-    found = two_at_a_time(tried, [*picks, "bandpass"])
+    found = two_at_a_time(cross_validate, [*picks, "bandpass"])
     return min(found, key=lambda pair: pair[1])[0], {front.name: loss for front, loss in found}
 
 
@@ -97,24 +98,22 @@ def _shrink(cell: float) -> int:
 
 
 def _plain(name: str, stride: int) -> FrontEnd:
-    """A built-in front end. A filter that changes nothing compiles as the learned one will."""
+    """A built-in front end, unwhitened. Its identity filter shares the whitened one's program."""
     shrink = max(x for x in range(1, _shrink(stride) + 1) if stride % x == 0)
     front = replace(KINDS[name].front, stride=stride, blur=stride / 8, shrink=shrink)
     identity = jnp.asarray(np.eye(front.channels)[:, None, None])
     return replace(front, whitening=identity if front.channels > 1 else None)
 
 
-def _mixed(plain: FrontEnd, cells: Cells) -> FrontEnd:
-    """With its channels whitened. Its neighbouring cells are better left to the margins."""
+def _channel_whitened(plain: FrontEnd, cells: Cells) -> FrontEnd:
+    """The front end with its channels whitened. The SVMs allow for neighbouring cells."""
     if plain.channels == 1:
         return plain
-    mixing, count = (
-        _mixing(whitened(plain, list(cells), 1, KINDS[plain.name].floor)),
-        plain.orientations,
-    )
-    opposite = np.concatenate(
-        [np.roll(np.arange(count), count // 2), np.arange(count, len(mixing))]
-    )
+    mixing = _mixing(whitened(plain, list(cells), 1, KINDS[plain.name].floor))
+    # Each direction of gradient is blended with its opposite, and each colour with itself.
+    count = plain.orientations
+    directions, colors = np.arange(count), np.arange(count, len(mixing))
+    opposite = np.concatenate([np.roll(directions, count // 2), colors])
     mixing = ((1 + _POLARITY) * mixing + (1 - _POLARITY) * mixing[:, opposite]) / 2
     return replace(plain, whitening=jnp.asarray(mixing[:, None, None]))
 
@@ -123,7 +122,9 @@ def _mixing(front: FrontEnd) -> Float[np.ndarray, "channel channel"]:
     return np.asarray(front.whitening)[:, 0, 0]
 
 
-def _function(option: Any, gallery: Gallery, plan: Plan, stride: int, channels: int) -> AnyFrontEnd:
+def _function_front_end(
+    option: Any, gallery: Gallery, plan: Plan, stride: int, channels: int
+) -> AnyFrontEnd:
     color = option == "dinov2" or has_color(gallery.pictures)
     if option == "dinov2":
         cell_areas = np.abs(np.linalg.det(plan.views.matrix))

@@ -11,11 +11,12 @@ from compjax.inference.parts.tiles import Gallery, Tiles
 from compjax.scenes.lattice import Pose
 from compjax.templates import FrontEnd
 
+# Coarse gradients on a small tile, since every thing is cut out at every turn.
 _FRONT_END = FrontEnd(8, stride=4, blur=0.5)
 _SIDE = 12
-_STARTS, _STEPS = 8, 6
+_STARTS, _STEPS = 8, 6  # Congealing has local optima, so it starts from each of a few things.
 _AS_MARKED = 1.0  # Nats in favour of the first turn: things are often photographed alike.
-_LEAST_SPREAD = 0.05
+_LEAST_SPREAD = 0.05  # Of the best correlations, so that a few alike give no certainty.
 
 
 def headings(
@@ -45,21 +46,23 @@ def headings(
     cells = gallery.cells(_FRONT_END, Tiles(picture, center, matrices.reshape(-1, 2, 2)), _SIDE)
     rows = unit_rows(cells).reshape(count, len(turns), -1)
 
-    def matched(chosen: np.ndarray) -> Float[np.ndarray, "mark turn"]:
+    def correlations(chosen: np.ndarray) -> Float[np.ndarray, "mark turn"]:
+        """Of each thing at each turn, with the mean of the others at their chosen turns."""
         own = rows[np.arange(count), chosen]
         return np.einsum("mtv,mv->mt", rows, unit_rows(own.sum(axis=0) - own))
 
-    def settled(chosen: np.ndarray) -> np.ndarray:
+    def congeal(chosen: np.ndarray) -> np.ndarray:
         for step in range(2 * _STEPS):  # Half at a time, or two things would swap turns for ever.
-            chosen = np.where(np.arange(count) % 2 == step % 2, matched(chosen).argmax(1), chosen)
+            moves = np.arange(count) % 2 == step % 2
+            chosen = np.where(moves, correlations(chosen).argmax(1), chosen)
         return chosen
 
     starts = [np.zeros(count, int), *((rows @ x[0]).argmax(axis=1) for x in rows[:_STARTS])]
-    best = max(map(settled, starts), key=lambda x: matched(x).max(axis=1).sum())
+    best = max(map(congeal, starts), key=lambda x: correlations(x).max(axis=1).sum())
     # Turn the frame itself, so that the commonest turn becomes the first.
     frames = np.array([x.turn for x in turns])
     wanted = frames[best] @ frames[np.bincount(best).argmax()].T @ frames[0]
-    s = matched(np.einsum("mij,tij->mt", wanted, frames).argmax(axis=1))
+    s = correlations(np.einsum("mij,tij->mt", wanted, frames).argmax(axis=1))
     # The log-ratio of two Gaussians of one variance, about the usual match and about 0.
     slope = max(s.max(axis=1).mean(), 0) / max(s.max(axis=1).std(), _LEAST_SPREAD) ** 2
     return special.softmax(slope * s + _AS_MARKED * (np.arange(len(turns)) == 0), axis=1)

@@ -1,4 +1,4 @@
-"""One terminal's templates: trained against what they mistake, and calibrated on held-out data.
+"""One terminal's templates: linear SVMs, trained with hard-negative mining and cross-validated.
 
 Each template is trained several times at once: without each fold of the examples, and on them all.
 The last is kept, and the others say how it will score on pictures that it has not seen.
@@ -12,19 +12,21 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import ndimage
 
-from compjax.inference.parts.margins import biases, widest_margins, window_correlations
+from compjax.inference.parts.margins import biases, fit_svms, window_correlations
 from compjax.inference.parts.tiles import Cells, cut_windows
 
-FOLDS = 3
-ROUNDS = 3
+FOLDS = 3  # Each fold is one more SVM to train for each template.
+ROUNDS = 3  # Of training: on random negatives, and then twice more with the hard ones added.
 
+# How many windows the first round takes, and each later one adds. The solver's time follows these.
 _RANDOM_NEGATIVES, _HARD_NEGATIVES = 768, 768
-_TILES_AT_ONCE = 32
+_TILES_AT_ONCE = 32  # One shape, so one compiled program.
 _ROWS = 512  # Tables of windows are a multiple of this long, so that few programs are compiled.
+# The SVM's C for each marked thing, and for each negative, of which there are far more.
 _EXAMPLE_COST, _NEGATIVE_COST = 1.0, 0.02
 _OTHER_VIEWS = 0.1  # What an example weighs for the templates of the other clusters.
 _CLUSTERING_STEPS = 8
-_NEAR_ONE = 0.999
+_NEAR_ONE = 0.999  # Correlations are clipped here, where atanh is still finite.
 
 
 class Examples(NamedTuple):
@@ -41,8 +43,8 @@ class Examples(NamedTuple):
     fold: Int[np.ndarray, " view"]
 
 
-class Backdrop(NamedTuple):
-    """Tiles to look for mistakes in.
+class Negatives(NamedTuple):
+    """The tiles in which negatives are mined.
 
     Attributes:
         cells: Their cells.
@@ -56,8 +58,8 @@ class Backdrop(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Machines:
-    """The templates without each fold, and last those of all the data.
+class SVMs:
+    """Linear SVMs as unit templates: those trained without each fold, and last those of all data.
 
     A window's margin is `gains` * atanh(s) + `biases`, for its correlation s with a template.
     """
@@ -90,12 +92,12 @@ class Machines:
 def learn_templates(
     rng: np.random.Generator,
     examples: Examples,
-    backdrop: Backdrop,
+    backdrop: Negatives,
     n_templates: int = 1,
     rounds: int = ROUNDS,
-    doubted: Callable[[Machines], np.ndarray] | None = None,
-) -> Machines:
-    """Train against random windows of the backdrop, and then against its highest peaks.
+    suspects: Callable[[SVMs], np.ndarray] | None = None,
+) -> SVMs:
+    """Hard-negative mining: train against random windows, and then against the highest peaks.
 
     Args:
         rng: The source of randomness.
@@ -103,8 +105,8 @@ def learn_templates(
         backdrop: Where it is not.
         n_templates: The number of clusters of examples, each of which gets a template.
         rounds: How many times to train. Each later round adds the mistakes of the one before.
-        doubted: Given the templates so far, the windows of the backdrop that may be the thing after
-            all, and are then no mistakes.
+        suspects: Given the templates so far, the windows of the backdrop that may show the thing
+            though it is not marked there. They are not taken as negatives.
 
     Returns:
         The templates.
@@ -117,31 +119,34 @@ def learn_templates(
     example_costs = _example_costs(rng, rows[:count], examples, n_templates)
 
     weights = np.zeros(((FOLDS + 1) * n_templates, rows.shape[1] + 1), np.float32)
-    clear, negatives = backdrop.clear, np.zeros(0, int)
+    clear, mined = backdrop.clear, np.zeros(0, int)
     priority, wanted = np.where(clear, rng.random(clear.shape), -np.inf), _RANDOM_NEGATIVES
-    for left in reversed(range(rounds)):
-        priority.flat[negatives] = -np.inf
+    for rounds_left in reversed(range(rounds)):
+        priority.flat[mined] = -np.inf
         new = _highest(priority.ravel(), wanted)
-        first, negatives = count + len(negatives), np.concatenate([negatives, new])
+        first, mined = count + len(mined), np.concatenate([mined, new])
         tile, *corner = np.unravel_index(new, clear.shape)
         cut = cut_windows(backdrop.cells, tile, np.column_stack(corner), shape[:2])
         rows[first : first + len(new)] = unit_rows(cut)
 
         costs = np.zeros((FOLDS + 1, n_templates, len(rows)), np.float32)
-        kept = _trained_on(backdrop.fold[negatives // clear[0].size]) * clear.flat[negatives]
+        kept = _trained_on(backdrop.fold[mined // clear[0].size]) * clear.flat[mined]
         costs[..., :count] = example_costs
-        costs[..., count : count + len(negatives)] = _NEGATIVE_COST * kept[:, None]
-        weights = np.asarray(widest_margins(rows, signs, costs.reshape(-1, len(rows)), weights))
-        machines = _machines(weights.reshape(FOLDS + 1, n_templates, -1), shape)
-        if left:
-            clear = backdrop.clear if doubted is None else backdrop.clear & ~doubted(machines)
-            margins = machines.of_tiles(backdrop.cells, np.full(len(clear), FOLDS))
+        costs[..., count : count + len(mined)] = _NEGATIVE_COST * kept[:, None]
+        weights = np.asarray(fit_svms(rows, signs, costs.reshape(-1, len(rows)), weights))
+        svms = _as_svms(weights.reshape(FOLDS + 1, n_templates, -1), shape)
+        if rounds_left:
+            clear = backdrop.clear if suspects is None else backdrop.clear & ~suspects(svms)
+            margins = svms.of_tiles(backdrop.cells, np.full(len(clear), FOLDS))
             priority, wanted = peaks(margins, clear), _HARD_NEGATIVES
-    return machines
+    return svms
 
 
 def peaks(margins: np.ndarray, clear: np.ndarray) -> Float[np.ndarray, "tile row column"]:
-    """The margins of the clear windows that no clear neighbour beats, and -inf for the rest."""
+    """Non-maximum suppression: the margins of clear windows that no clear neighbour beats.
+
+    The rest are -inf.
+    """
     own = np.where(clear, margins, -np.inf)
     return np.where(own >= ndimage.maximum_filter(own, (1, 3, 3)), own, -np.inf)
 
@@ -156,7 +161,11 @@ def unit_rows(windows: np.ndarray) -> Float[np.ndarray, "window value"]:
 def _example_costs(
     rng: np.random.Generator, rows: np.ndarray, examples: Examples, n_templates: int
 ) -> Float[np.ndarray, "fit template view"]:
-    """The views of one marked thing share its cost, and its cluster by spherical k-means."""
+    """What each SVM pays for each example.
+
+    The marked things are clustered by spherical k-means, a cluster for each template, and the views
+    of one thing share its cost.
+    """
     _, source, n_views = np.unique(examples.source, return_inverse=True, return_counts=True)
     means = np.zeros((len(n_views), rows.shape[1]), np.float32)
     np.add.at(means, source, rows)
@@ -178,7 +187,7 @@ def _highest(values: np.ndarray, count: int) -> np.ndarray:
     return best[np.isfinite(values[best])]
 
 
-def _machines(weights: np.ndarray, shape: tuple[int, ...]) -> Machines:
+def _as_svms(weights: np.ndarray, shape: tuple[int, ...]) -> SVMs:
     gains = np.maximum(np.linalg.norm(weights[..., :-1], axis=-1), 1e-6)
     templates = (weights[..., :-1] / gains[..., None]).reshape(*gains.shape, *shape)
-    return Machines(templates, gains, biases(weights))
+    return SVMs(templates, gains, biases(weights))

@@ -1,4 +1,4 @@
-"""What a zoo model asks to have learned, and the learning of it through one front end."""
+"""A zoo model's training set for its terminals, and their training through one front end."""
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,16 +12,18 @@ from scipy import ndimage
 from compjax.inference.parts.learning import (
     FOLDS,
     ROUNDS,
-    Backdrop,
     Examples,
-    Machines,
+    Negatives,
+    SVMs,
     learn_templates,
 )
 from compjax.inference.parts.odds import Odds, fit_odds, peak_breadth
 from compjax.inference.parts.tiles import Cells, Gallery, Tiles, cut_windows
 from compjax.templates.features import AnyFrontEnd
 
-_DOUBTED_QUANTILE = 0.1
+# An unmarked window may show the thing if it scores above this quantile of the examples. A lower
+# one would spare more unmarked things, and more true mistakes with them.
+_SUSPECT_QUANTILE = 0.1
 
 
 class Lesson(NamedTuple):
@@ -63,14 +65,14 @@ class Plan(NamedTuple):
 
 
 class Taught(NamedTuple):
-    """A terminal's templates, and what their margins mean.
+    """A trained terminal: its SVMs, and the calibration of their margins.
 
     Attributes:
         breadth: The number of places over which the odds of one of its peaks are spread.
-        mistakes: The share of the background's places that score as most of its examples do.
+        mistakes: The false-positive rate of the background's places, at its median example's score.
     """
 
-    machines: Machines
+    machines: SVMs
     odds: Odds
     breadth: float
     mistakes: float
@@ -82,7 +84,7 @@ class Taught(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Course:
-    """A plan, seen through a front end."""
+    """A plan's tiles as the cells of one front end, with their folds for cross-validation."""
 
     plan: Plan
     views: Cells
@@ -98,11 +100,11 @@ class Course:
         if len(marked) >= FOLDS:
             folds = np.arange(len(gallery.pictures)) % FOLDS
             folds[marked] = np.arange(len(marked)) % FOLDS
-            return cls(
-                plan, views, backdrop, folds[plan.views.picture], folds[plan.backdrop.picture]
-            )
-        groups = plan.mark if len(np.unique(plan.mark)) > 1 else np.arange(len(views))
-        return cls(plan, views, backdrop, groups % FOLDS, np.arange(len(backdrop)) % FOLDS)
+            view_folds, backdrop_folds = folds[plan.views.picture], folds[plan.backdrop.picture]
+        else:
+            groups = plan.mark if len(np.unique(plan.mark)) > 1 else np.arange(len(views))
+            view_folds, backdrop_folds = groups % FOLDS, np.arange(len(backdrop)) % FOLDS
+        return cls(plan, views, backdrop, view_folds, backdrop_folds)
 
     def mixed(self, matrix: Float[np.ndarray, "channel new"]) -> "Course":
         """The same with other channels, each a weighted sum of these."""
@@ -115,29 +117,30 @@ class Course:
         return folds if len(np.unique(folds)) > 1 else np.arange(len(folds)) % FOLDS
 
     def teach(self, rng: np.random.Generator, lesson: Lesson, rounds: int = ROUNDS) -> Taught:
-        """Learn one terminal."""
+        """Train one terminal's SVMs, and calibrate them on their held-out margins."""
         if not lesson.clear.any():
             raise ValueError("the pictures show nothing but what is marked; give a `background`")
         windows = cut_windows(self.views, lesson.view, lesson.corner, lesson.shape)
         marks, folds = self.plan.mark[lesson.view], self.folds_of(lesson)
         examples = Examples(windows, marks, folds)
 
-        def doubted(machines: Machines) -> np.ndarray:
+        def suspects(svms: SVMs) -> np.ndarray:
             """Windows at or beside one that scores as the marked things do."""
-            least = np.quantile(machines.of_windows(examples.windows, folds), _DOUBTED_QUANTILE)
-            alike = machines.of_tiles(self.backdrop, self.backdrop_folds) > least
+            least = np.quantile(svms.of_windows(examples.windows, folds), _SUSPECT_QUANTILE)
+            alike = svms.of_tiles(self.backdrop, self.backdrop_folds) > least
             near = ndimage.maximum_filter(alike, (1, *(2 * (np.array(lesson.shape) // 4) + 1)))
             return near & (lesson.clear & ~near).any()  # Something must be background.
 
-        backdrop = Backdrop(self.backdrop, self.backdrop_folds, lesson.clear)
-        unsure = None if self.plan.exhaustive else doubted
-        machines = learn_templates(rng, examples, backdrop, lesson.n_templates, rounds, unsure)
-        clear = lesson.clear if unsure is None else lesson.clear & ~unsure(machines)
-        margins = machines.of_tiles(self.backdrop, self.backdrop_folds)
-        held_out = machines.of_windows(examples.windows, folds)
+        backdrop = Negatives(self.backdrop, self.backdrop_folds, lesson.clear)
+        find_suspects = None if self.plan.exhaustive else suspects
+        svms = learn_templates(rng, examples, backdrop, lesson.n_templates, rounds, find_suspects)
+        clear = lesson.clear if find_suspects is None else lesson.clear & ~find_suspects(svms)
+        margins = svms.of_tiles(self.backdrop, self.backdrop_folds)
+        held_out = svms.of_windows(examples.windows, folds)
         odds = fit_odds(held_out, margins[clear], len(np.unique(marks)), lesson.rarity)
         mistakes = np.sum(margins[clear] > np.median(held_out)) / max(clear.sum(), 1)
-        return Taught(machines, odds, peak_breadth(odds.slope * margins, clear), float(mistakes))
+        breadth = peak_breadth(odds.slope * margins, clear)
+        return Taught(svms, odds, breadth, float(mistakes))
 
 
 def two_at_a_time(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:

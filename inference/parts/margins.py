@@ -9,18 +9,21 @@ from jaxtyping import Array, Float
 from compjax.templates.compiling import stage
 from compjax.templates.matching import correlation_maps, einsum
 
+# Fixed counts, so that all the machines step together. Each round starts from the last's weights.
 _STEPS, _LINE_STEPS = 24, 3
 _BIAS_INPUT = 0.5  # The constant input that stands for a bias. At this size it is hardly penalised.
 
 
 @stage("arrays")
-def widest_margins(
+def fit_svms(
     windows: Float[Array, "window value"],
     signs: Float[Array, " window"],
     costs: Float[Array, "machine window"],
     start: Float[Array, "machine value+1"],
 ) -> Float[Array, "machine value+1"]:
-    """Minimise |w|^2 / 2 + sum(cost * max(0, 1 - sign * score)^2), by conjugate gradients.
+    """Linear SVMs with the squared hinge loss, by Polak-Ribiere conjugate gradients in the primal.
+
+    Each minimises |w|^2 / 2 + sum(cost * max(0, 1 - sign * score)^2).
 
     Args:
         windows: Centred, and of norm 1.
@@ -40,20 +43,21 @@ def widest_margins(
         return (a * b).sum(axis=1, keepdims=True)
 
     def step(_: int, state: Any) -> Any:
-        weights, slack, direction, before = state
-        pull = 2 * costs * jnp.maximum(slack, 0) * signs[None]
-        on_bias = _BIAS_INPUT * pull.sum(axis=1, keepdims=True)
-        descent = jnp.hstack([einsum("mw,wv->mv", pull, windows), on_bias]) - weights
-        polak_ribiere = dot(descent, descent - before) / jnp.maximum(dot(before, before), 1e-20)
+        weights, slack, direction, last_descent = state
+        loss_slopes = 2 * costs * jnp.maximum(slack, 0) * signs[None]
+        on_bias = _BIAS_INPUT * loss_slopes.sum(axis=1, keepdims=True)
+        descent = jnp.hstack([einsum("mw,wv->mv", loss_slopes, windows), on_bias]) - weights
+        turn = dot(descent, descent - last_descent)
+        polak_ribiere = turn / jnp.maximum(dot(last_descent, last_descent), 1e-20)
         direction = descent + jnp.maximum(polak_ribiere, 0) * direction
         change, length = margins(direction), jnp.zeros((len(weights), 1))
-        for _ in range(
-            _LINE_STEPS
-        ):  # Newton's method, on an objective that is piecewise quadratic.
+        # The line search is Newton's method, on an objective that is piecewise quadratic.
+        for _ in range(_LINE_STEPS):
             left = slack - length * change
-            paid = 2 * costs * (left > 0) * change
-            slope = dot(weights + length * direction, direction) - dot(paid, left)
-            length -= slope / jnp.maximum(dot(direction, direction) + dot(paid, change), 1e-20)
+            active_change = 2 * costs * (left > 0) * change
+            slope = dot(weights + length * direction, direction) - dot(active_change, left)
+            curvature = dot(direction, direction) + dot(active_change, change)
+            length -= slope / jnp.maximum(curvature, 1e-20)
         return weights + length * direction, slack - length * change, direction, descent
 
     state = (start, 1 - margins(start), jnp.zeros_like(start), jnp.ones_like(start))

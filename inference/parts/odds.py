@@ -9,12 +9,13 @@ from jaxtyping import Float
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import optimize, special
 
-from compjax.inference.parts.learning import Machines, peaks
+from compjax.inference.parts.learning import SVMs, peaks
 from compjax.templates import BetaLaw, PoseGrid, TemplateMixture
 from compjax.templates.features import AnyFrontEnd
 
-_KEPT, _PEAKS = 2048, 64
-_LEAST_SLOPE = 1e-2
+_KEPT = 2048  # The highest background windows decide the line, so this many are kept exactly.
+_PEAKS = 64  # How many of the highest peaks are measured for their median breadth.
+_LEAST_SLOPE = 1e-2  # The log-ratio must rise with the margin, however poor the template.
 _LEAST_SIZE, _MOST_SIZE = 6.0, 1e4  # Past the last, float32 would round the laws' constants.
 
 
@@ -41,13 +42,13 @@ def fit_odds(
     rarity: float,
     known: tuple[np.ndarray, np.ndarray] | None = None,
 ) -> Odds:
-    """Logistic regression on held-out margins, with the classes as common as they are in pictures.
+    """Platt scaling: logistic regression on held-out margins, with the classes at their real odds.
 
     Args:
         examples: The margins of views of the thing.
         background: Those of windows without it.
-        n_examples: How many distinct things the views show. As in Platt's scaling, each class is
-            allowed half a mistake more than was seen, so that a few examples cannot give certainty.
+        n_examples: How many distinct things the views show. Each class is allowed half a mistake
+            more than was seen, so that a few examples cannot give certainty.
         rarity: The number of places in a search for each that holds the thing.
         known: Log-odds to add to the line's as they are, for the examples and the background.
 
@@ -55,26 +56,30 @@ def fit_odds(
         The line, and its loss.
     """
     known = known or (np.zeros_like(examples), np.zeros_like(background))
-    rows, shares = _summarised(background, known[1])
+    rows, shares = _subsample(background, known[1])
     margins = np.concatenate([examples, background[rows]]).astype(float)
     added = np.concatenate([known[0], known[1][rows]])
     own = np.concatenate([np.full(len(examples), 1 / len(examples)), np.zeros(len(rows))])
     other = np.concatenate([np.zeros(len(examples)), shares])
-    doubt = 0.5 / (n_examples + 2)
-    yes, no = own + doubt * other, rarity * other + doubt * own
+    smoothing = 0.5 / (n_examples + 2)
+    positive, negative = own + smoothing * other, rarity * other + smoothing * own
 
-    def loss(line: np.ndarray, yes: np.ndarray, no: np.ndarray) -> tuple[float, np.ndarray]:
+    def loss(
+        line: np.ndarray, positive: np.ndarray, negative: np.ndarray
+    ) -> tuple[float, np.ndarray]:
         logits = line[0] * margins + line[1] + added
-        errors = (yes + no) * special.expit(logits) - yes
-        total = yes @ np.logaddexp(0, -logits) + no @ np.logaddexp(0, logits)
+        errors = (positive + negative) * special.expit(logits) - positive
+        total = positive @ np.logaddexp(0, -logits) + negative @ np.logaddexp(0, logits)
         return total, np.array([errors @ margins, errors.sum()])
 
-    bounds = [(_LEAST_SLOPE, None), (None, None)]
-    line = optimize.minimize(loss, [1, -np.log(rarity)], (yes, no), jac=True, bounds=bounds).x
-    return Odds(line[0], line[1] + np.log(rarity), loss(line, own, rarity * other)[0])
+    start, bounds = [1, -np.log(rarity)], [(_LEAST_SLOPE, None), (None, None)]
+    line = optimize.minimize(loss, start, (positive, negative), jac=True, bounds=bounds).x
+    unsmoothed_loss, _ = loss(line, own, rarity * other)
+    # Without the prior odds, which are 1 / rarity, the logit is a log-likelihood ratio.
+    return Odds(slope=line[0], offset=line[1] + np.log(rarity), loss=unsmoothed_loss)
 
 
-def _summarised(*scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _subsample(*scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A few windows and the share that each stands for: the highest by any score, and a sample."""
     count = len(scores[0])
     is_high = np.zeros(count, bool)
@@ -97,17 +102,17 @@ def peak_breadth(log_ratios: Float[np.ndarray, "tile row column"], clear: np.nda
     return float(np.median(ratios)) if len(ratios) else 1.0
 
 
-def as_mixture(machines: Machines, odds: Odds, front: AnyFrontEnd) -> TemplateMixture:
+def as_mixture(svms: SVMs, odds: Odds, front: AnyFrontEnd) -> TemplateMixture:
     """The templates of all the data, with laws under which their log-ratios are those of `odds`.
 
     The sphere null of n values is a Beta law with both parameters n / 2 - 1. Moving a from one to
     the other makes the log-ratio 2 a atanh(s) plus a constant, which n then sets. Unlike the
     exponential law's, it rises with s throughout, so an inverted window scores lowest of all.
     """
-    templates = machines.templates[-1]
-    tilts = odds.slope * machines.gains[-1].astype(float) / 2
+    templates = svms.templates[-1]
+    tilts = odds.slope * svms.gains[-1].astype(float) / 2
     # The mixture's weights would take this much from the best template.
-    constants = odds.slope * machines.biases[-1] + odds.offset + np.log(len(templates))
+    constants = odds.slope * svms.biases[-1] + odds.offset + np.log(len(templates))
     halves = np.array(list(map(_half_size, tilts, constants)))
     law = BetaLaw(jnp.asarray(halves + tilts, float), jnp.asarray(halves - tilts, float))
     model = TemplateMixture.from_templates(templates, PoseGrid(templates.shape[1:3]), law)

@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from compjax.scenes.evidence import view
 from compjax.scenes.lattice import levels_about, squares
 from compjax.scenes.overlap import take
+from compjax.templates.compiling import padded_length
 from compjax.templates.features import (
     AnyFrontEnd,
     FeatureMap,
@@ -23,8 +24,9 @@ from compjax.templates.front_end import unit_range
 from compjax.templates.images import as_rgb
 from compjax.templates.packing import on_cpu
 
+# A call cuts a fixed number of tiles, so that it compiles once. A CPU takes a few at a time.
 _TILES_AT_ONCE, _CPU_CHUNK = 32, 2
-_LEAST_PADDED = 512
+_LEAST_PADDED = 512  # Smaller pictures share one program.
 
 Cells = Float[np.ndarray, "tile side side channel"]
 
@@ -100,16 +102,15 @@ class Gallery:
             else:
                 seen = self._padded(self._pixels(index, front.color))
             own, seen = np.flatnonzero(tiles.picture == index), jax.device_put(seen)
+            shape = self.pictures[index].shape
             for some in np.split(own, range(_TILES_AT_ONCE, len(own), _TILES_AT_ONCE)):
-                lattice = _lattice(
-                    take(tiles, some), self.pictures[index].shape, front.stride, side
-                )
+                lattice = _lattice(take(tiles, some), shape, front.stride, side)
                 cells[some] = np.asarray(view(front, seen, lattice))[: len(some)]
         return cells
 
     def _padded(self, pixels: np.ndarray) -> np.ndarray:
         """Sides are powers of two, so that few programs are compiled."""
-        extra = [max(1 << (n - 1).bit_length(), _LEAST_PADDED) - n for n in pixels.shape[:2]]
+        extra = [padded_length(n, _LEAST_PADDED) - n for n in pixels.shape[:2]]
         return np.pad(pixels, [(0, extra[0]), (0, extra[1]), (0, 0)], mode="edge")
 
     def _pixels(self, index: int, color: bool) -> np.ndarray:

@@ -11,10 +11,10 @@ from compjax.inference.parts.tiles import Gallery, Tiles
 from compjax.scenes.lattice import Pose
 from compjax.scenes.overlap import take
 
-SCALE_STEP = 1.15
+SCALE_STEP = 1.15  # Between the sizes of a search. A finer step would mean more levels to score.
 
-_MOST_VIEWS_EACH = 24
-_NEARBY_GROWTH = 2.0
+_MOST_VIEWS_EACH = 24  # More jittered copies of one thing would cost time, and add little.
+_NEARBY_GROWTH = 2.0  # A negative near a mark is up to this many times larger or smaller.
 _NEARLY_UPRIGHT = 20.0  # Degrees.
 # Sizes are searched this many standard errors of a prediction from the examples' mean.
 _SCALE_DEVIATIONS = 2.0
@@ -50,14 +50,14 @@ class Marks(NamedTuple):
 
 
 def repeated(rng: np.random.Generator, weights: np.ndarray, total: int) -> Int[np.ndarray, " view"]:
-    """Which mark each of about `total` views shows, in proportion to `weights` as far as may be."""
+    """Systematic resampling: which mark each of at most `total` views shows, by `weights`."""
     count = min(total, math.ceil(_MOST_VIEWS_EACH * weights.sum() / weights.max()))
     steps = (np.arange(count) + rng.random()) / count
     return np.searchsorted(np.cumsum(weights) / weights.sum(), steps).clip(max=len(weights) - 1)
 
 
 def disturbed(rng: np.random.Generator, marks: Marks, stride: int, degrees: float) -> Tiles:
-    """A tile about each mark, as far from its pose as the nearest pose of a search may be."""
+    """A tile about each mark, jittered by up to half a step of the search's lattice."""
     growth, turn, *shift = rng.uniform(-1, 1, (4, len(marks.picture)))
     scale, rotation = marks.scale * SCALE_STEP ** (growth / 2), marks.rotation + degrees * turn
     center = marks.center + np.column_stack(shift) * (stride * scale[:, None] / 2)

@@ -6,8 +6,8 @@ import staged
 from scipy import optimize
 
 import compjax as cj
-from compjax.inference.parts.learning import Machines, unit_rows
-from compjax.inference.parts.margins import biases, widest_margins
+from compjax.inference.parts.learning import SVMs, unit_rows
+from compjax.inference.parts.margins import biases, fit_svms
 from compjax.inference.parts.odds import Odds, as_mixture, fit_odds
 from compjax.inference.parts.tiles import Gallery, Tiles
 from compjax.scenes.lattice import Pose
@@ -20,7 +20,7 @@ def test_each_machine_reaches_the_optimum_of_its_own_costs():
     rng, signs = np.random.default_rng(0), np.repeat([1.0, -1.0], [10, 50])
     windows = unit_rows(rng.normal(size=(60, 12)) + np.outer(signs > 0, np.arange(12) / 6))
     costs = rng.random((2, 60)) * (rng.random((2, 60)) > 0.3)
-    found = widest_margins(windows, signs, costs, np.zeros((2, 13)))
+    found = fit_svms(windows, signs, costs, np.zeros((2, 13)))
 
     def objective(weights, own):
         slack = np.maximum(1 - signs * (windows @ weights[:-1] + biases(weights)), 0)
@@ -28,7 +28,7 @@ def test_each_machine_reaches_the_optimum_of_its_own_costs():
 
     for weights, own in zip(found, costs, strict=True):
         best = optimize.minimize(objective, np.zeros(13), (own,)).x
-        np.testing.assert_allclose(weights, best, atol=2e-3)
+        np.testing.assert_allclose(weights, best, atol=1e-4)
 
 
 def test_the_odds_of_two_gaussians_are_their_likelihood_ratio():
@@ -47,10 +47,10 @@ def test_a_few_examples_that_are_all_right_give_no_certainty():
 def test_a_mixture_scores_as_its_margins_and_odds_say():
     templates = unit_rows(np.random.default_rng(0).normal(size=(2, 4, 4, 1))).reshape(1, 2, 4, 4, 1)
     gains, offsets = np.array([[3.0, 5.0]]), np.array([[-1.0, -1.4]])
-    model = as_mixture(Machines(templates, gains, offsets), Odds(8, 2, 0), FrontEnd(0))
+    model = as_mixture(SVMs(templates, gains, offsets), Odds(8, 2, 0), FrontEnd(0))
     s = np.linspace(-0.9, 0.9, 7)
     found = window_log_ratio(model, model.null_sizes.T, np.tile(s, (1, 2, 1)))[0] + np.log(0.5)
-    np.testing.assert_allclose(found, 8 * (gains.T * np.arctanh(s) + offsets.T) + 2, atol=0.01)
+    np.testing.assert_allclose(found, 8 * (gains.T * np.arctanh(s) + offsets.T) + 2, atol=1e-3)
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4
 
-.PHONY: demo test test-slow examples lint docs bench-setup
+.PHONY: demo test test-slow examples lint docs bench
 
 demo: $(VENV)/.base
 	$(BIN)/compjax demo --out out/demo
@@ -28,7 +28,8 @@ lint: $(VENV)/.dev
 docs: $(VENV)/.docs
 	$(BIN)/mkdocs build
 
-bench-setup: $(VENV)/.bench
+bench: $(VENV)/.bench
+	$(BIN)/python benchmarks/run.py "$(DATA)" $(ONLY)
 
 $(VENV)/.base: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -3,10 +3,11 @@
 import itertools
 import warnings
 from functools import partial
+from pathlib import Path
 
 import jax
 import numpy as np
-from common import arguments, report, timed
+from common import report, timed
 from stepmix.stepmix import StepMix
 
 from compjax import inference
@@ -54,10 +55,9 @@ def measure(method: partial, cell: tuple) -> tuple[float, float]:
     return np.mean(exact), np.median(seconds)
 
 
-def main() -> None:
-    arguments(__doc__, data=False)
+def bench_recovery(data: Path, out: Path) -> None:
     warnings.simplefilter("ignore", inference.FitWarning)
-    report("first call, with compilation: seconds", timed(ours, 0, plant(0, *GRID[0])[1], 2, 0)[1])
+    report("first call, s", timed(ours, 0, plant(0, *GRID[0])[1], 2, 0)[1])
     print("k  separation  noise  examples" + "".join(f"{name:>18}" for name in METHODS))
     rows = []
     for cell in GRID:
@@ -67,12 +67,9 @@ def main() -> None:
 
     shares, seconds = np.transpose(rows)
     for name, share, time in zip(METHODS, shares, seconds, strict=True):
-        report(f"{name}: share recovered", share.mean())
-        report(f"{name}: mean milliseconds", 1000 * time.mean())
+        given = "The true number of templates; EM to convergence" * name.startswith("StepMix")
+        report(f"{name}: recovered", share, seeds=TRIALS, given=given)
+        report(f"{name}: ms", 1000 * time, seeds=TRIALS, given=given)
     for row, name in enumerate(list(METHODS)[:2]):
-        report(f"{name}: cells behind one start", np.sum(shares[row] < shares[2]), "0")
-        report(f"{name}: least speed-up over ten starts", np.min(seconds[3] / seconds[row]), "5")
-
-
-if __name__ == "__main__":
-    main()
+        report(f"{name}: cells behind one start", np.sum(shares[row] < shares[2]), target="0")
+        report(f"{name}: least gain on ten starts", np.min(seconds[3] / seconds[row]), target="5")

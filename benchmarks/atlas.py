@@ -1,9 +1,11 @@
 """An atlas of the hippocampus, beside SimpleITK's B-spline registration to the same template."""
 
+from pathlib import Path
+
 import jax
 import numpy as np
 import SimpleITK
-from common import arguments, report, timed
+from common import report, timed
 
 from compjax import models, plots
 
@@ -51,14 +53,13 @@ def registered(
     return SimpleITK.GetArrayFromImage(SimpleITK.Resample(labels, fixed, both)) > 0.5
 
 
-def main() -> None:
-    options = arguments(__doc__)
-    files = [np.load(options.data / f"hippocampus{x}.npz") for x in ("", "_labels")]
+def bench_hippocampus(data: Path, out: Path) -> None:
+    files = [np.load(data / f"hippocampus{x}.npz") for x in ("", "_labels")]
     volumes, labels = ([file[name] for name in sorted(file)] for file in files)
     key, tests = jax.random.key(0), list(zip(volumes[20:], labels[20:], strict=True))
     atlas, seconds = timed(models.fit_atlas, key, volumes[:20], labels[:20], progress=False)
-    report("fit: seconds", seconds, "120")
-    plots.atlas(atlas).figure.savefig(options.out / "atlas.png")
+    report("training, s", seconds, target="120")
+    plots.atlas(atlas).figure.savefig(out / "atlas.png")
     template = np.asarray(atlas.mixture.templates[0])
     chances = 1 - np.asarray(atlas.probabilities[0, ..., 0])
     methods = {"compjax": atlas.segment} | {
@@ -67,12 +68,7 @@ def main() -> None:
     }
     for name, segment in methods.items():
         results = [(*timed(segment, volume), truth) for volume, truth in tests]
-        report(
-            f"{name}: Dice", np.mean([dice(found, truth) for found, _, truth in results]), "0.85"
-        )
-        report(f"{name}: median seconds a volume", np.median([x[1] for x in results]), "2")
-        report(f"{name}: most seconds a volume", max(x[1] for x in results))
-
-
-if __name__ == "__main__":
-    main()
+        given = "Our template and its labels, without our laws of brightness" * (name != "compjax")
+        scores = [dice(found, truth) for found, _, truth in results]
+        report(f"{name}: Dice", scores, given=given, target="0.85")
+        report(f"{name}: s", [x[1] for x in results], np.median, given=given, target="2")

@@ -1,10 +1,7 @@
-"""Detectors from a few boxes, beside their peers: pedestrians, raccoons, blood cells, particles.
-
-Set ONLY to some of pedestrians,dinov2,blood,particles to run those alone.
-"""
+"""Detectors from a few boxes, beside their peers: pedestrians, raccoons, blood cells, particles."""
 
 import csv
-import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,13 +9,16 @@ import cv2
 import jax
 import numpy as np
 from box_peers import Features, Found, WindowSvm, hog_features, template_matcher
-from common import arguments, remembering_features, report, timed
+from common import pooled, remembering_features, report, timed
 
 from compjax import io, models
-from compjax.models.metrics import average_precision, match_boxes
+from compjax.models.metrics import match_boxes, ranked_precision
 from compjax.templates.features import features_of
 
 KEY, THRESHOLD = jax.random.key(0), -6
+
+# One class in one picture: the scores of its detections, which are right, and the true count.
+Judged = tuple[np.ndarray, np.ndarray, int]
 
 
 class Marked(NamedTuple):
@@ -60,36 +60,51 @@ def particles(folder: Path) -> tuple[Marked, Marked]:
     return Marked(*(x[:1] for x in every)), Marked(*(x[1:] for x in every))
 
 
+def judged(found: list[Found], truth: list[np.ndarray]) -> list[Judged]:
+    return [(x[1], match_boxes(x, y) >= 0, len(y)) for x, y in zip(found, truth, strict=True)]
+
+
+def mean_precision(pictures: Sequence[Sequence[Judged]]) -> float:
+    """The average precision of each class, averaged in turn."""
+    classes = (zip(*own, strict=True) for own in zip(*pictures, strict=True))
+    return np.nanmean(
+        [ranked_precision(np.hstack(s), np.hstack(right), sum(n)) for s, right, n in classes]
+    )
+
+
 def ours(name: str, train: Marked, test: Marked, out: Path, **options: Any) -> models.SceneModel:
     marks: Any = {"boxes": train.boxes, "labels": train.labels, "progress": False}
     model, seconds = timed(models.fit_detector, KEY, train.pictures, **marks, **options)
     print(model)
-    report(f"{name}: training, s", seconds, "120")
+    report(f"{name}: training, s", seconds, target="120")
     parses = [model.parse(picture, threshold=THRESHOLD) for picture in test.pictures]
-    precisions, right, n_true = [], [], 0
+    classes = []
     for label in np.unique(np.concatenate(train.labels)):
         nodes = [[x for x in parse.objects if x.kind == label] for parse in parses]
         found = [
             (np.array([x.box for x in own]), np.array([x.score for x in own])) for own in nodes
         ]
-        precisions.append(average_precision(found, truth := test.of(label)))
-        right += [(match_boxes(x, y) >= 0)[x[1] > 0] for x, y in zip(found, truth, strict=True)]
-        n_true += sum(map(len, truth))
-    report(f"{name}: average precision", np.mean(precisions))
-    report(f"{name}: precision of scores above 0", np.concatenate(right).mean())
-    report(f"{name}: their recall", np.concatenate(right).sum() / n_true)
+        classes.append(judged(found, test.of(label)))
+    pictures = list(zip(*classes, strict=True))
+    report(name, pictures, mean_precision)
+    counts = np.array(
+        [np.sum([(right[s > 0].sum(), np.sum(s > 0), n) for s, right, n in x], 0) for x in pictures]
+    )
+    report(f"{name}: precision above 0", counts[:, [0, 1]], pooled)
+    report(f"{name}: recall above 0", counts[:, [0, 2]], pooled)
     model.parse(test.pictures[0]).draw(test.pictures[0]).figure.savefig(out / f"{name}.png")
     return model
 
 
 def svm(name: str, train: Marked, test: Marked, features: Features, **options: Any) -> None:
-    """The peer's best figure over some costs."""
-    peers = [
-        WindowSvm.fit(features, train.pictures, train.boxes, cost=cost, **options)
-        for cost in (0.001, 0.01)
-    ]
-    best = max(average_precision(list(map(x.find, test.pictures)), test.boxes) for x in peers)
-    report(f"{name}: a linear SVM", best)
+    def at_cost(cost: float) -> list[tuple[Judged]]:
+        peer = WindowSvm.fit(features, train.pictures, train.boxes, cost=cost, **options)
+        return [(x,) for x in judged(list(map(peer.find, test.pictures)), test.boxes)]
+
+    source = "HOG" if features is hog_features else "Our features"
+    given = f"{source}, mirrored examples, hard negatives; the better of two costs on the test set"
+    best = max(map(at_cost, (0.001, 0.01)), key=mean_precision)
+    report(f"{name}: SVM", best, mean_precision, given=given)
 
 
 def same_features(model: models.SceneModel) -> Features:
@@ -105,38 +120,39 @@ def same_features(model: models.SceneModel) -> Features:
 
 
 def matcher(name: str, train: Marked, test: Marked) -> None:
-    """The peer's best figure over some blurs."""
+    def at_blur(blur: float) -> list[tuple[Judged, ...]]:
+        classes = []
+        for label in np.unique(np.concatenate(train.labels)):
+            find = template_matcher(train.pictures, train.of(label), blur)
+            classes.append(judged(list(map(find, test.pictures)), test.of(label)))
+        return list(zip(*classes, strict=True))
 
-    def precision(label: str, blur: float) -> float:
-        find = template_matcher(train.pictures, train.of(label), blur)
-        found: list[Found] = list(map(find, test.pictures))
-        return average_precision(found, test.of(label))
-
-    labels = np.unique(np.concatenate(train.labels))
-    best = max(np.mean([precision(label, blur) for label in labels]) for blur in (0, 1.5))
-    report(f"{name}: matchTemplate", best)
-
-
-def main() -> None:
-    options = arguments(__doc__)
-    data, out = options.data, options.out
-    for row in os.environ.get("ONLY", "pedestrians,dinov2,blood,particles").split(","):
-        if row == "pedestrians":
-            sets = read(data / row, "train", 20), read(data / row, "test")
-            ours(row, *sets, out, mirror=True)
-            svm(f"{row}, HOG", *sets, hog_features, cells=84, aspects=1)
-        elif row == "dinov2":
-            for name in ("raccoons", "pedestrians"):
-                sets = read(data / name, "train", 20), read(data / name, "test")
-                with remembering_features():
-                    model = ours(f"{name}, DINOv2", *sets, out, front_end=row, mirror=True)
-                    svm(f"{name}, DINOv2", *sets, same_features(model), cells=36, aspects=3)
-        else:
-            blood = (read(data / "blood", "train", 10), read(data / "blood", "test"))
-            sets = blood if row == "blood" else particles(data / "micrographs")
-            ours(row, *sets, out, exhaustive=False)
-            matcher(row, *sets)
+    given = "The mean example in colour, at three sizes; the better of two blurs on the test set"
+    best = max(map(at_blur, (0, 1.5)), key=mean_precision)
+    report(f"{name}: matchTemplate", best, mean_precision, given=given)
 
 
-if __name__ == "__main__":
-    main()
+def bench_pedestrians(data: Path, out: Path) -> None:
+    sets = read(data / "pedestrians", "train", 20), read(data / "pedestrians", "test")
+    ours("pedestrians", *sets, out, mirror=True)
+    svm("pedestrians", *sets, hog_features, cells=84, aspects=1)
+
+
+def bench_dinov2(data: Path, out: Path) -> None:
+    for name in ("raccoons", "pedestrians"):
+        sets = read(data / name, "train", 20), read(data / name, "test")
+        with remembering_features():
+            model = ours(f"{name}, DINOv2", *sets, out, front_end="dinov2", mirror=True)
+            svm(f"{name}, DINOv2", *sets, same_features(model), cells=36, aspects=3)
+
+
+def bench_blood(data: Path, out: Path) -> None:
+    sets = read(data / "blood", "train", 10), read(data / "blood", "test")
+    ours("blood", *sets, out, exhaustive=False)
+    matcher("blood", *sets)
+
+
+def bench_particles(data: Path, out: Path) -> None:
+    sets = particles(data / "micrographs")
+    ours("particles", *sets, out, exhaustive=False)
+    matcher("particles", *sets)

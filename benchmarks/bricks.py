@@ -4,10 +4,11 @@ import itertools
 import logging
 import resource
 from functools import partial
+from pathlib import Path
 
 import jax
 import numpy as np
-from common import arguments, race, report, timed
+from common import race, report, timed
 
 import compjax as cj
 from compjax import inference
@@ -45,33 +46,35 @@ def as_bayesian_network(bricks: dict[str, cj.Brick]) -> object:
     return network
 
 
-def sampling() -> None:
+def bench_sampling(data: Path, out: Path) -> None:
     """100,000 interpretations of 200 bricks, here and in pgmpy."""
     from pgmpy.sampling import BayesianModelSampling
 
     bricks = layered([40] * 5)
-    ours = partial(cj.Backbone(bricks).sample, jax.random.key(0), (100_000,))
     sampler = BayesianModelSampling(as_bayesian_network(bricks))
+    ours = partial(cj.Backbone(bricks).sample, jax.random.key(0), (100_000,))
+    theirs = partial(sampler.forward_sample, 100_000, seed=0, show_progress=False)
     draws, first = timed(ours)
-    seconds = race({"ours": ours}, repeats=5)["ours"]
-    frame, theirs = timed(sampler.forward_sample, 100_000, seed=0, show_progress=False)
-    gap = (frame[list(bricks)].to_numpy() > 0).mean(axis=0) - np.mean(np.asarray(draws) > 0, axis=0)
-    report("100,000 draws of 200 bricks, first call (s)", first)
-    report("  later calls (s)", seconds)
-    report("  pgmpy's forward sampling (s)", theirs)
-    report("  times as fast", theirs / seconds, "20")
-    report("  largest difference between the two in any P(on)", np.abs(gap).max())
+    seconds = race({"ours": ours, "pgmpy": theirs}, repeats=3)
+    given = "The same law as a Bayesian network, built beforehand; forward sampling"
+    report("first call, s", first)
+    report("later calls, s", seconds["ours"], np.median)
+    report("pgmpy, s", seconds["pgmpy"], np.median, given=given)
+    report("times as fast, with our compilation", seconds["pgmpy"] / first, np.median)
+    report("times as fast, compiled", seconds["pgmpy"] / seconds["ours"], np.median, target="20")
+    shares = [np.mean(np.asarray(x) > 0, axis=0) for x in (draws, theirs()[list(bricks)])]
+    report("largest difference in any P(on)", np.abs(np.subtract(*shares)).max())
 
 
-def scale() -> None:
+def bench_scale(data: Path, out: Path) -> None:
     """Building and sampling, as the bricks grow in number and in depth."""
     for width, depth in (100, 10), (10_000, 10), (100, 1000), (10, 10_000):
         backbone, built = timed(cj.Backbone, layered([width] * depth))
         sample = partial(backbone.sample, jax.random.key(0), (100,))
         first, later = timed(sample)[1], timed(sample)[1]
-        report(f"{width * depth:,} bricks in {depth:,} generations: build (s)", built)
-        report("  compile (s)", first - later)
-        report("  100 draws (s)", later)
+        report(f"{depth} generations of {width}: build, s", built)
+        report(f"{depth} generations of {width}: compile, s", first - later)
+        report(f"{depth} generations of {width}: 100 draws, s", later)
 
 
 def crowded() -> tuple[cj.Backbone, list[cj.Constraint]]:
@@ -99,22 +102,14 @@ def crowded() -> tuple[cj.Backbone, list[cj.Constraint]]:
     return backbone, constraints
 
 
-def perturbation() -> None:
+def bench_perturbation(data: Path, out: Path) -> None:
     """The whole of `perturb`: enumeration, compilation, the witness and the checked loop."""
+    jax.config.update("jax_enable_x64", True)
     backbone, constraints = crowded()
     fit, seconds = timed(inference.perturb, backbone, constraints, tolerance=1e-8)
-    report("interpretations", len(backbone.interpretations()))
-    report(
-        f"  {fit.status.name.lower()}, {fit.check} witness, {fit.steps} sweeps (s)", seconds, "60"
-    )
-    report("  largest residual", fit.residuals.max(), "1e-8")
+    print(f"{len(backbone.interpretations()):,} interpretations:", fit)
+    report("perturb: s", seconds, target="60")
+    report("perturb: sweeps", fit.steps)
+    report("perturb: largest residual", fit.residuals.max(), target="1e-8")
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    report("  peak memory of the process (GB)", peak / 1e9, "2")
-
-
-if __name__ == "__main__":
-    arguments(__doc__, data=False)
-    with jax.enable_x64(True):
-        perturbation()  # First, so that the peak memory is its own.
-    scale()
-    sampling()
+    report("perturb: peak GB", peak / 1e9, target="2")

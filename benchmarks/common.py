@@ -1,14 +1,10 @@
-"""What the benchmarks share: their command line, a fair stopwatch, and the report."""
+"""What the benchmarks share: a fair stopwatch, the first release, and the report."""
 
-import argparse
-import os
-import platform
 import resource
-import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -19,30 +15,23 @@ import numpy as np
 
 CHECKOUT, RELEASE = Path(__file__).resolve().parents[1], "bbad33b"
 
-
-def arguments(description: str | None, *, data: bool = True) -> argparse.Namespace:
-    """Parse the data folder, if one is needed, and the folder for pictures; name the machine."""
-    parser = argparse.ArgumentParser(description=description)
-    if data:
-        parser.add_argument("data", type=Path, help="the folder that docs/benchmarks.md describes")
-    parser.add_argument("--out", type=Path, default=Path("out/benchmarks"), help="for pictures")
-    parsed = parser.parse_args()
-    parsed.out.mkdir(parents=True, exist_ok=True)
-    print(
-        f"{platform.machine()}, {os.cpu_count()} cores, JAX {jax.__version__} "
-        f"on {jax.devices()[0].device_kind}"
-    )
-    return parsed
+ROWS: list[dict[str, str]] = []  # What this process has reported.
+RESAMPLES = 200  # They give a standard error to about 5% of itself.
 
 
-def race(runners: Mapping[str, Callable[[], object]], repeats: int = 9) -> dict[str, float]:
-    """Each runner's median seconds after a warm-up. They take turns, so noise hits all alike."""
+def race(runners: Mapping[str, Callable[[], object]], repeats: int = 9) -> dict[str, np.ndarray]:
+    """Each runner's seconds in rounds after a warm-up. They take turns, so noise hits all alike."""
     times: dict[str, list[float]] = {name: [] for name in runners}
     for _ in range(repeats + 1):
         for name, run in runners.items():
             time.sleep(0.1)  # Lets the last runner's threads stop spinning.
             times[name].append(timed(run)[1])
-    return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+    return {name: np.array(seconds[1:]) for name, seconds in times.items()}
+
+
+def fastest(seconds: Mapping[str, np.ndarray], prefix: str) -> np.ndarray:
+    """The times of the best of the runners in a race whose names start so."""
+    return min((x for name, x in seconds.items() if name.startswith(prefix)), key=np.median)
 
 
 def timed(run: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Any, float]:
@@ -86,6 +75,48 @@ def remembering_features() -> Iterator[None]:
         yield
 
 
-def report(what: str, value: float, target: str = "") -> None:
-    """Print one figure."""
-    print(f"{what:<64}{value:>12.4g}  {f'(target {target})' if target else ''}", flush=True)
+def report(
+    figure: str,
+    samples: Any,
+    statistic: Callable[[Sequence], float] = np.mean,
+    *,
+    seeds: int = 1,
+    given: str = "",
+    target: str = "",
+) -> None:
+    """Print one figure, and keep it for the table.
+
+    Args:
+        figure: Its name, which is unique within its file.
+        samples: One number, or a result for each independent unit: a picture, a seed or a round.
+        statistic: What makes the figure of those. Its standard error is that of the bootstrap.
+        seeds: How many were used, counting from 0.
+        given: For a peer, what it was given.
+        target: What the figure should reach.
+    """
+    is_single = np.isscalar(samples) or getattr(samples, "ndim", None) == 0
+    units = [samples] if is_single else list(samples)
+    value, error = float(statistic(units)), ""
+    if len(units) > 1:
+        picks = np.random.default_rng(0).integers(len(units), size=(RESAMPLES, len(units)))
+        error = f"{np.nanstd([statistic([units[i] for i in own]) for own in picks]):.2g}"
+    print(
+        f"{figure:<72}{value:>10.4g}", error and f"± {error}", target and f"({target})", flush=True
+    )
+    ROWS.append(
+        {
+            "figure": figure,
+            "value": f"{value:.5g}",
+            "standard error": error,
+            "samples": str(len(units)),
+            "seeds": "0" if seeds == 1 else f"0 to {seeds - 1}",
+            "given": given,
+            "target": target,
+        }
+    )
+
+
+def pooled(counts: Sequence[tuple[float, float]]) -> float:
+    """A statistic for `report`: the sum of the numerators over that of the denominators."""
+    numerator, denominator = np.sum(counts, axis=0)
+    return numerator / denominator

@@ -2,14 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 
-# Low enough for the curves to run well past the equal-error point.
-THRESHOLD = -8.0
+# So low that no model's curve ends before its equal-error point, which `equal_error` checks.
+THRESHOLD = -30.0
 
-Detections = Sequence[tuple[float, bool]]
+
+class Judged(NamedTuple):
+    """One picture: the score of each detection and whether it is right, and its true count."""
+
+    detections: list[tuple[float, bool]]
+    count: int
 
 
 def covered(
@@ -28,23 +34,27 @@ def covered(
     return result
 
 
-def curve(detections: Detections, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The false detections and the share of `count` objects found, as the threshold falls."""
-    right = np.array([hit for _, hit in sorted(detections, key=lambda x: -x[0])], bool)
-    return np.cumsum(~right), np.cumsum(right) / count
+def curve(pictures: Sequence[Judged]) -> tuple[np.ndarray, np.ndarray]:
+    """The false detections and the share of the objects found, as the threshold falls."""
+    ranked = sorted((x for own in pictures for x in own.detections), key=lambda x: -x[0])
+    right = np.array([hit for _, hit in ranked], bool)
+    return np.cumsum(~right), np.cumsum(right) / sum(own.count for own in pictures)
 
 
-def equal_error(detections: Detections, count: int) -> float:
-    """The share of `count` objects that are among the `count` best detections."""
-    return float(curve(detections, count)[1][:count][-1])
+def equal_error(pictures: Sequence[Judged]) -> float:
+    """The share of the objects that are among as many best detections."""
+    found, count = curve(pictures)[1], sum(own.count for own in pictures)
+    if len(found) < count:
+        raise ValueError(f"the threshold left only {len(found)} detections for {count} objects")
+    return float(found[count - 1])
 
 
-def draw_curves(results: Mapping[str, Mapping[str, Detections]], count: int, path: Path) -> None:
+def draw_curves(results: Mapping[str, Mapping[str, Sequence[Judged]]], path: Path) -> None:
     """A panel for each condition, and in it a curve for each model."""
     figure = Figure(figsize=(9, 3.6), layout="constrained")
     for ax, (title, each) in zip(figure.subplots(1, 2, sharey=True), results.items(), strict=True):
-        for name, detections in each.items():
-            ax.plot(*curve(detections, count), label=name)
+        for name, pictures in each.items():
+            ax.plot(*curve(pictures), label=name)
         ax.set(title=title, xlabel="false detections", xlim=(0, 60), ylim=(0, 1.01))
     ax.legend(loc="lower right")
     figure.axes[0].set_ylabel("share found")

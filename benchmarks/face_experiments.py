@@ -1,10 +1,11 @@
 """Experiments 1 to 5 of section 4.3.1 of Zhang's thesis, on LFPW, and the questions of 4.5."""
 
 from functools import partial
+from pathlib import Path
 
 import jax
 import numpy as np
-from common import arguments, report
+from common import report
 from crops import face_parts
 
 from compjax import TemplateMixture, inference, plots
@@ -19,9 +20,8 @@ def sharpness(stack: np.ndarray, weights: np.ndarray | None = None) -> float:
     return float(np.average(energy / stack[0].size / stack.var(axis=(1, 2)), weights=weights))
 
 
-def main() -> None:
-    options = arguments(__doc__)
-    parts = partial(face_parts, options.data, "train")
+def bench_thesis(data: Path, out: Path) -> None:
+    parts = partial(face_parts, data, "train")
     fit = partial(inference.fit_templates, KEY, progress=False)
 
     def experiment(name: str, images: list, *settings: object, **poses: object) -> TemplateMixture:
@@ -31,7 +31,7 @@ def main() -> None:
             "evolution": plots.evolution(result),
             "aligned": plots.aligned(result.model, images),
         }.items():
-            ax.figure.savefig(options.out / f"experiment_{name}_{picture}.png")
+            ax.figure.savefig(out / f"experiment_{name}_{picture}.png")
         report(f"experiment {name}: steps", result.steps)
         return result.model
 
@@ -43,7 +43,7 @@ def main() -> None:
         own = sharpness(np.asarray(model.templates), np.asarray(model.weights))
         report(f"experiment {name}: sharpness", own)
         report(f"experiment {name}: over its crops'", own / sharpness(model.crops(images[:COUNT])))
-        report(f"experiment {name}: held out", float(model.log_ratio(images[COUNT:]).mean()))
+        report(f"experiment {name}: held out", np.asarray(model.log_ratio(images[COUNT:])))
 
     sized = parts("eye_l", (12, 18), 30, jitter=1, growth=0.15, largest=(18, 27))
     experiment("3", sized[:COUNT], 16, (12, 19), scales=(0.9, 1.1))
@@ -56,21 +56,17 @@ def main() -> None:
     owners = np.asarray(model.align(mixed).template).reshape(2, COUNT)
     noses_of, mouths_of = (np.bincount(row, minlength=32) for row in owners)
     purity = np.maximum(noses_of, mouths_of).sum() / (2 * COUNT)
-    report("experiment 5: share of crops with a template of their kind", purity)
+    report("experiment 5: purity", purity)
     weight = float(model.weights[noses_of > mouths_of].sum())
-    report("experiment 5: weight of the nose templates", weight, "0.45 to 0.55")
+    report("experiment 5: weight of noses", weight, target="0.45 to 0.55")
 
     wide = np.stack(parts("eye_l", (24, 28), 24, jitter=1))
     for name, mask in (("rectangles", None), ("learned masks", "learn")):
         model = fit(wide[:COUNT], 8, (20, 24), mask=mask).model
-        report(f"eyes, {name}: held out", float(model.log_ratio(wide[COUNT:]).mean()))
-    plots.templates(model).figure.savefig(options.out / "masks.png")
+        report(f"eyes, {name}: held out", np.asarray(model.log_ratio(wide[COUNT:])))
+    plots.templates(model).figure.savefig(out / "masks.png")
 
     counts = (1, 4, 16, 64, 128)
     choice = inference.choose_n_templates(KEY, eyes[:COUNT], counts, (12, 19), progress=False)
     print(choice)
-    plots.template_count(choice).figure.savefig(options.out / "template_count.png")
-
-
-if __name__ == "__main__":
-    main()
+    plots.template_count(choice).figure.savefig(out / "template_count.png")

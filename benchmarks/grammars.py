@@ -1,9 +1,11 @@
 """Learning grammars: their numbers and their structure on planted scenes, and parts of digits."""
 
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
-from common import arguments, report, timed
+from common import report, timed
 
 import compjax as cj
 from compjax import inference, plots
@@ -51,7 +53,7 @@ def is_the_same(found: cj.Grammar, truth: cj.Grammar) -> bool:
     return sorted(match.values()) == [[x] for x in range(5)] and sorted(sharing) == sorted(SHARING)
 
 
-def structure() -> None:
+def bench_structure(data: Path, out: Path) -> None:
     right, seconds = [], []
     for seed in range(SEEDS):
         truth, key = three_objects(np.random.default_rng(seed)), jax.random.key(seed)
@@ -60,11 +62,11 @@ def structure() -> None:
         fit, spent = timed(inference.grow_grammar, key, pictures, (SIDE, SIDE))
         right.append(is_the_same(fit.model, truth))
         seconds.append(spent)
-    report(f"structure: seeds of {SEEDS} with the true parts and sharing", sum(right), "8")
-    report("structure: median seconds", np.median(seconds))
+    report("structure: found", right, seeds=SEEDS, target="0.8")
+    report("structure: s", seconds, np.median, seeds=SEEDS)
 
 
-def numbers() -> None:
+def bench_numbers(data: Path, out: Path) -> None:
     """From offsets 2 pixels off, even odds, and templates that are half noise."""
     rng, key = np.random.default_rng(0), jax.random.key(0)
     patterns, at = rng.normal(size=(4, 7, 7)), np.array([(-7, -8.3), (-6.6, 8), (8, 0.4)])
@@ -82,24 +84,17 @@ def numbers() -> None:
     pictures = [truth.sample(k, (44, 44), {"object": 1})[0] for k in jax.random.split(key, 300)]
     fit, seconds = timed(inference.fit_grammar, key, start, pictures)
     parts, weights = fit.model.kinds["object"].parts, fit.model.kinds["either"].weights
-    report("numbers: largest error of an offset, px", abs([x.at for x in parts] - at).max(), "0.5")
+    report("offset error", abs([x.at for x in parts] - at).max(), target="0.5")
     errors = np.subtract([x.spread for x in parts], np.c_[spreads, spreads])
-    report("numbers: largest error of a spread, px", abs(errors).max())
+    report("spread error", abs(errors).max())
     errors = np.subtract((parts[1].presence, weights[0]), chances)
-    report("numbers: largest error of a probability", abs(errors).max(), "0.05")
-    report(f"numbers: seconds for {fit.steps} steps", seconds)
+    report("probability error", abs(errors).max(), target="0.05")
+    report("numbers: s", seconds)
 
 
-def main() -> None:
-    out = arguments(__doc__, data=False).out
-    numbers()
-    structure()
+def bench_digits(data: Path, out: Path) -> None:
     fit, seconds = timed(
         inference.grow_grammar, jax.random.key(0), cj.datasets.digits()[0], (10, 10)
     )
-    report("digits: seconds", seconds)
+    report("digits: s", seconds)
     plots.grammar(fit.model).figure.savefig(out / "digit-grammar.png", dpi=90)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,14 +1,16 @@
 """Whether `fit_grammar` improves the layouts of the zoo's landmarks and detectors."""
 
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
-from common import arguments, report, timed
+from common import report, timed
 from crops import faces
-from detection import covered, equal_error
-from scenes_cars import KEY, judge, parser
-from scenes_faces import BOX, geometry, parts_found
+from detection import equal_error
+from scenes_cars import KEY, judge, parser, read
+from scenes_faces import hidden, parts_found
 
 from compjax import inference, io, models
 
@@ -24,36 +26,28 @@ def finished(name: str, model: models.SceneModel, pictures: list, **marks: objec
         model.scales,
         **{"learn": LAYOUT} | marks,
     )
-    report(f"{name}: {fit.steps} steps of fit_grammar, s", seconds)
-    return {"without fit_grammar": model, "with it": replace(model, grammar=fit.model)}
+    report(f"{name}: fit_grammar, s", seconds)
+    return {"without": model, "with": replace(model, grammar=fit.model)}
 
 
-def main() -> None:
-    data = arguments(__doc__).data
+def bench_faces(data: Path, out: Path) -> None:
     pictures, known = faces(data, "train")
     points, held_out = ({x: y[own] for x, y in known.items()} for own in np.s_[:50, 600:])
-    photos, (centers, eyes) = io.read_images(data / "bsds68").images, geometry(held_out)
-    squares = np.column_stack([centers - BOX * eyes[:, None] / 2, BOX * eyes, BOX * eyes])
-    hidden = [covered(pictures[600 + i], box, photos, i) for i, box in enumerate(squares)]
+    photos = io.read_images(data / "bsds68").images
+    tests = {"whole": pictures[600:], "covered": hidden(pictures[600:], held_out, photos)}
     with mock.patch("compjax.models.landmarks._MOST_FINISHED", 0):
         model = models.fit_landmarks(KEY, pictures[:50], points)
     for name, own in finished("faces", model, pictures[:50], points=points, max_steps=4).items():
-        for title, scenes in (("whole", pictures[600:]), ("covered", hidden)):
-            report(f"faces, {title}, {name}: points found", parts_found(own, scenes, held_out))
-
-    train, test = (np.load(data / f"uiuc_cars/{x}.npz") for x in ("train", "test_single"))
-    boxes, whole = test["boxes"], [test[name] for name in sorted(test) if name != "boxes"]
-    hidden = list(whole)
-    for seed, (index, top, left, width) in enumerate(boxes):
-        hidden[index] = covered(hidden[index], (top, left, 40, width), photos, seed)
-    model = models.fit_detector(KEY, train["pos"], train["neg"])
-    for name, own in finished(
-        "cars", model, train["pos"], learn=(*LAYOUT, "presences"), max_steps=5
-    ).items():
-        for title, scenes in (("whole", whole), ("covered", hidden)):
-            found = judge(lambda picture, own=own: parser(own, picture), scenes, boxes)
-            report(f"cars, {title}, {name}", equal_error(found, len(boxes)))
+        for title, scenes in tests.items():
+            report(f"faces, {title}, {name}", parts_found(own, scenes, held_out))
 
 
-if __name__ == "__main__":
-    main()
+def bench_cars(data: Path, out: Path) -> None:
+    cars, others, tests, boxes = read(data)
+    model = models.fit_detector(KEY, cars, others)
+    pair = finished("cars", model, cars, learn=(*LAYOUT, "presences"), max_steps=5)
+    for name, own in pair.items():
+        for title, scenes in tests.items():
+            report(
+                f"cars, {title}, {name}", judge(partial(parser, own), scenes, boxes), equal_error
+            )

@@ -1,20 +1,15 @@
-"""The plate reader on US crops and Brazilian scenes, beside OpenALPR and Tesseract.
-
-The two readers are kept under --out, and fitted only if they are not there.
-"""
+"""The plate reader on US crops and Brazilian scenes, beside OpenALPR and Tesseract."""
 
 import csv
 import io
 import os
-import shutil
-import statistics
 import subprocess
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import jax
 import numpy as np
-from common import arguments, report, timed
+from common import pooled, report, timed
 from PIL import Image
 
 import compjax as cj
@@ -40,25 +35,23 @@ def box(row: Row) -> np.ndarray:
     return np.array([float(row[name]) for name in "yxhw"])
 
 
-def fitted(path: Path, data: Path, crops: list[np.ndarray], texts: list[str], **options: str):  # noqa: ANN201
-    if not path.exists():
-        with np.load(data / "plate_chars.npz") as archive:
-            images, labels = archive["images"], archive["label"]
-        examples = {str(label): images[labels == label] for label in np.unique(labels)}
-        fit = (models.fit_reader, jax.random.key(0), crops, texts)
-        reader, seconds = timed(*fit, examples=examples, progress=False, **options)
-        report(f"seconds to fit {len(crops)} crops", seconds)
-        cj.save(path, reader)
-    return cj.load(path)
+def fitted(name: str, data: Path, crops: list, texts: list[str], **options: str) -> models.Reader:
+    with np.load(data / "plate_chars.npz") as archive:
+        images, labels = archive["images"], archive["label"]
+    examples = {str(label): images[labels == label] for label in np.unique(labels)}
+    fit = (models.fit_reader, jax.random.key(0), crops, texts)
+    reader, seconds = timed(*fit, examples=examples, progress=False, **options)
+    report(f"{name}: training, s", seconds)
+    return reader
 
 
-def us_reader(data: Path, out: Path) -> models.Reader:
+def us_reader(data: Path) -> models.Reader:
     rows, crops = split(data / "plates_us", "train")
     texts, alphabet = [plain(row["text"]) for row in rows], plain(CHARACTERS)
-    return fitted(out / "plates_us.cjx", data, crops, texts, alphabet=alphabet)
+    return fitted("US", data, crops, texts, alphabet=alphabet)
 
 
-def brazilian_reader(data: Path, out: Path) -> models.Reader:
+def brazilian_reader(data: Path) -> models.Reader:
     rows, scenes = split(data / "plates_br", "train")
     crops = []
     for row, scene in zip(rows, scenes, strict=True):
@@ -66,12 +59,12 @@ def brazilian_reader(data: Path, out: Path) -> models.Reader:
         edges = np.maximum([corner - size[0] / 10, corner + size + size[0] / 10], 0).astype(int)
         crops.append(scene[*map(slice, *edges)])
     texts = [row["text"] for row in rows]
-    return fitted(out / "plates_br.cjx", data, crops, texts, format="LLLDDDD")
+    return fitted("Brazil", data, crops, texts, format="LLLDDDD")
 
 
 def parse_all(reader: models.Reader, pictures: Sequence[np.ndarray], what: str) -> list[Parse]:
     parses, seconds = zip(*(timed(reader.parse, picture) for picture in pictures), strict=True)
-    report(f"{what}: median seconds", statistics.median(seconds))
+    report(f"{what}: s", seconds, np.median)
     return list(parses)
 
 
@@ -84,21 +77,29 @@ def edits(first: str, second: str) -> int:
     return costs[-1]
 
 
-def report_texts(who: str, read: Iterable[str | None], rows: list[Row]) -> np.ndarray:
+def report_texts(
+    who: str, read: Iterable[str | None], rows: list[Row], given: str = ""
+) -> np.ndarray:
     truths = [plain(row["text"]) for row in rows]
     errors = np.array([edits(plain(a), b) for a, b in zip(read, truths, strict=True)])
     lengths = np.array(list(map(len, truths)))
-    report(f"{who}: % of plates right", 100 * np.mean(errors == 0))
-    report(f"{who}: % of characters", 100 - 100 * np.minimum(errors, lengths).sum() / lengths.sum())
+    report(who, errors == 0, given=given)
+    characters = np.column_stack([np.maximum(lengths - errors, 0), lengths])
+    report(f"{who}: characters", characters, pooled, given=given)
     return errors == 0
 
 
 def report_confidence(confidence: np.ndarray, right: np.ndarray) -> None:
     for low, high in ((0, 0.5), (0.5, 0.9), (0.9, 0.99), (0.99, 1.01)):
-        if (within := (low <= confidence) & (confidence < high)).any():
-            report(f"confidence from {low}: right of {within.sum()}", right[within].sum())
-    order = np.sign(confidence[right, None] - confidence[~right])
-    report("confidence: area under the ROC curve", (order.mean() + 1) / 2)
+        within = (low <= confidence) & (confidence < high)
+        report(f"from {low}: plates", within.sum())
+        report(f"from {low}: right", right[within].sum())
+
+    def area(crops: Sequence[int]) -> float:
+        stated, is_right = confidence[crops], right[crops]
+        return (np.sign(stated[is_right, None] - stated[~is_right]).mean() + 1) / 2
+
+    report("area under the ROC curve", range(len(right)), area)
 
 
 def tesseract(crop: np.ndarray) -> str:
@@ -114,8 +115,8 @@ def tesseract(crop: np.ndarray) -> str:
     return "".join(done.stdout.decode().split())
 
 
-def us_crops(data: Path, out: Path) -> None:
-    reader, (rows, crops) = us_reader(data, out), split(data / "plates_us", "test")
+def bench_us(data: Path, out: Path) -> None:
+    reader, (rows, crops) = us_reader(data), split(data / "plates_us", "test")
     for who, model in (("US", reader), ("US, unperturbed", reader.unperturbed())):
         best = [next(iter(found.objects), None) for found in parse_all(model, crops, who)]
         right = report_texts(who, (plate and plate.text for plate in best), rows)
@@ -123,13 +124,12 @@ def us_crops(data: Path, out: Path) -> None:
             report_confidence(np.array([x.probability if x else 0 for x in best]), right)
 
 
-def peers(data: Path, out: Path) -> None:
+def bench_peers(data: Path, out: Path) -> None:
     rows, crops = split(data / "plates_us", "test")
-    report_texts("OpenALPR", (row["openalpr_text"] for row in rows), rows)
-    if shutil.which("tesseract"):
-        report_texts("Tesseract", map(tesseract, crops), rows)
-    else:
-        print("Tesseract is not installed: apt-get install tesseract-ocr")
+    given = "Its published output; it was not trained on this training split"
+    report_texts("OpenALPR", (row["openalpr_text"] for row in rows), rows, given)
+    given = "The band that holds the number, and the alphabet; no training"
+    report_texts("Tesseract", map(tesseract, crops), rows, given)
 
 
 def on_label(plate: Node, row: Row) -> bool:
@@ -137,24 +137,13 @@ def on_label(plate: Node, row: Row) -> bool:
     return bool(((corner <= plate.center) & (plate.center <= corner + size)).all())
 
 
-def brazilian_scenes(data: Path, out: Path) -> None:
-    reader, (rows, scenes) = brazilian_reader(data, out), split(data / "plates_br", "test")
+def bench_brazil(data: Path, out: Path) -> None:
+    reader, (rows, scenes) = brazilian_reader(data), split(data / "plates_br", "test")
     pairs = list(zip(parse_all(reader, scenes, "Brazil"), rows, strict=True))
     found = [next((x.text for x in one.objects if on_label(x, row)), None) for one, row in pairs]
-    report("Brazil: % of plates found", 100 * np.mean([text is not None for text in found]))
+    report("Brazil: found", [text is not None for text in found])
     report_texts("Brazil", found, rows)
     others = sum(not on_label(x, row) for one, row in pairs for x in one.objects)
-    report("Brazil: plates away from the labelled one", others)
-
-
-def false_plates(data: Path, out: Path) -> None:
-    parses = parse_all(brazilian_reader(data, out), cj.io.read_images(data / "bsds68")[1], "bsds68")
-    report("bsds68: false plates", sum(len(found.objects) for found in parses), "2 at most")
-
-
-STAGES: list[Callable[[Path, Path], None]] = [us_crops, peers, brazilian_scenes, false_plates]
-
-if __name__ == "__main__":
-    options = arguments(__doc__)
-    for stage in STAGES:
-        stage(options.data, options.out)
+    report("Brazil: false plates", others)
+    parses = parse_all(reader, cj.io.read_images(data / "bsds68").images, "BSDS68")
+    report("BSDS68: false plates", sum(len(x.objects) for x in parses), target="2 at most")

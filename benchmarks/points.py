@@ -1,16 +1,12 @@
-"""Landmarks on birds through DINOv2, beside the nearest feature; and on mice at any heading.
-
-Set ONLY=birds or ONLY=mice to run one alone.
-"""
+"""Landmarks on birds through DINOv2, beside the nearest feature; and on mice at any heading."""
 
 import csv
-import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from common import arguments, remembering_features, report, timed
+from common import pooled, remembering_features, report, timed
 from scipy import ndimage
 
 from compjax import io, models
@@ -44,13 +40,14 @@ def fit(name: str, train: Marked, names: list[str], **options: Any) -> models.Sc
         models.fit_landmarks, KEY, train.pictures, points, progress=False, **options
     )
     print(model)
-    report(f"{name}: training, s", seconds, "120")
+    report(f"{name}: training, s", seconds, target="120")
     return model
 
 
-def share_within(found: Any, test: Marked, distances: np.ndarray) -> float:
+def count_within(found: Any, test: Marked, distances: np.ndarray) -> np.ndarray:
+    """For each picture, how many of its points are that near, and how many are labelled."""
     errors = np.linalg.norm(found - test.places, axis=-1)
-    return float(np.mean((errors <= distances)[np.isfinite(errors)]))
+    return np.column_stack([(errors <= distances).sum(axis=1), np.isfinite(errors).sum(axis=1)])
 
 
 def judge(name: str, model: models.SceneModel, test: Marked, out: Path) -> None:
@@ -59,12 +56,12 @@ def judge(name: str, model: models.SceneModel, test: Marked, out: Path) -> None:
     found, spreads = (
         np.array([[getattr(x, y) for x in own] for own in nodes]) for y in ("center", "spread")
     )
-    report(f"{name}: points found", share_within(found, test, test.tolerance[:, None]))
-    report(f"{name}: points within twice their spread", share_within(found, test, 2 * spreads))
+    report(name, count_within(found, test, test.tolerance[:, None]), pooled)
+    report(f"{name}: within two spreads", count_within(found, test, 2 * spreads), pooled)
     parses[0].draw(test.pictures[0]).figure.savefig(out / f"{name}.png")
 
 
-def nearest_feature(function: Any, train: Marked, test: Marked) -> float:
+def nearest_feature(function: Any, train: Marked, test: Marked) -> np.ndarray:
     """Each point goes to the patch that is most like any example's patch at that point."""
 
     def patches(picture: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -81,7 +78,7 @@ def nearest_feature(function: Any, train: Marked, test: Marked) -> float:
         centers[(np.array(examples) @ own.T).max(axis=0).argmax(axis=1)]
         for own, centers in map(patches, test.pictures)
     ]
-    return share_within(found, test, test.tolerance[:, None])
+    return count_within(found, test, test.tolerance[:, None])
 
 
 def turned(test: Marked) -> Marked:
@@ -94,24 +91,19 @@ def turned(test: Marked) -> Marked:
     return Marked(pictures, np.array(places), test.tolerance)
 
 
-def main() -> None:
-    options = arguments(__doc__)
-    rows = os.environ.get("ONLY", "birds,mice").split(",")
-    if "birds" in rows:
-        test, names = read(options.data / "birds", "test")
-        with remembering_features():
-            for count in (30, 5):
-                train, name = read(options.data / "birds", "train", count)[0], f"birds from {count}"
-                model = fit(name, train, names, front_end="dinov2", mirror=True)
-                judge(name, model, test, options.out)
-                peer = nearest_feature(model.front_end.function, train, test)
-                report(f"{name}: the nearest feature", peer)
-    if "mice" in rows:
-        (train, names), (test, _) = (read(options.data / "mice", x) for x in ("train", "test"))
-        model = fit("mice", train, names, rotations="any")
-        judge("mice", model, test, options.out)
-        judge("mice, turned", model, turned(test), options.out)
+def bench_birds(data: Path, out: Path) -> None:
+    test, names = read(data / "birds", "test")
+    with remembering_features():
+        for count in (30, 5):
+            train, name = read(data / "birds", "train", count)[0], f"birds from {count}"
+            model = fit(name, train, names, front_end="dinov2", mirror=True)
+            judge(name, model, test, out)
+            peer = nearest_feature(model.front_end.function, train, test)
+            report(f"{name}: nearest feature", peer, pooled, given="The same DINOv2 features")
 
 
-if __name__ == "__main__":
-    main()
+def bench_mice(data: Path, out: Path) -> None:
+    (train, names), (test, _) = (read(data / "mice", x) for x in ("train", "test"))
+    model = fit("mice", train, names, rotations="any")
+    judge("mice", model, test, out)
+    judge("mice, turned", model, turned(test), out)

@@ -1,20 +1,18 @@
 """Devices, streaming, stepwise EM, many fits, checkpoints and the command line's cache."""
 
-import multiprocessing
 import os
 import re
 import subprocess
 import sys
 import tempfile
 import threading
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import jax
 import numpy as np
-from common import arguments, race, report, timed
+from common import race, report, timed
 from crops import face_parts
 
 from compjax import inference
@@ -35,33 +33,23 @@ def digits(data: Path, count: int) -> np.ndarray:
     return images
 
 
-def devices(data: Path, _: Path) -> None:
+def bench_devices(data: Path, out: Path) -> None:
     """The step of templates_speed.py, on one CPU device and on one for each core."""
     jax.config.update("jax_num_cpu_devices", os.cpu_count())
-    import torch
-    from templates_speed import TORCH_CHUNKS, TorchStep
-
-    torch.set_flush_denormal(True)
     images = np.stack(face_parts(data, "train", "nose", (30, 33), 20, jitter=3)[:512])
     poses = {"scales": (0.83, 1.0, 1.17), "rotations": (-6.7, 0.0, 6.7)}
     model = inference.fit_templates(
         jax.random.key(0), images, 16, (15, 18), **poses, start="random", max_steps=5, **QUIET
     ).model
     shared = pack(model.features(images), model.poses, 16, device_mesh("all"))
-    peer = TorchStep(model, images)
     seconds = race(
         {
             "one device": partial(inference.em_step, model, model.pack(images)),
             "a device a core": partial(inference.em_step, model, shared),
-            **{f"PyTorch, chunks of {n}": partial(peer, n) for n in TORCH_CHUNKS},
-        },
-        repeats=5,
+        }
     )
-    best = min(value for name, value in seconds.items() if "PyTorch" in name)
-    report("PyTorch's EM step: ms", 1000 * best)
-    for name in ("one device", "a device a core"):
-        report(f"EM step on {name}: ms", 1000 * seconds[name])
-        report("  times as fast as PyTorch", best / seconds[name], "3")
+    for name, rounds in seconds.items():
+        report(f"{name}: ms", 1000 * rounds, np.median)
 
 
 def peak_memory(run: Callable[[], object]) -> tuple[float, float]:
@@ -80,10 +68,10 @@ def peak_memory(run: Callable[[], object]) -> tuple[float, float]:
     return seconds, peak * 1024 / 1e9
 
 
-def streaming(data: Path, scratch: Path) -> None:
+def bench_streaming(data: Path, out: Path) -> None:
     """A million images from a mapped file, beside steps over images that are packed already."""
-    np.save(scratch / "million.npy", digits(data, 1_000_000))
-    images = np.load(scratch / "million.npy", mmap_mode="r")
+    np.save(out / "million.npy", digits(data, 1_000_000))
+    images = np.load(out / "million.npy", mmap_mode="r")
     fit = partial(
         inference.fit_templates, jax.random.key(0), n_templates=10, shape=(22, 22), **QUIET
     )
@@ -92,15 +80,16 @@ def streaming(data: Path, scratch: Path) -> None:
         refine = partial(inference.refine_templates, model, images[:count], stream=True, **QUIET)
         seconds, memory = peak_memory(partial(refine, max_steps=1))
         streamed = seconds / 2 / count  # One pass scores the start, and one the step.
-        report(f"streaming {count:,} images: GB beyond the file", memory, "2")
-        report("  microseconds an image a pass", 1e6 * streamed)
+        report(f"streaming {count}: GB", memory, target="2")
+        report(f"streaming {count}: microseconds", 1e6 * streamed)
     step = partial(inference.em_step, model, model.pack(images[:100_000]))
     resident = race({"step": step}, repeats=3)["step"] / 100_000
-    report("in memory: microseconds an image a pass", 1e6 * resident)
-    report("streamed over in memory", streamed / resident, "1.3")
+    report("in memory: microseconds", 1e6 * resident, np.median)
+    report("streamed over in memory", streamed / resident, np.median, target="1.3")
+    (out / "million.npy").unlink()
 
 
-def stepwise(data: Path, _: Path) -> None:
+def bench_stepwise(data: Path, out: Path) -> None:
     """The time that each kind of EM takes to reach the likelihood of some steps of full EM."""
     images = digits(data, 100_000)
     fit = partial(inference.fit_templates, jax.random.key(0), images, 10, (22, 22), **QUIET)
@@ -111,14 +100,14 @@ def stepwise(data: Path, _: Path) -> None:
     reached = {step: mini[step].log_ratio(judge).mean() for step in range(10, 401, 10)}
     for steps in (3, 10):
         goal = full[steps].log_ratio(judge).mean()
-        report(f"full EM, {steps} steps: mean log-ratio", goal)
-        report("  seconds", timed(fit, max_steps=steps)[1])
+        report(f"{steps} full steps: log-ratio", goal)
+        report(f"{steps} full steps: s", timed(fit, max_steps=steps)[1])
         needed = next((step for step, value in reached.items() if value >= goal), 400)
-        report(f"stepwise EM, {needed} steps: mean log-ratio", reached[needed])
-        report("  seconds", timed(fit, max_steps=needed, batch_size=1024)[1])
+        report(f"{steps} full steps: stepwise, log-ratio", reached[needed])
+        report(f"{steps} full steps: stepwise, s", timed(fit, max_steps=needed, batch_size=1024)[1])
 
 
-def many_fits(data: Path, _: Path) -> None:
+def bench_many_fits(data: Path, out: Path) -> None:
     """Forty sets of 20 to 59 digits, in one call and in a loop; first with compilation."""
     sets = np.split(digits(data, 1580), np.cumsum(range(20, 59)))
     keys, settings = jax.random.split(jax.random.key(0), 40), (4, (22, 22))
@@ -134,34 +123,17 @@ def many_fits(data: Path, _: Path) -> None:
 
         for when in ("first call", "again") if start == "search" else ("again",):
             one, many = timed(together)[1], timed(loop)[1]
-            report(f"40 fits from a {start} start, {when}: seconds", one)
-            report("  in a loop", many)
+            report(f"40 fits, {start}, {when}: s", one)
+            report(f"40 fits, {start}, {when}: loop, s", many)
 
 
-def command_line(data: Path, scratch: Path) -> None:
+def bench_command_line(data: Path, out: Path) -> None:
     """A small fit with an empty cache, with a full one, and with a checkpoint too."""
-    np.save(scratch / "few.npy", digits(data, 200))
     command = [sys.executable, "-m", "compjax", "fit", "few.npy", "--out", "m.cjx", "--quiet"]
-    environment = os.environ | {"XDG_CACHE_HOME": str(scratch / "cache")}
-    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
-    for name, more in (("first", []), ("second", []), ("checkpointed", ["--checkpoint", "c.cjx"])):
-        start = time.perf_counter()
-        subprocess.run([*command, *more], cwd=scratch, env=environment, check=True)
-        report(f"compjax fit, {name} run: seconds", time.perf_counter() - start)
-
-
-def main() -> None:
-    options = arguments(__doc__)
-    # A process for each part, so that none inherits compiled code, memory or devices.
-    for part in (devices, streaming, stepwise, many_fits, command_line):
-        with tempfile.TemporaryDirectory(dir=options.out) as scratch:
-            inputs = (options.data, Path(scratch).resolve())
-            process = multiprocessing.get_context("spawn").Process(target=part, args=inputs)
-            process.start()
-            process.join()
-        if process.exitcode:
-            sys.exit(process.exitcode)
-
-
-if __name__ == "__main__":
-    main()
+    runs = {"first": [], "second": [], "checkpointed": ["--checkpoint", "c.cjx"]}
+    with tempfile.TemporaryDirectory() as scratch:
+        np.save(Path(scratch, "few.npy"), digits(data, 200))
+        environment = os.environ | {"XDG_CACHE_HOME": scratch}
+        for name, more in runs.items():
+            seconds = timed(subprocess.check_call, [*command, *more], cwd=scratch, env=environment)
+            report(f"compjax fit, {name} run: s", seconds[1])

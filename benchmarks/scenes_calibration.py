@@ -1,11 +1,12 @@
 """Whether stated probabilities are frequencies, on scenes that are drawn from their own grammar."""
 
 import warnings
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from common import arguments, report
+from common import report
 from matplotlib.figure import Figure
 from scipy import ndimage
 
@@ -64,33 +65,30 @@ def claims(correlation: float, scales: tuple[float, ...]) -> np.ndarray:
 def reliability(name: str, found: np.ndarray) -> np.ndarray:
     """Report each bin; return the mean probability and the frequency of the well-filled ones."""
     bins = np.digitize(found[:, 0], EDGES[1:-1])
-    rows = [found[bins == i, :2] for i in np.unique(bins)]
-    for own in rows:
-        stated, true = own.mean(axis=0)
-        report(f"{name}: {len(own)} claims of {stated:.3f} are true with", true)
-    points = np.array([own.mean(axis=0) for own in rows if len(own) >= WELL_FILLED])
-    report(f"{name}: largest gap", np.abs(np.diff(points)).max(), "0.05")
+    rows = {index: found[bins == index, :2] for index in np.unique(bins)}
+    for index, own in rows.items():
+        report(f"{name}, from {EDGES[index]}: stated", own[:, 0])
+        report(f"{name}, from {EDGES[index]}: true", own[:, 1])
+    points = np.array([own.mean(axis=0) for own in rows.values() if len(own) >= WELL_FILLED])
+    report(f"{name}: gap", np.abs(np.diff(points)).max(), target="0.05")
     return points
 
 
-def true_sizes() -> float:
-    """The share of strong objects that are found once, and at their own size."""
-    grammar, right = faces(STRONG, 1e-6), 0
+def bench_sizes(data: Path, out: Path) -> None:
+    """Whether strong objects are found once and at their own size, and none in white noise."""
+    grammar, right = faces(STRONG, 1e-6), []
     for key in jax.random.split(jax.random.key(1), SCENES):
         picture, truth = grammar.sample(key, SIZE, {"face": 1}, scales=SCALES)
         found, (true,) = inference.parse(grammar, picture, SCALES).objects, truth.objects
-        right += len(found) == 1 and same(found[0], true) and found[0].scale == true.scale
-    return right / SCENES
-
-
-def main() -> None:
-    options = arguments(__doc__, data=False)
-    report("strong objects found once, at their true size", true_sizes(), "0.9")
+        right.append(len(found) == 1 and same(found[0], true) and found[0].scale == true.scale)
+    report("true sizes", right, target="0.9")
     noise, grammar = np.random.default_rng(0).normal(size=(20, *SIZE)), faces(STRONG, 1e-6)
     for scale in (0.5, 1, 2):
         count = sum(len(inference.parse(grammar, picture, scale).objects) for picture in noise)
-        report(f"objects in 20 pictures of white noise at scale {scale}", count, "0")
+        report(f"objects in white noise at scale {scale}", count, target="0")
 
+
+def bench_reliability(data: Path, out: Path) -> None:
     warnings.simplefilter("ignore", inference.FitWarning)  # Chains this short sometimes disagree.
     figure = Figure(figsize=(4.5, 4.5), layout="constrained")
     ax = figure.subplots(subplot_kw={"xlabel": "stated probability", "ylabel": "frequency"})
@@ -101,8 +99,4 @@ def main() -> None:
             ax.plot(*reliability(name, found).T, "o-", label=name)
             reliability(f"{name}, inside", found[found[:, 2] > 0])
     ax.legend()
-    figure.savefig(options.out / "scenes_calibration.png")
-
-
-if __name__ == "__main__":
-    main()
+    figure.savefig(out / "scenes_calibration.png")

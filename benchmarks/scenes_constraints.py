@@ -1,9 +1,10 @@
 """What a check digit is worth, on noisy codes that are sampled from a grammar."""
 
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
-import numpy as np
-from common import arguments, report, timed
+from common import report, timed
 
 import compjax as cj
 from compjax import inference
@@ -33,22 +34,17 @@ def checks(x: object) -> jax.Array:
     return sum((1 + 2 * (i % 2)) * x[f"place {i}"].choice for i in range(LENGTH)) % 10 == 0
 
 
-def main() -> None:
-    arguments(__doc__, data=False)
+def bench_check_digit(data: Path, out: Path) -> None:
     for rate in (3.0, 4.0):
         plain, rule = codes(rate), cj.Constraint("code", attribute=checks, target=[0, 1])
         fit, seconds = timed(inference.perturb, plain, [rule])
         report(f"rate {rate}: perturbing, s", seconds)
         keys = jax.random.split(KEY, PICTURES)
         scenes = [fit.model.sample(key, (24, 80), {"code": 1}) for key in keys]
-        for name, grammar in (("plain", plain), ("with the check digit", fit.model)):
+        for name, grammar in (("plain", plain), ("checked", fit.model)):
             right = [
                 inference.parse(grammar, picture, n_objects=1).objects[0].text
                 == truth.objects[0].text
                 for picture, truth in scenes
             ]
-            report(f"rate {rate}, {name}: codes wholly right", np.mean(right))
-
-
-if __name__ == "__main__":
-    main()
+            report(f"rate {rate}, {name}", right)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from common import CHECKOUT, RELEASE, arguments, first_release, report, timed
+from common import CHECKOUT, RELEASE, first_release, report, timed
 from crops import faces
 from scipy import ndimage
 
@@ -50,7 +50,7 @@ def train(data: Path, path: Path) -> Figures:
 def parses(data: Path, path: Path) -> Figures:
     model, large, small = cj.load(path), scene(data, (480, 640)), portraits(data)[0]
     return {
-        "the first parse, 480x640: s": timed(model.parse, large, SCALES)[1],
+        "first parse: s": timed(model.parse, large, SCALES)[1],
         "480x640: s": usual_seconds(model, large),
         "192x192: s": usual_seconds(model, small),
     }
@@ -59,7 +59,7 @@ def parses(data: Path, path: Path) -> Figures:
 def posteriors(data: Path, path: Path) -> Figures:
     model, key, pictures = cj.load(path), jax.random.key(0), portraits(data)[:6]
     first, *rest = (timed(model.posterior, key, x, progress=False)[1] for x in pictures)
-    return {"the first posterior, 192x192: s": first, "a later one: s": statistics.median(rest)}
+    return {"first posterior: s": first, "later posterior: s": statistics.median(rest)}
 
 
 def many_sizes(data: Path, path: Path) -> Figures:
@@ -72,14 +72,14 @@ def many_sizes(data: Path, path: Path) -> Figures:
         events.clear()
         model.parse(picture[:rows, :columns], SCALES)
         compiling += any(events)
-    return {"of 200 sizes from 100 to 800 a side, those that compile": compiling}
+    return {"sizes that compile": compiling}
 
 
 def twelve_megapixels(data: Path, path: Path) -> Figures:
     model, picture = cj.load(path), scene(data, (3000, 4000))
     seconds = timed(model.parse, picture, SCALES)[1]
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    return {"3000x4000, compilation included: s": seconds, "its peak memory: GB": gigabytes}
+    return {"3000x4000: s": seconds, "3000x4000: GB": gigabytes}
 
 
 def crowds(data: Path, path: Path) -> Figures:
@@ -105,17 +105,12 @@ def in_new_process(source: Path, measure: str, data: Path, path: Path) -> Figure
     return json.loads(subprocess.check_output(command, cwd=source, env=variables))
 
 
-def main() -> None:
-    options = arguments(__doc__)
+def bench_parsing(data: Path, out: Path) -> None:
     with first_release() as release:
         path = release / "faces.cjx"
-        in_new_process(release, "train", options.data, path)
+        in_new_process(release, "train", data, path)
         both = [(x, y) for x in ("parses", "posteriors") for y in (release, CHECKOUT)]
         alone = [(x, CHECKOUT) for x in ("many_sizes", "twelve_megapixels", "crowds")]
         for measure, source in both + alone:
-            for what, value in in_new_process(source, measure, options.data, path).items():
-                report(f"{RELEASE}: {what}" if source == release else what, value)
-
-
-if __name__ == "__main__":
-    main()
+            for what, value in in_new_process(source, measure, data, path).items():
+                report(f"{RELEASE}, {what}" if source == release else what, value)

@@ -5,18 +5,18 @@ Every fit runs in a process of its own, so that its time includes starting up an
 
 import os
 import resource
-import shutil
 import subprocess
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import mrcfile
 import numpy as np
-from common import CHECKOUT, RELEASE, arguments, cpu_seconds, first_release, report
+from common import CHECKOUT, RELEASE, cpu_seconds, first_release, report
 from scipy import ndimage
 from sklearn.metrics import adjusted_rand_score
 
-SEEDS = range(10)
 SIDE, CLASSES = 56, 8
 FIT = """
 import sys, jax, numpy as np
@@ -84,8 +84,9 @@ def relion_fit(folder: Path, seed: int, fudge: float) -> tuple:
     return classes, np.array([float(row["_rlnAnglePsi"]) for row in rows]), seconds
 
 
-def numpy_fit(images: np.ndarray, seed: int, steps: int = 25) -> tuple:
+def numpy_fit(folder: Path, seed: int, steps: int = 25) -> tuple:
     """Multi-reference alignment from a random partition: 72 angles, 81 shifts, one product each."""
+    images = np.load(folder / "particles.npy")
     start, rng = resource.getrusage(resource.RUSAGE_SELF).ru_utime, np.random.default_rng(seed)
     disc = np.hypot(*(np.indices((SIDE, SIDE)) - (SIDE - 1) / 2)) < SIDE / 2
     windows = np.lib.stride_tricks.sliding_window_view(images, (SIDE, SIDE), axis=(1, 2))
@@ -106,32 +107,35 @@ def numpy_fit(images: np.ndarray, seed: int, steps: int = 25) -> tuple:
     return classes, angles[turns], resource.getrusage(resource.RUSAGE_SELF).ru_utime - start
 
 
-def main() -> None:
-    options = arguments(__doc__)
-    views, folder = np.load(options.data / "ribosome_views.npz")["views"], options.out.resolve()
-
-    def judge(name: str, classes: np.ndarray, turns: np.ndarray, seconds: float) -> float:
-        report(f"{name}: adjusted Rand index", adjusted_rand_score(labels, classes))
+def judge(name: str, data: Path, out: Path, fit: Callable, seeds: int = 1, given: str = "") -> None:
+    """Report on `fit(folder, seed)`, which reads the particles in that folder."""
+    views, figures = np.load(data / "ribosome_views.npz")["views"], []
+    for seed in range(seeds):
+        images, labels, angles = particles(views, seed)
+        np.save(out / "particles.npy", images)
+        classes, turns, seconds = fit(out, seed)
         # Programs differ in which way they count an angle.
         error = min(angle_error(sign * turns, angles, classes) for sign in (1, -1))
-        report(f"{name}: median error of angle", error)
-        report(f"{name}: CPU-seconds", seconds)
-        return seconds
+        figures.append((adjusted_rand_score(labels, classes), error, seconds))
+    for what, each in zip(("index", "angle", "CPU-s"), np.transpose(figures), strict=True):
+        report(f"{name}: {what}", each, seeds=seeds, given=given)
 
-    times = []
-    for seed in reversed(SEEDS):
-        images, labels, angles = particles(views, seed)
-        np.save(folder / "particles.npy", images)
-        times.append(judge(f"compjax, seed {seed}", *compjax_fit(folder, seed)))
-    ours = np.median(times)
+
+def bench_compjax(data: Path, out: Path) -> None:
+    judge("compjax", data, out, compjax_fit, seeds=10)
+
+
+def bench_release(data: Path, out: Path) -> None:
     with first_release() as release:
-        seconds = judge(RELEASE, *compjax_fit(folder, seed, release))
-    report(f"times as fast as {RELEASE}", seconds / ours, "8")
-    judge("NumPy", *numpy_fit(images, seed))
-    for fudge in (2, 4) if shutil.which("relion_refine") else ():
-        seconds = judge(f"RELION, T = {fudge}", *relion_fit(folder, seed, fudge))
-        report(f"times as fast as RELION, T = {fudge}", seconds / ours, "10")
+        fit = partial(compjax_fit, release=release)
+        judge(RELEASE, data, out, fit, given="Steps of 10 degrees, and the same disc")
 
 
-if __name__ == "__main__":
-    main()
+def bench_numpy(data: Path, out: Path) -> None:
+    judge("NumPy", data, out, numpy_fit, given="25 steps, 72 angles, 81 shifts, and the same disc")
+
+
+def bench_relion(data: Path, out: Path) -> None:
+    for fudge in (2, 4):
+        fit, given = partial(relion_fit, fudge=fudge), "25 iterations, 8 classes, and the diameter"
+        judge(f"RELION, T = {fudge}", data, out, fit, given=given)

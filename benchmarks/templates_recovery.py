@@ -5,12 +5,13 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
-from common import CHECKOUT, RELEASE, arguments, first_release, report, timed
+from common import CHECKOUT, RELEASE, first_release, report, timed
 from scipy import ndimage, optimize
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
@@ -18,7 +19,7 @@ from sklearn.metrics.cluster import contingency_matrix
 
 from compjax import datasets, inference, plots
 
-SEEDS = range(3)
+SEEDS = 3
 POSES = {"scales": (0.9, 1.0, 1.1), "rotations": (-12.0, 0.0, 12.0), "progress": False}
 
 
@@ -67,6 +68,17 @@ def k_means(images: np.ndarray, clusters: int, seed: int) -> np.ndarray:
     return KMeans(clusters, n_init=10, random_state=seed).fit_predict(rows)
 
 
+def centred(digit: np.ndarray, upright: bool) -> np.ndarray:
+    """A smoothed 28x28 frame about the ink's centre, with or without the ink's slant."""
+    ink = ndimage.gaussian_filter(digit - np.median(digit), 0.7)
+    mass = np.maximum(ink - ink.max() / 4, 0).ravel()  # The floor keeps the noise out.
+    places = np.indices(digit.shape).reshape(2, -1)
+    moments = np.cov(places, aweights=mass)
+    matrix = np.array([[1, 0], [upright * moments[0, 1] / moments[0, 0], 1]])
+    origin = np.average(places, axis=1, weights=mass) - matrix @ (13.5, 13.5)
+    return ndimage.affine_transform(ink, matrix, origin, (28, 28), order=1)
+
+
 def purity(clusters: np.ndarray, labels: np.ndarray) -> float:
     """The share of images whose label is the commonest in their cluster."""
     return sum(np.bincount(labels[clusters == c]).max() for c in np.unique(clusters)) / len(labels)
@@ -78,36 +90,60 @@ def accuracy(clusters: np.ndarray, labels: np.ndarray) -> float:
     return votes[optimize.linear_sum_assignment(votes, maximize=True)].sum() / len(labels)
 
 
-def planted_textures() -> None:
-    for (name, surround), seed in itertools.product({"busy": 1.22, "calm": 0.7}.items(), SEEDS):
+def bench_planted(data: Path, out: Path) -> None:
+    figures = []
+    for surround, seed in itertools.product((1.22, 0.7), range(SEEDS)):  # Busy, and calm.
         planted, images, labels = plant(seed, surround)
         model = inference.fit_templates(jax.random.key(seed), images, 6, (15, 18), **POSES).model
-        found = np.asarray(model.align(images).template)
-        name = f"planted, {name} surround, {seed}"
-        report(f"{name}: worst correlation", recovery(planted, np.asarray(model.templates)), "0.95")
-        report(f"{name}: adjusted Rand index", adjusted_rand_score(labels, found), "0.95")
-        report(f"{name}: k-means", adjusted_rand_score(labels, k_means(images, 6, seed)))
+        clusters = np.asarray(model.align(images).template), k_means(images, 6, seed)
+        indices = (adjusted_rand_score(labels, x) for x in clusters)
+        figures.append((recovery(planted, np.asarray(model.templates)), *indices))
+    worst, ours, theirs = np.transpose(figures)
+    report("planted: worst correlation", worst, seeds=SEEDS, target="0.95")
+    report("planted", ours, seeds=SEEDS, target="0.95")
+    report("planted: k-means", theirs, seeds=SEEDS, given="Standardised images, and ten starts")
 
 
-def digits(mnist: Mapping[str, np.ndarray], out: Path) -> None:
+def cluster_digits(
+    name: str,
+    sets: list,
+    labels: np.ndarray,
+    count: int,
+    merit: Callable,
+    out: Path,
+    **options: Any,
+) -> None:
+    """Report on one set of images for each seed, beside k-means at its best."""
+    ours, theirs, times = [], [], []
+    for seed, images in enumerate(sets):
+        settings = {"progress": False} | options
+        key = jax.random.split(jax.random.key(seed))[1]
+        fit, seconds = timed(inference.fit_templates, key, images, count, (24, 24), **settings)
+        ours.append(merit(np.asarray(fit.model.align(images).template), labels))
+        times.append(seconds)
+        forms = [images, *(np.array([centred(x, up) for x in images]) for up in (False, True))]
+        theirs.append([merit(k_means(form, count, seed), labels) for form in forms])
+    given = "The best of plain, centred, and centred and deskewed digits; ten starts"
+    report(name, ours, seeds=len(sets))
+    report(f"{name}: s", times, seeds=len(sets))
+    report(f"{name}: k-means", max(np.transpose(theirs), key=np.mean), seeds=len(sets), given=given)
+    plots.templates(fit.model).figure.savefig(out / f"{name}.png")
+
+
+def bench_digits(data: Path, out: Path) -> None:
+    mnist = np.load(data / "mnist.npz")
     plain, labels = mnist["x_train"][:1000] / 255, mnist["y_train"][:1000]
-    bending = {"deform": True, "progress": False}
-    for seed in SEEDS:
-        scatter_key, key = jax.random.split(jax.random.key(seed))
-        scattered = datasets.scatter(scatter_key, plain)
-        trials = {
-            "plain digits": (plain, labels, 20, bending, purity, "0.93"),
-            "scattered digits": (scattered, labels, 20, POSES | bending, purity, "0.90"),
-            "scattered digits, rigid": (scattered, labels, 20, POSES, purity, ""),
-            "test digits": (mnist["x_test"], mnist["y_test"], 10, bending, accuracy, "0.90"),
-        }
-        for name, (images, truth, count, options, measure, target) in trials.items():
-            fit, seconds = timed(inference.fit_templates, key, images, count, (24, 24), **options)
-            found = np.asarray(fit.model.align(images).template)
-            report(f"{name}, {seed}: {measure.__name__}", measure(found, truth), target)
-            report(f"{name}, {seed}: k-means", measure(k_means(images, count, seed), truth))
-            report(f"{name}, {seed}: seconds", seconds)
-            plots.templates(fit.model).figure.savefig(out / f"{name}.png")
+    keys = (jax.random.split(jax.random.key(seed))[0] for seed in range(SEEDS))
+    scattered = [datasets.scatter(key, plain) for key in keys]
+    cluster_digits("plain", [plain] * SEEDS, labels, 20, purity, out, deform=True)
+    cluster_digits("scattered", scattered, labels, 20, purity, out, deform=True, **POSES)
+    cluster_digits("scattered, rigid", scattered, labels, 20, purity, out, **POSES)
+
+
+def bench_test_digits(data: Path, out: Path) -> None:
+    mnist = np.load(data / "mnist.npz")
+    sets = [mnist["x_test"] / 255] * SEEDS
+    cluster_digits("test digits", sets, mnist["y_test"], 10, accuracy, out, deform=True)
 
 
 def demo_seconds(checkout: Path) -> float:
@@ -118,15 +154,7 @@ def demo_seconds(checkout: Path) -> float:
         return timed(subprocess.check_call, command, cwd=checkout, env=cold)[1]
 
 
-def main() -> None:
-    options = arguments(__doc__)
-    planted_textures()
-    digits(np.load(options.data / "mnist.npz"), options.out)
+def bench_demo(data: Path, out: Path) -> None:
+    report("demo: s", demo_seconds(CHECKOUT))
     with first_release() as release:
-        today, then = demo_seconds(CHECKOUT), demo_seconds(release)
-    report("demo: seconds", today)
-    report(f"demo: times as fast as {RELEASE}", then / today, "3")
-
-
-if __name__ == "__main__":
-    main()
+        report(f"demo: {RELEASE}, s", demo_seconds(release))

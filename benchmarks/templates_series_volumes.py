@@ -1,46 +1,45 @@
 """The same fit on 1-D series (GunPoint) and on 3-D volumes (hippocampus MRI)."""
 
+from pathlib import Path
+
 import jax
 import numpy as np
-from common import arguments, report, timed
+from common import report, timed
 
 from compjax import inference, io, plots
 from compjax.templates import correlation
 
+KEY, SETTINGS = jax.random.key(0), {"scales": (0.9, 1.0, 1.1), "progress": False}
 
-def agreement(crops: np.ndarray) -> float:
-    """The mean correlation of each crop with the mean of the others."""
+
+def agreement(crops: np.ndarray) -> np.ndarray:
+    """The correlation of each crop with the mean of the others."""
     rows = crops.reshape(len(crops), -1)
     rows = (rows - rows.mean(axis=1, keepdims=True)) / rows.std(axis=1, keepdims=True)
-    return float(correlation(rows, rows.sum(axis=0) - rows).mean())
+    return np.asarray(correlation(rows, rows.sum(axis=0) - rows))
 
 
-def main() -> None:
-    options = arguments(__doc__)
-    key, settings = jax.random.key(0), {"scales": (0.9, 1.0, 1.1), "progress": False}
-
-    series = np.load(options.data / "gunpoint.npz")
+def bench_series(data: Path, out: Path) -> None:
+    series = np.load(data / "gunpoint.npz")
     fit, seconds = timed(
-        inference.fit_templates, key, series["x_train"], 8, (100,), null="sphere", **settings
+        inference.fit_templates, KEY, series["x_train"], 8, (100,), null="sphere", **SETTINGS
     )
     train, test = (np.asarray(fit.model.align(series[x]).template) for x in ("x_train", "x_test"))
     votes = np.zeros((8, series["y_train"].max() + 1))
     np.add.at(votes, (train, series["y_train"]), 1)
     right = votes.argmax(axis=1)[test] == series["y_test"]
-    report("gunpoint: test accuracy of each template's commonest label", right.mean())
-    report("gunpoint: seconds", seconds)
+    report("gunpoint: accuracy", right)
+    report("gunpoint: s", seconds)
     ax = plots.aligned(fit.model, series["x_test"], count=6)
-    ax.figure.savefig(options.out / "gunpoint.png")
+    ax.figure.savefig(out / "gunpoint.png")
 
-    volumes, shape = io.read_images(options.data / "hippocampus.npz", ndim=3).images, (26, 38, 24)
-    fit, seconds = timed(inference.fit_templates, key, volumes, 1, shape, **settings)
+
+def bench_volumes(data: Path, out: Path) -> None:
+    volumes, shape = io.read_images(data / "hippocampus.npz", ndim=3).images, (26, 38, 24)
+    fit, seconds = timed(inference.fit_templates, KEY, volumes, 1, shape, **SETTINGS)
     corners = [(np.array(volume.shape) - shape) // 2 for volume in volumes]
     middles = [x[*map(slice, at, at + shape)] for x, at in zip(volumes, corners, strict=True)]
-    report("hippocampus: agreement of the middles", agreement(np.array(middles, float)))
-    report("hippocampus: agreement of the aligned crops", agreement(fit.model.crops(volumes)))
-    report("hippocampus: seconds", seconds)
-    plots.aligned(fit.model, volumes, count=4).figure.savefig(options.out / "hippocampus.png")
-
-
-if __name__ == "__main__":
-    main()
+    report("hippocampus: middles", agreement(np.array(middles, float)))
+    report("hippocampus: aligned", agreement(fit.model.crops(volumes)))
+    report("hippocampus: s", seconds)
+    plots.aligned(fit.model, volumes, count=4).figure.savefig(out / "hippocampus.png")

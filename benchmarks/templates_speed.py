@@ -2,13 +2,15 @@
 
 import itertools
 import math
+from functools import partial
+from pathlib import Path
 
 import cv2
 import jax
 import jax.numpy as jnp
 import numpy as np
 import torch
-from common import arguments, race, report, timed
+from common import fastest, race, report, timed
 from crops import face_parts
 from scipy import ndimage
 from torch.nn import functional
@@ -23,7 +25,10 @@ TORCH_CHUNKS = (16, 32, 64)
 class TorchStep:
     """The same step: conv2d for the scores, autograd for the tangents, then ascent on those."""
 
-    def __init__(self, model: TemplateMixture, images: np.ndarray) -> None:
+    def __init__(self, model: TemplateMixture, images: np.ndarray, compiled: bool) -> None:
+        self.log_ratio = (
+            torch.compile(self._log_ratio, dynamic=False) if compiled else self._log_ratio
+        )
         self.templates = torch.tensor(np.array(model.templates))
         self.rate = torch.tensor(np.array(model.law.rate))
         prior = model.weights[:, None, None] * model.scale_weights[:, :, None]
@@ -50,7 +55,7 @@ class TorchStep:
             posed.append(x / x.square().sum((2, 3), True).sqrt())
         return posed
 
-    def log_ratio(self, x: torch.Tensor, posed: list[torch.Tensor]) -> torch.Tensor:
+    def _log_ratio(self, x: torch.Tensor, posed: list[torch.Tensor]) -> torch.Tensor:
         by_scale = []
         for scale, (filters, footprint) in enumerate(zip(posed, self.footprints, strict=True)):
             rows, columns = self.padding[scale]
@@ -67,7 +72,13 @@ class TorchStep:
             by_scale.append(torch.addcmul(constant, s, slope).flatten(1).logsumexp(1))
         return torch.stack(by_scale).logsumexp(0).sum()
 
-    def __call__(self, chunk: int) -> float:
+    @torch.no_grad()
+    def scores(self, chunk: int) -> float:
+        """The summed log-ratio alone, with none of the statistics that an M-step needs."""
+        posed = self.project(self.templates)
+        return sum(self.log_ratio(x, posed).item() for x in self.images.split(chunk))
+
+    def step(self, chunk: int) -> float:
         """The summed log-ratio. The new rates and weights would follow from their gradients."""
         posed = [x.requires_grad_() for x in self.project(self.templates)]
         self.rate.requires_grad_()
@@ -116,10 +127,9 @@ def direct_flops(model: TemplateMixture, images: np.ndarray) -> float:
     return 2.0 * sum(each) * len(images) * len(model.templates)
 
 
-def main() -> None:
-    options = arguments(__doc__)
+def bench_em_step(data: Path, out: Path) -> None:
     torch.set_flush_denormal(True)  # As XLA does. Without it PyTorch is several times slower.
-    images = np.stack(face_parts(options.data, "train", "nose", (30, 33), 20, jitter=3)[:512])
+    images = np.stack(face_parts(data, "train", "nose", (30, 33), 20, jitter=3)[:512])
     poses = {"scales": (0.83, 1.0, 1.17), "rotations": (-6.7, 0.0, 6.7)}
     model = inference.fit_templates(
         jax.random.key(0),
@@ -131,35 +141,41 @@ def main() -> None:
         max_steps=5,
         progress=False,
     ).model
-    batches, peer = model.pack(images), TorchStep(model, images)
-    np.testing.assert_allclose(peer(64), model.log_ratio(images).sum(), rtol=1e-4)
+    batches, many = model.pack(images), model.pack(np.tile(images, (10, 1, 1)))
+    eager, compiled = (TorchStep(model, images, x) for x in (False, True))
+    peers = {
+        "PyTorch's step": eager.step,
+        "PyTorch's scores": eager.scores,
+        "torch.compile's step": compiled.step,
+        "torch.compile's scores": compiled.scores,
+    }
+    for peer in peers.values():
+        np.testing.assert_allclose(peer(64), model.log_ratio(images).sum(), rtol=1e-4)
 
-    many = model.pack(np.tile(images, (10, 1, 1)))
     matrix, product = jnp.ones((2048, 2048)), jax.jit(jnp.matmul)
     seconds = race(
         {
             "compjax": lambda: inference.em_step(model, batches),
-            "compjax, ten times the images": lambda: inference.em_step(model, many),
+            "ten times the images": lambda: inference.em_step(model, many),
             "matrix product": lambda: product(matrix, matrix),
-            **{f"PyTorch, chunks of {n}": lambda n=n: peer(n) for n in TORCH_CHUNKS},
+            **{f"{x}, {n}": partial(peer, n) for x, peer in peers.items() for n in TORCH_CHUNKS},
         }
     )
+    ours = seconds["compjax"]
+    report("compjax: ms", 1000 * ours, np.median)
+    for name in peers:
+        best, given = fastest(seconds, name), "The best of three chunk sizes; no denormals; warm"
+        report(f"{name}: ms", 1000 * best, np.median, given=given)
+        report(f"{name}: ratio", best / ours, np.median)
     for name, masked in (("OpenCV", True), ("OpenCV without masks", False)):
-        seconds[name] = opencv_seconds(model, images, masked)
-    for name, value in seconds.items():
-        report(f"{name}: ms", 1000 * value)
-    ours, rate = seconds["compjax"], 2 * 2048**3 / seconds["matrix product"]
-    best = min(value for name, value in seconds.items() if "PyTorch" in name)
-    report("times as fast as PyTorch", best / ours, "1.5")
-    report("times as fast as OpenCV", seconds["OpenCV"] / ours, "20")
-    report("times as fast as OpenCV without masks", seconds["OpenCV without masks"] / ours, "20")
-    report("matrix product: GFLOP/s", rate / 1e9)
-    report("share of that rate, as plain correlations", direct_flops(model, images) / ours / rate)
-    report("time for ten times the images", seconds["compjax, ten times the images"] / ours, "11")
-    for name, packed in (("512", batches), ("5,120", many)):
+        theirs = opencv_seconds(model, images, masked)
+        given = "The correlations alone; the better of with and without Intel's kernels"
+        report(f"{name}: ms", 1000 * theirs, given=given)
+        report(f"{name}: ratio", theirs / ours, np.median, target="20")
+    rate = 2 * 2048**3 / seconds["matrix product"]
+    report("matrix product: GFLOP/s", rate / 1e9, np.median)
+    report("share of that rate", direct_flops(model, images) / ours / rate, np.median)
+    report("ten times the images", seconds["ten times the images"] / ours, np.median, target="11")
+    for name, packed in (("512", batches), ("5120", many)):
         memory = inference.em_step.lower(model, packed).compile().memory_analysis()
-        report(f"working memory for {name} images: MB", memory.temp_size_in_bytes / 1e6)
-
-
-if __name__ == "__main__":
-    main()
+        report(f"working memory for {name}: MB", memory.temp_size_in_bytes / 1e6)

@@ -1,17 +1,13 @@
-"""Tracking: sampled films, a mouse, and the Object Tracking Benchmark beside OpenCV's CSRT.
+"""Tracking: sampled films, a mouse, and the Object Tracking Benchmark beside OpenCV's CSRT."""
 
-Set ONLY to some of sampled, mouse, otb, csrt and dinov2, joined by commas. LONGEST leaves out the
-sequences that have more frames than that.
-"""
-
-import os
-import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from common import arguments, report, timed
+from common import pooled, report, timed
 from points import fit, read
 from scipy import stats
 
@@ -34,7 +30,7 @@ def dumbbells(rate: float) -> cj.Grammar:
     return cj.Grammar({"a": a, "b": b, "dumbbell": cj.Composition(parts)})
 
 
-def crossings() -> None:
+def bench_crossings(data: Path, out: Path) -> None:
     """Two like objects meet in the middle of the film, from directions 60 to 180 degrees apart."""
     grammar, rng, kept = dumbbells(10.0), np.random.default_rng(0), []
     for key in jax.random.split(KEY, FILMS):
@@ -48,10 +44,10 @@ def crossings() -> None:
         tracks = grammar.track(film)
         ends = [[np.abs(x.centers - y.centers)[[2, -3]].max() < 5 for x in tracks] for y in truth]
         kept.append(np.any(ends, axis=1).all())
-    report("crossings that keep both identities", np.mean(kept), "0.9")
+    report("crossings", kept, target="0.9")
 
 
-def calibration() -> None:
+def bench_calibration(data: Path, out: Path) -> None:
     """Faint objects that often hide. A claim holds if it is visible, and its node within 4 px."""
     grammar, stated, right = dumbbells(2.0), [], []
     motion = Motion(
@@ -68,11 +64,13 @@ def calibration() -> None:
     bins = np.digitize(stated, [0.05, 0.35, 0.65, 0.95])
     for index in np.unique(bins):
         own = bins == index
-        said, was = np.mean(stated, where=own), np.mean(right, where=own)
-        report(f"calibration: {own.sum()} claims of mean probability {said:.3f} hold in", was)
+        # A film's frames are not independent, so these have no standard error.
+        report(f"bin {index}: stated", np.mean(stated, where=own))
+        report(f"bin {index}: true", np.mean(right, where=own))
+        report(f"bin {index}: frames", own.sum())
 
 
-def mouse(data: Path, out: Path) -> None:
+def bench_mouse(data: Path, out: Path) -> None:
     train, names = read(data / "mice", "train")
     model, frames = (
         fit("mouse", train, names, rotations="any"),
@@ -81,11 +79,11 @@ def mouse(data: Path, out: Path) -> None:
     tracks, seconds = timed(model.track, frames)
     print(tracks, tracks.motion)
     plots.tracks(tracks, frames[0]).figure.savefig(out / "mouse.png")
-    report("mouse: frames a second, with compilation", len(frames) / seconds)
+    report("mouse: frames a second", len(frames) / seconds)
     sample = list(frames[:: len(frames) // 40])
     model.parse(sample[0])
     parsing = timed(lambda: [model.parse(x) for x in sample])[1] / len(sample)
-    report("mouse: times as fast as parsing each frame", parsing * len(frames) / seconds, "3")
+    report("mouse: times as fast", parsing * len(frames) / seconds, target="3")
 
     # The film has no labels. A mouse runs head first, and cannot turn round within a frame.
     nodes = [x for x in tracks[0].nodes if x]
@@ -96,13 +94,13 @@ def mouse(data: Path, out: Path) -> None:
     body, middle = snout - tail, (snout + tail) / 2
     run = middle[10:] - middle[:-10]
     running = np.hypot(*run.T) > np.median(np.hypot(*body.T)) / 3
-    report("mouse: tracks", len(tracks), "1")
-    report("mouse: frames in which it is visible", np.mean(tracks[0].probability > 0.5))
-    report("mouse: half turns within a frame", np.sum((body[1:] * body[:-1]).sum(axis=1) < 0))
+    report("mouse: tracks", len(tracks), target="1")
+    report("mouse: visible", np.mean(tracks[0].probability > 0.5))
+    report("mouse: half turns", np.sum((body[1:] * body[:-1]).sum(axis=1) < 0))
     backward = (run * body[5:-5]).sum(axis=1)[running] < 0
-    report(f"mouse: tail first, of {running.sum()} frames of running", backward.mean(), "0.01")
+    report("mouse: tail first", backward.mean())
     headings = np.degrees(np.arctan2(*body.T)) // 30
-    report("mouse: headings seen, of 12", len(np.unique(headings)))
+    report("mouse: headings", len(np.unique(headings)))
 
 
 def overlaps(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -117,7 +115,7 @@ def ours(path: Path, box: np.ndarray, front_end: str | None) -> tuple[np.ndarray
     return track.boxes, track.probability
 
 
-def csrt(path: Path, box: np.ndarray, _: None) -> tuple[np.ndarray, np.ndarray]:
+def csrt(path: Path, box: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """With its defaults. Where it gives up, its last box stands."""
     import cv2
 
@@ -130,42 +128,34 @@ def csrt(path: Path, box: np.ndarray, _: None) -> tuple[np.ndarray, np.ndarray]:
     return np.array(boxes, float), np.array(found, float)
 
 
-def otb(data: Path, name: str, run: object, front_end: str | None = None) -> None:
-    successes, chances, on_target, seconds = [], [], [], 0.0
+def otb(data: Path, name: str, run: Callable, given: str = "") -> None:
+    successes, speeds, films = [], [], []
     for path in sorted((data / "otb").glob("*.mp4")):
         truth = np.loadtxt(path.with_suffix(".csv"), delimiter=",", skiprows=1)
-        if len(truth) > float(os.environ.get("LONGEST", "inf")):
-            continue
-        start = time.perf_counter()
-        boxes, probability = run(path, truth[0], front_end)
-        spent, own = time.perf_counter() - start, overlaps(boxes, truth)
-        successes.append(np.mean(own[:, None] > np.linspace(0, 1, 21)))
-        chances, on_target, seconds = [*chances, *probability], [*on_target, *own], seconds + spent
-        report(
-            f"{name}, {path.stem} at {len(truth) / spent:.0f} frames a second: success",
-            successes[-1],
-        )
-    report(f"{name}: success", np.mean(successes), "0.68" if front_end else "0.58")
-    report(f"{name}: frames a second, with compilation", len(chances) / seconds, "15")
-    on, lost = (
-        np.compress(x, chances) for x in (np.greater(on_target, 0.5), np.less(on_target, 0.1))
-    )
-    area = stats.mannwhitneyu(on, lost).statistic / (len(on) * len(lost))
-    report(f"{name}: area under the ROC curve, overlap over 0.5 or under 0.1", area, "0.85")
+        (boxes, probability), seconds = timed(run, path, truth[0])
+        overlap = overlaps(boxes, truth)
+        successes.append(np.mean(overlap[:, None] > np.linspace(0, 1, 21)))
+        speeds.append((len(truth), seconds))
+        films.append((probability[overlap > 0.5], probability[overlap < 0.1]))
+        report(f"{name}, {path.stem}", successes[-1], given=given)
+
+    def area(films: list) -> float:
+        """Under the ROC curve that tells frames on target from lost ones."""
+        on, lost = map(np.concatenate, zip(*films, strict=True))
+        return stats.mannwhitneyu(on, lost).statistic / (len(on) * len(lost))
+
+    report(name, successes, given=given)
+    report(f"{name}: frames a second", speeds, pooled, given=given)
+    report(f"{name}: area", films, area, given=given)
 
 
-def main() -> None:
-    options = arguments(__doc__)
-    rows = os.environ.get("ONLY", "sampled,mouse,otb,csrt,dinov2").split(",")
-    if "sampled" in rows:
-        calibration()
-        crossings()
-    if "mouse" in rows:
-        mouse(options.data, options.out)
-    for name, *how in (("otb", ours), ("csrt", csrt), ("dinov2", ours, "dinov2")):
-        if name in rows:
-            otb(options.data, name, *how)
+def bench_otb(data: Path, out: Path) -> None:
+    otb(data, "OTB", partial(ours, front_end=None))
 
 
-if __name__ == "__main__":
-    main()
+def bench_csrt(data: Path, out: Path) -> None:
+    otb(data, "CSRT", csrt, "Its defaults, and the same frames in colour")
+
+
+def bench_dinov2(data: Path, out: Path) -> None:
+    otb(data, "DINOv2", partial(ours, front_end="dinov2"))

@@ -24,7 +24,7 @@ from compjax.inference.templates.fitting import (
 from compjax.inference.templates.front_ends import fit_front_end
 from compjax.inference.templates.selection import TemplateCount, choose_n_templates
 from compjax.inference.templates.step import em_step
-from compjax.inference.tracking.following import track
+from compjax.inference.tracking.multi_object import track
 
 __all__ = [
     "Fit",

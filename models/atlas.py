@@ -116,6 +116,13 @@ def fit_atlas(
 
     Returns:
         The atlas.
+
+    Examples:
+        >>> key, (digits, labels) = jax.random.key(0), cj.datasets.digits()
+        >>> zeros = digits[labels == 0][:13]
+        >>> atlas = models.fit_atlas(key, zeros[:12], zeros[:12] > 0.5)
+        >>> bool(np.mean(atlas.segment(zeros[12]) == (zeros[12] > 0.5)) > 0.95)
+        True
     """
     check_key(key)
     maps = [_checked_labels(x, index) for index, x in enumerate(segmentations)]

@@ -98,6 +98,12 @@ def fit_background(
 
     Returns:
         The model, with its templates and its flat component.
+
+    Examples:
+        >>> key = jax.random.key(0)
+        >>> background = models.fit_background(key, cj.datasets.photos(), n_templates=16)
+        >>> background.mixture.templates.shape
+        (16, 10, 10)
     """
     rng = host_generator(key)
     grid, (rows, columns) = PoseGrid(tuple(shape)), PoseGrid(tuple(patch)).shape

@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Float
 
 from compjax.inference.parts import views
-from compjax.inference.parts.choosing import sees_far, stride_for
-from compjax.inference.parts.lessons import Lesson, Plan
+from compjax.inference.parts.choosing import is_pretrained, stride_for
 from compjax.inference.parts.tiles import Gallery, Tiles, joined
+from compjax.inference.parts.training import Plan, TerminalSpec
 from compjax.inference.templates.front_ends import FrontEndOption
 from compjax.models import boxes as boxing
 from compjax.models.boxes import Boxes, Outline
@@ -77,7 +77,7 @@ class BoxPlanner:
     ) -> "BoxPlanner":
         """Choose the stride, the outlines and the poses that suit these boxes."""
         own = posed.boxes
-        resolution = _NETWORK if sees_far(front_end) else _FILTERS
+        resolution = _NETWORK if is_pretrained(front_end) else _FILTERS
         stride = stride_for(front_end, boxing.usual_side(own) / math.sqrt(resolution.cells))
         outlines = [
             outline
@@ -104,14 +104,14 @@ class BoxPlanner:
         return replace(whole, p_on=min(p_on, 0.5), scale_spread=spread)
 
     def plan(self, outlines: list[Outline], n_views: int, n_tiles: int, exhaustive: bool) -> Plan:
-        """A lesson for each outline, from about `n_views` positive and `n_tiles` other tiles."""
+        """Plan a terminal for each outline, from about `n_views` views and `n_tiles` others."""
         context = self.resolution.context
         side = views.tile_side(max(max(x.shape(context)) for x in self.outlines))
         backdrop = self._backdrop(side, n_tiles)
         places = views.count_places(self.gallery.sizes, self.poses, self.stride)
 
         positives: list[tuple[Tiles, np.ndarray]] = []
-        lessons, first_view = {}, 0
+        specs, first_view = {}, 0
         for outline in outlines:
             shape = outline.shape(context)
             margin = side - np.array(shape)
@@ -123,7 +123,7 @@ class BoxPlanner:
             n_boxes = len(same_class.picture)
             clear = boxing.clear_of(same_class, backdrop, side, shape, outline.box)
             clear &= self.gallery.holds(backdrop, views.window_offsets(side, shape))
-            lessons[outline.name] = Lesson(
+            specs[outline.name] = TerminalSpec(
                 shape=shape,
                 view=first_view + np.arange(len(marks)),
                 corner=np.tile(corner, (len(marks), 1)),
@@ -133,7 +133,7 @@ class BoxPlanner:
             )
             first_view += len(marks)
         tiles, marks = joined(positives)
-        return Plan(side, tiles, marks, backdrop, lessons, exhaustive)
+        return Plan(side, tiles, marks, backdrop, specs, exhaustive)
 
     def _backdrop(self, side: int, count: int) -> Tiles:
         """Tiles for negatives: two thirds from anywhere, and the rest from about the boxes."""
@@ -166,7 +166,7 @@ class BoxPlanner:
         weights *= np.minimum(self.scale / self.poses[0].scale, 1) ** 4
         which = views.repeated(self.rng, weights, count * (1 + np.sum(weights > 0) // count))
         degrees = views.angular_play(self.poses, _TURN)
-        tiles = views.disturbed(self.rng, self._marks(which), self.stride, degrees)
+        tiles = views.jittered(self.rng, self._marks(which), self.stride, degrees)
         stretch = stretch[which] + self.rng.uniform(-_STRETCH, _STRETCH, len(which))
         matrix = tiles.matrix * np.exp(np.outer(stretch, [0.5, -0.5]))[:, None]
         return tiles._replace(center=tiles.center + matrix @ shift, matrix=matrix), which

@@ -151,6 +151,12 @@ def fit_classifier(
 
     Returns:
         The classifier. Its `front_end` and its `repr` say which front end it has.
+
+    Examples:
+        >>> key, (digits, labels) = jax.random.key(0), cj.datasets.digits()
+        >>> classifier = models.fit_classifier(key, digits[:10], labels[:10])
+        >>> classifier.predict_proba(digits[50:60]).shape
+        (10, 10)
     """
     if temperature is not None and not 0 < temperature < np.inf:
         raise ValueError(f"temperature must be above 0, not {temperature}")

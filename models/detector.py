@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
-from compjax.inference.parts.choosing import choose_front_end, sees_far
-from compjax.inference.parts.lessons import Course
+from compjax.inference.parts.choosing import choose_front_end, is_pretrained
+from compjax.inference.parts.training import TrainingSet
 from compjax.inference.templates.front_ends import FrontEndOption
 from compjax.io.progress import progress_bar
 from compjax.io.validation import size_text, whole_number
@@ -79,6 +79,15 @@ def fit_detector(
 
     Returns:
         The model, which by default looks at the sizes, angles and mirrorings of its training.
+
+    Examples:
+        >>> key, (digits, labels) = jax.random.key(0), cj.datasets.digits()
+        >>> pairs = np.concatenate([digits[labels == 0][:21], digits[labels == 7][:21]], axis=2)
+        >>> detector = models.fit_detector(key, pairs[:20], n_parts=2, kind="pair")
+        >>> scene = cj.datasets.photos()[3][:100, :140] / 2
+        >>> scene[30:58, 50:106] += pairs[20]
+        >>> [node.kind for node in detector.parse(scene, scales=(0.85, 1, 1.15)).objects]
+        ['pair']
     """
     rng = host_generator(key)
     poses = searched_poses((1.0,), rotations, mirror, _HEADING_RADIUS)
@@ -90,7 +99,7 @@ def fit_detector(
         if labels is not None:
             raise ValueError("labels name boxes, so they need `boxes`")
         boxes = _boxes_of_crops(sizes)
-        if not sees_far(front_end):  # A network's features hold in a crop as in a scene.
+        if not is_pretrained(front_end):  # A network's features hold in a crop as in a scene.
             n_parts = int(_USUAL_PARTS) if n_parts is None else n_parts
             examples, photos = gallery.pictures[:count], gallery.pictures[count:]
             grammar = grammar_from_crops(key, examples, photos, front_end, n_parts, kind, progress)
@@ -110,12 +119,12 @@ def fit_detector(
         front, losses = choose_front_end(rng, front_end, gallery, trial, planner.stride, _CHANNELS)
         n_views = int(np.clip(_ALL_VIEWS // len(planner.outlines), _TRIAL_VIEWS, _VIEWS))
         plan = planner.plan(planner.outlines, n_views, _BACKDROP_TILES, exhaustive)
-        course = Course.of(plan, gallery, front)
+        training_set = TrainingSet.of(plan, gallery, front)
         kinds: dict[str, Any] = {}
         bar.update()
         for label, outlines in classes.items():
             prefix = f"{label}, " * (len(classes) > 1)
-            own = class_kinds(rng, course, front, outlines, n_parts, prefix)
+            own = class_kinds(rng, training_set, front, outlines, n_parts, prefix)
             if clash := (own.keys() - {label}) & classes.keys():
                 raise ValueError(f"{clash.pop()!r} is the name of a part; choose another kind")
             kinds |= own | {label: planner.with_scale_prior(label, own[label])}

@@ -10,10 +10,15 @@ from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from compjax.inference import fit_grammar
 from compjax.inference.parts import views
-from compjax.inference.parts.choosing import choose_front_end, sees_far, stride_for
-from compjax.inference.parts.lessons import Course, Lesson, Taught, two_at_a_time
+from compjax.inference.parts.choosing import choose_front_end, is_pretrained, stride_for
 from compjax.inference.parts.odds import as_mixture
 from compjax.inference.parts.tiles import Gallery
+from compjax.inference.parts.training import (
+    TerminalSpec,
+    TrainedTerminal,
+    TrainingSet,
+    two_at_a_time,
+)
 from compjax.inference.templates.front_ends import FrontEndOption
 from compjax.io.progress import progress_bar
 from compjax.models.layouts import Layouts, fit_layouts
@@ -40,7 +45,7 @@ _PRESENCE, _NETWORK_PRESENCE = 0.9, 0.999
 _UNCROWDED_WEIGHT = 0.6  # About what each of four points keeps.
 _LEAST_SPREAD = 0.4  # In cells. A point is found only to the nearest one.
 # Limits on the closing EM, which parses every object at every step.
-_MOST_FINISHED = 12  # Points.
+_MOST_POINTS_FOR_EM = 12
 _EM_OBJECTS, _EM_STEPS = 50, 4
 _MOST_LOG_BREADTH = 6.0  # Nats. With more, a few stray points pass for an object.
 
@@ -83,6 +88,17 @@ def fit_landmarks(
 
     Returns:
         The model, which by default looks at the sizes, angles and mirrorings of its training.
+
+    Examples:
+        >>> key, (digits, labels) = jax.random.key(0), cj.datasets.digits()
+        >>> pairs = np.concatenate([digits[labels == 0][:21], digits[labels == 7][:21]], axis=2)
+        >>> points = {"zero": np.tile([14, 14], (20, 1)), "seven": np.tile([14, 42], (20, 1))}
+        >>> model = models.fit_landmarks(key, pairs[:20], points, kind="pair")
+        >>> scene = cj.datasets.photos()[3][:100, :140] / 2
+        >>> scene[30:58, 50:106] += pairs[20]
+        >>> seven = model.parse(scene).objects[0].parts["seven"]
+        >>> np.allclose(seven.center, (44, 92), atol=3)
+        True
     """
     rng = host_generator(key)
     gallery, count = gallery_of(images, background)
@@ -101,7 +117,7 @@ def fit_landmarks(
         raise ValueError(f"a part_size of {part_size:g} pixels does not suit these pictures")
 
     stride = stride_for(front_end, part_size / _PART_CELLS)
-    is_network = sees_far(front_end)
+    is_network = is_pretrained(front_end)
     window = _NETWORK_CELLS if is_network else max(round(part_size / stride), _NETWORK_CELLS)
     scales = views.scales_covering(layouts.radius / radius)
     extent = np.linalg.norm(layouts.means, axis=-1).max() * radius / stride + window / 2
@@ -116,20 +132,18 @@ def fit_landmarks(
         front, losses = choose_front_end(rng, front_end, gallery, trial, stride, _CHANNELS)
         n_views = int(np.clip(2 * len(used.picture), _VIEWS, _MOST_VIEWS))
         plan = planner.plan(range(len(names)), n_views, _BACKDROP_TILES)
-        course = Course.of(plan, gallery, front)
+        training_set = TrainingSet.of(plan, gallery, front)
         bar.update()
 
-        def teach(pair: tuple[np.random.Generator, Lesson]) -> Taught:
-            own = course.teach(*pair)
+        def train(pair: tuple[np.random.Generator, TerminalSpec]) -> TrainedTerminal:
+            own = training_set.train(*pair)
             bar.update()
             return own
 
-        pairs = list(zip(rng.spawn(len(names)), plan.lessons.values(), strict=True))
-        taught = dict(zip(names, two_at_a_time(teach, pairs), strict=True))
+        pairs = list(zip(rng.spawn(len(names)), plan.specs.values(), strict=True))
+        trained = dict(zip(names, two_at_a_time(train, pairs), strict=True))
 
-    terminals = {
-        name: Terminal(as_mixture(x.machines, x.odds, front)) for name, x in taught.items()
-    }
+    terminals = {name: Terminal(as_mixture(x.svms, x.odds, front)) for name, x in trained.items()}
     laws = [planner.layout_law(index) for index in range(len(layouts.means))]
     grammar, leeway = _compose(
         terminals,
@@ -138,7 +152,7 @@ def fit_landmarks(
         weights=np.bincount(layouts.layout),
         p_on=min(count_turns(poses) / planner.rarity, 0.5),
         presence=_NETWORK_PRESENCE if is_network else _PRESENCE,
-        log_breadth=sum(math.log(x.breadth) for x in taught.values()),
+        log_breadth=sum(math.log(x.breadth) for x in trained.values()),
     )
     if _is_worth_em(names, poses, is_network):
         grammar = _refined_by_em(key, grammar, gallery, used, names, scales, progress)
@@ -152,7 +166,7 @@ def _is_worth_em(names: list[str], poses: tuple[Pose, ...], is_network: bool) ->
     """With many points or angles, or a network to run again, EM would take minutes."""
     upright = all(pose.rotation == 0 and not pose.mirrored for pose in poses)
     are_roles = not any("/" in name for name in names)  # That would be taken for a path.
-    return 1 < len(names) <= _MOST_FINISHED and upright and are_roles and not is_network
+    return 1 < len(names) <= _MOST_POINTS_FOR_EM and upright and are_roles and not is_network
 
 
 def _refined_by_em(

@@ -8,8 +8,13 @@ from jaxtyping import Float, Int
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage, special
 
-from compjax.inference.parts.lessons import Course, Lesson, Taught, two_at_a_time
 from compjax.inference.parts.odds import Odds, as_mixture, fit_odds, peak_breadth
+from compjax.inference.parts.training import (
+    TerminalSpec,
+    TrainedTerminal,
+    TrainingSet,
+    two_at_a_time,
+)
 from compjax.models.boxes import Outline
 from compjax.scenes import Choice, Composition, Grammar, Part, Terminal
 from compjax.templates.features import AnyFrontEnd
@@ -27,14 +32,14 @@ class _Parts(NamedTuple):
     """A class's parts, and how their log-ratios are combined with its outline's.
 
     Attributes:
-        taught: Each part's templates and calibration.
+        trained: Each part's templates and calibration.
         at: Its centre from the box's, as a share of the box.
         weight: The factor on the parts' log-ratios.
         whole: The slope and offset for the outline's log-ratio beside them, and the joint loss.
         breadth: The number of places over which a peak of the sum is spread.
     """
 
-    taught: list[Taught]
+    trained: list[TrainedTerminal]
     at: Float[np.ndarray, "part 2"]
     weight: float
     whole: Odds
@@ -43,7 +48,7 @@ class _Parts(NamedTuple):
 
 def class_kinds(
     rng: np.random.Generator,
-    course: Course,
+    training_set: TrainingSet,
     front: AnyFrontEnd,
     outlines: list[Outline],
     n_parts: int | None,
@@ -53,7 +58,7 @@ def class_kinds(
 
     Args:
         rng: The source of randomness.
-        course: The training tiles as cells, with a lesson for each outline.
+        training_set: The training tiles as cells, with a terminal to train for each outline.
         front: The front end that made those cells.
         outlines: The class's, one for each aspect.
         n_parts: How many parts it has; or None for a few, if they lower the held-out loss.
@@ -62,17 +67,19 @@ def class_kinds(
     Returns:
         The kinds by name. That of the class is an object.
     """
-    lessons, label = [course.plan.lessons[x.name] for x in outlines], outlines[0].label
-    pairs = list(zip(rng.spawn(len(lessons)), lessons, strict=True))
-    taught = two_at_a_time(lambda pair: course.teach(*pair), pairs)
+    specs, label = [training_set.plan.specs[x.name] for x in outlines], outlines[0].label
+    pairs = list(zip(rng.spawn(len(specs)), specs, strict=True))
+    trained = two_at_a_time(lambda pair: training_set.train(*pair), pairs)
     main = int(np.argmax([x.share for x in outlines]))
     count = n_parts
     if count is None:  # Unmarked objects among the negatives would spoil the held-out loss.
-        count = _TRIED_PARTS if course.plan.exhaustive else 0
+        count = _TRIED_PARTS if training_set.plan.exhaustive else 0
     parts = None
     if count:
-        parts = _learn_parts(rng, course, lessons[main], taught[main], outlines[main].box, count)
-    if parts and n_parts is None and parts.whole.loss > taught[main].odds.loss - _WORTHWHILE:
+        parts = _learn_parts(
+            rng, training_set, specs[main], trained[main], outlines[main].box, count
+        )
+    if parts and n_parts is None and parts.whole.loss > trained[main].odds.loss - _WORTHWHILE:
         parts = None
 
     part_names = [f"{prefix}part {index + 1}" for index in range(count)] if parts else []
@@ -81,10 +88,10 @@ def class_kinds(
     if label in (*part_names, *outline_names):
         raise ValueError(f"{label!r} is the name of a part; choose another kind")
     kinds: dict[str, Any] = {}
-    for name, outline, own in zip(outline_names, outlines, taught, strict=True):
+    for name, outline, own in zip(outline_names, outlines, trained, strict=True):
         size = tuple((outline.box * front.stride).tolist())
         # An outline is the object itself, so it may not stand alone as clutter.
-        kinds[name] = Terminal(as_mixture(own.machines, own.odds, front), p_on=0, size=size)
+        kinds[name] = Terminal(as_mixture(own.svms, own.odds, front), p_on=0, size=size)
         roles = [Part(name, reach=0, role="outline")]
         moves: Any = {"spread": _SPREAD * front.stride, "reach": _REACH * front.stride}
         for part, at in zip(part_names, parts.at if parts else (), strict=True):
@@ -95,54 +102,54 @@ def class_kinds(
         kinds[label] = Choice([x.name for x in outlines], [x.share for x in outlines], views=True)
 
     # An object's odds are spread over the places, sizes and aspects about its best one.
-    breadth = parts.breadth if parts else taught[main].breadth
-    p_on = breadth**1.5 * len(outlines) / lessons[main].rarity
+    breadth = parts.breadth if parts else trained[main].breadth
+    p_on = breadth**1.5 * len(outlines) / specs[main].rarity
     kinds[label] = replace(kinds[label], p_on=min(p_on, 0.5))
     if not parts:
         return kinds
-    for name, own in zip(part_names, parts.taught, strict=True):
-        mixture = as_mixture(own.machines, own.odds, front)
-        kinds[name] = Terminal(mixture, p_on=min(own.mistakes, _MOST_CLUTTER))
+    for name, own in zip(part_names, parts.trained, strict=True):
+        mixture = as_mixture(own.svms, own.odds, front)
+        kinds[name] = Terminal(mixture, p_on=min(own.false_positive_rate, _MOST_CLUTTER))
     # The grammar weighs terminals by their overlap, and the held-out examples know better.
     usual = Grammar(kinds).weights
-    for name, own in zip((*outline_names, *part_names), (*taught, *parts.taught), strict=True):
+    for name, own in zip((*outline_names, *part_names), (*trained, *parts.trained), strict=True):
         is_part = name in part_names
         slope, offset = (parts.weight, 0.0) if is_part else (parts.whole.slope, parts.whole.offset)
         odds = own.odds.scaled(slope / usual[name], offset / usual[name])
-        kinds[name] = replace(kinds[name], templates=as_mixture(own.machines, odds, front))
+        kinds[name] = replace(kinds[name], templates=as_mixture(own.svms, odds, front))
     return kinds
 
 
 def _learn_parts(
     rng: np.random.Generator,
-    course: Course,
-    lesson: Lesson,
-    outline: Taught,
+    training_set: TrainingSet,
+    spec: TerminalSpec,
+    outline: TrainedTerminal,
     box: np.ndarray,
     count: int,
 ) -> _Parts:
     """Parts where the outline's templates are strongest, and their best weight beside it."""
-    shape = np.array(lesson.shape)
+    shape = np.array(spec.shape)
     inner = np.minimum(np.maximum(np.rint(box).astype(int), 3), shape)
     side = min(max(round(np.sqrt(_PART_SHARE * inner.prod())), 2), inner.min())
     first = (shape - inner) // 2
-    energy = np.square(outline.machines.templates[-1]).sum(axis=(0, 3))
+    energy = np.square(outline.svms.templates[-1]).sum(axis=(0, 3))
     corners = first + strongest_windows(energy[*map(slice, first, first + inner)], side, count)
 
-    def teach(pair: tuple[np.random.Generator, np.ndarray]) -> Taught:
+    def train(pair: tuple[np.random.Generator, np.ndarray]) -> TrainedTerminal:
         own, corner = pair
-        clear = np.pad(lesson.clear, [(0, 0), *zip(corner, shape - side - corner, strict=True)])
-        part = lesson._replace(shape=(side, side), corner=lesson.corner + corner, clear=clear)
-        return course.teach(own, part, rounds=2)
+        clear = np.pad(spec.clear, [(0, 0), *zip(corner, shape - side - corner, strict=True)])
+        part = spec._replace(shape=(side, side), corner=spec.corner + corner, clear=clear)
+        return training_set.train(own, part, rounds=2)
 
-    taught = two_at_a_time(teach, list(zip(rng.spawn(count), corners, strict=True)))
-    positives = course.views[lesson.view], course.folds_of(lesson)
-    negatives = course.backdrop, course.backdrop_folds
-    outline_positive, *parts_positive = (x.log_ratios(*positives) for x in (outline, *taught))
-    outline_negative, *parts_negative = (x.log_ratios(*negatives) for x in (outline, *taught))
-    places, clear = outline_positive.shape[1:], lesson.clear
-    marked = np.arange(len(lesson.view)), *lesson.corner.T
-    n_marks = len(np.unique(course.plan.mark[lesson.view]))
+    trained = two_at_a_time(train, list(zip(rng.spawn(count), corners, strict=True)))
+    positives = training_set.views[spec.view], training_set.folds_of(spec)
+    negatives = training_set.backdrop, training_set.backdrop_folds
+    outline_positive, *parts_positive = (x.log_ratios(*positives) for x in (outline, *trained))
+    outline_negative, *parts_negative = (x.log_ratios(*negatives) for x in (outline, *trained))
+    places, clear = outline_positive.shape[1:], spec.clear
+    marked = np.arange(len(spec.view)), *spec.corner.T
+    n_marks = len(np.unique(training_set.plan.mark[spec.view]))
     at = (corners + (side - shape) / 2) / box
 
     def calibrated(weight: float) -> _Parts:
@@ -151,10 +158,10 @@ def _learn_parts(
         # The parts' priors cannot be scaled, so the outline's slope is fitted given their sum.
         added = added_positive[marked], added_negative[clear]
         odds = fit_odds(
-            outline_positive[marked], outline_negative[clear], n_marks, lesson.rarity, added
+            outline_positive[marked], outline_negative[clear], n_marks, spec.rarity, added
         )
         breadth = peak_breadth(odds.slope * outline_negative + added_negative, clear)
-        return _Parts(taught, at, weight, whole=odds, breadth=breadth)
+        return _Parts(trained, at, weight, whole=odds, breadth=breadth)
 
     return min(map(calibrated, _PART_WEIGHTS), key=lambda x: x.whole.loss)
 

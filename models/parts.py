@@ -78,8 +78,8 @@ class SceneModel:
         Args:
             image: Rows and columns, and perhaps channels.
             scales: The sizes to look for, relative to that in training; by default the model's own.
-            threshold: The least score of an object, before `leeway` is taken off. Below 0 it finds
-                more.
+            threshold: What an object must gain over the background, and over its own parts as
+                clutter, before `leeway` is taken off. Below 0 it finds more.
             rotations: The angles to look for, in degrees anticlockwise, or "any"; by default the
                 model's own.
             mirror: Whether to look for mirror images too; by default the model's own setting.

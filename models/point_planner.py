@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from compjax.inference.parts import views
-from compjax.inference.parts.lessons import Lesson, Plan
 from compjax.inference.parts.tiles import Gallery, Tiles, joined
+from compjax.inference.parts.training import Plan, TerminalSpec
 from compjax.models.layouts import Layouts
 from compjax.models.points import Objects
 from compjax.scenes.lattice import Pose
@@ -59,7 +59,7 @@ class PointPlanner:
         return max(places / len(self.every.picture), 2)
 
     def plan(self, points: Iterable[int], n_views: int, n_tiles: int) -> Plan:
-        """A lesson for each of `points`, from about `n_views` positive and `n_tiles` other tiles.
+        """Plan a terminal for each of `points`, from about `n_views` views and `n_tiles` others.
 
         A positive tile shows a whole object, so all the points share it.
         """
@@ -83,18 +83,18 @@ class PointPlanner:
         known = np.isfinite(layouts.points[..., 0])
         which = views.repeated(rng, (known / known.sum(axis=0)).max(axis=1), n_views)
         own = take(marks, which)
-        tiles = views.disturbed(rng, own, self.stride, views.angular_play(self.poses, _TURN))
+        tiles = views.jittered(rng, own, self.stride, views.angular_play(self.poses, _TURN))
         steps = np.einsum("vij,vpj->vpi", own.matrix, layouts.points[which] * self.radius)
         corners = np.rint(tiles.in_cells(own.center[:, None] + steps) + (side - self.window) / 2)
         n_templates = int(np.clip(len(known) // _MARKS_PER_TEMPLATE, 1, _MOST_TEMPLATES))
-        lessons = {}
+        specs = {}
         for point in points:
             shown = np.flatnonzero(known[which, point])
             corner = corners[shown, point].clip(0, side - self.window)
             in_tile = (corner == corners[shown, point]).all(axis=1)
             if not in_tile.any():
                 raise ValueError(f"{self.names[point]!r} lies too far out; give a larger part_size")
-            lessons[self.names[point]] = Lesson(
+            specs[self.names[point]] = TerminalSpec(
                 shape=shape,
                 view=shown[in_tile],
                 corner=corner[in_tile].astype(int),
@@ -102,7 +102,7 @@ class PointPlanner:
                 rarity=self.rarity,
                 n_templates=n_templates,
             )
-        return Plan(side, tiles, which, backdrop, lessons)
+        return Plan(side, tiles, which, backdrop, specs)
 
     def layout_law(self, index: int) -> tuple[Float[np.ndarray, "point 2"], np.ndarray]:
         """The mean and covariance of one layout in pixels, widened for a search's steps of pose."""

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 from scipy import ndimage, special
 
-from compjax.inference.parts.choosing import sees_far
+from compjax.inference.parts.choosing import is_pretrained
 from compjax.inference.templates.front_ends import (
     KINDS,
     FrontEndOption,
@@ -18,13 +18,14 @@ from compjax.inference.templates.front_ends import (
     has_color,
     whitening_of,
 )
-from compjax.inference.tracking import adapting
-from compjax.inference.tracking.adapting import LEAST_SIDE
+from compjax.inference.tracking import single_object
 from compjax.inference.tracking.appearance import PARTS, Appearance
-from compjax.inference.tracking.filtering import Beliefs, Grid, Sightings, filter_step
+from compjax.inference.tracking.filtering import filter_step
 from compjax.inference.tracking.frames import each_frame
-from compjax.inference.tracking.sights import piece_under, planes, sight_of
+from compjax.inference.tracking.regions import crop_to_squares, planes, view_frame
+from compjax.inference.tracking.single_object import LEAST_SIDE
 from compjax.inference.tracking.smoothing import HYPOTHESES, tracks_of
+from compjax.inference.tracking.state import Beliefs, Detections, Grid
 from compjax.io.storage import storable
 from compjax.io.validation import check_key, size_text
 from compjax.scenes import Grammar, Motion, Node, Track, Tracks
@@ -66,7 +67,7 @@ class Tracker:
     @property
     def grammar(self) -> Grammar:
         """Its first templates, in a frame that is stretched to make the box's cells square."""
-        return adapting.grammar_of(
+        return single_object.grammar_of(
             self.appearance.mixtures(), self.appearance.shape, self.front_end
         )
 
@@ -88,27 +89,27 @@ class Tracker:
         _check_box(self.box, shape)
         motion, grid = _initial_motion(form), _grid(shape, _cell_size(form, self.appearance.shape))
         film = [_first_frame(center, form, self.appearance.shape)]
-        beliefs, _ = filter_step(motion, grid, Beliefs.empty(1, HYPOTHESES), film[0].sightings)
+        beliefs, _ = filter_step(motion, grid, Beliefs.empty(1, HYPOTHESES), film[0].detections)
         appearance, tables = self.appearance, jax.device_put(grammar.tables)
         for index, picture in enumerate(pictures):
-            centers = adapting.squares_to_search(
+            centers = single_object.squares_to_search(
                 jax.device_get(beliefs),
-                film[-1].sightings,
+                film[-1].detections,
                 motion,
                 form,
                 appearance.shape,
                 shape,
                 index,
             )
-            sight = sight_of(self.front_end, picture, centers, form, appearance.shape)
-            appearance, beliefs, found = adapting.follow(
+            view = view_frame(self.front_end, picture, centers, form, appearance.shape)
+            appearance, beliefs, found = single_object.track_frame(
                 tables,
                 motion,
                 grid,
                 self.appearance,
                 appearance,
                 beliefs,
-                sight,
+                view,
                 centers,
                 form,
                 film[0].form,
@@ -119,7 +120,7 @@ class Tracker:
         def node_at(frame: int, row: int) -> Node:
             return _node(self.kind, film[frame], row, appearance.shape, marked_form)
 
-        tracks = tracks_of([x.sightings for x in film], node_at, motion, grid, 1, learns=True)
+        tracks = tracks_of([x.detections for x in film], node_at, motion, grid, 1, learns=True)
         track = _with_drift_discounted(tracks[0], [x.memory for x in film])
         return replace(tracks, tracks=(track,))
 
@@ -153,6 +154,14 @@ def fit_tracker(
 
     Raises:
         ValueError: The box is not four numbers, is under 4 pixels a side, or is outside the frame.
+
+    Examples:
+        >>> photo = cj.datasets.photos()[0]
+        >>> frames = np.stack([photo[t : t + 120, 2 * t : 2 * t + 160] for t in range(20)])
+        >>> tracker = models.fit_tracker(jax.random.key(0), frames[0], (30, 90, 50, 44))
+        >>> (track,) = tracker.track(frames)
+        >>> np.allclose(track.boxes[-1], (11, 52, 50, 44), atol=3)
+        True
     """
     check_key(key)
     picture, _ = check_picture(frame, (1.0,))
@@ -160,8 +169,8 @@ def fit_tracker(
     center, form = _pose_of(marked)
     shape = min(_SHAPES, key=lambda x: abs(np.log(x[0] / x[1]) - form[0] + form[1]))
     front = _front_end(front_end, picture, center, form, shape)
-    cells = sight_of(front, picture, center[None], form, shape).about(center, form)
-    appearance = adapting.first_appearance(cells, shape=shape)
+    cells = view_frame(front, picture, center[None], form, shape).about(center, form)
+    appearance = single_object.first_appearance(cells, shape=shape)
     return Tracker(appearance, front, marked, kind)
 
 
@@ -196,9 +205,9 @@ def _front_end(
     check_kind(option)
     if isinstance(option, str) and option in KINDS:
         return _with_channel_weights(replace(KINDS[option].front, stride=_STRIDE))
-    function = Dinov2.pretrained(_TOKENS) if sees_far(option) else as_pytree(option)
-    color = sees_far(option) or has_color([picture])
-    pixels, _ = piece_under(planes(picture, color), center[None], form, shape)
+    function = Dinov2.pretrained(_TOKENS) if is_pretrained(option) else as_pytree(option)
+    color = is_pretrained(option) or has_color([picture])
+    pixels, _ = crop_to_squares(planes(picture, color), center[None], form, shape)
     return FunctionFrontEnd(
         function, *whitening_of([features_of(function, pixels)], _CHANNELS), _STRIDE, color
     )
@@ -235,7 +244,7 @@ def _initial_motion(form: np.ndarray) -> Motion:
 
 
 def _grid(shape: tuple[int, ...], cell: float) -> Grid:
-    """A sighting's log-scale is that of its cell, and the filter follows only its place."""
+    """A detection's log-scale is that of its cell, and the filter follows only its place."""
     steps: Any = np.array([1.0, 1, 0, 0])
     frame_shape: Any = np.array(shape, float)
     n_poses: Any = np.array(math.prod(shape) / cell**2)
@@ -244,10 +253,10 @@ def _grid(shape: tuple[int, ...], cell: float) -> Grid:
 
 def _first_frame(center: np.ndarray, form: np.ndarray, shape: tuple[int, int]) -> Any:
     """The first frame, in which the object is known to be in its box."""
-    sightings = Sightings.none(adapting.PEAKS)
-    sightings.pose[0, :3] = (*center, np.log(_cell_size(form, shape)))
-    sightings.log_ratio[0], sightings.log_birth[0] = _CERTAIN, 0
-    return adapting.Found(sightings, form, adapting.usual_parts(shape), 1.0)
+    detections = Detections.none(single_object.PEAKS)
+    detections.pose[0, :3] = (*center, np.log(_cell_size(form, shape)))
+    detections.log_ratio[0], detections.log_birth[0] = _CERTAIN, 0
+    return single_object.FrameResult(detections, form, single_object.usual_parts(shape), 1.0)
 
 
 def _with_drift_discounted(track: Track, memories: list[float]) -> Track:
@@ -264,7 +273,7 @@ def _with_drift_discounted(track: Track, memories: list[float]) -> Track:
     )
     memory = np.minimum(brief, lasting)
     remembered = special.expit((memory - _EVEN_MEMORY) / _MEMORY_WIDTH)
-    discounted = track.probability * adapting.on_target(scores) * remembered
+    discounted = track.probability * single_object.on_target(scores) * remembered
     probability = np.append(1, discounted[1:])  # The first frame was marked.
     shown = (
         node if chance > 0.5 else hidden_at(node, node.center)
@@ -274,7 +283,7 @@ def _with_drift_discounted(track: Track, memories: list[float]) -> Track:
 
 
 def _node(kind: str, found: Any, row: int, shape: tuple[int, int], marked: np.ndarray) -> Node:
-    """One sighting of a frame, with its parts. `marked` is the form of the first frame's box."""
+    """One detection of a frame, with its parts. `marked` is the form of the first frame's box."""
     size, angle = np.exp(found.form[:2], dtype=float), float(found.form[2])
     turn, scale = rotation_matrix(angle, 2), float(np.exp(np.mean(found.form[:2] - marked[:2])))
 
@@ -292,11 +301,11 @@ def _node(kind: str, found: Any, row: int, shape: tuple[int, int], marked: np.nd
             **more,
         )
 
-    center = np.asarray(found.sightings.pose[row, :2], float)
+    center = np.asarray(found.detections.pose[row, :2], float)
     parts = {}
     for name, part in zip(PARTS, found.parts, strict=True):
         offset, score = turn @ (part[:2] * size / shape), part[2]
         parts[name] = node(
             name, center + offset, size / 2, score, parts={}, present=bool(score > 0)
         )
-    return node(kind, center, size, found.sightings.log_ratio[row], parts=parts)
+    return node(kind, center, size, found.detections.log_ratio[row], parts=parts)

@@ -3,13 +3,16 @@
 So does the code of the released README and manual, unchanged.
 """
 
+import doctest
 import inspect
 import os
 import re
 import subprocess
 import sys
+import typing
 from pathlib import Path
 
+import jax
 import nbformat
 import numpy as np
 import pytest
@@ -18,11 +21,15 @@ from PIL import Image
 from release import interface
 
 import compjax as cj
+from compjax import inference, models, plots
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RELEASED_PAGES = sorted((ROOT / "tests" / "fixtures" / "release_0_1" / "pages").glob("*.md"))
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+REFERENCE = re.findall(r"^::: (.+)", (ROOT / "docs" / "api.md").read_text(), re.MULTILINE)
+CALLS = interface.public_calls()
+WITH_EXAMPLES = [name for name, call in CALLS.items() if ">>>" in (inspect.getdoc(call) or "")]
 
 
 def blocks(page, language):
@@ -91,20 +98,40 @@ def test_the_readme_lists_every_page():
 
 
 def test_the_reference_has_every_public_package():
-    listed = re.findall(r"^::: (.+)", (ROOT / "docs" / "api.md").read_text(), re.MULTILINE)
+    listed = [x for x in REFERENCE if x.islower()]
     exported = [x for x in (*cj.__all__, *cj._ON_DEMAND) if inspect.ismodule(getattr(cj, x))]
     assert {f"compjax.{name}" for name in exported} <= set(listed) == set(interface.PACKAGES)
 
 
 def test_public_calls_describe_their_arguments_and_results():
     lacking = []
-    for path, call in interface.public_calls().items():
+    for path, call in CALLS.items():
         text, signature = inspect.getdoc(call) or "", inspect.signature(call)
         names = [x for x in signature.parameters if x != "self"]
         lacking += [f"{path}({x})" for x in names if not re.search(rf"^ +\**{x}:", text, re.M)]
         if signature.return_annotation not in (None, "None") and "Returns:" not in text:
             lacking.append(f"{path} returns")
     assert lacking == []
+
+
+def test_the_reference_has_every_type_that_a_public_call_takes_or_returns():
+    def classes(hint):
+        inner = hint if isinstance(hint, list) else typing.get_args(hint)
+        own = typing.get_origin(hint) or hint
+        return {own} if inspect.isclass(own) and not inner else set().union(*map(classes, inner))
+
+    hints = [x for call in CALLS.values() for x in inspect.get_annotations(call).values()]
+    ours = {x for x in classes(hints) if x.__module__.startswith("compjax")}
+    packages = [sys.modules[x] for x in interface.PACKAGES]
+    exported = [getattr(package, name) for package in packages for name in package.__all__]
+    others = {f"{x.__module__}.{x.__name__}" for x in ours if x not in exported}
+    assert others == {x for x in REFERENCE if not x.islower()}
+
+
+def test_each_call_that_the_first_page_leads_to_has_an_example():
+    named = re.findall(r"`(?:inference|models)\.(\w+)`", (ROOT / "docs" / "index.md").read_text())
+    assert len(named) > 10
+    assert set(named) <= set(WITH_EXAMPLES)
 
 
 def test_the_map_of_the_papers_names_what_exists():
@@ -121,6 +148,16 @@ def test_the_released_code_is_among_the_examples():
         released = [block for page in RELEASED_PAGES for block in code_of(page)]
         assert len(released) == count
         assert set(released) <= {x for page in with_released(code_of) for x in code_of(page)}
+
+
+@pytest.mark.examples
+@pytest.mark.parametrize("name", WITH_EXAMPLES)
+def test_a_docstrings_example_gives_what_it_shows(name, folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    imports = {"jax": jax, "np": np, "cj": cj}
+    imports |= {"inference": inference, "models": models, "plots": plots}
+    example = doctest.DocTestParser().get_doctest(inspect.getdoc(CALLS[name]), imports, name, "", 0)
+    assert doctest.DocTestRunner(verbose=False).run(example).failed == 0
 
 
 @pytest.mark.examples

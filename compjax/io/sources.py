@@ -63,6 +63,10 @@ def read_images(
 
     Raises:
         ValueError: A source holds no images, or a damaged one. The message names it.
+
+    Examples:
+        >>> cj.io.read_images("my_pictures/").images[0].shape
+        (28, 28)
     """
     paths = [Path(sources)] if isinstance(sources, str | os.PathLike) else map(Path, sources)
     files = [file for path in paths for file in (images_in(path) if path.is_dir() else [path])]

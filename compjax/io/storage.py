@@ -59,6 +59,11 @@ def save(path: PathLike, model: Any) -> None:
 
     Raises:
         TypeError: `model` is not of a type that can be saved.
+
+    Examples:
+        >>> cj.save("digits.cjx", cj.TemplateMixture.from_templates(cj.datasets.digits()[0][:3]))
+        >>> cj.load("digits.cjx").templates.shape
+        (3, 28, 28)
     """
     if type(model) not in _TYPES.values():
         hint = "; save its .model" if hasattr(model, "model") else ""

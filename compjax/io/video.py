@@ -53,6 +53,11 @@ def read_frames(path: PathLike, *, color: bool = False) -> Frames:
 
     Raises:
         ValueError: The file has no frame that can be read.
+
+    Examples:
+        >>> frames = cj.io.read_frames("my_pictures/")  # Or a video, or a stack.
+        >>> len(frames), frames[0].shape
+        (64, (28, 28))
     """
     path = Path(path)
     is_array = path.suffix.lower() in (".npy", ".npz") or ".npz:" in path.name.lower()

@@ -3,8 +3,8 @@
 from compjax.scenes.grammar import Grammar
 from compjax.scenes.kinds import Choice, Composition, Part, Terminal
 from compjax.scenes.motion import Motion
+from compjax.scenes.nodes import Node, Parse
 from compjax.scenes.tracks import Track, Tracks
-from compjax.scenes.trees import Node, Parse
 
 __all__ = [
     "Choice",

@@ -16,10 +16,10 @@ from jaxtyping import Array
 from compjax.bricks.constraint import Constraint, indices
 from compjax.scenes.kinds import Choice, Composition, Part, Terminal
 from compjax.scenes.lattice import Pose
+from compjax.scenes.nodes import Node
 from compjax.scenes.subtrees import Tree
 from compjax.scenes.tables import Symbols
 from compjax.scenes.translator import brick_center, brick_pose
-from compjax.scenes.trees import Node
 from compjax.templates.warp import pose_matrix, transform
 
 Path = tuple[str, ...]

@@ -11,13 +11,13 @@ from jaxtyping import Array
 
 from compjax.io.validation import size_text, whole_number
 from compjax.scenes.lattice import Pose, lay_out
+from compjax.scenes.nodes import Node
 from compjax.scenes.painting import draw_from_prior, terminal_pattern, with_correlation
 from compjax.scenes.poses import posed
 from compjax.scenes.subtrees import Tree
 from compjax.scenes.symbols import plain_symbols
 from compjax.scenes.tables import Tables, log_scale_share
 from compjax.scenes.translator import Translator
-from compjax.scenes.trees import Node
 from compjax.templates.compiling import stage
 from compjax.templates.images import MAX_SCAN_PIXELS
 

@@ -23,9 +23,9 @@ from compjax.scenes.factors import (
     split_terminals,
     uses_of,
 )
+from compjax.scenes.nodes import Node, Parse
 from compjax.scenes.population import subtrees_of
 from compjax.scenes.symbols import compile_symbols
-from compjax.scenes.trees import Node, Parse
 from compjax.scenes.weights import usual_overlaps
 
 _STORED = ("log_tables", "log_means", "log_bounds", "probes")

@@ -10,10 +10,10 @@ from compjax.io.validation import size_text, whole_number
 from compjax.scenes.canvas import Canvas
 from compjax.scenes.lattice import Pose
 from compjax.scenes.motion import ANGLE, LOG_SCALE, Motion
+from compjax.scenes.nodes import Node
 from compjax.scenes.tables import Tables
 from compjax.scenes.tracks import Track, Tracks, hidden_at
 from compjax.scenes.translator import Translator
-from compjax.scenes.trees import Node
 from compjax.templates.sampling import host_generator
 
 MAX_VALUES = 2**30  # 4 GB of float32.

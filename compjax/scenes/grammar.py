@@ -21,13 +21,13 @@ from compjax.scenes.films import sample_film
 from compjax.scenes.kinds import Composition, Kind, untraced
 from compjax.scenes.lattice import Lattice, Pose, Rotations, lay_out, searched_poses
 from compjax.scenes.motion import Motion, checked_motion
+from compjax.scenes.nodes import Parse
 from compjax.scenes.pictures import as_batches, engine_input
 from compjax.scenes.sampling import sample_scene
 from compjax.scenes.symbols import Symbol, compile_symbols, reaches
 from compjax.scenes.tables import Tables, tabulate
 from compjax.scenes.tracks import Tracks
 from compjax.scenes.translator import Translator
-from compjax.scenes.trees import Parse
 from compjax.scenes.unrolling import unroll
 from compjax.scenes.weights import UsualOverlap, usual_overlaps
 from compjax.templates import TemplateMixture
@@ -219,7 +219,7 @@ class Grammar:
         Returns:
             The tracks, best first.
         """
-        from compjax.inference.tracking.following import track  # It is a layer above.
+        from compjax.inference.tracking.multi_object import track  # It is a layer above.
 
         return track(self, frames, scales, **options)
 

@@ -11,12 +11,12 @@ from jaxtyping import Array, PRNGKeyArray
 from compjax.io.validation import whole_number
 from compjax.scenes.canvas import Canvas
 from compjax.scenes.lattice import Lattice, Pose
+from compjax.scenes.nodes import Parse
 from compjax.scenes.painting import draw_from_prior, terminal_pattern, with_correlation
 from compjax.scenes.subtrees import Tree
 from compjax.scenes.symbols import plain_symbols
 from compjax.scenes.tables import Tables
 from compjax.scenes.translator import Translator
-from compjax.scenes.trees import Parse
 from compjax.templates.compiling import stage
 from compjax.templates.sampling import host_generator
 

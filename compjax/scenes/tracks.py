@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from compjax.scenes.motion import Motion
-from compjax.scenes.trees import Node
+from compjax.scenes.nodes import Node
 
 _SHOWN_TRACKS = 10
 

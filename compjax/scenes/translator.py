@@ -8,10 +8,10 @@ import numpy as np
 
 from compjax.scenes.kinds import Composition
 from compjax.scenes.lattice import Lattice, Pose
+from compjax.scenes.nodes import Node, box_around
 from compjax.scenes.poses import PosedTree
 from compjax.scenes.subtrees import MISSING, Tree
 from compjax.scenes.symbols import TEMPLATES, Symbol, layout, plain_symbols
-from compjax.scenes.trees import Node, box_around
 
 
 def brick_pose(node: Node) -> Pose:

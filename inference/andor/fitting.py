@@ -51,6 +51,14 @@ def two_round_em(
 
     Raises:
         ValueError: The input is not binary, or has fewer examples than templates.
+
+    Examples:
+        >>> key = jax.random.key(0)
+        >>> patterns = jax.random.bernoulli(key, 0.5, (3, 200))
+        >>> truth = cj.andor.BernoulliMixture.from_templates(patterns, noise=0.1)
+        >>> model = inference.two_round_em(key, truth.sample(jax.random.key(1), (300,)), 3).model
+        >>> model.distances(patterns).min(axis=1).tolist()  # Wrong bits in each template.
+        [0, 0, 0]
     """
     examples = check_examples(bits)
     whole_number("max_steps", max_steps, least=0)

@@ -55,6 +55,15 @@ def fit_graph(
 
     Returns:
         The fit, which has converged if every node's EM has.
+
+    Examples:
+        >>> key = jax.random.key(0)
+        >>> rules = {"face": [["eyes", "mouth"]], "eyes": [[0, 1], [2, 3]], "mouth": [[4, 5]]}
+        >>> bits = cj.andor.AndOrGraph.from_rules(rules, shape=6).sample(key, (200,))
+        >>> structure = {"face": (["eyes", "mouth"], 1), "eyes": (range(4), 2)}
+        >>> structure["mouth"] = ([4, 5], 1)
+        >>> sorted(inference.fit_graph(key, bits, structure).model.rules["eyes"])
+        [(0, 1), (2, 3)]
     """
     examples = check_examples(bits)
     whole_number("max_steps", max_steps, least=0)

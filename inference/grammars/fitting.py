@@ -90,6 +90,14 @@ def fit_grammar(
 
     Raises:
         ValueError: A setting, a picture or a mark is unusable. The message names it.
+
+    Examples:
+        >>> key, (digits, labels) = jax.random.key(0), cj.datasets.digits()
+        >>> seven = cj.TemplateMixture.from_templates(digits[labels == 7][:1, 6:26, 4:24])
+        >>> grammar = cj.Grammar({"seven": cj.Terminal(seven)})
+        >>> fit = inference.fit_grammar(key, grammar, digits[labels == 7][:48], max_steps=3)
+        >>> bool(fit.objective[-1] > fit.objective[0])
+        True
     """
     seed, points = int(host_generator(key).integers(2**63)), points or {}
     learn = _checked_settings(grammar, learn, max_steps, tolerance, batch_size)

@@ -60,6 +60,13 @@ def grow_grammar(
 
     Raises:
         ValueError: There are too few pictures, they are too large, or nothing recurs in them.
+
+    Examples:
+        >>> key, (digits, labels) = jax.random.key(0), cj.datasets.digits()
+        >>> grown = inference.grow_grammar(key, digits[:600], (10, 10), max_parts=8).model
+        >>> "part 1" in grown.kinds
+        True
+        >>> ax = plots.grammar(grown)
     """
     rng, grid = host_generator(key), PoseGrid(tuple(np.ravel(shape).tolist()))
     limits = (

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from compjax.inference.parts.lessons import Course, Plan, two_at_a_time
 from compjax.inference.parts.tiles import Cells, Gallery
+from compjax.inference.parts.training import Plan, TrainingSet, two_at_a_time
 from compjax.inference.templates.front_ends import (
     KINDS,
     FrontEndOption,
@@ -28,7 +28,7 @@ _TRIAL_ROUNDS = 2  # One fewer than in training, since every candidate pays for 
 _POLARITY = 0.5
 
 
-def sees_far(option: FrontEndOption) -> bool:
+def is_pretrained(option: FrontEndOption) -> bool:
     """Whether a front end is a network, each of whose cells knows its surroundings already."""
     return option == "dinov2" or isinstance(getattr(option, "function", None), Dinov2)
 
@@ -74,7 +74,7 @@ def choose_front_end(
 
     # All but one of the candidates are channels of the fullest, which is worked out only once.
     fullest, bandpass = (_plain(name, stride) for name in ("color gradients", "bandpass"))
-    seen, logs = two_at_a_time(lambda x: Course.of(trial, gallery, x), [fullest, bandpass])
+    seen, logs = two_at_a_time(lambda x: TrainingSet.of(trial, gallery, x), [fullest, bandpass])
     gradients, colors = np.split(np.eye(fullest.channels, dtype="f"), [fullest.orientations], 1)
     picks = {"gradients": gradients, "pixels": colors.mean(axis=1, keepdims=True)}
     if has_color(gallery.pictures):
@@ -82,11 +82,13 @@ def choose_front_end(
     seed = rng.integers(2**32)
 
     def cross_validate(name: str) -> tuple[AnyFrontEnd, float]:
-        course = seen.mixed(picks[name]) if name in picks else logs
-        front = _channel_whitened(_plain(name, stride), course.backdrop)
+        training_set = seen.mixed(picks[name]) if name in picks else logs
+        front = _channel_whitened(_plain(name, stride), training_set.backdrop)
         own = np.random.default_rng(seed)
-        course = course if front.whitening is None else course.mixed(_mixing(front))
-        losses = [course.teach(own, x, _TRIAL_ROUNDS).odds.loss for x in trial.lessons.values()]
+        training_set = (
+            training_set if front.whitening is None else training_set.mixed(_mixing(front))
+        )
+        losses = [training_set.train(own, x, _TRIAL_ROUNDS).odds.loss for x in trial.specs.values()]
         return front, float(np.mean(losses))
 
     found = two_at_a_time(cross_validate, [*picks, "bandpass"])

@@ -1,4 +1,4 @@
-"""Where to cut tiles: about each marked thing, a little disturbed, and anywhere else."""
+"""Where to cut tiles: about each marked thing, a little jittered, and anywhere else."""
 
 import math
 from collections.abc import Sequence
@@ -56,7 +56,7 @@ def repeated(rng: np.random.Generator, weights: np.ndarray, total: int) -> Int[n
     return np.searchsorted(np.cumsum(weights) / weights.sum(), steps).clip(max=len(weights) - 1)
 
 
-def disturbed(rng: np.random.Generator, marks: Marks, stride: int, degrees: float) -> Tiles:
+def jittered(rng: np.random.Generator, marks: Marks, stride: int, degrees: float) -> Tiles:
     """A tile about each mark, jittered by up to half a step of the search's lattice."""
     growth, turn, *shift = rng.uniform(-1, 1, (4, len(marks.picture)))
     scale, rotation = marks.scale * SCALE_STEP ** (growth / 2), marks.rotation + degrees * turn

@@ -67,6 +67,18 @@ def perturb(
     Raises:
         ValueError: A setting or a constraint is unusable. The message names it.
         AssertionError: KL rose, so the witness is false or the rule is wrong.
+
+    Examples:
+        >>> half = cj.Brick([0.5, 0.3, 0.2])
+        >>> pair = cj.Brick([0.7, 0.3], children=[["left", "right"]])
+        >>> backbone = cj.Backbone({"pair": pair, "left": half, "right": half})
+        >>> def same(x):
+        ...     return x["left"] == x["right"]
+        >>> alike = cj.Constraint("pair", attribute=same, target=[0.2, 0.8])
+        >>> prior = inference.perturb(backbone, [alike]).model
+        >>> on, left, right = prior.sample(jax.random.key(0), (20_000,)).T
+        >>> print(f"{(left == right)[on > 0].mean():.1f}")
+        0.8
     """
     constraints = as_constraints(constraints)
     tolerance = default_tolerance() if tolerance is None else tolerance

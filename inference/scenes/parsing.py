@@ -24,7 +24,7 @@ from compjax.scenes.lattice import Lattice, Pose, Rotations
 from compjax.scenes.overlap import take
 from compjax.scenes.pictures import as_batches, engine_input
 from compjax.scenes.tables import Tables
-from compjax.templates.compiling import runs_at_once, side_by_side, stage
+from compjax.templates.compiling import padded_length, runs_at_once, side_by_side, stage
 from compjax.templates.images import Images, Picture, check_picture
 
 
@@ -99,11 +99,21 @@ def best_parses(
         rotations: The angles to look for, in degrees anticlockwise, or "any". Static.
         mirror: Whether to look for mirror images too. Static.
         max_objects: The room for objects. Clutter has four times as much. Static.
-        threshold: The least score of an object. Below 0 it finds more, as if they were commoner.
+        threshold: What an object must gain over the background, and over its own parts as clutter.
+            Below 0 it finds more, as if they were commoner.
         n_objects: The number of objects in each picture, if it is known.
 
     Returns:
         Arrays with a leading axis of pictures. `.unstack(grammar)` turns them into trees.
+
+    Examples:
+        >>> digits, labels = cj.datasets.digits()
+        >>> seven = cj.TemplateMixture.from_templates(digits[labels == 7][:1, 6:26, 4:24])
+        >>> grammar = cj.Grammar({"seven": cj.Terminal(seven)})
+        >>> picture = np.pad(digits[labels == 7][0], [(4, 8), (30, 32)])
+        >>> found = jax.jit(inference.best_parses)(grammar, np.stack([picture, 0 * picture]))
+        >>> found.n_objects.tolist()
+        [1, 0]
     """
     whole_number("max_objects", max_objects)
     (_, batch), *others = as_batches(pictures, grammar.viewer)
@@ -141,13 +151,23 @@ def parse(
         grammar: The prior.
         image: Rows and columns, and perhaps channels.
         scales: The sizes to look for, relative to the grammar's own.
-        threshold: The least score of an object. Below 0 it finds more, as if they were commoner.
+        threshold: What an object must gain over the background, and over its own parts as clutter.
+            Below 0 it finds more, as if they were commoner.
         rotations: The angles to look for, in degrees anticlockwise, or "any" for the whole circle.
         mirror: Whether to look for mirror images too.
         n_objects: The number of objects, if it is known. So many are found, whatever they score.
 
     Returns:
         The objects, best first, and the clutter.
+
+    Examples:
+        >>> digits, labels = cj.datasets.digits()
+        >>> seven = cj.TemplateMixture.from_templates(digits[labels == 7][:1, 6:26, 4:24])
+        >>> grammar = cj.Grammar({"seven": cj.Terminal(seven)})
+        >>> picture = np.pad(digits[labels == 7][0], [(4, 8), (30, 32)])
+        >>> (found,) = inference.parse(grammar, picture).objects
+        >>> found.kind, found.center
+        ('seven', (19.5, 43.5))
     """
     picture, sizes = check_picture(image, scales, channels=grammar.viewer.image_channels)
     options: Any = {"rotations": rotations, "mirror": mirror, "n_objects": n_objects}
@@ -162,7 +182,7 @@ def parse_batch(
     for indices, batch in as_batches(pictures, grammar.viewer):
         check_picture(batch[0], scales, channels=batch.shape[-1])  # For the limits on size.
         # An accelerator compiles for each length of batch, so few lengths are used.
-        length = len(batch) if runs_at_once(batch) else 1 << (len(batch) - 1).bit_length()
+        length = len(batch) if runs_at_once(batch) else padded_length(len(batch))
         filled = batch[np.arange(length) % len(batch)]
         found = with_enough_room(partial(best_parses, grammar, filled, scales), **options)
         parses.update(zip(indices.tolist(), found.unstack(grammar), strict=False))

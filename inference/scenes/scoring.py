@@ -14,7 +14,7 @@ from compjax.scenes.subtrees import Tree, retrace
 from compjax.scenes.survey import survey
 from compjax.scenes.tables import Tables
 from compjax.scenes.translator import brick_pose
-from compjax.templates.compiling import stage
+from compjax.templates.compiling import padded_length, stage
 from compjax.templates.images import Picture
 
 _LEAST_ROOM = 8  # Trees are padded to a power of 2 from here, so that few sizes are compiled.
@@ -46,7 +46,7 @@ def log_posterior(grammar: Grammar, image: Picture, parse: Parse) -> float:
         translator.tree(x, lattice, poses.index(y), tables.nodes)
         for x, y in zip(roots, own, strict=True)
     ]
-    room = max(1 << (len(trees) - 1).bit_length(), _LEAST_ROOM)
+    room = padded_length(len(trees), _LEAST_ROOM)
     stacked = jax.tree.map(lambda *x: np.resize(x, (room, *x[0].shape)), *trees)
     lattice = replace(lattice, turns=np.asarray(parse.turns))  # type: ignore[arg-type]
     return float(_score(tables, lattice, evidence.log_ratio, stacked, np.arange(room) < len(trees)))

@@ -126,10 +126,19 @@ def sample_parses(
         rotations: The angles to look for, in degrees anticlockwise, or "any".
         mirror: Whether to look for mirror images too.
         n_objects: The number of objects, if it is known.
-        threshold: The least score of an object in the best parse. It changes no probability.
+        threshold: That of `parse`, for the best parse. It changes no probability.
 
     Returns:
         The best parse and its rivals, the chains' diagnostics, and the draws.
+
+    Examples:
+        >>> key, (digits, labels) = jax.random.key(0), cj.datasets.digits()
+        >>> seven = cj.TemplateMixture.from_templates(digits[labels == 7][:1, 6:26, 4:24])
+        >>> grammar = cj.Grammar({"seven": cj.Terminal(seven)})
+        >>> picture = np.pad(digits[labels == 7][0], [(4, 8), (30, 32)])
+        >>> posterior = inference.sample_parses(key, grammar, picture, draws=100)
+        >>> print(f"{posterior.parse.objects[0].probability:.1f}")
+        1.0
     """
     rng, tables = host_generator(key), grammar.tables
     chains, draws = whole_number("chains", chains), whole_number("draws", draws, least=4)

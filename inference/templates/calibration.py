@@ -37,6 +37,13 @@ def calibrate(model: TemplateMixture, background: Images | None = None) -> Templ
 
     Returns:
         The same model under the natural null, with the measured numbers in `null_sizes`.
+
+    Examples:
+        >>> digits, labels = cj.datasets.digits()
+        >>> white = cj.TemplateMixture.from_templates(digits[labels == 7][:1, 6:26, 4:24])
+        >>> natural = inference.calibrate(white, cj.datasets.photos()[:2])
+        >>> bool(np.max(natural.null_sizes) < 100)  # The 400 pixels are far from independent.
+        True
     """
     return calibrate_on_cells(model, background_cells(model, background))
 

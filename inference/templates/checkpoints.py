@@ -11,7 +11,7 @@ from compjax.inference.checkpoints import CheckpointFile, fingerprints, pixel_di
 from compjax.inference.devices import spans_processes
 from compjax.inference.templates.corpus import Corpus
 from compjax.inference.templates.em import EMState, EMStates
-from compjax.inference.templates.recipe import EMSettings, Settings
+from compjax.inference.templates.settings import EMSettings, Settings
 from compjax.io import storage
 from compjax.io.atomic import PathLike
 from compjax.io.validation import size_text

@@ -10,8 +10,8 @@ from jaxtyping import Float
 
 from compjax.inference.fit import Fit, Status
 from compjax.inference.templates.corpus import Corpus
-from compjax.inference.templates.recipe import EMSettings
 from compjax.inference.templates.resident import Models
+from compjax.inference.templates.settings import EMSettings
 from compjax.inference.templates.step import StepInfo
 from compjax.io.storage import storable
 from compjax.templates.mixture import TemplateMixture

@@ -23,7 +23,8 @@ from compjax.inference.templates.em import EMPTY
 from compjax.inference.templates.front_ends import FrontEndOption
 from compjax.inference.templates.initial import initial_model
 from compjax.inference.templates.masks import learn_masks
-from compjax.inference.templates.recipe import (
+from compjax.inference.templates.runs import initial_states, is_first_process, run_em
+from compjax.inference.templates.settings import (
     EMSettings,
     ModelSettings,
     PoseSettings,
@@ -31,7 +32,6 @@ from compjax.inference.templates.recipe import (
     Settings,
     StartSettings,
 )
-from compjax.inference.templates.runs import initial_states, is_first_process, run_em
 from compjax.inference.templates.starts import Seeder
 from compjax.io.atomic import PathLike
 from compjax.io.progress import progress_bar
@@ -130,6 +130,13 @@ def fit_templates(
 
     Raises:
         ValueError: A setting or an image is unusable. The message names it.
+
+    Examples:
+        >>> key, (digits, labels) = jax.random.key(0), cj.datasets.digits()
+        >>> images = cj.datasets.scatter(key, digits[:100])
+        >>> model = inference.fit_templates(key, images, 5, (22, 22)).model
+        >>> model.templates.shape, model.align(images).center.shape
+        ((5, 22, 22), (100, 2))
     """
     check_key(key)
     settings = Settings(
@@ -180,6 +187,13 @@ def fit_template_mixtures(
 
     Returns:
         For each set, the fit that `fit_templates` gives with that set's key, up to rounding.
+
+    Examples:
+        >>> key, (digits, labels) = jax.random.key(0), cj.datasets.digits()
+        >>> sets = [digits[labels == digit][:40] for digit in range(10)]
+        >>> fits = inference.fit_template_mixtures(key, sets, n_templates=2, shape=(20, 20))
+        >>> len(fits), fits[7].model.templates.shape
+        (10, (2, 20, 20))
     """
     if len(image_sets) == 0:
         raise ValueError("there are no sets of images")

@@ -10,7 +10,7 @@ import numpy as np
 from compjax.inference.templates.checkpoints import settings_in_use
 from compjax.inference.templates.corpus import spread_sample
 from compjax.inference.templates.front_ends import fit_front_end
-from compjax.inference.templates.recipe import ModelSettings, Settings
+from compjax.inference.templates.settings import ModelSettings, Settings
 from compjax.templates.bending import Bending
 from compjax.templates.features import AnyFrontEnd
 from compjax.templates.images import Arrays

@@ -10,8 +10,8 @@ from compjax.inference.fit import Fit
 from compjax.inference.templates.checkpoints import save_states
 from compjax.inference.templates.corpus import Corpus
 from compjax.inference.templates.em import EMState, EMStates, full_em
-from compjax.inference.templates.recipe import EMSettings
 from compjax.inference.templates.resident import Models
+from compjax.inference.templates.settings import EMSettings
 from compjax.inference.templates.starts import Seeder
 from compjax.inference.templates.stepwise import stepwise_em
 from compjax.io.progress import progress_bar

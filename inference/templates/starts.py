@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray
 
 from compjax.inference.templates.corpus import Corpus
-from compjax.inference.templates.recipe import Settings
 from compjax.inference.templates.resident import Models, Resident
 from compjax.inference.templates.search import MAX_ROUNDS, Search, sample_size, search_poses
+from compjax.inference.templates.settings import Settings
 from compjax.io.progress import progress_bar
 from compjax.templates.mixture import TemplateMixture
 from compjax.templates.sampling import host_generator

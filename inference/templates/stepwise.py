@@ -15,8 +15,8 @@ from compjax.inference.fit import Status, stepwise_settled, stepwise_weight
 from compjax.inference.templates.corpus import Corpus
 from compjax.inference.templates.em import EMState, EMStates
 from compjax.inference.templates.expectation import Sums
-from compjax.inference.templates.recipe import EMSettings
 from compjax.inference.templates.resident import Resident
+from compjax.inference.templates.settings import EMSettings
 from compjax.inference.templates.step import StepInfo, e_step, m_step
 from compjax.io.lazy import read_ahead
 from compjax.templates.mixture import TemplateMixture

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from compjax.inference.tracking.kalman import initial_state, measurement_noise
-from compjax.inference.tracking.state import HIDDEN, LEAST_EXISTENCE, Beliefs, Grid, Sightings
+from compjax.inference.tracking.state import HIDDEN, LEAST_EXISTENCE, Beliefs, Detections, Grid
 from compjax.scenes.motion import Motion, is_lasting
 from compjax.scenes.overlap import take
 from compjax.scenes.tables import possible
@@ -16,7 +16,7 @@ _LEAST_VACANCY = 1e-6  # About what float32 can tell from 0 in a sum of weights.
 
 
 def log_vacancy(
-    grid: Grid, predicted: Beliefs, detections: Sightings
+    grid: Grid, predicted: Beliefs, detections: Detections
 ) -> Float[Array, " detection"]:
     """The log-probability that no visible object is predicted within a radius of each detection.
 
@@ -34,7 +34,7 @@ def with_births(
     motion: Motion,
     grid: Grid,
     beliefs: Beliefs,
-    detections: Sightings,
+    detections: Detections,
     log_births: Float[Array, " site"],
     log_unclaimed: Float[Array, " site"],
 ) -> tuple[Beliefs, Bool[Array, " slot"], Bool[Array, ""]]:

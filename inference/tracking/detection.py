@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from compjax.inference.scenes.proposals import Proposals, find_peaks, search_peaks
 from compjax.inference.scenes.selection import ANY_NUMBER, select
-from compjax.inference.tracking.state import Sightings
+from compjax.inference.tracking.state import Detections
 from compjax.scenes.chart import Chart, inside_pass
 from compjax.scenes.evidence import score_terminals, view
 from compjax.scenes.lattice import Lattice
@@ -40,7 +40,7 @@ class Search(NamedTuple):
         p_unlisted: An estimate of the chance that a visible object is at none of the detections.
     """
 
-    detections: Sightings
+    detections: Detections
     posed: PosedTree
     complete: Bool[Array, ""]
     n_objects: Int[Array, ""]
@@ -83,7 +83,7 @@ def detect(
 
 
 @stage("glue")
-def _at_centers(detections: Sightings, posed: PosedTree) -> Sightings:
+def _at_centers(detections: Detections, posed: PosedTree) -> Detections:
     return detections._replace(pose=detections.pose.at[:, :2].set(posed.center[:, 0]))
 
 
@@ -95,7 +95,7 @@ def _as_detections(
     threshold: Array,
     n_objects: Array,
     room: int,
-) -> tuple[Tree, Sightings, Array, Array]:
+) -> tuple[Tree, Detections, Array, Array]:
     """Keep the best proposals, group them into sites, and score them against the best parse.
 
     A proposal that disputes an object of the parse joins the site of that object, its *winner*, and
@@ -148,7 +148,7 @@ def _as_detections(
     taken = jnp.column_stack([centers[roots], reaches])
     may_be_born = has_winner & real
     log_birth = jnp.where(n_objects == ANY_NUMBER, log_root - threshold, log_root)
-    detections = Sightings(
+    detections = Detections(
         pose=pose,
         mirrored=levels.mirrored,
         kind=own.symbol[:, 0],

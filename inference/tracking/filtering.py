@@ -18,7 +18,7 @@ from jaxtyping import Array, Float
 from compjax.inference.tracking.association import associate, sum_by_site
 from compjax.inference.tracking.births import log_vacancy, with_births
 from compjax.inference.tracking.kalman import initial_state, kalman_update, measurement_noise
-from compjax.inference.tracking.state import HIDDEN, UNLISTED, Beliefs, Grid, Sightings, Trace
+from compjax.inference.tracking.state import HIDDEN, UNLISTED, Beliefs, Detections, Grid, Trace
 from compjax.scenes.motion import Motion, predict
 from compjax.scenes.overlap import take
 from compjax.scenes.tables import safe_log
@@ -32,7 +32,7 @@ _P_EXIT = 0.5  # That one which is predicted outside the frame has gone. It may 
 
 @stage("loops")
 def filter_step(
-    motion: Motion, grid: Grid, beliefs: Beliefs, detections: Sightings
+    motion: Motion, grid: Grid, beliefs: Beliefs, detections: Detections
 ) -> tuple[Beliefs, Trace]:
     """One frame of the filter: predict, associate, update, and start new objects.
 
@@ -75,7 +75,7 @@ def filter_step(
 
 @stage("loops")
 def filter_frames(
-    motion: Motion, grid: Grid, beliefs: Beliefs, film: Sightings
+    motion: Motion, grid: Grid, beliefs: Beliefs, film: Detections
 ) -> tuple[Beliefs, Trace]:
     """`filter_step` along a leading axis of frames."""
     return jax.lax.scan(lambda state, frame: filter_step(motion, grid, state, frame), beliefs, film)
@@ -97,7 +97,7 @@ class _Transitions(NamedTuple):
     leave: Float[Array, " state"]
 
 
-def _transitions(motion: Motion, grid: Grid, detections: Sightings, slot: Beliefs) -> _Transitions:
+def _transitions(motion: Motion, grid: Grid, detections: Detections, slot: Beliefs) -> _Transitions:
     def log_move(mean: Array, covariance: Array, pose: Array) -> Array:
         noise, steps = measurement_noise(motion, grid, pose)
         log_kernel, widths, *_ = kalman_update(mean, covariance, pose, noise)
@@ -128,7 +128,7 @@ def _transitions(motion: Motion, grid: Grid, detections: Sightings, slot: Belief
 def _update(
     motion: Motion,
     grid: Grid,
-    detections: Sightings,
+    detections: Detections,
     slot: Beliefs,
     transitions: _Transitions,
     log_detected: Float[Array, " detection"],

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from compjax.inference.tracking.state import Sightings
+from compjax.inference.tracking.state import Detections
 from compjax.io.conversion import as_image
 from compjax.io.lazy import read_ahead
 from compjax.io.progress import progress_bar
@@ -45,7 +45,7 @@ def each_frame(frames: Images, viewer: TemplateMixture, progress: bool) -> Itera
         raise ValueError("there are no frames")
 
 
-def prune_detections(detections: Any, beliefs: Any) -> tuple[np.ndarray, Sightings]:
+def prune_detections(detections: Any, beliefs: Any) -> tuple[np.ndarray, Detections]:
     """Drop the sites at which no object, old or new, is at all likely to be.
 
     Returns:

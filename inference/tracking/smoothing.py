@@ -14,11 +14,11 @@ from jaxtyping import Array, Bool, Float, Int
 
 from compjax.inference.tracking.filtering import filter_frames
 from compjax.inference.tracking.noise import learn_motion
-from compjax.inference.tracking.state import HIDDEN, Beliefs, Grid, Sightings, Trace
+from compjax.inference.tracking.state import HIDDEN, Beliefs, Detections, Grid, Trace
 from compjax.scenes import Node
 from compjax.scenes.motion import Motion, is_lasting
 from compjax.scenes.tracks import Track, Tracks, hidden_at
-from compjax.templates.compiling import stage
+from compjax.templates.compiling import padded_length, stage
 from compjax.templates.matching import einsum
 
 HYPOTHESES = 16  # For each object. More keep doubts open longer, and a trace grows as their square.
@@ -47,7 +47,7 @@ class Path(NamedTuple):
 
 
 def tracks_of(
-    film: Sequence[Sightings],
+    film: Sequence[Detections],
     node_at: Callable[[int, int], Node],
     motion: Motion,
     grid: Grid,
@@ -101,10 +101,10 @@ def smooth_frames(
 
 
 def smoothed_paths(
-    film: Sequence[Sightings], motion: Motion, grid: Grid, slots: int
+    film: Sequence[Detections], motion: Motion, grid: Grid, slots: int
 ) -> Iterator[Path]:
     """The forward pass and then the backward one, a block of frames at a time."""
-    room = max(_LEAST_ROOM, 1 << (max(len(x.site) for x in film) - 1).bit_length())
+    room = padded_length(max(len(x.site) for x in film), _LEAST_ROOM)
     starts, checkpoints = range(0, len(film), _BLOCK), [Beliefs.empty(slots, HYPOTHESES)]
 
     def filtered(start: int, beliefs: Beliefs) -> Any:
@@ -134,8 +134,8 @@ def smoothed_paths(
                 yield path
 
 
-def _padded_block(frames: Sequence[Sightings], room: int) -> Sightings:
-    block = jax.tree.map(lambda x: np.stack([x] * _BLOCK), Sightings.none(room))
+def _padded_block(frames: Sequence[Detections], room: int) -> Detections:
+    block = jax.tree.map(lambda x: np.stack([x] * _BLOCK), Detections.none(room))
     for index, frame in enumerate(frames):
         for target, values in zip(block, frame, strict=True):
             target[index, : len(values)] = values
@@ -153,7 +153,7 @@ def _path_columns(trace: Any, weights: Float[np.ndarray, "frame slot hypothesis"
     return visible, weights.sum(axis=-1), detection, trace.center[index]
 
 
-def _measurements(film: Sequence[Sightings], path: Path) -> tuple[np.ndarray, ...]:
+def _measurements(film: Sequence[Detections], path: Path) -> tuple[np.ndarray, ...]:
     """A path as `learn_motion` takes it, up to the last frame in which it is probably visible."""
     rows = path.detection[: 1 + np.flatnonzero(path.visible > 0.5).max(initial=0)]
     poses = [
@@ -162,7 +162,7 @@ def _measurements(film: Sequence[Sightings], path: Path) -> tuple[np.ndarray, ..
     return np.array(poses), rows != HIDDEN, path.visible[: len(rows)]
 
 
-def _track(film: Sequence[Sightings], node_at: Callable[[int, int], Node], path: Path) -> Track:
+def _track(film: Sequence[Detections], node_at: Callable[[int, int], Node], path: Path) -> Track:
     """A path as a user sees it, with a node for each frame in which its object exists."""
     rows = path.detection
     seen = np.flatnonzero(rows != HIDDEN)

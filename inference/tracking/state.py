@@ -12,7 +12,7 @@ HIDDEN, UNLISTED = -1, -2
 LEAST_EXISTENCE = 1e-3  # Below this probability, an object gives up its slot, or gets none.
 
 
-class Sightings(NamedTuple):
+class Detections(NamedTuple):
     """One frame's detections: the poses at which it may show an object.
 
     Spare rows have an impossible `log_ratio`.

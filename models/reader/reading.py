@@ -14,7 +14,7 @@ from compjax.models.reader.lines import READING, STRIDE, Line
 from compjax.models.reader.spelling import likeliest_readings
 from compjax.models.reader.strings import SLOTS
 from compjax.scenes import Grammar, Node
-from compjax.scenes.trees import box_around
+from compjax.scenes.nodes import box_around
 from compjax.templates import TemplateMixture
 from compjax.templates.scoring import IMPOSSIBLE
 

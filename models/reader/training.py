@@ -74,6 +74,16 @@ def fit_reader(
 
     Returns:
         The reader.
+
+    Examples:
+        >>> from matplotlib.font_manager import findfont
+        >>> from PIL import Image, ImageDraw, ImageFont
+        >>> picture = Image.new("L", (230, 60), 230)
+        >>> font = ImageFont.truetype(findfont("DejaVu Sans Mono:bold"), 40)
+        >>> ImageDraw.Draw(picture).text((16, 44), "KXT 4729", 20, font, "ls")
+        >>> reader = models.fit_reader(jax.random.key(0), format="LLLDDDD")
+        >>> reader.parse(picture).objects[0].text
+        'KXT4729'
     """
     pictures, texts = checked_crops(crops, texts)
     alphabet = checked_alphabet(alphabet, texts, examples or {})

@@ -59,8 +59,10 @@ def test_nuts_finds_the_exact_posterior_and_loo_the_better_grammar(key):
     weights = special.softmax([dumbbell(*x).log_ratio(pictures).sum() for x in grid.T])
     for name, values, truth in zip(("presence", "spread"), grid, (0.6, 0.9), strict=True):
         drawn = np.asarray(free.get_samples()[name], float)
-        assert drawn.mean() == pytest.approx(weights @ values, abs=0.5 * drawn.std())
-        assert drawn.mean() == pytest.approx(truth, abs=3 * drawn.std())
+        mean, deviation = weights @ values, np.sqrt(np.cov(values, aweights=weights, ddof=0))
+        assert drawn.mean() == pytest.approx(mean, abs=0.5 * deviation)
+        assert drawn.std() == pytest.approx(deviation, rel=0.4)
+        assert drawn.mean() == pytest.approx(truth, abs=3 * deviation)
 
     fits = {"free": free, "rigid": rigid}
     table = az.compare({name: az.from_numpyro(x, log_likelihood=True) for name, x in fits.items()})

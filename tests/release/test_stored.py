@@ -12,7 +12,7 @@ from release import stored
 
 import compjax as cj
 from compjax import inference
-from compjax.inference.templates import checkpoints, recipe
+from compjax.inference.templates import checkpoints, settings
 from compjax.templates import FrontEnd, PoseGrid
 
 INPUTS = dict(np.load(stored.FOLDER / "inputs.npz"))
@@ -87,7 +87,7 @@ def test_a_new_field_of_a_grid_matters_only_in_use(value, resumes, tmp_path, mon
     class Later(PoseGrid):
         added: int = 0
 
-    monkeypatch.setattr(recipe, "PoseGrid", lambda *fields: Later(*fields, added=value))
+    monkeypatch.setattr(settings, "PoseGrid", lambda *fields: Later(*fields, added=value))
     arguments = ("full", INPUTS, copy_of("full", tmp_path), stored.STOPPED_AT)
     if resumes:
         assert len(stored.carry_on(*arguments)["objective"]) == stored.STOPPED_AT + 1

@@ -33,6 +33,12 @@ def read_annotations(path: PathLike, folder: PathLike | None = None) -> Annotati
 
     Raises:
         ValueError: A file is not in its format. The message names it, and the line or the entry.
+
+    Examples:
+        >>> with open("labels.csv", "w") as file:
+        ...     print("file,label,x,y,w,h", "0.png,face,4,2,20,24", sep="\\n", file=file)
+        >>> cj.io.read_annotations("labels.csv", "my_pictures/").by_picture().boxes[0].tolist()
+        [[2.0, 4.0, 24.0, 20.0]]
     """
     path, start = Path(path), Path(folder) if folder else None
     return _read_folder(path, start) if path.is_dir() else _read_file(path, start)

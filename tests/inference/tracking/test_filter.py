@@ -10,7 +10,7 @@ from scipy import special
 from compjax.inference.tracking.filtering import filter_frames
 from compjax.inference.tracking.noise import learn_motion
 from compjax.inference.tracking.smoothing import smooth_frames
-from compjax.inference.tracking.state import HIDDEN, Beliefs, Grid, Sightings
+from compjax.inference.tracking.state import HIDDEN, Beliefs, Detections, Grid
 from compjax.scenes import Motion
 from compjax.templates.scoring import IMPOSSIBLE
 
@@ -26,7 +26,7 @@ def film():
     zeros = np.zeros(LOG_RATIOS.shape, np.int32)
     poses = np.tile(np.pad(CELLS, [(0, 0), (0, 2)]), (FRAMES, 1, 1))
     log_births = np.where(np.arange(FRAMES)[:, None] == 0, 0.0 * zeros, IMPOSSIBLE)
-    return Sightings(poses, zeros > 0, zeros, LOG_RATIOS, log_births, zeros)
+    return Detections(poses, zeros > 0, zeros, LOG_RATIOS, log_births, zeros)
 
 
 def log_path(motion, path):
@@ -102,7 +102,7 @@ def test_two_objects_do_not_share_a_detection():
         np.array([[0, 0], [IMPOSSIBLE] * 2]),
     )
     zeros = np.zeros((2, 2), np.int32)
-    frames = Sightings(
+    frames = Detections(
         poses, zeros > 0, zeros, log_ratios, log_births, zeros + np.arange(2, dtype=np.int32)
     )
     beliefs, _ = filter_frames(Motion(drift=2.0), GRID, Beliefs.empty(2, 4), frames)
@@ -131,7 +131,7 @@ def test_the_noise_is_learned_from_paths():
 def test_a_sudden_move_is_not_a_new_object_on_top_of_the_old():
     poses, zeros = np.zeros((2, 1, 4)), np.zeros((2, 1), np.int32)
     poses[1, 0, 1] = 6
-    frames = Sightings(poses, zeros > 0, zeros, zeros + 50.0, zeros - 5.0, zeros)
+    frames = Detections(poses, zeros > 0, zeros, zeros + 50.0, zeros - 5.0, zeros)
     motion, start = Motion(drift=0.1, speed=0.1), Beliefs.empty(2, 4)
     for radius, n_objects in ((0.0, 2), (8.0, 1)):
         beliefs, _ = filter_frames(motion, GRID._replace(radius=radius), start, frames)

@@ -17,7 +17,7 @@ from compjax.inference.tracking.detection import detect
 from compjax.inference.tracking.filtering import filter_step
 from compjax.inference.tracking.frames import each_frame, prune_detections
 from compjax.inference.tracking.smoothing import HYPOTHESES, tracks_of
-from compjax.inference.tracking.state import HIDDEN, LEAST_EXISTENCE, Beliefs, Sightings
+from compjax.inference.tracking.state import HIDDEN, LEAST_EXISTENCE, Beliefs, Detections
 from compjax.inference.tracking.windows import Windows
 from compjax.io.validation import whole_number
 from compjax.scenes import Grammar, Node
@@ -26,7 +26,7 @@ from compjax.scenes.motion import Motion, checked_motion
 from compjax.scenes.overlap import take
 from compjax.scenes.pictures import as_floats, engine_input
 from compjax.scenes.tracks import Tracks
-from compjax.templates.compiling import side_by_side
+from compjax.templates.compiling import padded_length, side_by_side
 from compjax.templates.images import Images, check_picture
 from compjax.templates.scoring import IMPOSSIBLE
 
@@ -76,6 +76,15 @@ def track(
 
     Raises:
         ValueError: A setting or a frame is unusable. The message names it.
+
+    Examples:
+        >>> digits, labels = cj.datasets.digits()
+        >>> seven = cj.TemplateMixture.from_templates(digits[labels == 7][:1, 6:26, 4:24])
+        >>> grammar = cj.Grammar({"seven": cj.Terminal(seven)})
+        >>> film = [np.pad(digits[labels == 7][0], [(4, 8), (t, 62 - t)]) for t in range(0, 40, 2)]
+        >>> (track,) = inference.track(grammar, film)
+        >>> track.centers[[0, -1]].round().tolist()
+        [[20.0, 14.0], [20.0, 52.0]]
     """
     if not np.isfinite(threshold):
         raise ValueError(f"threshold must be a finite number, not {threshold}")
@@ -129,7 +138,7 @@ def _initial_motion(windows: Windows) -> Motion:
 class _Frame(NamedTuple):
     """What is kept of a frame: its pruned detections, and the tree behind each."""
 
-    detections: Sightings
+    detections: Detections
     posed: Any
     p_unlisted: float = np.nan
 
@@ -202,7 +211,7 @@ class _FirstPass:
         if _is_lost(state.beliefs):
             return None
         if not (expected := self._predictions(state.beliefs)):
-            return state._replace(frame=_Frame(Sightings.none(0), None), missed_by_gates=False)
+            return state._replace(frame=_Frame(Detections.none(0), None), missed_by_gates=False)
         windows = self.windows.about(expected)
         after = windows and self._detect_and_filter(state, picture, *windows)
         return None if not after or _is_lost(after.beliefs) else after
@@ -235,7 +244,7 @@ class _FirstPass:
         limits = self.threshold, np.int32(self.n_objects or ANY_NUMBER), np.int32(n_faint)
         while True:
             slots = len(beliefs.log_gone)
-            room = max(_FIRST_ROOM, 1 << (slots - 1).bit_length())
+            room = padded_length(slots, _FIRST_ROOM)
             n_peaks = max(n_peaks, _PEAKS_PER_OBJECT * room)
             found = side_by_side(detect, grammar.tables, lattice, seen, *limits, room, n_peaks)
             detections, posed, complete, n_found, p_unlisted = jax.device_get(found)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from compjax.inference.parts.choosing import sees_far
+from compjax.inference.parts.choosing import is_pretrained
 from compjax.inference.tracking.appearance import SIDE
 from compjax.scenes.evidence import view
 from compjax.scenes.lattice import Lattice, levels_about, squares
@@ -66,7 +66,7 @@ def planes(picture: np.ndarray, color: bool) -> np.ndarray:
     return planes.astype(jax.numpy.result_type(float), copy=False)
 
 
-def piece_under(
+def crop_to_squares(
     pixels: np.ndarray, centers: np.ndarray, form: np.ndarray, shape: Any
 ) -> tuple[np.ndarray, tuple]:
     """The pixels under some squares; and their first corner and size."""
@@ -76,13 +76,13 @@ def piece_under(
     return pixels[*map(slice, first, last)], (first * 1.0, last - first)
 
 
-def sight_of(
+def view_frame(
     front: AnyFrontEnd, picture: np.ndarray, centers: np.ndarray, form: np.ndarray, shape: Any
 ) -> FrameView:
     """Prepare a frame. A network sees only the squares to search, so that its patches are fine."""
     pixels = planes(picture, front.color)
-    if isinstance(front, FunctionFrontEnd) and sees_far(front):
-        pixels, piece = piece_under(pixels, centers, form, shape)
+    if isinstance(front, FunctionFrontEnd) and is_pretrained(front):
+        pixels, piece = crop_to_squares(pixels, centers, form, shape)
     else:  # One size, so that nothing is compiled again.
         piece = np.zeros(2), np.array(pixels.shape[:2])
     if isinstance(front, FunctionFrontEnd):

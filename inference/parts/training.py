@@ -26,7 +26,7 @@ from compjax.templates.features import AnyFrontEnd
 _SUSPECT_QUANTILE = 0.1
 
 
-class Lesson(NamedTuple):
+class TerminalSpec(NamedTuple):
     """One terminal to learn.
 
     Attributes:
@@ -50,9 +50,10 @@ class Plan(NamedTuple):
     """Tiles of `side` cells, and the terminals to learn from them.
 
     Attributes:
-        views: Disturbed copies of the marked things.
+        views: Jittered copies of the marked things.
         mark: The marked thing in each.
         backdrop: Tiles from anywhere.
+        specs: The terminals to train, by name.
         exhaustive: False if the backdrop may hold things that are not marked.
     """
 
@@ -60,30 +61,30 @@ class Plan(NamedTuple):
     views: Tiles
     mark: Int[np.ndarray, " view"]
     backdrop: Tiles
-    lessons: Mapping[str, Lesson]
+    specs: Mapping[str, TerminalSpec]
     exhaustive: bool = True
 
 
-class Taught(NamedTuple):
+class TrainedTerminal(NamedTuple):
     """A trained terminal: its SVMs, and the calibration of their margins.
 
     Attributes:
         breadth: The number of places over which the odds of one of its peaks are spread.
-        mistakes: The false-positive rate of the background's places, at its median example's score.
+        false_positive_rate: That of the background's places, at its median example's score.
     """
 
-    machines: SVMs
+    svms: SVMs
     odds: Odds
     breadth: float
-    mistakes: float
+    false_positive_rate: float
 
     def log_ratios(self, cells: Cells, folds: np.ndarray) -> Float[np.ndarray, "tile row column"]:
         """Those of every window of some tiles, each held out."""
-        return self.odds.slope * self.machines.of_tiles(cells, folds) + self.odds.offset
+        return self.odds.slope * self.svms.of_tiles(cells, folds) + self.odds.offset
 
 
 @dataclass(frozen=True, eq=False)
-class Course:
+class TrainingSet:
     """A plan's tiles as the cells of one front end, with their folds for cross-validation."""
 
     plan: Plan
@@ -93,7 +94,7 @@ class Course:
     backdrop_folds: Int[np.ndarray, " tile"]
 
     @classmethod
-    def of(cls, plan: Plan, gallery: Gallery, front: AnyFrontEnd) -> "Course":
+    def of(cls, plan: Plan, gallery: Gallery, front: AnyFrontEnd) -> "TrainingSet":
         """Folds are by picture; with few pictures, by marked thing; and with one, by view."""
         views, backdrop = (gallery.cells(front, x, plan.side) for x in (plan.views, plan.backdrop))
         marked = np.unique(plan.views.picture)
@@ -106,41 +107,43 @@ class Course:
             view_folds, backdrop_folds = groups % FOLDS, np.arange(len(backdrop)) % FOLDS
         return cls(plan, views, backdrop, view_folds, backdrop_folds)
 
-    def mixed(self, matrix: Float[np.ndarray, "channel new"]) -> "Course":
+    def mixed(self, matrix: Float[np.ndarray, "channel new"]) -> "TrainingSet":
         """The same with other channels, each a weighted sum of these."""
         views, backdrop = (np.tensordot(x, matrix, 1) for x in (self.views, self.backdrop))
         return replace(self, views=views, backdrop=backdrop)
 
-    def folds_of(self, lesson: Lesson) -> Int[np.ndarray, " view"]:
-        """Those of a lesson's views. If all share one, it would have no example to learn from."""
-        folds = self.view_folds[lesson.view]
+    def folds_of(self, spec: TerminalSpec) -> Int[np.ndarray, " view"]:
+        """Those of a terminal's views. If all share one, it would have no example to learn from."""
+        folds = self.view_folds[spec.view]
         return folds if len(np.unique(folds)) > 1 else np.arange(len(folds)) % FOLDS
 
-    def teach(self, rng: np.random.Generator, lesson: Lesson, rounds: int = ROUNDS) -> Taught:
+    def train(
+        self, rng: np.random.Generator, spec: TerminalSpec, rounds: int = ROUNDS
+    ) -> TrainedTerminal:
         """Train one terminal's SVMs, and calibrate them on their held-out margins."""
-        if not lesson.clear.any():
+        if not spec.clear.any():
             raise ValueError("the pictures show nothing but what is marked; give a `background`")
-        windows = cut_windows(self.views, lesson.view, lesson.corner, lesson.shape)
-        marks, folds = self.plan.mark[lesson.view], self.folds_of(lesson)
+        windows = cut_windows(self.views, spec.view, spec.corner, spec.shape)
+        marks, folds = self.plan.mark[spec.view], self.folds_of(spec)
         examples = Examples(windows, marks, folds)
 
         def suspects(svms: SVMs) -> np.ndarray:
             """Windows at or beside one that scores as the marked things do."""
             least = np.quantile(svms.of_windows(examples.windows, folds), _SUSPECT_QUANTILE)
             alike = svms.of_tiles(self.backdrop, self.backdrop_folds) > least
-            near = ndimage.maximum_filter(alike, (1, *(2 * (np.array(lesson.shape) // 4) + 1)))
-            return near & (lesson.clear & ~near).any()  # Something must be background.
+            near = ndimage.maximum_filter(alike, (1, *(2 * (np.array(spec.shape) // 4) + 1)))
+            return near & (spec.clear & ~near).any()  # Something must be background.
 
-        backdrop = Negatives(self.backdrop, self.backdrop_folds, lesson.clear)
+        backdrop = Negatives(self.backdrop, self.backdrop_folds, spec.clear)
         find_suspects = None if self.plan.exhaustive else suspects
-        svms = learn_templates(rng, examples, backdrop, lesson.n_templates, rounds, find_suspects)
-        clear = lesson.clear if find_suspects is None else lesson.clear & ~find_suspects(svms)
+        svms = learn_templates(rng, examples, backdrop, spec.n_templates, rounds, find_suspects)
+        clear = spec.clear if find_suspects is None else spec.clear & ~find_suspects(svms)
         margins = svms.of_tiles(self.backdrop, self.backdrop_folds)
         held_out = svms.of_windows(examples.windows, folds)
-        odds = fit_odds(held_out, margins[clear], len(np.unique(marks)), lesson.rarity)
-        mistakes = np.sum(margins[clear] > np.median(held_out)) / max(clear.sum(), 1)
+        odds = fit_odds(held_out, margins[clear], len(np.unique(marks)), spec.rarity)
+        false_positive_rate = np.sum(margins[clear] > np.median(held_out)) / max(clear.sum(), 1)
         breadth = peak_breadth(odds.slope * margins, clear)
-        return Taught(svms, odds, breadth, float(mistakes))
+        return TrainedTerminal(svms, odds, breadth, float(false_positive_rate))
 
 
 def two_at_a_time(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:

@@ -15,8 +15,8 @@ from scipy import special
 
 from compjax.inference.tracking.appearance import PARTS, SIDE, Appearance, relative_correlation
 from compjax.inference.tracking.filtering import filter_step
-from compjax.inference.tracking.sights import SQUARES, TILE, FrameView, as_squares
-from compjax.inference.tracking.state import HIDDEN, Beliefs, Grid, Sightings
+from compjax.inference.tracking.regions import SQUARES, TILE, FrameView, as_squares
+from compjax.inference.tracking.state import HIDDEN, Beliefs, Detections, Grid
 from compjax.scenes import Composition, Grammar, Part, Terminal
 from compjax.scenes.chart import Chart, inside_pass
 from compjax.scenes.evidence import score_terminals
@@ -44,17 +44,17 @@ _CONFIDENT = 0.7  # Below this chance of being on target, the search sweeps the 
 LEAST_SIDE = 4  # Pixels.
 
 
-class Found(NamedTuple):
+class FrameResult(NamedTuple):
     """What is kept of a frame.
 
     Attributes:
-        sightings: Its detections.
+        detections: Its detections.
         form: The object's log-height, log-width and angle.
         parts: Each part's offset from the centre in cells, and its log-ratio.
         memory: The s of the marked frame's templates, as a share of what they expect.
     """
 
-    sightings: Sightings
+    detections: Detections
     form: Float[np.ndarray, " 3"]
     parts: Float[np.ndarray, "part 3"]
     memory: float
@@ -76,7 +76,7 @@ def grammar_of(mixtures: list[TemplateMixture], shape: tuple[int, int], front_en
     return Grammar(kinds | {"object": Composition([Part("outline", tuple(half), reach=0), *parts])})
 
 
-def follow(
+def track_frame(
     tables: Tables,
     motion: Motion,
     grid: Grid,
@@ -87,7 +87,7 @@ def follow(
     centers: Float[np.ndarray, "square 2"],
     form: Float[np.ndarray, " 3"],
     marked: Float[np.ndarray, " 3"],
-) -> tuple[Appearance, Beliefs, Found]:
+) -> tuple[Appearance, Beliefs, FrameResult]:
     """Track the object through one frame, and learn from it as far as it is surely the object.
 
     Args:
@@ -113,7 +113,11 @@ def follow(
     row, p_visible = beliefs.detection[0, weights.argmax()], weights.max()
     weight = np.float32(p_visible * on_target(detections.log_ratio[row]))
     if weight < _LEAST_UPDATE_WEIGHT:
-        return appearance, beliefs, Found(detections, form, usual_parts(frame.shape), memory=0.0)
+        return (
+            appearance,
+            beliefs,
+            FrameResult(detections, form, usual_parts(frame.shape), memory=0.0),
+        )
 
     # A line search along each of the steps, about the best detection.
     trials = form + np.vstack([np.zeros(3), _STEPS, -_STEPS])
@@ -125,7 +129,7 @@ def follow(
     pose = np.array(detections.pose)
     pose[row, :2] = center + frame.corner
     learned, memory = _updated(first, appearance, frame.about(pose[row, :2], form), weight)
-    found = Found(detections._replace(pose=pose), form, parts, float(memory))
+    found = FrameResult(detections._replace(pose=pose), form, parts, float(memory))
     return learned, beliefs, found
 
 
@@ -167,7 +171,7 @@ def on_target(log_ratio: Any) -> Any:
 
 
 def usual_parts(shape: tuple[int, int]) -> Any:
-    """`Found.parts` with each quarter in its place."""
+    """`FrameResult.parts` with each quarter in its place."""
     return np.column_stack([_QUARTERS * shape, np.ones(len(PARTS))])
 
 
@@ -197,7 +201,7 @@ def _chart(tables: Tables, appearance: Appearance, lattice: Lattice, cells: Arra
 
 
 @stage("loops", static=("shape",))
-def _detect(chart: Chart, corner: Array, form: Array, shape: tuple[int, int]) -> Sightings:
+def _detect(chart: Chart, corner: Array, form: Array, shape: tuple[int, int]) -> Detections:
     """The highest local maxima of the object's log-ratio in the searched squares."""
     lattice = chart.lattice
     odds = as_squares(jnp.where(lattice.used[:, None, None], chart.inside[-1], IMPOSSIBLE))
@@ -214,7 +218,7 @@ def _detect(chart: Chart, corner: Array, form: Array, shape: tuple[int, int]) ->
     cell_size = jnp.exp(form[:2].mean()) / np.sqrt(np.prod(shape))
     repeated = jnp.tril(jnp.linalg.norm(centers[:, None] - centers[None], axis=-1) < cell_size, -1)
     pose = jnp.column_stack([centers, jnp.full(PEAKS, jnp.log(cell_size)), jnp.zeros(PEAKS)])
-    return Sightings(
+    return Detections(
         pose=pose,
         mirrored=jnp.zeros(PEAKS, bool),
         kind=jnp.zeros(PEAKS, int),

@@ -1,12 +1,16 @@
 import os
 from pathlib import Path
 
+# Workers, make's targets and later runs share what has been compiled. JAX reads this on import.
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".jax_cache"))
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
 import jax
 import matplotlib
 import pytest
 from hypothesis import HealthCheck, settings
 
-# Nearly all of the tests' time is compilation, which these flags halve. The examples run without.
+# Nearly all of the tests' time is compilation, which these flags halve. The notebooks run without.
 _QUICK = "--xla_backend_optimization_level=1"
 if jax.__version_info__ < (0, 11):
     _QUICK += " --xla_cpu_use_fusion_emitters=false"

@@ -74,10 +74,8 @@ def execute(notebook, folder):
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    """Where examples run: it has the files that they speak of, and JAX has its default settings."""
-    monkeypatch.delenv("XLA_FLAGS", raising=False)
+    """Where examples run: it has the files that they speak of."""
     monkeypatch.delenv("MPLBACKEND", raising=False)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     digits = (cj.datasets.digits()[0][:64] * 255).astype(np.uint8)
     np.save(tmp_path / "images.npy", digits)
@@ -178,7 +176,8 @@ def test_a_pages_commands_run(page, folder):
 
 @pytest.mark.examples
 @each("path", NOTEBOOKS)
-def test_a_notebook_runs_and_is_stored_with_its_pictures(path, folder):
+def test_a_notebook_runs_and_is_stored_with_its_pictures(path, folder, monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS", raising=False)  # The course is compiled as users compile it.
     notebook = nbformat.read(path, as_version=4)
     stored = pictures_in(notebook)
     execute(notebook, folder)

@@ -58,7 +58,7 @@ def two_round_em(
         >>> truth = cj.andor.BernoulliMixture.from_templates(patterns, noise=0.1)
         >>> model = inference.two_round_em(key, truth.sample(jax.random.key(1), (300,)), 3).model
         >>> model.distances(patterns).min(axis=1).tolist()  # Wrong bits in each template.
-        [0, 0, 0]
+        [0.0, 0.0, 0.0]
     """
     examples = check_examples(bits)
     whole_number("max_steps", max_steps, least=0)

@@ -11,7 +11,7 @@ demo: $(VENV)/.base
 	$(BIN)/compjax demo --out out/demo
 
 test: $(VENV)/.dev
-	$(PYTEST) --dist loadgroup
+	$(PYTEST) --dist loadgroup $(ONLY)
 
 test-slow: $(VENV)/.dev
 	$(PYTEST) --dist loadgroup -m slow

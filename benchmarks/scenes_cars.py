@@ -54,8 +54,8 @@ def turned_cars(model: models.SceneModel, pictures: list[np.ndarray], boxes: np.
     ]
 
 
-def hog_svm(positives: np.ndarray, negatives: np.ndarray, cost: float) -> Finder:
-    """With mirrored examples, and two rounds of hard negatives from the training crops."""
+def hog_svm(positives: np.ndarray, negatives: np.ndarray, cost: float, rounds: int) -> Finder:
+    """With mirrored examples, and some rounds of hard negatives from the training crops."""
     features = partial(hog, pixels_per_cell=(4, 4), cells_per_block=(2, 2), feature_vector=False)
     cars = [features(x) for x in (*positives, *positives[:, :, ::-1])]
     others, shape = [features(x) for x in negatives], cars[0].shape
@@ -66,7 +66,7 @@ def hog_svm(positives: np.ndarray, negatives: np.ndarray, cost: float) -> Finder
     # Mosaics of the negatives hold windows at every shift, and at two sizes.
     mosaics = [np.block([list(x[:5]), list(x[5:])]) for x in np.split(negatives, 50)]
     mined = [windows(ndimage.zoom(x, zoom, order=1)) for x in mosaics for zoom in (1, 0.7)]
-    for last in (False, False, True):
+    for last in [False] * rounds + [True]:
         rows, labels = np.reshape(cars + others, (-1, cars[0].size)), [1] * len(cars)
         svm = LinearSVC(C=cost).fit(rows, labels + [0] * len(others))
         weights = svm.coef_.reshape(shape)
@@ -114,9 +114,9 @@ def bench_parts(data: Path, out: Path) -> None:
         "perturbed": [partial(parser, model)],
         "plain": [partial(parser, replace(model, grammar=model.grammar.unperturbed()))],
         "rigid": [partial(parser, fit(n_parts=0))],
-        "HOG": [hog_svm(cars, others, cost) for cost in (0.003, 0.03)],
+        "HOG": [hog_svm(cars, others, cost, n) for cost in (0.003, 0.03) for n in (0, 2)],
     }
-    given = "Mirrored examples, hard negatives; the better of two costs on the test set"
+    given = "Mirrored examples; hard negatives or none, at two costs: the best on the test set"
     results: dict = {title: {} for title in tests}
     for title, pictures in tests.items():
         for name, forms in finders.items():

@@ -1,5 +1,7 @@
 """An atlas of the hippocampus, beside SimpleITK's B-spline registration to the same template."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -62,13 +64,17 @@ def bench_hippocampus(data: Path, out: Path) -> None:
     plots.atlas(atlas).figure.savefig(out / "atlas.png")
     template = np.asarray(atlas.mixture.templates[0])
     chances = 1 - np.asarray(atlas.probabilities[0, ..., 0])
-    methods = {"compjax": atlas.segment} | {
-        f"SimpleITK, knots every {x}": lambda volume, x=x: registered(template, chances, volume, x)
-        for x in SPACINGS
-    }
-    for name, segment in methods.items():
+
+    def judge(segment: Callable) -> np.ndarray:
+        """The Dice and the seconds of each test volume."""
         results = [(*timed(segment, volume), truth) for volume, truth in tests]
-        given = "Our template and its labels, without our laws of brightness" * (name != "compjax")
-        scores = [dice(found, truth) for found, _, truth in results]
-        report(f"{name}: Dice", scores, given=given, target="0.85")
-        report(f"{name}: s", [x[1] for x in results], np.median, given=given, target="2")
+        return np.transpose([(dice(found, truth), spent) for found, spent, truth in results])
+
+    scores, seconds = judge(atlas.segment)
+    report("compjax: Dice", scores, target="0.85")
+    report("compjax: s", seconds, np.median, target="2")
+    forms = (judge(partial(registered, template, chances, spacing=x)) for x in SPACINGS)
+    scores, seconds = max(forms, key=lambda form: form[0].mean())
+    given = "Our template and labels, without brightness; the better of two grids on the test set"
+    report("SimpleITK: Dice", scores, given=given)
+    report("SimpleITK: s", seconds, np.median, given=given)

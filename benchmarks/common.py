@@ -1,19 +1,19 @@
-"""What the benchmarks share: a fair stopwatch, the first release, and the report."""
+"""What the benchmarks share: a fair stopwatch, and the report."""
 
+import multiprocessing
 import resource
 import subprocess
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import jax
 import numpy as np
 
-CHECKOUT, RELEASE = Path(__file__).resolve().parents[1], "bbad33b"
+from compjax.templates.dinov2 import Dinov2
 
 ROWS: list[dict[str, str]] = []  # What this process has reported.
 RESAMPLES = 200  # They give a standard error to about 5% of itself.
@@ -49,20 +49,15 @@ def cpu_seconds(command: list, **options: Any) -> float:
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
-@contextmanager
-def first_release() -> Iterator[Path]:
-    """A folder with that release's source, from git. Python imports it when it is run there."""
-    with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "archive", RELEASE], cwd=CHECKOUT)
-        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
-        yield Path(folder)
+def in_new_process(run: Callable[..., Any], *args: Any) -> Any:
+    """The result of a call that inherits no compiled code, memory or devices."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(run, *args).result()
 
 
 @contextmanager
 def remembering_features() -> Iterator[None]:
     """Let DINOv2 see each picture once, however many models and peers ask."""
-    from compjax.templates.dinov2 import Dinov2  # Other benchmarks also run the first release.
-
     forward, known = Dinov2.planes, {}
 
     def planes(network: Dinov2, picture: Any) -> Any:

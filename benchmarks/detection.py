@@ -1,14 +1,14 @@
 """What the benchmarks of detection share: covering objects, and curves of hits against errors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 
-# So low that no model's curve ends before its equal-error point, which `equal_error` checks.
-THRESHOLD = -30.0
+# Tried in turn, since a low threshold makes a parse slow and few curves need one.
+THRESHOLDS = (-8.0, -16.0, -32.0)
 
 
 class Judged(NamedTuple):
@@ -41,12 +41,18 @@ def curve(pictures: Sequence[Judged]) -> tuple[np.ndarray, np.ndarray]:
     return np.cumsum(~right), np.cumsum(right) / sum(own.count for own in pictures)
 
 
+def past_equal_error(at_threshold: Callable[[float], list[Judged]]) -> list[Judged]:
+    """Lower the threshold until there are as many detections as objects, so no curve ends early."""
+    for threshold in THRESHOLDS:
+        pictures = at_threshold(threshold)
+        if sum(len(own.detections) - own.count for own in pictures) >= 0:
+            return pictures
+    raise ValueError(f"even a threshold of {threshold} leaves fewer detections than objects")
+
+
 def equal_error(pictures: Sequence[Judged]) -> float:
     """The share of the objects that are among as many best detections."""
-    found, count = curve(pictures)[1], sum(own.count for own in pictures)
-    if len(found) < count:
-        raise ValueError(f"the threshold left only {len(found)} detections for {count} objects")
-    return float(found[count - 1])
+    return float(curve(pictures)[1][: sum(own.count for own in pictures)][-1])
 
 
 def draw_curves(results: Mapping[str, Mapping[str, Sequence[Judged]]], path: Path) -> None:

@@ -5,21 +5,19 @@ A benchmark is a function `bench_NAME(data, out)` in a file of this folder, and 
 
 import argparse
 import ast
-import multiprocessing
 import os
 import platform
 import re
 import subprocess
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
+import traceback
 from importlib import import_module
 from pathlib import Path
 
 import common
 import jax
 import table
-from common import CHECKOUT
 
 
 def benchmarks() -> list[str]:
@@ -36,7 +34,7 @@ def commit() -> str:
     """Marked with a plus if the code that is measured, or that measures, is not yet committed."""
 
     def git(*words: str) -> str:
-        return subprocess.check_output(["git", *words], cwd=CHECKOUT, text=True).strip()
+        return subprocess.check_output(["git", *words], cwd=table.ROOT, text=True).strip()
 
     changed = git("status", "--porcelain", "compjax", "inference", "models", "benchmarks")
     return git("rev-parse", "--short", "HEAD") + "+" * bool(changed)
@@ -76,14 +74,11 @@ def main() -> None:
     failed = []
     for name in dict.fromkeys(chosen):
         print(f"\n{name}", flush=True)
-        # A process for each, so that none inherits compiled code, memory or devices.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            job = process.submit(measure, name, options.data.resolve(), options.out.resolve())
-        if error := job.exception():
-            print(error.__cause__ or error, file=sys.stderr)
+        try:
+            table.update(common.in_new_process(measure, name, options.data, options.out))
+        except Exception:  # Hours of other benchmarks should not be lost to one missing peer.
+            traceback.print_exc()
             failed.append(name)
-        else:
-            table.update(job.result())
     for page in table.PAGES:
         page.write_text(table.quoted(page.read_text(), table.read()))
     if failed:

@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 import numpy as np
 from common import report, timed
-from detection import THRESHOLD, Judged, covered, draw_curves, equal_error
+from detection import Judged, covered, draw_curves, equal_error, past_equal_error
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 from skimage.feature import hog
@@ -19,18 +19,20 @@ from compjax.templates.poses import rotation_matrix
 
 KEY = jax.random.key(0)
 
-# A finder gives the score, top and left of each detection in a picture.
-Finder = Callable[[np.ndarray], list[tuple[float, float, float]]]
+# The score, top and left of each detection in a picture.
+Found = list[tuple[float, float, float]]
+# It is given a picture and a threshold.
+Finder = Callable[[np.ndarray, float], Found]
 
 
-def parser(model: models.SceneModel, picture: np.ndarray) -> list[tuple[float, float, float]]:
-    return [(x.score, *x.box[:2]) for x in model.parse(picture, threshold=THRESHOLD).objects]
+def parser(model: models.SceneModel, picture: np.ndarray, threshold: float) -> Found:
+    return [(x.score, *x.box[:2]) for x in model.parse(picture, threshold=threshold).objects]
 
 
-def enlarged(model: models.SceneModel, picture: np.ndarray) -> list[tuple[float, float, float]]:
+def enlarged(model: models.SceneModel, picture: np.ndarray, threshold: float) -> Found:
     """Each picture is 1.5 times its size, and the model is not told which scale that is."""
     larger = ndimage.zoom(picture.astype(float), 1.5, grid_mode=True, mode="nearest")
-    found = model.parse(larger, scales=1.15 ** np.arange(6), threshold=THRESHOLD).objects
+    found = model.parse(larger, scales=1.15 ** np.arange(6), threshold=threshold).objects
     return [(x.score, *(np.divide(x.center, 1.5) - (19.5, 49.5))) for x in found]
 
 
@@ -38,10 +40,10 @@ def turned_cars(model: models.SceneModel, pictures: list[np.ndarray], boxes: np.
     """Pictures at random angles, in which a car's angle must be right to 15 degrees too."""
     angles, errors = np.random.default_rng(0).uniform(0, 360, len(pictures)), {}
 
-    def find(index: int) -> list[tuple[float, float, float]]:
+    def find(index: int, threshold: float) -> Found:
         picture, angle, found = pictures[index].astype(float), angles[index], []
         turned = ndimage.rotate(picture, angle, order=1, mode="nearest")
-        for car in model.parse(turned, threshold=THRESHOLD, rotations="any").objects:
+        for car in model.parse(turned, threshold=threshold, rotations="any").objects:
             offset = np.subtract(car.center, (np.array(turned.shape) - 1) / 2)
             center = offset @ rotation_matrix(angle, 2) + (np.array(picture.shape) - 1) / 2
             errors[car.score] = abs((car.rotation - angle + 180) % 360 - 180)
@@ -74,7 +76,8 @@ def hog_svm(positives: np.ndarray, negatives: np.ndarray, cost: float, rounds: i
             scores = np.einsum("rcijklm,ijklm->rc", own, weights) + svm.intercept_
             others += list(own[(scores == ndimage.maximum_filter(scores, 5)) & (scores > -1)])
 
-    def find(picture: np.ndarray) -> list[tuple[float, float, float]]:
+    def find(picture: np.ndarray, threshold: float) -> Found:
+        """Every peak: a threshold in nats means nothing to an SVM."""
         scores = np.einsum("rcijklm,ijklm->rc", windows(np.pad(picture, 12, mode="edge")), weights)
         peaks = np.argwhere(scores == ndimage.maximum_filter(scores, (15, 31)))
         return [(scores[*peak], *(4 * peak - 12)) for peak in peaks]
@@ -84,15 +87,16 @@ def hog_svm(positives: np.ndarray, negatives: np.ndarray, cost: float, rounds: i
 
 def judge(find: Callable, pictures: Sequence, boxes: np.ndarray) -> list[Judged]:
     """A detection is right if its corner is within 10 rows and 25 columns of an unclaimed car's."""
-    results = []
-    for index, picture in enumerate(pictures):
+
+    def in_picture(index: int, threshold: float) -> Judged:
         cars, detections = boxes[boxes[:, 0] == index, 1:3].astype(float), []
-        for score, *corner in sorted(find(picture), reverse=True):
+        for score, *corner in sorted(find(pictures[index], threshold), reverse=True):
             distances = np.square((cars - corner) / (10, 25)).sum(axis=1)
             detections.append((score, distances.min() <= 1))
             cars[distances.argmin()] += 1e6 * detections[-1][1]
-        results.append(Judged(detections, len(cars)))
-    return results
+        return Judged(detections, len(cars))
+
+    return past_equal_error(lambda least: [in_picture(i, least) for i in range(len(pictures))])
 
 
 def read(data: Path) -> tuple[np.ndarray, np.ndarray, dict[str, list], np.ndarray]:

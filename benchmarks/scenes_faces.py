@@ -1,13 +1,15 @@
 """LFPW face parts, and what parts and perturbations add to finding faces."""
 
 from dataclasses import replace
+from functools import cache, partial
+from itertools import product
 from pathlib import Path
 
 import jax
 import numpy as np
 from common import report, timed
 from crops import dense_points, faces
-from detection import THRESHOLD, Judged, covered, draw_curves, equal_error
+from detection import Judged, covered, draw_curves, equal_error, past_equal_error
 
 from compjax import io, models
 from compjax.templates.frames import crop
@@ -32,11 +34,11 @@ def parts_found(model: models.SceneModel, pictures: list, points: dict) -> np.nd
     return shares
 
 
-def hits(model: models.SceneModel, pictures: list, points: dict[str, np.ndarray]) -> list[Judged]:
+def hits(model: models.SceneModel, pictures: list, points: dict, threshold: float) -> list[Judged]:
     """The best detection within half an eye distance of each face. Others may be true faces too."""
     results = []
     for picture, center, eyes in zip(pictures, *geometry(points), strict=True):
-        every = model.parse(picture, threshold=THRESHOLD).objects
+        every = model.parse(picture, threshold=threshold).objects
         near = [(x.score, True) for x in every if np.hypot(*(x.center - center)) < eyes / 2]
         results.append(Judged(near[:1], 1))
     return results
@@ -82,13 +84,19 @@ def bench_parts(data: Path, out: Path) -> None:
         "rigid": replace(rigid, scales=model.scales),
     }
     tests = {"whole": test, "covered": hidden(test, truth, photos)}
+
+    @cache
+    def false_faces(name: str, threshold: float) -> list[Judged]:
+        parses = (rivals[name].parse(photo, threshold=threshold) for photo in photos)
+        return [Judged([(x.score, False) for x in found.objects], 0) for found in parses]
+
+    def judge(name: str, title: str, threshold: float) -> list[Judged]:
+        return hits(rivals[name], tests[title], truth, threshold) + false_faces(name, threshold)
+
     results: dict = {title: {} for title in tests}
-    for name, rival in rivals.items():
-        parses = [rival.parse(photo, threshold=THRESHOLD) for photo in photos]
-        false = [Judged([(x.score, False) for x in found.objects], 0) for found in parses]
-        for title, pictures in tests.items():
-            results[title][name] = hits(rival, pictures, truth) + false
-            report(f"{title}, {name}", results[title][name], equal_error)
+    for name, title in product(rivals, tests):
+        results[title][name] = past_equal_error(partial(judge, name, title))
+        report(f"{title}, {name}", results[title][name], equal_error)
     draw_curves(results, out / "faces_roc.png")
 
 

@@ -1,19 +1,12 @@
-"""The time and memory of parsing, beside the first release, which is taken from git.
+"""The time and memory of parsing with a face model over five scales."""
 
-Each measurement has a fresh process, so that it pays for its own compilation.
-"""
-
-import json
-import os
 import resource
 import statistics
-import subprocess
-import sys
 from pathlib import Path
 
 import jax
 import numpy as np
-from common import CHECKOUT, RELEASE, first_release, report, timed
+from common import in_new_process, report, timed
 from crops import faces
 from scipy import ndimage
 
@@ -96,21 +89,7 @@ def crowds(data: Path, path: Path) -> Figures:
     return figures
 
 
-def in_new_process(source: Path, measure: str, data: Path, path: Path) -> Figures:
-    """Run one of the functions above on the library that is in the folder `source`."""
-    call = f"scenes_speed.{measure}(*map(pathlib.Path, sys.argv[1:]))"
-    code = f"import json, pathlib, sys, scenes_speed; print(json.dumps({call}))"
-    variables = os.environ | {"PYTHONPATH": str(CHECKOUT / "benchmarks")}
-    command = [sys.executable, "-c", code, data.resolve(), path]
-    return json.loads(subprocess.check_output(command, cwd=source, env=variables))
-
-
 def bench_parsing(data: Path, out: Path) -> None:
-    with first_release() as release:
-        path = release / "faces.cjx"
-        in_new_process(release, "train", data, path)
-        both = [(x, y) for x in ("parses", "posteriors") for y in (release, CHECKOUT)]
-        alone = [(x, CHECKOUT) for x in ("many_sizes", "twelve_megapixels", "crowds")]
-        for measure, source in both + alone:
-            for what, value in in_new_process(source, measure, data, path).items():
-                report(f"{RELEASE}, {what}" if source == release else what, value)
+    for step in (train, parses, posteriors, many_sizes, twelve_megapixels, crowds):
+        for figure, value in in_new_process(step, data, out / "faces.cjx").items():
+            report(figure, value)

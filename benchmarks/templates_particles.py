@@ -13,7 +13,7 @@ from pathlib import Path
 
 import mrcfile
 import numpy as np
-from common import CHECKOUT, RELEASE, cpu_seconds, first_release, report
+from common import cpu_seconds, report
 from scipy import ndimage
 from sklearn.metrics import adjusted_rand_score
 
@@ -22,12 +22,11 @@ FIT = """
 import sys, jax, numpy as np
 from compjax import inference
 images, seed = np.load(sys.argv[1]), int(sys.argv[2])
-disc = np.hypot(*(np.indices((56, 56)) - 27.5)) < 28
-fit = inference.fit_templates(jax.random.key(seed), images, 8, (56, 56), progress=False, {})
+key = jax.random.key(seed)
+fit = inference.fit_templates(key, images, 8, (56, 56), rotations="any", progress=False)
 pose = fit.model.align(images)
 np.savez(sys.argv[3], template=pose.template, rotation=pose.rotation)
 """
-TODAY, RELEASED = 'rotations="any"', "rotations=range(0, 360, 10), mask=disc"
 
 
 def particles(views: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -49,11 +48,10 @@ def angle_error(found: np.ndarray, truth: np.ndarray, classes: np.ndarray) -> fl
     return float(np.median(np.abs(np.angle(errors / means, deg=True))))
 
 
-def compjax_fit(folder: Path, seed: int, release: Path | None = None) -> tuple:
-    """Classes, angles and CPU-seconds, from today's code or from the checkout at `release`."""
-    script = FIT.format(RELEASED if release else TODAY)
+def compjax_fit(folder: Path, seed: int) -> tuple:
+    """Classes, angles and CPU-seconds."""
     files = [folder / "particles.npy", str(seed), folder / "poses.npz"]
-    seconds = cpu_seconds([sys.executable, "-c", script, *files], cwd=release or CHECKOUT)
+    seconds = cpu_seconds([sys.executable, "-c", FIT, *files])
     poses = np.load(files[-1])
     return poses["template"], poses["rotation"], seconds
 
@@ -107,8 +105,8 @@ def numpy_fit(folder: Path, seed: int, steps: int = 25) -> tuple:
     return classes, angles[turns], resource.getrusage(resource.RUSAGE_SELF).ru_utime - start
 
 
-def judge(name: str, data: Path, out: Path, fit: Callable, seeds: int = 1, given: str = "") -> None:
-    """Report on `fit(folder, seed)`, which reads the particles in that folder."""
+def judge(data: Path, out: Path, fit: Callable, seeds: int = 1) -> np.ndarray:
+    """The index, angle and CPU-seconds of each seed's `fit(folder, seed)`, which reads a folder."""
     views, figures = np.load(data / "ribosome_views.npz")["views"], []
     for seed in range(seeds):
         images, labels, angles = particles(views, seed)
@@ -117,25 +115,24 @@ def judge(name: str, data: Path, out: Path, fit: Callable, seeds: int = 1, given
         # Programs differ in which way they count an angle.
         error = min(angle_error(sign * turns, angles, classes) for sign in (1, -1))
         figures.append((adjusted_rand_score(labels, classes), error, seconds))
-    for what, each in zip(("index", "angle", "CPU-s"), np.transpose(figures), strict=True):
-        report(f"{name}: {what}", each, seeds=seeds, given=given)
+    return np.transpose(figures)
+
+
+def report_fits(name: str, figures: np.ndarray, given: str = "") -> None:
+    for what, each in zip(("index", "angle", "CPU-s"), figures, strict=True):
+        report(f"{name}: {what}", each, seeds=len(each), given=given)
 
 
 def bench_compjax(data: Path, out: Path) -> None:
-    judge("compjax", data, out, compjax_fit, seeds=10)
-
-
-def bench_release(data: Path, out: Path) -> None:
-    with first_release() as release:
-        fit = partial(compjax_fit, release=release)
-        judge(RELEASE, data, out, fit, given="Steps of 10 degrees, and the same disc")
+    report_fits("compjax", judge(data, out, compjax_fit, seeds=10))
 
 
 def bench_numpy(data: Path, out: Path) -> None:
-    judge("NumPy", data, out, numpy_fit, given="25 steps, 72 angles, 81 shifts, and the same disc")
+    given = "25 steps, 72 angles, 81 shifts, and the same disc"
+    report_fits("NumPy", judge(data, out, numpy_fit), given)
 
 
 def bench_relion(data: Path, out: Path) -> None:
-    for fudge in (2, 4):
-        fit, given = partial(relion_fit, fudge=fudge), "25 iterations, 8 classes, and the diameter"
-        judge(f"RELION, T = {fudge}", data, out, fit, given=given)
+    forms = (judge(data, out, partial(relion_fit, fudge=fudge)) for fudge in (2, 4))
+    given = "25 iterations, 8 classes and the diameter; the better of T = 2 and 4"
+    report_fits("RELION", max(forms, key=lambda form: form[0].mean()), given)

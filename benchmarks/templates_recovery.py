@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -11,7 +12,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from common import CHECKOUT, RELEASE, first_release, report, timed
+from common import report, timed
 from scipy import ndimage, optimize
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
@@ -146,15 +147,11 @@ def bench_test_digits(data: Path, out: Path) -> None:
     cluster_digits("test digits", sets, mnist["y_test"], 10, accuracy, out, deform=True)
 
 
-def demo_seconds(checkout: Path) -> float:
-    """Of `compjax demo` from an empty cache. It prints its own purity."""
+def bench_demo(data: Path, out: Path) -> None:
+    """`compjax demo` from an empty cache."""
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "compjax", "demo", "--quiet", "--out", f"{folder}/demo"]
         cold = os.environ | {"XDG_CACHE_HOME": folder}
-        return timed(subprocess.check_call, command, cwd=checkout, env=cold)[1]
-
-
-def bench_demo(data: Path, out: Path) -> None:
-    report("demo: s", demo_seconds(CHECKOUT))
-    with first_release() as release:
-        report(f"demo: {RELEASE}, s", demo_seconds(release))
+        printed, seconds = timed(subprocess.check_output, command, env=cold, text=True)
+    report("demo: s", seconds)
+    report("demo: purity", int(re.findall(r"(\d+)%", printed)[0]) / 100)

@@ -31,12 +31,19 @@ def update(rows: Sequence[Row], path: Path = TABLE) -> None:
         writer.writerows(sorted([*kept, *rows], key=lambda row: row["benchmark"]))
 
 
+def values(rows: Sequence[Row]) -> dict[str, float]:
+    """By the names that quotes use."""
+    return {f"{x['benchmark'].partition('.')[0]}: {x['figure']}": float(x["value"]) for x in rows}
+
+
 def quoted(text: str, rows: Sequence[Row]) -> str:
-    """The text with each quoted number as the table has it, to as many decimals as before."""
-    values = {f"{x['benchmark'].partition('.')[0]}: {x['figure']}": x["value"] for x in rows}
+    """The text with each number that has a row as the table has it, to its old decimals."""
+    known = values(rows)
 
     def current(quote: re.Match) -> str:
-        value = float(values[quote["name"]]) * (100 if quote["percent"] else 1)
+        if quote["name"] not in known:
+            return quote[0]
+        value = known[quote["name"]] * (100 if quote["percent"] else 1)
         return f"{value:,.{len(quote['decimals'] or '')}f}{quote['percent']}<!--{quote['name']}-->"
 
     return QUOTE.sub(current, text)

@@ -17,7 +17,7 @@ test-slow: $(VENV)/.dev
 	$(PYTEST) --dist loadgroup -m slow
 
 examples: $(VENV)/.dev
-	$(PYTEST) -m examples
+	$(PYTEST) -m examples $(ONLY)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -12,12 +12,16 @@ jobs:
   checks:
     runs-on: ubuntu-latest
     timeout-minutes: 90
+    strategy:
+      fail-fast: false
+      matrix:
+        script: [run, extended]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          # The last is `python3`, and the script finds the newer one for itself.
+          # The last is `python3`, and .ci/extended finds the newer one for itself.
           python-version: |
             3.13
             3.11
-      - run: .ci/run
+      - run: .ci/${{ matrix.script }}

@@ -80,6 +80,7 @@ def parsed_files(output):
     return [json.loads(line)["file"] for line in output.splitlines()]
 
 
+@pytest.mark.slow
 def test_overlays_are_not_read_back(command):
     options = ("--overlays", "pictures")
     first = command("parse", "scene.cjx", "pictures", *options)
@@ -126,6 +127,7 @@ def test_align_writes_the_crops_and_the_templates(command, monkeypatch):
     np.testing.assert_array_equal(np.load("t.npy"), cj.load("truth.cjx").templates)
 
 
+@pytest.mark.slow
 def test_fit_takes_a_folder_of_nifti_for_volumes(command):
     Path("brains").mkdir()
     for index, volume in enumerate(twin.smooth_noise(1, (3, 4, 6, 8))):

@@ -42,6 +42,7 @@ def assert_matches_plain(path):
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_second_run_finds_its_step_compiled(folder, start):
     assert "cache hit for 'jit_em_step'" in start
     assert any((folder / "cache" / "compjax").iterdir())

@@ -64,6 +64,7 @@ def test_classify_does_the_rest(command):
     assert [int(x["label"]) for x in csv.DictReader(output.splitlines())] == LABELS[SOUND].tolist()
 
 
+@pytest.mark.slow
 def test_parse_does_the_rest(command):
     blob = cj.Terminal(cj.load("truth.cjx"))
     cj.save("scene.cjx", SceneModel(cj.Grammar({"blob": blob}), (1.0,)))

@@ -40,6 +40,7 @@ def test_batch_shapes(key):
     assert (draws.shape, window.log_prob(draws).shape) == ((5, 3, 2, 3), (5, 3))
 
 
+@pytest.mark.slow
 def test_nuts_infers_the_rate(key):
     templates = twin.smooth_noise(0, (2, 5, 5))
     windows = TemplateWindow(templates, 8.0).sample(key, (400,))

@@ -37,6 +37,7 @@ def test_a_table_of_likelihoods_on_shared_children(key):
     assert distance(key, inference.SubtreeMoves(SHARED, table), x, expected) < 0.02
 
 
+@pytest.mark.slow
 def test_a_perturbed_prior_in_sequential_chains(key):
     alike = cj.Constraint("pair", attribute=lambda x: x["left"] == x["right"], target=[0.1, 0.9])
     prior, x = cj.bricks.product_form(SHARED, [alike]), SHARED.interpretations()

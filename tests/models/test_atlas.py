@@ -25,6 +25,7 @@ def run(*words):
         main([str(word) for word in words])
 
 
+@pytest.mark.slow
 def test_new_pictures_of_another_size_get_their_labels(atlas):
     found = np.array([atlas.segment(x) for x in IMAGES])
     assert (atlas.labels, atlas.outside) == ((0, 1, 5), 0)

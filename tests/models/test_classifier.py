@@ -21,6 +21,7 @@ IMAGES, KINDS, _ = twin.planted(0, TRUTH, 60, (12, 13))
 WHOLE = {"n_templates": 1, "shape": (7, 8), "progress": False}
 
 
+@pytest.mark.slow
 def test_bending_templates_beat_nearest_neighbours(classifier):
     test, truth = DIGITS[1000:1080], LABELS[1000:1080]
     nearest = np.square(test[:, None] - DIGITS[:10]).sum(axis=(2, 3)).argmin(axis=1)
@@ -66,6 +67,7 @@ def test_labels_of_any_kind(key, names):
     assert {tick.get_text() for tick in ticks} == set(map(str, names))
 
 
+@pytest.mark.slow
 def test_the_decision_is_by_each_class_mixtures_likelihood(key):
     classifier = models.fit_classifier(key, IMAGES, KINDS, temperature=50, **WHOLE)
     alone = inference.fit_templates(key, IMAGES[KINDS == 1], 1, (7, 8), progress=False).model

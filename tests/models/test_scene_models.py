@@ -92,6 +92,7 @@ def test_parts_may_be_clutter_but_an_outline_may_not(detector):
     assert {node.kind for node in found.clutter} == {"part 1", "part 2"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["landmarks", "detector"])
 def test_blank_and_tiny_pictures_hold_no_object(name, request):
     model, picture = request.getfixturevalue(name), staged.stage(100)[0]

@@ -26,6 +26,7 @@ READS = (
 POSES = (Pose(), Pose(1.5, 130.0, mirrored=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("views", "side"), [(False, 4), (True, 5)])
 def test_a_node_is_read_as_its_tree_is(views, side):
     """A template with an even side has its centre between cells."""

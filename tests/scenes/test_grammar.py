@@ -34,6 +34,7 @@ def test_sampled_objects_follow_the_grammar(key):
     assert np.std(gaps, axis=0) == pytest.approx(np.sqrt(2 * (1 + 1 / 12)), abs=0.16)
 
 
+@pytest.mark.slow
 def test_sampled_scenes_parse_back():
     grammar = faces()
     for key in jax.random.split(jax.random.key(0), 40):

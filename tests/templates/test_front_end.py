@@ -33,6 +33,7 @@ def test_whitening_decorrelates_neighbours_in_another_photograph():
     assert likeness(inference.fit_front_end("whiten", PHOTOS[1:])) < 0.6 * likeness(FrontEnd(0))
 
 
+@pytest.mark.slow
 def test_a_fit_through_a_front_end_gives_poses_in_pixels_and_is_stored(key, tmp_path):
     images, _, centers = twin.planted(0, twin.smooth_noise(0, (1, 16, 16), 1.5), 30, (24, 24), 0.1)
     front = inference.fit_front_end("gradients", PHOTOS[:2], stride=2)

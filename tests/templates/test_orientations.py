@@ -93,6 +93,7 @@ def test_candidates_from_turned_pictures_stand_upright():
     assert correlation(middle, UPRIGHT) > 0.99
 
 
+@pytest.mark.slow
 def test_a_new_fit_learns_one_template_from_all_angles(key, tmp_path):
     sevens = np.pad(DIGITS[LABELS == 7][:12], [(0, 0), (6, 6), (6, 6)])
     angles = np.tile(ANGLES, 3)

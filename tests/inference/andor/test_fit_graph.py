@@ -44,6 +44,7 @@ def weighted_branches(graph):
     }
 
 
+@pytest.mark.slow
 def test_a_deep_graph_with_absent_parts_is_recovered(key, truth, bits):
     fit = fit_graph(key, bits, STRUCTURE)
     assert weighted_branches(fit.model) == pytest.approx(weighted_branches(truth), abs=0.08)

@@ -44,6 +44,7 @@ def test_choices_and_presences_are_enumerated():
     assert fit.model.unperturbed().constraints == ()
 
 
+@pytest.mark.slow
 def test_nested_constraints_reach_the_limit_of_the_same_bricks():
     target = [0.2, 0.3, 0.5]
     constraints = [

@@ -129,6 +129,7 @@ def test_a_plateau_is_no_stall():
     assert fit.steps > 50
 
 
+@pytest.mark.slow
 def test_past_the_limit_draws_find_the_same_factors_even_for_a_rare_brick(key):
     bricks = WORD | {"word": Brick(p_on=1e-9, children=[["pair"]])}
     exact = perturb(Backbone(bricks), SYSTEM.constraints)

@@ -62,6 +62,7 @@ def with_odds(picture, odds):
     return cj.Grammar({**GRAMMAR.kinds, "couple": replace(GRAMMAR.kinds["couple"], p_on=p_on)})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "odds"), [(1, 0.3), (2, 1.5), (4, 6.7)])
 def test_an_ambiguous_object_gets_its_exact_probability(seed, odds, key):
     picture, _ = sampled(seed)

@@ -22,6 +22,7 @@ def pose(node):
     return node.scale, node.rotation, node.mirrored
 
 
+@pytest.mark.slow
 def test_sampled_objects_lie_inside_and_are_found_once_at_their_pose():
     right, seen = [], set()
     for key in jax.random.split(jax.random.key(0), 20):

@@ -41,6 +41,7 @@ def from_rough(images=IMAGES, **options):
     return fit(images, **{"start": ROUGH, "stiffness": 1, "max_steps": 2} | options)
 
 
+@pytest.mark.slow
 def test_bent_patterns_come_back_sharp_and_unbent():
     result = fit()
     model, pose = result.model, result.model.align(IMAGES)
@@ -108,6 +109,7 @@ def test_the_pure_step_never_loses():
     assert objective[-1] > 1.2 * objective[0]
 
 
+@pytest.mark.slow
 def test_a_template_is_centred_and_has_the_middle_size_and_tilt(key):
     rng = np.random.default_rng(0)
     shape = np.pad(bent.texture(1, (10, 10), 1.2) + 2, 5)

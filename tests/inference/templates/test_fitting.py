@@ -39,6 +39,7 @@ def test_planted_templates_places_and_labels_come_back(key):
     np.testing.assert_array_equal(pose.center, centers)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("shape", "size"), [((20,), (40,)), ((4, 5, 4), (7, 7, 7))])
 def test_series_and_volumes_of_different_sizes(key, shape, size):
     truth = twin.smooth_noise(1, (2, *shape))
@@ -49,6 +50,7 @@ def test_series_and_volumes_of_different_sizes(key, shape, size):
     assert recovery(truth, fit(key, images, 2, shape).model) > 0.95
 
 
+@pytest.mark.slow
 def test_a_coarse_masked_colour_template(key):
     truth = np.moveaxis(twin.smooth_noise(0, (3, 6, 6)), 0, -1)
     enlarged = truth.repeat(2, axis=0).repeat(2, axis=1)

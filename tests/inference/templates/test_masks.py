@@ -20,6 +20,7 @@ def test_a_mask_weights_the_correlation_and_its_null():
         assert found == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_the_learned_mask_is_the_object(key):
     rng = np.random.default_rng(0)
     disc = np.hypot(*(np.indices((10, 10)) - 4.5)) < 4

@@ -41,6 +41,7 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(corpus, "BLOCK_VALUES", 16 * IMAGES[0].size)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("law", ["exponential", "beta"])
 def test_a_streamed_file_gives_the_plain_fit(tmp_path, small_blocks, law):
     np.save(tmp_path / "images.npy", IMAGES)
@@ -81,6 +82,7 @@ def test_stepwise_em_reaches_the_likelihood_of_full_em():
     assert likelihood(max_steps=60, batch_size=16, tolerance=0) > goal - 0.03 * (goal - start)
 
 
+@pytest.mark.slow
 def test_sets_of_different_sizes_give_their_own_fits(key):
     faint = twin.planted(0, TRUTH, 61, (12, 13), noise=3.0)[0]
     sets, keys = [faint[:20], faint, faint[30:]], jax.random.split(key, 3)

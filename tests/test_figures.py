@@ -1,0 +1,65 @@
+"""The manual quotes the table of figures, and the benchmarks keep that table."""
+
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
+
+import common
+import run
+import table
+
+
+def row(benchmark, figure, value):
+    return {"benchmark": benchmark, "figure": figure, "value": value}
+
+
+@pytest.mark.parametrize("page", table.PAGES, ids=lambda page: page.name)
+def test_a_page_quotes_the_table_as_it_is(page):
+    text = page.read_text()
+    assert table.quoted(text, table.read()) == text
+    assert len(table.QUOTE.findall(text)) == text.count("<!--")
+
+
+def test_only_the_benchmarks_that_the_manual_names_lack_rows():
+    rows, pages = table.read(), "".join(page.read_text() for page in table.PAGES)
+    waiting = set(run.benchmarks()) - {x["benchmark"] for x in rows}
+    section = (table.ROOT / "docs/benchmarks.md").read_text().partition("## Not in the table")[2]
+    assert set(re.findall(r"`(\w+\.\w+)`", section.partition("\n## ")[0])) == waiting
+    loose = {x["name"] for x in table.QUOTE.finditer(pages)} - set(table.values(rows))
+    assert {x.partition(":")[0] for x in loose} <= {x.partition(".")[0] for x in waiting}
+
+
+def test_each_row_has_a_benchmark_and_a_name_of_its_own():
+    rows = table.read()
+    assert rows
+    assert {x["benchmark"] for x in rows} <= set(run.benchmarks())
+    assert len({(x["benchmark"].partition(".")[0], x["figure"]) for x in rows}) == len(rows)
+
+
+def test_a_quoted_number_keeps_its_form():
+    rows = [row("cars.parts", "found", "0.9876"), row("cars.speed", "ms", "1149.6")]
+    page = "Of 200, 50.0%<!--cars: found--> or 0.50<!--cars: found-->, in 12<!--cars: ms--> ms"
+    now = "Of 200, 98.8%<!--cars: found--> or 0.99<!--cars: found-->, in 1,150<!--cars: ms--> ms"
+    assert table.quoted(page, rows) == table.quoted(now, rows) == now
+
+
+def test_a_run_replaces_its_own_rows_and_no_others(tmp_path):
+    path = tmp_path / "figures.csv"
+    path.write_text("benchmark,figure,value\na.x,old,1\nb.y,kept,2\n")
+    table.update([row("a.x", "new, with a comma", "3")], path)
+    assert table.read(path) == [row("a.x", "new, with a comma", "3"), row("b.y", "kept", "2")]
+
+
+def test_the_standard_error_of_a_share_is_the_binomial_one(monkeypatch):
+    monkeypatch.setattr(common, "ROWS", [])
+    common.report("share", np.arange(400) < 80)
+    common.report("count", 3)
+    share, count = common.ROWS
+    assert (share["value"], share["samples"]) == ("0.2", "400")
+    assert float(share["standard error"]) == pytest.approx(np.sqrt(0.2 * 0.8 / 400), rel=0.15)
+    assert (count["value"], count["standard error"]) == ("3", "")

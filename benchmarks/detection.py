@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-# Tried in turn, since a low threshold makes a parse slow and few curves need one.
-THRESHOLDS = (-8.0, -16.0, -32.0)
+# Tried in small steps: false detections double with each, and thousands take minutes to parse.
+THRESHOLDS = range(-8, -33, -1)
 
 
 class Judged(NamedTuple):

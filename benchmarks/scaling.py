@@ -121,7 +121,7 @@ def bench_many_fits(data: Path, out: Path) -> None:
             pairs = zip(keys, sets, strict=True)
             return [inference.fit_templates(*pair, *settings, **options) for pair in pairs]
 
-        for when in ("first call", "again") if start == "search" else ("again",):
+        for when in ("first call", "again"):
             one, many = timed(together)[1], timed(loop)[1]
             report(f"40 fits, {start}, {when}: s", one)
             report(f"40 fits, {start}, {when}: loop, s", many)
@@ -133,7 +133,7 @@ def bench_command_line(data: Path, out: Path) -> None:
     runs = {"first": [], "second": [], "checkpointed": ["--checkpoint", "c.cjx"]}
     with tempfile.TemporaryDirectory() as scratch:
         np.save(Path(scratch, "few.npy"), digits(data, 200))
-        environment = os.environ | {"XDG_CACHE_HOME": scratch}
+        environment = os.environ | {"XDG_CACHE_HOME": f"{scratch}/cache"}
         for name, more in runs.items():
             seconds = timed(subprocess.check_call, [*command, *more], cwd=scratch, env=environment)
             report(f"compjax fit, {name} run: s", seconds[1])

@@ -46,6 +46,8 @@ def fit_whole_templates(
     if n_templates is None:
         fewest = min(map(len, groups[0]))
         n_templates = int(np.clip(fewest // _IMAGES_PER_TEMPLATE, 1, _MOST_TEMPLATES))
+    # With an overhang, a wrong class's template slides off what tells the classes apart.
+    options = {"overhang": 0} | options
     count = len(groups[0])
     each = [jax.random.fold_in(key, code) for key in keys for code in range(count)]
     flat = [group for own in groups for group in own]

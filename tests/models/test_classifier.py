@@ -103,6 +103,13 @@ def test_how_to_run_a_fit_does_not_choose_the_model(key):
         models.fit_classifier(key, IMAGES, KINDS, devices="all")
 
 
+def test_whole_templates_overhang_only_when_asked(key):
+    options = WHOLE | {"max_steps": 0, "temperature": 1.0}
+    usual = models.fit_classifier(key, IMAGES, KINDS, **options)
+    asked = models.fit_classifier(key, IMAGES, KINDS, overhang=1, **options)
+    assert [x.model[0].poses.overhang for x in (usual, asked)] == [0, (1, 1)]
+
+
 def test_labels_that_are_bytes_are_saved(classifier, tmp_path):
     named = replace(classifier, classes=tuple(b"digit %d" % digit for digit in range(10)))
     cj.save(tmp_path / "named.cjx", named)

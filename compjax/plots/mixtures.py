@@ -140,7 +140,9 @@ def template_count(choice: TemplateCount, *, ax: Axes | None = None) -> Axes:
     ax = axes(ax)
     ax.errorbar(choice.counts, choice.held_out, choice.errors, marker=".", color="0.2")
     ax.axvline(choice.best, color=ACCENT)
-    ax.set(xlabel="templates", ylabel="held-out log-ratio", xticks=choice.counts)
+    ax.set(xlabel="templates", ylabel="held-out log-ratio", xscale="log")
+    ax.set_xticks(choice.counts, map(str, choice.counts))
+    ax.set_xticks([], minor=True)
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 

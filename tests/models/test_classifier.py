@@ -70,7 +70,7 @@ def test_labels_of_any_kind(key, names):
 @pytest.mark.slow
 def test_the_decision_is_by_each_class_mixtures_likelihood(key):
     classifier = models.fit_classifier(key, IMAGES, KINDS, temperature=50, **WHOLE)
-    alone = inference.fit_templates(key, IMAGES[KINDS == 1], 1, (7, 8), progress=False).model
+    alone = inference.fit_templates(key, IMAGES[KINDS == 1], overhang=0, **WHOLE).model
     ratios = classifier.log_ratio(IMAGES)
     np.testing.assert_allclose(ratios[:, 1], alone.log_ratio(IMAGES), atol=0.1)
     expected = 1 / (1 + np.exp((ratios[:, 0] - ratios[:, 1]) / 50))

@@ -68,8 +68,9 @@ def test_each_images_gain_and_offset_do_not_change_the_fit(key, dtype, most):
     plain, changed = fit(key), fit(key, (gains * IMAGES + offsets).astype(dtype))
     # A last step that gains only a rounding error may be kept by one fit and not by the other.
     assert abs(changed.steps - plain.steps) <= 1
-    both = min(changed.steps, plain.steps) + 1
-    np.testing.assert_allclose(changed.objective[:both], plain.objective[:both], rtol=1e-5)
+    steps = np.arange(max(changed.steps, plain.steps) + 1)
+    traces = (np.take(x.objective, steps, mode="clip") for x in (changed, plain))
+    np.testing.assert_allclose(*traces, rtol=1e-5)
     unseen = twin.planted(1, TRUTH, 60, (12, 13))[0]
     np.testing.assert_allclose(
         changed.model.log_ratio(unseen), plain.model.log_ratio(unseen), rtol=1e-4

@@ -104,7 +104,9 @@ def bench_dense(data: Path, out: Path) -> None:
     """68 points, which takes about an hour. A face is found within half an eye distance."""
     (train, known), (test, truth) = (faces(data, split) for split in ("train", "test"))
     points = {name: places[:50] for name, places in dense_points(train, known).items()}
-    model = models.fit_landmarks(KEY, train[:50], points, progress=False)
+    model, seconds = timed(models.fit_landmarks, KEY, train[:50], points, progress=False)
+    report("68 points: training, s", seconds)
+    report("68 points: leeway", model.leeway)
     centers = np.mean(list(dense_points(test, truth).values()), axis=0)
     found = [
         any(np.hypot(*(x.center - center)) < eyes / 2 for x in model.parse(picture).objects)
@@ -112,4 +114,6 @@ def bench_dense(data: Path, out: Path) -> None:
     ]
     report("68 points", found)
     photos = io.read_images(data / "bsds68").images
-    report("68 points: false faces", sum(len(model.parse(x).objects) for x in photos))
+    parses, times = zip(*(timed(model.parse, photo) for photo in photos), strict=True)
+    report("68 points: false faces", sum(len(parse.objects) for parse in parses))
+    report("68 points: a photograph, s", times, np.median)

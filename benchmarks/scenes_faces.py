@@ -101,23 +101,19 @@ def bench_parts(data: Path, out: Path) -> None:
 
 
 def bench_dense(data: Path, out: Path) -> None:
-    """68 points. Parsing is slow, so it takes every fourth test face and photograph.
-
-    A face is found within half an eye distance.
-    """
+    """68 points. A face is found within half an eye distance."""
     (train, known), (test, truth) = (faces(data, split) for split in ("train", "test"))
     points = {name: places[:50] for name, places in dense_points(train, known).items()}
     model, seconds = timed(models.fit_landmarks, KEY, train[:50], points, progress=False)
     report("68 points: training, s", seconds)
     report("68 points: leeway", model.leeway)
     centers = np.mean(list(dense_points(test, truth).values()), axis=0)
-    cases = list(zip(test, centers, geometry(truth)[1], strict=True))[::4]
     found = [
         any(np.hypot(*(x.center - center)) < eyes / 2 for x in model.parse(picture).objects)
-        for picture, center, eyes in cases
+        for picture, center, eyes in zip(test, centers, geometry(truth)[1], strict=True)
     ]
     report("68 points", found)
-    photos = io.read_images(data / "bsds68").images[::4]
+    photos = io.read_images(data / "bsds68").images
     parses, times = zip(*(timed(model.parse, photo) for photo in photos), strict=True)
-    report("68 points: false faces", [len(parse.objects) for parse in parses], np.sum)
+    report("68 points: false faces", sum(len(parse.objects) for parse in parses))
     report("68 points: a photograph, s", times, np.median)

@@ -1,6 +1,5 @@
 """The manual quotes the table of figures, and the benchmarks keep that table."""
 
-import re
 import sys
 from pathlib import Path
 
@@ -25,19 +24,14 @@ def test_a_page_quotes_the_table_as_it_is(page):
     assert len(table.QUOTE.findall(text)) == text.count("<!--")
 
 
-def test_only_the_benchmarks_that_the_manual_names_lack_rows():
+def test_each_benchmark_has_rows_and_each_quote_its_row():
     rows, pages = table.read(), "".join(page.read_text() for page in table.PAGES)
-    waiting = set(run.benchmarks()) - {x["benchmark"] for x in rows}
-    section = (table.ROOT / "docs/benchmarks.md").read_text().partition("## Not in the table")[2]
-    assert set(re.findall(r"`(\w+\.\w+)`", section.partition("\n## ")[0])) == waiting
-    loose = {x["name"] for x in table.QUOTE.finditer(pages)} - set(table.values(rows))
-    assert {x.partition(":")[0] for x in loose} <= {x.partition(".")[0] for x in waiting}
+    assert {x["benchmark"] for x in rows} == set(run.benchmarks())
+    assert {x["name"] for x in table.QUOTE.finditer(pages)} <= set(table.values(rows))
 
 
-def test_each_row_has_a_benchmark_and_a_name_of_its_own():
+def test_each_row_has_a_name_of_its_own():
     rows = table.read()
-    assert rows
-    assert {x["benchmark"] for x in rows} <= set(run.benchmarks())
     assert len({(x["benchmark"].partition(".")[0], x["figure"]) for x in rows}) == len(rows)
 
 

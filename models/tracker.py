@@ -189,7 +189,7 @@ def _check_box(box: Any, shape: tuple[int, ...]) -> tuple[float, ...]:
 
 def _pose_of(box: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
     """A box's centre, and its form: its log-height, log-width and angle."""
-    return np.add(box[:2], np.subtract(box[2:], 1) / 2), np.append(np.log(box[2:]), 0)
+    return np.add(box[:2], np.subtract(box[2:], 1) / 2), np.append(np.log(box[2:]), [0])
 
 
 def _cell_size(form: np.ndarray, shape: tuple[int, int]) -> float:
@@ -274,7 +274,7 @@ def _with_drift_discounted(track: Track, memories: list[float]) -> Track:
     memory = np.minimum(brief, lasting)
     remembered = special.expit((memory - _EVEN_MEMORY) / _MEMORY_WIDTH)
     discounted = track.probability * single_object.on_target(scores) * remembered
-    probability = np.append(1, discounted[1:])  # The first frame was marked.
+    probability = np.append([1], discounted[1:])  # The first frame was marked.
     shown = (
         node if chance > 0.5 else hidden_at(node, node.center)
         for node, chance in zip(nodes, probability, strict=True)

@@ -35,7 +35,7 @@ def enumerate_states(graph: Graph) -> Int[np.ndarray, "interpretation brick"]:
         if_named = 1 + np.flatnonzero(graph.may_be_chosen[graph.states_of(brick)])
         if_free = if_named if graph.may_be_root[brick] else if_named[:0]
         if graph.may_be_off[brick]:
-            if_free = np.append(0, if_free)
+            if_free = np.append([0], if_free)
         is_named = rows[:count, brick] == _NAMED
         groups = [(np.flatnonzero(is_named), if_named), (np.flatnonzero(~is_named), if_free)]
         total = sum(len(members) * len(options) for members, options in groups)

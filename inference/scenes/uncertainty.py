@@ -184,7 +184,7 @@ def _summary(mcmc: ParseMCMC, best: Parse, draws: Draws) -> ParsePosterior:
     rows = np.array(list(matches.rows.values()), int).reshape(-1, draws.count).T
     readings = tuple(sorted({text for texts in matches.texts.values() for text in texts} - {""}))
     codes = {text: code for code, text in enumerate(readings)}
-    samples = {name: np.append(draws.nodes[name], np.nan)[rows] for name in _POSE}
+    samples = {name: np.append(draws.nodes[name], [np.nan])[rows] for name in _POSE}
     samples |= {"present": (rows >= 0).astype(int), "reading": np.full(rows.shape, -1)}
     for column, name in enumerate(matches.rows):
         if name in matches.texts:

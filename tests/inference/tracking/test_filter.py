@@ -65,7 +65,7 @@ def exact(motion, length):
 
 
 def by_state(weights, detection):
-    states = np.append(np.where(detection == HIDDEN, UNSEEN, detection), GONE)
+    states = np.append(np.where(detection == HIDDEN, UNSEEN, detection), [GONE])
     return np.bincount(states, weights, GONE + 1)
 
 

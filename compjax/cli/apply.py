@@ -11,6 +11,7 @@ import typer
 from compjax.cli import results
 from compjax.cli.arguments import ModelFile, Quiet, Seed, Sources
 from compjax.cli.destinations import check_destinations
+from compjax.cli.object_table import name_from, object_table
 from compjax.cli.output import write_tables
 from compjax.cli.overlays import Overlays, an_overlay_in, without_overlays
 from compjax.cli.searching import (
@@ -113,8 +114,8 @@ def parse(
         results.write_coco(out, parses(), ids, points, pictures.skip)
     elif format == "csv" or (format is None and out and out.suffix.lower() == ".csv"):
         extras = _extra_columns(model, probabilities)
-        named = ((results.name_from(out, name), found.objects) for name, found in parses())
-        write_tables(out, (results.object_table(*x, points, extras) for x in named))
+        named = ((name_from(out, name), found.objects) for name, found in parses())
+        write_tables(out, (object_table(*x, points, extras) for x in named))
     else:
         results.write_lines(out, parses())
     pictures.finish()

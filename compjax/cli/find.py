@@ -25,9 +25,9 @@ from compjax.cli.arguments import (
     parse_box,
 )
 from compjax.cli.destinations import check_destinations
-from compjax.cli.output import counted, valid_text, write_tables
+from compjax.cli.object_table import name_from, object_table
+from compjax.cli.output import counted, write_tables
 from compjax.cli.overlays import Overlays, an_overlay_in, without_overlays
-from compjax.cli.results import name_from, object_table
 from compjax.cli.searching import (
     OverlayFolder,
     Scales,
@@ -37,6 +37,7 @@ from compjax.cli.searching import (
     sees_color,
 )
 from compjax.cli.streaming import ImageStream
+from compjax.io.cells import valid_text
 from compjax.models.metrics import box_overlaps
 from compjax.plots.mistakes import found_boxes
 from compjax.scenes import Node

@@ -8,8 +8,8 @@ import numpy as np
 import typer
 
 from compjax import io
-from compjax.cli.output import valid_text
 from compjax.io.annotations.rows import LABEL_COLUMNS, files_behind, object_rows, some_rows
+from compjax.io.cells import valid_text
 
 FORMATS = "a CSV file, or COCO, Pascal VOC, YOLO, LabelMe or DeepLabCut annotations"
 

@@ -1,6 +1,5 @@
 """Writing tables and pictures."""
 
-import csv
 import io
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,6 +10,7 @@ from typing import Any, TextIO
 from matplotlib.axes import Axes
 
 from compjax.io.atomic import replacing
+from compjax.io.cells import csv_line
 
 
 def write_picture(path: Path, ax: Axes) -> None:
@@ -42,11 +42,6 @@ def utf8_stdout() -> Iterator[None]:
             stream.reconfigure(encoding=encoding, errors=errors)
 
 
-def valid_text(name: str) -> str:
-    """A file's name with each byte that is not UTF-8 spelt out, as in `caf\\xe9.png`."""
-    return name.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
-
-
 @contextmanager
 def text_output(path: Path | None) -> Iterator[TextIO]:
     """A file that takes the place of `path` once it is whole, or standard output."""
@@ -70,15 +65,15 @@ def write_tables(path: Path | None, parts: Iterable[Mapping[str, Iterable[Any]]]
     with text_output(path) as stream:
         for index, columns in enumerate(parts):
             if index == 0:
-                stream.write(_csv_line(columns))
-            stream.writelines(map(_csv_line, zip(*columns.values(), strict=True)))
+                stream.write(csv_line(columns))
+            stream.writelines(map(csv_line, zip(*columns.values(), strict=True)))
             stream.flush()
 
 
 def write_rows(path: Path | None, rows: Iterable[Iterable[Any]]) -> None:
     """Write CSV whose header, if it has one, is among its rows."""
     with text_output(path) as stream:
-        stream.writelines(map(_csv_line, rows))
+        stream.writelines(map(csv_line, rows))
 
 
 def counted(count: int, noun: str) -> str:
@@ -91,19 +86,3 @@ def error_line(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     return " ".join(str(error).splitlines())
-
-
-def _csv_line(values: Iterable[Any]) -> str:
-    # Before Python 3.13, a carriage return is quoted only if the writer ends its lines with one.
-    line = io.StringIO()
-    csv.writer(line, lineterminator="\r\n").writerow(map(_cell, values))
-    return line.getvalue().removesuffix("\r\n") + "\n"
-
-
-def _cell(value: Any) -> str:
-    if value is None:
-        return ""
-    if isinstance(value, str):  # A spreadsheet would run such text as a formula.
-        is_formula = value.startswith(("=", "+", "-", "@", "\t", "\r"))
-        return "'" * is_formula + valid_text(value)
-    return f"{value:.6g}" if isinstance(value, float) else str(value)

@@ -1,4 +1,4 @@
-"""Parses as JSON Lines, as a table, and as COCO results."""
+"""Parses as JSON Lines and as COCO results."""
 
 import json
 import os
@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from compjax.cli.output import text_output, valid_text
+from compjax.cli.object_table import in_pixels
+from compjax.cli.output import text_output
 from compjax.cli.searching import parts_by_role
 from compjax.io.annotations.coco import is_coco, read_coco
 from compjax.io.annotations.marks import interpreting
-from compjax.io.annotations.rows import BOX_COLUMNS
+from compjax.io.cells import valid_text
 from compjax.scenes import Node, Parse
 
 Parses = Iterable[tuple[str, Parse]]
 
-_DECIMALS = 2  # Of a pixel.
 _UNLABELLED, _HIDDEN, _VISIBLE = range(3)  # COCO's flags for a keypoint.
 
 
@@ -26,53 +26,6 @@ def write_lines(out: Path | None, parses: Parses) -> None:
         for name, found in parses:
             record = {"file": valid_text(name), **found.to_dict()}
             print(json.dumps(record), file=stream, flush=True)
-
-
-def object_table(
-    file: str,
-    objects: Sequence[Node],
-    points: Sequence[str] = (),
-    extras: Sequence[str] = (),
-) -> dict[str, list[Any]]:
-    """One picture's rows of a table that `read_annotations` reads.
-
-    Args:
-        file: The picture's name in the table.
-        objects: A row for each. With none, there is one row of only the name.
-        points: The parts that get columns.
-        extras: Further attributes of a node that do.
-
-    Returns:
-        The cells by column.
-    """
-    header = ["label", "score", *extras, *BOX_COLUMNS, "x", "y", "scale", "rotation", "mirrored"]
-    header += [f"{name}_{x}" for name in points for x in ("x", "y", "spread", "present")]
-    rows = [_cells(node, points, extras) for node in objects] or [[None] * len(header)]
-    columns = map(list, zip(*rows, strict=True))
-    return {"file": [file] * len(rows), **dict(zip(header, columns, strict=True))}
-
-
-def name_from(table: Path | None, name: str) -> str:
-    """A picture's name as a table must give it, which is from the table's own folder."""
-    if table is None or Path(name).is_absolute() or table.parent.resolve() == Path.cwd():
-        return name
-    place = Path(name).parent.resolve() / Path(name).name
-    return Path(os.path.relpath(place, table.parent.resolve())).as_posix()
-
-
-def _cells(node: Node, points: Sequence[str], extras: Sequence[str]) -> list[Any]:
-    cells = [node.kind, node.score, *(getattr(node, name) for name in extras)]
-    cells += _pixels(*node.box, *node.center[::-1])
-    cells += [node.scale, node.rotation, int(node.mirrored)]
-    for part in map(parts_by_role(node).get, points):
-        cells += (
-            [*_pixels(*part.center[::-1], part.spread), int(part.present)] if part else [None] * 4
-        )
-    return cells
-
-
-def _pixels(*lengths: float | None) -> list[float | None]:
-    return [None if x is None else round(float(x), _DECIMALS) for x in lengths]
 
 
 @dataclass(frozen=True)
@@ -155,7 +108,7 @@ def write_coco(
 
 
 def _coco_result(node: Node, category: Mapping[str, Any], points: Sequence[str]) -> dict[str, Any]:
-    top, left, height, width = _pixels(*node.box)
+    top, left, height, width = in_pixels(*node.box)
     result = {"category_id": category["id"], "category_name": node.kind}
     result |= {"bbox": [left, top, width, height], "score": round(node.score, 4)}
     if points:
@@ -167,4 +120,4 @@ def _coco_result(node: Node, category: Mapping[str, Any], points: Sequence[str])
 def _keypoint(part: Node | None) -> list[Any]:
     if part is None:
         return [0, 0, _UNLABELLED]
-    return [*_pixels(*part.center[::-1]), _VISIBLE if part.present else _HIDDEN]
+    return [*in_pixels(*part.center[::-1]), _VISIBLE if part.present else _HIDDEN]

@@ -13,8 +13,8 @@ import typer
 from compjax import io, models, plots
 from compjax.cli.arguments import FrontEndName, Quiet, fit_options, parse_box
 from compjax.cli.destinations import check_destinations, check_picture_name
+from compjax.cli.object_table import object_table
 from compjax.cli.output import counted, write_picture, write_rows, write_tables
-from compjax.cli.results import object_table
 from compjax.cli.searching import (
     Angles,
     Mirrored,

@@ -11,7 +11,7 @@ from compjax.cli.evaluation.boxes import evaluate_boxes
 from compjax.cli.evaluation.labels import evaluate_classes, evaluate_regions, evaluate_texts
 from compjax.cli.evaluation.points import evaluate_points
 from compjax.cli.labelled import FORMATS, Split, note, read_classes, read_rows
-from compjax.cli.output import valid_text, write_picture, write_rows
+from compjax.cli.output import write_picture, write_rows
 from compjax.cli.searching import (
     Angles,
     Mirrored,
@@ -24,6 +24,7 @@ from compjax.cli.searching import (
     spatial_axes_of,
 )
 from compjax.io.annotations.rows import files_behind
+from compjax.io.cells import valid_text
 from compjax.models import Atlas, Classifier, Reader, SceneModel
 from compjax.plots.mistakes import mistake_sheet
 

@@ -1,0 +1,60 @@
+"""A picture's objects as the rows of a table."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from compjax.cli.searching import parts_by_role
+from compjax.io.annotations.rows import BOX_COLUMNS
+from compjax.scenes import Node
+
+_DECIMALS = 2  # Of a pixel.
+
+
+def object_table(
+    file: str,
+    objects: Sequence[Node],
+    points: Sequence[str] = (),
+    extras: Sequence[str] = (),
+) -> dict[str, list[Any]]:
+    """One picture's rows of a table that `read_annotations` reads.
+
+    Args:
+        file: The picture's name in the table.
+        objects: A row for each. With none, there is one row of only the name.
+        points: The parts that get columns.
+        extras: Further attributes of a node that do.
+
+    Returns:
+        The cells by column.
+    """
+    header = ["label", "score", *extras, *BOX_COLUMNS, "x", "y", "scale", "rotation", "mirrored"]
+    header += [f"{name}_{x}" for name in points for x in ("x", "y", "spread", "present")]
+    rows = [_cells(node, points, extras) for node in objects] or [[None] * len(header)]
+    columns = map(list, zip(*rows, strict=True))
+    return {"file": [file] * len(rows), **dict(zip(header, columns, strict=True))}
+
+
+def name_from(table: Path | None, name: str) -> str:
+    """A picture's name as a table must give it, which is from the table's own folder."""
+    if table is None or Path(name).is_absolute() or table.parent.resolve() == Path.cwd():
+        return name
+    place = Path(name).parent.resolve() / Path(name).name
+    return Path(os.path.relpath(place, table.parent.resolve())).as_posix()
+
+
+def _cells(node: Node, points: Sequence[str], extras: Sequence[str]) -> list[Any]:
+    cells = [node.kind, node.score, *(getattr(node, name) for name in extras)]
+    cells += in_pixels(*node.box, *node.center[::-1])
+    cells += [node.scale, node.rotation, int(node.mirrored)]
+    for part in map(parts_by_role(node).get, points):
+        cells += (
+            [*in_pixels(*part.center[::-1], part.spread), int(part.present)] if part else [None] * 4
+        )
+    return cells
+
+
+def in_pixels(*lengths: float | None) -> list[float | None]:
+    """Lengths as results give them."""
+    return [None if x is None else round(float(x), _DECIMALS) for x in lengths]

@@ -12,6 +12,8 @@ from compjax.io.storage import save
 from compjax.scenes import Choice, Composition, Grammar, Part, Terminal
 from compjax.templates import TemplateMixture
 
+__version__ = "0.2.0"
+
 __all__ = [
     "Backbone",
     "Brick",

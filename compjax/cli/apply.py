@@ -12,8 +12,8 @@ from compjax.cli import results
 from compjax.cli.arguments import ModelFile, Quiet, Seed, Sources
 from compjax.cli.destinations import check_destinations
 from compjax.cli.object_table import name_from, object_table
-from compjax.cli.output import write_tables
 from compjax.cli.overlays import Overlays, an_overlay_in, without_overlays
+from compjax.cli.resuming import Resume, resumable
 from compjax.cli.searching import (
     PICTURES_AT_ONCE,
     Angles,
@@ -36,25 +36,29 @@ from compjax.scenes import Parse, Terminal
 
 
 def classify(
+    context: typer.Context,
     model_file: ModelFile,
     sources: Sources,
     out: Annotated[Path | None, typer.Option(help="A CSV file. [default: standard output]")] = None,
+    resume: Resume = False,
     quiet: Quiet = False,
 ) -> None:
     """Give each image its most probable label, and that label's probability."""
-    check_destinations(out, inputs=[model_file, *sources])
+    inputs = [model_file, *sources]
+    check_destinations(out, inputs=inputs)
     model = load_ready(model_file, Classifier)
-    images = ImageStream(sources, spatial_axes_of(model), sees_color(model), quiet=quiet)
-
-    def table(names: list[str], probabilities: np.ndarray) -> dict[str, Any]:
-        labels = [model.classes[best] for best in probabilities.argmax(axis=1)]
-        return {"file": names, "label": labels, "probability": probabilities.max(axis=1).tolist()}
-
-    write_tables(out, (table(names, x) for names, _, x in images.results(model.predict_proba)))
+    with resumable(context, out, inputs) as run:
+        ndim, color = spatial_axes_of(model), sees_color(model)
+        images = ImageStream(sources, ndim, color, quiet=quiet, run=run)
+        for names, _, probabilities in images.results(model.predict_proba):
+            labels = [model.classes[best] for best in probabilities.argmax(axis=1)]
+            chances = probabilities.max(axis=1).tolist()
+            run.write_rows({"file": names, "label": labels, "probability": chances})
     images.finish()
 
 
 def parse(
+    context: typer.Context,
     model_file: ModelFile,
     sources: Sources,
     out: Annotated[
@@ -79,6 +83,7 @@ def parse(
         bool, typer.Option("--probabilities", help="Add each node's probability, by MCMC. Slow.")
     ] = False,
     seed: Seed = 0,
+    resume: Resume = False,
     quiet: Quiet = False,
 ) -> None:
     """Find the objects and their parts in each picture, as JSON Lines, CSV or COCO results."""
@@ -91,34 +96,38 @@ def parse(
         raise ValueError("--annotations gives the ids for --format coco, and goes only with that")
     model = load_ready(model_file, SceneModel, Reader)
     options: Any = search_flags(scales, rotations, mirror, threshold) | {"n_objects": n_objects}
+    points = point_names(model)
+    ids = results.CocoIds.read(annotations, object_kinds(model), points)
 
-    pictures = ImageStream(sources, color=sees_color(model), block_length=1, quiet=quiet)
-    if isinstance(model, Reader):  # It always gives probabilities.
-        parsed = parse_stream(pictures, lambda picture: model.parse(picture, **options))
-    elif probabilities:
-        key, sampling = jax.random.key(seed), options | {"progress": False}
-        parsed = parse_stream(pictures, lambda x: model.posterior(key, x, **sampling).parse)
-    else:
-        pictures.block_length = PICTURES_AT_ONCE
-        parsed = parse_all(model, pictures, options)
-    drawings = Overlays(overlays, pictures, [*inputs, out])
-
-    def parses() -> Iterator[tuple[str, Parse]]:
-        for name, picture, found in parsed:
+    def parses(pictures: ImageStream) -> Iterator[tuple[str, Parse]]:
+        drawings = Overlays(overlays, pictures, [*inputs, out])
+        for name, picture, found in _parsed(model, pictures, options, probabilities, seed):
             yield name, found
             drawings.write(name, found.draw, picture)
 
-    points = point_names(model)
-    if format == "coco":
-        ids = results.CocoIds.read(annotations, object_kinds(model), points)
-        results.write_coco(out, parses(), ids, points, pictures.skip)
-    elif format == "csv" or (format is None and out and out.suffix.lower() == ".csv"):
-        extras = _extra_columns(model, probabilities)
-        named = ((name_from(out, name), found.objects) for name, found in parses())
-        write_tables(out, (object_table(*x, points, extras) for x in named))
-    else:
-        results.write_lines(out, parses())
+    with resumable(context, out, inputs) as run:
+        pictures = ImageStream(sources, 2, sees_color(model), 1, quiet, run)
+        if format == "coco":
+            results.write_coco(pictures, parses(pictures), ids, points)
+        elif format == "csv" or (format is None and out and out.suffix.lower() == ".csv"):
+            extras = _extra_columns(model, probabilities)
+            for name, found in parses(pictures):
+                run.write_rows(object_table(name_from(out, name), found.objects, points, extras))
+        else:
+            results.write_lines(run, parses(pictures))
     pictures.finish()
+
+
+def _parsed(
+    model: SceneModel | Reader, pictures: ImageStream, options: Any, probabilities: bool, seed: int
+) -> Iterator[tuple[str, np.ndarray, Parse]]:
+    if isinstance(model, Reader):  # It always gives probabilities.
+        return parse_stream(pictures, lambda picture: model.parse(picture, **options))
+    if probabilities:
+        key, sampling = jax.random.key(seed), options | {"progress": False}
+        return parse_stream(pictures, lambda x: model.posterior(key, x, **sampling).parse)
+    pictures.block_length = PICTURES_AT_ONCE
+    return parse_all(model, pictures, options)
 
 
 def _extra_columns(model: SceneModel | Reader, probabilities: bool) -> list[str]:

@@ -1,8 +1,7 @@
 """`compjax find`."""
 
 import sys
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +11,7 @@ import typer
 from jaxtyping import Float
 from tqdm import tqdm
 
-from compjax import io, models, save
+from compjax import io, load, models, save
 from compjax.cli.arguments import (
     FrontEndName,
     Mirror,
@@ -26,8 +25,9 @@ from compjax.cli.arguments import (
 )
 from compjax.cli.destinations import check_destinations
 from compjax.cli.object_table import name_from, object_table
-from compjax.cli.output import counted, write_tables
+from compjax.cli.output import counted
 from compjax.cli.overlays import Overlays, an_overlay_in, without_overlays
+from compjax.cli.resuming import Resume, resumable
 from compjax.cli.searching import (
     OverlayFolder,
     Scales,
@@ -38,14 +38,17 @@ from compjax.cli.searching import (
 )
 from compjax.cli.streaming import ImageStream
 from compjax.io.cells import valid_text
+from compjax.io.storage import to_bytes
 from compjax.models.metrics import box_overlaps
 from compjax.plots.mistakes import found_boxes
 from compjax.scenes import Node
 
+_MODEL = "detector.cjx"
 _SAME_OBJECT = 0.3  # The overlap of a box that was drawn loosely with the model's own.
 
 
 def find(
+    context: typer.Context,
     sources: Sources,
     like: Annotated[
         list[str],
@@ -66,6 +69,7 @@ def find(
     scales: Scales = None,
     threshold: Threshold = 0.0,
     seed: Seed = 0,
+    resume: Resume = False,
     quiet: Quiet = False,
 ) -> None:
     """Find and count everything that is like a few boxes in the first picture, as CSV."""
@@ -76,29 +80,28 @@ def find(
     names, images = io.read_images(sources[0], color=True, lazy=True)
     first = np.asarray(images[0])
     marked = np.array([parse_box("--like", text, names[0], first.shape[:2]) for text in like])
-    with naming(names):
-        model = models.fit_detector(
-            jax.random.key(seed),
-            [first],
-            boxes=[marked],
-            exhaustive=False,
-            kind=kind,
-            progress=not quiet,
-            **fitting,
-        )
-    if save_model:
-        save(save_model, model)
 
-    pictures = ImageStream(sources, color=sees_color(model), block_length=1, quiet=quiet)
-    drawings = Overlays(overlays, pictures, [*sources, out, save_model])
-    counts: Counter[str] = Counter()
+    with resumable(context, out, sources) as run:
+        if run.records:  # On an accelerator, another fit might differ by rounding.
+            model = load(run.kept(_MODEL))
+        else:
+            fitting |= {"exhaustive": False, "kind": kind, "progress": not quiet}
+            with naming(names):
+                key = jax.random.key(seed)
+                model = models.fit_detector(key, [first], boxes=[marked], **fitting)
+            run.keep(_MODEL, to_bytes(model))
+            run.commit(None)
+        if save_model:
+            save(save_model, model)
 
-    def tables() -> Iterator[dict[str, Any]]:
+        pictures = ImageStream(sources, 2, sees_color(model), 1, quiet, run)
+        drawings = Overlays(overlays, pictures, [*sources, out, save_model])
         for name, picture, found in parse_all(model, pictures, search):
             own = marked if name == names[0] else marked[:0]
             objects, flags = _with_marked(found.objects, own, kind)
-            counts[name] += len(objects)
-            yield object_table(name_from(out, name), objects) | {"marked": flags or [None]}
+            pictures.counts["objects"] += len(objects)
+            table = object_table(name_from(out, name), objects)
+            run.write_rows(table | {"marked": flags or [None]})
             title = f"{valid_text(name)}: {counted(len(objects), 'object')}"
             title += f", with the {len(own)} marked" if len(own) else ""
             tqdm.write(title, file=sys.stderr)
@@ -106,10 +109,9 @@ def find(
                 x.corners for x, is_marked in zip(objects, flags, strict=True) if not is_marked
             ]
             drawings.write(name, found_boxes, picture, outlines, own, title)
-
-    write_tables(out, tables())
     if pictures.done > 1:
-        print(f"{counted(counts.total(), 'object')} in {pictures.done:,} pictures", file=sys.stderr)
+        total = counted(pictures.counts["objects"], "object")
+        print(f"{total} in {pictures.done:,} pictures", file=sys.stderr)
     pictures.finish()
 
 

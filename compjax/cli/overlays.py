@@ -20,7 +20,7 @@ class Overlays:
     def __init__(self, folder: Path | None, stream: ImageStream, in_use: Paths) -> None:
         self._folder, self._stream = folder, stream
         self._in_use = InUse(in_use if folder else [])
-        self._drawn: Counter[str] = Counter()
+        self._drawn = Counter(_stem(name).casefold() for name in stream.names if folder)
 
     def write(self, name: str, draw: Callable[..., Axes], *arguments: Any) -> None:
         """Save `draw(*arguments)` for the image of this name, or report why not."""

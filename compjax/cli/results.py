@@ -2,14 +2,15 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from compjax.cli.object_table import in_pixels
-from compjax.cli.output import text_output
+from compjax.cli.resuming import Run
 from compjax.cli.searching import parts_by_role
+from compjax.cli.streaming import ImageStream
 from compjax.io.annotations.coco import is_coco, read_coco
 from compjax.io.annotations.marks import interpreting
 from compjax.io.cells import valid_text
@@ -20,12 +21,10 @@ Parses = Iterable[tuple[str, Parse]]
 _UNLABELLED, _HIDDEN, _VISIBLE = range(3)  # COCO's flags for a keypoint.
 
 
-def write_lines(out: Path | None, parses: Parses) -> None:
+def write_lines(run: Run, parses: Parses) -> None:
     """A line of JSON for each picture."""
-    with text_output(out) as stream:
-        for name, found in parses:
-            record = {"file": valid_text(name), **found.to_dict()}
-            print(json.dumps(record), file=stream, flush=True)
+    for name, found in parses:
+        run.write(json.dumps({"file": valid_text(name), **found.to_dict()}) + "\n")
 
 
 @dataclass(frozen=True)
@@ -84,27 +83,18 @@ def _categories(document: Any, kinds: Sequence[str], points: Sequence[str]) -> d
     return {kind: named[kind] for kind in kinds}
 
 
-def write_coco(
-    out: Path | None,
-    parses: Parses,
-    ids: CocoIds,
-    points: Sequence[str],
-    skip: Callable[[str], None],
-) -> None:
-    """One JSON list of every object. A picture that has no id is passed to `skip`."""
-
-    def results() -> Iterator[dict[str, Any]]:
-        for number, (name, found) in enumerate(parses, start=1):
-            if (image := ids.image(name, number)) is None:
-                skip(f"{name}: is not one of the images of {ids.path}")
-                continue
-            for node in found.objects:
-                result = _coco_result(node, ids.categories[node.kind], points)
-                yield {"image_id": image, "file_name": valid_text(name), **result}
-
-    with text_output(out) as stream:
-        lines = ",\n".join(map(json.dumps, results()))
-        print(f"[{lines}]", file=stream)
+def write_coco(pictures: ImageStream, parses: Parses, ids: CocoIds, points: Sequence[str]) -> None:
+    """One JSON list of every object of a stream. A picture that has no id is skipped."""
+    run = pictures.run
+    for number, (name, found) in enumerate(parses, start=pictures.done + 1):
+        if (image := ids.image(name, number)) is None:
+            pictures.skip(f"{name}: is not one of the images of {ids.path}")
+            continue
+        for node in found.objects:
+            result = {"image_id": image, "file_name": valid_text(name)}
+            result |= _coco_result(node, ids.categories[node.kind], points)
+            run.write((",\n" if run.written else "[") + json.dumps(result))
+    run.write("]\n" if run.written else "[]\n")
 
 
 def _coco_result(node: Node, category: Mapping[str, Any], points: Sequence[str]) -> dict[str, Any]:

@@ -1,9 +1,13 @@
 """Applying a model to any number of images: a block at a time, and past those that fail."""
 
+import errno
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +17,7 @@ from tqdm import tqdm
 
 from compjax import io
 from compjax.cli.output import error_line
+from compjax.cli.resuming import Run
 from compjax.io.lazy import read_ahead
 from compjax.io.progress import progress_bar
 from compjax.templates import ImageError
@@ -21,6 +26,7 @@ SOME_SKIPPED = 3  # An exit status: 1 is bad input, and 2 is bad usage.
 
 _BLOCK_VALUES = 2**23  # It bounds the memory of a block: 32 MiB in float32.
 _SHORT_BLOCK = 32  # After a fault, a block this short is tried again whole.
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _BAR_DELAY = 1.0  # Seconds before a bar appears.
 
 
@@ -34,30 +40,61 @@ class Block(NamedTuple):
 
 @dataclass
 class ImageStream:
-    """The images of a command's sources, and a count of what became of them."""
+    """The images of a command's sources, and what became of them.
+
+    Each block is a step of `run`, which ends when the command asks for the next. The stream starts
+    after the blocks that an earlier attempt finished, and remembers them as if it had read them.
+
+    Attributes:
+        names: The images that are done.
+        faults: A line for each image that was skipped, and each picture that was not drawn.
+        counts: Totals that outlast a stop: those two kinds of fault, and any of the command's own.
+    """
 
     sources: Sequence[Path]
     ndim: int = 2
     color: bool = False
-    block_length: int = 4096
+    block_length: int = 256
     quiet: bool = False
-    done: int = 0
-    skipped: int = 0
-    undrawn: int = 0
+    run: Run = field(default_factory=Run)
+    names: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+    counts: Counter[str] = field(default_factory=Counter)
+
+    def __post_init__(self) -> None:
+        self._passed = 0  # Images and faulty sources, from the first on.
+        for step in filter(None, self.run.records):
+            self._passed = step["passed"]
+            self.names += step["names"]
+            self.counts = Counter(step["counts"])
+            for fault in step["faults"]:
+                self._report(fault)
+
+    @property
+    def done(self) -> int:
+        """How many images have results."""
+        return len(self.names)
 
     def results(self, apply: Callable[[list], Any]) -> Iterator[tuple[list[str], list, Any]]:
         """The names, the images and `apply(images)` of each block, less the images at fault.
 
         If none is left at all, the command ends here, before its output replaces a file.
         """
-        with progress_bar(unit=" images", delay=_BAR_DELAY, show=not self.quiet) as bar:
+        bar = progress_bar(unit=" images", initial=self.done, delay=_BAR_DELAY, show=not self.quiet)
+        passed, done, reported = self._passed, self.done, len(self.faults)
+        with bar:
             for names, images, faults in read_ahead(self._blocks()):
+                passed += len(names) + len(faults)
                 for fault in faults:
                     self.skip(fault)
                 for sound in self._applied(apply, names, images):
-                    self.done += len(sound[0])
+                    self.names += sound[0]
                     bar.update(len(sound[0]))
                     yield sound
+                if self.done:  # Faults alone are no work to keep.
+                    new = {"names": self.names[done:], "faults": self.faults[reported:]}
+                    self.run.commit(new | {"passed": passed, "counts": self.counts})
+                    done, reported = self.done, len(self.faults)
         if not self.done:
             raise typer.Exit(1)
 
@@ -67,22 +104,28 @@ class ImageStream:
         try:
             yield
         except Exception as error:  # matplotlib raises many unrelated types.
-            self.undrawn += 1
+            if getattr(error, "errno", None) in _NO_ROOM:
+                raise  # With room again, a resumed run draws it.
+            self.counts["undrawn"] += 1
             cause = error_line(error).removeprefix(f"{path}: ")
-            tqdm.write(f"compjax: {path}: not drawn: {cause}", file=sys.stderr)
+            self._report(f"{path}: not drawn: {cause}")
 
     def skip(self, fault: str) -> None:
         """Report an image that is left out."""
-        self.skipped += 1
-        tqdm.write(f"compjax: {fault}", file=sys.stderr)
+        self.counts["skipped"] += 1
+        self._report(fault)
 
     def finish(self) -> None:
         """End the command with a status of its own if anything was skipped."""
-        if self.skipped or self.undrawn:
-            counts = f"{self.done} images done, {self.skipped} skipped"
-            undrawn = f", {self.undrawn} not drawn" if self.undrawn else ""
+        if self.faults:
+            counts = f"{self.done} images done, {self.counts['skipped']} skipped"
+            undrawn = f", {self.counts['undrawn']} not drawn" if self.counts["undrawn"] else ""
             print(f"compjax: {counts}{undrawn}", file=sys.stderr)
             raise typer.Exit(SOME_SKIPPED)
+
+    def _report(self, fault: str) -> None:
+        self.faults.append(fault)
+        tqdm.write(f"compjax: {fault}", file=sys.stderr)
 
     def _applied(
         self, apply: Callable[[list], Any], names: list[str], images: list
@@ -117,14 +160,23 @@ class ImageStream:
         yield block
 
     def _images(self) -> Iterator[tuple[str, np.ndarray] | Exception]:
+        for read in islice(self._readers(), self._passed, None):
+            try:
+                yield read if isinstance(read, Exception) else read()
+            except (OSError, ValueError) as error:
+                yield error
+
+    def _readers(self) -> Iterator[Callable[[], tuple[str, np.ndarray]] | Exception]:
+        """A call for each image, so that those which are done are passed over unread."""
         for source in self.sources:
             try:
-                names, images = io.read_images(source, ndim=self.ndim, color=self.color, lazy=True)
+                found = io.read_images(source, ndim=self.ndim, color=self.color, lazy=True)
             except (OSError, ValueError) as error:
                 yield error
                 continue
-            for index, name in enumerate(names):
-                try:
-                    yield name, np.asarray(images[index])
-                except (OSError, ValueError) as error:
-                    yield error
+            for index in range(len(found.names)):
+                yield partial(_named_image, found, index)
+
+
+def _named_image(found: io.NamedImages, index: int) -> tuple[str, np.ndarray]:
+    return found.names[index], np.asarray(found.images[index])

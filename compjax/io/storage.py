@@ -68,11 +68,16 @@ def save(path: PathLike, model: Any) -> None:
     if type(model) not in _TYPES.values():
         hint = "; save its .model" if hasattr(model, "model") else ""
         raise TypeError(f"a {type(model).__name__} is not a model that can be saved{hint}")
+    with replacing(path) as scratch:
+        scratch.write_bytes(to_bytes(model))
+
+
+def to_bytes(model: Any) -> bytes:
+    """The contents of a model's file."""
     arrays: dict[str, np.ndarray] = {}
     tree = json.dumps(_encode(model, "model", arrays))
     header = {"compjax": str(FORMAT_VERSION), "tree": tree, "sha256": _digest(tree, arrays)}
-    with replacing(path) as scratch:
-        scratch.write_bytes(safetensors.numpy.save(arrays, header))
+    return safetensors.numpy.save(arrays, header)
 
 
 def load(path: PathLike, attributes: object = None, front_end: object = None) -> Any:

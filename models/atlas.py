@@ -4,9 +4,11 @@ The bent template gives a pixel its prior. Bayes' rule then weighs the pixel's o
 places an edge more finely than a smooth field can.
 """
 
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from operator import itemgetter
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -16,11 +18,16 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from scipy import ndimage, special
 
 from compjax import inference
+from compjax.io.atomic import PathLike
 from compjax.io.conversion import as_image
+from compjax.io.resampling import labels_on_grid, voxel_text
+from compjax.io.segmentations import read_segmented
+from compjax.io.sources import spatial_axes
 from compjax.io.storage import storable
 from compjax.io.validation import check_key, size_text
 from compjax.templates import Alignment, ImageError, TemplateMixture
 from compjax.templates.images import Images, Picture, check_images, indexable
+from compjax.templates.scans import in_one_frame
 
 MAX_LABELS = 256
 
@@ -55,6 +62,11 @@ class Atlas:
     labels: tuple[int, ...] = field(metadata={"static": True})
     outside: int = field(metadata={"static": True})
 
+    @property
+    def voxel_size(self) -> tuple[float, ...] | None:
+        """That which scans are brought to, or None if it was not learned from scans."""
+        return self.mixture.poses.voxel_size
+
     def segment(self, image: Picture) -> Int[np.ndarray, "*size"]:
         """The most probable label of each pixel.
 
@@ -78,6 +90,7 @@ class Atlas:
         mixture, ndim = self.mixture, self.mixture.poses.ndim
         pixels = as_image(image, ndim, mixture.image_channels)
         pose = jax.device_get(mixture.align([pixels]))
+        pixels = np.asarray(pixels)
         prior, means, variances = (
             _pasted(mixture, np.asarray(x)[pose.template], pose, pixels.shape[:ndim])
             for x in (self.probabilities, self.means, self.variances)
@@ -90,13 +103,15 @@ class Atlas:
 
     def __repr__(self) -> str:
         count, shape = len(self.probabilities), size_text(np.shape(self.probabilities)[1:-1])
+        if axes := self.mixture.poses.voxel_axes:
+            shape += f" voxels of {voxel_text(axes)}"
         return f"Atlas({count} template{'s' * (count > 1)} of {shape}, {len(self.labels)} labels)"
 
 
 def fit_atlas(
     key: PRNGKeyArray,
     images: Images,
-    segmentations: Iterable[ArrayLike],
+    segmentations: Iterable[ArrayLike] | PathLike,
     *,
     n_templates: int = 1,
     shape: Iterable[int] | None = None,
@@ -107,8 +122,10 @@ def fit_atlas(
 
     Args:
         key: The source of randomness.
-        images: Volumes or pictures, which may differ in size but share their axes and pixel size.
-        segmentations: For each, whole numbers on its grid. They say how many axes are spatial.
+        images: Volumes or pictures, which may differ in size. Scans are brought to one frame by
+            their headers; other arrays must share their axes and the size of a pixel.
+        segmentations: For each, whole numbers on its grid, or a scan of them on any. They say how
+            many axes are spatial. If both are given as folders or files, they pair up by name.
         n_templates: How many templates to learn.
         shape: Their size; by default, the images' median.
         progress: Show a progress bar on standard error.
@@ -125,22 +142,29 @@ def fit_atlas(
         True
     """
     check_key(key)
-    maps = [_checked_labels(x, index) for index, x in enumerate(segmentations)]
+    given: Any = segmentations
+    if (label_files := _paths(segmentations)) and (files := _paths(images)):
+        _, images, given = read_segmented(files, label_files, spatial_axes(files))
+    elif label_files:
+        raise ValueError("files of segmentations pair up by name, so give the images as files too")
+    maps = [_checked_labels(x, index) for index, x in enumerate(given)]
     if not maps:
         raise ValueError("there are no segmentations")
     ndim = maps[0].ndim
-    checked = _paired(indexable(images, ndim), maps)
+    checked = list(indexable(images, ndim))
+    maps = _paired(checked, maps)
     labels = np.unique(np.concatenate([np.unique(x) for x in maps]))
     if len(labels) > MAX_LABELS:
         raise ValueError(f"{len(labels):,} labels are over the limit of {MAX_LABELS}")
 
-    sizes = np.array([x.shape for x in maps])
+    framed = list(in_one_frame(checked, ndim))
+    sizes = np.array([np.shape(x)[:ndim] for x in framed])
     sides = np.median(sizes, axis=0).astype(int) if shape is None else np.array(list(shape))
     # Room for the smallest image, and for new ones that are smaller still.
     lack = np.maximum(sides - sizes.min(axis=0), 0) if len(sides) == ndim else 0
     overhang = np.minimum((lack + 1) // 2 + sides // 8, sides)
     options = {"deform": True, "overhang": overhang, "progress": progress} | options
-    fit = inference.fit_templates(key, checked, n_templates, sides.tolist(), **options)
+    fit = inference.fit_templates(key, framed, n_templates, sides.tolist(), **options)
 
     codes = [np.searchsorted(labels, x) for x in maps]
     # What lies past a template is taken to have the commonest label of the images' borders.
@@ -159,8 +183,14 @@ def fit_atlas(
     )
 
 
+def _paths(given: Any) -> list[Path]:
+    """The path or the list of paths that was given, or else none."""
+    items = given if isinstance(given, list | tuple) else [given]
+    return list(map(Path, items)) if all(isinstance(x, str | os.PathLike) for x in items) else []
+
+
 def _checked_labels(segmentation: ArrayLike, index: int) -> np.ndarray:
-    values = np.asarray(segmentation)
+    values = np.asanyarray(segmentation)
     is_real = values.dtype.kind in "biuf" and np.isfinite(values).all()
     if not is_real or (values % 1).any():
         raise ImageError(index, "its segmentation must hold whole numbers, one for each label")
@@ -171,23 +201,25 @@ def _checked_labels(segmentation: ArrayLike, index: int) -> np.ndarray:
     return values.astype(np.int64)
 
 
-def _paired(images: Any, maps: list[np.ndarray]) -> Any:
-    """The checked images, each with a channel axis only if it came with one."""
+def _paired(images: Any, maps: list[np.ndarray]) -> list[np.ndarray]:
+    """Each segmentation on its image's grid."""
     check_images(images, maps[0].ndim)
     if len(images) != len(maps):
         raise ValueError(f"there are {len(maps)} segmentations for {len(images)} images")
+    paired = []
     for index, (image, labels) in enumerate(zip(images, maps, strict=True)):
-        if (size := np.shape(image)[: maps[0].ndim]) != labels.shape:
-            cause = f"it is {size_text(size)}, and its segmentation {size_text(labels.shape)}"
-            raise ImageError(index, cause)
-    return images
+        try:
+            paired.append(labels_on_grid(labels, image, maps[0].ndim))
+        except ValueError as error:
+            raise ImageError(index, str(error)) from error
+    return paired
 
 
 def _brightness(
     model: TemplateMixture, image: ArrayLike, pose: Alignment
 ) -> Float[np.ndarray, "*size channel"]:
     """One image, with mean 0 and variance 1 under its template, so that no gain counts."""
-    pixels = np.reshape(image, (*np.shape(image)[: model.poses.ndim], -1)).astype(float)
+    pixels = np.asarray(image, float).reshape(*np.shape(image)[: model.poses.ndim], -1)
     under = model.crops([pixels], pose)
     return (pixels - under.mean()) / (under.std() or 1)
 

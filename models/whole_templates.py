@@ -12,6 +12,7 @@ from jaxtyping import PRNGKeyArray
 from compjax import inference
 from compjax.templates import ImageError, TemplateMixture
 from compjax.templates.images import Arrays
+from compjax.templates.scans import in_one_frame
 
 _IMAGES_PER_TEMPLATE = 8  # A mean of fewer is mostly noise.
 _MOST_TEMPLATES = 8  # As in the thesis.
@@ -40,6 +41,7 @@ def fit_whole_templates(
     Returns:
         For each classifier, a mixture for each class.
     """
+    images = in_one_frame(images, ndim)
     if shape is None:
         smallest = np.min([np.shape(image)[:ndim] for image in images], axis=0)
         shape = (smallest * 7 // 8).tolist()

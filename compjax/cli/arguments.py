@@ -5,7 +5,6 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -13,8 +12,6 @@ import typer
 
 import compjax
 from compjax.inference.templates.front_ends import KINDS
-from compjax.io.sources import source_files
-from compjax.io.stacks import volume_count
 from compjax.templates import ImageError
 from compjax.templates.poses import MAX_POSES
 
@@ -107,11 +104,6 @@ def fit_options(front_end: str | None, rotations: str | None, mirror: bool) -> d
     options: dict[str, Any] = {"front_end": front_end} if front_end else {}
     options |= {"rotations": parse_rotations(rotations)} if rotations else {}
     return options | ({"mirror": True} if mirror else {})
-
-
-def spatial_axes(sources: Sequence[Path]) -> int:
-    """Three if the first files say that they are volumes. A volume alone is a stack of slices."""
-    return 3 if sum(map(volume_count, islice(source_files(sources), 2))) > 1 else 2
 
 
 def load_model(path: Path, *kinds: type) -> Any:

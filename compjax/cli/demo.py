@@ -50,7 +50,8 @@ def demo(
 
     save(out / "model.cjx", fit.model)
     write_stack(out / "digits.npy", images, ndim=2)
-    write_table(out / "poses.csv", pose_table([f"digits.npy[{i}]" for i in range(_IMAGES)], pose))
+    names = [f"digits.npy[{i}]" for i in range(_IMAGES)]
+    write_table(out / "poses.csv", pose_table(names, images, pose))
     write_picture(out / "templates.png", plots.templates(fit.model))
     write_picture(out / "aligned.png", plots.aligned(fit.model, images, pose))
     write_picture(out / "bent.png", plots.bent_grid(fit.model, images, pose))

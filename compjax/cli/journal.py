@@ -122,7 +122,8 @@ class Journal:
             self.path(name).unlink(missing_ok=True)
 
     def _names_on_disk(self) -> list[str]:
-        return ["", *(x.name for x in self.folder.iterdir() if x.name != _JOURNAL)]
+        others = set(self.folder.iterdir()) - {self._table, self.path(_JOURNAL)}
+        return ["", *(x.name for x in others)]
 
     def _verified(self, pieces: list[tuple[str, int, int]]) -> dict[str, int]:
         """The lengths of a step's files after it."""

@@ -6,8 +6,9 @@ import os
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
 import typer
@@ -146,6 +147,17 @@ def resumable(
         journal.remove()
     finally:
         journal.close()
+
+
+@contextmanager
+def scratch_run(beside: Path) -> Iterator[Run]:
+    """Yield a run that only lends its working files, which are gone however it ends."""
+    beside.parent.mkdir(parents=True, exist_ok=True)
+    with (
+        TemporaryDirectory(prefix=".", dir=beside.parent) as name,
+        closing(Journal(Path(name), Path(name, "table"))) as journal,
+    ):
+        yield Run(None, journal)
 
 
 def _opened(anchor: Path, out: Path | None, inputs: list[Path]) -> Journal:

@@ -16,6 +16,7 @@ from compjax.cli.arguments import ModelFile
 from compjax.cli.bricks import describe_backbone, describe_prior
 from compjax.cli.destinations import check_destinations, check_picture_name
 from compjax.cli.output import write_picture
+from compjax.io.resampling import voxel_text
 from compjax.io.validation import size_text
 from compjax.models import Atlas, Background, Classifier, Reader, SceneModel, Tracker
 from compjax.scenes import Grammar, Terminal
@@ -51,6 +52,7 @@ def _describe_mixture(model: TemplateMixture) -> str:
         f"scales     {', '.join(f'{scale:g}' for scale in grid.scales)}",
         f"rotations  {'any' if has_any_angle(grid) else angles}" + ", and mirrored" * grid.mirror,
         *([f"stiffness  {model.bending.stiffness:.3g}"] if model.bending else []),
+        *([f"voxels     {voxel_text(grid.voxel_axes)}"] if grid.voxel_axes else []),
         f"shifts     every {1 / grid.subpixel:g} px",
         f"law        {type(model.law).__name__} against the {model.null} null",
         f"front end  {model.front_end or 'none'}",

@@ -98,6 +98,11 @@ class ImageStream:
         if not self.done:
             raise typer.Exit(1)
 
+    def first_image(self) -> np.ndarray:
+        """The first that has results, read again."""
+        found = (x for x in self._images(0) if not isinstance(x, Exception))
+        return next(image for name, image in found if name == self.names[0])
+
     @contextmanager
     def drawing(self, path: Path) -> Iterator[None]:
         """Let a picture of the results fail without costing the results."""
@@ -147,7 +152,7 @@ class ImageStream:
 
     def _blocks(self) -> Iterator[Block]:
         block, values = Block([], [], []), 0
-        for item in self._images():
+        for item in self._images(self._passed):
             if isinstance(item, Exception):
                 block.faults.append(error_line(item))
                 continue
@@ -159,8 +164,8 @@ class ImageStream:
                 block, values = Block([], [], []), 0
         yield block
 
-    def _images(self) -> Iterator[tuple[str, np.ndarray] | Exception]:
-        for read in islice(self._readers(), self._passed, None):
+    def _images(self, first: int) -> Iterator[tuple[str, np.ndarray] | Exception]:
+        for read in islice(self._readers(), first, None):
             try:
                 yield read if isinstance(read, Exception) else read()
             except (OSError, ValueError) as error:
@@ -179,4 +184,4 @@ class ImageStream:
 
 
 def _named_image(found: io.NamedImages, index: int) -> tuple[str, np.ndarray]:
-    return found.names[index], np.asarray(found.images[index])
+    return found.names[index], np.asanyarray(found.images[index])

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -24,16 +24,20 @@ from compjax.cli.arguments import (
     parse_numbers,
     parse_rotations,
     parse_shape,
-    spatial_axes,
 )
 from compjax.cli.destinations import check_destinations, check_picture_name
-from compjax.cli.output import write_picture, write_tables
+from compjax.cli.output import write_picture
+from compjax.cli.resuming import Resume, resumable, scratch_run
+from compjax.cli.saved_stacks import AlignedStack, write_templates
 from compjax.cli.streaming import ImageStream
 from compjax.inference.fit import steps_text
+from compjax.io.geometry import geometry_of
 from compjax.io.progress import progress_bar
-from compjax.io.stack_writer import check_writable, stack_writer, write_stack
+from compjax.io.sources import spatial_axes
+from compjax.io.stack_writer import check_writable
 from compjax.io.stacks import stack_format
 from compjax.templates import Alignment, TemplateMixture
+from compjax.templates.scans import in_one_frame
 
 _DEFAULT_TEMPLATES = 16
 _IMAGES_PER_TEMPLATE = 8  # A mean of fewer is mostly noise.
@@ -121,7 +125,8 @@ def fit(
     names, images = io.read_images(sources, ndim=ndim, color=color, lazy=True)
     if any(stacks):
         _check_stacks(stacks, ndim, channels=int(np.prod(images[0].shape[ndim:])))
-    sides = sides or _default_shape(images, ndim, quiet)
+    with naming(names):
+        sides = sides or _default_shape(in_one_frame(images, ndim), ndim, quiet)
     if templates is None:
         templates = int(np.clip(len(images) // _IMAGES_PER_TEMPLATE, 1, _DEFAULT_TEMPLATES))
 
@@ -152,12 +157,13 @@ def fit(
         return
     save(out, result.model)
     if save_aligned:  # First, since this lists the folders that the others may be written to.
-        with stack_writer(save_aligned, ndim) as append:
-            blocks = ImageStream(sources, ndim, color, quiet=quiet).results(result.model.crops)
-            for *_, crops in blocks:
-                append(crops)
+        with scratch_run(save_aligned) as run:
+            aligned = AlignedStack(save_aligned, result.model, run)
+            for block in ImageStream(sources, ndim, color, quiet=quiet).results(result.model.align):
+                aligned.append(*block)
+            aligned.write()
     if save_templates:
-        write_stack(save_templates, result.model.templates, ndim)
+        write_templates(save_templates, result.model, images[0])
     if plot:
         write_picture(plot, plots.templates(result.model))
     ending = "converged after" if result.converged else "stopped unconverged after"
@@ -196,6 +202,7 @@ def _interruptible(checkpoint: Path | None) -> Iterator[None]:
 
 
 def align(
+    context: typer.Context,
     model_file: ModelFile,
     sources: Sources,
     out: Annotated[Path | None, typer.Option(help="A CSV file. [default: standard output]")] = None,
@@ -205,38 +212,48 @@ def align(
     quiet: Quiet = False,
     save_templates: SavedTemplates = None,
     save_aligned: SavedAligned = None,
+    resume: Resume = False,
 ) -> None:
     """Find each image's template, pose and score."""
-    check_destinations(out, plot, save_templates, save_aligned, inputs=[model_file, *sources])
+    inputs = [model_file, *sources]
+    check_destinations(out, plot, save_templates, save_aligned, inputs=inputs)
     check_picture_name(plot)
     model = load_model(model_file, TemplateMixture)
     ndim = model.poses.ndim
     _check_stacks([save_templates], ndim, model.channels)
     _check_stacks([save_aligned], ndim, 1 if model.front_end else model.channels)
-    stream = ImageStream(sources, ndim, color=model.channels == 3, quiet=quiet)
-
-    def tables() -> Iterator[dict[str, Any]]:
-        with stack_writer(save_aligned, ndim) if save_aligned else nullcontext() as append:
-            for index, (names, images, pose) in enumerate(stream.results(model.align)):
-                if plot and index == 0:
-                    with stream.drawing(plot):
-                        write_picture(plot, plots.aligned(model, images, pose))
-                if append:
-                    append(model.crops(images, pose))
-                yield pose_table(names, pose, model.poses.mirror)
-
-    write_tables(out, tables())
-    if save_templates:
-        write_stack(save_templates, model.templates, ndim)
+    color = model.channels == 3
+    with resumable(context, out, inputs, beside=save_aligned) as run:
+        stream = ImageStream(sources, ndim, color, quiet=quiet, run=run)
+        aligned = save_aligned and AlignedStack(save_aligned, model, run)
+        for names, images, pose in stream.results(model.align):
+            if plot and stream.done == len(names):
+                with stream.drawing(plot):
+                    write_picture(plot, plots.aligned(model, images, pose))
+            if aligned:
+                aligned.append(names, images, pose)
+            run.write_rows(pose_table(names, images, pose, model.poses.mirror))
+        if save_templates:
+            write_templates(save_templates, model, stream.first_image())
+        if aligned:
+            aligned.write()
     if out:
         print(f"{out}: poses of {stream.done} images", file=sys.stderr)
     stream.finish()
 
 
-def pose_table(names: Sequence[str], pose: Alignment, mirror: bool = False) -> dict[str, Any]:
-    """The columns that `align` writes. x is the last spatial axis, y the one before it."""
-    center = dict(zip("xyz", np.asarray(pose.center).T[::-1], strict=False))
+def pose_table(
+    names: Sequence[str], images: Any, pose: Alignment, mirror: bool = False
+) -> dict[str, Any]:
+    """The columns that `align` writes."""
+    centers = np.array(list(map(_as_xyz, images, np.asarray(pose.center))))
     rest = {name: getattr(pose, name) for name in ("scale", "rotation", "correlation", "score")}
-    numbers = {"template": pose.template, **center, **rest}
+    numbers = {"template": pose.template, **dict(zip("xyz", centers.T, strict=False)), **rest}
     numbers |= {"mirrored": np.asarray(pose.mirrored, int)} if mirror else {}
     return {"file": names, **{name: column.tolist() for name, column in numbers.items()}}
+
+
+def _as_xyz(image: np.ndarray, position: np.ndarray) -> np.ndarray:
+    """A scan's header says which axis is which. Otherwise x is the last, and y the one before."""
+    geometry = geometry_of(image)
+    return position[np.argsort(geometry.order)] if geometry else position[::-1]

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from PIL import ExifTags, Image
 
+from compjax.io.geometry import Scan
 from compjax.io.lazy import LazySequence
 from compjax.io.pictures import pixels_of
 from compjax.io.sources import NamedImages, read_images
@@ -17,8 +18,8 @@ _PLAIN_MODES = frozenset({"L", "RGB", "I", "F", "I;16", "I;16B", "I;16L"})
 
 
 def as_array(value: Any) -> Any:
-    """A NumPy array, from anything that is like one. A tracer stays as it is."""
-    if isinstance(value, jax.core.Tracer):
+    """A NumPy array, from anything that is like one. A tracer or a scan stays as it is."""
+    if isinstance(value, jax.core.Tracer | Scan):
         return value
     if hasattr(value, "detach"):  # PyTorch converts no tensor that has a gradient or is on a GPU.
         value = value.detach().cpu()

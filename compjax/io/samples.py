@@ -4,6 +4,7 @@ import numpy as np
 from jaxtyping import Float, Shaped
 
 MAX_PIXELS = 2**26
+MAX_STACKED_VALUES = 2**28
 ORIENTATION_TAG = 274
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
@@ -25,6 +26,12 @@ def check_size(height: int, width: int) -> None:
     """Refuse a picture that is too large, before it is decoded."""
     if height * width > MAX_PIXELS:
         raise ValueError(f"{height}x{width} is over {MAX_PIXELS:,} pixels")
+
+
+def check_values(count: int) -> None:
+    """Refuse a volume that is too large, before it is decoded."""
+    if count > MAX_STACKED_VALUES:
+        raise ValueError(f"an image of {count:,} values is over {MAX_STACKED_VALUES:,}")
 
 
 def fractions(samples: Shaped[np.ndarray, "row column *band"], full_scale: float) -> Bands:

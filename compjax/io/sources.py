@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from compjax.io.atomic import PathLike
 from compjax.io.folders import images_in, naturally_sorted
 from compjax.io.lazy import LazySequence, chained
 from compjax.io.pictures import read_image
-from compjax.io.stacks import Stack, open_stack, stack_format
+from compjax.io.stacks import Stack, open_stack, stack_format, volume_count
 
 # A memory map holds its file open, and a process may have only so many.
 _MOST_COPIED_BYTES = 2**18  # A larger .npy file is mapped.
@@ -47,7 +47,8 @@ def read_images(
 
     A folder gives its pictures and its TIFF, MRC and NIfTI stacks in natural order (2 before 10),
     and its other files are passed over. An archive holds one stack, or one array an image;
-    `archive.npz:NAME` picks one stack.
+    `archive.npz:NAME` picks one stack. An image of a NIfTI or MRC file has its voxels as they are
+    stored, and carries its header's geometry to the model that it is given to.
 
     Args:
         sources: One path or several.
@@ -89,6 +90,11 @@ def source_files(sources: Iterable[Path]) -> Iterator[Path]:
             yield (_array_source(source) or (source,))[0]
 
 
+def spatial_axes(sources: Sequence[Path]) -> int:
+    """Three if the first files say that they are volumes. A volume alone is a stack of slices."""
+    return 3 if sum(map(volume_count, islice(source_files(sources), 2))) > 1 else 2
+
+
 def _array_source(path: Path) -> tuple[Path, str | None] | None:
     """The NumPy file that a source names, and the array that it picks."""
     if path.suffix.lower() in (".npy", ".npz"):
@@ -121,7 +127,7 @@ def _read_stack(path: Path, opened: Callable[[Path], Stack], alone: bool) -> Nam
         count = len(opened(path))
     except (OSError, ValueError):
         count, alone = 1, False  # Like a damaged picture, it raises when it is read.
-    fetched = LazySequence(lambda index: np.array(opened(path)[index]), range(count))
+    fetched = LazySequence(lambda index: np.asanyarray(opened(path)[index]).copy(), range(count))
     names = _numbered(str(path), count) if count > 1 else [str(path)]
     return NamedImages(names, opened(path) if alone else fetched)
 

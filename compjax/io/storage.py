@@ -20,7 +20,7 @@ import safetensors.numpy
 from compjax.io.atomic import PathLike, replacing
 from compjax.io.schema import check_fields
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _T = TypeVar("_T", bound=type)
 _TYPES: dict[str, Any] = {}

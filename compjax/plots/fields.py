@@ -11,6 +11,7 @@ from compjax.plots.mixtures import template_pictures
 from compjax.templates import Alignment, TemplateMixture
 from compjax.templates.frames import image_points
 from compjax.templates.images import Images, indexable
+from compjax.templates.scans import in_frame
 
 _LINES = 7  # Of a grid, along each axis.
 _TINT = 0.45  # The opacity of a certain label, under which the template still shows.
@@ -39,8 +40,11 @@ def bent_grid(
         The axes.
     """
     ndim, shape = model.poses.ndim, tuple(side * model.stride for side in model.poses.shape)
-    shown = [np.asarray(x) for x in indexable(images, ndim, model.image_channels)[:count]]
+    shown = [np.asanyarray(x) for x in indexable(images, ndim, model.image_channels)[:count]]
     pose = jax.tree.map(lambda x: np.asarray(x)[:count], pose or model.align(shown))
+    if pose.axes is not None:  # A scan's own slices may cut across the template's layers.
+        shown = [np.asarray(x) for x in in_frame(shown, model.poses.voxel_axes)]
+        pose = jax.device_get(model.align(shown))
     grids, pictures = list(image_points(model, pose, shape, model.stride)), template_pictures(model)
     if ndim == 3:
         shown = [

@@ -87,7 +87,7 @@ def aligned(
         The axes.
     """
     arrays = indexable(images, model.poses.ndim, model.image_channels)
-    shown = [np.asarray(image) for image in arrays[:count]]
+    shown = [np.asanyarray(image) for image in arrays[:count]]
     pose = jax.tree.map(lambda x: np.asarray(x)[:count], pose or model.align(shown))
     grid = model.poses
     pictures = template_pictures(model)

@@ -20,9 +20,11 @@ class Alignment:
         correlation: Its normalised correlation with the image there.
         score: The image's `log_ratio`, which sums over all templates and poses.
         evidence: log P(image, t) - log P(image | null) for each template t, over all poses.
-        mirrored: Whether the template was reversed along its last axis before it was turned.
+        mirrored: Whether the template was reversed before it was turned.
         bend: The B-spline coefficients of each image's field, or None if the model is rigid.
             `TemplateMixture.fields` turns them into displacements.
+        axes: For scans whose voxels are not the model's, the matrix from its axes to each scan's;
+            otherwise None. `center` is on the scan's own voxels, and the rest is in the model's.
     """
 
     template: Int[Array, " image"]
@@ -34,6 +36,7 @@ class Alignment:
     evidence: Float[Array, "image template"]
     mirrored: Bool[Array, " image"] | None = None
     bend: Float[Array, "image axis *knot"] | None = None
+    axes: Float[Array, "image axis axis"] | None = None
 
     def __repr__(self) -> str:
         return f"Alignment({np.size(self.template)} images)"

@@ -61,6 +61,7 @@ def coarse_level(grid: PoseGrid) -> CoarseLevel:
         mask=mask,
         turns_channels=grid.turns_channels,
         mirror=grid.mirror,
+        voxel_axes=grid.voxel_axes,
     )
     return CoarseLevel(poses, readers, step, image_step)
 

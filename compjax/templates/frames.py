@@ -8,11 +8,12 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy import ndimage
 
+from compjax.io.resampling import antialiased
 from compjax.templates.alignment import Alignment
 from compjax.templates.bending import Spline, along_axes, pixel_axes, unbend
 from compjax.templates.images import CheckedImages
 from compjax.templates.parameters import MixtureParameters
-from compjax.templates.poses import rotation_matrix
+from compjax.templates.poses import PoseGrid, rotation_matrix
 
 # Points are unbent this many at a time, so that no size of image compiles anew.
 _BLOCK = 4096
@@ -23,7 +24,7 @@ def crop(
 ) -> Float[np.ndarray, "*shape channel"]:
     """Resample the part of an image under a posed template onto the template's own pixels."""
     matrix = scale * rotation_matrix(rotation, len(shape))
-    return _read(image, _posed(_pixels(shape), matrix, center), scale)
+    return _read(image, _posed(_pixels(shape), matrix, center), np.full(len(shape), scale))
 
 
 def crops(
@@ -36,8 +37,9 @@ def crops(
 ) -> Float[np.ndarray, "image *shape channel"]:
     """Each image on a grid of `shape` about its template's centre, which has `stride` a cell."""
     pose = jax.device_get(pose)
-    located = zip(images, image_points(model, pose, shape, stride), pose.scale, strict=True)
-    return np.stack([_read(np.asarray(x), at, scale, nearest) for x, at, scale in located])
+    spacings = np.asarray(pose.scale)[:, None] * np.linalg.norm(_axes(pose), axis=2)
+    located = zip(images, image_points(model, pose, shape, stride), spacings, strict=True)
+    return np.stack([_read(np.asarray(x), at, spacing, nearest) for x, at, spacing in located])
 
 
 def fields(
@@ -56,7 +58,7 @@ def image_points(
 ) -> Iterator[Float[np.ndarray, "axis *shape"]]:
     """For each image, where each point of such a grid lies in it."""
     pixels, moves = _pixels(shape), fields(model, pose, shape, stride)
-    matrices, centers = pose_matrices(pose), np.asarray(pose.center)
+    matrices, centers = pose_matrices(model.poses, pose), np.asarray(pose.center)
     for own, matrix, center in zip(moves, matrices, centers, strict=True):
         yield _posed(pixels + own, matrix, center)
 
@@ -70,7 +72,8 @@ def pasted(
 ) -> Iterator[Float[np.ndarray, "*size channel"]]:
     """Each array, which lies on its template's pixels, on its image's; and 0 past its edges."""
     pose, stride = jax.device_get(pose), model.stride
-    matrices = pose_matrices(pose)
+    matrices = pose_matrices(model.poses, pose)
+    spacings = 1 / (np.asarray(pose.scale)[:, None] * np.linalg.norm(_axes(pose), axis=1))
     for index, (array, size, matrix) in enumerate(zip(arrays, sizes, matrices, strict=True)):
         inverse, half = np.linalg.inv(matrix), np.array(array.shape[:-1])[:, None] / 2
         points = inverse @ (np.indices(size).reshape(len(size), -1) - pose.center[index][:, None])
@@ -78,8 +81,7 @@ def pasted(
             spline = Spline(model.poses.shape, model.bending.intervals)
             near = np.flatnonzero((np.abs(points) < 2 * half).all(axis=0))
             points[:, near] = stride * _unbent(spline, pose.bend[index], points[:, near] / stride)
-        spacing = 1 / float(pose.scale[index])
-        values = _read(np.asarray(array), points + half - 0.5, spacing, nearest)
+        values = _read(np.asarray(array), points + half - 0.5, spacings[index], nearest)
         yield (values * (np.abs(points) <= half).all(axis=0)[:, None]).reshape(*size, -1)
 
 
@@ -97,12 +99,17 @@ def _pixels(shape: Sequence[int]) -> Float[np.ndarray, "axis *shape"]:
     return np.array(np.meshgrid(*pixel_axes(shape), indexing="ij"))
 
 
-def pose_matrices(pose: Alignment) -> list[np.ndarray]:
+def pose_matrices(grid: PoseGrid, pose: Alignment) -> list[np.ndarray]:
     """For each image, the matrix from its template's axes to its own."""
     scales, angles = np.asarray(pose.scale).tolist(), np.asarray(pose.rotation).tolist()
     mirrored = np.zeros(len(scales), bool) if pose.mirrored is None else np.asarray(pose.mirrored)
-    poses = zip(scales, angles, mirrored, strict=True)
-    return [scale * rotation_matrix(x, pose.center.shape[1], flip) for scale, x, flip in poses]
+    poses = zip(_axes(pose), scales, angles, mirrored, strict=True)
+    return [scale * axes @ grid.turn(angle, flip) for axes, scale, angle, flip in poses]
+
+
+def _axes(pose: Alignment) -> Float[np.ndarray, "image axis axis"]:
+    count, ndim = pose.center.shape
+    return np.broadcast_to(np.eye(ndim) if pose.axes is None else pose.axes, (count, ndim, ndim))
 
 
 def _posed(points: np.ndarray, matrix: np.ndarray, center: np.ndarray) -> np.ndarray:
@@ -110,19 +117,18 @@ def _posed(points: np.ndarray, matrix: np.ndarray, center: np.ndarray) -> np.nda
     return flat.reshape(points.shape)
 
 
-def _read(image: np.ndarray, points: np.ndarray, scale: float, nearest: bool = False) -> np.ndarray:
-    """An image at `points` that lie `scale` pixels apart. Past an edge, the edge's value holds."""
-    flat, reach = points.reshape(len(points), -1), 2 * scale + 2
+def _read(
+    image: np.ndarray, points: np.ndarray, spacing: np.ndarray, nearest: bool = False
+) -> np.ndarray:
+    """An image at `points`, so many pixels apart on each axis. Past an edge, its value holds."""
+    flat, reach = points.reshape(len(points), -1), 2 * spacing + 2
     first = np.clip(flat.min(axis=1) - reach, 0, np.array(image.shape[:-1]) - 1).astype(int)
     last = np.maximum(flat.max(axis=1) + reach + 1, 1).astype(int)
     image, flat = image[*map(slice, first, last)], flat - first[:, None]
     if nearest:
         index = np.clip(np.rint(flat).T.astype(int), 0, np.array(image.shape[:-1]) - 1)
         return image[*index.T].reshape(*points.shape[1:], -1)
-    image = image.astype(np.float64)
-    if scale > 1.25:  # Without this, a coarse template would alias the image's fine detail.
-        sigma = (scale - 1) / 2
-        image = ndimage.gaussian_filter(image, sigma, mode="nearest", axes=range(len(flat)))
+    image = antialiased(image.astype(np.float64), spacing)
     planes = [
         ndimage.map_coordinates(plane, flat, order=1, mode="nearest")
         for plane in np.moveaxis(image, -1, 0)

@@ -71,7 +71,8 @@ def _mesh(grid: PoseGrid, intervals: tuple[int, ...] | None) -> SplineMesh:
     moves = list(np.multiply.outer(np.eye(grid.ndim), np.ones(knots.shape[1:])))
     moves += [knots] * (len(grid.scales) > 1)
     if len(grid.rotations) > 1:
-        moves.append(np.concatenate([0 * knots[:-2], [-knots[-1], knots[-2]]]))
+        aspect = grid.aspects[-2, -1]
+        moves.append(np.concatenate([0 * knots[:-2], [-aspect * knots[-1], knots[-2] / aspect]]))
     precision = np.linalg.inv(prior_covariance(spline)) if intervals else None
     scale = float(np.median(grid.scales))
     blur, template_blur = (x * max(scale, 1) for x in _BLURS[step])

@@ -39,6 +39,7 @@ from compjax.templates.projection import banks
 from compjax.templates.room import check_room, lost_poses
 from compjax.templates.sampling import sample_images
 from compjax.templates.scanning import ScoreMap, scan
+from compjax.templates.scans import in_frame, on_own_voxels
 from compjax.templates.scoring import log_joints
 
 
@@ -140,16 +141,20 @@ class TemplateMixture(MixtureParameters):
         Returns:
             The templates, poses and scores, as arrays with a leading axis of images.
         """
-        cells = self._whole_features(images)
+        arrays = indexable(images, self.poses.ndim, self.image_channels)
+        arrays = list(arrays) if isinstance(arrays, Sequence) else arrays  # Files are read once.
+        cells = self._whole_features(arrays)
         batches = pack(cells, self.poses, len(self.templates), tight=False)
         results = [align_batch(self, batch) for batch in batches]
         pose = in_order([x.indices for x in batches], results, len(cells))
-        return jax.device_put(replace(pose, center=self._in_pixels(pose.center)))
+        pose = replace(pose, center=self._in_pixels(pose.center))
+        return jax.device_put(on_own_voxels(pose, arrays, self.poses.voxel_axes))
 
     def pose_posterior(self, images: Images) -> PosePosterior:
         """The probability of every template, scale, rotation and centre, for each image.
 
-        These are the poses of the grid, unbent, and with mirror images added together.
+        These are the poses of the grid, unbent, and with mirror images added together. The centres
+        of a scan are counted in the model's voxels.
 
         Args:
             images: An array with a leading batch axis, a list of images of any sizes, or a path.
@@ -179,10 +184,11 @@ class TemplateMixture(MixtureParameters):
         """
         shape = self._pixel_shape
         arrays = indexable(images, len(shape), self.image_channels)
+        arrays = list(arrays) if isinstance(arrays, Sequence) else arrays  # Files are read once.
         # With a pose in hand, other images of the same things can be cropped, in any colours.
         channels = self.image_channels if pose is None else _channels(arrays[0], len(shape))
         checked = check_images(arrays, len(shape), channels)
-        pose = _one_each(pose or self.align(checked), len(checked))
+        pose = _one_each(pose or self.align(arrays), len(checked))
         aligned = frames.crops(self, checked, pose, shape, self.stride, nearest)
         return aligned if np.ndim(arrays[0]) > len(shape) else aligned[..., 0]
 
@@ -275,6 +281,8 @@ class TemplateMixture(MixtureParameters):
     def features(self, images: Images, *, whole: bool = True) -> Any:
         """Images as the templates see them, with a channel axis. If `whole`, each must hold one."""
         cells: CheckedImages
+        if axes := self.poses.voxel_axes:
+            images = in_frame(indexable(images, self.poses.ndim, self.image_channels), axes)
         if self.front_end is None:
             cells = check_images(images, self.poses.ndim, self.channels)
         else:

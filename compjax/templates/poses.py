@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
+from compjax.io.geometry import VoxelAxes, nearest_axes
 from compjax.io.storage import storable
 from compjax.io.validation import size_text, whole_number
 
@@ -38,11 +39,14 @@ class PoseGrid:
             that fills the last two axes.
         turns_channels: Whether the channels are directions around the circle, as a gradient front
             end's are, and so turn with the template.
-        mirror: Whether the template may be reversed along its last axis, at even odds.
+        mirror: Whether the template may be reversed, at even odds: along its last axis, or for
+            scans from left to right.
         overhang: How many pixels it may reach past an image's edge: one number, or one an axis.
             The image is mirrored there.
         continuous: Whether `align` refines the best pose past the grid.
         registers: Whether scores too are those of refined poses, and not sums over the grid.
+        voxel_axes: If the templates were learned from scans, a voxel's step along each axis, as
+            (x, y, z) in the scanner. Scans are brought to these, and turns are rigid in them.
     """
 
     shape: tuple[int, ...]
@@ -55,6 +59,7 @@ class PoseGrid:
     overhang: Any = 0
     continuous: bool = False
     registers: bool = False
+    voxel_axes: VoxelAxes | None = None
 
     def __post_init__(self) -> None:
         # Tuples throughout, so that a grid can be hashed and serve jit as a static argument.
@@ -75,6 +80,8 @@ class PoseGrid:
         self._check_geometry()
         self._check_limits()
         store("overhang", _checked_overhang(self.overhang, self.shape))
+        if self.voxel_axes is not None:
+            store("voxel_axes", _nested_tuples(_checked_axes(self.voxel_axes, self.ndim)))
         if self.mask is not None:
             store("mask", _nested_tuples(_checked_mask(self.mask, self.shape)))
 
@@ -141,6 +148,34 @@ class PoseGrid:
         gaps = np.diff(angles, append=angles[0] + 360)
         return len(angles) > 2 and bool(gaps.max() <= 1.5 * np.median(gaps) and gaps.max() < 150)
 
+    @property
+    def voxel_size(self) -> tuple[float, ...] | None:
+        """A voxel's length along each axis, if the templates were learned from scans."""
+        return tuple(math.hypot(*step) for step in self.voxel_axes) if self.voxel_axes else None
+
+    @property
+    def mirror_signs(self) -> Int[np.ndarray, " axis"]:
+        """-1 for the axis that a mirror reverses, and 1 for the others."""
+        along = nearest_axes(self.voxel_axes)[0] if self.voxel_axes else ()
+        axis = along.index(0) if 0 in along else self.ndim - 1
+        return np.where(np.arange(self.ndim) == axis, -1, 1)
+
+    @property
+    def mirrored_sense(self) -> int:
+        """-1 if a mirror image turns the other way, as it does unless the mirror faces the axis."""
+        return int(self.mirror_signs[-2:].prod())
+
+    @property
+    def aspects(self) -> Float[np.ndarray, "axis axis"]:
+        """What a rotation's entries are multiplied by, for it to be rigid on oblong voxels."""
+        sizes = np.array(self.voxel_size or [1.0] * self.ndim)
+        return sizes / sizes[:, None]
+
+    def turn(self, degrees: float, mirrored: bool = False) -> Float[np.ndarray, "axis axis"]:
+        """From the template's axes to an image's, at scale 1: mirror, and then turn."""
+        signs = self.mirror_signs if mirrored else 1
+        return rotation_matrix(degrees, self.ndim) * self.aspects * signs
+
     def __repr__(self) -> str:
         notes = ", masked" * (self.mask is not None) + ", turns channels" * self.turns_channels
         notes += f", overhang={self.overhang}" * bool(self.overhang)
@@ -189,6 +224,13 @@ def _checked_overhang(overhang: Any, shape: tuple[int, ...]) -> Any:
             f"not {overhang}"
         )
     return tuple(margins) if any(margins) else 0
+
+
+def _checked_axes(steps: Any, ndim: int) -> np.ndarray:
+    axes = np.asarray(steps, float)
+    if axes.shape != (ndim, 3) or not np.isfinite(axes).all() or np.linalg.matrix_rank(axes) < ndim:
+        raise ValueError(f"voxel_axes must be {ndim} independent steps of (x, y, z), not {steps}")
+    return axes
 
 
 def _checked_mask(mask: Any, shape: tuple[int, ...]) -> np.ndarray:

@@ -14,8 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 from compjax.io.validation import size_text
 from compjax.templates.matching import unit
 from compjax.templates.orientations import turn_channels
-from compjax.templates.poses import MIN_PIXELS, PoseGrid, rotation_matrix
-from compjax.templates.warp import pose_matrix
+from compjax.templates.poses import MIN_PIXELS, PoseGrid
 
 _WINDOW_RADIUS = 1.6  # The thesis's, in the template's or the image's pixels, if those are larger.
 _MAX_TAPS = 2**26  # A tiny scale blends very many template pixels into each of the image's.
@@ -36,7 +35,7 @@ class Bank:
         blends: Their weights, which sum to 1 on the footprint.
         rotations: The angle of each pose.
         mirrored: Whether it is a mirror image.
-        turns_channels: Whether the channels turn with it.
+        channel_turns: The matrix that turns its channels, or None if they do not turn.
     """
 
     footprints: Float[np.ndarray, "pose *frame"]
@@ -46,7 +45,7 @@ class Bank:
     blends: Float[np.ndarray, "tap pose *frame"]
     rotations: Float[np.ndarray, " pose"]
     mirrored: Bool[np.ndarray, " pose"]
-    turns_channels: bool
+    channel_turns: Float[np.ndarray, "pose 2 2"] | None
 
     @property
     def frame(self) -> tuple[int, ...]:
@@ -76,8 +75,8 @@ class Bank:
     ) -> Float[Array, "pose template *frame channel"]:
         """Each template in each pose, as a centred unit vector over the footprint."""
         posed = self.blend(templates)
-        if self.turns_channels:
-            posed = jax.vmap(turn_channels)(posed, pose_matrix(1.0, self.rotations, self.mirrored))
+        if self.channel_turns is not None:
+            posed = jax.vmap(turn_channels)(posed, jnp.asarray(self.channel_turns, float))
         values = posed.reshape(*posed.shape[:2], -1)
         return unit(values, self._inside(values.shape[-1])).reshape(posed.shape)
 
@@ -149,7 +148,7 @@ def centred_bank(grid: PoseGrid) -> Bank:
         blends=blends,
         rotations=rotations,
         mirrored=mirrored,
-        turns_channels=grid.turns_channels,
+        channel_turns=_channel_turns(grid, rotations, mirrored),
     )
 
 
@@ -175,8 +174,14 @@ def _bank(grid: PoseGrid, scale: float, blur: bool) -> Bank:
         blends=blends,
         rotations=rotations,
         mirrored=mirrored,
-        turns_channels=grid.turns_channels,
+        channel_turns=_channel_turns(grid, rotations, mirrored),
     )
+
+
+def _channel_turns(
+    grid: PoseGrid, rotations: np.ndarray, mirrored: np.ndarray
+) -> Float[np.ndarray, "pose 2 2"] | None:
+    return np.array(list(map(grid.turn, rotations, mirrored))) if grid.turns_channels else None
 
 
 def _footprint(
@@ -186,10 +191,10 @@ def _footprint(
     shape = np.array(grid.shape)
     middle = (shape - 1) / 2
     center = middle % 1 + offset
-    turn = rotation_matrix(rotation, grid.ndim, mirrored)
+    turn = grid.turn(rotation, mirrored)
     reach = np.ceil(scale * np.abs(turn) @ shape / 2).astype(int) + 2
     pixels = np.indices(2 * reach + 1).reshape(grid.ndim, -1).T - reach
-    points = (pixels - center) @ turn / scale + middle
+    points = (pixels - center) @ (turn / grid.aspects**2) / scale + middle
     # A centre exactly on an edge belongs to the pixel after it, whatever the rounding.
     nearest = np.floor(points + 0.5 + 1e-9).astype(int)
     inside = _on_template(grid, nearest)

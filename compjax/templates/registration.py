@@ -150,7 +150,7 @@ def read_window(
 ) -> Float[Array, "channel point"]:
     """An image at those points of a posed template where `bases` are taken."""
     knots, ndim = mesh_of(model).spline.knots, model.poses.ndim
-    matrix = similarity(pose.scale, pose.rotation, pose.mirrored, ndim)
+    matrix = similarity(pose.scale, pose.rotation, pose.mirrored, model.poses)
     bent = jnp.asarray(knots, float) if pose.bend is None else knots + pose.bend
     posed = sum(map(jnp.outer, matrix.T, bent), pose.center[:, None])
     points = along_axes(posed.reshape(knots.shape), bases)
@@ -161,7 +161,7 @@ def read_window(
 
 def _moved(grid: PoseGrid, pose: Pose, step: Float[Array, " P"]) -> Pose:
     """`pose` after a step that was taken in the template's frame."""
-    matrix = similarity(pose.scale, pose.rotation, pose.mirrored, grid.ndim)
+    matrix = similarity(pose.scale, pose.rotation, pose.mirrored, grid)
     shift, rest = step[: grid.ndim], step[grid.ndim :]
     pose = pose._replace(center=pose.center + (matrix * shift[None]).sum(axis=1))
     if len(grid.scales) > 1:
@@ -169,7 +169,8 @@ def _moved(grid: PoseGrid, pose: Pose, step: Float[Array, " P"]) -> Pose:
         scale = jnp.clip(pose.scale * jnp.exp(rest[0]), least, most)
         pose, rest = pose._replace(scale=scale), rest[1:]
     if len(grid.rotations) > 1:
-        angle = pose.rotation + jnp.degrees(jnp.where(pose.mirrored, -rest[0], rest[0]))
+        sense = jnp.where(pose.mirrored, grid.mirrored_sense, 1)
+        angle = pose.rotation + jnp.degrees(sense * rest[0])
         angle = angle if grid.closes_circle else jnp.clip(angle, *_span(grid.rotations))
         pose, rest = pose._replace(rotation=angle), rest[1:]
     if pose.bend is None:

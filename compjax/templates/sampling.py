@@ -121,9 +121,9 @@ def _laid_freely(model: MixtureParameters, size: tuple[int, ...], room: np.ndarr
         scale, angle, mirrored, center = (jnp.asarray(x)[pose] for x in table)
         center += jax.random.uniform(place_key, (grid.ndim,)) * (jnp.asarray(room)[pose] - 1)
         angle += step * (jax.random.uniform(angle_key) - 0.5)
-        matrix = similarity(scale, angle, mirrored, grid.ndim)
+        matrix = similarity(scale, angle, mirrored, grid)
         pixels = np.indices(size).reshape(grid.ndim, -1) - center[:, None]
-        points = einsum("ba,bp->ap", matrix, pixels) / scale**2
+        points = einsum("ab,bp->ap", matrix.T * grid.aspects**2, pixels) / scale**2
         if model.bending is not None:
             spline = Spline(grid.shape, model.bending.intervals)
             points = unbend(spline, sample_bend(bend_key, spline, model.bending.stiffness), points)

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from compjax.templates.compiling import computed_once
+from compjax.templates.poses import PoseGrid
 
 
 def pose_matrix(
@@ -24,13 +25,14 @@ def pose_matrix(
 
 
 def similarity(
-    scale: Float[ArrayLike, ""], degrees: Float[ArrayLike, ""], mirrored: ArrayLike, ndim: int
+    scale: Float[ArrayLike, ""], degrees: Float[ArrayLike, ""], mirrored: ArrayLike, grid: PoseGrid
 ) -> Float[Array, "axis axis"]:
-    """`pose_matrix` for a series, a picture or a volume, which turns in its last two axes."""
+    """`grid.turn` at a scale, for a series, a picture or a volume."""
+    ndim, signs = grid.ndim, jnp.where(mirrored, grid.mirror_signs, 1)[None]
     if ndim == 1:
-        return jnp.reshape(scale * (1 - 2 * jnp.asarray(mirrored, float)), (1, 1))
-    plane = jnp.pad(pose_matrix(scale, degrees, mirrored), (ndim - 2, 0))
-    return plane + scale * np.diag(np.arange(ndim) < ndim - 2)
+        return signs * scale
+    plane = jnp.pad(pose_matrix(scale, degrees), (ndim - 2, 0))
+    return (plane + scale * np.diag(np.arange(ndim) < ndim - 2)) * grid.aspects * signs
 
 
 def transform(

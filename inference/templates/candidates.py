@@ -71,7 +71,7 @@ def averages(
         own = [np.asarray(images[index]) for index in members.tolist()]
         pose = relative_to_mean_pose(grid, jax.tree.map(itemgetter(members), alignment))
         wide = crops(model, own, pose, tuple(grid.shape + 2 * margin))
-        for window, matrix in zip(wide, pose_matrices(pose), strict=True):
+        for window, matrix in zip(wide, pose_matrices(grid, pose), strict=True):
             window[...] = _upright(window, grid, matrix)
         wide = _each_standardised(wide, np.pad(grid.support, margin[:, None].repeat(2, axis=1)))
         shift = centring_shift(grid, wide.mean(axis=0), pose, image_sizes(own))

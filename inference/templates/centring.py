@@ -27,7 +27,7 @@ def relative_to_mean_pose(grid: PoseGrid, pose: Alignment) -> Alignment:
     if not grid.continuous:
         return pose
     scale = pose.scale / np.exp(_offset_from_middle(np.log(pose.scale), np.log(grid.scales)))
-    sense = np.where(np.asarray(pose.mirrored), -1, 1)
+    sense = np.where(np.asarray(pose.mirrored), grid.mirrored_sense, 1)
     if grid.closes_circle:
         direction = np.exp(1j * np.radians(sense * pose.rotation)).mean()
         is_clear = abs(direction) > _CLEAR_DIRECTION / np.sqrt(len(sense))
@@ -55,7 +55,7 @@ def centring_shift(
     """
     # Each image's centre, in the template's frame.
     away = (sizes - 1) / 2 - pose.center
-    centers = np.linalg.solve(pose_matrices(pose), away[..., None])[..., 0]
+    centers = np.linalg.solve(pose_matrices(grid, pose), away[..., None])[..., 0]
     usual, contrast = centers.mean(axis=0), _window_energies(mean, grid.shape)
     margin = np.subtract(contrast.shape, 1) / 2
     faces_all_ways = abs(np.exp(1j * np.radians(pose.rotation)).mean()) < _ALL_ROUND

@@ -21,7 +21,7 @@ from compjax.inference.templates.checkpoints import (
 from compjax.inference.templates.corpus import Corpus
 from compjax.inference.templates.em import EMPTY
 from compjax.inference.templates.front_ends import FrontEndOption
-from compjax.inference.templates.initial import initial_model
+from compjax.inference.templates.initial import initial_model, voxel_axes_of
 from compjax.inference.templates.masks import learn_masks
 from compjax.inference.templates.runs import initial_states, is_first_process, run_em
 from compjax.inference.templates.settings import (
@@ -40,6 +40,7 @@ from compjax.templates.features import AnyFrontEnd
 from compjax.templates.images import Images, indexable
 from compjax.templates.mixture import TemplateMixture, reordered
 from compjax.templates.sampling import host_generator
+from compjax.templates.scans import in_frame
 
 
 def fit_templates(
@@ -78,7 +79,7 @@ def fit_templates(
         key: The source of randomness.
         images: An array with a leading batch axis, or a list of arrays of different sizes.
             One axis more than `shape` has is channels. Tensors, PIL images, paths and the result
-            of `io.read_images` serve too.
+            of `io.read_images` serve too. Scans are brought to the voxels of a typical one.
         n_templates: How many templates to learn.
         shape: The size of a template, with one, two or three sides. The template shifts to
             every place where it fits in an image, give or take `overhang`. A scale or a rotation
@@ -112,7 +113,7 @@ def fit_templates(
             After `jax.distributed.initialize`, every process must make the same call.
         checkpoint: A file that holds the fit's state after each step. If it exists, the fit
             carries on from it. Other images or settings are refused, but `max_steps` may grow.
-        mirror: Let a template be reversed along its last axis.
+        mirror: Let a template be reversed: along its last axis, or for scans from left to right.
         deform: Let it bend, by a B-spline field for each image.
         stiffness: How hard it is to bend: 2 suits handwriting, and four times as much halves
             the moves. By default it is chosen from the images, before EM.
@@ -259,12 +260,14 @@ def _fit_sets(
     """
     poses, em, run = settings.poses, settings.em, settings.run
 
-    # 1. Check the settings.
+    # 1. Check the settings, and bring any scans to one frame.
     settings.check()
     sets = [indexable(images, poses.grid.ndim) for images in image_sets]
+    voxel_axes = voxel_axes_of(settings, sets)
+    sets = [in_frame(images, voxel_axes) for images in sets]
 
     # 2. Build the initial model. A background that cannot serve is better found before the fit.
-    like = initial_model(settings, sets)
+    like = initial_model(settings, sets, voxel_axes)
     mesh = device_mesh(run.devices)
     is_natural = settings.model.null == "natural"
     background = background_cells(like, settings.model.background) if is_natural else None

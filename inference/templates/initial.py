@@ -11,12 +11,14 @@ from compjax.inference.templates.checkpoints import settings_in_use
 from compjax.inference.templates.corpus import spread_sample
 from compjax.inference.templates.front_ends import fit_front_end
 from compjax.inference.templates.settings import ModelSettings, Settings
+from compjax.io.geometry import VoxelAxes
 from compjax.templates.bending import Bending
 from compjax.templates.features import AnyFrontEnd
 from compjax.templates.images import Arrays
 from compjax.templates.laws import BetaLaw, ExponentialLaw, Law
 from compjax.templates.mixture import TemplateMixture
 from compjax.templates.poses import PoseGrid
+from compjax.templates.scans import usual_axes_of
 
 # By default a template may overhang by a quarter of its side, up to this many pixels. Each pixel
 # adds places to try, and more would serve few images.
@@ -25,7 +27,9 @@ _OVERHANG_SHARE, _MOST_OVERHANG = 4, 4
 _WHITENED_ON = 256
 
 
-def initial_model(settings: Settings, sets: Sequence[Arrays]) -> TemplateMixture:
+def initial_model(
+    settings: Settings, sets: Sequence[Arrays], voxel_axes: VoxelAxes | None
+) -> TemplateMixture:
     """The model that all the fits begin like. Its templates are those given, or else 0."""
     model, poses = settings.model, settings.poses
     fewest = min(map(len, sets))
@@ -33,13 +37,21 @@ def initial_model(settings: Settings, sets: Sequence[Arrays]) -> TemplateMixture
         raise ValueError(f"{model.n_templates} templates are more than the {fewest} images")
     front_end = _front_end(model, sets[0])
     templates = _templates(settings, sets[0], front_end)
-    grid = _completed_grid(settings, sets, front_end)
+    grid = replace(_completed_grid(settings, sets, front_end), voxel_axes=voxel_axes)
     stiffness = 1.0 if poses.stiffness is None else poses.stiffness
     bending = Bending.for_shape(grid.shape, stiffness) if poses.deform else None
     # The natural null is measured after EM, on the finished templates.
     null = "gaussian" if model.null == "natural" else model.null
     mixture = TemplateMixture.from_templates(templates, grid, _law(model.law), null, bending)
     return replace(mixture, front_end=front_end)
+
+
+def voxel_axes_of(settings: Settings, sets: Sequence[Arrays]) -> VoxelAxes | None:
+    """The frame that scans are brought to. A checkpoint that began with none goes on so."""
+    in_use = settings_in_use(settings.run.checkpoint)
+    if in_use is not None and "voxel_axes" not in in_use:
+        return None
+    return usual_axes_of(sets, settings.poses.grid.ndim)
 
 
 def _front_end(model: ModelSettings, images: Arrays) -> AnyFrontEnd | None:

@@ -8,7 +8,7 @@ import pytest
 import tifffile
 
 from compjax.io import read_images
-from compjax.io.stack_writer import stack_writer, write_stack
+from compjax.io.stack_writer import write_stack
 from compjax.io.stacks import volume_count
 
 VOLUMES = np.random.default_rng(0).normal(0, 100, (3, 4, 5, 6)).round().astype(np.float32)
@@ -87,10 +87,8 @@ def load_nifti(path):
         ("a.nii.gz", load_nifti),
     ],
 )
-def test_what_is_written_in_blocks_reads_back(tmp_path, name, load, images, ndim):
-    with stack_writer(tmp_path / name, ndim) as append:
-        append(images[:1])
-        append(images[1:])
+def test_what_is_written_reads_back(tmp_path, name, load, images, ndim):
+    write_stack(tmp_path / name, images, ndim)
     np.testing.assert_array_equal(load(tmp_path / name), images)
     np.testing.assert_array_equal(read_images(tmp_path / name, ndim=ndim).images, images)
     assert [path.name for path in tmp_path.iterdir()] == [name]

@@ -13,8 +13,8 @@ from compjax.cli.output import counted
 from compjax.cli.searching import spatial_axes_of
 from compjax.io.annotations.rows import picture_rows
 from compjax.io.lazy import LazySequence
-from compjax.io.segmentations import read_segmentations
-from compjax.io.validation import size_text
+from compjax.io.resampling import labels_on_grid
+from compjax.io.segmentations import read_segmented
 from compjax.models import Atlas, Classifier, Reader, metrics
 from compjax.plots.canvas import as_picture
 from compjax.plots.mistakes import Marks, Mistake
@@ -85,16 +85,12 @@ def evaluate_texts(
 def evaluate_regions(model: Atlas, path: Path, source: Path, quiet: bool) -> Report:
     """Dice's overlap for each label and for all together, as a mean over the images."""
     ndim, color = model.mixture.poses.ndim, model.mixture.channels == 3
-    names, images = io.read_images(source, ndim=ndim, color=color, lazy=True)
-    truth = read_segmentations([path], ndim)
-    if len(truth) != len(names):
-        raise ValueError(f"{path}: {counted(len(truth), 'segmentation')} for {len(names)} images")
+    names, images, truth = read_segmented([source], [path], ndim, color)
     labels, slices = [x for x in model.labels if x != model.outside], {}
 
     def judge(index: int, image: np.ndarray) -> tuple[list[float], Mistake]:
-        found, true = model.segment(image), truth[index]
-        if found.shape != true.shape:
-            raise ValueError(f"is {size_text(found.shape)}, and its labels {size_text(true.shape)}")
+        true = labels_on_grid(truth[index], image, ndim)
+        found = model.segment(image)
         figures = [metrics.dice(found == label, true == label) for label in labels]
         figures.append(metrics.dice(found != model.outside, true != model.outside))
         # A volume shows the slice with the most wrong voxels.

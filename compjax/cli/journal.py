@@ -58,7 +58,8 @@ class Journal:
 
     def read(self) -> None:
         """Take in the steps up to the first whose line or files are not whole."""
-        with self.path(_JOURNAL).open("rb") as lines, suppress(OSError, ValueError):
+        damage = (FileNotFoundError, LookupError, TypeError, ValueError)
+        with self.path(_JOURNAL).open("rb") as lines, suppress(*damage):
             for line in lines:
                 if not line.endswith(b"\n"):
                     break

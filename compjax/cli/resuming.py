@@ -117,36 +117,20 @@ def resumable(
         return
 
     sources = list(filter(None, inputs))
-    journal = _opened(anchor, out, sources)
-    try:
+    with closing(_opened(anchor, out, sources)) as journal:
         journal.read()
-        title = _title(context, sources)
-        if journal.title == title:
-            journal.roll_back()
-        elif insists and journal.records:
-            raise ValueError(
-                f"{journal.folder}: cannot resume, since that run differs in "
-                f"{_differences(journal.title, title)}; repeat it as it was, or leave --resume "
-                "out to start afresh"
-            )
-        run = Run(out, journal, title)
-        if run.records:
-            _say(f"{journal.folder}: carrying on from where it stopped")
-        if run.written and out is None:
-            print(run.kept(_TABLE).read_bytes().decode(), end="")
-        with _kept_if_stopped(journal, title):
+        title = None
+        try:
+            title = _title(context, sources)
+            run = _resumed(out, journal, title, insists)
             yield run
             if out:
                 run.write("")
                 run.publish({_TABLE: out})
-    except BaseException:
-        if not journal.records:
-            journal.remove()
-        raise
-    else:
+        except BaseException:
+            _keep_finished(journal, title)
+            raise
         journal.remove()
-    finally:
-        journal.close()
 
 
 @contextmanager
@@ -177,18 +161,33 @@ def _opened(anchor: Path, out: Path | None, inputs: list[Path]) -> Journal:
     return journal
 
 
-@contextmanager
-def _kept_if_stopped(journal: Journal, title: Any) -> Iterator[None]:
-    try:
-        yield
-    except BaseException:
-        if journal.title == title and journal.records:
-            with suppress(OSError):  # The next attempt rolls back too.
-                journal.roll_back()
-            table = journal.path(_TABLE)
-            place = table if table.exists() and table.parent != journal.folder else journal.folder
-            _say(f"{place}: holds what was finished; add --resume to carry on")
-        raise
+def _resumed(out: Path | None, journal: Journal, title: Any, insists: bool) -> Run:
+    if journal.title == title:
+        journal.roll_back()
+    elif insists and journal.records:
+        raise ValueError(
+            f"{journal.folder}: cannot resume, since that run differs in "
+            f"{_differences(journal.title, title)}; repeat it as it was, or leave --resume out "
+            "to start afresh"
+        )
+    run = Run(out, journal, title)
+    if run.records:
+        _say(f"{journal.folder}: carrying on from where it stopped")
+    if run.written and out is None:
+        print(run.kept(_TABLE).read_bytes().decode(), end="")
+    return run
+
+
+def _keep_finished(journal: Journal, title: Any) -> None:
+    """Leave the whole steps of a run that was stopped, and say where; or else leave nothing."""
+    if not journal.records:
+        journal.remove()
+    elif journal.title == title:
+        with suppress(OSError):  # The next attempt rolls back too.
+            journal.roll_back()
+        table = journal.path(_TABLE)
+        place = table if table.exists() and table.parent != journal.folder else journal.folder
+        _say(f"{place}: holds what was finished; add --resume to carry on")
 
 
 def _title(context: typer.Context, inputs: list[Path]) -> dict[str, Any]:

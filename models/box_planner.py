@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from compjax.inference.parts import views
 from compjax.inference.parts.choosing import is_pretrained, stride_for
+from compjax.inference.parts.ignored import Regions, outside_of
 from compjax.inference.parts.tiles import Gallery, Tiles, joined
 from compjax.inference.parts.training import Plan, TerminalSpec
 from compjax.inference.templates.front_ends import FrontEndOption
@@ -47,6 +48,7 @@ class BoxPlanner:
 
     Attributes:
         every: All the boxes, none of which may be a negative.
+        ignored: Regions that hold no negative either.
         posed: Those that are learned from, each in its own frame.
         scale: The size of each of those, relative to its class's outlines.
         outlines: Those of all the classes.
@@ -57,6 +59,7 @@ class BoxPlanner:
     rng: np.random.Generator
     gallery: Gallery
     every: Boxes
+    ignored: Regions
     posed: boxing.PosedBoxes
     scale: Float[np.ndarray, " box"]
     outlines: list[Outline]
@@ -70,6 +73,7 @@ class BoxPlanner:
         rng: np.random.Generator,
         gallery: Gallery,
         every: Boxes,
+        ignored: Regions,
         posed: boxing.PosedBoxes,
         front_end: FrontEndOption,
         rotations: Rotations,
@@ -89,7 +93,7 @@ class BoxPlanner:
         scales = views.scales_covering(scale)
         radius = max(np.hypot(*x.box) / 2 for x in outlines)
         poses = searched_poses(scales, rotations, mirror, radius)
-        return cls(rng, gallery, every, posed, scale, outlines, poses, stride, resolution)
+        return cls(rng, gallery, every, ignored, posed, scale, outlines, poses, stride, resolution)
 
     def with_scale_prior(self, label: str, whole: Any) -> Any:
         """A class's kind, with a prior that favours the sizes of its examples.
@@ -122,7 +126,9 @@ class BoxPlanner:
             same_class = take(self.every, self.every.label == outline.label)
             n_boxes = len(same_class.picture)
             clear = boxing.clear_of(same_class, backdrop, side, shape, outline.box)
-            clear &= self.gallery.holds(backdrop, views.window_offsets(side, shape))
+            offsets = views.window_offsets(side, shape)
+            clear &= self.gallery.holds(backdrop, offsets)
+            clear &= outside_of(self.ignored, backdrop, offsets)
             specs[outline.name] = TerminalSpec(
                 shape=shape,
                 view=first_view + np.arange(len(marks)),

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int
 
 from compjax.inference.parts.headings import headings
+from compjax.inference.parts.ignored import Regions
 from compjax.inference.parts.tiles import Gallery, Tiles
 from compjax.inference.parts.views import is_turning, window_offsets
 from compjax.io.validation import size_text
@@ -110,6 +111,16 @@ def checked_boxes(
     table = np.reshape(rows, (-1, 5))
     center = table[:, 1:3] + (table[:, 3:] - 1) / 2
     return Boxes(table[:, 0].astype(int), center, table[:, 3:], np.array(names, object))
+
+
+def not_ignored(boxes: Boxes, ignored: Regions) -> Bool[np.ndarray, " box"]:
+    """Which boxes are not themselves regions to ignore, as difficult objects are."""
+    given = np.hstack([boxes.center - (boxes.size - 1) / 2, boxes.size])
+    kept = np.ones(len(given), bool)
+    for index, picture in enumerate(boxes.picture.tolist()):
+        if picture in ignored:
+            kept[index] = not np.isclose(ignored[picture], given[index]).all(axis=1).any()
+    return kept
 
 
 def large_enough(boxes: Boxes) -> Bool[np.ndarray, " box"]:

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from compjax.inference.parts.choosing import choose_front_end, is_pretrained
+from compjax.inference.parts.ignored import checked_regions
 from compjax.inference.parts.training import TrainingSet
 from compjax.inference.templates.front_ends import FrontEndOption
 from compjax.io.progress import progress_bar
@@ -47,6 +48,7 @@ def fit_detector(
     *,
     boxes: Sequence[Float[ArrayLike, "box 4"]] | None = None,
     labels: Sequence[Sequence[str]] | None = None,
+    ignore: Sequence[Float[ArrayLike, "region 4"]] | None = None,
     front_end: FrontEndOption = None,
     rotations: Rotations = (0.0,),
     mirror: bool = False,
@@ -67,6 +69,8 @@ def fit_detector(
         background: Pictures without the objects. For crops, by default the built-in photographs.
         boxes: For each picture, the top, left, height and width of each object. There may be none.
         labels: For each picture, the class of each box. It becomes text.
+        ignore: For each picture, boxes that are no background for any class, such as crowds. One
+            that is also among `boxes`, as a difficult object is, is no example either.
         front_end: A name or a function as `inference.fit_front_end` takes, or a front end. By
             default it is the built-in one that does best on held-out boxes; for crops, gradients.
         rotations: The angles that an object may have, in degrees anticlockwise, or "any".
@@ -98,6 +102,8 @@ def fit_detector(
     if boxes is None:
         if labels is not None:
             raise ValueError("labels name boxes, so they need `boxes`")
+        if ignore is not None:
+            raise ValueError("ignore marks regions of whole pictures, so it needs `boxes`")
         boxes = _boxes_of_crops(sizes)
         if not is_pretrained(front_end):  # A network's features hold in a crop as in a scene.
             n_parts = int(_USUAL_PARTS) if n_parts is None else n_parts
@@ -105,12 +111,14 @@ def fit_detector(
             grammar = grammar_from_crops(key, examples, photos, front_end, n_parts, kind, progress)
             return SceneModel(grammar, scales=(1.0,), rotations=rotations, mirror=mirror)
     every = boxing.checked_boxes(boxes, labels, sizes, kind)
-    used = boxing.thinned(rng, take(every, boxing.large_enough(every)))
+    ignored = checked_regions(ignore, count)
+    wanted = take(every, boxing.not_ignored(every, ignored))
+    used = boxing.thinned(rng, take(wanted, boxing.large_enough(wanted)))
     if len(set(used.label)) > MAX_CLASSES:
         raise ValueError(f"{len(set(used.label))} classes are over the limit of {MAX_CLASSES}")
 
     posed = boxing.pose_boxes(gallery, used, poses)
-    planner = BoxPlanner.of(rng, gallery, every, posed, front_end, rotations, mirror)
+    planner = BoxPlanner.of(rng, gallery, every, ignored, posed, front_end, rotations, mirror)
     names = sorted(set(used.label))
     classes = {name: [x for x in planner.outlines if x.label == name] for name in names}
     with progress_bar(desc="front end, classes", total=1 + len(classes), show=progress) as bar:

@@ -11,6 +11,7 @@ from jaxtyping import ArrayLike, Float, PRNGKeyArray
 from compjax.inference import fit_grammar
 from compjax.inference.parts import views
 from compjax.inference.parts.choosing import choose_front_end, is_pretrained, stride_for
+from compjax.inference.parts.ignored import checked_regions
 from compjax.inference.parts.odds import as_mixture
 from compjax.inference.parts.tiles import Gallery
 from compjax.inference.parts.training import (
@@ -24,7 +25,13 @@ from compjax.io.progress import progress_bar
 from compjax.models.layouts import Layouts, fit_layouts
 from compjax.models.parts import SceneModel, gallery_of
 from compjax.models.point_planner import PointPlanner
-from compjax.models.points import Objects, checked_points, partners_of, with_a_size
+from compjax.models.points import (
+    Objects,
+    checked_points,
+    partners_of,
+    pictures_with_unplaced,
+    with_a_size,
+)
 from compjax.scenes import Choice, Composition, Grammar, Part, Terminal
 from compjax.scenes.lattice import Pose, Rotations, count_turns, searched_poses
 from compjax.scenes.overlap import take
@@ -58,6 +65,7 @@ def fit_landmarks(
     kind: str = "object",
     part_size: float | None = None,
     background: Images | None = None,
+    ignore: Sequence[Float[ArrayLike, "region 4"]] | None = None,
     front_end: FrontEndOption = None,
     rotations: Rotations = (0.0,),
     mirror: bool = False,
@@ -74,11 +82,14 @@ def fit_landmarks(
         key: The source of randomness.
         images: Pictures, in colour or grey.
         points: For each name, its (row, column) in each picture; or for each picture an array of
-            those, with a row for each object. NaN is a point that is hidden or unlabelled.
+            those, with a row for each object. NaN is a point that is hidden or unlabelled. An
+            object with only NaN may be anywhere, so its picture is no background.
         kind: What a parse calls the object.
         part_size: The side of the window around a point, in pixels at the object's usual size. By
             default 2.2 times the points' root-mean-square distance from their centre.
         background: More pictures, without the object.
+        ignore: For each picture, the top, left, height and width of regions that are no background,
+            such as crowds.
         front_end: A name or a function as `inference.fit_front_end` takes, or a front end. By
             default it is the built-in one that does best on held-out examples.
         rotations: The angles that an object may have, in degrees anticlockwise, or "any".
@@ -103,6 +114,7 @@ def fit_landmarks(
     rng = host_generator(key)
     gallery, count = gallery_of(images, background)
     every, names = checked_points(points, gallery.sizes[:count], kind), list(points)
+    ignored, unplaced = checked_regions(ignore, count), pictures_with_unplaced(points)
     used = take(every, with_a_size(every, names))
     partners = partners_of(names, swap, mirror)
     turning = views.is_turning(searched_poses((1.0,), rotations, mirror))
@@ -123,7 +135,18 @@ def fit_landmarks(
     extent = np.linalg.norm(layouts.means, axis=-1).max() * radius / stride + window / 2
     poses = searched_poses(scales, rotations, mirror, extent)
     planner = PointPlanner(
-        rng, gallery, every, used, layouts, names, partners, poses, stride, window
+        rng,
+        gallery,
+        every,
+        ignored,
+        unplaced,
+        used,
+        layouts,
+        names,
+        partners,
+        poses,
+        stride,
+        window,
     )
     with progress_bar(desc="front end, points", total=1 + len(names), show=progress) as bar:
         commonest_first = np.argsort(-used.known.sum(axis=0), kind="stable")

@@ -10,38 +10,69 @@ Boxes = Float[ArrayLike, "box 4"]
 Detections = tuple[Boxes, Float[ArrayLike, " box"]]
 
 UNMATCHED = -1
+IGNORED = -2  # A detection of a crowd or of a difficult object is neither right nor wrong.
 
 
 def box_overlaps(
     a: Float[ArrayLike, "n 4"], b: Float[ArrayLike, "m 4"]
 ) -> Float[np.ndarray, "n m"]:
     """The intersection over union of each pair of (top, left, height, width)."""
-    first, second = _boxes(a)[:, None], _boxes(b)[None]
-    starts = np.maximum(first[..., :2], second[..., :2])
-    ends = np.minimum(first[..., :2] + first[..., 2:], second[..., :2] + second[..., 2:])
-    shared = np.maximum(ends - starts, 0).prod(axis=-1)
-    union = first[..., 2:].prod(axis=-1) + second[..., 2:].prod(axis=-1) - shared
+    first, second = _boxes(a), _boxes(b)
+    shared = _intersections(first, second)
+    union = first[:, 2:].prod(axis=1)[:, None] + second[:, 2:].prod(axis=1)[None] - shared
     return np.divide(shared, union, out=np.zeros_like(shared), where=union > 0)
 
 
-def match_boxes(found: Detections, truth: Boxes, overlap: float = 0.5) -> Int[np.ndarray, " box"]:
+def match_boxes(
+    found: Detections,
+    truth: Boxes,
+    overlap: float = 0.5,
+    difficult: Bool[ArrayLike, " true"] = False,
+) -> Int[np.ndarray, " box"]:
     """Pascal VOC's matching: best first, each detection claims the box that it overlaps most.
 
     Args:
         found: The boxes and scores of one picture.
         truth: Its true boxes.
         overlap: The least intersection over union of a match.
+        difficult: Which true boxes are difficult.
 
     Returns:
-        Each detection's true box, or -1 if it overlaps none enough or that one was claimed already.
+        Each detection's true box; `IGNORED` if that is difficult; or `UNMATCHED` if it overlaps
+        none enough, or that one was claimed already.
     """
-    overlaps, scores = box_overlaps(found[0], truth), np.ravel(found[1])
-    if len(scores) != len(overlaps):
-        raise ValueError(f"there are {len(scores)} scores for {len(overlaps)} boxes")
-    matches = np.full(len(scores), UNMATCHED)
-    for index in np.argsort(-scores, kind="stable"):
-        if (overlaps[index] >= overlap).any() and overlaps[index].argmax() not in matches:
-            matches[index] = overlaps[index].argmax()
+    overlaps = box_overlaps(found[0], truth)
+    is_difficult = np.broadcast_to(difficult, overlaps.shape[1])
+    matches = np.full(len(overlaps), UNMATCHED)
+    for index in _best_first(found):
+        if (overlaps[index] >= overlap).any() and (best := overlaps[index].argmax()) not in matches:
+            matches[index] = IGNORED if is_difficult[best] else best
+    return matches
+
+
+def match_boxes_as_coco(
+    found: Detections, truth: Boxes, overlap: float, crowds: Boxes
+) -> Int[np.ndarray, " box"]:
+    """COCO's matching: best first, each detection claims the free box that it overlaps most.
+
+    Args:
+        found: The boxes and scores of one picture.
+        truth: Its true boxes.
+        overlap: The least intersection over union of a match.
+        crowds: The boxes of its crowds.
+
+    Returns:
+        Each detection's true box. Failing that it is `IGNORED` if a crowd covers `overlap` of its
+        area, and otherwise `UNMATCHED`.
+    """
+    boxes, overlaps = _boxes(found[0]), box_overlaps(found[0], truth)
+    covered = _intersections(boxes, _boxes(crowds)).max(axis=1, initial=0)
+    in_crowd = (covered > 0) & (covered >= overlap * boxes[:, 2:].prod(axis=1))
+    matches = np.where(in_crowd, IGNORED, UNMATCHED)
+    for index in _best_first(found):
+        if (most := overlaps[index].max(initial=-1)) >= overlap:
+            matches[index] = np.flatnonzero(overlaps[index] == most)[-1]  # As COCO breaks a tie.
+            overlaps[:, matches[index]] = -1
     return matches
 
 
@@ -162,6 +193,22 @@ def dice(found: Bool[ArrayLike, "*shape"], truth: Bool[ArrayLike, "*shape"]) -> 
     """Twice the intersection of two masks over the sum of their sizes; NaN if both are empty."""
     total = np.count_nonzero(found) + np.count_nonzero(truth)
     return float(2 * np.count_nonzero(np.logical_and(found, truth)) / total) if total else np.nan
+
+
+def _best_first(found: Detections) -> Int[np.ndarray, " box"]:
+    scores, count = np.ravel(found[1]), len(_boxes(found[0]))
+    if len(scores) != count:
+        raise ValueError(f"there are {len(scores)} scores for {count} boxes")
+    return np.argsort(-scores, kind="stable")
+
+
+def _intersections(
+    a: Float[np.ndarray, "n 4"], b: Float[np.ndarray, "m 4"]
+) -> Float[np.ndarray, "n m"]:
+    first, second = a[:, None], b[None]
+    starts = np.maximum(first[..., :2], second[..., :2])
+    ends = np.minimum(first[..., :2] + first[..., 2:], second[..., :2] + second[..., 2:])
+    return np.maximum(ends - starts, 0).prod(axis=-1)
 
 
 def _boxes(boxes: ArrayLike) -> Float[np.ndarray, "box 4"]:

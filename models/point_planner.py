@@ -1,13 +1,14 @@
 """A landmark model's training set: tiles of the marked objects, and of the background."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Bool, Float
 
 from compjax.inference.parts import views
+from compjax.inference.parts.ignored import Regions, outside_of
 from compjax.inference.parts.tiles import Gallery, Tiles, joined
 from compjax.inference.parts.training import Plan, TerminalSpec
 from compjax.models.layouts import Layouts
@@ -29,6 +30,8 @@ class PointPlanner:
 
     Attributes:
         every: All the marked objects, whose points may not be negatives.
+        ignored: Regions that hold no negative either.
+        unplaced: The pictures that have an object with no labelled point, which may be anywhere.
         used: Those that are learned from, which `layouts` describes.
         partners: Under mirroring, the point that each trades names with; otherwise None.
         poses: The scales, angles and mirrorings that the model will search.
@@ -39,6 +42,8 @@ class PointPlanner:
     rng: np.random.Generator
     gallery: Gallery
     every: Objects
+    ignored: Regions
+    unplaced: Collection[int]
     used: Objects
     layouts: Layouts
     names: list[str]
@@ -78,6 +83,7 @@ class PointPlanner:
         backdrop = joined([anywhere, nearby]).tiles(self.stride)
         offsets = views.window_offsets(side, shape)
         inside, centers = self.gallery.holds(backdrop, offsets), backdrop.in_picture(offsets)
+        inside &= outside_of(self.ignored, backdrop, offsets) & self._accounted(backdrop, centers)
 
         # An object counts as its rarest point does, which might otherwise have no view.
         known = np.isfinite(layouts.points[..., 0])
@@ -121,6 +127,17 @@ class PointPlanner:
         farthest = reach * self.radius / self.stride
         side = min(views.tile_side(round(2 * farthest) + self.window - 4), _MOST_TILE_SIDE)
         return max(side, views.tile_side(self.window))
+
+    def _accounted(self, tiles: Tiles, centers: np.ndarray) -> Bool[np.ndarray, "..."]:
+        """Which windows cannot show an unplaced object: in its picture, those on a marked one."""
+        accounted = np.ones(centers.shape[:-1], bool)
+        middles = np.nanmean(self.every.places, axis=1)
+        reaches = np.nanmax(np.linalg.norm(self.every.places - middles[:, None], axis=-1), axis=1)
+        for tile in np.flatnonzero(np.isin(tiles.picture, list(self.unplaced))):
+            here = self.every.picture == tiles.picture[tile]
+            gaps = np.linalg.norm(centers[tile][:, :, None] - middles[here][None, None], axis=-1)
+            accounted[tile] = (gaps < reaches[here] + self.radius).any(axis=-1)
+        return accounted
 
     def _clear(self, tiles: Tiles, centers: np.ndarray, point: int) -> Bool[np.ndarray, "..."]:
         """Which windows are clear of a point, and of any object on which it is unlabelled."""

@@ -42,6 +42,16 @@ def checked_points(points: Mapping[str, Any], sizes: np.ndarray, kind: str) -> O
     return Objects(*(x[every.known.any(axis=1)] for x in every))
 
 
+def pictures_with_unplaced(points: Mapping[str, Any]) -> set[int]:
+    """Of points that are checked, the pictures with an object of which none is labelled."""
+    found = set()
+    for index, own in enumerate(zip(*points.values(), strict=True)):
+        places = np.stack([np.array(x, float).reshape(-1, 2) for x in own], axis=1)
+        if np.isnan(places).any(axis=2).all(axis=1).any():
+            found.add(index)
+    return found
+
+
 def with_a_size(objects: Objects, names: Sequence[str]) -> Bool[np.ndarray, " object"]:
     """Which objects can be learned from: one point says nothing of an object's size or angle."""
     if len(names) == 1:

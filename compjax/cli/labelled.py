@@ -1,14 +1,24 @@
 """Reading the labelled pictures that a command trains or evaluates on."""
 
 import sys
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
 import numpy as np
 import typer
+from jaxtyping import Bool, Float
 
 from compjax import io
-from compjax.io.annotations.rows import LABEL_COLUMNS, files_behind, object_rows, some_rows
+from compjax.io.annotations.columns import LABEL_COLUMNS
+from compjax.io.annotations.queries import (
+    crowds_in,
+    difficult_objects,
+    object_rows,
+    some_rows,
+    split_rows,
+)
+from compjax.io.annotations.rows import files_behind
 from compjax.io.cells import valid_text
 
 FORMATS = "a CSV file, or COCO, Pascal VOC, YOLO, LabelMe or DeepLabCut annotations"
@@ -25,13 +35,14 @@ Split = Annotated[
 def read_rows(path: Path, folder: Path | None, split: str | None) -> io.Annotations:
     """The annotations of one split, or all of them."""
     rows = io.read_annotations(path, folder)
-    names = [row.get("split", "") for row in rows.rows]
-    listing = ", ".join(filter(None, dict.fromkeys(names)))
+    splits = split_rows(rows)
+    listing = ", ".join(splits)
     if split is None:
-        if len(set(names) - {""}) > 1:
+        if len(set(map(tuple, splits.values()))) > 1:
             note(f"{path}: using all its splits ({listing}); --split picks one")
         return rows
-    kept = [index for index, name in enumerate(names) if name.casefold() == split.casefold()]
+    chosen = (own for name, own in splits.items() if name.casefold() == split.casefold())
+    kept = sorted(set().union(*chosen))
     if not kept:
         has = f"its splits are {listing}" if listing else "it has no splits"
         raise ValueError(f"{path}: no row is in the split {split!r}; {has}")
@@ -47,27 +58,68 @@ def picture_names(rows: io.Annotations) -> list[str]:
     ]
 
 
-def with_boxes(rows: io.Annotations) -> io.LabelledPictures:
-    """The pictures in colour, less the objects that have only points."""
-    found = rows.by_picture(color=True)
-    has_box = [np.isfinite(boxes).all(axis=1) for boxes in found.boxes]
-    if not any(map(np.any, has_box)):
+class Boxed(NamedTuple):
+    """The boxes of one picture, each as top, left, height and width.
+
+    Attributes:
+        boxes: Those of its objects.
+        labels: The class of each.
+        difficult: Which are marked as difficult.
+        crowds: The boxes of its crowds.
+        crowd_labels: The class of each.
+    """
+
+    boxes: Float[np.ndarray, "object 4"]
+    labels: np.ndarray
+    difficult: Bool[np.ndarray, " object"]
+    crowds: Float[np.ndarray, "crowd 4"]
+    crowd_labels: np.ndarray
+
+    @property
+    def ignored(self) -> Float[np.ndarray, "region 4"]:
+        """Its crowds and its difficult objects."""
+        return np.vstack([self.crowds, self.boxes[self.difficult]])
+
+    def of_classes(self, labels: Collection[str]) -> "Boxed":
+        """Those of some classes alone."""
+        objects, crowds = (np.isin(x, list(labels)) for x in (self.labels, self.crowd_labels))
+        return Boxed(
+            *(x[objects] for x in (self.boxes, self.labels, self.difficult)),
+            *(x[crowds] for x in (self.crowds, self.crowd_labels)),
+        )
+
+
+def boxes_in(rows: io.Annotations) -> list[Boxed]:
+    """Those of each picture of `by_picture`, less the objects that have only points."""
+    found, boxed = rows.by_picture(), []
+    marks = found.boxes, found.labels, difficult_objects(rows), crowds_in(rows)
+    for boxes, labels, difficult, crowds in zip(*marks, strict=True):
+        has_box = np.isfinite(boxes).all(axis=1)
+        objects = boxes[has_box], np.array(labels, object)[has_box], difficult[has_box]
+        regions = np.reshape([x.box for x in crowds], (-1, 4))
+        boxed.append(Boxed(*objects, regions, np.array([x.label for x in crowds], object)))
+    if not any(len(own.boxes) for own in boxed):
         raise ValueError(f"{rows.path}: has no boxes, in columns such as xmin, ymin, xmax, ymax")
-    return some_objects(found, has_box)
+    return boxed
 
 
-def some_objects(found: io.LabelledPictures, kept: list[np.ndarray]) -> io.LabelledPictures:
-    """Every picture, with those of its objects at which its mask is true."""
-    return found._replace(
-        boxes=[boxes[own] for boxes, own in zip(found.boxes, kept, strict=True)],
-        labels=[
-            [x[i] for i in np.flatnonzero(own)] for x, own in zip(found.labels, kept, strict=True)
-        ],
-        points=[
-            {name: places[own] for name, places in points.items()}
-            for points, own in zip(found.points, kept, strict=True)
-        ],
-    )
+def without_points(
+    rows: io.Annotations, labelled: Bool[np.ndarray, " row"]
+) -> list[Float[np.ndarray, "region 4"]]:
+    """For each picture, the boxes of its crowds and of its objects that have no labelled point.
+
+    Only the classes count of which some row is `labelled`: a dog is background to a person.
+    """
+    found, objects = rows.by_picture(), object_rows(rows)
+    labels = [np.array(own, object) for own in found.labels]
+    classes = {x for own, names in zip(objects, labels, strict=True) for x in names[labelled[own]]}
+    regions = []
+    for own, boxes, names, crowds in zip(
+        objects, found.boxes, labels, crowds_in(rows), strict=True
+    ):
+        lacking = ~labelled[own] & np.isin(names, list(classes)) & np.isfinite(boxes).all(axis=1)
+        regions.append(np.vstack([boxes[lacking], *(x.box for x in crowds if x.label in classes)]))
+    return regions
 
 
 class Classes(NamedTuple):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from compjax.cli.searching import parts_by_role
-from compjax.io.annotations.rows import BOX_COLUMNS
+from compjax.io.annotations.columns import BOX_COLUMNS
 from compjax.scenes import Node
 
 _DECIMALS = 2  # Of a pixel.

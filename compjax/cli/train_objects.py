@@ -13,17 +13,18 @@ from compjax.cli.arguments import FrontEndName, Mirror, Quiet, Rotations, Seed, 
 from compjax.cli.destinations import check_destinations
 from compjax.cli.labelled import (
     FORMATS,
+    Boxed,
     Folder,
     Split,
+    boxes_in,
     picture_names,
     read_rows,
-    some_objects,
-    with_boxes,
+    without_points,
 )
 from compjax.cli.train import Out, Photos, finish, read_photos
-from compjax.io.annotations.rows import files_behind, object_rows
+from compjax.io.annotations.queries import object_rows
+from compjax.io.annotations.rows import files_behind
 from compjax.io.lazy import subset
-from compjax.models.points import checked_points
 
 Name = Annotated[str, typer.Option("--kind", help="What a parse calls the object.")]
 
@@ -69,10 +70,12 @@ def detector(
     if annotations and not sources:
         rows = read_rows(annotations, folder, split)
         check_destinations(out, inputs=[background, *files_behind(rows)])
-        marked = _of_classes(annotations, with_boxes(rows), labels)
-        names, pictures = picture_names(rows), list(marked.pictures)
-        options |= {"boxes": marked.boxes, "exhaustive": exhaustive}
-        options |= {} if _was_given(context, "kind") else {"labels": marked.labels}
+        marked = _of_classes(annotations, boxes_in(rows), labels)
+        names, pictures = picture_names(rows), list(rows.by_picture(color=True).pictures)
+        options |= {"boxes": [x.boxes for x in marked], "ignore": [x.ignored for x in marked]}
+        options |= {"exhaustive": exhaustive}
+        if not _was_given(context, "kind"):
+            options |= {"labels": [x.labels.tolist() for x in marked]}
         options |= {"n_parts": parts} if _was_given(context, "parts") else {}
     elif sources and not annotations:
         if folder or split or labels or not exhaustive:
@@ -124,10 +127,7 @@ def landmarks(
     groups = [[row for row in own if labelled[row]] for own in object_rows(rows)]
     used = [index for index, own in enumerate(groups) if own]
     pictures, names = list(subset(rows.by_picture(color=True).pictures, used)), picture_names(rows)
-    lines = [row for index in used for row in groups[index]]
-    sizes = np.repeat([x.shape[:2] for x in pictures], [len(groups[i]) for i in used], axis=0)
-    with naming(subset(rows.names, lines)):  # The fit could name only the picture.
-        checked_points({name: places[lines] for name, places in points.items()}, sizes, kind)
+    ignore = list(subset(without_points(rows, labelled), used))
     photos = read_photos(background, color=True)
     with naming(subset(names, used)):
         model = models.fit_landmarks(
@@ -137,6 +137,7 @@ def landmarks(
             kind=kind,
             part_size=part_size,
             background=photos,
+            ignore=ignore,
             progress=not quiet,
             **options,
         )
@@ -148,15 +149,11 @@ def _was_given(context: typer.Context, parameter: str) -> bool:
     return source is not None and source.name != "DEFAULT"
 
 
-def _of_classes(
-    path: Path, marked: io.LabelledPictures, wanted: list[str] | None
-) -> io.LabelledPictures:
-    if not wanted:
-        return marked
-    held = list(dict.fromkeys(label for own in marked.labels for label in own))
-    if absent := [label for label in wanted if label not in held]:
+def _of_classes(path: Path, marked: list[Boxed], wanted: list[str] | None) -> list[Boxed]:
+    held = list(dict.fromkeys(label for own in marked for label in own.labels))
+    if absent := [label for label in wanted or () if label not in held]:
         raise ValueError(f"{path}: no box is labelled {absent[0]!r}; it has {', '.join(held)}")
-    return some_objects(marked, [np.isin(own, wanted) for own in marked.labels])
+    return [own.of_classes(wanted or held) for own in marked]
 
 
 def _ever_labelled(table: Path, points: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -38,9 +38,9 @@ def test_the_table_reads_back_as_annotations_from_any_folder(command):
     assert command("parse", "m.cjx", "pictures", "--out", "far/away/r.csv")[0] == 0
     found = cj.io.read_annotations("far/away/r.csv").by_picture()
     assert [round(picture.mean() * 255) for picture in found.pictures] == [0, 1, 2]
-    assert found.labels == [["cat", "cat"], [], ["'=dog"]]
+    assert found.labels == [["cat", "cat"], [], ["=dog"]]
     np.testing.assert_array_equal(found.boxes[0], [(4, 8, 10, 10), (30, 40, 10, 10)])
-    np.testing.assert_array_equal(found.points[0]["tail"], [(9, 15), (3, 4)])
+    np.testing.assert_array_equal(found.points[0]["tail"], [(np.nan, np.nan), (3, 4)])
     assert list(found.points[0]) == ["nose", "tail"]
 
 

@@ -1,6 +1,7 @@
 """One scene in every format: a white patch with one grey pixel, and a picture with nothing."""
 
 import base64
+import copy
 import json
 import math
 from pathlib import Path
@@ -9,7 +10,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from compjax.io import read_annotations
+from compjax.cli.labelled import read_rows
+from compjax.io import LabelledPictures, read_annotations
 
 SCENE = np.zeros((20, 40), np.uint8)
 SCENE[4:10, 8:24] = 255
@@ -175,11 +177,103 @@ def test_deeplabcut_with_several_animals():
     assert [x["e"].tolist() for x in points] == [[[2, 1], [4, 3]], [[6, 5]]]
 
 
-def test_a_picture_resized_since_it_was_labelled_is_reported():
-    Image.fromarray(SCENE[::2, ::2]).save("a.png")
-    write("a.xml", VOC.format("a.png", VOC_CAT))
-    with pytest.warns(UserWarning, match=r"labelled at .* \(20, 40\), but .* \(10, 20\)"):
-        read_annotations("a.xml").pictures()
+def test_deeplabcut_scenery_is_no_animal():
+    header = "scorer,M,M,M,M\nindividuals,single,single,m,m\nbodyparts,s,s,e,e\ncoords,x,y,x,y\n"
+    write("t.csv", header + "a.png,1,2,3,4\nb.png,5,6,,")
+    found = read_annotations("t.csv").by_picture()
+    assert [{k: x.tolist() for k, x in own.items()} for own in found.points] == [
+        {"e": [[4, 3]]},
+        {"e": []},
+    ]
+
+
+@pytest.mark.parametrize("source", ["set", "set/data.yaml", "set/labels/train/1/2", "set/images"])
+@pytest.mark.parametrize("deep", ["train/1/2/3/4", "train/1/2/images"])
+def test_yolo_at_any_depth(source, deep):
+    write_pictures(f"set/images/{deep}")
+    write(f"set/labels/{deep}/a.txt", YOLO_CAT)
+    write("set/data.yaml", "train: images/train\nnames: [dog, cat]")
+    Path("set/images/train/1/2/up").symlink_to("..")
+    check(source)
+
+
+@pytest.mark.parametrize(
+    "names", ["set/pets.names", "set/cfg/pets.names", "set/data/obj_train_data/classes.txt"]
+)
+def test_darknet(names):
+    write_pictures("set/data/obj_train_data")
+    write("set/data/obj_train_data/a.txt", YOLO_CAT)
+    write("set/train.txt", "data/obj_train_data/a.png\ndata/obj_train_data/b.png")
+    write(names, "dog\r\ncat\r\n")
+    check("set")
+    assert read_annotations("set").texts("split") == ["train"] * 2
+
+
+def test_yolo_names_in_a_file_of_their_own():
+    write_pictures("set/images")
+    write("set/labels/a.txt", YOLO_CAT)
+    write("set/pets.names", "dog\ncat")
+    check("set/pets.names")
+    for names in ("", "names: pets.names"):
+        write("set/data.yaml", f"train: images\n{names}")
+        check("set/data.yaml")
+
+
+def test_each_yolo_folder_has_its_own_classes():
+    for folder, names in (("set/1", "dog\ncat"), ("set/2", "cat\ndog")):
+        write_pictures(folder)
+        write(f"{folder}/a.txt", YOLO_CAT)
+        write(f"{folder}/classes.txt", names)
+    assert read_annotations("set").by_picture().labels == [["cat"], [], ["dog"], []]
+
+
+@pytest.mark.parametrize(
+    ("lists", "shown", "trainval"),
+    [
+        (
+            {"train": "a", "val": "b\n", "test": "c", "trainval": "a\nb", "cat_val": "b -1\nd 1"},
+            ["train", "val", "test", ""],
+            "ab",
+        ),
+        ({"trainval": "a\r\nb", "test": "x/c.png"}, ["trainval", "trainval", "test", ""], "ab"),
+        (
+            {"cat_train": "a.png  1\nb.png -1", "big_dog_val": "d  0", "cat_val": ""},
+            ["train", "train", "", "val"],
+            "abd",
+        ),
+    ],
+)
+@pytest.mark.parametrize("source", ["set", "set/Annotations"])
+def test_voc_image_sets_give_the_splits(lists, shown, trainval, source):
+    for name in "abcd":
+        write(f"set/Annotations/{name}.xml", VOC.format(f"{name}.png", VOC_CAT))
+    for name, text in lists.items():
+        write(f"set/ImageSets/Main/{name}.txt", text)
+    write("set/ImageSets/Segmentation/train.txt", "c")
+    assert [row["split"] for row in read_annotations(source).rows] == shown
+    files = read_rows(Path(source), None, "TrainVal").by_picture().files
+    assert "".join(file.stem for file in files) == trainval
+
+
+def test_crowds_and_difficult_objects_are_to_be_ignored():
+    write("c.json", coco())
+    assert [x.tolist() for x in read_annotations("c.json").by_picture().ignored] == [[], [BOX]]
+    hard = VOC_CAT.replace("<part>", "<difficult>1</difficult><part>").replace("24.0", "30")
+    write("a.xml", VOC.format("a.png", hard + VOC_CAT))
+    found = read_annotations("a.xml").by_picture()
+    assert found.boxes[0].tolist() == [[4, 8, 6, 22], BOX]
+    assert found.ignored[0].tolist() == [[4, 8, 6, 22]]
+
+
+def test_labelled_pictures_are_a_tuple_of_five():
+    write("c.json", coco())
+    found = read_annotations("c.json").by_picture()
+    files, _, _, labels, _ = found
+    assert (files[0], labels) == (Path("a.png"), [["cat"], []])
+    renamed = found._replace(labels=[["dog"], []])
+    assert (renamed[3], renamed.ignored[1].tolist()) == ([["dog"], []], [BOX])
+    assert copy.copy(found).ignored[1].tolist() == [BOX]
+    assert LabelledPictures(*found).masks == [None, None]
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,10 @@ from jaxtyping import Bool, Float, Int
 
 from compjax import io
 from compjax.cli.evaluation.report import Report, for_each, share, worst_first
-from compjax.cli.labelled import picture_names, some_objects, with_boxes
+from compjax.cli.labelled import Boxed, boxes_in, picture_names
 from compjax.cli.output import counted
 from compjax.cli.searching import object_kinds, sees_color
+from compjax.io.annotations.queries import is_from_coco
 from compjax.models import SceneModel, metrics
 from compjax.plots.mistakes import Marks, Mistake
 from compjax.scenes import Node
@@ -21,7 +22,10 @@ _TOUCHING = 0.2  # The overlap from which a wrong box is taken to be about a tru
 
 
 class _Outcome(NamedTuple):
-    """One picture's detections: each one's true box or -1, and whether `parse` would report it."""
+    """One picture's detections: each one's true box or -1, and whether `parse` would report it.
+
+    It leaves out crowds and difficult objects, and the detections of them.
+    """
 
     boxes: Float[np.ndarray, "found 4"]
     scores: Float[np.ndarray, " found"]
@@ -37,12 +41,13 @@ def evaluate_boxes(
 ) -> Report:
     """Average precision, and the precision and recall of what `parse` would report."""
     truth, unknown = _known_classes(rows, object_kinds(model))
-    pictures, threshold = rows.by_picture(color=sees_color(model)).pictures, options["threshold"]
+    marked, threshold = rows.by_picture(color=sees_color(model)), options["threshold"]
+    pictures, as_coco = marked.pictures, is_from_coco(rows)
     search: Any = options | {"threshold": min(threshold, _LOW_THRESHOLD)}
 
     def judge(index: int, picture: np.ndarray) -> _Outcome:
         objects, least = model.parse(picture, **search).objects, threshold - model.leeway
-        return _outcome(objects, truth.boxes[index], truth.labels[index], least, overlap)
+        return _outcome(objects, truth[index], least, overlap, as_coco)
 
     outcomes = for_each(picture_names(rows), pictures, judge, quiet)
     table = _figures(outcomes, object_kinds(model))
@@ -60,37 +65,58 @@ def evaluate_boxes(
         (x for index, own in enumerate(outcomes) for x in _misses(index, own)),
     )
     header = ["label", "objects", "average_precision", "precision", "recall", "best_threshold"]
-    return Report(summary, header, table, mistakes, pictures, [x.name for x in truth.files])
+    return Report(summary, header, table, mistakes, pictures, [x.name for x in marked.files])
 
 
-def _known_classes(rows: io.Annotations, kinds: list[str]) -> tuple[io.LabelledPictures, list[str]]:
+def _known_classes(rows: io.Annotations, kinds: list[str]) -> tuple[list[Boxed], list[str]]:
     """The boxes of the model's classes, and the other labels."""
-    truth = with_boxes(rows)
-    labels = list(dict.fromkeys(label for own in truth.labels for label in own))
-    if len(labels) == len(kinds) == 1 and "object" in (*labels, *kinds):  # One side has no name.
-        return truth._replace(labels=[kinds * len(own) for own in truth.labels]), []
+    truth = boxes_in(rows)
+    labels = list(dict.fromkeys(label for own in truth for label in own.labels))
     unknown = [label for label in labels if label not in kinds]
+    if len(labels) == len(kinds) == 1 and "object" in (*labels, *kinds):  # One side has no name.
+        truth, unknown = [_called(kinds[0], own.of_classes(labels)) for own in truth], []
     if unknown == labels:
         raise ValueError(
             f"{rows.path}: its labels ({', '.join(labels[:8])}) are not the model's "
             f"({', '.join(kinds[:8])})"
         )
-    return some_objects(truth, [np.isin(own, kinds) for own in truth.labels]), unknown
+    truth = [own.of_classes(kinds) for own in truth]
+    if all(own.difficult.all() for own in truth):
+        raise ValueError(f"{rows.path}: every object of the model's classes is marked difficult")
+    return truth, unknown
+
+
+def _called(name: str, own: Boxed) -> Boxed:
+    labels, crowd_labels = (np.full(len(x), name, object) for x in (own.boxes, own.crowds))
+    return own._replace(labels=labels, crowd_labels=crowd_labels)
 
 
 def _outcome(
-    objects: Sequence[Node], truth: np.ndarray, names: list[str], least: float, overlap: float
+    objects: Sequence[Node], truth: Boxed, least: float, overlap: float, as_coco: bool
 ) -> _Outcome:
     """Match one picture's detections to its true boxes, class by class."""
     boxes = np.reshape([x.box for x in objects], (-1, 4))
-    scores = np.array([x.score for x in objects])
-    labels, true_labels = np.array([x.kind for x in objects], object), np.array(names, object)
+    scores, labels = (
+        np.array([x.score for x in objects]),
+        np.array([x.kind for x in objects], object),
+    )
     matches = np.full(len(objects), metrics.UNMATCHED)
-    for label in set(names):
-        own, true = labels == label, np.flatnonzero(true_labels == label)
-        among = metrics.match_boxes((boxes[own], scores[own]), truth[true], overlap)
-        matches[own] = np.where(among >= 0, true[among], among)
-    return _Outcome(boxes, scores, labels, matches, scores > least, truth, true_labels)
+    counts = ~truth.difficult
+    place_among_counted = counts.cumsum() - 1
+    for label in set(labels):
+        own, true = labels == label, truth.of_classes([label])
+        found = boxes[own], scores[own]
+        if as_coco:
+            among = metrics.match_boxes_as_coco(found, true.boxes, overlap, true.crowds)
+        else:
+            among = metrics.match_boxes(found, true.boxes, overlap, true.difficult)
+        among[among >= 0] = place_among_counted[truth.labels == label][among[among >= 0]]
+        matches[own] = among
+    kept = matches != metrics.IGNORED
+    boxes, scores, labels, matches = (x[kept] for x in (boxes, scores, labels, matches))
+    return _Outcome(
+        boxes, scores, labels, matches, scores > least, truth.boxes[counts], truth.labels[counts]
+    )
 
 
 def _figures(outcomes: list[_Outcome], kinds: list[str]) -> list[list[Any]]:

@@ -1,22 +1,24 @@
 """Evaluating a model of landmarks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from compjax import io
 from compjax.cli.evaluation.report import Report, for_each, worst_first
-from compjax.cli.labelled import picture_names
+from compjax.cli.labelled import picture_names, without_points
 from compjax.cli.output import counted
 from compjax.cli.searching import parts_by_role, point_names, sees_color
-from compjax.io.annotations.rows import numbers_in, object_rows
+from compjax.io.annotations.queries import lengths_in, object_rows
 from compjax.models import SceneModel, metrics
 from compjax.plots.mistakes import Marks, Mistake
+from compjax.scenes import Node
 
 _SHARE_OF_SIZE = 0.1  # The usual tolerance for the percentage of correct keypoints.
 _MOST_NAMED = 3  # Points in a panel. More names would cover each other.
+_MOST_IGNORED = 100  # Objects found in one picture's crowds. COCO too looks no further.
 
 Points = Float[np.ndarray, "object point 2"]
 
@@ -37,12 +39,16 @@ def evaluate_points(
         (np.full(len(truth), within), f"{within:g} px") if within else _tolerances(rows, truth)
     )
     found, errors = np.full_like(truth, np.nan), np.full(truth.shape[:2], np.nan)
-    passes = np.zeros(len(truth), bool)
+    passes, ignored = np.zeros(len(truth), bool), without_points(rows, labelled)
 
     def judge(index: int, picture: np.ndarray) -> None:
         if own := groups[index]:
-            objects = model.parse(picture, n_objects=len(own), **options).objects
-            places = np.array([[parts_by_role(x).get(y, x).center for y in names] for x in objects])
+
+            def best(count: int) -> Sequence[Node]:
+                return model.parse(picture, n_objects=count, **options).objects
+
+            objects = _candidates(best, names, truth[own], tolerance[own], ignored[index])
+            places = _places(objects, names)
             matches, errors[own] = metrics.match_points(places, truth[own])
             found[own] = places[matches]
             passes[own] = [objects[i].score > options["threshold"] - model.leeway for i in matches]
@@ -60,16 +66,50 @@ def evaluate_points(
     return Report(summary, header, table, mistakes, pictures.pictures, [x.name for x in files])
 
 
+def _candidates(
+    best: Callable[[int], Sequence[Node]],
+    names: list[str],
+    truth: Points,
+    tolerance: Float[np.ndarray, " object"],
+    ignored: Float[np.ndarray, "region 4"],
+) -> list[Node]:
+    """The best objects, one for each true one, passing over those in the regions to ignore."""
+    spare = len(ignored)
+    while True:
+        objects = best(len(truth) + spare)
+        places = _places(objects, names)
+        is_excused = _mostly_in(ignored, places)
+        # A labelled object may stand in front of a crowd.
+        matches, errors = metrics.match_points(places, truth)
+        is_excused[matches[(errors <= tolerance[:, None]).any(axis=1)]] = False
+        has_enough = np.sum(~is_excused) >= len(truth)
+        if has_enough or len(objects) < len(truth) + spare or spare >= _MOST_IGNORED:
+            return [objects[i] for i in np.argsort(is_excused, kind="stable")[: len(truth)]]
+        spare = min(4 * spare, _MOST_IGNORED)
+
+
+def _places(objects: Sequence[Node], names: list[str]) -> Points:
+    centers = [[parts_by_role(node).get(name, node).center for name in names] for node in objects]
+    return np.reshape(centers, (-1, len(names), 2))
+
+
+def _mostly_in(boxes: Float[np.ndarray, "box 4"], places: Points) -> Bool[np.ndarray, " object"]:
+    """Which objects have at least half their points in one of some boxes."""
+    offsets = places[None] + 0.5 - boxes[:, None, None, :2]
+    inside = ((offsets >= 0) & (offsets <= boxes[:, None, None, 2:])).all(axis=-1)
+    return (inside.mean(axis=-1) >= 0.5).any(axis=0)
+
+
 def _shared_points(rows: io.Annotations, known: Sequence[str]) -> tuple[list[str], Points]:
-    """The model's points that are labelled, by row. A table's names are all in lower case."""
-    points = {
-        x.casefold(): places for x, places in rows.points().items() if np.isfinite(places).any()
-    }
-    names = [name for name in known if name.casefold() in points]
-    if not names:
+    """The model's points that are labelled, by row. A table's names may be in lower case."""
+    points = {name: places for name, places in rows.points().items() if np.isfinite(places).any()}
+    spelling = {name.casefold(): name for name in points if name not in known}
+    columns = {x: x if x in points else spelling.get(x.casefold()) for x in known}
+    shared = {name: points[column] for name, column in columns.items() if column}
+    if not shared:
         listing = ", ".join(known[:8])
         raise ValueError(f"{rows.path}: labels none of the model's points ({listing})")
-    return names, np.stack([points[name.casefold()] for name in names], axis=1)
+    return list(shared), np.stack(list(shared.values()), axis=1)
 
 
 def _tolerances(rows: io.Annotations, truth: Points) -> tuple[Float[np.ndarray, " row"], str]:
@@ -77,7 +117,7 @@ def _tolerances(rows: io.Annotations, truth: Points) -> tuple[Float[np.ndarray, 
     sides = np.full(len(truth), np.nan)
     for own, boxes in zip(object_rows(rows), rows.by_picture().boxes, strict=True):
         sides[own] = boxes[:, 2:].max(axis=1)
-    stated = numbers_in(rows, "size") if "size" in rows.columns else sides * np.nan
+    stated = lengths_in(rows, "size") if "size" in rows.columns else sides * np.nan
     gaps = np.linalg.norm(truth[:, :, None] - truth[:, None], axis=-1)
     spans = np.nan_to_num(gaps).max(axis=(1, 2))
     for sizes, what in ((stated, "stated size"), (sides, "box"), (spans, "span of points")):

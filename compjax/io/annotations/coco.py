@@ -7,7 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from compjax.io.annotations.marks import Mark, MarkedPicture, box_of, find_picture, interpreting
+from compjax.io.annotations.faults import interpreting
+from compjax.io.annotations.marks import Box, Mark, MarkedPicture, box_of, find_picture
+from compjax.io.annotations.masks import Polygons, RunLengths, box_around
+from compjax.io.annotations.rows import Crowd
 
 
 def is_coco(document: Any) -> bool:
@@ -16,7 +19,7 @@ def is_coco(document: Any) -> bool:
 
 
 def read_coco(path: Path, document: Mapping[str, Any], folder: Path | None) -> list[MarkedPicture]:
-    """Every picture that is listed. A crowd is no object, and is left out."""
+    """Every picture that is listed. A crowd is no object, and is kept apart from them."""
     folders = [folder] if folder else _picture_folders(path)
     pictures: dict[str, MarkedPicture] = {}
     with interpreting(path):
@@ -38,9 +41,13 @@ def read_coco(path: Path, document: Mapping[str, Any], folder: Path | None) -> l
                 raise ValueError(f"no image has the id {image_id}")
             if categories and category_id not in categories:
                 raise ValueError(f"no category has the id {category_id}")
-            if not int(entry.get("iscrowd") or 0):
-                category = categories.get(category_id, {"name": category_id})
-                pictures[image_id].marks.append(_mark(place, entry, category))
+            mark = _mark(place, entry, categories.get(category_id, {"name": category_id}))
+            if int(entry.get("iscrowd") or 0):
+                pictures[image_id].crowds += [Crowd(mark.label, mark.box)] if mark.box else []
+            elif mark.box or mark.points:
+                pictures[image_id].marks.append(mark)
+            else:
+                raise ValueError("it has no bbox, segmentation or keypoints")
     return list(pictures.values())
 
 
@@ -53,21 +60,32 @@ def _picture_folders(path: Path) -> list[Path]:
 
 
 def _mark(place: str, entry: Mapping[str, Any], category: Mapping[str, Any]) -> Mark:
-    mark = Mark(place, str(category["name"]).strip())
-    if entry.get("bbox"):
-        if len(entry["bbox"]) != 4:
-            raise ValueError(f"its bbox {entry['bbox']} is not x, y, width and height")
-        left, top, width, height = map(float, entry["bbox"])
-        mark.box = top, left, height, width
-    elif isinstance(polygons := entry.get("segmentation"), list) and polygons:
-        mark.box = box_of(np.hstack(polygons).astype(float).reshape(-1, 2))
-
+    mask = _mask(entry.get("segmentation"))
+    mark = Mark(place, str(category["name"]).strip(), _box(entry.get("bbox"), mask), mask=mask)
     keypoints = np.array(entry.get("keypoints") or (), float)
     names = category.get("keypoints") or [str(index) for index in range(keypoints.size // 3)]
     if keypoints.size not in (0, 3 * len(names)):
         raise ValueError(f"it has {keypoints.size} numbers for {len(names)} keypoints")
     for name, (x, y, visibility) in zip(names, keypoints.reshape(-1, 3), strict=False):
         mark.points[name] = (y, x) if visibility else (math.nan, math.nan)
-    if not (mark.box or mark.points):
-        raise ValueError("it has neither a bbox nor keypoints")
     return mark
+
+
+def _mask(segmentation: Any) -> Polygons | RunLengths | None:
+    if isinstance(segmentation, dict):
+        return RunLengths(segmentation) if segmentation.get("counts") else None
+    if not isinstance(segmentation, list) or not any(segmentation):
+        return None
+    # Some tools leave a lone polygon out of its list.
+    return Polygons(segmentation if isinstance(segmentation[0], list) else [segmentation])
+
+
+def _box(bbox: Any, mask: Polygons | RunLengths | None) -> Box | None:
+    if bbox:
+        if len(bbox) != 4:
+            raise ValueError(f"its bbox {bbox} is not x, y, width and height")
+        left, top, width, height = map(float, bbox)
+        return top, left, height, width
+    if isinstance(mask, Polygons):
+        return box_of(np.hstack(mask.outlines).astype(float).reshape(-1, 2))
+    return box_around(mask.inside().nonzero()) if mask else None

@@ -4,13 +4,14 @@ import itertools
 import math
 from pathlib import Path
 
+from compjax.io.annotations.columns import cell_number
 from compjax.io.annotations.marks import Mark, MarkedPicture, find_picture
-from compjax.io.annotations.rows import cell_number
 from compjax.io.annotations.table import NumberedRows, check_body
 
 KEYWORD = "scorer"
 
 _HEADER_ROWS = (KEYWORD, "individuals", "bodyparts", "coords")
+_SCENERY = "single"  # The individual that holds the points which belong to no animal.
 
 
 def read_deeplabcut(path: Path, numbered: NumberedRows, folder: Path | None) -> list[MarkedPicture]:
@@ -37,6 +38,8 @@ def read_deeplabcut(path: Path, numbered: NumberedRows, folder: Path | None) -> 
 
         animals: dict[str, Mark] = {}
         for (animal, part), (y_column, x_column) in columns.items():
+            if animal == _SCENERY:
+                continue
             try:
                 point = cell_number(cells[y_column]), cell_number(cells[x_column])
             except ValueError as error:

@@ -9,15 +9,12 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from compjax.io.annotations.marks import (
-    HALF_PIXEL,
-    Box,
-    Mark,
-    MarkedPicture,
-    box_of,
-    find_picture,
-    interpreting,
-)
+from compjax.io.annotations.faults import interpreting
+from compjax.io.annotations.frames import HALF_PIXEL
+from compjax.io.annotations.marks import Box, Mark, MarkedPicture, box_of, find_picture
+from compjax.io.annotations.masks import Mask, Patch, Pieces, Polygons
+
+_CIRCLE_VERTICES = 256  # A multiple of 4, so that the polygon has the circle's box.
 
 
 def is_labelme(document: Any) -> bool:
@@ -50,8 +47,9 @@ def read_labelme(path: Path, document: Mapping[str, Any], folder: Path | None) -
             mark = objects.setdefault(
                 place if group is None else (group, label), Mark(place, label)
             )
-            corners = _outline(vertices, shape.get("shape_type"))
+            corners, mask = _outline(vertices, shape)
             mark.box = box_of(np.vstack([corners, *_corners(mark.box)]))
+            mark.mask = Pieces((mark.mask, mask)) if mark.mask and mask else mark.mask or mask
 
     # Outlines come first, so that it makes no difference whether a point was drawn before its box.
     for place, name, group, point in points:
@@ -61,13 +59,20 @@ def read_labelme(path: Path, document: Mapping[str, Any], folder: Path | None) -
 
 
 def _outline(
-    vertices: Float[np.ndarray, "vertex xy"], kind: str | None
-) -> Float[np.ndarray, "corner xy"]:
-    if kind != "circle":
-        return vertices
-    center, on_rim = vertices
-    radius = math.dist(center, on_rim)
-    return np.array([center - radius, center + radius])
+    vertices: Float[np.ndarray, "vertex xy"], shape: Mapping[str, Any]
+) -> tuple[Float[np.ndarray, "corner xy"], Mask | None]:
+    """Some corners that span a shape's box, and its mask. A rectangle or a line has none."""
+    kind = shape.get("shape_type") or "polygon"
+    if kind == "mask":  # Its points are its first pixel and its last.
+        first, last = vertices.astype(int)
+        return np.array([first, last + 1]), Patch(shape["mask"], top=first[1], left=first[0])
+    if kind == "circle":
+        center, on_rim = vertices
+        angles = np.linspace(0, 2 * np.pi, _CIRCLE_VERTICES, endpoint=False)
+        rim = np.column_stack([np.cos(angles), np.sin(angles)])
+        vertices = center + math.dist(center, on_rim) * rim
+    has_area = kind in ("polygon", "circle", "oriented_rectangle")
+    return vertices, Polygons([vertices]) if has_area else None
 
 
 def _corners(box: Box | None) -> list[tuple[float, float]]:

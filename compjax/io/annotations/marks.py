@@ -6,27 +6,23 @@ first row and column, which is also how far its outer edges lie from the picture
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
-from compjax.io.annotations.rows import BOX_COLUMNS, Annotations
+from compjax.io.annotations.columns import BOX_COLUMNS
+from compjax.io.annotations.faults import interpreting as interpreting
+from compjax.io.annotations.masks import Mask
+from compjax.io.annotations.picture_files import PictureFiles
+from compjax.io.annotations.rows import Annotations, Crowd
+from compjax.io.cells import file_named
 from compjax.io.folders import is_picture
 from compjax.io.pictures import PICTURE_SUFFIXES
 
-# Some tools measure from the picture's corner, where a pixel's centre is half a pixel in.
-HALF_PIXEL = 0.5
-
 _ENDINGS = [case(x) for x in sorted(PICTURE_SUFFIXES) for case in (str.lower, str.upper)]
-# What walking through parsed JSON or XML raises where it is not of the shape expected.
-_MALFORMED = (
-    *(ArithmeticError, AttributeError, LookupError, RecursionError),
-    *(SyntaxError, TypeError, ValueError),
-)
 
 Box = tuple[float, float, float, float]
 
@@ -40,18 +36,24 @@ class Mark:
     box: Box | None = None
     points: dict[str, tuple[float, float]] = field(default_factory=dict)
     line: int = 0
+    mask: Mask | None = None
+    is_difficult: bool = False
 
 
 @dataclass
 class MarkedPicture:
-    """A picture's file, the file that describes it, its stated size, and its objects."""
+    """A picture's file, the file that describes it, its stated size, and its objects.
+
+    The first of its `splits` is the one that its rows show.
+    """
 
     file: Path
     source: Path
     marks: list[Mark] = field(default_factory=list)
     size: tuple[int, int] | None = None
     embedded: bytes | None = None
-    split: str = ""
+    splits: list[str] = field(default_factory=list)
+    crowds: list[Crowd] = field(default_factory=list)
 
 
 def tabulate(
@@ -68,17 +70,26 @@ def tabulate(
         for mark in picture.marks or [Mark(str(picture.source))]
     ]
     point_names = dict.fromkeys(name for *_, mark in listed for name in mark.points)
-    columns = ["file", *["split"] * any(x.split for x in pictures), "label", *BOX_COLUMNS]
+    columns = ["file", *["split"] * any(x.splits for x in pictures), "label", *BOX_COLUMNS]
+    columns += ["difficult"] * any(mark.is_difficult for *_, mark in listed)
     columns += [f"{name}_{axis}" for name in point_names for axis in "xy"]
 
     rows = []
     for name, picture, mark in listed:
-        cells = {"file": name, "split": picture.split, "label": mark.label}
+        cells = {"file": name, "split": next(iter(picture.splits), ""), "label": mark.label}
+        cells["difficult"] = str(int(mark.is_difficult))
         cells |= _number_cells(dict(zip(BOX_COLUMNS, mark.box or (), strict=False)))
         for point, (row, column) in mark.points.items():
             cells |= _number_cells({f"{point}_x": column, f"{point}_y": row})
         rows.append({column: cells.get(column, "") for column in columns})
-    named = dict(zip(names, pictures, strict=True))
+
+    files = [(file_named(folder, name), x) for name, x in zip(names, pictures, strict=True)]
+    splits: dict[str, set[Path]] = {}
+    crowds: dict[Path, list[Crowd]] = {}
+    for file, picture in files:
+        crowds.setdefault(file, []).extend(picture.crowds)
+        for split in picture.splits:
+            splits.setdefault(split, set()).add(file)
     return Annotations(
         path,
         folder,
@@ -87,8 +98,13 @@ def tabulate(
         lines=[mark.line for *_, mark in listed],
         _places=[mark.place for *_, mark in listed],
         _sources=[*dict.fromkeys(picture.source for picture in pictures), *also],
-        _sizes={name: x.size for name, x in named.items() if x.size and all(x.size)},
-        _embedded={name: x.embedded for name, x in named.items() if x.embedded},
+        _masks=[mark.mask for *_, mark in listed],
+        _crowds=crowds,
+        _splits=splits,
+        _pictures=PictureFiles(
+            marked_sizes={file: x.size for file, x in files if x.size and min(x.size) > 0},
+            embedded={file: x.embedded for file, x in files if x.embedded},
+        ),
     )
 
 
@@ -110,19 +126,6 @@ def find_picture(names: Sequence[str], folders: Sequence[Path]) -> Path:
             if (candidate := folder / f"{name}{ending}").is_file():
                 return candidate
     return folders[0] / next(filter(is_picture, paths), paths[0])
-
-
-@contextmanager
-def interpreting(place: object) -> Iterator[None]:
-    """Name the place in a file whose fields are missing, or are not what its format says."""
-    try:
-        yield
-    except KeyError as error:
-        raise ValueError(f"{place}: {error} is missing") from error
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{place}: not text in UTF-8; save it so ({error})") from error
-    except _MALFORMED as error:
-        raise ValueError(f"{place}: {error}") from error
 
 
 def _number_cells(numbers: Mapping[str, float]) -> dict[str, str]:

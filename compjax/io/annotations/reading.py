@@ -2,16 +2,18 @@
 
 import json
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from compjax.io.annotations import deeplabcut, yolo
 from compjax.io.annotations.coco import is_coco, read_coco
+from compjax.io.annotations.faults import interpreting
 from compjax.io.annotations.labelme import is_labelme, read_labelme
-from compjax.io.annotations.marks import MarkedPicture, interpreting, tabulate
+from compjax.io.annotations.marks import MarkedPicture, tabulate
 from compjax.io.annotations.rows import Annotations
 from compjax.io.annotations.table import FILE_COLUMNS, read_cells, read_table
-from compjax.io.annotations.voc import read_voc
+from compjax.io.annotations.voc import assign_splits, read_voc
 from compjax.io.atomic import PathLike
 from compjax.io.folders import visible_in
 
@@ -29,7 +31,7 @@ def read_annotations(path: PathLike, folder: PathLike | None = None) -> Annotati
             wherever the format usually keeps them.
 
     Returns:
-        A row for each object. Its `by_picture` gives the pictures, boxes, labels and points.
+        A row for each object. Its `by_picture` gives the pictures, boxes and other marks.
 
     Raises:
         ValueError: A file is not in its format. The message names it, and the line or the entry.
@@ -50,10 +52,12 @@ def _read_file(path: Path, folder: Path | None) -> Annotations:
         return tabulate(path, folder, [read_voc(path, folder)])
     if suffix in yolo.CONFIG_SUFFIXES:
         return tabulate(path, folder, *yolo.read_yolo(path, folder))
+    if suffix in yolo.DARKNET_SUFFIXES and path.is_file():
+        return tabulate(path.parent, folder, *yolo.read_yolo(path.parent, folder))
     if suffix == ".json":
         document = _load_json(path)
         if is_coco(document):
-            return tabulate(path, folder, read_coco(path, document, folder))
+            return _coco_table(path, document, folder)
         if is_labelme(document):
             return tabulate(path, folder, [read_labelme(path, document, folder)])
         raise ValueError(f"{path}: neither COCO, which has images, nor LabelMe, which has shapes")
@@ -71,11 +75,15 @@ def _read_folder(path: Path, folder: Path | None) -> Annotations:
     files = [file for place in (path, *inside) for file in visible_in(place) if file.is_file()]
     documents = {file: _load_json(file) for file in _ending_in(files, ".json")}
 
-    if found := _one_file_a_picture(files, documents, folder) or _collected_data(path, folder):
+    if found := [read_labelme(file, x, folder) for file, x in documents.items() if is_labelme(x)]:
+        return tabulate(path, folder, found)
+    if found := [read_voc(file, folder) for file in _ending_in(files, ".xml")]:
+        return tabulate(path, folder, found, also=assign_splits(found))
+    if found := _collected_data(path, folder):
         return tabulate(path, folder, found)
     if coco := [file for file, document in documents.items() if is_coco(document)]:
         file = _only(path, coco)
-        return tabulate(file, folder, read_coco(file, documents[file], folder))
+        return _coco_table(file, documents[file], folder)
     if yolo.is_yolo_folder(path, folder):
         return tabulate(path, folder, *yolo.read_yolo(path, folder))
     if tables := _ending_in(files, ".csv", ".tsv"):
@@ -83,11 +91,8 @@ def _read_folder(path: Path, folder: Path | None) -> Annotations:
     raise ValueError(f"{path}: holds no COCO, VOC, YOLO, LabelMe or DeepLabCut files, and no table")
 
 
-def _one_file_a_picture(
-    files: list[Path], documents: dict[Path, Any], folder: Path | None
-) -> list[MarkedPicture]:
-    labelme = [read_labelme(file, x, folder) for file, x in documents.items() if is_labelme(x)]
-    return labelme or [read_voc(file, folder) for file in _ending_in(files, ".xml")]
+def _coco_table(path: Path, document: Any, folder: Path | None) -> Annotations:
+    return replace(tabulate(path, folder, read_coco(path, document, folder)), _is_coco=True)
 
 
 def _collected_data(path: Path, folder: Path | None) -> list[MarkedPicture]:

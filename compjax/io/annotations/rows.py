@@ -1,57 +1,31 @@
 """The table that every format is read into, and the arrays that it gives."""
 
-import io
-import math
-import re
-import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
-from PIL import Image
+from jaxtyping import Bool, Float
 
+from compjax.io.annotations import columns as named
+from compjax.io.annotations.faults import interpreting
+from compjax.io.annotations.frames import Frame
+from compjax.io.annotations.labelled import LabelledPictures
+from compjax.io.annotations.masks import Instance, Mask, instance_boxes, paint
+from compjax.io.annotations.picture_files import PictureFiles, stack_of
+from compjax.io.cells import file_named
 from compjax.io.lazy import LazySequence
-from compjax.io.pictures import decoding, pixels_of, read_image
-from compjax.io.samples import check_size
 
-BOX_COLUMNS = ("top", "left", "height", "width")
-LABEL_COLUMNS = ("label", "class")
-
-_CORNER_COLUMNS = ("ymin", "xmin", "ymax", "xmax")
-_BOX_SPELLINGS = (
-    _CORNER_COLUMNS,  # First, since a height and a width beside corners are the picture's.
-    ("y_min", "x_min", "y_max", "x_max"),
-    BOX_COLUMNS,
-    ("y", "x", "h", "w"),
-    ("y", "x", "height", "width"),
-)
 _DEFAULT_LABEL = "object"
-_BARE_POINT = "point"
-_EMPTY = ("", "na", "n/a", "#n/a", "nan")
 
 
-class LabelledPictures(NamedTuple):
-    """Annotations by picture. Each field has an item a picture, which holds n >= 0 objects.
+class Crowd(NamedTuple):
+    """A region with many objects of one class, which are not marked one by one."""
 
-    Attributes:
-        files: The picture's file.
-        pictures: Its pixels, which are read each time they are asked for.
-        boxes: (n, 4), as (top, left, height, width). NaN for an object that has only points.
-        labels: n names. An object that has none is called "object".
-        points: For each point's name, (n, 2), as (row, column). NaN is an unlabelled point.
-    """
-
-    files: list[Path]
-    pictures: Sequence[np.ndarray]
-    boxes: list[Float[np.ndarray, "object 4"]]
-    labels: list[list[str]]
-    points: list[dict[str, Float[np.ndarray, "object 2"]]]
-
-    def __repr__(self) -> str:
-        return f"LabelledPictures({len(self.files)} pictures, {sum(map(len, self.labels))} objects)"
+    label: str
+    box: tuple[float, float, float, float]
 
 
 @dataclass(frozen=True)
@@ -59,13 +33,15 @@ class Annotations:
     """A table with a `file` column: a row for each object, or for a picture that has none.
 
     A CSV file keeps its own columns, with their names in lower case. The other formats get `file`,
-    `label`, `top`, `left`, `height`, `width`, and `NAME_x` and `NAME_y` for each point.
+    `label`, `top`, `left`, `height`, `width`, and `NAME_x` and `NAME_y` for each point; and `split`
+    and `difficult` if they have any.
 
     Attributes:
         path: The table's file, or the folder that was read.
         folder: Where its file names start from.
         columns: Its header.
-        rows: The cells of each row, by column.
+        rows: The cells of each row, by column. They hold the marks as they were made, and `points`
+            and `by_picture` fit those to the pictures.
         lines: The line on which each row ends; 0 in JSON and XML.
     """
 
@@ -74,12 +50,16 @@ class Annotations:
     columns: list[str]
     rows: list[dict[str, str]]
     lines: list[int]
-    # Where each row came from, if not a line of `path`; and every other file that was read.
+    # By row: where it came from, if not a line of `path`; and its mask.
     _places: Sequence[str] = ()
+    _masks: Sequence[Mask | None] = ()
+    # Every other file that was read.
     _sources: Sequence[Path] = ()
-    # By picture: the size at which it was labelled, and its bytes if the annotations hold them.
-    _sizes: Mapping[str, tuple[int, int]] = field(default_factory=dict)
-    _embedded: Mapping[str, bytes] = field(default_factory=dict)
+    _crowds: Mapping[Path, Sequence[Crowd]] = field(default_factory=dict)
+    # The pictures of each split, in formats that may list one in several.
+    _splits: Mapping[str, Collection[Path]] = field(default_factory=dict)
+    _is_coco: bool = False
+    _pictures: PictureFiles = field(default_factory=PictureFiles, compare=False)
 
     @property
     def names(self) -> list[str]:
@@ -96,7 +76,7 @@ class Annotations:
             What `read_image` gives. The rows of one file share one array.
         """
         read = {file: self._read(rows[0], color) for file, rows in self._rows_by_file().items()}
-        return [read[self._file(index)] for index in range(len(self.rows))]
+        return [read[file] for file in map(self._file, range(len(self.rows)))]
 
     def texts(self, column: str) -> list[str]:
         """Read one column as text.
@@ -122,34 +102,45 @@ class Annotations:
         Bare `x` and `y` are called "point".
 
         Returns:
-            For each point's name, its (row, column) in each row of the table. A point whose cells
-            are empty is unlabelled, and NaN.
+            For each point's name, its (row, column) in each row of the table. A point is
+            unlabelled, and NaN, if its cells are empty, its `NAME_present` is 0, or it lies outside
+            its picture.
 
         Raises:
-            ValueError: The table has no points.
+            ValueError: The table has no points, or a picture was marked at another aspect.
         """
         if not (points := self._points()):
             raise ValueError(f"{self.path}: has no points, in columns such as nose_x, nose_y")
         return points
 
     def by_picture(self, *, color: bool = False) -> LabelledPictures:
-        """Gather the objects of each picture.
+        """Gather the objects of each picture. Marks made at another size are scaled to it.
 
         Args:
             color: Read the pictures as RGB.
 
         Returns:
-            Each picture once, in the order of its first row, with its boxes, labels and points.
+            Each picture once, in the order of its first row, with its boxes, labels, points, masks
+            and the regions to ignore.
+
+        Raises:
+            ValueError: A cell is faulty, or a picture was marked at another aspect.
         """
-        boxes, points = self._boxes(), self._points()
-        labels, by_file, objects = self._labels(), self._rows_by_file(), object_rows(self)
-        first_rows = [rows[0] for rows in by_file.values()]
+        boxes, points, labels = self._boxes(), self._points(), self._labels()
+        objects, difficult = self._object_rows(boxes, points), self._difficult()
+        first_rows = [rows[0] for rows in self._rows_by_file().values()]
+        indices = range(len(first_rows))
         return LabelledPictures(
-            list(by_file),
-            LazySequence(lambda index: self._read(first_rows[index], color), range(len(by_file))),
+            [self._file(index) for index in first_rows],
+            LazySequence(lambda index: self._read(first_rows[index], color), indices),
             [boxes[rows] for rows in objects],
             [[labels[index] or _DEFAULT_LABEL for index in rows] for rows in objects],
             [{name: places[rows] for name, places in points.items()} for rows in objects],
+            masks=LazySequence(lambda index: self._painted(objects[index], boxes), indices),
+            ignored=[
+                np.vstack([self._crowd_boxes(first), boxes[rows][difficult[rows]]])
+                for first, rows in zip(first_rows, objects, strict=True)
+            ],
         )
 
     def __repr__(self) -> str:
@@ -160,63 +151,107 @@ class Annotations:
         return f"{place} ({self.rows[index]['file']})"
 
     def _file(self, index: int) -> Path:
-        return self.folder / self.rows[index]["file"].replace("\\", "/")
+        return file_named(self.folder, self.rows[index]["file"])
 
     def _labels(self) -> list[str]:
-        column = next((x for x in LABEL_COLUMNS if x in self.columns), "")
+        column = next((x for x in named.LABEL_COLUMNS if x in self.columns), "")
         return [row[column] if column else "" for row in self.rows]
 
+    def _difficult(self) -> Bool[np.ndarray, " row"]:
+        return np.array([named.is_yes(row.get("difficult", "")) for row in self.rows], bool)
+
     def _rows_by_file(self) -> dict[Path, list[int]]:
+        names = self.texts("file")
+        files = {name: file_named(self.folder, name) for name in set(names)}
         rows: dict[Path, list[int]] = {}
-        for index, _ in enumerate(self.texts("file")):
-            rows.setdefault(self._file(index), []).append(index)
+        for index, name in enumerate(names):
+            rows.setdefault(files[name], []).append(index)
         return rows
 
+    def _object_rows(self, boxes: np.ndarray, points: dict[str, np.ndarray]) -> list[list[int]]:
+        if points or named.box_columns(self.columns):
+            is_object = np.isfinite(np.hstack([boxes, *points.values()])).any(axis=1)
+        else:
+            is_object = np.array(self._labels()) != ""
+            is_object[[index for index, mask in enumerate(self._masks) if mask]] = True
+        return [[i for i in rows if is_object[i]] for rows in self._rows_by_file().values()]
+
     def _read(self, index: int, color: bool) -> np.ndarray:
-        name, file = self._name(index), self.rows[index]["file"]
-        if file in self._embedded:
-            with decoding(name), Image.open(io.BytesIO(self._embedded[file])) as opened:
-                check_size(opened.height, opened.width)
-                return pixels_of(opened, color=color)
         try:
-            picture = read_image(self._file(index), color=color)
+            return self._pictures.read(self._file(index), color)
         except OSError as error:
-            raise ValueError(f"{name}: {error.filename}: {error.strerror}") from error
+            raise ValueError(f"{self._name(index)}: {error.filename}: {error.strerror}") from error
         except ValueError as error:
-            raise ValueError(f"{name}: {error}") from error
-        size, labelled = picture.shape[:2], self._sizes.get(file)
-        if labelled not in (None, size):
-            cause = f"labelled at a height and width of {labelled}, but the picture's are {size}"
-            warnings.warn(f"{name}: {cause}, so its objects may be misplaced", stacklevel=2)
-        return picture
+            raise ValueError(f"{self._name(index)}: {error}") from error
 
-    def _require(self, column: str) -> None:
-        if column not in self.columns:
-            listing = ", ".join(filter(None, self.columns))
-            raise ValueError(f"{self.path}: the header row has no column {column}, only {listing}")
+    def _frame(self, index: int) -> Frame | None:
+        with interpreting(self._name(index)):
+            return self._pictures.frame(self._file(index))
 
-    def _box_columns(self) -> tuple[str, ...]:
-        return next((x for x in _BOX_SPELLINGS if set(x) <= set(self.columns)), ())
+    def _frame_of_pixels(self, index: int) -> Frame:
+        """A row's frame, where nothing can be done without one."""
+        if frame := self._frame(index):
+            return frame
+        height, width = self._read(index, color=False).shape[:2]  # This says what is wrong.
+        return Frame((height, width), (height, width))
+
+    def _painted(self, rows: list[int], boxes: Float[np.ndarray, "row 4"]) -> np.ndarray | None:
+        if not any(masks := [self._masks[index] for index in rows if self._masks]):
+            return None
+        places = [self._name(index) for index in rows]
+        return paint(masks, boxes[rows], places, self._frame_of_pixels(rows[0]))
+
+    def _crowd_boxes(self, index: int) -> Float[np.ndarray, "crowd 4"]:
+        boxes = np.reshape([x.box for x in self._crowds.get(self._file(index), ())], (-1, 4))
+        return frame.boxes(boxes) if len(boxes) and (frame := self._frame(index)) else boxes
 
     def _boxes(self) -> Float[np.ndarray, "row 4"]:
-        if not (columns := self._box_columns()):
-            for spelling in _BOX_SPELLINGS:
-                if len(missing := set(spelling) - set(self.columns)) == 1:
-                    self._require(missing.pop())  # Three sides of a box are a misspelt fourth.
-            return np.full((len(self.rows), 4), np.nan)
+        if not (columns := named.box_columns(self.columns)):
+            if side := named.missing_side(self.columns):
+                self._require(side)
+            return self._boxes_of_instances
         boxes = self._coordinates(columns)
         if columns[-1].endswith("max"):
             boxes[:, 2:] -= boxes[:, :2]
         for index in np.flatnonzero((boxes[:, 2:] < 0).any(axis=1))[:1]:
             raise ValueError(f"{self._name(index)}: the box has a negative height or width")
+        for file, rows in self._rows_by_file().items():
+            may_move = file in self._pictures.marked_sizes and np.isfinite(boxes[rows]).any()
+            if may_move and (frame := self._frame(rows[0])):
+                boxes[rows] = frame.boxes(boxes[rows])
+        return boxes
+
+    @cached_property
+    def _boxes_of_instances(self) -> Float[np.ndarray, "row 4"]:
+        """In a table that has no boxes, those around its objects in their label images."""
+        boxes, found = np.full((len(self.rows), 4), np.nan), {}
+        for index, mask in enumerate(self._masks):
+            if isinstance(mask, Instance) and mask.value is not None:
+                frame = self._frame_of_pixels(index)
+                with interpreting(self._name(index)):
+                    if mask.file not in found:
+                        found[mask.file] = instance_boxes(mask.file, frame)
+                    if mask.value not in found[mask.file]:
+                        raise ValueError(f"{mask.file}: no pixel is {mask.value}")
+                boxes[index] = found[mask.file][mask.value]
         return boxes
 
     def _points(self) -> dict[str, Float[np.ndarray, "row 2"]]:
-        names = dict.fromkeys(x[:-2] for x in self.columns if x.endswith(("_x", "_y")))
-        points = {name: self._coordinates((f"{name}_y", f"{name}_x")) for name in names}
-        if not points and {"x", "y"} <= set(self.columns) - set(self._box_columns()):
-            return {_BARE_POINT: self._coordinates(("y", "x"))}
-        return points
+        if not (columns := named.point_columns(self.columns)):
+            return {}
+        points = np.stack([self._coordinates(pair) for pair in columns.values()])
+        for places, name in zip(points, columns, strict=True):
+            if (flag := f"{name}_present") in self.columns:
+                places[[named.is_no(row[flag]) for row in self.rows]] = np.nan
+        for rows in self._rows_by_file().values():
+            if np.isfinite(own := points[:, rows]).any() and (frame := self._frame(rows[0])):
+                points[:, rows] = frame.points(own.reshape(-1, 2)).reshape(own.shape)
+        return dict(zip(columns, points, strict=True))
+
+    def _require(self, column: str) -> None:
+        if column not in self.columns:
+            listing = ", ".join(filter(None, self.columns))
+            raise ValueError(f"{self.path}: the header row has no column {column}, only {listing}")
 
     def _coordinates(self, columns: Sequence[str]) -> Float[np.ndarray, "row column"]:
         """The numbers of one point or box, whose cells are all filled or all empty."""
@@ -231,57 +266,18 @@ class Annotations:
 
     def _number(self, index: int, column: str) -> float:
         try:
-            return cell_number(self.rows[index][column])
+            return named.cell_number(self.rows[index][column])
         except ValueError as error:
             raise ValueError(f"{self._name(index)}: {column} is {error}") from None
 
 
-def cell_number(text: str) -> float:
-    """The number in a cell, which may have a decimal comma. An empty cell gives NaN."""
-    if text.casefold() in _EMPTY:
-        return math.nan
-    if re.fullmatch(r"[1-9]\d?,\d{3}", text):
-        raise ValueError(f"{text!r}, whose comma is ambiguous; use a point")
-    try:
-        number = float(text.replace(",", "."))
-    except ValueError:
-        number = math.nan
-    if not math.isfinite(number):
-        raise ValueError(f"{text!r}, which is not a number")
-    return number
-
-
 def files_behind(annotations: Annotations) -> list[Path]:
     """Every file that these annotations were read from, or name."""
-    return [annotations.path, *annotations._sources, *annotations._rows_by_file()]
+    pictures = (stack_of(file)[0] for file in annotations._rows_by_file())
+    masks = (mask.file for mask in annotations._masks if isinstance(mask, Instance))
+    return list(dict.fromkeys([annotations.path, *annotations._sources, *pictures, *masks]))
 
 
 def picture_rows(annotations: Annotations) -> list[list[int]]:
     """For each picture of `by_picture`, the rows that name it."""
     return list(annotations._rows_by_file().values())
-
-
-def object_rows(annotations: Annotations) -> list[list[int]]:
-    """For each picture of `by_picture`, the row of each of its objects."""
-    boxes, points = annotations._boxes(), annotations._points()
-    if points or annotations._box_columns():
-        is_object = np.isfinite(np.hstack([boxes, *points.values()])).any(axis=1)
-    else:
-        is_object = np.array(annotations._labels()) != ""
-    return [[i for i in rows if is_object[i]] for rows in picture_rows(annotations)]
-
-
-def some_rows(annotations: Annotations, kept: Sequence[int]) -> Annotations:
-    """Those rows alone. `files_behind` still gives the files of them all."""
-    return replace(
-        annotations,
-        rows=[annotations.rows[index] for index in kept],
-        lines=[annotations.lines[index] for index in kept],
-        _places=[annotations._places[index] for index in kept if annotations._places],
-        _sources=files_behind(annotations),
-    )
-
-
-def numbers_in(annotations: Annotations, column: str) -> Float[np.ndarray, " row"]:
-    """A column of numbers, with NaN for an empty cell."""
-    return annotations._coordinates([column])[:, 0]

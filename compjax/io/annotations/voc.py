@@ -1,14 +1,24 @@
 """Pascal VOC XML. A box gives its first and last pixels, counted from 1."""
 
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
-from compjax.io.annotations.marks import Mark, MarkedPicture, find_picture, interpreting
-from compjax.io.annotations.rows import cell_number
+from compjax.io.annotations.columns import cell_number, is_yes
+from compjax.io.annotations.faults import interpreting
+from compjax.io.annotations.marks import Mark, MarkedPicture, find_picture
+from compjax.io.annotations.masks import Instance
+from compjax.io.folders import is_picture, visible_in
+
+# A picture's rows show the first of these that lists it, since trainval is the first two together.
+_USUAL_SPLITS = ("train", "val", "test", "trainval")
+# In the list of one class, each picture has a flag: it holds the class, does not, or is difficult.
+_FLAG = re.compile(r"\s(-1|0|1)$")
 
 
 def read_voc(path: Path, folder: Path | None) -> MarkedPicture:
-    """The picture that one file describes. Objects marked difficult are kept."""
+    """The picture that one file describes."""
     with interpreting(path):
         root = ElementTree.parse(path).getroot()
         if root.tag != "annotation":
@@ -22,14 +32,58 @@ def read_voc(path: Path, folder: Path | None) -> MarkedPicture:
     file = find_picture([path.stem, stated] if is_renamed else [stated, path.stem], folders)
 
     picture = MarkedPicture(file, path, size=(height, width))
+    label_image = above / "SegmentationObject" / f"{path.stem}.png"
+    is_segmented = label_image.is_file()
     for number, element in enumerate(root.findall("object"), start=1):
         place = f"{path}, object {number}"
         top, left, bottom, right = (
             _side(place, element, side) for side in ("ymin", "xmin", "ymax", "xmax")
         )
         box = top - 1, left - 1, bottom - top + 1, right - left + 1
-        picture.marks.append(Mark(place, _text(element, "name"), box))
+        mark = Mark(place, _text(element, "name"), box)
+        mark.is_difficult = is_yes(_text(element, "difficult"))
+        mark.mask = Instance(label_image, number) if is_segmented else None
+        picture.marks.append(mark)
     return picture
+
+
+def assign_splits(pictures: Sequence[MarkedPicture]) -> list[Path]:
+    """Give pictures the splits of the ImageSets beside their XML files, and return the lists."""
+    lists = _image_sets(pictures[0].source.parent)
+    whole: dict[str, set[str]] = {}
+    of_classes: dict[str, set[str]] = {}
+    for listing in lists:
+        with interpreting(listing):
+            lines = list(filter(None, map(str.strip, listing.read_text("utf-8-sig").splitlines())))
+        if "_" in listing.stem and all(map(_FLAG.search, lines)):
+            # CLASS_SPLIT.txt lists every picture of the split, with the class or without.
+            names = (_identifier(_FLAG.sub("", line).strip()) for line in lines)
+            of_classes.setdefault(listing.stem.rpartition("_")[2], set()).update(names)
+        else:
+            whole[listing.stem] = set(map(_identifier, lines))
+    splits = of_classes | whole
+    if splits.get("train") and splits.get("val"):
+        splits.setdefault("trainval", splits["train"] | splits["val"])
+    order = [x for x in dict.fromkeys([*_USUAL_SPLITS, *splits]) if x in splits]
+    for picture in pictures:
+        names_of_it = {picture.source.stem, picture.file.stem}
+        picture.splits = [split for split in order if not names_of_it.isdisjoint(splits[split])]
+    return lists
+
+
+def _image_sets(annotations: Path) -> list[Path]:
+    """The lists for detection; or in a set that has none, those for segmentation."""
+    for root in (annotations / "ImageSets", annotations / ".." / "ImageSets"):
+        for place in filter(Path.is_dir, (root / "Main", root, root / "Segmentation")):
+            if lists := [x for x in visible_in(place) if x.suffix.lower() == ".txt"]:
+                return lists
+    return []
+
+
+def _identifier(line: str) -> str:
+    """A picture's bare name. Some tools list it with its folder and its ending."""
+    path = Path(line.replace("\\", "/"))
+    return path.stem if is_picture(path) else path.name
 
 
 def _side(place: str, element: ElementTree.Element, side: str) -> float:

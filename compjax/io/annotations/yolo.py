@@ -2,26 +2,29 @@
 
 import math
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from compjax.io.annotations.marks import HALF_PIXEL, Mark, MarkedPicture, box_of, interpreting
-from compjax.io.annotations.rows import cell_number
-from compjax.io.folders import is_overlay, is_picture, visible_in
+from compjax.io.annotations import yolo_files
+from compjax.io.annotations.columns import cell_number
+from compjax.io.annotations.faults import interpreting
+from compjax.io.annotations.frames import HALF_PIXEL
+from compjax.io.annotations.marks import Mark, MarkedPicture, box_of
+from compjax.io.annotations.masks import Polygons
+from compjax.io.folders import visible_in
 from compjax.io.pictures import picture_size
 
 CONFIG_SUFFIXES = (".yaml", ".yml")
+DARKNET_SUFFIXES = (".names", ".data")
 
-_SPLITS = ("train", "val", "test")
 _CLASS_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 # Boxes may overhang a little, but a number past this is in pixels.
 _LARGEST_FRACTION = 1.5
-# A set's description lies at most this far above its files, as it does for labels/train/1.txt.
-_LEVELS = 3
+_LEVELS_ABOVE = 2  # How far above the folder that is read its description is looked for.
 
 
 @dataclass
@@ -36,7 +39,7 @@ class Legend:
 
 def is_yolo_folder(path: Path, folder: Path | None) -> bool:
     """Whether some picture has a text file where YOLO would look for it."""
-    return any(labels.is_file() for _, labels in _pairs(path, folder))
+    return any(labels.is_file() for _, labels in yolo_files.pairs_in(path, folder))
 
 
 def read_yolo(path: Path, folder: Path | None) -> tuple[list[MarkedPicture], list[Path]]:
@@ -44,22 +47,29 @@ def read_yolo(path: Path, folder: Path | None) -> tuple[list[MarkedPicture], lis
 
     A picture that has no text file has no objects.
     """
+    stated, lists = Legend(), []
     if path.is_dir():
-        legend, lists = _legend_near(path), []
-        pairs = [("", *pair) for pair in _pairs(path, folder)]
+        pairs = [(yolo_files.darknet_split(x), x, y) for x, y in yolo_files.pairs_in(path, folder)]
     else:
         config = _load_config(path)
-        legend, splits = _legend_of(path, config), _split_paths(path, config, folder)
+        stated, splits = _legend_of(path, config), yolo_files.split_paths(path, config, folder)
         lists = [source for _, source in splits if source.is_file()]
-        pairs = [(split, *pair) for split, source in splits for pair in _listed_pairs(source)]
-    if not any(labels.is_file() for *_, labels in pairs):
+        pairs = [(split, *x) for split, source in splits for x in yolo_files.listed_pairs(source)]
+    labelled = {labels.parent: labels for *_, labels in pairs if labels.is_file()}
+    if not labelled:
         raise ValueError(f"{path}: found no picture with a .txt file, beside it or under labels")
+    if stated.names or stated.keypoint_shape:
+        legends = dict.fromkeys(labelled, stated)
+    else:
+        legends = _legends_near(path if path.is_dir() else path.parent, labelled)
 
     pictures: dict[Path, MarkedPicture] = {}
     for split, file, labels in pairs:
         if file not in pictures:  # A small set often names one folder for every split.
-            pictures[file] = MarkedPicture(file, labels, _marks(file, labels, legend), split=split)
-    return list(pictures.values()), lists + [x for x in [legend.source] if x]
+            marks = _marks(file, labels, legends[labels.parent]) if labels.is_file() else []
+            pictures[file] = MarkedPicture(file, labels, marks)
+        pictures[file].splits += [split] if split else []
+    return list(pictures.values()), lists + [x.source for x in legends.values() if x.source]
 
 
 def config_in(folder: Path) -> Path | None:
@@ -85,6 +95,8 @@ def _load_config(path: Path) -> dict[str, Any]:
 def _legend_of(path: Path, config: dict[str, Any]) -> Legend:
     with interpreting(path):
         names = config.get("names") or {}
+        if isinstance(names, str):  # It names the file that lists them.
+            names = _listed_legend(path.parent / names).names
         numbered = names.items() if isinstance(names, dict) else enumerate(names)
         legend = Legend(path, {int(index): str(name) for index, name in numbered})
         if "kpt_shape" in config:
@@ -94,84 +106,44 @@ def _legend_of(path: Path, config: dict[str, Any]) -> Legend:
     return legend
 
 
-def _legend_near(folder: Path) -> Legend:
-    places = [folder / "labels", folder, *folder.absolute().parents[: _LEVELS - 1]]
-    for place in filter(Path.is_dir, places):
-        if config := config_in(place):
-            return _legend_of(config, _load_config(config))
-        for listing in filter(Path.is_file, (place / name for name in _CLASS_LISTS)):
-            with interpreting(listing):
-                names = listing.read_text("utf-8-sig").strip().splitlines()
-            return Legend(listing, dict(enumerate(map(str.strip, names))))
-    return Legend()
+def _listed_legend(listing: Path) -> Legend:
+    with interpreting(listing):
+        names = listing.read_text("utf-8-sig").strip().splitlines()
+    return Legend(listing, dict(enumerate(map(str.strip, names))))
 
 
-def _split_paths(path: Path, config: dict[str, Any], folder: Path | None) -> list[tuple[str, Path]]:
-    """Each split's folders, or its text files that list pictures."""
-    roots = [folder] if folder else [path.parent / str(config.get("path") or ""), path.parent]
-    found = []
-    for split in _SPLITS:
-        entries = config.get(split) or []
-        for entry in map(str, entries if isinstance(entries, list) else [entries]):
-            # Exports write ../train/images for a folder that lies beside the file.
-            spellings = [entry.replace("\\", "/").removeprefix(x) for x in ("", "../")]
-            existing = [root / x for root in roots for x in spellings if (root / x).exists()]
-            if not existing and split == "train":
-                raise ValueError(f"{path}: cannot find the pictures of train, in {entry}")
-            found += [(split, source) for source in existing[:1]]
-    return found or [("", roots[-1])]
+def _legends_near(folder: Path, labelled: dict[Path, Path]) -> dict[Path, Legend]:
+    """The legend of each folder of text files, given one of its files.
+
+    It is the nearest at or above that folder, or else the only `*.names` anywhere in the set.
+    """
+    legend_in, root = cache(_legend_in), folder.absolute()
+
+    @cache
+    def anywhere() -> Legend:
+        lists = [x for x in yolo_files.files_under(folder) if x.suffix.lower() == ".names"]
+        return _listed_legend(lists[0]) if len(lists) == 1 else Legend()
+
+    def nearest(labels: Path) -> Legend:
+        top = yolo_files.root_of(labels) or root
+        within = [x for x in labels.absolute().parents if x.is_relative_to(top)]
+        within += [x for x in labels.absolute().parents if x.is_relative_to(root)]
+        places = [*within, root, *root.parents[:_LEVELS_ABOVE]]
+        return next(filter(None, map(legend_in, places)), None) or anywhere()
+
+    return {place: nearest(labels) for place, labels in labelled.items()}
 
 
-def _listed_pairs(source: Path) -> list[tuple[Path, Path]]:
-    if source.is_dir():
-        return list(_pairs(source, None))
-    with interpreting(source):
-        lines = filter(None, map(str.strip, source.read_text("utf-8-sig").splitlines()))
-    files = [source.parent / line.replace("\\", "/") for line in lines]
-    return [(file, _labels_of(file)) for file in files]
-
-
-def _pairs(path: Path, folder: Path | None) -> Iterator[tuple[Path, Path]]:
-    """Each picture and its text file, from a folder of either, or one above both."""
-    if folder:
-        for file in _pictures_under(folder):
-            yield file, _text_file(path / file.relative_to(folder))
-        return
-    twin = _swapped(path, "labels", "images")
-    start = next((x for x in (path / "images", twin) if x.is_dir()), path)
-    yield from ((file, _labels_of(file)) for file in _pictures_under(start))
-
-
-def _pictures_under(folder: Path, depth: int = _LEVELS) -> Iterator[Path]:
-    for path in visible_in(folder):
-        if path.is_dir() and depth > 1:
-            yield from _pictures_under(path, depth - 1)
-        elif is_picture(path) and not is_overlay(path):
-            yield path
-
-
-def _labels_of(picture: Path) -> Path:
-    beside = _text_file(picture)
-    return beside if beside.is_file() else _text_file(_swapped(picture, "images", "labels"))
-
-
-def _text_file(path: Path) -> Path:
-    in_capitals = path.with_suffix(".TXT")
-    return in_capitals if in_capitals.is_file() else path.with_suffix(".txt")
-
-
-def _swapped(path: Path, old: str, new: str) -> Path:
-    """`path` with its last folder called `old` renamed, if that is near its end."""
-    parts = list((path if old in path.parts else path.absolute()).parts)
-    for index in range(len(parts))[: -_LEVELS - 1 : -1]:
-        if parts[index] == old:
-            return Path(*parts[:index], new, *parts[index + 1 :])
-    return path
+def _legend_in(folder: Path) -> Legend | None:
+    if config := config_in(folder):
+        return _legend_of(config, _load_config(config))
+    if usual := [folder / name for name in _CLASS_LISTS if (folder / name).is_file()]:
+        return _listed_legend(usual[0])
+    lists = [x for x in visible_in(folder) if x.suffix.lower() == ".names"]
+    return _listed_legend(lists[0]) if len(lists) == 1 else None
 
 
 def _marks(picture: Path, labels: Path, legend: Legend) -> list[Mark]:
-    if not labels.is_file():
-        return []
     with interpreting(labels):
         lines = labels.read_text("utf-8-sig").splitlines()
     size, marks = picture_size(picture), []
@@ -202,6 +174,7 @@ def _mark(mark: Mark, line: str, size: tuple[int, int], legend: Legend) -> Mark:
         coordinates, corners = numbers[:4], np.array([center - sides / 2, center + sides / 2])
     elif not count and len(numbers) >= 6 and len(numbers) % 2 == 0:
         coordinates, corners = numbers, np.reshape(numbers, (-1, 2))
+        mark.mask = Polygons([corners * width_and_height[None]])
     else:
         expected = f"a box and {count} keypoints" if count else "a box or a polygon"
         hint = "" if count or len(numbers) < 6 else "; keypoints need kpt_shape in a data.yaml"

@@ -113,7 +113,7 @@ def test_train_background(command):
     ("row", "message"),
     [
         ("gone.png,1,1,9,9", "line 4 (gone.png): data/gone.png: No such"),
-        ("0.png,1,1,900,9", "line 4 (0.png): seven at row 9, column 900 is outside"),
+        ("0.png,1,1,far,9", "line 4 (0.png): seven_x is 'far'"),
     ],
 )
 def test_a_bad_row_is_named(command, row, message):

@@ -70,6 +70,11 @@ def test_boxes_are_gathered_by_picture(tmp_path, header, cells):
     assert table.lines == [2, 3, 4]
 
 
+def test_a_point_that_is_not_present_is_unlabelled(tmp_path):
+    points = read(tmp_path, "file,Nose X,Nose Y,Nose Present\na,1,2,0\na,3,4,1\na,5,6,").points()
+    np.testing.assert_array_equal(points["nose"], [[np.nan] * 2, [4, 3], [6, 5]])
+
+
 def test_bare_x_and_y_are_a_point(tmp_path):
     (points,) = read(tmp_path, "file,x,y\na,1,2\na,3,4").by_picture().points
     assert points["point"].tolist() == [[2, 1], [4, 3]]

@@ -35,8 +35,18 @@ class LabelledPictures(_Marks):
     masks: Sequence[Int[np.ndarray, "row column"] | None]
     ignored: list[Float[np.ndarray, "region 4"]]
 
-    def __new__(cls, *marks: Any, masks: Any = None, ignored: Any = None, **named: Any) -> Self:
-        self = super().__new__(cls, *marks, **named)
+    def __new__(
+        cls,
+        files: list[Path],
+        pictures: Sequence[np.ndarray],
+        boxes: list[Float[np.ndarray, "object 4"]],
+        labels: list[list[str]],
+        points: list[dict[str, Float[np.ndarray, "object 2"]]],
+        *,
+        masks: Sequence[Int[np.ndarray, "row column"] | None] | None = None,
+        ignored: list[Float[np.ndarray, "region 4"]] | None = None,
+    ) -> Self:
+        self = super().__new__(cls, files, pictures, boxes, labels, points)
         self.masks = [None] * len(self.files) if masks is None else masks
         self.ignored = [np.zeros((0, 4))] * len(self.files) if ignored is None else ignored
         return self

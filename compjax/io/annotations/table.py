@@ -25,6 +25,7 @@ _SEPARATORS = ",;\t|"
 _MOST_TITLE_LINES = 20
 _PICTURE_ENDING = "|".join(map(re.escape, sorted(PICTURE_SUFFIXES)))
 _POINT_ENDINGS = ("x", "y", "spread", "present")
+_SPACED_ENDING = re.compile(r"[\s_-]+(x|y|present)$")
 _SIZE_COLUMNS = (("image_height", "image_width"), ("img_height", "img_width"))
 
 NumberedRows = list[tuple[int, list[str]]]
@@ -88,7 +89,7 @@ def _column_names(header: list[str]) -> list[str]:
     points = (name.removesuffix("_present") for name in header if name.endswith("_present"))
     written = ({f"{point}_{x}" for x in _POINT_ENDINGS} for point in points)
     exact = {name for own in written if own <= set(header) for name in own}
-    return [x if x in exact else re.sub(r"[\s_-]+([xy])$", r"_\1", x.casefold()) for x in header]
+    return [x if x in exact else _SPACED_ENDING.sub(r"_\1", x.casefold()) for x in header]
 
 
 def _instances(table: Annotations) -> list[Instance | None]:

@@ -177,6 +177,11 @@ def test_deeplabcut_with_several_animals():
     assert [x["e"].tolist() for x in points] == [[[2, 1], [4, 3]], [[6, 5]]]
 
 
+def test_a_coco_category_whose_name_is_null():
+    write("c.json", coco() | {"categories": [{"id": 3, "name": None}]})
+    assert read_annotations("c.json").by_picture().labels == [["object"], []]
+
+
 def test_deeplabcut_scenery_is_no_animal():
     header = "scorer,M,M,M,M\nindividuals,single,single,m,m\nbodyparts,s,s,e,e\ncoords,x,y,x,y\n"
     write("t.csv", header + "a.png,1,2,3,4\nb.png,5,6,,")

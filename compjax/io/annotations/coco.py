@@ -61,7 +61,8 @@ def _picture_folders(path: Path) -> list[Path]:
 
 def _mark(place: str, entry: Mapping[str, Any], category: Mapping[str, Any]) -> Mark:
     mask = _mask(entry.get("segmentation"))
-    mark = Mark(place, str(category["name"]).strip(), _box(entry.get("bbox"), mask), mask=mask)
+    label = "" if category["name"] is None else str(category["name"]).strip()
+    mark = Mark(place, label, _box(entry.get("bbox"), mask), mask=mask)
     keypoints = np.array(entry.get("keypoints") or (), float)
     names = category.get("keypoints") or [str(index) for index in range(keypoints.size // 3)]
     if keypoints.size not in (0, 3 * len(names)):

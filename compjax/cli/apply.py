@@ -53,7 +53,8 @@ def classify(
         for names, _, probabilities in images.results(model.predict_proba):
             labels = [model.classes[best] for best in probabilities.argmax(axis=1)]
             chances = probabilities.max(axis=1).tolist()
-            run.write_rows({"file": names, "label": labels, "probability": chances})
+            files = [name_from(out, name) for name in names]
+            run.write_rows({"file": files, "label": labels, "probability": chances})
     images.finish()
 
 

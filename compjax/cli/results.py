@@ -7,12 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from compjax.cli.object_table import in_pixels
 from compjax.cli.resuming import Run
 from compjax.cli.searching import parts_by_role
 from compjax.cli.streaming import ImageStream
 from compjax.io.annotations.coco import is_coco, read_coco
-from compjax.io.annotations.marks import interpreting
+from compjax.io.annotations.faults import interpreting
+from compjax.io.annotations.frames import HALF_PIXEL, Frame, Size
 from compjax.io.cells import valid_text
 from compjax.scenes import Node, Parse
 
@@ -36,29 +39,33 @@ class CocoIds:
         by_path: Each image's id, by where its picture really is.
         by_name: The ids of the images that have each bare file name.
         categories: The category of each of a model's kinds.
+        sizes: The height and width that the file states, by image id.
     """
 
     path: Path | None
     by_path: Mapping[str, Any]
     by_name: Mapping[str, Sequence[Any]]
     categories: Mapping[str, Mapping[str, Any]]
+    sizes: Mapping[Any, Size]
 
     @classmethod
     def read(cls, path: Path | None, kinds: Sequence[str], points: Sequence[str]) -> Self:
         """The ids for a model with these kinds of object and these points."""
         if path is None:
-            return cls(None, {}, {}, {x: {"id": i} for i, x in enumerate(kinds, start=1)})
+            return cls(None, {}, {}, {x: {"id": i} for i, x in enumerate(kinds, start=1)}, {})
         text = path.read_bytes()
         with interpreting(f"{path}: not a COCO file"):
             if not is_coco(document := json.loads(text)):
                 raise ValueError("it lists no images")
-        by_path, by_name = {}, {}  # type: ignore[var-annotated]
+        by_path, by_name, sizes = {}, {}, {}  # type: ignore[var-annotated]
         pictures = read_coco(path, {"images": document["images"]}, None)
         for image, picture in zip(document["images"], pictures, strict=True):
             by_path[os.path.realpath(picture.file)] = image["id"]
             by_name.setdefault(picture.file.name, []).append(image["id"])
+            if picture.size and min(picture.size) > 0:
+                sizes[image["id"]] = picture.size
         with interpreting(path):
-            return cls(path, by_path, by_name, _categories(document, kinds, points))
+            return cls(path, by_path, by_name, _categories(document, kinds, points), sizes)
 
     def image(self, name: str, number: int) -> Any:
         """The id of the picture that came at `number`, from 1; None if the file has none for it."""
@@ -90,24 +97,33 @@ def write_coco(pictures: ImageStream, parses: Parses, ids: CocoIds, points: Sequ
         if (image := ids.image(name, number)) is None:
             pictures.skip(f"{name}: is not one of the images of {ids.path}")
             continue
+        size = found.shape[0], found.shape[1]
+        try:  # Results are judged at the size that the file states.
+            frame = Frame.between(size, ids.sizes.get(image, size))
+        except ValueError:
+            pictures.skip(f"{name}: has another aspect than {ids.path} states")
+            continue
         for node in found.objects:
             result = {"image_id": image, "file_name": valid_text(name)}
-            result |= _coco_result(node, ids.categories[node.kind], points)
+            result |= _coco_result(node, ids.categories[node.kind], points, frame)
             run.write((",\n" if run.written else "[") + json.dumps(result))
     run.write("]\n" if run.written else "[]\n")
 
 
-def _coco_result(node: Node, category: Mapping[str, Any], points: Sequence[str]) -> dict[str, Any]:
-    top, left, height, width = in_pixels(*node.box)
+def _coco_result(
+    node: Node, category: Mapping[str, Any], points: Sequence[str], frame: Frame
+) -> dict[str, Any]:
+    top, left, height, width = in_pixels(*frame.boxes(np.array([node.box]))[0])
     result = {"category_id": category["id"], "category_name": node.kind}
     result |= {"bbox": [left, top, width, height], "score": round(node.score, 4)}
     if points:
         parts = map(parts_by_role(node).get, category.get("keypoints") or points)
-        result["keypoints"] = [x for part in parts for x in _keypoint(part)]
+        result["keypoints"] = [x for part in parts for x in _keypoint(part, frame)]
     return result | ({} if node.text is None else {"text": node.text})
 
 
-def _keypoint(part: Node | None) -> list[Any]:
+def _keypoint(part: Node | None, frame: Frame) -> list[Any]:
     if part is None:
         return [0, 0, _UNLABELLED]
-    return [*in_pixels(*part.center[::-1]), _VISIBLE if part.present else _HIDDEN]
+    center = frame.corners(np.add(part.center, HALF_PIXEL)) - HALF_PIXEL
+    return [*in_pixels(*center[::-1]), _VISIBLE if part.present else _HIDDEN]

@@ -87,7 +87,8 @@ def classifier(
     options |= {"scales": parse_numbers("--scales", scales)} if scales else {}
     # Whole templates with no front end would take red, green and blue for three channels.
     color = bool(front_end) or not (templates or shape or scales)
-    examples = read_classes(classes, folder, split, color)
+    sides = parse_shape(shape) if shape else None
+    examples = read_classes(classes, folder, split, color, len(sides) if sides else 2)
     if len(set(examples.labels)) < 2:
         each = "a subfolder of pictures" if classes.is_dir() else "rows"
         raise ValueError(f"{classes}: needs {each} for each of two or more classes")
@@ -98,7 +99,7 @@ def classifier(
             examples.images,
             examples.labels,
             n_templates=templates,
-            shape=parse_shape(shape) if shape else None,
+            shape=sides,
             progress=not quiet,
             **options,
         )

@@ -85,3 +85,12 @@ def test_with_nothing_done_an_earlier_table_survives(command):
     Path("t.csv").write_text("earlier")
     status, _, errors = command("align", "truth.cjx", "pictures/4.png", "--out", "t.csv")
     assert (status, errors.count("\n"), Path("t.csv").read_text()) == (1, 1, "earlier")
+
+
+def test_the_table_of_classes_reads_back_from_another_folder(command):
+    mixtures = tuple(cj.TemplateMixture.from_templates(TRUTH[[x] * 3]) for x in range(3))
+    cj.save("classes.cjx", Classifier(("+ve", "NA", "007"), mixtures, 1.0))
+    command("classify", "classes.cjx", "pictures", "--out", "far/t.csv")
+    rows = cj.io.read_annotations("far/t.csv")
+    assert rows.texts("label") == np.take(("+ve", "NA", "007"), LABELS[SOUND]).tolist()
+    np.testing.assert_array_equal(rows.pictures()[0], cj.io.read_image("pictures/0.png"))

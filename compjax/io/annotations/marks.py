@@ -14,7 +14,6 @@ import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from compjax.io.annotations.columns import BOX_COLUMNS
-from compjax.io.annotations.faults import interpreting as interpreting
 from compjax.io.annotations.masks import Mask
 from compjax.io.annotations.picture_files import PictureFiles
 from compjax.io.annotations.rows import Annotations, Crowd

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 _JOURNAL = "journal.jsonl"
+SNAPSHOT = "snapshot"  # The one file that is replaced whole, and belongs to no step.
 
 
 class Journal:
@@ -104,7 +105,7 @@ class Journal:
         for name in self._names_on_disk():
             if name in self.sizes:
                 os.truncate(self.path(name), self.sizes[name])
-            else:
+            elif name != SNAPSHOT:
                 self.path(name).unlink(missing_ok=True)
 
     def close(self) -> None:

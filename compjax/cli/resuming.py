@@ -15,7 +15,7 @@ import typer
 
 import compjax
 from compjax.cli.destinations import InUse, Paths
-from compjax.cli.journal import Journal
+from compjax.cli.journal import SNAPSHOT, Journal
 from compjax.io.atomic import replacing
 from compjax.io.cells import csv_line
 from compjax.io.progress import progress_bar
@@ -73,6 +73,25 @@ class Run:
         """Where a working file is."""
         assert self._journal, "a run with no file to write keeps nothing"
         return self._journal.path(name)
+
+    @property
+    def partial_table(self) -> Path:
+        """Where the unfinished table is. The next attempt drops what no step wrote there."""
+        return self.kept(_TABLE)
+
+    def keep_snapshot(self, data: bytes) -> None:
+        """Replace the snapshot: a state that is too large to add at every step.
+
+        A stop does not roll it back, so it must itself say which step it follows.
+        """
+        if journal := self._begun():
+            with replacing(journal.path(SNAPSHOT)) as scratch:
+                scratch.write_bytes(data)
+
+    def snapshot(self) -> bytes | None:
+        """The last snapshot of an earlier attempt, if it left one."""
+        is_there = self.records and self.kept(SNAPSHOT).is_file()
+        return self.kept(SNAPSHOT).read_bytes() if is_there else None
 
     def commit(self, record: Any) -> None:
         """End a step, with whatever the command must remember of it, in JSON's types."""

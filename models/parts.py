@@ -134,7 +134,10 @@ class SceneModel:
             The tracks, best first.
         """
         found = inference.track(self.grammar, frames, **search_options(self, scales, **options))
-        renamed = (replace(x, nodes=tuple(y and _swapped(self, y) for y in x.nodes)) for x in found)
+        renamed = (
+            replace(track, stay_nodes=tuple(x and _swapped(self, x) for x in track.stay_nodes))
+            for track in found
+        )
         return replace(found, tracks=tuple(renamed))
 
     def __repr__(self) -> str:

@@ -1,6 +1,5 @@
 """One object, marked by one box, followed through a film."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,7 +7,6 @@ from typing import Any
 import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
-from scipy import ndimage, special
 
 from compjax.inference.parts.choosing import is_pretrained
 from compjax.inference.templates.front_ends import (
@@ -19,31 +17,24 @@ from compjax.inference.templates.front_ends import (
     whitening_of,
 )
 from compjax.inference.tracking import single_object
-from compjax.inference.tracking.appearance import PARTS, Appearance
-from compjax.inference.tracking.filtering import filter_step
-from compjax.inference.tracking.frames import each_frame
+from compjax.inference.tracking.appearance import Appearance
+from compjax.inference.tracking.following import MarkedSearch, pose_of
+from compjax.inference.tracking.frames import Store, track_film
 from compjax.inference.tracking.regions import crop_to_squares, planes, view_frame
 from compjax.inference.tracking.single_object import LEAST_SIDE
-from compjax.inference.tracking.smoothing import HYPOTHESES, tracks_of
-from compjax.inference.tracking.state import Beliefs, Detections, Grid
 from compjax.io.storage import storable
 from compjax.io.validation import check_key, size_text
-from compjax.scenes import Grammar, Motion, Node, Track, Tracks
-from compjax.scenes.tracks import hidden_at
+from compjax.scenes import Grammar, Tracks
 from compjax.templates import FrontEnd
 from compjax.templates.dinov2 import Dinov2
 from compjax.templates.features import AnyFrontEnd, FunctionFrontEnd, as_pytree, features_of
 from compjax.templates.images import Images, Picture, check_picture
-from compjax.templates.poses import rotation_matrix
 
 _SHAPES = ((12, 12), (16, 8), (8, 16))  # A box is stretched to the nearest, so few are compiled.
 _STRIDE = 4  # Samples along a side of a cell.
 _COLOR_GAIN = 0.03  # It gives a cell's colours about the variance of its gradients in photographs.
 _POLARITY = 0.5  # How much the sign of a gradient counts: 0 merges opposite directions.
 _CHANNELS, _TOKENS = 24, 400  # For a network, which sees only the square about the object.
-_CERTAIN = 50.0  # The log-ratio of the marked box: about that of a perfect match.
-# Any background has up to about a quarter of the s that the marked frame's templates expect.
-_EVEN_MEMORY, _MEMORY_WIDTH, _MEMORY_FRAMES = 0.25, 0.09, 3.0
 
 
 @storable("tracker")
@@ -71,58 +62,25 @@ class Tracker:
             self.appearance.mixtures(), self.appearance.shape, self.front_end
         )
 
-    def track(self, frames: Images, *, progress: bool = True) -> Tracks:
+    def track(self, frames: Images, *, progress: bool = True, store: Store | None = None) -> Tracks:
         """Follow the object from its marked box in the first frame. The tracker is left unchanged.
 
         Args:
             frames: Pictures of one size, such as those of `io.read_frames`; or a path for that.
             progress: Show a progress bar on standard error.
+            store: Where `compjax track` keeps the finished frames, for `--resume`.
 
         Returns:
             One track, with a box in every frame. While the object is hidden, that is a prediction.
         """
         grammar = self.grammar
-        center, marked_form = _pose_of(self.box)
-        form = marked_form
-        pictures = each_frame(frames, grammar.viewer, progress)
-        shape = next(pictures).shape[:2]
-        _check_box(self.box, shape)
-        motion, grid = _initial_motion(form), _grid(shape, _cell_size(form, self.appearance.shape))
-        film = [_first_frame(center, form, self.appearance.shape)]
-        beliefs, _ = filter_step(motion, grid, Beliefs.empty(1, HYPOTHESES), film[0].detections)
-        appearance, tables = self.appearance, jax.device_put(grammar.tables)
-        for index, picture in enumerate(pictures):
-            centers = single_object.squares_to_search(
-                jax.device_get(beliefs),
-                film[-1].detections,
-                motion,
-                form,
-                appearance.shape,
-                shape,
-                index,
-            )
-            view = view_frame(self.front_end, picture, centers, form, appearance.shape)
-            appearance, beliefs, found = single_object.track_frame(
-                tables,
-                motion,
-                grid,
-                self.appearance,
-                appearance,
-                beliefs,
-                view,
-                centers,
-                form,
-                film[0].form,
-            )
-            film.append(found)
-            form = film[-1].form
 
-        def node_at(frame: int, row: int) -> Node:
-            return _node(self.kind, film[frame], row, appearance.shape, marked_form)
+        def searcher_for(first: np.ndarray) -> MarkedSearch:
+            size, tables = first.shape[:2], jax.device_put(grammar.tables)
+            _check_box(self.box, size)
+            return MarkedSearch(self.appearance, self.front_end, tables, self.box, self.kind, size)
 
-        tracks = tracks_of([x.detections for x in film], node_at, motion, grid, 1, learns=True)
-        track = _with_drift_discounted(tracks[0], [x.memory for x in film])
-        return replace(tracks, tracks=(track,))
+        return track_film(frames, grammar.viewer, searcher_for, progress, store)
 
     def __repr__(self) -> str:
         size = size_text(tuple(map(round, self.box[2:])))
@@ -166,7 +124,7 @@ def fit_tracker(
     check_key(key)
     picture, _ = check_picture(frame, (1.0,))
     marked = _check_box(box, picture.shape[:2])
-    center, form = _pose_of(marked)
+    center, form = pose_of(marked)
     shape = min(_SHAPES, key=lambda x: abs(np.log(x[0] / x[1]) - form[0] + form[1]))
     front = _front_end(front_end, picture, center, form, shape)
     cells = view_frame(front, picture, center[None], form, shape).about(center, form)
@@ -185,15 +143,6 @@ def _check_box(box: Any, shape: tuple[int, ...]) -> tuple[float, ...]:
         marked = f"the box {values.tolist()} (top, left, height, width)"
         raise ValueError(f"{marked} is outside the frame of {size_text(shape)}")
     return tuple(values.tolist())
-
-
-def _pose_of(box: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """A box's centre, and its form: its log-height, log-width and angle."""
-    return np.add(box[:2], np.subtract(box[2:], 1) / 2), np.append(np.log(box[2:]), [0])
-
-
-def _cell_size(form: np.ndarray, shape: tuple[int, int]) -> float:
-    return float(np.exp(form[:2].mean()) / math.sqrt(math.prod(shape)))
 
 
 def _front_end(
@@ -223,89 +172,3 @@ def _with_channel_weights(front: FrontEnd) -> FrontEnd:
     mixing = np.diag(np.where(np.arange(front.channels) < count, (1 + _POLARITY) / 2, _COLOR_GAIN))
     mixing[:count, :count] += np.roll(np.eye(count), count // 2, axis=1) * (1 - _POLARITY) / 2
     return replace(front, whitening=jax.numpy.asarray(mixing[:, None, None]))
-
-
-def _initial_motion(form: np.ndarray) -> Motion:
-    """The motion model for the first pass, in proportion to the object's size.
-
-    A hand-held camera jerks, so much of the motion is drift, and velocity is soon forgotten.
-    """
-    size = float(np.exp(form[:2].mean()))
-    noises: Any = {"acceleration": 0.06 * size, "drift": 0.2 * size, "jitter": 0.03 * size}
-    return Motion(
-        **noises,
-        speed=0.2 * size,
-        persistence=0.8,
-        p_hide=0.01,
-        p_show=0.1,
-        p_leave=0.0,
-        p_jump=0.01,
-    )
-
-
-def _grid(shape: tuple[int, ...], cell: float) -> Grid:
-    """A detection's log-scale is that of its cell, and the filter follows only its place."""
-    steps: Any = np.array([1.0, 1, 0, 0])
-    frame_shape: Any = np.array(shape, float)
-    n_poses: Any = np.array(math.prod(shape) / cell**2)
-    return Grid(steps, frame_shape, n_poses)
-
-
-def _first_frame(center: np.ndarray, form: np.ndarray, shape: tuple[int, int]) -> Any:
-    """The first frame, in which the object is known to be in its box."""
-    detections = Detections.none(single_object.PEAKS)
-    detections.pose[0, :3] = (*center, np.log(_cell_size(form, shape)))
-    detections.log_ratio[0], detections.log_birth[0] = _CERTAIN, 0
-    return single_object.FrameResult(detections, form, single_object.usual_parts(shape), 1.0)
-
-
-def _with_drift_discounted(track: Track, memories: list[float]) -> Track:
-    """Lower a track's probability where its templates may have drifted onto the background.
-
-    Adapted templates soon match whatever they follow, but those of the marked frame never do. So
-    there are two more factors, each smoothed over a few frames: one for the adapted templates'
-    score, and one for `memories`, the match of the marked frame's.
-    """
-    nodes: Any = track.nodes
-    scores = ndimage.gaussian_filter1d([x.score for x in nodes], 1, mode="nearest")
-    brief, lasting = (
-        ndimage.gaussian_filter1d(memories, x, mode="nearest") for x in (1, _MEMORY_FRAMES)
-    )
-    memory = np.minimum(brief, lasting)
-    remembered = special.expit((memory - _EVEN_MEMORY) / _MEMORY_WIDTH)
-    discounted = track.probability * single_object.on_target(scores) * remembered
-    probability = np.append([1], discounted[1:])  # The first frame was marked.
-    shown = (
-        node if chance > 0.5 else hidden_at(node, node.center)
-        for node, chance in zip(nodes, probability, strict=True)
-    )
-    return replace(track, probability=probability, nodes=tuple(shown))
-
-
-def _node(kind: str, found: Any, row: int, shape: tuple[int, int], marked: np.ndarray) -> Node:
-    """One detection of a frame, with its parts. `marked` is the form of the first frame's box."""
-    size, angle = np.exp(found.form[:2], dtype=float), float(found.form[2])
-    turn, scale = rotation_matrix(angle, 2), float(np.exp(np.mean(found.form[:2] - marked[:2])))
-
-    def node(name: str, center: np.ndarray, size: np.ndarray, score: float, **more: Any) -> Node:
-        # A marked box seldom has its corners filled, so what turns is the ellipse within it.
-        sides = np.linalg.norm(turn * size, axis=1)
-        return Node(
-            kind=name,
-            score=float(score),
-            box=(*(center - (sides - 1) / 2).tolist(), *sides.tolist()),
-            center=tuple(center.tolist()),
-            scale=scale,
-            rotation=angle,
-            size=tuple(size.tolist()),
-            **more,
-        )
-
-    center = np.asarray(found.detections.pose[row, :2], float)
-    parts = {}
-    for name, part in zip(PARTS, found.parts, strict=True):
-        offset, score = turn @ (part[:2] * size / shape), part[2]
-        parts[name] = node(
-            name, center + offset, size / 2, score, parts={}, present=bool(score > 0)
-        )
-    return node(kind, center, size, found.detections.log_ratio[row], parts=parts)

@@ -1,20 +1,19 @@
 """`compjax track`."""
 
+import re
 import sys
-from collections.abc import Iterator, Sequence
-from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import jax
-import numpy as np
 import typer
 
 from compjax import io, models, plots
 from compjax.cli.arguments import FrontEndName, Quiet, fit_options, parse_box
 from compjax.cli.destinations import check_destinations, check_picture_name
-from compjax.cli.object_table import object_table
-from compjax.cli.output import counted, write_picture, write_rows, write_tables
+from compjax.cli.output import counted, text_output, write_picture
+from compjax.cli.resuming import Resume, resumable
 from compjax.cli.searching import (
     Angles,
     Mirrored,
@@ -24,20 +23,15 @@ from compjax.cli.searching import (
     search_flags,
     sees_color,
 )
-from compjax.io.video import USUAL_RATE, check_video_name, write_video
-from compjax.plots.films import drawn_frame
-from compjax.scenes import Grammar, Node, Tracks
-
-
-class Layout(StrEnum):
-    """The kinds of table."""
-
-    csv = "csv"
-    mot = "mot"
-    deeplabcut = "deeplabcut"
+from compjax.cli.track_store import TrackStore
+from compjax.cli.track_tables import Layout, table_text
+from compjax.io.video.writer import check_video_name, write_video
+from compjax.plots.films import drawn_frames
+from compjax.scenes import Grammar
 
 
 def track(
+    context: typer.Context,
     files: Annotated[
         list[Path],
         typer.Argument(
@@ -48,7 +42,15 @@ def track(
     box: Annotated[
         str | None,
         typer.Option(
-            metavar="TOP,LEFT,HEIGHT,WIDTH", help="The object in the first frame, in pixels."
+            metavar="TOP,LEFT,HEIGHT,WIDTH", help="The object in the first frame that is tracked."
+        ),
+    ] = None,
+    span: Annotated[
+        str | None,
+        typer.Option(
+            "--frames",
+            metavar="FIRST:END",
+            help="Only these frames, from 0 and without END. Either may be left out.",
         ),
     ] = None,
     out: Annotated[Path | None, typer.Option(help="The table. [default: standard output]")] = None,
@@ -72,6 +74,7 @@ def track(
     rotations: Angles = None,
     mirror: Mirrored = None,
     threshold: Threshold = 0.0,
+    resume: Resume = False,
     quiet: Quiet = False,
 ) -> None:
     """Follow a model's objects, or one marked box, through a video."""
@@ -81,7 +84,7 @@ def track(
     check_picture_name(plot)
     if video:
         check_video_name(video)
-    search = search_flags(scales, rotations, mirror, threshold) | {"n_objects": n_objects}
+    search: Any = search_flags(scales, rotations, mirror, threshold) | {"n_objects": n_objects}
     search = {name: value for name, value in search.items() if value or name == "mirror"}
     if box is None and front_end:
         raise ValueError("--front-end goes with --box; a model has its own")
@@ -91,80 +94,49 @@ def track(
         raise ValueError(f"--{flag} is for a detector or landmarks, and not for one marked object")
 
     color = model is None or sees_color(model)
-    frames = io.read_frames(files[-1], color=color)
+    film = io.read_frames(files[-1], color=color)
+    chosen = _parse_span(span or ":", files[-1], len(film))
+    frames = film[chosen]
     if model is None:
         marked = parse_box("--box", box or "", str(files[0]), frames[0].shape[:2])
         model = models.fit_tracker(
             jax.random.key(0), frames[0], marked, **fit_options(front_end, None, False)
         )
-    found = model.track(frames, progress=not quiet, **search)
+    follow: Any = partial(model.track, progress=not quiet, **search)
+    points = model.points if isinstance(model, models.SceneModel) else ()
+    as_text = partial(table_text, layout=layout, first=chosen.start, points=points)
 
-    if layout == Layout.csv:
-        write_tables(out, _tables(found))
-    else:
-        write_rows(out, _mot_rows(found) if layout == Layout.mot else _deeplabcut_rows(found))
+    store = None
+    try:
+        with resumable(context, out, files, beside=video or plot) as run:
+            store = TrackStore(run, len(frames))
+            with store:
+                found = follow(frames, store=store if out or video or plot else None)
+            for text in as_text(found):
+                run.write(text)
+            if plot:
+                write_picture(plot, plots.tracks(found, frames[0], first_frame=chosen.start))
+            if video:
+                shown = frames if color else io.read_frames(files[-1], color=True)[chosen]
+                write_video(video, drawn_frames(found, shown), shown)
+    except KeyboardInterrupt:
+        if out and store and store.n_finished:
+            path, finished = run.partial_table, frames[: store.n_finished]
+            so_far = counted(len(finished), "frame")
+            print(f"compjax: {path}: writing the tracks of {so_far}", file=sys.stderr)
+            if out.is_file():  # It may be private, and so may its successor.
+                path.touch(0o600)
+            with text_output(path) as file:
+                file.writelines(as_text(follow(finished, store=store)))
+        raise
     print(f"{counted(len(found), 'track')} in {counted(len(frames), 'frame')}", file=sys.stderr)
-    if plot:
-        write_picture(plot, plots.tracks(found, frames[0]))
-    if video:
-        shown = enumerate(frames if color else io.read_frames(files[-1], color=True))
-        write_video(video, (drawn_frame(found, *x) for x in shown), frames.rate or USUAL_RATE)
 
 
-def _in_frame(found: Tracks, frame: int) -> list[tuple[int, Node, float]]:
-    """The number from 1, the node and the probability of each track that is there."""
-    own = (
-        (number, x.nodes[frame], x.probability[frame]) for number, x in enumerate(found, start=1)
-    )
-    return [(number, node, float(chance)) for number, node, chance in own if node]
-
-
-def _roles(found: Tracks) -> list[str]:
-    return list(
-        dict.fromkeys(role for x in found for node in x.nodes if node for role in node.parts)
-    )
-
-
-def _tables(found: Tracks) -> Iterator[dict[str, Sequence[Any]]]:
-    """A row for each object in each frame, and a row of only its number for a frame with none."""
-    roles = _roles(found)
-    for frame in range(found.n_frames):
-        present = _in_frame(found, frame)
-        numbers, nodes, chances = zip(*present, strict=True) if present else ([None], [], [None])
-        columns = object_table("", nodes, roles)
-        del columns["file"]
-        yield {"frame": [frame] * len(numbers), "track": numbers, "probability": chances, **columns}
-
-
-def _mot_rows(found: Tracks) -> Iterator[list[Any]]:
-    """MOTChallenge lists only what is visible, and counts frames and pixels from 1."""
-    for frame in range(found.n_frames):
-        for number, node, chance in _in_frame(found, frame):
-            top, left, height, width = (round(x, 2) for x in node.box)
-            if chance > 0.5:
-                yield [frame + 1, number, left + 1, top + 1, width, height, chance, -1, -1, -1]
-
-
-def _deeplabcut_rows(found: Tracks) -> Iterator[list[Any]]:
-    """With several tracks it has a row of individuals. An object without parts is its centre."""
-    is_bare = any(node and not node.parts for own in found for node in own.nodes)
-    roles = _roles(found) + ["center"] * is_bare
-    columns = [
-        (n, role, x) for n in range(len(found)) for role in roles for x in ("x", "y", "likelihood")
-    ]
-    yield ["scorer", *["compjax"] * len(columns)]
-    if len(found) > 1:
-        yield ["individuals", *(f"individual{number + 1}" for number, _, _ in columns)]
-    yield ["bodyparts", *(role for _, role, _ in columns)]
-    yield ["coords", *(name for _, _, name in columns)]
-    for frame in range(found.n_frames):
-        cells: list[Any] = [frame]
-        for own in found:
-            node = own.nodes[frame]
-            for part in (node and (node.parts or {"center": node}).get(role) for role in roles):
-                if part:
-                    x, y = np.round(part.center[::-1], 2).tolist()
-                    cells += [x, y, float(own.probability[frame] * part.present)]
-                else:
-                    cells += [None] * 3
-        yield cells
+def _parse_span(text: str, film: Path, n_frames: int) -> slice:
+    """FIRST:END, which must hold a frame of the film. An END beyond the film is the film's end."""
+    if not (match := re.fullmatch(r"\s*(\d*)\s*:\s*(\d*)\s*", text)):
+        raise ValueError(f"--frames {text!r} is not FIRST:END, such as 100:250, 100: or :250")
+    first, end = int(match[1] or 0), min(int(match[2] or n_frames), n_frames)
+    if first >= end:
+        raise ValueError(f"{film}: --frames {text} holds none of its {counted(n_frames, 'frame')}")
+    return slice(first, end)

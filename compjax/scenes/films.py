@@ -55,19 +55,20 @@ def sample_film(
         for kind, path, nodes in zip(kinds, paths, seen, strict=True):
             level, center, visible = next(path, (0, None, False))
             if center is None:
-                nodes.append(None)
-            elif visible:
+                continue
+            if visible:
                 nodes.append(frame.add_at(kind, level, center))
             else:
                 node = spare.add_at(kind, level, center)
                 nodes.append(hidden_at(node, node.center))
         frames.append(frame.picture)
-    tracks = tuple(_track(kind, nodes) for kind, nodes in zip(kinds, seen, strict=True))
+    tracks = tuple(_track(*own, n_frames) for own in zip(kinds, seen, strict=True))
     return np.stack(frames), Tracks(tracks, n_frames, tuple(size), motion)
 
 
-def _track(kind: str, nodes: list[Node | None]) -> Track:
-    return Track(kind, np.array([float(bool(x and x.present)) for x in nodes]), tuple(nodes))
+def _track(kind: str, nodes: list[Node], n_frames: int) -> Track:
+    visible = np.array([node.present for node in nodes], float)
+    return Track(kind, visible, tuple(nodes), n_after=n_frames - len(nodes))
 
 
 def _path(

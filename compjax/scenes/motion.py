@@ -20,6 +20,8 @@ ROW, COLUMN, LOG_SCALE, ANGLE = range(4)
 class Motion:
     """How objects move. Lengths are pixels, time is frames, and each noise is a standard deviation.
 
+    If a film's frames are unevenly spaced, the unit of time is the median interval between them.
+
     Attributes:
         acceleration: The noise in each step of the velocity.
         drift: That in each step of the place, beyond what the velocity explains.
@@ -59,14 +61,18 @@ def is_lasting(motion: Motion) -> bool:
 
 
 def predict(
-    motion: Motion, mean: Float[Array, "*batch 4 2"], covariance: Float[Array, "*batch 4 2 2"]
+    motion: Motion,
+    mean: Float[Array, "*batch 4 2"],
+    covariance: Float[Array, "*batch 4 2 2"],
+    elapsed: Float[ArrayLike, ""] = 1.0,
 ) -> tuple[Array, Array]:
-    """Kalman's prediction: the law of each axis's value and velocity, one frame later.
+    """Kalman's prediction: the law of each axis's value and velocity in the next frame.
 
     Args:
         motion: The state equation.
         mean: The value and the velocity along each axis.
         covariance: Theirs.
+        elapsed: The time until that frame, in usual intervals between frames.
 
     Returns:
         The same two for the next frame.
@@ -75,17 +81,28 @@ def predict(
     def per_axis(*values: ArrayLike) -> Array:
         return jnp.broadcast_to(jnp.array(values, float), mean.shape[:-1])
 
-    persistence = motion.persistence
-    velocity_noise = per_axis(motion.acceleration, motion.acceleration, 0, 0) ** 2
-    value_noise = per_axis(motion.drift, motion.drift, motion.growth, motion.turn) ** 2
+    kept = jnp.power(motion.persistence, elapsed)
+    # The way gone for each unit of the old velocity, which fades meanwhile.
+    travel = elapsed * jnp.power(motion.persistence, (elapsed + 1) / 2)
+    velocity_noise = elapsed * per_axis(motion.acceleration, motion.acceleration, 0, 0) ** 2
+    value_noise = elapsed * per_axis(motion.drift, motion.drift, motion.growth, motion.turn) ** 2
     # The velocity changes first, and the value then moves by it.
-    velocity = persistence * mean[..., 1]
-    velocity_variance = persistence**2 * covariance[..., 1, 1] + velocity_noise
-    carried = persistence * covariance[..., 0, 1]  # Between the old value and the new velocity.
-    value_variance = covariance[..., 0, 0] + 2 * carried + velocity_variance + value_noise
-    cross = carried + velocity_variance
+    value, velocity = mean[..., 0] + travel * mean[..., 1], kept * mean[..., 1]
+    of_value, of_both, of_velocity = (covariance[..., *x] for x in ((0, 0), (0, 1), (1, 1)))
+    velocity_variance = kept**2 * of_velocity + velocity_noise
+    move_variance = travel**2 * of_velocity + elapsed**2 * velocity_noise
+    value_variance = of_value + 2 * (travel * of_both) + move_variance + value_noise
+    cross = kept * of_both + (travel * kept * of_velocity + elapsed * velocity_noise)
     rows = [jnp.stack(row, -1) for row in ((value_variance, cross), (cross, velocity_variance))]
-    return jnp.stack([mean[..., 0] + velocity, velocity], -1), jnp.stack(rows, -2)
+    return jnp.stack([value, velocity], -1), jnp.stack(rows, -2)
+
+
+def expected_poses(
+    motion: Motion, mean: Float[np.ndarray, "*batch 4 2"], elapsed: float
+) -> Float[np.ndarray, "*batch 4"]:
+    """The values that `predict` expects, worked out on the host."""
+    travel = elapsed * motion.persistence ** ((elapsed + 1) / 2)
+    return mean[..., 0] + travel * mean[..., 1]
 
 
 def checked_motion(motion: Motion) -> Motion:

@@ -1,12 +1,14 @@
 """Objects followed through a film, as their reader meets them."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Float
 
+from compjax.io.lazy import LazySequence
 from compjax.scenes.motion import Motion
 from compjax.scenes.nodes import Node
 
@@ -15,35 +17,76 @@ _SHOWN_TRACKS = 10
 
 @dataclass(frozen=True, eq=False)
 class Track:
-    """One object through all the frames of a film.
+    """One object in a film. It stores only its stay, and answers for every frame of the film.
 
     Attributes:
         kind: Its kind's name.
-        probability: The chance that it is visible in each frame, given the whole film.
-        nodes: Its pose and parts in each frame; None before it enters and after it leaves. While it
-            is hidden, they are where it is expected, and are not `present`.
-        score: The sum of its log-ratios, each times that chance.
+        stay_probability: `probability` in the frames of its stay.
+        stay_nodes: `nodes` in those frames.
+        score: The sum of its log-ratios, each times the chance that it is visible.
+        n_before: The number of the film's frames before its stay.
+        n_after: The number after it.
     """
 
     kind: str
-    probability: Float[np.ndarray, " frame"]
-    nodes: tuple[Node | None, ...]
+    stay_probability: Float[np.ndarray, " stay"]
+    stay_nodes: tuple[Node | None, ...]
     score: float = 0.0
+    n_before: int = 0
+    n_after: int = 0
+
+    @property
+    def stay(self) -> range:
+        """The frames from its entry until it has left."""
+        return range(self.n_before, self.n_before + len(self.stay_nodes))
+
+    @property
+    def probability(self) -> Float[np.ndarray, " frame"]:
+        """The chance that it is visible in each frame, given the whole film."""
+        return np.pad(self.stay_probability, (self.n_before, self.n_after))
+
+    @property
+    def nodes(self) -> Sequence[Node | None]:
+        """Its pose and parts in each frame; None before it enters and after it leaves.
+
+        While it is hidden, they are where it is expected, and are not `present`.
+        """
+        stay = self.stay
+
+        def node_in(frame: int) -> Node | None:
+            return self.stay_nodes[frame - stay.start] if frame in stay else None
+
+        return LazySequence(node_in, range(stay.stop + self.n_after))
 
     @property
     def boxes(self) -> Float[np.ndarray, "frame 4"]:
         """The top, left, height and width in each frame; NaN where there is no node."""
-        return np.array([x.box if x else [np.nan] * 4 for x in self.nodes]).reshape(-1, 4)
+        return self._in_each_frame("box", 4)
 
     @property
     def centers(self) -> Float[np.ndarray, "frame 2"]:
         """The row and column in each frame, likewise."""
-        return np.array([x.center if x else [np.nan] * 2 for x in self.nodes]).reshape(-1, 2)
+        return self._in_each_frame("center", 2)
+
+    def trimmed(self) -> Self:
+        """The track in its stay alone, whose arrays stay short however long the film is.
+
+        Returns:
+            A track whose frame 0 is the first of `stay`.
+        """
+        return replace(self, n_before=0, n_after=0)
+
+    def _in_each_frame(self, name: str, width: int) -> Float[np.ndarray, "frame width"]:
+        values = np.full((self.stay.stop + self.n_after, width), np.nan)
+        for frame, node in zip(self.stay, self.stay_nodes, strict=True):
+            if node:
+                values[frame] = getattr(node, name)
+        return values
 
     def __repr__(self) -> str:
-        frames = [index for index, node in enumerate(self.nodes) if node]
+        frames = [frame for frame, node in zip(self.stay, self.stay_nodes, strict=True) if node]
         span = f"frames {frames[0]} to {frames[-1]}" if frames else "no frames"
-        return f"Track({self.kind}, {span}, visible in {np.sum(self.probability > 0.5)})"
+        return f"Track({self.kind}, {span}, visible in {np.sum(self.stay_probability > 0.5)})"
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,12 +98,33 @@ class Tracks(Sequence[Track]):
         n_frames: The length of the film.
         shape: The rows and columns of a frame.
         motion: How the objects were taken to move.
+        times: Each frame's time in seconds, as `io.Frames` has it; None if the film has none.
     """
 
     tracks: tuple[Track, ...]
     n_frames: int
     shape: tuple[int, ...]
     motion: Motion
+    times: Float[np.ndarray, " frame"] | None = None
+
+    def by_frame(self) -> Iterator[list[tuple[int, Node, float]]]:
+        """Go through the film, without looking at the tracks that are not in a frame.
+
+        Returns:
+            For each frame, the index, the node and the probability of each track that has a node.
+        """
+        entering = defaultdict(list)
+        for index, track in enumerate(self.tracks):
+            entering[track.stay.start].append(index)
+        staying: list[int] = []
+        for frame in range(self.n_frames):
+            staying = sorted(x for x in staying + entering.pop(frame, []) if frame in self[x].stay)
+            steps = ((x, self[x], frame - self[x].n_before) for x in staying)
+            yield [
+                (index, node, float(track.stay_probability[step]))
+                for index, track, step in steps
+                if (node := track.stay_nodes[step])
+            ]
 
     def __len__(self) -> int:
         return len(self.tracks)

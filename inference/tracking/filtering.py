@@ -13,7 +13,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.nn import logsumexp
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from compjax.inference.tracking.association import associate, sum_by_site
 from compjax.inference.tracking.births import log_vacancy, with_births
@@ -32,7 +32,11 @@ _P_EXIT = 0.5  # That one which is predicted outside the frame has gone. It may 
 
 @stage("loops")
 def filter_step(
-    motion: Motion, grid: Grid, beliefs: Beliefs, detections: Detections
+    motion: Motion,
+    grid: Grid,
+    beliefs: Beliefs,
+    detections: Detections,
+    elapsed: Float[ArrayLike, ""] = 1.0,
 ) -> tuple[Beliefs, Trace]:
     """One frame of the filter: predict, associate, update, and start new objects.
 
@@ -41,11 +45,12 @@ def filter_step(
         grid: The lattice of poses.
         beliefs: Those after the frame before.
         detections: Those of the new frame.
+        elapsed: The time between the two, in usual intervals.
 
     Returns:
         The beliefs after this frame, and its trace.
     """
-    mean, covariance = predict(motion, beliefs.mean, beliefs.covariance)
+    mean, covariance = predict(motion, beliefs.mean, beliefs.covariance, elapsed)
     predicted = beliefs._replace(mean=mean, covariance=covariance)
     log_birth = detections.log_birth + log_vacancy(grid, predicted, detections)
     detections = detections._replace(log_birth=log_birth)
@@ -75,10 +80,15 @@ def filter_step(
 
 @stage("loops")
 def filter_frames(
-    motion: Motion, grid: Grid, beliefs: Beliefs, film: Detections
+    motion: Motion,
+    grid: Grid,
+    beliefs: Beliefs,
+    film: Detections,
+    elapsed: Float[ArrayLike, " #frame"] = 1.0,
 ) -> tuple[Beliefs, Trace]:
     """`filter_step` along a leading axis of frames."""
-    return jax.lax.scan(lambda state, frame: filter_step(motion, grid, state, frame), beliefs, film)
+    frames = film, jnp.broadcast_to(elapsed, len(film.site))
+    return jax.lax.scan(lambda state, x: filter_step(motion, grid, state, *x), beliefs, frames)
 
 
 class _Transitions(NamedTuple):

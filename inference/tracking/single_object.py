@@ -21,7 +21,7 @@ from compjax.scenes import Composition, Grammar, Part, Terminal
 from compjax.scenes.chart import Chart, inside_pass
 from compjax.scenes.evidence import score_terminals
 from compjax.scenes.lattice import Lattice
-from compjax.scenes.motion import Motion
+from compjax.scenes.motion import Motion, expected_poses
 from compjax.scenes.tables import Tables, possible
 from compjax.templates import TemplateMixture
 from compjax.templates.compiling import stage
@@ -40,6 +40,7 @@ _STEPS = np.array([(0.04, 0.04, 0), (0.05, -0.05, 0), (0, 0, 6.0)])
 _STEP_GAINS = np.array([0.6, 0.2, 0.6])
 _ASPECT_PULL = 0.05  # Toward the marked aspect, in each frame.
 _PART_SPREAD, _PART_PRESENCE = 0.5, 0.8  # Cells; and a part that is hidden costs 1.6 nats.
+_WITHIN_CELL = 1 / 12  # The variance of a place that is known only to its cell.
 _CONFIDENT = 0.7  # Below this chance of being on target, the search sweeps the whole frame.
 LEAST_SIDE = 4  # Pixels.
 
@@ -51,12 +52,14 @@ class FrameResult(NamedTuple):
         detections: Its detections.
         form: The object's log-height, log-width and angle.
         parts: Each part's offset from the centre in cells, and its log-ratio.
+        variances: Those of each part's row and column, in cells squared.
         memory: The s of the marked frame's templates, as a share of what they expect.
     """
 
     detections: Detections
     form: Float[np.ndarray, " 3"]
     parts: Float[np.ndarray, "part 3"]
+    variances: Float[np.ndarray, "part 2"]
     memory: float
 
 
@@ -87,6 +90,7 @@ def track_frame(
     centers: Float[np.ndarray, "square 2"],
     form: Float[np.ndarray, " 3"],
     marked: Float[np.ndarray, " 3"],
+    elapsed: float,
 ) -> tuple[Appearance, Beliefs, FrameResult]:
     """Track the object through one frame, and learn from it as far as it is surely the object.
 
@@ -101,35 +105,32 @@ def track_frame(
         centers: The middles of the squares to search.
         form: The object's log-height, log-width and angle.
         marked: Those in the marked frame.
+        elapsed: The time since the frame before, in usual intervals.
 
     Returns:
         The appearance and the beliefs after this frame, and what it showed.
     """
     chart = _chart(tables, appearance, *frame.cells(centers, form[None], 2))
     detections = _detect(chart, frame.corner, form, shape=frame.shape)
-    beliefs, _ = filter_step(motion, grid, beliefs, detections)
+    beliefs, _ = filter_step(motion, grid, beliefs, detections, elapsed)
     beliefs, detections = jax.device_get((beliefs, detections))
     weights = np.exp(beliefs.log_weight[0]) * (np.asarray(beliefs.detection[0]) != HIDDEN)
     row, p_visible = beliefs.detection[0, weights.argmax()], weights.max()
     weight = np.float32(p_visible * on_target(detections.log_ratio[row]))
     if weight < _LEAST_UPDATE_WEIGHT:
-        return (
-            appearance,
-            beliefs,
-            FrameResult(detections, form, usual_parts(frame.shape), memory=0.0),
-        )
+        return appearance, beliefs, unrefined(detections, form, frame.shape, memory=0.0)
 
     # A line search along each of the steps, about the best detection.
     trials = form + np.vstack([np.zeros(3), _STEPS, -_STEPS])
     chart = _chart(tables, appearance, *frame.cells(detections.pose[row, None, :2], trials, 1))
-    center, steps, parts = jax.device_get(_best_trial(chart))
+    center, steps, (parts, variances) = jax.device_get(_best_trial(chart))
     form = form + (weight * _STEP_GAINS * steps) @ _STEPS
     form[:2] += _ASPECT_PULL * (marked - form)[:2] @ [1, -1] * np.array([0.5, -0.5])
     form[:2] = np.clip(form[:2], np.log(LEAST_SIDE), np.log(2 * np.max(grid.shape)))
     pose = np.array(detections.pose)
     pose[row, :2] = center + frame.corner
     learned, memory = _updated(first, appearance, frame.about(pose[row, :2], form), weight)
-    found = FrameResult(detections._replace(pose=pose), form, parts, float(memory))
+    found = FrameResult(detections._replace(pose=pose), form, parts, variances, float(memory))
     return learned, beliefs, found
 
 
@@ -141,6 +142,7 @@ def squares_to_search(
     shape: tuple[int, int],
     frame: tuple[int, ...],
     index: int,
+    elapsed: float,
 ) -> np.ndarray:
     """The middles of the squares for the next frame.
 
@@ -148,7 +150,7 @@ def squares_to_search(
     the next few of a grid over the whole frame.
     """
     weights, visible = np.exp(beliefs.log_weight[0]), beliefs.detection[0] != HIDDEN
-    ahead = beliefs.mean[0, :, :2, 0] + motion.persistence * beliefs.mean[0, :, :2, 1]
+    ahead = expected_poses(motion, beliefs.mean[0], elapsed)[:, :2]
     ahead = np.clip(ahead, 0, np.subtract(frame, 1))
     centers = [ahead[weights.argmax()]]
     if (weights * visible) @ on_target(last.log_ratio[beliefs.detection[0]]) < _CONFIDENT:
@@ -170,9 +172,12 @@ def on_target(log_ratio: Any) -> Any:
     return special.expit((relative_correlation(log_ratio) - _EVEN_CORRELATION) / _CORRELATION_WIDTH)
 
 
-def usual_parts(shape: tuple[int, int]) -> Any:
-    """`FrameResult.parts` with each quarter in its place."""
-    return np.column_stack([_QUARTERS * shape, np.ones(len(PARTS))])
+def unrefined(
+    detections: Detections, form: np.ndarray, shape: tuple[int, int], memory: float
+) -> FrameResult:
+    """A frame's result with each quarter in its usual place, as far off as the prior allows."""
+    parts = np.column_stack([_QUARTERS * shape, np.ones(len(PARTS))])
+    return FrameResult(detections, form, parts, np.full((len(PARTS), 2), _PART_SPREAD**2), memory)
 
 
 first_appearance = stage("loops", static=("shape",))(Appearance.of)
@@ -229,7 +234,7 @@ def _detect(chart: Chart, corner: Array, form: Array, shape: tuple[int, int]) ->
 
 
 @stage("glue")
-def _best_trial(chart: Chart) -> tuple[Array, Array, Array]:
+def _best_trial(chart: Chart) -> tuple[Array, Array, tuple[Array, Array]]:
     """From the trial poses: the refined centre, the best share of each step, and the parts."""
     middle = TILE // 2 - 1
     odds = chart.inside[-1, : 1 + 2 * len(_STEPS)]
@@ -255,17 +260,20 @@ def _subcell_peak(odds: Float[Array, "side side"], cell: Int[Array, " 2"]) -> tu
     return cell + step, here[0] + jnp.where(step != 0, rises, 0).sum()
 
 
-def _best_parts(chart: Chart, middle: int) -> Float[Array, "part 3"]:
-    """The best cell of each part below the root in the middle of the first square."""
+def _best_parts(chart: Chart, middle: int) -> tuple[Float[Array, "part 3"], Float[Array, "part 2"]]:
+    """`FrameResult.parts` and `.variances`, for the root in the middle of the first square."""
     edges = jax.tree.map(lambda x: x[1:], chart.tables.edges)  # The first is the outline's.
     steps = np.indices((3, 3)).reshape(2, -1).T - 1
 
-    def best(edge: Any) -> Array:
+    def best(edge: Any) -> tuple[Array, Array]:
         offsets = edge.middle[None] + steps
         evidence = chart.at(edge.child, jnp.array(0), middle + offsets)
         deformation = ((offsets - edge.mean[None]) ** 2 / edge.variance[None]).sum(1) / 2
         index = jnp.argmax(evidence - deformation)
         offset = offsets[index] + chart.tables.symbols.center_offset[edge.child] - 0.5
-        return jnp.append(offset, evidence[index])
+        posterior = jax.nn.softmax(evidence - deformation)
+        squared_errors = jnp.square(offsets - offsets[index][None])
+        variances = jnp.sum(posterior[:, None] * squared_errors, axis=0) + _WITHIN_CELL
+        return jnp.append(offset, evidence[index]), variances
 
     return jax.vmap(best)(edges)

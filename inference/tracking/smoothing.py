@@ -14,7 +14,15 @@ from jaxtyping import Array, Bool, Float, Int
 
 from compjax.inference.tracking.filtering import filter_frames
 from compjax.inference.tracking.noise import learn_motion
-from compjax.inference.tracking.state import HIDDEN, Beliefs, Detections, Grid, Trace
+from compjax.inference.tracking.state import (
+    HIDDEN,
+    LEAST_EXISTENCE,
+    MAX_OBJECTS,
+    Beliefs,
+    Detections,
+    Grid,
+    Trace,
+)
 from compjax.scenes import Node
 from compjax.scenes.motion import Motion, is_lasting
 from compjax.scenes.tracks import Track, Tracks, hidden_at
@@ -48,6 +56,7 @@ class Path(NamedTuple):
 
 def tracks_of(
     film: Sequence[Detections],
+    elapsed: Float[np.ndarray, " frame"],
     node_at: Callable[[int, int], Node],
     motion: Motion,
     grid: Grid,
@@ -58,19 +67,21 @@ def tracks_of(
 
     Args:
         film: Each frame's detections, on the host and without spare rows.
+        elapsed: The time before each frame, in usual intervals.
         node_at: The node for a frame and a row of its detections.
         motion: The state equation, or the first guess at it.
         grid: The lattice of poses.
-        slots: The most objects at once.
+        slots: The most objects at once in the first pass.
         learns: Whether to learn the motion.
 
     Returns:
         The tracks of objects that are probably visible in some frame, best first.
     """
-    guess, paths = motion, list(smoothed_paths(film, motion, grid, slots))
+    guess, paths = motion, list(smoothed_paths(film, elapsed, motion, grid, slots))
     for _ in range(_ROUNDS if learns else 0):
-        motion = learn_motion(guess, grid, [_measurements(film, path) for path in paths])
-        paths = list(smoothed_paths(film, motion, grid, slots))
+        measured = [_measurements(film, path) for path in paths]
+        motion = learn_motion(guess, grid, measured, [elapsed[path.first :] for path in paths])
+        paths = list(smoothed_paths(film, elapsed, motion, grid, slots))
     tracks = sorted((_track(film, node_at, x) for x in paths), key=lambda track: -track.score)
     return Tracks(tuple(tracks), len(film), tuple(map(int, grid.shape)), motion)
 
@@ -101,19 +112,31 @@ def smooth_frames(
 
 
 def smoothed_paths(
-    film: Sequence[Detections], motion: Motion, grid: Grid, slots: int
+    film: Sequence[Detections],
+    elapsed: Float[np.ndarray, " frame"],
+    motion: Motion,
+    grid: Grid,
+    slots: int,
 ) -> Iterator[Path]:
     """The forward pass and then the backward one, a block of frames at a time."""
     room = padded_length(max(len(x.site) for x in film), _LEAST_ROOM)
     starts, checkpoints = range(0, len(film), _BLOCK), [Beliefs.empty(slots, HYPOTHESES)]
+    intervals = np.pad(elapsed, (0, _BLOCK), constant_values=1)
 
     def filtered(start: int, beliefs: Beliefs) -> Any:
         block = _padded_block(film[start : start + _BLOCK], room)
-        return jax.device_get(filter_frames(motion, grid, beliefs, block))
+        steps = intervals[start : start + _BLOCK]
+        return jax.device_get(filter_frames(motion, grid, beliefs, block, steps))
 
     # Traces are large, so the backward pass works out each block's again.
-    for start in starts[:-1]:
-        checkpoints.append(filtered(start, checkpoints[-1])[0])
+    for start in starts:
+        beliefs, trace = filtered(start, checkpoints[-1])
+        # Under the learned motion a lost object may hold its slot longer than in the first pass.
+        if trace.crowded.any() and not is_lasting(motion) and slots < MAX_OBJECTS:
+            yield from smoothed_paths(film, elapsed, motion, grid, 2 * slots)
+            return
+        checkpoints.append(beliefs)
+    checkpoints.pop()
     carry: Any = np.zeros((slots, HYPOTHESES + 1)), np.ones(slots, bool)
     blocks = []
     for start in reversed(starts):
@@ -173,9 +196,18 @@ def _track(film: Sequence[Detections], node_at: Callable[[int, int], Node], path
     centers[seen[-1] + 1 :] = path.center[seen[-1] + 1 :]
     latest = seen[np.maximum(np.searchsorted(seen, steps, "right") - 1, 0)]
 
-    nodes: list[Node | None] = [None] * len(film)
-    for step in np.flatnonzero((path.exists > 0.5) | (rows != HIDDEN)).tolist():
-        nodes[path.first + step] = found.get(step) or hidden_at(found[latest[step]], centers[step])
-    probability = np.pad(path.visible, (path.first, len(film) - path.first - len(rows)))
+    has_node = (path.exists > 0.5) | (rows != HIDDEN)
+    first, last = np.flatnonzero(has_node | (path.visible > LEAST_EXISTENCE))[[0, -1]].tolist()
+    nodes = tuple(
+        (found.get(i) or hidden_at(found[latest[i]], centers[i])) if has_node[i] else None
+        for i in range(first, last + 1)
+    )
     score = sum(path.visible[i] * film[path.first + i].log_ratio[rows[i]] for i in found)
-    return Track(found[seen[0]].kind, probability.astype(float), tuple(nodes), float(score))
+    return Track(
+        kind=found[seen[0]].kind,
+        stay_probability=path.visible[first : last + 1].astype(float),
+        stay_nodes=nodes,
+        score=float(score),
+        n_before=path.first + first,
+        n_after=len(film) - (path.first + last + 1),
+    )

@@ -10,6 +10,7 @@ from compjax.templates.scoring import IMPOSSIBLE
 # In place of a detection's row. An unlisted object is visible, but too faint to be detected.
 HIDDEN, UNLISTED = -1, -2
 LEAST_EXISTENCE = 1e-3  # Below this probability, an object gives up its slot, or gets none.
+MAX_OBJECTS = 512  # At once. A slot is used again after its object has left.
 
 
 class Detections(NamedTuple):

@@ -155,8 +155,10 @@ def _from_stamps(stream: Any, packets: list[Packet], first_shown: int) -> Index:
 
 def _from_decoding(av: Any, path: Path, packets: list[Packet]) -> Index:
     container, stream = open_stream(av, path)
-    shown_at, decoded_at, is_short = [], [], False
+    shown_at: list[int | None] = []
+    decoded_at: list[int | None] = []
     keys: list[KeyFrame] = []
+    is_short = False
     with container:
         for packet in itertools.chain(numbered(each_packet(av, container, stream)), [None]):
             try:

@@ -1,0 +1,212 @@
+"""The first pass for one marked object, and the track that is made of it."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float
+from scipy import ndimage, special
+
+from compjax.inference.tracking import single_object
+from compjax.inference.tracking.appearance import PARTS, Appearance
+from compjax.inference.tracking.filtering import filter_step
+from compjax.inference.tracking.regions import view_frame
+from compjax.inference.tracking.single_object import FrameResult
+from compjax.inference.tracking.smoothing import HYPOTHESES, tracks_of
+from compjax.inference.tracking.state import Beliefs, Detections, Grid
+from compjax.scenes import Motion, Node, Track, Tracks
+from compjax.scenes.tables import Tables
+from compjax.scenes.tracks import hidden_at
+from compjax.templates.features import AnyFrontEnd
+from compjax.templates.poses import rotation_matrix
+
+_CERTAIN = 50.0  # The log-ratio of the marked box: about that of a perfect match.
+# Any background has up to about a quarter of the s that the marked frame's templates expect.
+_EVEN_MEMORY, _MEMORY_WIDTH, _MEMORY_FRAMES = 0.25, 0.09, 3.0
+
+
+class _State(NamedTuple):
+    """After the frame `number`, whose result was `last`."""
+
+    appearance: Appearance
+    beliefs: Beliefs
+    last: FrameResult
+    number: int
+
+
+@dataclass(frozen=True, eq=False)
+class MarkedSearch:
+    """A `Searcher` for the object in `box` of the first frame, in a film of this `size`."""
+
+    appearance: Appearance
+    front_end: AnyFrontEnd
+    tables: Tables
+    box: tuple[float, ...]
+    kind: str
+    size: tuple[int, ...]
+    block: int = 1
+
+    def blank(self) -> tuple[_State, FrameResult]:
+        """The state before the first frame, and that frame's result."""
+        first = self._first
+        return _State(self.appearance, Beliefs.empty(1, HYPOTHESES), first, 0), first
+
+    def begin(self, picture: np.ndarray) -> tuple[_State, FrameResult]:
+        """The first frame needs no search."""
+        state, first = self.blank()
+        beliefs, _ = filter_step(self._motion, self._grid, state.beliefs, first.detections, 1.0)
+        return state._replace(beliefs=jax.device_get(beliefs)), first
+
+    def advance(
+        self, state: _State, pictures: list[np.ndarray], elapsed: list[float]
+    ) -> tuple[_State, list[FrameResult]]:
+        """Follow the object through some more frames."""
+        results = []
+        for picture, interval in zip(pictures, elapsed, strict=True):
+            state = self._step(state, picture, interval)
+            results.append(state.last)
+        return state, results
+
+    def tracks(
+        self, state: _State, film: list[FrameResult], elapsed: Float[np.ndarray, " frame"]
+    ) -> Tracks:
+        """Smooth over the detections of all the frames."""
+
+        def node_at(frame: int, row: int) -> Node:
+            return _node(self.kind, film[frame], row, self.appearance.shape, self._first.form)
+
+        detections = [x.detections for x in film]
+        tracks = tracks_of(detections, elapsed, node_at, self._motion, self._grid, 1, learns=True)
+        track = _with_drift_discounted(tracks[0], [x.memory for x in film])
+        return replace(tracks, tracks=(track,))
+
+    def _step(self, state: _State, picture: np.ndarray, elapsed: float) -> _State:
+        appearance, beliefs, last, number = state
+        motion, form, shape = self._motion, last.form, appearance.shape
+        centers = single_object.squares_to_search(
+            beliefs, last.detections, motion, form, shape, self.size, number, elapsed
+        )
+        after = single_object.track_frame(
+            self.tables,
+            motion,
+            self._grid,
+            self.appearance,
+            appearance,
+            beliefs,
+            view_frame(self.front_end, picture, centers, form, shape),
+            centers,
+            form,
+            self._first.form,
+            elapsed,
+        )
+        return _State(*after, number + 1)
+
+    @cached_property
+    def _first(self) -> FrameResult:
+        return _first_frame(*pose_of(self.box), self.appearance.shape)
+
+    @cached_property
+    def _motion(self) -> Motion:
+        return _initial_motion(self._first.form)
+
+    @cached_property
+    def _grid(self) -> Grid:
+        return _grid(self.size, _cell_size(self._first.form, self.appearance.shape))
+
+
+def pose_of(box: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """A box's centre, and its form: its log-height, log-width and angle."""
+    return np.add(box[:2], np.subtract(box[2:], 1) / 2), np.append(np.log(box[2:]), [0])
+
+
+def _cell_size(form: np.ndarray, shape: tuple[int, int]) -> float:
+    return float(np.exp(form[:2].mean()) / math.sqrt(math.prod(shape)))
+
+
+def _initial_motion(form: np.ndarray) -> Motion:
+    """The motion model for the first pass, in proportion to the object's size.
+
+    A hand-held camera jerks, so much of the motion is drift, and velocity is soon forgotten.
+    """
+    size = float(np.exp(form[:2].mean()))
+    noises: Any = {"acceleration": 0.06 * size, "drift": 0.2 * size, "jitter": 0.03 * size}
+    return Motion(
+        **noises,
+        speed=0.2 * size,
+        persistence=0.8,
+        p_hide=0.01,
+        p_show=0.1,
+        p_leave=0.0,
+        p_jump=0.01,
+    )
+
+
+def _grid(shape: tuple[int, ...], cell: float) -> Grid:
+    """A detection's log-scale is that of its cell, and the filter follows only its place."""
+    steps: Any = np.array([1.0, 1, 0, 0])
+    frame_shape: Any = np.array(shape, float)
+    n_poses: Any = np.array(math.prod(shape) / cell**2)
+    return Grid(steps, frame_shape, n_poses)
+
+
+def _first_frame(center: np.ndarray, form: np.ndarray, shape: tuple[int, int]) -> FrameResult:
+    """The first frame, in which the object is known to be in its box."""
+    detections = Detections.none(single_object.PEAKS)
+    detections.pose[0, :3] = (*center, np.log(_cell_size(form, shape)))
+    detections.log_ratio[0], detections.log_birth[0] = _CERTAIN, 0
+    return single_object.unrefined(detections, form, shape, memory=1.0)
+
+
+def _with_drift_discounted(track: Track, memories: list[float]) -> Track:
+    """Lower a track's probability where its templates may have drifted onto the background.
+
+    Adapted templates soon match whatever they follow, but those of the marked frame never do. So
+    there are two more factors, each smoothed over a few frames: one for the adapted templates'
+    score, and one for `memories`, the match of the marked frame's.
+    """
+    nodes: Any = track.stay_nodes  # It stays for the whole film.
+    scores = ndimage.gaussian_filter1d([x.score for x in nodes], 1, mode="nearest")
+    brief, lasting = (
+        ndimage.gaussian_filter1d(memories, x, mode="nearest") for x in (1, _MEMORY_FRAMES)
+    )
+    memory = np.minimum(brief, lasting)
+    remembered = special.expit((memory - _EVEN_MEMORY) / _MEMORY_WIDTH)
+    discounted = track.stay_probability * single_object.on_target(scores) * remembered
+    probability = np.append([1], discounted[1:])  # The first frame was marked.
+    shown = (
+        node if chance > 0.5 else hidden_at(node, node.center)
+        for node, chance in zip(nodes, probability, strict=True)
+    )
+    return replace(track, stay_probability=probability, stay_nodes=tuple(shown))
+
+
+def _node(kind: str, found: Any, row: int, shape: tuple[int, int], marked: np.ndarray) -> Node:
+    """One detection of a frame, with its parts. `marked` is the form of the first frame's box."""
+    size, angle = np.exp(found.form[:2], dtype=float), float(found.form[2])
+    turn, scale = rotation_matrix(angle, 2), float(np.exp(np.mean(found.form[:2] - marked[:2])))
+
+    def node(name: str, center: np.ndarray, size: np.ndarray, score: float, **more: Any) -> Node:
+        # A marked box seldom has its corners filled, so what turns is the ellipse within it.
+        sides = np.linalg.norm(turn * size, axis=1)
+        return Node(
+            kind=name,
+            score=float(score),
+            box=(*(center - (sides - 1) / 2).tolist(), *sides.tolist()),
+            center=tuple(center.tolist()),
+            scale=scale,
+            rotation=angle,
+            size=tuple(size.tolist()),
+            **more,
+        )
+
+    center = np.asarray(found.detections.pose[row, :2], float)
+    parts = {}
+    cell = size / shape
+    for name, part, variances in zip(PARTS, found.parts, found.variances, strict=True):
+        offset, score = turn @ (part[:2] * size / shape), part[2]
+        more = {"present": bool(score > 0), "spread": math.sqrt(variances @ cell**2)}
+        parts[name] = node(name, center + offset, size / 2, score, parts={}, **more)
+    return node(kind, center, size, found.detections.log_ratio[row], parts=parts)

@@ -1,5 +1,7 @@
 """Tracking: sampled films, a mouse, and the Object Tracking Benchmark beside OpenCV's CSRT."""
 
+import itertools
+import tracemalloc
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -13,7 +15,9 @@ from scipy import stats
 
 import compjax as cj
 from compjax import io, models, plots
+from compjax.cli.track_tables import Layout, table_text
 from compjax.models.metrics import box_overlaps
+from compjax.plots.films import drawn_frames
 from compjax.scenes import Motion
 from compjax.templates import ExponentialLaw
 
@@ -68,6 +72,47 @@ def bench_calibration(data: Path, out: Path) -> None:
         report(f"bin {index}: stated", np.mean(stated, where=own))
         report(f"bin {index}: true", np.mean(right, where=own))
         report(f"bin {index}: frames", own.sum())
+
+
+def passing_frame(grammar: cj.Grammar, index: int) -> np.ndarray:
+    """Every ten frames a dumbbell enters, in one of two lanes, and it stays for fifteen."""
+    frame = np.random.default_rng(index).normal(0, 0.3, (48, 64))
+    pattern = np.zeros((7, 17))
+    for name, left in (("a", 0), ("b", 10)):
+        template = np.reshape(grammar.kinds[name].templates.templates, (7, 7))
+        pattern[:, left : left + 7] = template / template.std()
+    for number in (index // 10 - 1, index // 10):
+        if number >= 0 and (age := index - 10 * number) < 15:
+            top, left = 8 + 24 * (number % 2), 2 + 3 * age
+            frame[top : top + 7, left : left + 17] += pattern
+    return frame
+
+
+def bench_length(data: Path, out: Path) -> None:
+    """A film in which objects come and go, and one ten times as long: tracks, table and drawing."""
+    grammar = dumbbells(10.0)
+
+    def run(length: int) -> int:
+        frames = io.Frames(partial(passing_frame, grammar), range(length))
+        tracks = grammar.track(frames, progress=False)
+        for _ in itertools.chain(table_text(tracks, Layout.csv), drawn_frames(tracks, frames)):
+            pass
+        return len(tracks)
+
+    run(100)  # For compilation.
+    seconds, peaks = [], []
+    for length in (200, 2000):
+        n_tracks, elapsed = timed(run, length)
+        tracemalloc.start()  # It counts NumPy's arrays and Python's objects, and slows both down.
+        run(length)
+        peaks.append(tracemalloc.get_traced_memory()[1] / 1e6)
+        tracemalloc.stop()
+        seconds.append(elapsed)
+        report(f"{length} frames: tracks", n_tracks, target=str(length // 10))
+        report(f"{length} frames: seconds", elapsed)
+        report(f"{length} frames: peak MB", peaks[-1])
+    report("ten times the film: time", seconds[1] / seconds[0], target="12")
+    report("ten times the film: memory", peaks[1] / peaks[0], target="12")
 
 
 def bench_mouse(data: Path, out: Path) -> None:

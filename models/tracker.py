@@ -111,7 +111,8 @@ def fit_tracker(
         The tracker.
 
     Raises:
-        ValueError: The box is not four numbers, is under 4 pixels a side, or is outside the frame.
+        ValueError: The box is not four numbers, is under 4 pixels a side, is outside the frame, or
+            holds a flat patch.
 
     Examples:
         >>> photo = cj.datasets.photos()[0]
@@ -129,6 +130,8 @@ def fit_tracker(
     front = _front_end(front_end, picture, center, form, shape)
     cells = view_frame(front, picture, center[None], form, shape).about(center, form)
     appearance = single_object.first_appearance(cells, shape=shape)
+    if not np.sum(appearance.correlations) > 0:
+        raise ValueError(f"the box {list(marked)} holds a flat patch, with nothing to follow")
     return Tracker(appearance, front, marked, kind)
 
 

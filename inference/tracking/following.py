@@ -57,7 +57,7 @@ class MarkedSearch:
     def begin(self, picture: np.ndarray) -> tuple[_State, FrameResult]:
         """The first frame needs no search."""
         state, first = self.blank()
-        beliefs, _ = filter_step(self._motion, self._grid, state.beliefs, first.detections, 1.0)
+        beliefs, _ = filter_step(self._motion, self._grid, state.beliefs, first.detections)
         return state._replace(beliefs=jax.device_get(beliefs)), first
 
     def advance(

@@ -112,7 +112,9 @@ def track_frame(
     """
     chart = _chart(tables, appearance, *frame.cells(centers, form[None], 2))
     detections = _detect(chart, frame.corner, form, shape=frame.shape)
-    beliefs, _ = filter_step(motion, grid, beliefs, detections, elapsed)
+    # The usual interval stays a constant, since following magnifies any change in rounding.
+    uneven = {} if elapsed == 1 else {"elapsed": elapsed}
+    beliefs, _ = filter_step(motion, grid, beliefs, detections, **uneven)
     beliefs, detections = jax.device_get((beliefs, detections))
     weights = np.exp(beliefs.log_weight[0]) * (np.asarray(beliefs.detection[0]) != HIDDEN)
     row, p_visible = beliefs.detection[0, weights.argmax()], weights.max()

@@ -43,6 +43,7 @@ def test_a_box_is_followed_lost_and_found_again(key, tmp_path):
     assert track.nodes[-1].scale == pytest.approx(41 / 32, rel=0.1)
     corner = track.nodes[10].parts["top left"]
     assert corner.center == pytest.approx(boxes[10, :2] + boxes[10, 2:] / 4, abs=3)
+    assert 0.5 < corner.spread < 4
 
     cj.save(tmp_path / "tracker.cjx", tracker)
     loaded = cj.load(tmp_path / "tracker.cjx")
@@ -54,6 +55,8 @@ def test_a_box_is_followed_lost_and_found_again(key, tmp_path):
     assert len(tracker.track(frames[:1])[0].nodes) == 1
     with pytest.raises(ValueError, match="frame 1: its size is 99x200"):
         tracker.track([frames[0], frames[1, :99]])
+    with pytest.raises(ValueError, match="flat patch"):
+        models.fit_tracker(key, 0 * frames[0] + 0.5, boxes[0])
 
 
 def test_a_template_is_the_ridge_regression_over_all_shifts():

@@ -69,7 +69,7 @@ def index_video(av: Any, path: Path) -> tuple[Index, Display]:
         check_size(stream.height, stream.width)
         packets, probed, display, is_broken = _list_packets(av, container, stream)
         if _has_true_stamps(av, container, stream, packets, probed):
-            index = _from_stamps(stream, packets, probed[0])
+            index = _from_stamps(container, stream, packets, probed[0])
         else:
             index = _from_decoding(av, path, packets)
         is_short = (
@@ -142,13 +142,16 @@ def _has_true_stamps(
     return len(probed) > _LEAST_SHOWN * sum(probed[0] <= x <= probed[-1] for x in stamps)
 
 
-def _from_stamps(stream: Any, packets: list[Packet], first_shown: int) -> Index:
+def _from_stamps(container: Any, stream: Any, packets: list[Packet], first_shown: int) -> Index:
     stamps = sorted(x.pts for x in packets if not x.is_discarded)
     keys = [(i, x) for i, x in enumerate(packets) if x.is_key and not x.is_discarded]
     if keys and keys[0][1].pts == first_shown:  # A recording may begin between two key frames.
         stamps = stamps[bisect.bisect_left(stamps, first_shown) :]
-    unit = stream.time_base
-    times = np.subtract(stamps, stamps[0]) * float(unit.numerator) / unit.denominator
+    stored_at = [x.dts for x in packets[-len(stamps) :]]
+    is_usable = None not in stored_at and not count_faults(stored_at)
+    as_stored = container.format.name in _STAMPED_AS_STORED and is_usable
+    ticks, unit = stored_at if as_stored else stamps, stream.time_base
+    times = np.subtract(ticks, ticks[0]) * float(unit.numerator) / unit.denominator
     key_frames = sorted(KeyFrame(bisect.bisect_left(stamps, x.pts), i, x) for i, x in keys)
     return Index(times, stamps, key_frames, mean_rate(stream, times), is_short=False)
 

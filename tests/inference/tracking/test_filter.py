@@ -9,9 +9,10 @@ from scipy import special
 
 from compjax.inference.tracking.filtering import filter_frames
 from compjax.inference.tracking.noise import learn_motion
-from compjax.inference.tracking.smoothing import smooth_frames
+from compjax.inference.tracking.smoothing import smooth_frames, smoothed_paths
 from compjax.inference.tracking.state import HIDDEN, Beliefs, Detections, Grid
 from compjax.scenes import Motion
+from compjax.scenes.motion import predict
 from compjax.templates.scoring import IMPOSSIBLE
 
 CELLS, FRAMES, ROOM = np.indices((2, 2)).reshape(2, -1).T + 3.0, 5, 24
@@ -136,3 +137,23 @@ def test_a_sudden_move_is_not_a_new_object_on_top_of_the_old():
     for radius, n_objects in ((0.0, 2), (8.0, 1)):
         beliefs, _ = filter_frames(motion, GRID._replace(radius=radius), start, frames)
         assert np.sum(1 - np.exp(beliefs.log_gone)) == pytest.approx(n_objects, abs=0.1)
+
+
+def test_a_long_interval_predicts_as_that_many_frames_do():
+    motion, rng = Motion(acceleration=0.0, drift=0.5, persistence=0.98), np.random.default_rng(0)
+    root = rng.normal(size=(4, 2, 2))
+    start = stepped = rng.normal(size=(4, 2)), root @ root.swapaxes(1, 2)
+    for _ in range(6):
+        stepped = predict(motion, *stepped)
+    for at_once, expected in zip(predict(motion, *start, 6.0), stepped, strict=True):
+        np.testing.assert_allclose(at_once, expected, rtol=5e-3, atol=5e-3)
+
+
+@pytest.mark.slow
+def test_lost_objects_do_not_crowd_out_new_ones():
+    frames = [Detections.none(1) for _ in range(3)]
+    for index, frame in enumerate(frames):
+        frame.pose[0, :2], frame.log_ratio[0], frame.log_birth[0] = 300 * index, 50, 0
+    grid = GRID._replace(shape=np.array([900.0, 900]))
+    paths = smoothed_paths(frames, np.ones(3), Motion(drift=0.1), grid, slots=2)
+    assert sorted(path.first for path in paths) == [0, 1, 2]

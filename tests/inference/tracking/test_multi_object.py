@@ -7,6 +7,7 @@ from tiny_scenes import face, faces, painted
 import compjax as cj
 from compjax import plots
 from compjax.cli import main
+from compjax.io import Frames
 from compjax.scenes import Motion
 
 SIZE = (120, 200)
@@ -41,8 +42,9 @@ def test_objects_enter_hide_and_leave(story):
     assert tracks.motion.acceleration < 0.2
 
     ax = plots.tracks(tracks, story[0])
-    np.testing.assert_array_equal(ax.lines[0].get_xydata(), tracks[0].centers[:, ::-1])
-    np.testing.assert_array_equal(ax.child_axes[0].lines[1].get_ydata(), tracks[1].probability)
+    np.testing.assert_array_equal(ax.lines[0].get_xydata(), tracks[0].centers[tracks[0].stay, ::-1])
+    frames, probability = ax.child_axes[0].lines[1].get_data()
+    np.testing.assert_array_equal(probability, tracks[1].probability[frames])
 
 
 @pytest.mark.slow
@@ -68,6 +70,28 @@ def test_a_counted_object_is_found_again_after_a_cut(story):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("first", [0, 1, 5, 9, 10, 13])
+@pytest.mark.parametrize("n_others", [0, 1])
+def test_nine_frames_get_a_track_wherever_they_lie(first, n_others):
+    stay = range(first, first + 9)
+    marks = (face(30, 40 + t) * n_others + face(90, 150 - 2 * t) * (t in stay) for t in range(22))
+    tracks = faces().track(painted(SIZE, *x) for x in marks)
+    assert len(tracks) == 1 + n_others
+    assert np.flatnonzero(tracks[-1].probability > 0.5).tolist() == list(stay)
+
+
+@pytest.mark.slow
+def test_objects_keep_their_names_across_a_gap_in_time():
+    """They pass each other meanwhile, so each turns up near where the other was."""
+    ticks = np.r_[:10, 32:42]
+    pictures = [painted(SIZE, *face(50, 38 + 3 * t), *face(72, 161 - 3 * t)) for t in ticks]
+    tracks = faces().track(Frames(pictures.__getitem__, range(20), times=ticks / 30))
+    np.testing.assert_array_equal(tracks.times, ticks / 30)
+    rows = sorted(track.centers[:, 0].tolist() for track in tracks)
+    np.testing.assert_allclose(rows, [[50] * 20, [72] * 20], atol=1)
+
+
+@pytest.mark.slow
 def test_the_command_writes_each_layout(story, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.save("film.npy", story[:20])
@@ -87,6 +111,7 @@ def test_the_command_writes_each_layout(story, tmp_path, monkeypatch):
         [0, 84, 30, 36], abs=1
     )
     assert (len(ours), len(mot), len(deeplabcut)) == (1 + 25, 20, 4 + 20)
+    assert first["time"] == ""
     assert list(map(float, mot[0])) == pytest.approx([1, 1, 74, 21, 23, 21, 1, -1, -1, -1], abs=0.6)
     assert [row[1] for row in deeplabcut[:4]] == ["compjax", "individual1", "left", "x"]
     assert list(map(float, deeplabcut[4][:4])) == pytest.approx([0, 77, 24, 1], abs=0.6)
@@ -135,6 +160,8 @@ def test_bad_input_is_refused(frames, options, message):
         ("film.npy --box 1,2,3", "not four numbers"),
         ("film.npy --box 90,90,9,9", "lies outside"),
         ("film.npy --box 1,1,9,9 --n-objects 2", "--n-objects is for"),
+        ("film.npy --box 1,1,9,9 --frames 3", "is not FIRST:END"),
+        ("film.npy --box 1,1,9,9 --frames 2:", "holds none of its 2 frames"),
         ("film.npy --box 1,1,9,9 --video out.txt", "should end in"),
         ("film.npy --box 1,1,9,9 --out film.npy", "would be overwritten"),
     ],

@@ -1,4 +1,4 @@
-"""Tracks answer for every frame, and their tables read back in the tools whose layouts they have."""
+"""Tracks answer for every frame, and their tables read back as their own tools read them."""
 
 import io
 import pickle

@@ -15,6 +15,7 @@ from compjax.io.video.timing import USUAL_RATE
 
 _BT709, _LIMITED_RANGE = 1, 1  # FFmpeg's numbers. The first is alike for all three of its tags.
 _EVEN_ENOUGH = 1.001e-3  # Seconds. Matroska rounds its stamps to a millisecond.
+_LEAST_RATE = 1e-3  # For the header. Slower frames still get their own stamps.
 _TICK = Fraction(1, 90_000)
 _AVI_TICK = Fraction(1, 1000)  # An AVI stores an empty chunk for each tick without a frame.
 
@@ -37,7 +38,7 @@ def write_video(
         source: The film whose timing, primaries and transfer function they have.
     """
     av, is_avi = import_av(Path(path)), Path(path).suffix.lower() == ".avi"
-    rate = Fraction(source.rate or USUAL_RATE).limit_denominator(1001) or _AVI_TICK
+    rate = Fraction(max(source.rate or USUAL_RATE, _LEAST_RATE)).limit_denominator(1001)
     tick, stamps = _stamps(source, rate, _AVI_TICK if is_avi else _TICK)
     durations = dict(zip(stamps[:-1].tolist(), np.diff(stamps).tolist(), strict=True))
     # Reordered frames would lose their times in an AVI, and their uneven durations in an MP4.

@@ -101,10 +101,9 @@ def bench_length(data: Path, out: Path) -> None:
 
     run(100)  # For compilation.
     seconds, peaks = [], []
-    for length in (200, 2000):
+    for length in (100, 1000):
+        tracemalloc.start()  # It counts NumPy's arrays and Python's objects.
         n_tracks, elapsed = timed(run, length)
-        tracemalloc.start()  # It counts NumPy's arrays and Python's objects, and slows both down.
-        run(length)
         peaks.append(tracemalloc.get_traced_memory()[1] / 1e6)
         tracemalloc.stop()
         seconds.append(elapsed)

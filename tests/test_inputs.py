@@ -8,17 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
-from release import interface, stored
+from release import interface, questions, release_0_1
 
 import compjax as cj
 from compjax import distributions, inference, models, plots
 from compjax.io.conversion import as_image, as_images, as_labels
 from compjax.templates.images import check_picture
 
-INPUTS = np.load(stored.FOLDER / "inputs.npz")
+INPUTS = release_0_1.RECORD.inputs
 DIGITS, STAGE = INPUTS["unseen digits"], INPUTS["stages"][0]
 KEY = jax.random.key(0)
-load = cache(stored.load)
+load = cache(release_0_1.RECORD.load)
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 
 
@@ -228,7 +228,7 @@ def seeded_calls():
     mixture, bits, sizes = load("masked_mixture"), INPUTS["bits"], (8, 8)
     world, constraints = models.roc.flat_world(2, 0.1), prior.constraints
     labels, drawn = np.arange(len(DIGITS)) % 2, {"key": 3, "draws": 10}
-    examples = {"attribute": stored.left_state, "examples": [[1, 1, 1]], **drawn}
+    examples = {"attribute": questions.left_state, "examples": [[1, 1, 1]], **drawn}
     window = distributions.TemplateWindow(np.eye(2, 8), mixture.law)
     owners = [backbone, prior, strings, world, mixture, mixture.law, window]
     owners += [load("posed_mixture").law, load("and_or_graph"), load("bernoulli_mixture")]

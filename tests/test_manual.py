@@ -1,6 +1,6 @@
 """The README, the manual and the notebooks hang together, and their code runs.
 
-So does the code of the released README and manual, unchanged.
+So does the code of the released ones, unchanged.
 """
 
 import doctest
@@ -18,47 +18,42 @@ import numpy as np
 import pytest
 from nbclient import NotebookClient
 from PIL import Image
-from release import interface
+from release import interface, shown
 
 import compjax as cj
 from compjax import inference, models, plots
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RELEASED_PAGES = sorted((ROOT / "tests" / "fixtures" / "release_0_1" / "pages").glob("*.md"))
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 REFERENCE = re.findall(r"^::: (.+)", (ROOT / "docs" / "api.md").read_text(), re.MULTILINE)
 CALLS = interface.public_calls()
 WITH_EXAMPLES = [name for name, call in CALLS.items() if ">>>" in (inspect.getdoc(call) or "")]
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-
-
 def commands(page):
     """Those that one machine can run by itself."""
-    lines = "".join(blocks(page, "sh")).splitlines()
+    lines = "".join(shown.blocks(page, "sh")).splitlines()
     return [x for x in lines if x.startswith("compjax ") and "--coordinator" not in x]
 
 
 def python(page):
-    return blocks(page, "python")
+    return shown.blocks(page, "python")
 
 
 def with_released(code_of):
-    """The pages that have such code, and the released ones whose code no page now begins with."""
-    today = [code_of(page) for page in PAGES]
+    return shown.to_run(PAGES, shown.released("*.md"), code_of)
 
-    def is_kept(code):
-        return any(other[: len(code)] == code for other in today)
 
-    return [*filter(code_of, PAGES), *(x for x in RELEASED_PAGES if not is_kept(code_of(x)))]
+# Today's notebooks run in a test of their own.
+CHANGED_NOTEBOOKS = [
+    x for x in shown.to_run(NOTEBOOKS, shown.released("*.ipynb"), python) if x not in NOTEBOOKS
+]
 
 
 def each(name, paths):
     def label(path):
-        return "released " * (path in RELEASED_PAGES) + path.name
+        return f"released {path.stem}" if path.parent == shown.FOLDER else path.name
 
     return pytest.mark.parametrize(name, list(paths), ids=label)
 
@@ -141,13 +136,6 @@ def test_the_map_of_the_papers_names_what_exists():
             found = getattr(found, step)
 
 
-def test_the_released_code_is_among_the_examples():
-    for code_of, count in ((python, 25), (commands, 3)):
-        released = [block for page in RELEASED_PAGES for block in code_of(page)]
-        assert len(released) == count
-        assert set(released) <= {x for page in with_released(code_of) for x in code_of(page)}
-
-
 @pytest.mark.examples
 @pytest.mark.parametrize("name", WITH_EXAMPLES)
 def test_a_docstrings_example_gives_what_it_shows(name, folder, monkeypatch):
@@ -159,7 +147,7 @@ def test_a_docstrings_example_gives_what_it_shows(name, folder, monkeypatch):
 
 
 @pytest.mark.examples
-@each("page", with_released(python))
+@each("page", with_released(python) + CHANGED_NOTEBOOKS)
 def test_a_pages_python_runs(page, folder):
     cells = [nbformat.v4.new_code_cell(code) for code in python(page)]
     execute(nbformat.v4.new_notebook(cells=cells), folder)

@@ -6,12 +6,12 @@ import re
 import numpy as np
 import pytest
 import safetensors.numpy
-from release import stored
+from release.release_0_1 import RECORD
 
 import compjax as cj
 from compjax.io import storage
 
-FILES = sorted(stored.FOLDER.glob("*.cjx"))
+FILES = sorted(RECORD.folder.glob("*.cjx"))
 every_file = pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 
 
@@ -73,7 +73,7 @@ def test_any_array_of_another_shape_is_refused(path, tmp_path):
     ],
 )
 def test_settings_must_agree_with_the_arrays(name, field, value, message, tmp_path):
-    text, arrays = storage._read(stored.FOLDER / f"{name}.cjx")
+    text, arrays = storage._read(RECORD.folder / f"{name}.cjx")
     tree = json.loads(text)
     tree["fields"][field] = value
     with pytest.raises(ValueError, match=message):
@@ -81,7 +81,7 @@ def test_settings_must_agree_with_the_arrays(name, field, value, message, tmp_pa
 
 
 def test_an_infinite_template_is_refused(tmp_path):
-    tree, arrays = storage._read(stored.FOLDER / "posed_mixture.cjx")
+    tree, arrays = storage._read(RECORD.folder / "posed_mixture.cjx")
     arrays["model.templates"] = arrays["model.templates"] + np.inf
     with pytest.raises(ValueError, match="templates is infinite"):
         load_changed(tree, arrays, tmp_path)

@@ -1,6 +1,7 @@
-"""Files that the release wrote go on loading, answering and resuming."""
+"""Files that the releases wrote go on loading, answering and resuming."""
 
 import json
+import re
 import shutil
 from dataclasses import dataclass, field, replace
 
@@ -8,58 +9,77 @@ import jax
 import numpy as np
 import pytest
 import safetensors
-from release import stored
+from release import release_0_1, release_c345498
+from release.record import STOPPED_AT
 
 import compjax as cj
 from compjax import inference
 from compjax.inference.templates import checkpoints, settings
 from compjax.templates import FrontEnd, PoseGrid
 
-INPUTS = dict(np.load(stored.FOLDER / "inputs.npz"))
-NUMBERS = dict(np.load(stored.FOLDER / "numbers.npz"))
-OBJECTS = json.loads((stored.FOLDER / "objects.json").read_text())
+FIRST, SECOND = RECORDS = release_0_1.RECORD, release_c345498.RECORD
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 
+TYPES = {
+    1: """and_or_graph backbone background bernoulli_mixture beta_law brick_graph choice classifier
+        composition either_sign_law exponential_law flat_component front_end grammar movable_parts
+        part perturbed_prior pose_grid reader scene_model spacing template_checkpoint
+        template_climb template_mixture terminal""",
+    2: """and_or_graph appearance atlas backbone background bending bernoulli_mixture beta_law
+        brick_graph choice classifier composition dinov2 either_sign_law exemplars exponential_law
+        flat_component front_end function_front_end grammar grammar_checkpoint moments part
+        perturbed_prior pose_grid reader scene_model spacing template_checkpoint template_climb
+        template_mixture terminal tracker""",
+}
 
-def assert_as_released(name, answers):
-    released = {x.partition("/")[2]: NUMBERS[x] for x in NUMBERS if x.startswith(f"{name}/")}
+
+def each(what):
+    cases = [
+        pytest.param(record, name, id=f"{record.name} {name}", marks=[pytest.mark.slow] * x.slow)
+        for record in RECORDS
+        for name, x in getattr(record, what).items()
+    ]
+    return pytest.mark.parametrize(("record", "name"), cases)
+
+
+def assert_as_released(answers, released, rounding):
     assert released
     for what, expected in released.items():
+        assert np.shape(answers[what]) == expected.shape, what
         if expected.dtype.kind == "f":
-            rounding = 5e-4 * np.abs(expected).max()
-            np.testing.assert_allclose(answers[what], expected, 0, rounding, err_msg=what)
+            error = rounding * np.abs(expected[np.isfinite(expected)]).max(initial=0)
+            np.testing.assert_allclose(answers[what], expected, 0, error, err_msg=what)
         else:
             np.testing.assert_array_equal(answers[what], expected, err_msg=what)
 
 
-def copy_of(name, folder):
-    return shutil.copy(stored.FOLDER / f"{name}_checkpoint.cjx", folder)
+def copy_of(name, folder, record=FIRST):
+    return shutil.copy(record.checkpoint(name), folder)
 
 
-def test_every_released_type_is_in_some_file():
-    trees = ""
-    for path in stored.FOLDER.glob("*.cjx"):
+@pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.name)
+def test_every_file_opens_and_every_released_type_is_in_one(record):
+    types = set()
+    for path in record.folder.glob("*.cjx"):
+        cj.load(path, attributes=False)
         with safetensors.safe_open(path, "numpy") as file:
-            assert file.metadata()["compjax"] == "1"
-            trees += file.metadata()["tree"]
-    types = """and_or_graph backbone background bernoulli_mixture beta_law brick_graph choice
-        classifier composition either_sign_law exponential_law flat_component front_end grammar
-        movable_parts part perturbed_prior pose_grid reader scene_model spacing template_checkpoint
-        template_climb template_mixture terminal"""
-    assert [name for name in types.split() if f'"type": "{name}"' not in trees] == []
+            assert file.metadata()["compjax"] == str(record.version)
+            types |= set(re.findall(r'"type": "(\w+)"', file.metadata()["tree"]))
+    assert types == set(TYPES[record.version].split())
 
 
-@pytest.mark.parametrize("name", stored.NUMBERS)
-def test_a_stored_model_gives_the_same_numbers(name):
-    assert_as_released(name, stored.NUMBERS[name](stored.load(name), INPUTS))
+@each("questions")
+def test_a_stored_model_gives_the_same_answers(record, name):
+    assert_as_released(record.ask(name), record.released(name), record.questions[name].rounding)
 
 
-@pytest.mark.parametrize("name", stored.OBJECTS)
+@pytest.mark.parametrize("name", release_0_1.OBJECTS)
 @pytest.mark.slow
 def test_a_stored_model_finds_the_same_objects(name):
-    model, (pictures, cell) = stored.load(name), stored.OBJECTS[name]
-    for picture, released in zip(INPUTS[pictures], OBJECTS[name], strict=True):
-        found = stored.objects(model, picture)
+    model, (pictures, cell) = FIRST.load(name), release_0_1.OBJECTS[name]
+    objects = json.loads((FIRST.folder / "objects.json").read_text())[name]
+    for picture, released in zip(FIRST.inputs[pictures], objects, strict=True):
+        found = release_0_1.objects(model, picture)
         assert len(found) == len(released) > 0
         for ours, theirs in zip(found, released, strict=True):
             assert ours.keys() == theirs.keys()
@@ -72,13 +92,14 @@ def test_a_stored_model_finds_the_same_objects(name):
                 assert ours[path]["place"] == pytest.approx(node["place"], abs=cell), path
 
 
-@pytest.mark.parametrize("name", stored.FITS)
-def test_a_half_finished_fit_ends_as_it_would_have(name, tmp_path):
-    checkpoint = copy_of(name, tmp_path)
-    assert cj.load(checkpoint).steps == stored.STOPPED_AT
+@each("fits")
+def test_a_half_finished_fit_ends_as_it_would_have(record, name, tmp_path):
+    checkpoint = copy_of(name, tmp_path, record)
+    assert cj.load(checkpoint).steps == STOPPED_AT
     # In two calls, so that the second reads what today's code made of the released file.
-    stored.carry_on(name, INPUTS, checkpoint, stored.STOPPED_AT + 1)
-    assert_as_released(name, stored.carry_on(name, INPUTS, checkpoint))
+    record.carry_on(name, checkpoint, STOPPED_AT + 1)
+    answers = record.carry_on(name, checkpoint)
+    assert_as_released(answers, record.released(name), record.fits[name].rounding)
 
 
 @pytest.mark.parametrize(("value", "resumes"), [(0, True), (1, False)])
@@ -88,12 +109,12 @@ def test_a_new_field_of_a_grid_matters_only_in_use(value, resumes, tmp_path, mon
         added: int = 0
 
     monkeypatch.setattr(settings, "PoseGrid", lambda *fields: Later(*fields, added=value))
-    arguments = ("full", INPUTS, copy_of("full", tmp_path), stored.STOPPED_AT)
+    arguments = ("full", copy_of("full", tmp_path), STOPPED_AT)
     if resumes:
-        assert len(stored.carry_on(*arguments)["objective"]) == stored.STOPPED_AT + 1
+        assert len(FIRST.carry_on(*arguments)["objective"]) == STOPPED_AT + 1
     else:
         with pytest.raises(ValueError, match="differs in added;"):
-            stored.carry_on(*arguments)
+            FIRST.carry_on(*arguments)
 
 
 @jax.tree_util.register_dataclass
@@ -113,9 +134,9 @@ def test_a_front_end_may_differ_by_rounding_or_an_unused_field(
     later = replace(later, whitening=gain * front_end.whitening)
     monkeypatch.setitem(checkpoints.storage._TYPES, "front_end", LaterFrontEnd)
     monkeypatch.setattr(inference, "fit_front_end", lambda *_, **__: later)
-    arguments = ("gradients", INPUTS, copy_of("gradients", tmp_path), stored.STOPPED_AT)
+    arguments = ("gradients", copy_of("gradients", tmp_path), STOPPED_AT)
     if resumes:
-        assert len(stored.carry_on(*arguments)["objective"]) == stored.STOPPED_AT + 1
+        assert len(FIRST.carry_on(*arguments)["objective"]) == STOPPED_AT + 1
     else:
         with pytest.raises(ValueError, match="differs in front_end;"):
-            stored.carry_on(*arguments)
+            FIRST.carry_on(*arguments)

@@ -20,10 +20,12 @@ class Pretrained:
     Attributes:
         name: The front end's name, which is also its extra's.
         repository: Its name on the model hub.
+        revision: The commit to fetch. A branch would move, and stored models refuse other weights.
     """
 
     name: str
     repository: str
+    revision: str
 
     @property
     def variable(self) -> str:
@@ -62,13 +64,10 @@ class Pretrained:
                 f"the {self.name} front end downloads its weights with huggingface_hub: "
                 f"pip install 'compjax[{self.name}]', or {self._by_hand()}"
             )
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+        from huggingface_hub import hf_hub_download
 
-        # A copy in the hub's cache is used without asking for a newer one, which no model fits.
-        if isinstance(cached := try_to_load_from_cache(self.repository, _FILE), str):
-            return Path(cached)
-        try:
-            return Path(hf_hub_download(self.repository, _FILE))
+        try:  # For a commit that is in its cache, the client asks the hub nothing.
+            return Path(hf_hub_download(self.repository, _FILE, revision=self.revision))
         except Exception as error:  # The hub lets its HTTP client's own errors through.
             raise OSError(
                 f"cannot download the weights of {self.repository} ({type(error).__name__}). "
@@ -77,8 +76,8 @@ class Pretrained:
 
     def _by_hand(self) -> str:
         return (
-            f"copy {_FILE} from https://huggingface.co/{self.repository} into a folder, "
-            f"and set {self.variable} to that folder"
+            f"copy {_FILE} from https://huggingface.co/{self.repository}/tree/{self.revision} "
+            f"into a folder, and set {self.variable} to that folder"
         )
 
 

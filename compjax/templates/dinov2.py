@@ -16,7 +16,7 @@ from compjax.io.storage import storable
 from compjax.templates.compiling import padded_length
 from compjax.templates.matching import einsum
 
-_SOURCE = Pretrained("dinov2", "facebook/dinov2-small")
+_SOURCE = Pretrained("dinov2", "facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056")
 
 # The network's own constants, and the statistics of ImageNet by which it was trained.
 _PATCH, _CHANNELS, _HEADS, _EPSILON = 14, 384, 6, 1e-6
@@ -33,7 +33,8 @@ class Dinov2:
     """The pretrained network facebook/dinov2-small. `Dinov2.pretrained()` makes one.
 
     Its weights are no part of the pytree or of a model file. They are read on first use, from the
-    folder that the environment variable COMPJAX_DINOV2 names, or else from the model hub.
+    folder that the environment variable COMPJAX_DINOV2 names, or else from one fixed
+    revision on the model hub.
 
     Attributes:
         tokens: The most patches that a picture is cut into. Time grows a little faster than this.

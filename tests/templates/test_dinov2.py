@@ -1,3 +1,4 @@
+import hashlib
 import json
 import sys
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from PIL import Image
+from release.release_c345498 import RECORD
 from scipy import special
 
 import compjax as cj
@@ -15,6 +17,7 @@ from compjax.templates import dinov2
 from compjax.templates.dinov2 import Dinov2, patch_grid
 
 TOKENS = 12
+REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
 
 
 def random_weights():
@@ -173,6 +176,45 @@ def test_missing_weights_come_with_the_way_to_get_them(tmp_path, monkeypatch):
         Dinov2.pretrained()
 
 
+@pytest.fixture
+def hub_cache(tmp_path, monkeypatch):
+    """Puts a file in an offline client's cache, as that of a commit which `main` now names."""
+    monkeypatch.delenv("COMPJAX_DINOV2", raising=False)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    root = tmp_path / "models--facebook--dinov2-small"
+
+    def add(commit, contents):
+        for name, data in (
+            (f"snapshots/{commit}/model.safetensors", contents),
+            ("refs/main", commit.encode()),
+        ):
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).write_bytes(data)
+
+    return add
+
+
+def test_the_cached_revision_is_used_offline_when_main_has_moved_on(hub_cache):
+    hub_cache(REVISION, b"released")
+    hub_cache("f" * 40, b"newer")
+    assert Dinov2.pretrained().checksum == hashlib.sha256(b"released").hexdigest()
+
+
+def test_a_newer_main_does_not_stand_in_for_the_revision(hub_cache, tmp_path, monkeypatch):
+    hub_cache("f" * 40, b"newer")
+    with pytest.raises(OSError, match=f"cannot download .*/tree/{REVISION}"):
+        Dinov2.pretrained()
+
+    def download(repository, name, revision="main"):
+        (tmp_path / name).write_text(f"{repository} at {revision}")
+        return tmp_path / name
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    expected = hashlib.sha256(f"facebook/dinov2-small at {REVISION}".encode()).hexdigest()
+    assert Dinov2.pretrained().checksum == expected
+
+
 def waves():
     """A picture that is the same on every machine, as a JPEG file is not."""
     row, column = np.indices((211, 349))[..., None] / 20
@@ -192,7 +234,9 @@ REFERENCE = {
 
 @pytest.mark.slow
 def test_the_real_weights_give_the_reference_implementations_tokens():
-    values, grid = Dinov2.pretrained().planes(waves())
+    network = Dinov2.pretrained()
+    assert network == RECORD.load("dinov2")  # The weights are those that the release fetched.
+    values, grid = network.planes(waves())
     assert tuple(grid) == (20, 33)
     found = [np.asarray(values)[place][::64] for place in REFERENCE]
     np.testing.assert_allclose(found, list(REFERENCE.values()), atol=3e-3)

@@ -40,8 +40,9 @@ def fitted(fit):
 
 
 def parse(model, picture, **options):
-    is_grammar = isinstance(model, cj.Grammar)
-    return inference.parse(model, picture, **options) if is_grammar else model.parse(picture)
+    if isinstance(model, cj.Grammar):
+        return inference.parse(model, picture, **options)
+    return model.parse(picture, **options)
 
 
 def nodes(roots):

@@ -127,14 +127,20 @@ def constrained(model, inputs):
     return parsed(model, inputs["numbers"]) | scored
 
 
+def turned(model, inputs):
+    """One letter of each picture. The other lies on a diagonal, where rounding moves its score."""
+    halves = [inputs[name][0, :, 64:] for name in ("letters", "upright letters")]
+    return parsed(model, halves, n_objects=1)
+
+
 def followed(model, inputs):
     (track,) = model.track(inputs["film"], progress=False)
     answers = {"boxes": track.boxes, "probability": track.probability}
     return answers | named("last frame", nodes([track.nodes[len(inputs["film"]) - 1]]))
 
 
-def finds(pictures):
-    return Question(lambda model, x: parsed(model, x[pictures]), slow=True)
+def on(images, ask, slow=False):
+    return Question(lambda model, inputs: ask(model, inputs[images]), slow)
 
 
 def of_release_0_1(name):
@@ -153,28 +159,28 @@ _QUESTIONS = {
     "color_front_end": Question(cells),
     "color_gradients_front_end": Question(cells),
     "summing_mixture": Question(summed),
-    "registering_mixture": Question(lambda model, x: registered(model, x["turned digits"])),
-    "turning_mixture": Question(lambda model, x: aligned(model, x["turned digits"])),
-    "bending_mixture": Question(bent),
-    "function_mixture": Question(lambda model, x: aligned(model, x["unseen digits"])),
+    "registering_mixture": on("turned digits", registered, slow=True),
+    "turning_mixture": on("turned digits", aligned, slow=True),
+    "bending_mixture": Question(bent, slow=True),
+    "function_mixture": on("unseen digits", aligned),
     "network_mixture": Question(through_network),
     "background": Question(
         lambda model, x: {"log_ratio": model.log_ratio(x["numbers"][:, :9, :9])}
     ),
-    "whole_classifier": Question(lambda model, x: classified(model, x["unseen digits"])),
-    "framing_classifier": Question(lambda model, x: classified(model, x["unseen digits"])),
-    "turning_classifier": Question(lambda model, x: classified(model, x["turned digits"]), True),
-    "color_classifier": Question(lambda model, x: classified(model, x["patches"]), True),
-    "picture_atlas": Question(lambda model, x: segmented(model, x["blobs"])),
-    "volume_atlas": Question(lambda model, x: segmented(model, x["volume"]), True),
+    "whole_classifier": on("unseen digits", classified),
+    "framing_classifier": on("unseen digits", classified, slow=True),
+    "turning_classifier": on("turned digits", classified, slow=True),
+    "color_classifier": on("patches", classified, slow=True),
+    "picture_atlas": on("blobs", segmented, slow=True),
+    "volume_atlas": on("volume", segmented, slow=True),
     "posed_grammar": Question(posed, slow=True),
     "constrained_grammar": Question(constrained, slow=True),
-    "class_detector": finds("discs"),
-    "turning_detector": finds("letters"),
-    "crop_detector": finds("stages"),
-    "landmarks": finds("upright letters"),
-    "turning_landmarks": finds("letters"),
-    "reader": finds("plates"),
+    "class_detector": on("discs", parsed, slow=True),
+    "turning_detector": Question(turned, slow=True),
+    "crop_detector": on("stages", parsed, slow=True),
+    "landmarks": on("upright letters", parsed, slow=True),
+    "turning_landmarks": on("letters", parsed, slow=True),
+    "reader": on("plates", parsed, slow=True),
     "tracker": Question(followed, slow=True),
     **{f"{name} of 0.1": of_release_0_1(name) for name in release_0_1.OBJECTS},
 }
@@ -204,8 +210,13 @@ def _grammar(**options):
 
 _TURNS = {"rotations": (-15, 0, 15), "start": "random"}
 _FITS = {
-    "summing": Question(_templates((22, 22), **_TURNS, mirror=True, overhang=2, register=False)),
-    "bending": Question(_templates((22, 22), **_TURNS, deform=True, stiffness=1.0), slow=True),
+    "summing": Question(
+        _templates((22, 22), **_TURNS, mirror=True, overhang=2, register=False), slow=True
+    ),
+    # Registration from noise magnifies rounding: another CPU and JAX moved a template by 2e-4.
+    "bending": Question(
+        _templates((22, 22), **_TURNS, deform=True, stiffness=1.0), slow=True, rounding=2e-3
+    ),
     "grammar": Question(_grammar(), slow=True),
     "stepwise_grammar": Question(_grammar(batch_size=4), slow=True),
 }

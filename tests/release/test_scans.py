@@ -27,6 +27,7 @@ def only_row(path):
     return row
 
 
+@pytest.mark.slow
 def test_an_atlas_labels_the_same_voxels_on_the_scans_own_grid(tmp_path):
     run("segment", "scan_atlas.cjx", tmp_path / "labels.nii.gz")
     ours = nibabel.load(tmp_path / "labels.nii.gz")

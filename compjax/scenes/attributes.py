@@ -18,6 +18,7 @@ from compjax.scenes.kinds import Choice, Composition, Part, Terminal
 from compjax.scenes.lattice import Pose
 from compjax.scenes.nodes import Node
 from compjax.scenes.subtrees import Tree
+from compjax.scenes.symbols import center_offset
 from compjax.scenes.tables import Symbols
 from compjax.scenes.translator import brick_center, brick_pose
 from compjax.templates.warp import pose_matrix, transform
@@ -203,14 +204,11 @@ def read_tree(
     return fields[field]
 
 
-def read_node(kinds: Mapping[str, Any], brick: Node, read: Read) -> Any:
-    """`read_tree` for a node of a parse. Poses are those of the bricks on the lattice.
-
-    A choice among views has its view's centre here, and its own in a tree. They are half a cell
-    apart if the view is a terminal with an even side.
-    """
+def read_node(kinds: Mapping[str, Any], root: Node, brick: Node, read: Read) -> Any:
+    """`read_tree` for a node at or below `root`. Poses are those of the bricks on the lattice."""
     path, field = read
-    origin, frame = brick_center(brick), brick_pose(brick)
+    level = brick_pose(root)
+    origin, frame = _own_center(kinds, brick.kind, brick, level), brick_pose(brick)
     sign = -1 if brick.mirrored else 1
     part, name, present, center, pose = brick, brick.kind, True, origin, frame
     for role in path:
@@ -221,7 +219,11 @@ def read_node(kinds: Mapping[str, Any], brick: Node, read: Read) -> Any:
             child = part.parts.get(role)
         present &= child is not None and child.present
         if present and child is not None:
-            part, center, pose = child, brick_center(child), brick_pose(child)
+            part, center, pose = (
+                child,
+                _own_center(kinds, usual.kind, child, level),
+                brick_pose(child),
+            )
         else:
             scale, rotation = _usual_pose(usual)
             center = center + pose.scale * pose.turn @ np.full(2, usual.at)
@@ -240,6 +242,18 @@ def read_node(kinds: Mapping[str, Any], brick: Node, read: Read) -> Any:
         "rotation": round(_wrapped(sign * (pose.rotation - frame.rotation)), 3),
     }
     return fields[field]
+
+
+def _own_center(kinds: Mapping[str, Any], name: str, node: Node, level: Pose) -> np.ndarray:
+    """The centre of the brick of kind `name`, where one node may stand for a choice and its view.
+
+    Such a node has its view's centre. The choice's lies on a cell, and a terminal's may not.
+    """
+    view = kinds[str(node.view)] if getattr(kinds[name], "views", False) else None
+    if not isinstance(view, Terminal):
+        return brick_center(node)
+    between_cells = np.array(center_offset(view)) * view.templates.stride
+    return brick_center(node) - level.scale * level.turn @ between_cells
 
 
 def _usual_pose(part: Part) -> tuple[float, float]:

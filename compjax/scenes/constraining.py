@@ -64,11 +64,14 @@ def attribute_values(
     for example in [examples] if isinstance(examples, Parse | Node) else examples:
         roots += [*example.objects, *example.clutter] if isinstance(example, Parse) else [example]
     nodes = [
-        x for root in roots for _, x in root.walk() if x.present and x.kind == constraint.brick
+        (root, x)
+        for root in roots
+        for _, x in root.walk()
+        if x.present and x.kind == constraint.brick
     ]
     if not nodes or not reads:
         return np.zeros((0, 1), int), np.zeros((0, 1), int)
-    values = [np.array([read_node(draft.kinds, x, read) for x in nodes]) for read in reads]
+    values = [np.array([read_node(draft.kinds, *x, read) for x in nodes]) for read in reads]
     seen, in_state = jax.device_get(jax.vmap(attribute)(jax.tree.map(jnp.asarray, values)))
     subtrees = subtrees_of(draft.kinds, draft.symbols, tables, use.block, key, draws)
     (every, holds), _ = subtrees.each(

@@ -111,6 +111,11 @@ def compile_symbols(kinds: Mapping[str, Kind], split: Collection[str] = ()) -> t
     )
 
 
+def center_offset(kind: Terminal) -> tuple[float, ...]:
+    """From a terminal's cell to its centre: half a cell along a template's even side."""
+    return tuple((centred_bank(kind.templates.poses).centers[0] % 1).tolist())
+
+
 def plain_symbols(symbols: Sequence[Symbol]) -> dict[str, int]:
     """For each kind's name, the number of its symbol that is upright and at scale 1."""
     return {symbol.name: number for number, symbol in enumerate(symbols) if symbol.is_plain}
@@ -231,7 +236,7 @@ class _Builder:
         leaves, structure = jax.tree.flatten(kind.templates)
         alike = (structure, tuple(map(np.shape, leaves)), (scale, rotation) == (1, 0))
         grid, group = kind.templates.poses, self.groups.setdefault(alike, len(self.groups))
-        offset = tuple((centred_bank(grid).centers[0] % 1).tolist())
+        offset = center_offset(kind)
         box = grid.shape if kind.size is None else (np.full(2, kind.size) / self.stride).tolist()
         return Symbol(
             name, scale, rotation, "terminal", center_offset=offset, extent=tuple(box), group=group

@@ -27,7 +27,7 @@ POSES = (Pose(), Pose(1.5, 130.0, mirrored=True))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("views", "side"), [(False, 4), (True, 5)])
+@pytest.mark.parametrize(("views", "side"), [(False, 4), (True, 4)])
 def test_a_node_is_read_as_its_tree_is(views, side):
     """A template with an even side has its centre between cells."""
     limb = cj.Part("limb", (1, 9), presence=0.7, scales=(1, 1.5), rotations=(0, 60))
@@ -53,8 +53,8 @@ def test_a_node_is_read_as_its_tree_is(views, side):
         tree, expected = jax.device_get(draw(seed, grammar.tables, lattice))
         node = grammar.translator.node(tree, POSES[tree.tree.level])
         for read, value in zip(reads, expected, strict=True):
-            found = read_node(kinds, node, read)
+            found = read_node(kinds, node, node, read)
             np.testing.assert_allclose(found, value, atol=2e-3, err_msg=str(read))
-        presences.append([read_node(kinds, node, x) for x in reads if x[1] == "present"])
+        presences.append([read_node(kinds, node, node, x) for x in reads if x[1] == "present"])
     assert np.any(presences, axis=0).all()
     assert not np.all(presences, axis=0).any()

@@ -1,15 +1,32 @@
 """The pixels of a PIL image of any mode."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 from PIL import Image
 
-from compjax.io.samples import ORIENTATION_TAG, Bands, fractions, over_white, stretched, upright
+from compjax.io.samples import (
+    ORIENTATION_TAG,
+    Bands,
+    fractions,
+    over_white,
+    stretched,
+    swaps_axes,
+    upright,
+)
 
 _STRAIGHT_ALPHA = {"La": "LA", "RGBa": "RGBA"}
 
 
 def pillow_bands(picture: Image.Image) -> Bands:
     """Grey or RGB in 0..1, upright and laid over white."""
+    name = getattr(picture, "filename", "")
+    if picture.format == "TIFF" and name and swaps_axes(orientation_of(picture)):
+        # Pillow maps a file that it has by name, and takes the turned width for the stored one.
+        with Path(os.fsdecode(name)).open("rb") as file, Image.open(file) as unmapped:
+            unmapped.seek(picture.tell())
+            return pillow_bands(unmapped)
     picture.load()  # Pillow turns a TIFF upright as it loads, and then drops the tag.
     return upright(over_white(_stored_bands(picture)), orientation_of(picture))
 

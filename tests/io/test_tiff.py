@@ -4,6 +4,7 @@ import tifffile
 from PIL import Image
 
 from compjax.io import read_image, read_images
+from compjax.io.conversion import as_image
 
 GREY = np.linspace(0, 1, 16 * 24).reshape(16, 24)
 RGB = np.dstack([GREY, GREY[::-1], 1 - GREY])
@@ -14,6 +15,19 @@ PAGES = np.random.default_rng(0).integers(65536, size=(6, 5, 7), dtype=np.uint16
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "a.tif"
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+@pytest.mark.parametrize(("orientation", "turns"), [(3, 2), (6, -1), (8, 1)])
+def test_a_turned_page_that_pillow_opened_is_upright(path, dtype, orientation, turns):
+    pages = PAGES.astype(dtype)
+    with tifffile.TiffWriter(path) as file:
+        for page in pages:
+            file.write(page, extratags=[(274, "H", 1, orientation)])
+    with Image.open(path) as picture:
+        picture.seek(2)
+        expected = np.rot90(pages[2], turns) / np.iinfo(dtype).max
+        np.testing.assert_allclose(as_image(picture), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("compression", [None, "zlib", "lzw"])

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 from PIL import Image
+from scipy import ndimage
 
 from compjax.io.storage import storable
 from compjax.templates.compiling import stage
@@ -24,6 +25,10 @@ _PLAIN_SPREAD = 0.1
 _PLAIN_SHARE = 0.8
 _NOISE_DEVIATIONS = 4.0  # Ink is what differs from the ground by this many median deviations.
 _PIXEL_VARIANCE = 0.25  # Added to the moments, so that a dot or a line has a frame.
+# An object's body is the pieces of ink that have this share of the heaviest one's, or more.
+_BODY_SHARE = 0.25
+# Its reach is this much more than the examples need, within bounds. The dot of an i lies at 4.
+_SPARE_REACH, _LEAST_REACH, _MOST_REACH = 1.25, 3.0, 6.0
 _ANTIALIAS = 0.4  # The Gaussian's deviation for each pixel that a step skips.
 _AT_ONCE = 16  # Pictures. One length of block means one compiled program.
 
@@ -40,12 +45,15 @@ class Moments:
         zoom: How much of an object's own size is taken out: 1 for all, 0 for none.
         straightens: Whether an object has a second form, without its slant and half its aspect.
             Those are accidents of the hand in some shapes, and tell others apart.
+        reach: How far from an object's body a small piece of it may lie, in standard deviations of
+            the body's ink. What lies farther is a speck on the ground. With None nothing is.
     """
 
     canvas: tuple[int, ...] = field(metadata={"static": True})
     radius: float
     zoom: float
     straightens: bool = field(metadata={"static": True})
+    reach: float | None = None
 
 
 def framed(
@@ -57,19 +65,51 @@ def framed(
     frames = []
     for start in range(0, len(pictures), _AT_ONCE):
         block = [_on_canvas(x, moments.canvas) for x in pictures[start : start + _AT_ONCE]]
+        if moments.reach is not None:
+            block = [_without_specks(x, float(moments.reach)) for x in block]
         full = np.resize(block, (_AT_ONCE, *block[0].shape))
         frames.append(np.asarray(_normalised(moments, full, size))[: len(block)])
     return np.concatenate(frames)
 
 
-def usual_radius(pictures: Sequence[np.ndarray], canvas: tuple[int, ...]) -> float | None:
-    """The median standard deviation of the ink on `canvas`, or None unless the ground is plain."""
+def fit_moments(
+    pictures: Sequence[np.ndarray], canvas: tuple[int, ...], straightens: bool
+) -> Moments | None:
+    """The framing that brings these objects to one size, or None unless the ground is plain."""
     borders = [_border(np.asarray(unit_range(picture))) for picture in pictures]
     spreads = [np.abs(x - np.median(x, axis=0)) for x in borders]
     if np.mean([np.quantile(x, 0.75) < _PLAIN_SPREAD for x in spreads]) < _PLAIN_SHARE:
         return None
-    covariances = [np.asarray(_ink_moments(_on_canvas(x, canvas))[1]) for x in pictures]
-    return float(np.sqrt(np.median(np.trace(covariances, axis1=1, axis2=2)) / 2))
+    canvases = [_on_canvas(x, canvas) for x in pictures]
+    farthest = max(_pieces(x[..., -1])[1].max() for x in canvases)
+    reach = float(np.clip(_SPARE_REACH * farthest, _LEAST_REACH, _MOST_REACH))
+    covariances = [np.asarray(_ink_moments(_without_specks(x, reach))[1]) for x in canvases]
+    radius = float(np.sqrt(np.median(np.trace(covariances, axis1=1, axis2=2)) / 2))
+    return Moments(canvas, radius, 1.0, straightens, reach)
+
+
+def _pieces(ink: np.ndarray) -> tuple[Int[np.ndarray, "row column"], Float[np.ndarray, " piece"]]:
+    """The number of each pixel's connected piece of ink, and how far each lies from the body.
+
+    Distances are in standard deviations of the body's ink. They are 0 for the ground and the body.
+    """
+    pieces, count = ndimage.label(ink > 0, np.ones((3, 3)))
+    if count < 2:
+        return pieces, np.zeros(2)
+    index, weights, points = pieces.ravel(), ink.ravel(), np.indices(ink.shape).reshape(2, -1)
+    masses = np.bincount(index, weights)
+    in_body = masses >= _BODY_SHARE * masses.max()
+    body = weights * in_body[index]
+    offsets = points - np.average(points, 1, body)[:, None]
+    radius = np.sqrt(np.average(np.square(offsets), 1, body).mean() + _PIXEL_VARIANCE)
+    sums = np.hypot(*(np.bincount(index, weights * x) for x in offsets))
+    return pieces, np.divide(sums, masses * radius, 0 * sums, where=~in_body & (masses > 0))
+
+
+def _without_specks(planes: np.ndarray, reach: float) -> Float[np.ndarray, "row column _"]:
+    """A result of `_on_canvas`, with ground in place of the small pieces that lie out of reach."""
+    pieces, distances = _pieces(planes[..., -1])
+    return np.where(distances[pieces, None] > reach, planes[0, 0], planes)
 
 
 def _border(picture: np.ndarray) -> Float[np.ndarray, "pixel plane"]:

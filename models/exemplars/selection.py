@@ -1,5 +1,6 @@
 """Choosing a classifier's front end, framing, resolution and stiffness by cross-validation."""
 
+import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +18,7 @@ from compjax.inference.templates.front_ends import (
 )
 from compjax.io.progress import progress_bar
 from compjax.models.exemplars.cells import features
-from compjax.models.exemplars.framing import EXTENT, Moments, framed, usual_radius
+from compjax.models.exemplars.framing import EXTENT, Moments, fit_moments, framed
 from compjax.models.exemplars.model import Exemplars, turns_far
 from compjax.models.exemplars.validation import (
     Folds,
@@ -94,7 +95,8 @@ def fit_exemplars(
     if front_end is not None:
         check_kind(front_end)
     angles, rng = PoseGrid((2, 2), rotations=rotations).rotations, host_generator(key)
-    kept = [[own[i] for i in rng.permutation(len(own))[:_MOST_EXAMPLES]] for own in examples]
+    distinct = map(_without_copies, examples)
+    kept = [[own[i] for i in rng.permutation(len(own))[:_MOST_EXAMPLES]] for own in distinct]
     pictures, counts = [x for own in kept for x in own], tuple(map(len, kept))
     sample = rng.permutation(len(pictures))[:_MOST_MEASURED]
     if all(pictures[i].min() == pictures[i].max() for i in sample):
@@ -103,7 +105,7 @@ def fit_exemplars(
 
     names = ["gradients", "bandpass", "pixels"] + ["color"] * has_color(pictures)
     fronts = names if front_end is None else [front_end]
-    best = Setting(**_with_front_end(fronts[0]), zoom=None if search.radius is None else _ZOOMS[0])
+    best = Setting(**_with_front_end(fronts[0]), zoom=None if search.moments is None else _ZOOMS[0])
     model, scores = search.evaluate(best)
     done = {search.signature(best)}
     changes = list(search.changes(best, fronts))
@@ -135,8 +137,9 @@ class _Search:
     def __post_init__(self) -> None:
         self.usual = np.median([x.shape[:2] for x in self.pictures], axis=0)
         self.shrinking = min(_LARGEST_SIDE / self.usual.max(), 1)
-        self.canvas = tuple(np.ceil(self.usual * self.shrinking).astype(int).tolist())
-        self.radius = usual_radius([self.pictures[i] for i in self.sample], self.canvas)
+        canvas = tuple(np.ceil(self.usual * self.shrinking).astype(int).tolist())
+        sample = [self.pictures[i] for i in self.sample]
+        self.moments = fit_moments(sample, canvas, not turns_far(self.rotations))
         self._cache: dict[Any, tuple[AnyFrontEnd, _Features]] = {}  # By front end, zoom and size.
 
     def changes(self, first: Setting, fronts: Sequence[Any]) -> Iterator[dict[str, Any]]:
@@ -198,15 +201,15 @@ class _Search:
         return front, _Features(frames, features(front, frames))
 
     def _moments(self, setting: Setting) -> Moments | None:
-        if setting.zoom is None or self.radius is None:
+        if setting.zoom is None or self.moments is None:
             return None
-        return Moments(self.canvas, self.radius, setting.zoom, not turns_far(self.rotations))
+        return replace(self.moments, zoom=setting.zoom)
 
     def _sizes(self, setting: Setting) -> tuple[tuple[int, ...], float]:
         """A frame's size in pixels, and the factor by which its grid of cells is then shrunk."""
         native = self.usual
-        if setting.zoom is not None and self.radius is not None:
-            native = np.full(2, 2 * EXTENT * self.radius / self.shrinking)
+        if setting.zoom is not None and self.moments is not None:
+            native = np.full(2, 2 * EXTENT * self.moments.radius / self.shrinking)
         most_aspect = 1 if turns_far(self.rotations) else _MOST_ASPECT
         native = np.maximum(native, native.max() / most_aspect)
         side, kind = math.sqrt(native.prod()), setting.front_end
@@ -221,6 +224,12 @@ class _Search:
         steps = np.maximum(np.rint(native * max(wanted, least) / side / (2 * stride)), 2)
         size = tuple((steps.astype(int) * 2 * stride).tolist())
         return size, setting.detail if _is_function(kind) else 1.0
+
+
+def _without_copies(pictures: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Each picture once. One that was held out would otherwise be matched with its own copy."""
+    digests = ((x.shape, hashlib.sha256(x.tobytes()).digest()) for x in pictures)
+    return list(dict(zip(digests, pictures, strict=True)).values())
 
 
 def _with_front_end(kind: Any) -> dict[str, Any]:

@@ -40,8 +40,53 @@ def test_moments_take_out_place_size_and_slant():
     np.testing.assert_allclose(frames[0, 0], round_, atol=0.03)
     assert np.abs(frames[1, 0] - round_).max() > 0.15
     np.testing.assert_allclose(frames[1, 1], round_, atol=0.06)
-    assert framing.usual_radius(dark_on_light[:1], (61, 73)) == pytest.approx(4, abs=0.1)
-    assert framing.usual_radius(list(textures(0, (3, 20, 20, 1), 2)), (20, 20)) is None
+    fitted = framing.fit_moments(dark_on_light[:1], (61, 73), True)
+    assert fitted.radius == pytest.approx(4, abs=0.1)
+    assert framing.fit_moments(list(textures(0, (3, 20, 20, 1), 2)), (20, 20), True) is None
+
+
+def marked(*marks):
+    """A stem, and a square at each (row, column, side)."""
+    picture = np.zeros((61, 73, 1))
+    picture[25:45, 20:24] = 1
+    for row, column, side in marks:
+        picture[row : row + side, column : column + side] = 1
+    return picture
+
+
+DOT, SPECK = (15, 21, 3), (4, 60, 3)
+
+
+@pytest.mark.parametrize(
+    ("example", "mark", "counts"),
+    [
+        ((), SPECK, False),
+        ((SPECK,), SPECK, False),
+        ((), DOT, False),
+        ((DOT,), DOT, True),
+        ((), (4, 60, 6), True),
+    ],
+)
+def test_a_mark_counts_if_it_is_large_or_as_near_as_those_of_the_examples(example, mark, counts):
+    moments = framing.fit_moments([marked(), marked(*example)], (61, 73), True)
+    plain, other = framing.framed([marked(), marked(mark)], (24, 24), moments)
+    assert np.array_equal(plain, other) != counts
+
+
+@pytest.mark.slow
+def test_neither_a_speck_nor_copies_of_examples_change_the_probabilities(key, tmp_path):
+    pages = np.pad(DIGITS[:40], [(0, 0), (14, 14), (14, 14)])
+    specked = pages[20:].copy()
+    specked[:, 3:6, 49:52] = specked.max(axis=(1, 2), keepdims=True)
+    options = {"front_end": "gradients", "progress": False}
+    model = models.fit_classifier(key, pages[:20], LABELS[:20], **options)
+    expected = model.predict_proba(pages[20:])
+    cj.save(tmp_path / "model.cjx", model)
+    np.testing.assert_allclose(
+        cj.load(tmp_path / "model.cjx").predict_proba(specked), expected, atol=1e-4
+    )
+    thrice = models.fit_classifier(key, pages[:20].repeat(3, 0), LABELS[:20].repeat(3), **options)
+    np.testing.assert_allclose(thrice.predict_proba(pages[20:]), expected, atol=1e-4)
 
 
 def test_the_true_class_is_never_the_only_one_to_lose_an_example():

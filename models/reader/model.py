@@ -38,7 +38,8 @@ LEAST_HEIGHT = 10.0
 # In a crop the characters have between these shares of the picture's height.
 CROP_HEIGHTS = (0.22, 0.85)
 
-_LINES_IN_A_CROP, _LINES_IN_A_SCENE = 3, 24  # The most that are read. Each costs a few parses.
+_LINES_IN_A_CROP, _LINES_IN_A_SCENE = 3, 24  # The most in one search. Each costs a few parses.
+_CROWD = 3  # A search that finds so many plates may have had no room for others.
 # The finder looks for rows of so many blobs. Its spacing is loose, since a row may be tilted.
 _FINDING_LENGTHS = (3, 4, 5, 6, 7)
 _FINDING_SPACING = Spacing(step=0.2, baseline=0.08)
@@ -217,10 +218,21 @@ class Reader:
     ) -> Reading:
         found = Reading([], [])
         for heights, most in self._passes(picture.shape, scales):
-            for rough in find_lines(self._finder, picture, heights, self.aspects, most):
-                found.extend(self._read_candidate(picture, rough, threshold))
+            found.extend(self._read_heights(picture, heights, most, threshold))
             if any(np.prod(plate.box[2:]) > picture.size / 3 for plate in found.plates):
                 break  # The picture is a crop, and what is smaller is that plate's legend.
+        return found
+
+    def _read_heights(
+        self, picture: np.ndarray, heights: Sequence[float], most: int, threshold: float
+    ) -> Reading:
+        """Read the `most` likeliest lines. After a crowd of plates, cover those and look again."""
+        found, covered, n_new = Reading([], []), np.zeros(picture.shape, bool), _CROWD
+        while n_new >= _CROWD:
+            rest = np.where(covered, picture.mean(), picture)
+            for rough in find_lines(self._finder, rest, heights, self.aspects, most):
+                found.extend(self._read_candidate(picture, rough, threshold))
+            n_new = sum(_cover(covered, x.box) for x in found.plates if x.score > 0)
         return found
 
     def _read_candidate(self, picture: np.ndarray, rough: Candidate, threshold: float) -> Reading:
@@ -243,6 +255,15 @@ class Reader:
 
     def __repr__(self) -> str:
         return f"Reader({len(self.alphabet)} characters; formats: {', '.join(self.formats)})"
+
+
+def _cover(covered: np.ndarray, box: Sequence[float]) -> bool:
+    """Mark a box, and say whether most of it was new."""
+    top, left, bottom, right = np.rint([*box[:2], *np.add(box[:2], box[2:])]).clip(0).astype(int)
+    region = covered[top:bottom, left:right]
+    is_new = 2 * region.sum() < region.size
+    region[:] = True
+    return bool(is_new)
 
 
 def as_unit_grey(picture: np.ndarray) -> Float[np.ndarray, "row column"]:

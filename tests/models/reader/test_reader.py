@@ -70,6 +70,15 @@ def test_a_scene_has_tilted_plates_and_clutter(reader):
 
 
 @pytest.mark.slow
+def test_more_plates_are_read_than_one_search_has_room_for(reader, monkeypatch):
+    monkeypatch.setattr("compjax.models.reader.model._LINES_IN_A_SCENE", 4)
+    written = [f"K{7 * index + 345}" for index in range(6)]
+    placed = [(plate(text), 10, 10 + 70 * row, 0) for row, text in enumerate(written)]
+    picture = scene(np.full((430, 150), 0.5), *placed)
+    assert sorted(texts(reader, picture, scales=[0.9])) == written
+
+
+@pytest.mark.slow
 def test_a_turned_and_mirrored_plate_is_read_when_that_is_asked_for(reader):
     picture = np.rot90(np.asarray(plate("KXT4729"))[:, ::-1])
     (found,) = reader.parse(picture, [0.9], rotations=(0, 90), mirror=True).objects

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
 from scipy import optimize, special
 
-from compjax.inference.templates.front_ends import FrontEndOption
+from compjax.inference.templates.front_ends import FrontEndOption, channels_for
 from compjax.io.conversion import as_images, as_labels
 from compjax.io.progress import progress_bar
 from compjax.io.storage import storable
@@ -161,13 +161,13 @@ def fit_classifier(
     if temperature is not None and not 0 < temperature < np.inf:
         raise ValueError(f"temperature must be above 0, not {temperature}")
     check_key(key)
-    images = _checked_examples(images, shape)
-    classes, codes = _encode(labels, len(images))
     options |= {"movable_parts": movable_parts, "n_templates": n_templates, "shape": shape}
     options |= {"front_end": front_end, "rotations": rotations, "mirror": mirror}
+    images = _checked_examples(images, options)
+    classes, codes = _encode(labels, len(images))
     held = np.zeros(len(codes), bool)
     # Exemplars hold out their own.
-    if temperature is None and _uses_whole_templates(images, options):
+    if temperature is None and _uses_whole_templates(_spatial_axes(images), options):
         share = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / len(codes))
         held = _stratified(host_generator(key), codes, share)
     # A second classifier, which has not seen the held-out images, serves only for the temperature.
@@ -205,13 +205,13 @@ def half_splits(
         Each split's balanced accuracy, the mean over the classes of the share classified rightly.
     """
     check_key(key)
-    images = _checked_examples(images, options.get("shape"))
+    options.pop("temperature", None)  # It changes no decision.
+    images = _checked_examples(images, options)
     classes, codes = _encode(labels, len(images))
     if np.bincount(codes).min() < 2:
         raise ValueError(f"class {classes[np.bincount(codes).argmin()]!r} has only one image")
     keys = list(jax.random.split(key, whole_number("splits", splits)))
     tests = [_stratified(host_generator(split_key), codes, 0.5) for split_key in keys]
-    options.pop("temperature", None)  # It changes no decision.
     classifiers = _fit_each(keys, images, codes, [~tested for tested in tests], progress, options)
     accuracies = []
     for tested in progress_bar(tests, "splits", show=progress):
@@ -221,11 +221,11 @@ def half_splits(
     return np.array(accuracies)
 
 
-def _uses_whole_templates(images: Arrays, options: dict[str, Any]) -> bool:
+def _uses_whole_templates(ndim: int, options: dict[str, Any]) -> bool:
     """Whether these options of `fit_classifier` call for whole templates."""
     sized = any(options.get(name) is not None for name in _SIZE_OPTIONS)
     others = options.keys() - {"movable_parts", *_SIZE_OPTIONS, *_SHARED_OPTIONS}
-    whole = sized or _spatial_axes(images) != 2 or bool(others - _HOW_TO_RUN)
+    whole = sized or ndim != 2 or bool(others - _HOW_TO_RUN)
     movable = not whole if options.get("movable_parts") is None else options["movable_parts"]
     if movable and (whole or others):
         raise ValueError(
@@ -246,7 +246,7 @@ def _fit_each(
     """A classifier of the codes for each key, from the images on which its subset is true."""
     classes = tuple(range(codes.max() + 1))
     groups = [[np.flatnonzero(subset & (codes == code)) for code in classes] for subset in subsets]
-    if _uses_whole_templates(images, options):
+    if _uses_whole_templates(_spatial_axes(images), options):
         n_templates, shape = map(options.get, _SIZE_OPTIONS)
         ndim = _spatial_axes(images) if shape is None else len(shape)
         rest = {x: options[x] for x in options.keys() - {"movable_parts", *_SIZE_OPTIONS}}
@@ -260,9 +260,12 @@ def _fit_each(
         yield Classifier(classes, *fit_exemplars(key, examples, progress=progress, **given))
 
 
-def _checked_examples(images: Images, shape: Sequence[int] | None) -> Arrays:
-    """Images to learn from, read and checked."""
-    arrays = as_images(images, 2 if shape is None else len(shape))
+def _checked_examples(images: Images, options: dict[str, Any]) -> Arrays:
+    """Images to learn from, read and checked. Colour is kept if a front end may see it."""
+    shape, front_end = options.get("shape"), options.get("front_end")
+    is_chosen = front_end is None and not _uses_whole_templates(2, options)
+    channels = "color" if is_chosen else channels_for(front_end)
+    arrays = as_images(images, 2 if shape is None else len(shape), channels)
     arrays = list(arrays) if isinstance(arrays, Sequence) else arrays
     if shape is not None:  # Whole templates take any number of channels.
         first = np.shape(arrays[0]) if len(arrays) else ()

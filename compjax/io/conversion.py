@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence, Set
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -11,6 +11,10 @@ from PIL import ExifTags, Image
 from compjax.io.lazy import LazySequence
 from compjax.io.pictures import pixels_of
 from compjax.io.sources import NamedImages, read_images
+
+# How many channels a model's images have. With "color" any number will do, as with None, but the
+# model sees colour, so pictures must not lose theirs on the way in.
+Channels = int | Literal["color"] | None
 
 # The modes whose numbers are the brightness that a viewer shows.
 _PLAIN_MODES = frozenset({"L", "RGB", "I", "F", "I;16", "I;16B", "I;16L"})
@@ -25,15 +29,16 @@ def as_array(value: Any) -> Any:
     return np.asarray(value)
 
 
-def as_image(image: Any, ndim: int = 2, channels: int | None = None) -> Any:
+def as_image(image: Any, ndim: int = 2, channels: Channels = None) -> Any:
     """One image as an array, unchecked. A source that holds several gives their stack.
 
     Args:
         image: An array, a tensor, a PIL image, a path, or what `read_images` returned.
         ndim: The number of spatial axes.
-        channels: How many the model has, if that is known. With 3, pictures are read in colour,
-            and with 1 in grey. Otherwise a file is read in grey, and a PIL image keeps its colour.
+        channels: How many the model has, if that is known. With 3 or "color", pictures are read in
+            colour, and with 1 in grey. Otherwise a file is grey, and a PIL image keeps its colour.
     """
+    channels = 3 if channels == "color" else channels
     if isinstance(image, Image.Image):
         return _from_pillow(image, channels)
     is_list = isinstance(image, Sequence) and len(image) > 0
@@ -47,7 +52,7 @@ def as_image(image: Any, ndim: int = 2, channels: int | None = None) -> Any:
     return as_array(image)
 
 
-def as_images(images: Any, ndim: int = 2, channels: int | None = None) -> Any:
+def as_images(images: Any, ndim: int = 2, channels: Channels = None) -> Any:
     """Images as one array or a sequence of arrays, unchecked. Files are read only on demand.
 
     Args:
@@ -56,6 +61,7 @@ def as_images(images: Any, ndim: int = 2, channels: int | None = None) -> Any:
         ndim: The number of spatial axes.
         channels: See `as_image`. By default the first image decides for all.
     """
+    channels = 3 if channels == "color" else channels
     if isinstance(images, NamedImages):
         return images.images
     if isinstance(images, str | os.PathLike):

@@ -57,7 +57,7 @@ def _padded(pictures: Any) -> Float[Array, "picture row column channel"]:
 def as_floats(stack: Any, viewer: TemplateMixture) -> Any:
     """A checked batch in JAX's type of float, and in grey or in colour as a front end takes it."""
     channels, dtype = stack.shape[-1], jnp.result_type(float)
-    if viewer.image_channels not in (None, channels):
+    if viewer.front_end is None and channels != viewer.channels:
         raise ValueError(f"the picture has {channels} channels, not {viewer.channels}")
     if viewer.front_end and viewer.front_end.color:
         stack = as_rgb(stack)

@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, Real
 from compjax.io.storage import Supplied, storable
 from compjax.templates.compiling import padded_length
 from compjax.templates.dinov2 import Dinov2
-from compjax.templates.front_end import FrontEnd, unit_range
+from compjax.templates.front_end import FrontEnd, grey_plane, unit_range
 from compjax.templates.matching import einsum
 
 Function = Callable[[Array], Array]
@@ -78,7 +78,7 @@ class FunctionFrontEnd:
     ) -> Float[np.ndarray, "*batch cell_row cell_column channel"]:
         """The cells of each image. Images have a last axis of red, green and blue if `color`."""
         xp: Any = jnp if isinstance(images, jax.core.Tracer) else np
-        given = xp.asarray(images) if self.color else xp.asarray(images)[..., None]
+        given = xp.asarray(images) if self.color else grey_plane(xp.asarray(images))
         size = np.array(given.shape[-3:-1])
         shape = (*(size // self.stride).tolist(), self.channels)
         if 0 in (*given.shape, *shape):

@@ -81,7 +81,8 @@ class FrontEnd:
         """Turn images into grids of cells.
 
         Args:
-            images: With a last axis of red, green and blue if `color`, and otherwise with none.
+            images: With a last axis of red, green and blue if `color`. Otherwise they are grey, or
+                have a last axis of three or four channels, which are averaged.
             contrast: For a piece of a picture, the `mean_contrast` of the whole one.
 
         Returns:
@@ -91,7 +92,7 @@ class FrontEnd:
         given: Any = jnp.asarray(images, float) if traced else np.asarray(images)
         if self.color and given.shape[-1] != 3:
             raise ValueError(f"a colour front end takes a last axis of 3, not shape {given.shape}")
-        given = given if self.color else given[..., None]
+        given = given if self.color else grey_plane(given)
         counts = np.array(given.shape[-3:-1]) // self.stride
         shape = (*given.shape[:-3], *counts, self.channels)
         if not math.prod(shape):
@@ -129,6 +130,12 @@ def as_planes(front: FrontEnd, images: Any) -> Any:
     whole = images[..., : rows // factor * factor, : columns // factor * factor, :]
     squares = whole.reshape(*batch, rows // factor, factor, columns // factor, factor, planes)
     return squares.mean(axis=(-4, -2))
+
+
+def grey_plane(images: Any) -> Any:
+    """Images with a last axis of one plane. Colour is averaged, as a model averages it."""
+    is_color = images.ndim > 2 and 3 <= images.shape[-1] <= 4 < min(images.shape[-3:-1])
+    return images.mean(axis=-1, keepdims=True) if is_color else images[..., None]
 
 
 def unit_range(images: Any) -> Float[Array, "*batch row column plane"]:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Int
 from PIL import Image
 
-from compjax.io.conversion import as_image, as_images
+from compjax.io.conversion import Channels, as_image, as_images
 from compjax.io.sources import NamedImages
 from compjax.io.validation import size_text
 
@@ -57,7 +57,7 @@ class SetImageError(ImageError):
         return f"set {self.owner}, {super().__str__()}"
 
 
-def indexable(images: Images, ndim: int, channels: int | None = None) -> Arrays:
+def indexable(images: Images, ndim: int, channels: Channels = None) -> Arrays:
     """One or more images as an array or a sequence of arrays, with their pixels still unchecked."""
     arrays = as_images(images, ndim, channels)
     if not isinstance(arrays, Sequence) and arrays.ndim <= ndim:
@@ -70,7 +70,7 @@ def indexable(images: Images, ndim: int, channels: int | None = None) -> Arrays:
     return arrays
 
 
-def check_images(images: Images, ndim: int, channels: int | None = None) -> CheckedImages:
+def check_images(images: Images, ndim: int, channels: Channels = None) -> CheckedImages:
     """Refuse all but finite images with `ndim` spatial axes, and give each a channel axis.
 
     No array is copied. Under `jit` the values are unknown, and only shapes are checked.
@@ -78,9 +78,10 @@ def check_images(images: Images, ndim: int, channels: int | None = None) -> Chec
     Args:
         images: Anything that `io.conversion.as_images` takes.
         ndim: The number of spatial axes.
-        channels: How many there must be. With None, any layout that looks mistaken is refused.
+        channels: How many there must be. With no number, a layout that looks mistaken is refused.
     """
     arrays: Any = indexable(images, ndim, channels)
+    channels = None if channels == "color" else channels
     if isinstance(arrays, Sequence):
         return [
             _check_stack(np.asarray(image)[None], index, ndim, channels)[0]
@@ -95,14 +96,14 @@ def check_images(images: Images, ndim: int, channels: int | None = None) -> Chec
 
 
 def check_picture(
-    picture: Picture, scales: Sequence[float], *, channels: int | None = None
+    picture: Picture, scales: Sequence[float], *, channels: Channels = None
 ) -> tuple[np.ndarray, list[float]]:
     """A picture with a channel axis and its scales as a list, or an error that says why not.
 
     Args:
         picture: Anything that `io.conversion.as_image` takes, or a batch of one.
         scales: The sizes of object to look for.
-        channels: How many the model has; or None if it has a front end, which averages them.
+        channels: The model's `image_channels`.
     """
     pixels, sizes = one_picture(picture, channels), np.ravel(np.asarray(scales, float))
     if not 0 < len(sizes) <= MAX_SCAN_SCALES or not (np.isfinite(sizes) & (sizes > 0)).all():
@@ -117,7 +118,7 @@ def check_picture(
     return pixels, list(dict.fromkeys(sizes.tolist()))
 
 
-def one_picture(picture: Picture, channels: int | None = None) -> np.ndarray:
+def one_picture(picture: Picture, channels: Channels = None) -> np.ndarray:
     """`check_picture` for the layout alone. A last axis of `channels` is taken on trust."""
     try:
         pixels = np.asarray(as_image(picture, 2, channels))
@@ -158,7 +159,7 @@ def as_seen(images: Images, color: bool) -> Any:
     """2-D images as a front end takes them: `as_grey`, or with red, green and blue last."""
     if not color:
         return as_grey(images)
-    checked = check_images(images, 2)
+    checked = check_images(images, 2, "color")
     return list(map(as_rgb, checked)) if isinstance(checked, list) else as_rgb(checked)
 
 
@@ -201,7 +202,7 @@ def _is_color_picture(shape: tuple[int, ...]) -> bool:
     return len(shape) == 3 and shape[2] <= _MOST_COLORS < min(shape[:2])
 
 
-def _ends_in_channels(shape: tuple[int, ...], channels: int | None) -> bool:
+def _ends_in_channels(shape: tuple[int, ...], channels: Channels) -> bool:
     """Whether `shape` is that of one picture with its channels last."""
     most = max(_MOST_COLORS, min(_MOST_BANDS, shape[0] // 2, shape[1] // 2))
     return len(shape) == 3 and (shape[2] == channels or shape[2] <= most)

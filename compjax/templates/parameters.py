@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from jaxtyping import Array, Float
 
+from compjax.io.conversion import Channels
 from compjax.templates.bending import Bending
 from compjax.templates.features import AnyFrontEnd
 from compjax.templates.flat import Flat
@@ -40,9 +41,11 @@ class MixtureParameters:
         return math.prod(self.templates.shape[1 + self.poses.ndim :])
 
     @property
-    def image_channels(self) -> int | None:
-        """How many channels an image must have; None under a front end, which takes any number."""
-        return None if self.front_end else self.channels
+    def image_channels(self) -> Channels:
+        """How many channels an image must have. A front end takes any number."""
+        if self.front_end is None:
+            return self.channels
+        return "color" if self.front_end.color else None
 
     @property
     def stride(self) -> int:

@@ -11,7 +11,7 @@ from compjax.inference.fit import Fit, Status
 from compjax.inference.grammars.composing import Instance, Instances, PoissonModel, is_significant
 from compjax.inference.grammars.dictionary import Dictionary, PictureStack
 from compjax.inference.grammars.layouts import layouts_of, simplified
-from compjax.inference.templates.front_ends import FrontEndOption, fit_front_end
+from compjax.inference.templates.front_ends import FrontEndOption, channels_for, fit_front_end
 from compjax.io.progress import progress_bar
 from compjax.io.validation import size_text, whole_number
 from compjax.scenes import Composition, Grammar, Part, Terminal
@@ -100,7 +100,7 @@ def _cells(pictures: Images, grid: PoseGrid, option: FrontEndOption) -> tuple[An
     """The front end, and the pictures as it sees them."""
     if grid.ndim != 2:
         raise ValueError(f"shape must be a part's rows and columns, not {grid.shape}")
-    cells: Any = check_images(pictures, 2)
+    cells: Any = check_images(pictures, 2, channels_for(option))
     if len(cells) < _FEWEST_PICTURES:
         raise ValueError(f"growing a grammar takes at least {_FEWEST_PICTURES} pictures")
     front = option if isinstance(option, AnyFrontEnd | None) else fit_front_end(option, cells)

@@ -20,7 +20,7 @@ from compjax.inference.templates.checkpoints import (
 )
 from compjax.inference.templates.corpus import Corpus
 from compjax.inference.templates.em import EMPTY
-from compjax.inference.templates.front_ends import FrontEndOption
+from compjax.inference.templates.front_ends import FrontEndOption, channels_for
 from compjax.inference.templates.initial import initial_model
 from compjax.inference.templates.masks import learn_masks
 from compjax.inference.templates.runs import initial_states, is_first_process, run_em
@@ -261,7 +261,8 @@ def _fit_sets(
 
     # 1. Check the settings.
     settings.check()
-    sets = [indexable(images, poses.grid.ndim) for images in image_sets]
+    channels = channels_for(settings.model.front_end)
+    sets = [indexable(images, poses.grid.ndim, channels) for images in image_sets]
 
     # 2. Build the initial model. A background that cannot serve is better found before the fit.
     like = initial_model(settings, sets)

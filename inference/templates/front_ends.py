@@ -11,6 +11,7 @@ from jaxtyping import Float
 from numpy.lib.stride_tricks import sliding_window_view
 
 from compjax import datasets
+from compjax.io.conversion import Channels
 from compjax.io.validation import whole_number
 from compjax.templates.dinov2 import Dinov2
 from compjax.templates.features import (
@@ -88,7 +89,8 @@ def fit_front_end(
         return whitened(plain, list(map(plain, pictures)), side, floor) if side else plain
 
     with naming_background():
-        checked = check_images(datasets.photos() if background is None else background, 2)
+        photos = datasets.photos() if background is None else background
+        checked = check_images(photos, 2, channels_for(kind))
     color = kind == "dinov2" or has_color(checked)
     chosen = checked[:: -(-len(checked) // _MOST_PICTURES)]
     pictures = [np.atleast_3d(x) for x in as_seen(chosen, color)]
@@ -108,6 +110,15 @@ def check_kind(kind: object) -> None:
     if not callable(kind) and not (isinstance(kind, str) and kind in (*KINDS, "dinov2")):
         names = ", ".join(f'"{name}"' for name in (*KINDS, "dinov2"))
         raise ValueError(f"a front end is a function or one of {names}, not {kind!r}")
+
+
+def channels_for(option: FrontEndOption) -> Channels:
+    """How to read the pictures for a front end that may not be fitted yet."""
+    if isinstance(option, str):
+        sees_color = option == "dinov2" or (option in KINDS and KINDS[option].front.color)
+    else:
+        sees_color = isinstance(option, AnyFrontEnd) and option.color
+    return "color" if sees_color else None
 
 
 def has_color(pictures: Iterable[np.ndarray]) -> bool:

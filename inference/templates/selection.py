@@ -13,6 +13,7 @@ from jaxtyping import Float, PRNGKeyArray
 
 from compjax.inference.fit import Fit, FitWarning
 from compjax.inference.templates.fitting import fit_template_mixtures, fit_templates
+from compjax.inference.templates.front_ends import channels_for
 from compjax.io.atomic import PathLike
 from compjax.io.lazy import subset
 from compjax.io.validation import check_key, whole_number
@@ -71,7 +72,7 @@ def choose_n_templates(
         The best count, its fit to all the images, and each count's held-out log-ratio.
     """
     check_key(key)
-    images = indexable(images, len(shape))
+    images = indexable(images, len(shape), channels_for(options.get("front_end")))
     counts = tuple(sorted({whole_number("each count", count) for count in counts}))
     fold_of = np.asarray(jax.random.permutation(key, len(images))) % whole_number("folds", folds, 2)
     fewest = len(images) - np.bincount(fold_of).max()

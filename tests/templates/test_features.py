@@ -32,6 +32,11 @@ def test_each_colour_is_seen_as_a_grey_picture_would_be():
     np.testing.assert_allclose(found, np.moveaxis(grey[..., 0], 0, -1), atol=1e-5)
 
 
+def test_a_grey_front_end_takes_a_colour_picture_for_one_picture():
+    for front in (FrontEnd(0, stride=2), inference.fit_front_end(powers, [PHOTO])):
+        np.testing.assert_allclose(front(COLORED), front(COLORED.mean(axis=-1)), atol=1e-6)
+
+
 def test_the_logarithm_takes_out_uneven_light():
     lit = np.stack([PHOTO, PHOTO * np.geomspace(1, 0.2, 64)])
     lit[:, 0, 0] = 0

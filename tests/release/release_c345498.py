@@ -128,9 +128,11 @@ def constrained(model, inputs):
 
 
 def turned(model, inputs):
-    """One letter of each picture. The other lies on a diagonal, where rounding moves its score."""
+    """One letter of each picture. Another CPU and JAX moved its scores by 0.02, of 15."""
     halves = [inputs[name][0, :, 64:] for name in ("letters", "upright letters")]
-    return parsed(model, halves, n_objects=1)
+    answers = parsed(model, halves, n_objects=1)
+    # That is the object's score again, and too near 0 for an error to be a share of it.
+    return {what: x for what, x in answers.items() if not what.endswith("log_posterior")}
 
 
 def followed(model, inputs):
@@ -176,7 +178,7 @@ _QUESTIONS = {
     "posed_grammar": Question(posed, slow=True),
     "constrained_grammar": Question(constrained, slow=True),
     "class_detector": on("discs", parsed, slow=True),
-    "turning_detector": Question(turned, slow=True),
+    "turning_detector": Question(turned, slow=True, rounding=5e-3),
     "crop_detector": on("stages", parsed, slow=True),
     "landmarks": on("upright letters", parsed, slow=True),
     "turning_landmarks": on("letters", parsed, slow=True),

@@ -51,3 +51,4 @@ plugins:
               - "!^tree_(un)?flatten"
               - "!^(fit|statistics|sign|event|reach|lattice|poses|tables|translator|viewer|offsets)$"
               - "!^(projects|support|postprocess_fn|sample_field|log_laws|perturbed|features|image_channels)$"
+              - "!^(turn|aspects|mirror_signs|mirrored_sense)$"

@@ -13,6 +13,7 @@ from scipy import optimize, special
 
 from compjax.inference.templates.front_ends import FrontEndOption, channels_for
 from compjax.io.conversion import as_images, as_labels
+from compjax.io.geometry import VoxelAxes
 from compjax.io.progress import progress_bar
 from compjax.io.storage import storable
 from compjax.io.validation import check_key, whole_number
@@ -23,6 +24,7 @@ from compjax.templates import ImageError, TemplateMixture
 from compjax.templates.features import AnyFrontEnd
 from compjax.templates.images import Arrays, Images, check_channels_last, check_images, indexable
 from compjax.templates.sampling import host_generator
+from compjax.templates.scans import as_pictures, usual_axes_of
 
 # For the temperature of whole templates: what is held out, and what serves if nothing can be.
 _HELD_OUT_SHARE = 0.25
@@ -46,11 +48,14 @@ class Classifier:
             A file of format 1 may hold grids of movable parts.
         temperature: What log-ratios are divided by to give probabilities. Pixels are far from
             independent, so without it the classifier would be too sure.
+        voxel_axes: If its examples are 2-D scans, the frame that scans are brought to. Whole
+            templates hold their own.
     """
 
     classes: tuple[Any, ...] = field(metadata={"static": True})
     model: tuple[TemplateMixture, ...] | Exemplars | MovableParts
     temperature: float
+    voxel_axes: VoxelAxes | None = field(default=None, metadata={"static": True})
 
     @property
     def front_end(self) -> AnyFrontEnd | None:
@@ -69,7 +74,7 @@ class Classifier:
             The log-likelihood ratios up to one factor, with a column for each of `classes`.
         """
         if not isinstance(self.model, tuple):
-            return self.model.log_ratio(images)
+            return self.model.log_ratio(as_pictures(images, self.voxel_axes))
         first = self.model[0]
         arrays = indexable(images, first.poses.ndim, first.image_channels)
         if isinstance(arrays, Sequence):
@@ -255,9 +260,12 @@ def _fit_each(
             yield Classifier(classes, mixtures, _USUAL_TEMPERATURE)
         return
     given = {name: options[name] for name in _SHARED_OPTIONS if name in options}
+    voxel_axes = usual_axes_of([images], 2)
+    images = as_pictures(images, voxel_axes)
     for key, own in zip(keys, groups, strict=True):
         examples = [[np.atleast_3d(images[index]) for index in group.tolist()] for group in own]
-        yield Classifier(classes, *fit_exemplars(key, examples, progress=progress, **given))
+        model, temperature = fit_exemplars(key, examples, progress=progress, **given)
+        yield Classifier(classes, model, temperature, voxel_axes)
 
 
 def _checked_examples(images: Images, options: dict[str, Any]) -> Arrays:

@@ -97,7 +97,7 @@ def fit_detector(
     poses = searched_poses((1.0,), rotations, mirror, _HEADING_RADIUS)
     chooses_parts = n_parts is None or n_parts is _USUAL_PARTS
     n_parts = None if chooses_parts else whole_number("n_parts", n_parts, 0)
-    gallery, count = gallery_of(crops, background, needs_background=boxes is None)
+    gallery, count = gallery_of(crops, background, front_end, needs_background=boxes is None)
     sizes = gallery.sizes[:count]
     if boxes is None:
         if labels is not None:

@@ -112,7 +112,7 @@ def fit_landmarks(
         True
     """
     rng = host_generator(key)
-    gallery, count = gallery_of(images, background)
+    gallery, count = gallery_of(images, background, front_end)
     every, names = checked_points(points, gallery.sizes[:count], kind), list(points)
     ignored, unplaced = checked_regions(ignore, count), pictures_with_unplaced(points)
     used = take(every, with_a_size(every, names))

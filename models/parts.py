@@ -10,7 +10,7 @@ from jaxtyping import PRNGKeyArray
 
 from compjax import datasets, inference
 from compjax.inference.parts.tiles import Gallery
-from compjax.inference.templates.front_ends import naming_background
+from compjax.inference.templates.front_ends import FrontEndOption, channels_for, naming_background
 from compjax.io.lazy import LazySequence
 from compjax.io.storage import storable
 from compjax.scenes import Composition, Grammar, Node, Parse, Tracks
@@ -174,12 +174,16 @@ def _swapped(model: SceneModel, node: Node) -> Node:
 
 
 def gallery_of(
-    images: Images, background: Images | None, needs_background: bool = False
+    images: Images,
+    background: Images | None,
+    front_end: FrontEndOption,
+    needs_background: bool = False,
 ) -> tuple[Gallery, int]:
     """The marked pictures and then any background, checked; and the number of the former."""
-    pictures = [np.asarray(x) for x in check_images(images, 2)]
+    channels = "color" if front_end is None else channels_for(front_end)
+    pictures = [np.asarray(x) for x in check_images(images, 2, channels)]
     if background is None and not needs_background:
         return Gallery(pictures), len(pictures)
     with naming_background():
-        others = check_images(datasets.photos() if background is None else background, 2)
+        others = check_images(datasets.photos() if background is None else background, 2, channels)
     return Gallery([*pictures, *map(np.asarray, others)]), len(pictures)

@@ -12,6 +12,7 @@ from compjax.inference.parts.choosing import is_pretrained
 from compjax.inference.templates.front_ends import (
     KINDS,
     FrontEndOption,
+    channels_for,
     check_kind,
     has_color,
     whitening_of,
@@ -123,7 +124,8 @@ def fit_tracker(
         True
     """
     check_key(key)
-    picture, _ = check_picture(frame, (1.0,))
+    channels = "color" if front_end is None else channels_for(front_end)
+    picture, _ = check_picture(frame, (1.0,), channels=channels)
     marked = _check_box(box, picture.shape[:2])
     center, form = pose_of(marked)
     shape = min(_SHAPES, key=lambda x: abs(np.log(x[0] / x[1]) - form[0] + form[1]))

@@ -26,6 +26,7 @@ from compjax.cli.destinations import InUse, check_destinations
 from compjax.cli.resuming import Resume, resumable
 from compjax.cli.streaming import ImageStream
 from compjax.cli.train import Out, finish
+from compjax.io.folders import images_in
 from compjax.io.geometry import geometry_of
 from compjax.io.segmentations import ENDINGS, ending_of, read_segmented, segmentation_bytes
 from compjax.io.sources import spatial_axes
@@ -80,9 +81,10 @@ def segment(
 ) -> None:
     """Label each pixel of each image with an atlas. NIfTI in gives NIfTI out, in the same place."""
     is_file = ending_of(out) is not None
+    sources = [x for source in sources for x in _without_own_labels(source, out)]
     check_destinations(out if is_file else out / ".labels", inputs=[model_file, *sources])
     model = load_model(model_file, models.Atlas)
-    ndim, color = model.mixture.poses.ndim, model.mixture.channels == 3
+    ndim, color = model.mixture.poses.ndim, model.mixture.image_channels in (3, "color")
     if is_file and (count := len(io.read_images(sources, ndim=ndim, lazy=True).names)) > 1:
         raise ValueError(f"{out}: a file holds the labels of one image, not {count}; name a folder")
     inputs = [model_file, *sources]
@@ -99,6 +101,13 @@ def segment(
         run.publish({name: out if is_file else out / name for name in outputs})
     print(f"{out}: labels of {stream.done} image{'s' * (stream.done > 1)}", file=sys.stderr)
     stream.finish()
+
+
+def _without_own_labels(source: Path, out: Path) -> list[Path]:
+    """The folder of scans may be the one for their labels, which are then no scans."""
+    if not (source.is_dir() and out.is_dir() and source.samefile(out)):
+        return [source]
+    return [x for x in images_in(source) if not re.search(r"\.labels\d*\.", x.name)]
 
 
 def _file_of(name: str) -> Path:

@@ -82,7 +82,8 @@ class Boxed(NamedTuple):
 
     def of_classes(self, labels: Collection[str]) -> "Boxed":
         """Those of some classes alone."""
-        objects, crowds = (np.isin(x, list(labels)) for x in (self.labels, self.crowd_labels))
+        objects = np.isin(self.labels, list(labels))
+        crowds = np.array([x in (None, *labels) for x in self.crowd_labels], bool)
         return Boxed(
             *(x[objects] for x in (self.boxes, self.labels, self.difficult)),
             *(x[crowds] for x in (self.crowds, self.crowd_labels)),
@@ -118,7 +119,9 @@ def without_points(
         objects, found.boxes, labels, crowds_in(rows), strict=True
     ):
         lacking = ~labelled[own] & np.isin(names, list(classes)) & np.isfinite(boxes).all(axis=1)
-        regions.append(np.vstack([boxes[lacking], *(x.box for x in crowds if x.label in classes)]))
+        regions.append(
+            np.vstack([boxes[lacking], *(x.box for x in crowds if x.label in (None, *classes))])
+        )
     return regions
 
 

@@ -57,17 +57,7 @@ def text_output(path: Path | None) -> Iterator[TextIO]:
 
 def write_table(path: Path | None, columns: Mapping[str, Iterable[Any]]) -> None:
     """Write CSV to a file, or to standard output."""
-    write_tables(path, [columns])
-
-
-def write_tables(path: Path | None, parts: Iterable[Mapping[str, Iterable[Any]]]) -> None:
-    """`write_table`, for a table whose rows come a part at a time."""
-    with text_output(path) as stream:
-        for index, columns in enumerate(parts):
-            if index == 0:
-                stream.write(csv_line(columns))
-            stream.writelines(map(csv_line, zip(*columns.values(), strict=True)))
-            stream.flush()
+    write_rows(path, [columns, *zip(*columns.values(), strict=True)])
 
 
 def write_rows(path: Path | None, rows: Iterable[Iterable[Any]]) -> None:

@@ -98,10 +98,11 @@ class ImageStream:
         if not self.done:
             raise typer.Exit(1)
 
-    def first_image(self) -> np.ndarray:
-        """The first that has results, read again."""
+    def first_images(self, count: int) -> list[np.ndarray]:
+        """The first that have results, read again."""
+        names = self.names[:count]
         found = (x for x in self._images(0) if not isinstance(x, Exception))
-        return next(image for name, image in found if name == self.names[0])
+        return list(islice((image for name, image in found if name in names), len(names)))
 
     @contextmanager
     def drawing(self, path: Path) -> Iterator[None]:

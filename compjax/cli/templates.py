@@ -26,6 +26,7 @@ from compjax.cli.arguments import (
     parse_shape,
 )
 from compjax.cli.destinations import check_destinations, check_picture_name
+from compjax.cli.object_table import name_from
 from compjax.cli.output import write_picture
 from compjax.cli.resuming import Resume, resumable, scratch_run
 from compjax.cli.saved_stacks import AlignedStack, write_templates
@@ -41,6 +42,8 @@ from compjax.templates.scans import in_one_frame
 
 _DEFAULT_TEMPLATES = 16
 _IMAGES_PER_TEMPLATE = 8  # A mean of fewer is mostly noise.
+
+_DRAWN = 12  # Images in the plot of `align`.
 
 _FORMATS = "a .npy, .tif, .mrc, .mrcs, .nii or .nii.gz file"
 SavedTemplates = Annotated[
@@ -222,21 +225,24 @@ def align(
     ndim = model.poses.ndim
     _check_stacks([save_templates], ndim, model.channels)
     _check_stacks([save_aligned], ndim, 1 if model.front_end else model.channels)
-    color = model.channels == 3
+    color = model.image_channels in (3, "color")
     with resumable(context, out, inputs, beside=save_aligned) as run:
         stream = ImageStream(sources, ndim, color, quiet=quiet, run=run)
         aligned = save_aligned and AlignedStack(save_aligned, model, run)
         for names, images, pose in stream.results(model.align):
-            if plot and stream.done == len(names):
-                with stream.drawing(plot):
-                    write_picture(plot, plots.aligned(model, images, pose))
             if aligned:
                 aligned.append(names, images, pose)
-            run.write_rows(pose_table(names, images, pose, model.poses.mirror))
-        if save_templates:
-            write_templates(save_templates, model, stream.first_image())
+            files = [name_from(out, name) for name in names]
+            run.write_rows(pose_table(files, images, pose, model.poses.mirror))
+        # These come last, since in a folder of images they would be among its images.
+        first = stream.first_images(_DRAWN) if plot or save_templates else []
         if aligned:
             aligned.write()
+        if save_templates:
+            write_templates(save_templates, model, first[0])
+        if plot:
+            with stream.drawing(plot):
+                write_picture(plot, plots.aligned(model, first, count=_DRAWN))
     if out:
         print(f"{out}: poses of {stream.done} images", file=sys.stderr)
     stream.finish()
@@ -254,6 +260,6 @@ def pose_table(
 
 
 def _as_xyz(image: np.ndarray, position: np.ndarray) -> np.ndarray:
-    """A scan's header says which axis is which. Otherwise x is the last, and y the one before."""
-    geometry = geometry_of(image)
+    """A volume's header says which axis is which. Otherwise x is the last, as in every table."""
+    geometry = geometry_of(image) if len(position) == 3 else None
     return position[np.argsort(geometry.order)] if geometry else position[::-1]

@@ -1,7 +1,7 @@
 """Which files of a folder are images, and in what order."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from PIL import Image
@@ -34,6 +34,19 @@ def visible_in(folder: Path) -> list[Path]:
     """All that a folder holds except hidden files, in natural order."""
     names = (path.name for path in folder.iterdir() if not path.name.startswith("."))
     return [folder / name for name in naturally_sorted(names)]
+
+
+def files_under(folder: Path) -> Iterator[Path]:
+    """Those at any depth, in natural order. A link that leads back up is not followed."""
+
+    def walk(place: Path, above: frozenset[Path]) -> Iterator[Path]:
+        for path in visible_in(place):
+            if not path.is_dir():
+                yield path
+            elif (real := path.resolve()) not in above:
+                yield from walk(path, above | {real})
+
+    return walk(folder, frozenset([folder.resolve(), *folder.resolve().parents]))
 
 
 def naturally_sorted(names: Iterable[str]) -> list[str]:

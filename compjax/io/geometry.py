@@ -13,6 +13,7 @@ Steps = VoxelAxes | Float[np.ndarray, "axis 3"]
 
 ANGSTROM = "angstrom"
 _MILLIMETRES = {"meter": 1e3, "micron": 1e-3}
+_VOXELWISE = (np.copy, np.nan_to_num, np.where, np.select, np.interp, np.digitize, np.isin)
 _ALIGNED = 2  # NIfTI's code for a space that is not the scanner's own, nor a standard one.
 
 
@@ -95,6 +96,17 @@ class Scan(np.ndarray):
         result = located(array, self.geometry if array.shape == self.shape else None)
         return result[()] if return_scalar else result
 
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        result = super().__array_function__(function, types, arguments, options)
+        is_voxelwise = function in _VOXELWISE and getattr(result, "shape", None) == self.shape
+        return located(result, self.geometry) if is_voxelwise else result
+
+    def __copy__(self) -> Any:
+        return self.copy()
+
+    def __deepcopy__(self, _: Any) -> Any:
+        return self.copy()
+
     def __reduce__(self) -> Any:
         return located, (np.asarray(self), self.geometry)
 
@@ -103,6 +115,9 @@ class Scan(np.ndarray):
 
     def copy(self, *arguments: Any, **options: Any) -> Any:
         return located(super().copy(*arguments, **options), self.geometry)
+
+    def round(self, *arguments: Any, **options: Any) -> Any:
+        return located(super().round(*arguments, **options), self.geometry)
 
 
 class MappedScan(Scan, np.memmap):

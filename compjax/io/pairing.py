@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 # What may stand in a segmentation's name where its image's has another word.
-_LABEL_WORD = re.compile(r"(annotation|label|mask|seg|segmentation)s?|dseg|gt|lbl|truth")
+_LABEL_WORD = re.compile(r"[ad]?seg.*|.*(label|mask|truth).*|annot.*|gt.*|lbl|manual|msk|roi")
 _FIRST_CHANNEL = "0000"  # nnU-Net adds it to the names of images.
 # An MRI sequence such as T1w is one word; elsewhere digits stand by themselves.
 _WORD = re.compile(r"\bt[12][a-z]*\b|[^\W\d]+|\d+")
@@ -41,7 +41,7 @@ def _words(stem: str) -> Words:
 def _keys(images: list[Words], labels: list[Words]) -> list[list[object]]:
     in_images, in_labels = _in_all(images), _in_all(labels)
     added = [in_images - in_labels, in_labels - in_images]
-    if all(added) and not all(map(_LABEL_WORD.fullmatch, added[1])):  # As train_1 and test_1.
+    if all(added) and not any(map(_LABEL_WORD.fullmatch, added[1])):  # As train_1 and test_1.
         added = [set(), set()]
     if all(name[-1:] == (_FIRST_CHANNEL,) for name in images):
         images = [name[:-1] for name in images]

@@ -125,11 +125,10 @@ def _interpolated(image: np.ndarray, grid: Placement) -> np.ndarray:
 
 
 def _says_nothing(own: Geometry, image: Geometry, shape: Sequence[int]) -> bool:
-    """Whether labels have a stand-in for a header, as a script writes when it has none."""
+    """Whether labels have a stand-in for a header, as programs write when given no origin."""
     if not (own.space and image.space):
         return True
     corners = np.argwhere(np.ones([2] * len(shape))) * np.subtract(shape, 1)
     ours, theirs = (np.sort(x.places(corners), axis=0) for x in (own, image))
     covers_image = np.allclose(ours, theirs, atol=np.abs(image.steps).max())
-    is_identity = np.array_equal(own.affine[:2], np.eye(4)[:2])  # A slice has its own z.
-    return is_identity and not covers_image
+    return not (own.affine[: len(shape), 3].any() or covers_image)

@@ -255,8 +255,9 @@ def _exemplars(fields: Fields) -> None:
 def _moments(fields: Fields) -> None:
     _finite(fields)
     _shapes(fields, canvas=(2,), radius=(), zoom=())
-    if not min(*fields["canvas"], fields["radius"]) > 0:
-        raise ValueError("canvas and radius must be above 0")
+    reach = 1 if fields.get("reach") is None else fields["reach"]
+    if not min(*fields["canvas"], fields["radius"], reach) > 0:
+        raise ValueError("canvas, radius and reach must be above 0")
 
 
 def _reader(fields: Fields) -> None:

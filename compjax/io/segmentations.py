@@ -3,23 +3,26 @@
 import io
 import re
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
+from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tifffile
-from PIL import Image, ImageOps
+from PIL import Image
 
 from compjax.io.folders import images_in
 from compjax.io.geometry import Geometry
+from compjax.io.label_images import read_label_image
 from compjax.io.lazy import LazySequence, chained, subset
 from compjax.io.mrc import write_mrc
 from compjax.io.nifti import write_nifti
 from compjax.io.pairing import partners
 from compjax.io.pictures import decoding
-from compjax.io.sources import NamedImages, read_images
-from compjax.io.stacks import stack_format
+from compjax.io.resampling import labels_on_grid
+from compjax.io.sources import NamedImages, read_images, source_files
+from compjax.io.stacks import stack_format, volume_count
 
 ENDINGS = (".nii.gz", ".nii", ".mrc", ".npy", ".png", ".tif", ".tiff")
 
@@ -42,14 +45,18 @@ def read_segmented(
         pairs = zip(sources, label_sources, strict=True)
         parts = [read_segmented([own], [labels], ndim, color) for own, labels in pairs]
         return Segmented(*map(chained, zip(*parts, strict=True)))
+    files = source_files([*sources, *label_sources])
+    if ndim == 2 and {stack_format(x) == "NIfTI" and volume_count(x) for x in files} == {1}:
+        return _by_slice(sources, label_sources)
     names, images = read_images(sources, ndim=ndim, color=color, lazy=True)
     label_names, labels = map(chained, zip(*_label_files(label_sources, ndim), strict=True))
-    # Two files that the user names belong together, whatever they are called.
-    is_pair = [x.is_dir() for x in (*sources, *label_sources)] == [False, False]
-    stems = [
-        [(name, name.removeprefix(str(own[0])) if is_pair else _stem(name)) for name in side]
-        for side, own in ((names, sources), (label_names, label_sources))
-    ]
+    if [x.is_dir() for x in (*sources, *label_sources)] == [False, False]:
+        # Two files that the user names belong together, whatever they are called.
+        sides = (names, sources[0]), (label_names, label_sources[0])
+        stems = [[(x, x.removeprefix(str(file))) for x in side] for side, file in sides]
+    else:
+        folder_for_each = len({Path(name).name for name in names}) < len(names)
+        stems = [_stems(side, folder_for_each) for side in (names, label_names)]
     return Segmented(names, chained([images]), subset(labels, partners(*stems)))
 
 
@@ -95,11 +102,31 @@ def _label_files(sources: Sequence[Path], ndim: int) -> Iterator[NamedImages]:
             yield read_images([path], ndim=ndim, lazy=True)
 
 
-def _levels(path: Path, _: int) -> Any:
-    with decoding(path), Image.open(path) as picture:
-        return np.asarray(ImageOps.exif_transpose(picture))
+def _levels(path: Path, _: int) -> np.ndarray:
+    return read_label_image(path, path)
 
 
-def _stem(name: str) -> str:
-    """A file's name without its folders and its ending, but with the place in it."""
-    return _ENDING.sub("", Path(name).name, count=1)
+def _by_slice(sources: Sequence[Path], label_sources: Sequence[Path]) -> Segmented:
+    """The slices of NIfTI volumes. Labels may be cut another way, so they are regridded whole."""
+    names, images = read_images(sources, lazy=True)
+    volumes = read_segmented(sources, label_sources, 3)
+
+    @lru_cache(1)
+    def regridded(volume: int) -> np.ndarray:
+        image, labels = volumes.images[volume], volumes.labels[volume]
+        try:
+            return labels_on_grid(labels, image, 3)
+        except ValueError as error:
+            raise ValueError(f"{volumes.names[volume]}: {error}") from error
+
+    files = groupby(name.rpartition("[")[0] for name in names)
+    places = [(volume, x) for volume, (_, own) in enumerate(files) for x, _ in enumerate(own)]
+    labels = LazySequence(lambda x: regridded(places[x][0])[..., places[x][1]], range(len(names)))
+    return Segmented(names, chained([images]), labels)
+
+
+def _stems(names: Sequence[str], with_folders: bool) -> list[tuple[str, str]]:
+    """Each name, and its file's without the ending but with the place in it."""
+    folders = [f"{Path(name).parent.name} " * with_folders for name in names]
+    stems = (_ENDING.sub("", Path(name).name, count=1) for name in names)
+    return [(name, folder + stem) for name, folder, stem in zip(names, folders, stems, strict=True)]

@@ -7,11 +7,11 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from compjax.io.geometry import VoxelAxes, geometry_of
+from compjax.io.geometry import VoxelAxes, geometry_of, nearest_axes
 from compjax.io.lazy import LazySequence
 from compjax.io.resampling import Placement, placement, resampled, usual_axes
 from compjax.templates.alignment import Alignment
-from compjax.templates.images import Arrays, ImageError
+from compjax.templates.images import Arrays, ImageError, indexable
 
 _AXES_SAMPLE = 16  # The usual axes are judged from so few, since a lazy set must read each one.
 
@@ -44,6 +44,15 @@ def in_frame(images: Arrays, axes: VoxelAxes | None) -> Arrays:
 def in_one_frame(images: Arrays, ndim: int) -> Arrays:
     """Images with the scans among them on the axes of a typical one."""
     return in_frame(images, usual_axes_of([images], ndim))
+
+
+def as_pictures(images: Any, axes: VoxelAxes | None) -> Any:
+    """2-D images `in_frame`, with left and right along the rows, which is how a picture mirrors."""
+    if axes is None:
+        return images
+    framed = in_frame(indexable(images, 2), axes)
+    is_sideways = nearest_axes(axes)[0][0] == 0
+    return [np.swapaxes(x, 0, 1) if is_sideways else x for x in map(np.asarray, framed)]
 
 
 def on_own_voxels(pose: Alignment, images: Arrays, axes: VoxelAxes | None) -> Alignment:

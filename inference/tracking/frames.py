@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 from jaxtyping import Float
 
-from compjax.io.conversion import as_image
+from compjax.io.conversion import Channels, as_image
 from compjax.io.lazy import read_ahead
 from compjax.io.progress import progress_bar
 from compjax.io.validation import size_text
@@ -71,8 +71,7 @@ def track_film(
     """
     channels = viewer.image_channels
     if isinstance(frames, str | os.PathLike):
-        color = viewer.front_end.color if viewer.front_end else channels == 3
-        frames = read_frames(frames, color=color)
+        frames = read_frames(frames, color=channels in (3, "color"))
     times = frames.times if isinstance(frames, Frames) else None
     source: Any = frames if isinstance(frames, Iterator) else indexable(frames, 2, channels)
     total = None if isinstance(source, Iterator) else len(source)
@@ -114,7 +113,7 @@ def _intervals(times: Float[np.ndarray, " frame"] | None, start: int) -> Iterato
 
 
 def _checked(
-    frame: Any, number: int, channels: int | None, size: tuple[int, ...] | None = None
+    frame: Any, number: int, channels: Channels, size: tuple[int, ...] | None = None
 ) -> np.ndarray:
     """A frame with a channel axis, or an error that gives its number."""
     try:

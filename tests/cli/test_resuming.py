@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 import twin
 from canned import node
+from PIL import Image
 
 import compjax as cj
 from compjax import models
@@ -208,3 +209,16 @@ def test_a_process_that_is_killed_lets_go_of_its_work(command, monkeypatch):
     resumed = outputs()
     command(*words)
     assert resumed == outputs()
+
+
+def test_a_jobs_own_outputs_among_its_inputs_do_not_stop_it(command, stopped):
+    Path("out").mkdir()
+    for index, image in enumerate(IMAGES):
+        Image.fromarray(np.uint16(100 * image)).save(f"out/{index}.png")
+    stopped(line := "segment atlas.cjx out --out out", 2)
+    shutil.copy("out/labels.partial/0.labels.png", "out")  # It was putting the labels in place.
+    assert command(*line.split(), "--resume")[0] == 0
+    assert len(list(Path("out").glob("*.labels*"))) == len(IMAGES)
+    stopped(line := "align truth.cjx out --out out/r.csv --plot out/sheet.png", 2)
+    assert command(*line.split(), "--resume")[0] == 0
+    assert cj.io.read_annotations("out/r.csv").by_picture().files[0] == Path("out/0.labels.png")

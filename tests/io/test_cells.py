@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from compjax.cli.object_table import object_table
-from compjax.cli.output import write_rows, write_tables
+from compjax.cli.output import write_rows, write_table
 from compjax.io import read_annotations, read_images
 from compjax.io.cells import csv_line
 
@@ -40,7 +40,7 @@ def test_a_table_of_objects_reads_back(tmp_path):
         Image.new("L", (12, 12), level).save(tmp_path / f"{stem}.png")
         node = canned.node(label, 1, 123456.78, 2, **points)
         tables.append(object_table(f"{stem}.png", [node], list(points)))
-    write_tables(tmp_path / "t.csv", tables)
+    write_table(tmp_path / "t.csv", {x: [own[x][0] for own in tables] for x in tables[0]})
     found = read_annotations(tmp_path / "t.csv").by_picture()
     assert found.files == [tmp_path / f"{stem}.png" for stem in stems]
     assert [round(x.mean() * 255) for x in found.pictures] == list(range(len(stems)))

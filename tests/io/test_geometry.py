@@ -1,3 +1,4 @@
+import copy
 import pickle
 import struct
 from pathlib import Path
@@ -87,6 +88,9 @@ def test_what_cannot_be_brought_to_the_frame_is_refused():
         (lambda x: (x.astype(float) - x.mean()).copy() / 2, True),
         (lambda x: pickle.loads(pickle.dumps(x)), True),
         (lambda x: x[None][[0, 0]][1], True),
+        (lambda x: np.where(x > 0, np.nan_to_num(np.copy(x)), 0).round(2), True),
+        (lambda x: copy.deepcopy(copy.copy(x)), True),
+        (np.flip, False),
         (lambda x: x[::-1], False),
         (lambda x: x[:, 2:], False),
         (lambda x: x.T + 1, False),
@@ -110,7 +114,9 @@ def test_labels_with_a_stand_in_for_a_header_lie_on_their_images_voxels():
     blank = read(scans.save("b.nii", LABELS, np.eye(4)))
     image = read(scans.save("a.nii", GREY, np.diag([-2, -2, 2, 1.0])))
     np.testing.assert_array_equal(labels_on_grid(blank, image, 3), LABELS)
-    elsewhere = read(scans.save("b.nii", LABELS, np.diag([2, 2, 2, 1.0])))
+    no_origin = read(scans.save("b.nii", LABELS, np.diag([-1, -1, 1, 1.0])))
+    np.testing.assert_array_equal(labels_on_grid(no_origin, scan(), 3), LABELS)
+    elsewhere = read(scans.save("b.nii", LABELS, scans.grid()[0] + np.eye(4, k=3) * 50))
     with pytest.raises(ValueError, match="most of its segmentation lies outside it"):
         labels_on_grid(elsewhere, image, 3)
 
@@ -191,6 +197,8 @@ def paired(images, labels):
         ("img9 img10", "seg09 seg10"),
         ("01 1", "01 1"),
         ("only", "only_gt"),
+        ("sub-1_FLAIR sub-2_FLAIR", "sub-1_desc-lesion_mask sub-2_desc-lesion_mask"),
+        ("p1_ct p2_ct", "p1_ground_truth p2_ground_truth"),
     ],
 )
 def test_images_and_labels_pair_up_by_name(images, labels):
@@ -218,3 +226,15 @@ def test_the_arrays_of_two_archives_pair_up_by_name():
     np.savez("b.npz", **{"2b_seg": LABELS + 1, "2_seg": LABELS})
     found = read_segmented([Path("a.npz")], [Path("b.npz")], 3)
     assert [x.min() for x in found.labels] == [0, 1]
+
+
+def test_a_folder_for_each_subject_tells_files_of_one_name_apart():
+    images = [Path(scans.save(f"case_{x}/ct.nii", GREY, np.eye(4))) for x in (1, 2)]
+    labels = [Path(scans.save(f"case_{x}/seg.nii", LABELS + x, np.eye(4))) for x in (2, 1)]
+    assert [x.min() for x in read_segmented(images, labels, 3).labels] == [1, 2]
+
+
+def test_each_slice_gets_the_labels_of_its_own_place():
+    scans.subject("a.nii"), scans.subject("b.nii", -scans.ASL, labels=True)
+    found = read_segmented([Path("a.nii")], [Path("b.nii")], 2)
+    np.testing.assert_array_equal(np.stack(list(found.labels), axis=-1), LABELS)

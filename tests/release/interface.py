@@ -8,7 +8,7 @@ _SUBJECTS = "inference models models.roc models.animals plots templates bricks s
 _EDGES = "distributions io datasets testing"
 PACKAGES = ["compjax", *(f"compjax.{x}" for x in f"{_SUBJECTS} {_EDGES}".split())]
 INTERNAL = (
-    r"_|tree_|(fit|statistics|sign|lattice|poses|postprocess_fn|log_laws|perturbed|features)$"
+    r"_|tree_|(fit|statistics|sign|lattice|poses|postprocess_fn|log_laws|perturbed|features|turn)$"
 )
 
 

@@ -159,3 +159,20 @@ def test_an_atlas_learns_from_scans_that_lie_every_way_and_labels_any():
     with mrcfile.open("folder/new.labels.mrc") as mrc:
         assert mrc.voxel_size.tolist() == (0.5, 0.5, 0.5)
         assert dice(mrc.data.T, scans.subject("a.nii", np.eye(3), 0.5)) > 0.85
+
+
+@pytest.mark.slow
+def test_a_classifier_tells_left_from_right_however_a_slice_is_stored():
+    digits, labels = cj.datasets.digits()
+    rows = ["file,label"]
+    for index, seven in enumerate(np.float32(digits[labels == 7][:8])):
+        # The later ones are stored from right to left, and say so.
+        step = 1 if index < 4 else -1
+        for label, picture in (("plain", seven.T), ("mirrored", seven.T[::-1])):
+            name = scans.save(f"{label}{index}.nii", picture[::step], np.diag([step, 1, 1, 1.0]))
+            rows.append(f"{name},{label}")
+    Path("t.csv").write_text("\n".join(rows))
+    table = cj.io.read_annotations("t.csv")
+    pictures, names = table.pictures(), table.texts("label")
+    cj.save("m.cjx", models.fit_classifier(jax.random.key(0), pictures[:8], names[:8]))
+    assert cj.load("m.cjx").predict(pictures[8:]).tolist() == names[8:]

@@ -110,6 +110,8 @@ def _outcome(
             among = metrics.match_boxes_as_coco(found, true.boxes, overlap, true.crowds)
         else:
             among = metrics.match_boxes(found, true.boxes, overlap, true.difficult)
+            in_crowds = metrics.match_boxes_as_coco(found, true.boxes[:0], overlap, true.crowds)
+            among = np.where(among == metrics.UNMATCHED, in_crowds, among)
         among[among >= 0] = place_among_counted[truth.labels == label][among[among >= 0]]
         matches[own] = among
     kept = matches != metrics.IGNORED

@@ -84,7 +84,7 @@ def evaluate_texts(
 
 def evaluate_regions(model: Atlas, path: Path, source: Path, quiet: bool) -> Report:
     """Dice's overlap for each label and for all together, as a mean over the images."""
-    ndim, color = model.mixture.poses.ndim, model.mixture.channels == 3
+    ndim, color = model.mixture.poses.ndim, model.mixture.image_channels in (3, "color")
     names, images, truth = read_segmented([source], [path], ndim, color)
     labels, slices = [x for x in model.labels if x != model.outside], {}
 

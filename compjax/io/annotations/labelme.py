@@ -13,7 +13,9 @@ from compjax.io.annotations.faults import interpreting
 from compjax.io.annotations.frames import HALF_PIXEL
 from compjax.io.annotations.marks import Box, Mark, MarkedPicture, box_of, find_picture
 from compjax.io.annotations.masks import Mask, Patch, Pieces, Polygons
+from compjax.io.annotations.rows import Crowd
 
+_IGNORE = "__ignore__"  # LabelMe's label for a region that counts as nothing.
 _CIRCLE_VERTICES = 256  # A multiple of 4, so that the polygon has the circle's box.
 
 
@@ -23,7 +25,7 @@ def is_labelme(document: Any) -> bool:
 
 
 def read_labelme(path: Path, document: Mapping[str, Any], folder: Path | None) -> MarkedPicture:
-    """The picture that one file describes. Shapes with one `group_id` are one object."""
+    """The picture that one file describes. Shapes of one `group_id` and label are one object."""
     with interpreting(path):
         folders = [folder] if folder else [path.parent, path.parent / ".." / "images"]
         file = find_picture([document.get("imagePath") or "", path.stem], folders)
@@ -54,7 +56,8 @@ def read_labelme(path: Path, document: Mapping[str, Any], folder: Path | None) -
     # Outlines come first, so that it makes no difference whether a point was drawn before its box.
     for place, name, group, point in points:
         _owner(objects, place, name, group, point).points[name] = point
-    picture.marks = list(objects.values())
+    picture.marks = [x for x in objects.values() if x.label != _IGNORE]
+    picture.crowds = [Crowd(None, x.box) for x in objects.values() if x.label == _IGNORE and x.box]
     return picture
 
 

@@ -9,15 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tifffile
 from jaxtyping import Bool, Float, Int
-from PIL import Image
 
 from compjax.io.annotations.faults import interpreting
 from compjax.io.annotations.frames import HALF_PIXEL, Frame
-from compjax.io.pictures import decoding
-from compjax.io.pillow import orientation_of
-from compjax.io.samples import check_size, upright
+from compjax.io.label_images import read_label_image
+from compjax.io.samples import check_size
 
 # The rows and the columns of some pixels.
 Pixels = tuple[np.ndarray, ...]
@@ -91,7 +88,7 @@ class Patch:
 
     def pixels(self, frame: Frame) -> Pixels:
         """Those that are not black."""
-        patch = _levels(io.BytesIO(base64.b64decode(self.png)), "its mask")
+        patch = read_label_image(io.BytesIO(base64.b64decode(self.png)), "its mask")
         places = np.argwhere(patch) + np.array([[self.top, self.left]])
         shown = places[((places >= 0) & (places < frame.marked)).all(axis=1)]
         check_size(*frame.marked)
@@ -171,7 +168,7 @@ def box_around(pixels: Pixels) -> tuple[int, int, int, int]:
 
 def _regions_in(file: Path, frame: Frame) -> dict[int, Pixels]:
     """The pixels of each value of a label image but 0."""
-    labels = _levels(file, file)
+    labels = read_label_image(file, file)
     with interpreting(file):
         labels = _fitted(labels, frame)
     inside = np.flatnonzero(labels)
@@ -195,24 +192,6 @@ def _instance(regions: dict[int, Pixels], value: int | None, box: np.ndarray) ->
     offsets = pixels + HALF_PIXEL - box[:2, None]
     outside = ((offsets < 0) | (offsets > box[2:, None])).any(axis=0)  # Nothing is, with no box.
     return tuple(pixels[:, ~outside])
-
-
-def _levels(source: Path | io.BytesIO, name: Path | str) -> Int[np.ndarray, "row column"]:
-    """The whole numbers that a picture holds: its levels of grey, or the indices of its palette."""
-    with decoding(name, "label image"):
-        if isinstance(source, Path) and source.suffix.lower() in (".tif", ".tiff"):
-            with tifffile.TiffFile(source) as tiff:
-                check_size(tiff.pages.first.imagelength, tiff.pages.first.imagewidth)
-                bands = tiff.pages.first.asarray()
-        else:
-            with Image.open(source) as picture:
-                check_size(picture.height, picture.width)
-                bands = upright(np.asarray(picture), orientation_of(picture))
-                bands = bands[..., :-1] if picture.mode.endswith("A") else bands
-    bands = np.atleast_3d(bands)
-    if (bands != bands[..., :1]).any() or (bands % 1).any():
-        raise ValueError(f"{name}: a label image holds whole numbers, in grey or with a palette")
-    return bands[..., 0].astype(np.int64)
 
 
 def _fitted(labels: np.ndarray, frame: Frame) -> np.ndarray:

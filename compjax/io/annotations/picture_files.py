@@ -48,7 +48,7 @@ class PictureFiles:
             self._open_stack = stack, images, color
         if index >= len(images) or (stack == file and len(images) > 1):
             raise ValueError(f"{stack}: name one of its images, from [0] to [{len(images) - 1}]")
-        return np.array(images[index])
+        return images[index].copy()
 
     def frame(self, file: Path) -> Frame | None:
         """How a picture's marks map to it; None if its size is neither stated nor to be had."""

@@ -13,9 +13,9 @@ from compjax.io.annotations.labelme import is_labelme, read_labelme
 from compjax.io.annotations.marks import MarkedPicture, tabulate
 from compjax.io.annotations.rows import Annotations
 from compjax.io.annotations.table import FILE_COLUMNS, read_cells, read_table
-from compjax.io.annotations.voc import assign_splits, read_voc
+from compjax.io.annotations.voc import assign_splits, is_voc, read_voc
 from compjax.io.atomic import PathLike
-from compjax.io.folders import visible_in
+from compjax.io.folders import files_under, visible_in
 
 
 def read_annotations(path: PathLike, folder: PathLike | None = None) -> Annotations:
@@ -75,10 +75,8 @@ def _read_folder(path: Path, folder: Path | None) -> Annotations:
     files = [file for place in (path, *inside) for file in visible_in(place) if file.is_file()]
     documents = {file: _load_json(file) for file in _ending_in(files, ".json")}
 
-    if found := [read_labelme(file, x, folder) for file, x in documents.items() if is_labelme(x)]:
-        return tabulate(path, folder, found)
-    if found := [read_voc(file, folder) for file in _ending_in(files, ".xml")]:
-        return tabulate(path, folder, found, also=assign_splits(found))
+    if any(map(is_labelme, documents.values())) or _ending_in(files, ".xml"):
+        return _file_for_each(path, folder)
     if found := _collected_data(path, folder):
         return tabulate(path, folder, found)
     if coco := [file for file, document in documents.items() if is_coco(document)]:
@@ -88,6 +86,19 @@ def _read_folder(path: Path, folder: Path | None) -> Annotations:
         return tabulate(path, folder, *yolo.read_yolo(path, folder))
     if tables := _ending_in(files, ".csv", ".tsv"):
         return _read_file(_only(path, tables), folder)
+    return _file_for_each(path, folder)
+
+
+def _file_for_each(path: Path, folder: Path | None) -> Annotations:
+    """LabelMe's or Pascal VOC's files, at any depth."""
+    files = list(files_under(path))
+    documents = ((file, _load_json(file)) for file in _ending_in(files, ".json"))
+    if found := [read_labelme(file, x, folder) for file, x in documents if is_labelme(x)]:
+        return tabulate(path, folder, found)
+    # Below the folder itself, other programs may keep XML too.
+    voc = [x for x in _ending_in(files, ".xml") if x.parent == path or is_voc(x)]
+    if found := [read_voc(file, folder) for file in voc]:
+        return tabulate(path, folder, found, also=assign_splits(found))
     raise ValueError(f"{path}: holds no COCO, VOC, YOLO, LabelMe or DeepLabCut files, and no table")
 
 

@@ -22,9 +22,9 @@ _DEFAULT_LABEL = "object"
 
 
 class Crowd(NamedTuple):
-    """A region with many objects of one class, which are not marked one by one."""
+    """A region with many objects of one class, or with None of any, not marked one by one."""
 
-    label: str
+    label: str | None
     box: tuple[float, float, float, float]
 
 

@@ -1,7 +1,8 @@
 """Pascal VOC XML. A box gives its first and last pixels, counted from 1."""
 
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -15,6 +16,13 @@ from compjax.io.folders import is_picture, visible_in
 _USUAL_SPLITS = ("train", "val", "test", "trainval")
 # In the list of one class, each picture has a flag: it holds the class, does not, or is difficult.
 _FLAG = re.compile(r"\s(-1|0|1)$")
+_HEAD_BYTES = 1024  # Enough for an XML declaration and a comment.
+
+
+def is_voc(path: Path) -> bool:
+    """Whether an XML file is in this format, whole or not."""
+    with path.open("rb") as file:
+        return re.search(rb"<annotation[\s>]", file.read(_HEAD_BYTES)) is not None
 
 
 def read_voc(path: Path, folder: Path | None) -> MarkedPicture:
@@ -24,15 +32,18 @@ def read_voc(path: Path, folder: Path | None) -> MarkedPicture:
         if root.tag != "annotation":
             raise ValueError(f"not Pascal VOC: it begins with <{root.tag}>, not <annotation>")
         height, width = (int(float(_text(root, f"size/{x}") or 0)) for x in ("height", "width"))
-    above = path.parent / ".."
-    folders = [folder] if folder else [path.parent, above / "JPEGImages", above / "images", above]
+    base = _top_folder(path)
+    above, below = base / "..", path.parent.relative_to(base)
+    starts = [folder] if folder else [base, above / "JPEGImages", above / "images", above]
+    # The pictures may be nested as the annotations are, or lie together.
+    folders = list(dict.fromkeys([*(x / below for x in starts), *starts]))
     # Files are often renamed in pairs, which leaves <filename> out of date.
     stated = _text(root, "filename")
     is_renamed = Path(stated).stem != path.stem
     file = find_picture([path.stem, stated] if is_renamed else [stated, path.stem], folders)
 
     picture = MarkedPicture(file, path, size=(height, width))
-    label_image = above / "SegmentationObject" / f"{path.stem}.png"
+    label_image = above / "SegmentationObject" / below / f"{path.stem}.png"
     is_segmented = label_image.is_file()
     for number, element in enumerate(root.findall("object"), start=1):
         place = f"{path}, object {number}"
@@ -49,7 +60,23 @@ def read_voc(path: Path, folder: Path | None) -> MarkedPicture:
 
 def assign_splits(pictures: Sequence[MarkedPicture]) -> list[Path]:
     """Give pictures the splits of the ImageSets beside their XML files, and return the lists."""
-    lists = _image_sets(pictures[0].source.parent)
+    by_set = defaultdict(list)
+    for picture in pictures:
+        by_set[_top_folder(picture.source)].append(picture)
+    return [listing for top, own in by_set.items() for listing in _assign_splits(top, own)]
+
+
+def _top_folder(path: Path) -> Path:
+    """The folder of annotations that an XML file is under, if pictures or lists lie beside that."""
+    for place in path.parents:
+        beside = ((place.parent / x).is_dir() for x in ("JPEGImages", "images", "ImageSets"))
+        if place.name.casefold() == "annotations" and any(beside):
+            return place
+    return path.parent
+
+
+def _assign_splits(top: Path, pictures: Sequence[MarkedPicture]) -> list[Path]:
+    lists = _image_sets(top)
     whole: dict[str, set[str]] = {}
     of_classes: dict[str, set[str]] = {}
     for listing in lists:
@@ -57,16 +84,18 @@ def assign_splits(pictures: Sequence[MarkedPicture]) -> list[Path]:
             lines = list(filter(None, map(str.strip, listing.read_text("utf-8-sig").splitlines())))
         if "_" in listing.stem and all(map(_FLAG.search, lines)):
             # CLASS_SPLIT.txt lists every picture of the split, with the class or without.
-            names = (_identifier(_FLAG.sub("", line).strip()) for line in lines)
+            names = _identifiers((_FLAG.sub("", line) for line in lines), top)
             of_classes.setdefault(listing.stem.rpartition("_")[2], set()).update(names)
         else:
-            whole[listing.stem] = set(map(_identifier, lines))
+            whole[listing.stem] = set(_identifiers(lines, top))
     splits = of_classes | whole
     if splits.get("train") and splits.get("val"):
         splits.setdefault("trainval", splits["train"] | splits["val"])
     order = [x for x in dict.fromkeys([*_USUAL_SPLITS, *splits]) if x in splits]
+    listed = set().union(*splits.values())
     for picture in pictures:
-        names_of_it = {picture.source.stem, picture.file.stem}
+        nested = picture.source.relative_to(top).with_suffix("").as_posix()
+        names_of_it = {nested} if nested in listed else {picture.source.stem, picture.file.stem}
         picture.splits = [split for split in order if not names_of_it.isdisjoint(splits[split])]
     return lists
 
@@ -80,10 +109,11 @@ def _image_sets(annotations: Path) -> list[Path]:
     return []
 
 
-def _identifier(line: str) -> str:
-    """A picture's bare name. Some tools list it with its folder and its ending."""
-    path = Path(line.replace("\\", "/"))
-    return path.stem if is_picture(path) else path.name
+def _identifiers(lines: Iterable[str], top: Path) -> Iterator[str]:
+    """Each picture's name under `top`. Some tools list it with other folders, and its ending."""
+    for path in (Path(line.strip().replace("\\", "/")) for line in lines):
+        bare = path.with_suffix("") if is_picture(path) else path
+        yield bare.as_posix() if (top / f"{bare}.xml").is_file() else bare.name
 
 
 def _side(place: str, element: ElementTree.Element, side: str) -> float:

@@ -15,7 +15,7 @@ from compjax.io.annotations.faults import interpreting
 from compjax.io.annotations.frames import HALF_PIXEL
 from compjax.io.annotations.marks import Mark, MarkedPicture, box_of
 from compjax.io.annotations.masks import Polygons
-from compjax.io.folders import visible_in
+from compjax.io.folders import files_under, visible_in
 from compjax.io.pictures import picture_size
 
 CONFIG_SUFFIXES = (".yaml", ".yml")
@@ -121,7 +121,7 @@ def _legends_near(folder: Path, labelled: dict[Path, Path]) -> dict[Path, Legend
 
     @cache
     def anywhere() -> Legend:
-        lists = [x for x in yolo_files.files_under(folder) if x.suffix.lower() == ".names"]
+        lists = [x for x in files_under(folder) if x.suffix.lower() == ".names"]
         return _listed_legend(lists[0]) if len(lists) == 1 else Legend()
 
     def nearest(labels: Path) -> Legend:

@@ -1,12 +1,13 @@
 """Where YOLO keeps its pictures, their text files, and the lists of its splits."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 from compjax.io.annotations.faults import interpreting
-from compjax.io.folders import is_overlay, is_picture, visible_in
+from compjax.io.folders import files_under, is_overlay, is_picture
 
 _SPLITS = ("train", "val", "test")
 _PICTURE_FOLDERS = ("images", "JPEGImages", "Images")
@@ -22,7 +23,7 @@ def split_paths(path: Path, config: dict[str, Any], folder: Path | None) -> list
         entries = config.get(split) or []
         for entry in map(str, entries if isinstance(entries, list) else [entries]):
             # Exports write ../train/images for a folder that lies beside the file.
-            spellings = [entry.replace("\\", "/").removeprefix(x) for x in ("", "../")]
+            spellings = [entry.replace("\\", "/").removeprefix(x) for x in ("../", "")]
             existing = [root / x for root in roots for x in spellings if (root / x).exists()]
             if not existing and split == "train":
                 raise ValueError(f"{path}: cannot find the pictures of train, in {entry}")
@@ -41,8 +42,14 @@ def listed_pairs(source: Path) -> list[tuple[Path, Path]]:
         return list(pairs_in(source, None))
     with interpreting(source):
         lines = filter(None, map(str.strip, source.read_text("utf-8-sig").splitlines()))
-    files = [source.parent / line.replace("\\", "/") for line in lines]
+    files = [_listed(source.parent, line.replace("\\", "/")) for line in lines]
     return [(file, _labels_of(file)) for file in files]
+
+
+def _listed(folder: Path, name: str) -> Path:
+    """Darknet's lists, and CVAT's, start from above a folder that they call data."""
+    inside = folder / name.removeprefix("data/")
+    return inside if inside.is_file() and not (folder / name).is_file() else folder / name
 
 
 def pairs_in(path: Path, folder: Path | None) -> Iterator[tuple[Path, Path]]:
@@ -53,20 +60,25 @@ def pairs_in(path: Path, folder: Path | None) -> Iterator[tuple[Path, Path]]:
         return
     twins = _swapped(path, _LABEL_FOLDERS, _PICTURE_FOLDERS)
     start = next((x for x in (*twins, path / "images") if x.is_dir()), path)
-    yield from ((file, _labels_of(file)) for file in filter(_is_source, files_under(start)))
+    pairs = [(file, _labels_of(file)) for file in filter(_is_source, files_under(start))]
+    yield from _with_strays(pairs, _swapped(start, _PICTURE_FOLDERS, _LABEL_FOLDERS))
 
 
-def files_under(folder: Path) -> Iterator[Path]:
-    """Those at any depth, in natural order. A link that leads back up is not followed."""
-
-    def walk(place: Path, above: frozenset[Path]) -> Iterator[Path]:
-        for path in visible_in(place):
-            if not path.is_dir():
-                yield path
-            elif (real := path.resolve()) not in above:
-                yield from walk(path, above | {real})
-
-    return walk(folder, frozenset([folder.resolve(), *folder.resolve().parents]))
+def _with_strays(pairs: list[tuple[Path, Path]], folders: list[Path]) -> list[tuple[Path, Path]]:
+    """Pictures and labels may be nested differently. A name that is on each side once tells."""
+    taken = {labels.absolute() for _, labels in pairs}
+    texts = [x for folder in filter(Path.is_dir, folders) for x in files_under(folder)]
+    strays = [x for x in texts if x.suffix.lower() == ".txt" and x.absolute() not in taken]
+    by_name = {x.stem: x for x in strays}
+    lacking = {file for file, labels in pairs if file.stem in by_name and not labels.is_file()}
+    counts = Counter(x.stem for x in (*strays, *lacking))
+    for file in lacking:
+        if counts[file.stem] > 2:
+            raise ValueError(
+                f"{by_name[file.stem]}: cannot tell whether it labels {file}; nest the pictures "
+                "and their labels alike"
+            )
+    return [(file, by_name[file.stem] if file in lacking else labels) for file, labels in pairs]
 
 
 def root_of(labels: Path) -> Path | None:

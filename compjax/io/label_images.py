@@ -1,0 +1,37 @@
+"""Pictures whose pixels are labels, read as the numbers that they hold."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+import tifffile
+from jaxtyping import Int
+from PIL import Image
+
+from compjax.io.pictures import decoding
+from compjax.io.pillow import orientation_of
+from compjax.io.samples import check_size, upright
+
+# Pascal VOC deals a label's eight bits out to red, green and blue in turn, from their highest down.
+_NOT_VOC = np.array([[[0x1F, 0x1F, 0x3F]]], np.uint8)  # The bits that are then left clear.
+
+
+def read_label_image(source: Path | io.BytesIO, name: Path | str) -> Int[np.ndarray, "row column"]:
+    """Its levels of grey, the indices of its palette, or those of Pascal VOC's colours."""
+    with decoding(name, "label image"):
+        if isinstance(source, Path) and source.suffix.lower() in (".tif", ".tiff"):
+            with tifffile.TiffFile(source) as tiff:
+                check_size(tiff.pages.first.imagelength, tiff.pages.first.imagewidth)
+                bands = tiff.pages.first.asarray()
+        else:
+            with Image.open(source) as picture:
+                check_size(picture.height, picture.width)
+                bands = upright(np.asarray(picture), orientation_of(picture))
+                bands = bands[..., :-1] if picture.mode.endswith("A") else bands
+    bands = np.atleast_3d(bands)
+    if (bands == bands[..., :1]).all() and not (bands % 1).any():
+        return bands[..., 0].astype(np.int64)
+    if bands.dtype == np.uint8 and bands.shape[-1] == 3 and not (bands & _NOT_VOC).any():
+        bits = [bands[..., place % 3] >> (7 - place // 3) & 1 for place in range(8)]
+        return np.packbits(bits, axis=0, bitorder="little")[0].astype(np.int64)
+    raise ValueError(f"{name}: a label image holds whole numbers, in grey or with a palette")

@@ -12,8 +12,8 @@ from box_peers import Features, Found, WindowSvm, hog_features, template_matcher
 from common import pooled, remembering_features, report, timed
 
 from compjax import io, models
+from compjax.front_ends.function import features_of
 from compjax.models.metrics import match_boxes, ranked_precision
-from compjax.templates.features import features_of
 
 KEY, THRESHOLD = jax.random.key(0), -6
 

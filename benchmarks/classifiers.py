@@ -13,11 +13,11 @@ from skimage.feature import hog
 from sklearn.svm import SVC
 
 from compjax import models
+from compjax.core.poses import rotation_matrix
 from compjax.models.exemplars import Exemplars
 from compjax.models.exemplars.cells import features
 from compjax.models.exemplars.framing import framed
 from compjax.models.exemplars.model import NUDGES
-from compjax.templates.poses import rotation_matrix
 
 KEY = jax.random.key(0)
 SAME_FEATURES = "Our framing, features, angles, mirror images and starting warps; an RBF kernel"

@@ -13,7 +13,7 @@ from unittest import mock
 import jax
 import numpy as np
 
-from compjax.templates.dinov2 import Dinov2
+from compjax.front_ends.dinov2 import Dinov2
 
 ROWS: list[dict[str, str]] = []  # What this process has reported.
 RESAMPLES = 200  # They give a standard error to about 5% of itself.

@@ -10,8 +10,8 @@ from common import pooled, remembering_features, report, timed
 from scipy import ndimage
 
 from compjax import io, models
-from compjax.templates.features import features_of
-from compjax.templates.poses import rotation_matrix
+from compjax.core.poses import rotation_matrix
+from compjax.front_ends.function import features_of
 
 KEY = jax.random.key(0)
 

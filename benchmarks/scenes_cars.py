@@ -15,7 +15,7 @@ from skimage.feature import hog
 from sklearn.svm import LinearSVC
 
 from compjax import io, models
-from compjax.templates.poses import rotation_matrix
+from compjax.core.poses import rotation_matrix
 
 KEY = jax.random.key(0)
 

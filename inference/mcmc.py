@@ -21,9 +21,9 @@ from scipy import special
 from compjax.bricks import Backbone, Brick, PerturbedPrior, markov
 from compjax.bricks.backbone import unbatched
 from compjax.bricks.graph import Graph
+from compjax.core.logs import possible
 from compjax.inference.scenes.survival import Scene
 from compjax.io.validation import check_key, whole_number
-from compjax.scenes.tables import possible
 
 MAX_PROPOSAL_TABLE = 2**26  # Entries: half a gibibyte of float64.
 

@@ -18,6 +18,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from scipy import ndimage, special
 
 from compjax import inference
+from compjax.core.images import Images, Picture, check_images, indexable
 from compjax.io.atomic import PathLike
 from compjax.io.conversion import as_image
 from compjax.io.resampling import labels_on_grid, voxel_text
@@ -26,7 +27,6 @@ from compjax.io.sources import spatial_axes
 from compjax.io.storage import storable
 from compjax.io.validation import check_key, size_text
 from compjax.templates import Alignment, ImageError, TemplateMixture
-from compjax.templates.images import Images, Picture, check_images, indexable
 from compjax.templates.scans import in_one_frame
 
 MAX_LABELS = 256

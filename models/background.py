@@ -9,14 +9,14 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from compjax import datasets
+from compjax.core.images import Images, as_grey, check_images
+from compjax.core.randomness import host_generator
 from compjax.inference import refine_templates
 from compjax.io.storage import storable
 from compjax.io.validation import size_text, whole_number
 from compjax.templates import ExponentialLaw, ImageError, PoseGrid, TemplateMixture
 from compjax.templates.flat import Flat
-from compjax.templates.images import Images, as_grey, check_images
 from compjax.templates.laws import EitherSignLaw
-from compjax.templates.sampling import host_generator
 
 
 @storable("background")

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from compjax.core.poses import Pose
+from compjax.core.pytrees import take
 from compjax.inference.parts import views
 from compjax.inference.parts.choosing import is_pretrained, stride_for
 from compjax.inference.parts.ignored import Regions, outside_of
@@ -15,8 +17,7 @@ from compjax.inference.parts.training import Plan, TerminalSpec
 from compjax.inference.templates.front_ends import FrontEndOption
 from compjax.models import boxes as boxing
 from compjax.models.boxes import Boxes, Outline
-from compjax.scenes.lattice import Pose, Rotations, count_turns, searched_poses
-from compjax.scenes.overlap import take
+from compjax.scenes.lattice import Rotations, count_turns, searched_poses
 from compjax.scenes.tables import log_scale_share
 
 # The most by which a view is turned, in degrees, and its log-aspect changed. More makes up for

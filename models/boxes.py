@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int
 
+from compjax.core.poses import Pose
+from compjax.core.pytrees import take
 from compjax.inference.parts.headings import headings
 from compjax.inference.parts.ignored import Regions
 from compjax.inference.parts.tiles import Gallery, Tiles
 from compjax.inference.parts.views import is_turning, window_offsets
 from compjax.io.validation import size_text
-from compjax.scenes.lattice import Pose
-from compjax.scenes.overlap import take
 from compjax.templates import ImageError
 
 LEAST_SIDE = 8

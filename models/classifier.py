@@ -11,6 +11,9 @@ import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
 from scipy import optimize, special
 
+from compjax.core.images import Arrays, Images, check_channels_last, check_images, indexable
+from compjax.core.randomness import host_generator
+from compjax.front_ends.function import AnyFrontEnd
 from compjax.inference.templates.front_ends import FrontEndOption, channels_for
 from compjax.io.conversion import as_images, as_labels
 from compjax.io.geometry import VoxelAxes
@@ -21,9 +24,6 @@ from compjax.models.exemplars import Exemplars, fit_exemplars
 from compjax.models.movable_parts import MovableParts
 from compjax.models.whole_templates import fit_whole_templates
 from compjax.templates import ImageError, TemplateMixture
-from compjax.templates.features import AnyFrontEnd
-from compjax.templates.images import Arrays, Images, check_channels_last, check_images, indexable
-from compjax.templates.sampling import host_generator
 from compjax.templates.scans import as_pictures, usual_axes_of
 
 # For the temperature of whole templates: what is held out, and what serves if nothing can be.

@@ -13,16 +13,16 @@ import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
 
 from compjax import inference
+from compjax.core.images import Images, as_seen
+from compjax.core.randomness import host_generator
+from compjax.front_ends.function import AnyFrontEnd
 from compjax.inference.templates.calibration import calibrate_on_cells
 from compjax.inference.templates.front_ends import FrontEndOption, background_pictures
 from compjax.io.progress import progress_bar
 from compjax.models.outlines import strongest_windows
 from compjax.scenes import Composition, Grammar, Part, Terminal
 from compjax.templates import BetaLaw
-from compjax.templates.features import AnyFrontEnd
 from compjax.templates.frames import crop
-from compjax.templates.images import Images, as_seen
-from compjax.templates.sampling import host_generator
 
 _CELLS = 250  # Enough for parts of a fifth of the object to have 7 cells a side.
 _PART_SHARE = 0.2  # Of the object's area. A smaller part is hidden less often, and says less.

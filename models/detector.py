@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
+from compjax.core.images import Images
+from compjax.core.pytrees import take
+from compjax.core.randomness import host_generator
 from compjax.inference.parts.choosing import choose_front_end, is_pretrained
 from compjax.inference.parts.ignored import checked_regions
 from compjax.inference.parts.training import TrainingSet
@@ -19,10 +22,7 @@ from compjax.models.outlines import class_kinds
 from compjax.models.parts import SceneModel, gallery_of
 from compjax.scenes import Grammar
 from compjax.scenes.lattice import Rotations, searched_poses
-from compjax.scenes.overlap import take
 from compjax.templates import ImageError
-from compjax.templates.images import Images
-from compjax.templates.sampling import host_generator
 
 MAX_CLASSES = 64
 

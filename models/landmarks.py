@@ -8,6 +8,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
+from compjax.core.images import Images
+from compjax.core.poses import Pose
+from compjax.core.pytrees import take
+from compjax.core.randomness import host_generator
 from compjax.inference import fit_grammar
 from compjax.inference.parts import views
 from compjax.inference.parts.choosing import choose_front_end, is_pretrained, stride_for
@@ -33,11 +37,8 @@ from compjax.models.points import (
     with_a_size,
 )
 from compjax.scenes import Choice, Composition, Grammar, Part, Terminal
-from compjax.scenes.lattice import Pose, Rotations, count_turns, searched_poses
-from compjax.scenes.overlap import take
+from compjax.scenes.lattice import Rotations, count_turns, searched_poses
 from compjax.scenes.subtrees import log_usual_layout
-from compjax.templates.images import Images
-from compjax.templates.sampling import host_generator
 
 # The side of a point's window: in cells, and in root-mean-square radii of the object's points.
 # A wider window tells points apart better, and shares more pixels with its neighbours.

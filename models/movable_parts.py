@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image
 
+from compjax.core.images import Images, as_grey
 from compjax.inference.scenes.crops import score_crops
 from compjax.io.storage import storable
 from compjax.scenes import Grammar
-from compjax.templates.images import Images, as_grey
 
 _AT_ONCE = 1024  # Images, which bounds the memory.
 

@@ -8,6 +8,7 @@ from jaxtyping import Float, Int
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage, special
 
+from compjax.front_ends.function import AnyFrontEnd
 from compjax.inference.parts.odds import Odds, as_mixture, fit_odds, peak_breadth
 from compjax.inference.parts.training import (
     TerminalSpec,
@@ -17,7 +18,6 @@ from compjax.inference.parts.training import (
 )
 from compjax.models.boxes import Outline
 from compjax.scenes import Choice, Composition, Grammar, Part, Terminal
-from compjax.templates.features import AnyFrontEnd
 
 _TRIED_PARTS = 4  # If the caller gives no number. Each costs time in the fit and in every parse.
 _PART_SHARE = 0.2  # Of the box's area. A smaller part is hidden less often, and says less.

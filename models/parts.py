@@ -9,13 +9,13 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from compjax import datasets, inference
+from compjax.core.images import Images, Picture, check_images
 from compjax.inference.parts.tiles import Gallery
 from compjax.inference.templates.front_ends import FrontEndOption, channels_for, naming_background
 from compjax.io.lazy import LazySequence
 from compjax.io.storage import storable
 from compjax.scenes import Composition, Grammar, Node, Parse, Tracks
 from compjax.scenes.lattice import Rotations, searched_poses
-from compjax.templates.images import Images, Picture, check_images
 
 
 @storable("scene_model")

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Bool, Float
 
+from compjax.core.poses import Pose
+from compjax.core.pytrees import take
 from compjax.inference.parts import views
 from compjax.inference.parts.ignored import Regions, outside_of
 from compjax.inference.parts.tiles import Gallery, Tiles, joined
 from compjax.inference.parts.training import Plan, TerminalSpec
 from compjax.models.layouts import Layouts
 from compjax.models.points import Objects
-from compjax.scenes.lattice import Pose
-from compjax.scenes.overlap import take
 
 _TURN = 12.0  # Degrees by which views are turned, so that templates bear a tilt of the object.
 # Another template needs objects enough to learn from, and costs time in every parse.

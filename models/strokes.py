@@ -13,12 +13,12 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from compjax.bricks import Backbone, Brick, Constraint, PerturbedPrior
 from compjax.bricks.backbone import States, as_shape
+from compjax.core.images import Picture, one_picture
 from compjax.inference.perturbation.fitting import perturb
 from compjax.inference.scenes.parsing import parse
 from compjax.io.validation import whole_number
 from compjax.scenes import Choice, Composition, Grammar, Parse, Part, Terminal
 from compjax.templates import ExponentialLaw, TemplateMixture
-from compjax.templates.images import Picture, one_picture
 
 
 def _arc(row: float, height: float, start: float, stop: float) -> list[tuple[float, float]]:

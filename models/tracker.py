@@ -8,6 +8,9 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
+from compjax.core.images import Images, Picture, check_picture
+from compjax.front_ends.dinov2 import Dinov2
+from compjax.front_ends.function import AnyFrontEnd, FunctionFrontEnd, as_pytree, features_of
 from compjax.inference.parts.choosing import is_pretrained
 from compjax.inference.templates.front_ends import (
     KINDS,
@@ -27,9 +30,6 @@ from compjax.io.storage import storable
 from compjax.io.validation import check_key, size_text
 from compjax.scenes import Grammar, Tracks
 from compjax.templates import FrontEnd
-from compjax.templates.dinov2 import Dinov2
-from compjax.templates.features import AnyFrontEnd, FunctionFrontEnd, as_pytree, features_of
-from compjax.templates.images import Images, Picture, check_picture
 
 _SHAPES = ((12, 12), (16, 8), (8, 16))  # A box is stretched to the nearest, so few are compiled.
 _STRIDE = 4  # Samples along a side of a cell.

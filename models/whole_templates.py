@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from compjax import inference
+from compjax.core.images import Arrays
 from compjax.templates import ImageError, TemplateMixture
-from compjax.templates.images import Arrays
 from compjax.templates.scans import in_one_frame
 
 _IMAGES_PER_TEMPLATE = 8  # A mean of fewer is mostly noise.

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from compjax.templates.poses import rotation_matrix
+from compjax.core.poses import rotation_matrix
 
 # The first two have the brightness of the ground, so only colour shows them.
 COLORS = {"red": (0.8, 0.35, 0.35), "blue": (0.35, 0.35, 0.8), "white": (1, 1, 1)}

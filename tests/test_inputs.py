@@ -12,8 +12,8 @@ from release import interface, questions, release_0_1
 
 import compjax as cj
 from compjax import distributions, inference, models, plots
+from compjax.core.images import check_picture
 from compjax.io.conversion import as_image, as_images, as_labels
-from compjax.templates.images import check_picture
 
 INPUTS = release_0_1.RECORD.inputs
 DIGITS, STAGE = INPUTS["unseen digits"], INPUTS["stages"][0]

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from compjax.core.images import Images, check_images, indexable
 from compjax.io.validation import whole_number
-from compjax.templates.images import Images, check_images, indexable
 from compjax.templates.poses import PoseGrid
 from compjax.templates.room import check_room
 

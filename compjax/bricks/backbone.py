@@ -12,9 +12,10 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from compjax.bricks import markov
 from compjax.bricks.batches import sample_each, score_each
-from compjax.bricks.brick import Brick, is_traced, split
+from compjax.bricks.brick import Brick, split
 from compjax.bricks.enumeration import enumerate_states
 from compjax.bricks.graph import Graph, read_edges
+from compjax.core.pytrees import is_traced
 from compjax.io.storage import storable
 from compjax.io.validation import check_key
 

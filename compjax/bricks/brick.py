@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from compjax.core.pytrees import is_traced
+
 Probabilities = Float[ArrayLike, "..."] | Sequence[Any]
 
 _SUM_TOLERANCE = 1e-5  # Loose enough for a law that was normalised in float32.
@@ -84,11 +86,6 @@ def _as_laws(values: Probabilities, what: str) -> Float[np.ndarray | Array, "*ba
             "the states last, such as jnp.stack([1 - p, p], axis=-1)"
         )
     return as_law(laws, what, axis=-1)
-
-
-def is_traced(*trees: Any) -> bool:
-    """Whether a JAX transformation hides the value of any array among `trees`."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
 def _as_floats(values: Any, what: str) -> Float[np.ndarray | Array, "..."]:

@@ -10,7 +10,6 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from compjax.bricks.backbone import Backbone
-from compjax.bricks.brick import is_traced
 from compjax.bricks.constraint import (
     OUT_OF_RANGE,
     OUTSIDE_EVENT,
@@ -20,6 +19,7 @@ from compjax.bricks.constraint import (
 )
 from compjax.bricks.markov import safe_log
 from compjax.bricks.population import populate
+from compjax.core.pytrees import is_traced
 
 # Rows are dealt in turn to partial sums of about this length. One long running sum would drift in
 # float32, and make each addition wait for the last.

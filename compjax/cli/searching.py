@@ -10,13 +10,13 @@ import typer
 
 from compjax.cli.arguments import load_model, parse_numbers, parse_rotations
 from compjax.cli.streaming import ImageStream
+from compjax.front_ends.dinov2 import Dinov2
+from compjax.front_ends.function import AnyFrontEnd
 from compjax.inference.scenes.parsing import parse_batch
 from compjax.models import Classifier, Reader, SceneModel, Tracker
 from compjax.models.parts import search_options, with_names_swapped
 from compjax.scenes import Grammar, Node, Parse
 from compjax.templates import ImageError
-from compjax.templates.dinov2 import Dinov2
-from compjax.templates.features import AnyFrontEnd
 
 PICTURES_AT_ONCE = 16
 

@@ -20,8 +20,8 @@ from compjax.cli.arguments import (
 )
 from compjax.cli.destinations import check_destinations
 from compjax.cli.labelled import Folder, Split, read_classes, read_rows
+from compjax.core.images import as_grey
 from compjax.io.annotations.rows import files_behind
-from compjax.templates.images import as_grey
 
 app = typer.Typer(help="Fit a model from the zoo.", no_args_is_help=True, rich_markup_mode=None)
 

@@ -9,9 +9,9 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.util import validate_sample
 
+from compjax.core.matching import einsum, unit
 from compjax.io.validation import check_key
 from compjax.templates.laws import ExponentialLaw, Law
-from compjax.templates.matching import einsum, unit
 from compjax.templates.nulls import sphere_null
 from compjax.templates.sampling import sample_window
 

@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import ArrayLike, Float
 from matplotlib.axes import Axes
 
+from compjax.core.images import Picture, one_picture
 from compjax.io.conversion import as_image
-from compjax.templates.images import Picture, one_picture
 
 ACCENT = "#e4572e"
 

@@ -5,12 +5,12 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
+from compjax.core.images import Images, indexable
 from compjax.models import Atlas
 from compjax.plots.canvas import ACCENT, Sheet, as_picture, contact_sheet
 from compjax.plots.mixtures import template_pictures
 from compjax.templates import Alignment, TemplateMixture
 from compjax.templates.frames import image_points
-from compjax.templates.images import Images, indexable
 from compjax.templates.scans import in_frame
 
 _LINES = 7  # Of a grid, along each axis.

@@ -8,9 +8,9 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from PIL import Image, ImageDraw
 
+from compjax.core.images import Picture
 from compjax.plots.canvas import axes, backdrop
 from compjax.scenes import Node, Tracks
-from compjax.templates.images import Picture
 
 _MOST_NAMED = 10
 _STRIP = 0.25  # The height of the plot of probabilities, as a share of that of the paths.

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 from matplotlib.axes import Axes
 
+from compjax.core.images import Images, Picture, indexable
 from compjax.inference import Fit, TemplateCount
 from compjax.plots.canvas import (
     ACCENT,
@@ -18,7 +19,6 @@ from compjax.plots.canvas import (
 )
 from compjax.templates import Alignment, ScoreMap, TemplateMixture
 from compjax.templates.frames import image_points
-from compjax.templates.images import Images, Picture, indexable
 
 _LEFT_OUT = (0.75, 0.85, 1.0)  # Pale blue, for the pixels that a learned mask leaves out.
 

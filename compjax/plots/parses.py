@@ -7,6 +7,7 @@ from matplotlib import patheffects
 from matplotlib.axes import Axes
 from matplotlib.patches import Circle, Polygon
 
+from compjax.core.images import Picture
 from compjax.models import Classifier, Reader
 from compjax.models.exemplars import Exemplars
 from compjax.plots.canvas import (
@@ -20,7 +21,6 @@ from compjax.plots.canvas import (
 )
 from compjax.plots.mixtures import template_pictures
 from compjax.scenes import Grammar, Node, Parse, Terminal
-from compjax.templates.images import Picture
 
 _PART, _CLUTTER = "#ffd84d", "#5ec8ff"
 _MOST_CAPTIONS = 24  # More would hide the picture.

@@ -14,14 +14,13 @@ import numpy as np
 from jaxtyping import Array
 
 from compjax.bricks.constraint import Constraint, indices
+from compjax.core.poses import Pose, pose_matrix, transform
 from compjax.scenes.kinds import Choice, Composition, Part, Terminal
-from compjax.scenes.lattice import Pose
 from compjax.scenes.nodes import Node
 from compjax.scenes.subtrees import Tree
 from compjax.scenes.symbols import center_offset
 from compjax.scenes.tables import Symbols
 from compjax.scenes.translator import brick_center, brick_pose
-from compjax.templates.warp import pose_matrix, transform
 
 Path = tuple[str, ...]
 Read = tuple[Path, str]  # The roles that lead to a descendant, and one of its fields.

@@ -9,8 +9,11 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from compjax.core.compiling import stage
+from compjax.core.images import MAX_SCAN_PIXELS
+from compjax.core.poses import Pose
 from compjax.io.validation import size_text, whole_number
-from compjax.scenes.lattice import Pose, lay_out
+from compjax.scenes.lattice import lay_out
 from compjax.scenes.nodes import Node
 from compjax.scenes.painting import draw_from_prior, terminal_pattern, with_correlation
 from compjax.scenes.poses import posed
@@ -18,8 +21,6 @@ from compjax.scenes.subtrees import Tree
 from compjax.scenes.symbols import plain_symbols
 from compjax.scenes.tables import Tables, log_scale_share
 from compjax.scenes.translator import Translator
-from compjax.templates.compiling import stage
-from compjax.templates.images import MAX_SCAN_PIXELS
 
 # More tries at each of these three find room in more crowded pictures, and are slower to give up.
 _LAYOUTS = 200  # Tries at a layout that fits in the picture.

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from compjax.core.compiling import computed_once
+from compjax.core.logs import IMPOSSIBLE, safe_log
 from compjax.scenes.lattice import Lattice
-from compjax.scenes.tables import Edges, Tables, log_scale_share, safe_log
-from compjax.templates.compiling import computed_once
-from compjax.templates.scoring import IMPOSSIBLE
+from compjax.scenes.tables import Edges, Tables, log_scale_share
 
 
 class Chart(NamedTuple):

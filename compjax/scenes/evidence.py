@@ -14,17 +14,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from compjax.core.compiling import computed_once, stage
+from compjax.core.logs import IMPOSSIBLE
+from compjax.core.matching import einsum
+from compjax.front_ends.function import AnyFrontEnd, FunctionFrontEnd
 from compjax.scenes.lattice import Lattice
 from compjax.scenes.posed_templates import first_pixel, frame_of, repose, window_corners
 from compjax.scenes.pyramid import feature_cells, level_cells
 from compjax.scenes.tables import Group, Tables
-from compjax.templates.compiling import computed_once, stage
-from compjax.templates.features import AnyFrontEnd, FunctionFrontEnd
-from compjax.templates.matching import einsum
 from compjax.templates.nulls import KERNELS, NULLS
 from compjax.templates.projection import centred_bank
 from compjax.templates.scanning import log_state_prior, pose_centred
-from compjax.templates.scoring import IMPOSSIBLE, Posed, correlate
+from compjax.templates.scoring import Posed, correlate
 
 _LEAST_SIZE = 5.0  # The sphere null needs more than four values.
 # A window is flat if its values deviate by less than this, in a picture whose range is 1.

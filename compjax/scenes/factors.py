@@ -16,6 +16,7 @@ from jaxtyping import Array, Float, Int
 
 from compjax.bricks.constraint import Constraint, cell_of, indices
 from compjax.bricks.tabulation import look_up
+from compjax.core.logs import IMPOSSIBLE
 from compjax.scenes.attributes import (
     Descendants,
     Path,
@@ -31,7 +32,6 @@ from compjax.scenes.attributes import (
 from compjax.scenes.subtrees import Tree
 from compjax.scenes.symbols import Symbol
 from compjax.scenes.tables import Tables
-from compjax.templates.scoring import IMPOSSIBLE
 
 MAX_TABLES = 256  # `log_factor` is traced table by table, so compilation grows with their number.
 

@@ -12,6 +12,11 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from compjax.bricks import Backbone, Constraint
+from compjax.core.compiling import stage
+from compjax.core.images import Images
+from compjax.core.logs import IMPOSSIBLE
+from compjax.core.poses import Pose
+from compjax.front_ends.function import AnyFrontEnd
 from compjax.io.storage import Supplied, storable
 from compjax.scenes.chart import inside_pass
 from compjax.scenes.constraining import attribute_values, restored, stored_fields
@@ -19,7 +24,7 @@ from compjax.scenes.evidence import score_terminals, view
 from compjax.scenes.factors import Factors, symbol_bounds
 from compjax.scenes.films import sample_film
 from compjax.scenes.kinds import Composition, Kind, untraced
-from compjax.scenes.lattice import Lattice, Pose, Rotations, lay_out, searched_poses
+from compjax.scenes.lattice import Lattice, Rotations, lay_out, searched_poses
 from compjax.scenes.motion import Motion, checked_motion
 from compjax.scenes.nodes import Parse
 from compjax.scenes.pictures import as_batches, engine_input
@@ -31,10 +36,6 @@ from compjax.scenes.translator import Translator
 from compjax.scenes.unrolling import unroll
 from compjax.scenes.weights import UsualOverlap, usual_overlaps
 from compjax.templates import TemplateMixture
-from compjax.templates.compiling import stage
-from compjax.templates.features import AnyFrontEnd
-from compjax.templates.images import Images
-from compjax.templates.scoring import IMPOSSIBLE
 
 
 @storable("grammar")

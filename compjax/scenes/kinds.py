@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
-from compjax.bricks.brick import is_traced
+from compjax.core.pytrees import is_traced
 from compjax.io.storage import storable
 from compjax.templates import TemplateMixture
 

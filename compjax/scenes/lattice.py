@@ -17,10 +17,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from compjax.core.compiling import computed_once
+from compjax.core.poses import Pose, transform
 from compjax.io.validation import size_text
-from compjax.templates.compiling import computed_once
-from compjax.templates.poses import rotation_matrix
-from compjax.templates.warp import transform
 
 Rotations = Sequence[float] | Literal["any"]
 
@@ -32,19 +31,6 @@ _CPU_CHUNK, _ACCELERATOR_CHUNK = 4, 64  # Tiles at once: a CPU's cache, or work 
 # With "any" rotation, a step moves the rim of the largest object by about this many cells. Finer
 # steps match better, and time grows with their number.
 _RIM_STEP, _FEWEST_ANGLES, _MOST_ANGLES = 2.4, 12, 72
-
-
-class Pose(NamedTuple):
-    """An object is mirrored left to right if at all, and then turned and scaled."""
-
-    scale: float = 1.0
-    rotation: float = 0.0
-    mirrored: bool = False
-
-    @property
-    def turn(self) -> Float[np.ndarray, "2 2"]:
-        """From (row, column) in the object's frame to the picture's, but for the scale."""
-        return rotation_matrix(self.rotation, 2).round(12) * [1, -1 if self.mirrored else 1]
 
 
 class Levels(NamedTuple):

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from compjax.bricks.brick import is_traced
+from compjax.core.pytrees import is_traced
 
 ROW, COLUMN, LOG_SCALE, ANGLE = range(4)
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxtyping import ArrayLike, Float, UInt8
 
-from compjax.templates.poses import rotation_matrix
+from compjax.core.poses import rotation_matrix
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

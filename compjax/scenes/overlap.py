@@ -8,7 +8,6 @@ the other, and a terminal with more than all of its evidence in dispute.
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
@@ -129,8 +128,3 @@ def _mean_clamped(a: Array, b: Array, limit: Array) -> Array:
     # The run beyond each limit pulls the mean from the middle of the rest toward that limit.
     below, above = jnp.maximum(first - low, 0), jnp.maximum(high - last, 0)
     return (first + last + (last - first) * (above - below) / jnp.maximum(high - low, _TINY)) / 2
-
-
-def take(trees: Any, index: Any) -> Any:
-    """Some rows of every array of a pytree."""
-    return jax.tree.map(lambda x: x[index], trees)

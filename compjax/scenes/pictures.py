@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from compjax.core.images import Images, as_rgb, check_images
+from compjax.front_ends.function import AnyFrontEnd, FunctionFrontEnd, features_of
 from compjax.templates import TemplateMixture
-from compjax.templates.features import AnyFrontEnd, FunctionFrontEnd, features_of
-from compjax.templates.images import Images, as_rgb, check_images
 
 # Padding costs little beside the search, so its steps are wide: few sizes then need a compilation.
 _SIDES = (256, 1024, *(2**power for power in range(11, 27)))

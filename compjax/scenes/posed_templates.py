@@ -12,12 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from compjax.core.poses import transform
+from compjax.core.warp import warp
+from compjax.front_ends.orientations import turn_channels
 from compjax.scenes.lattice import Lattice
 from compjax.scenes.tables import Group
-from compjax.templates.orientations import turn_channels
 from compjax.templates.projection import centred_bank
 from compjax.templates.scoring import Posed
-from compjax.templates.warp import transform, warp
 
 
 def frame_of(group: Group, zoom: float, turned: bool) -> tuple[int, ...]:

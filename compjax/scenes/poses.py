@@ -7,15 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from compjax.core.compiling import stage
+from compjax.core.logs import possible
+from compjax.core.poses import pose_matrix, transform
+from compjax.core.pytrees import take
 from compjax.scenes.chart import Chart, axis_law
 from compjax.scenes.lattice import Lattice
-from compjax.scenes.overlap import take
 from compjax.scenes.subtrees import Tree
 from compjax.scenes.symbols import LATTICE_VARIANCE
-from compjax.scenes.tables import Tables, possible
-from compjax.templates.compiling import stage
+from compjax.scenes.tables import Tables
 from compjax.templates.projection import centred_bank
-from compjax.templates.warp import pose_matrix, transform
 
 
 class PosedTree(NamedTuple):

@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from compjax.core.logs import IMPOSSIBLE, possible
+from compjax.core.pytrees import take
 from compjax.scenes.chart import Chart
 from compjax.scenes.factors import log_factor
-from compjax.scenes.overlap import Claims, Dispute, bounds, dispute, shared_areas, take
+from compjax.scenes.overlap import Claims, Dispute, bounds, dispute, shared_areas
 from compjax.scenes.subtrees import Tree
-from compjax.scenes.tables import possible
-from compjax.templates.scoring import IMPOSSIBLE
 
 
 class Interpretation(NamedTuple):

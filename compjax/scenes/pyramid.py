@@ -7,10 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from compjax.scenes.lattice import Lattice
-from compjax.templates.compiling import computed_once
-from compjax.templates.features import FeatureMap
-from compjax.templates.front_end import (
+from compjax.core.compiling import computed_once
+from compjax.core.warp import reflect, warp_stored
+from compjax.front_ends.built_in import (
     FrontEnd,
     cell_margin,
     log_brightness,
@@ -19,7 +18,8 @@ from compjax.templates.front_end import (
     pool,
     shrunk,
 )
-from compjax.templates.warp import reflect, warp_stored
+from compjax.front_ends.function import FeatureMap
+from compjax.scenes.lattice import Lattice
 
 _OCTAVES = 7  # Down to 1/64 of each side. Coarser levels are sampled from the last.
 

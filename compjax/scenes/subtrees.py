@@ -11,11 +11,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from compjax.core.compiling import stage
+from compjax.core.logs import IMPOSSIBLE, possible, safe_log
+from compjax.core.pytrees import take
 from compjax.scenes.chart import Chart
-from compjax.scenes.overlap import take
-from compjax.scenes.tables import Tables, possible, safe_log
-from compjax.templates.compiling import stage
-from compjax.templates.scoring import IMPOSSIBLE
+from compjax.scenes.tables import Tables
 
 MISSING = -1
 

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from jaxtyping import Array
 
+from compjax.core.images import Picture, check_picture
+from compjax.core.poses import Pose
+from compjax.core.pytrees import take
 from compjax.scenes.evidence import Evidence, score_terminals, view
 from compjax.scenes.grammar import Grammar
-from compjax.scenes.lattice import Lattice, Pose
-from compjax.scenes.overlap import take
+from compjax.scenes.lattice import Lattice
 from compjax.scenes.pictures import as_floats, engine_input
-from compjax.templates.images import Picture, check_picture
 
 
 class Survey(NamedTuple):

@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from compjax.core.logs import safe_log
+from compjax.front_ends.function import AnyFrontEnd
 from compjax.scenes.symbols import Edge, Symbol, layout, p_on, probabilities
 from compjax.scenes.weights import UsualOverlap
 from compjax.templates import TemplateMixture
-from compjax.templates.features import AnyFrontEnd
-from compjax.templates.scoring import IMPOSSIBLE
 
 # Parts that usually overlap may overlap up to this many times as much before they lose evidence.
 _OVERLAP_ALLOWANCE = 2.0
@@ -156,17 +156,6 @@ def log_scale_share(spread: ArrayLike, scale: ArrayLike) -> Array:
     given = jnp.asarray(spread) > 0
     student = -2.5 * jnp.log1p(jnp.square(jnp.log(scale) / jnp.where(given, spread, 1)) / 4)
     return jnp.where(given, jnp.maximum(student, np.log(_LEAST_SCALE_SHARE)), 0)
-
-
-def possible(score: Any) -> Any:
-    """Whether a score is clear of `IMPOSSIBLE`, even once that has been weighted."""
-    return score > IMPOSSIBLE / 1e6
-
-
-def safe_log(x: ArrayLike) -> Array:
-    """The logarithm, finite at 0 in its value and its slope."""
-    x = jnp.asarray(x)
-    return jnp.where(x > 0, jnp.log(jnp.where(x > 0, x, 1)), IMPOSSIBLE)
 
 
 def tabulate(

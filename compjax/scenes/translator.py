@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from compjax.core.poses import Pose
 from compjax.scenes.kinds import Composition
-from compjax.scenes.lattice import Lattice, Pose
+from compjax.scenes.lattice import Lattice
 from compjax.scenes.nodes import Node, box_around
 from compjax.scenes.poses import PosedTree
 from compjax.scenes.subtrees import MISSING, Tree

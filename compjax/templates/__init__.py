@@ -1,11 +1,11 @@
 """Templates: patterns matched with image windows by normalised correlation, in many poses."""
 
+from compjax.core.images import ImageError
+from compjax.core.matching import correlation
+from compjax.front_ends.built_in import FrontEnd
 from compjax.templates.alignment import Alignment
 from compjax.templates.bending import Bending
-from compjax.templates.front_end import FrontEnd
-from compjax.templates.images import ImageError
 from compjax.templates.laws import BetaLaw, ExponentialLaw
-from compjax.templates.matching import correlation
 from compjax.templates.mixture import TemplateMixture
 from compjax.templates.nulls import gaussian_null, sphere_null
 from compjax.templates.poses import PoseGrid

@@ -9,20 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from compjax.core.compiling import stage
+from compjax.core.matching import einsum, unit
 from compjax.templates.alignment import Alignment
 from compjax.templates.batches import Batch, in_blocks, visit_chunks
 from compjax.templates.bending import pixel_axes
-from compjax.templates.coarse import coarse_filters, coarse_starts
-from compjax.templates.compiling import stage
-from compjax.templates.matching import einsum, unit
-from compjax.templates.mesh import Smoothed, mesh_of, n_values, smoothed_images
 from compjax.templates.nulls import NULLS
 from compjax.templates.parameters import MixtureParameters
 from compjax.templates.poses import PoseGrid, has_any_angle
 from compjax.templates.projection import banks
-from compjax.templates.registration import Pose, read_window, register
+from compjax.templates.registration.coarse import coarse_filters, coarse_starts
+from compjax.templates.registration.mesh import Smoothed, mesh_of, n_values, smoothed_images
+from compjax.templates.registration.refining import Pose, read_window, register
+from compjax.templates.registration.targets import Targets, targets
 from compjax.templates.scoring import Scores, evidence, pose_templates, score_chunk
-from compjax.templates.targets import Targets, targets
 
 # How many of an image's starts are refined. A rigid start says less of how a bent one will end.
 _REFINED = {"rigid": 3, "bending": 10}

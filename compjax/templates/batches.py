@@ -11,7 +11,7 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Bool, Float, Int, Real
 
-from compjax.templates.compiling import runs_at_once
+from compjax.core.compiling import runs_at_once
 
 # A batch has a multiple of this many chunks. Those with no image are skipped, and cost nothing.
 BLOCK = 8

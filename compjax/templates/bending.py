@@ -15,9 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from compjax.core.matching import einsum
+from compjax.core.warp import interpolate
 from compjax.io.storage import storable
-from compjax.templates.matching import einsum
-from compjax.templates.warp import interpolate
 
 # No piece of a template may shrink below this share of its area, so that no field folds.
 LEAST_AREA = 0.2

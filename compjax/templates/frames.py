@@ -8,12 +8,13 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy import ndimage
 
+from compjax.core.images import CheckedImages
+from compjax.core.poses import rotation_matrix
 from compjax.io.resampling import antialiased
 from compjax.templates.alignment import Alignment
 from compjax.templates.bending import Spline, along_axes, pixel_axes, unbend
-from compjax.templates.images import CheckedImages
 from compjax.templates.parameters import MixtureParameters
-from compjax.templates.poses import PoseGrid, rotation_matrix
+from compjax.templates.poses import PoseGrid
 
 # Points are unbent this many at a time, so that no size of image compiles anew.
 _BLOCK = 4096

@@ -11,15 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from compjax.io.storage import storable
-from compjax.io.validation import check_key, size_text
-from compjax.templates import frames
-from compjax.templates.aligning import align_batch
-from compjax.templates.alignment import Alignment
-from compjax.templates.batches import Batch, in_order
-from compjax.templates.bending import Bending
-from compjax.templates.compiling import stage
-from compjax.templates.images import (
+from compjax.core.compiling import stage
+from compjax.core.images import (
     CheckedImages,
     Images,
     Picture,
@@ -29,8 +22,15 @@ from compjax.templates.images import (
     image_sizes,
     indexable,
 )
+from compjax.core.matching import unit
+from compjax.io.storage import storable
+from compjax.io.validation import check_key, size_text
+from compjax.templates import frames
+from compjax.templates.aligning import align_batch
+from compjax.templates.alignment import Alignment
+from compjax.templates.batches import Batch, in_order
+from compjax.templates.bending import Bending
 from compjax.templates.laws import ExponentialLaw, Law
-from compjax.templates.matching import unit
 from compjax.templates.packing import pack
 from compjax.templates.parameters import MixtureParameters
 from compjax.templates.poses import PoseGrid, poses_text

@@ -10,14 +10,15 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Int
 
+from compjax.core.chunking import on_cpu
+from compjax.core.compiling import runs_at_once
+from compjax.core.images import CheckedImages, ImageError, image_sizes
+from compjax.core.matching import MAX_WINDOW_WIDTH
 from compjax.io.validation import size_text
 from compjax.templates.batches import BLOCK, Batch
-from compjax.templates.coarse import coarse_level
-from compjax.templates.compiling import runs_at_once
-from compjax.templates.images import CheckedImages, ImageError, image_sizes
-from compjax.templates.matching import MAX_WINDOW_WIDTH
 from compjax.templates.poses import PoseGrid
 from compjax.templates.projection import banks
+from compjax.templates.registration.coarse import coarse_level
 
 MAX_WORKSPACE = 2**28  # Numbers for one image, which is 1 GiB of float32.
 
@@ -80,11 +81,6 @@ def chunk_length(
     budget, most = _CPU_CHUNK if on_cpu(mesh) else _ACCELERATOR_CHUNK
     room = budget / _workspace(size, channels, grid, n_templates)
     return 2 ** int(math.log2(np.clip(room, 1, most)))
-
-
-def on_cpu(mesh: Mesh | None) -> bool:
-    """Whether the work on `mesh`, or on the default device if there is none, falls to a CPU."""
-    return (jax.default_backend() if mesh is None else mesh.devices.flat[0].platform) == "cpu"
 
 
 def _group_by_size(sizes: np.ndarray, grid: PoseGrid) -> list[tuple[np.ndarray, tuple[int, ...]]]:

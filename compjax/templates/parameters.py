@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from jaxtyping import Array, Float
 
+from compjax.front_ends.function import AnyFrontEnd
 from compjax.io.conversion import Channels
 from compjax.templates.bending import Bending
-from compjax.templates.features import AnyFrontEnd
 from compjax.templates.flat import Flat
 from compjax.templates.laws import Law
 from compjax.templates.poses import PoseGrid

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
+from compjax.core.poses import pose_matrix, rotation_matrix
 from compjax.io.geometry import VoxelAxes, nearest_axes
 from compjax.io.storage import storable
 from compjax.io.validation import size_text, whole_number
@@ -196,16 +198,15 @@ def poses_text(grid: PoseGrid) -> str:
     return f"scales={grid.scales}, rotations={rotations}" + ", mirror=True" * grid.mirror
 
 
-def rotation_matrix(
-    degrees: float, ndim: int, mirrored: bool = False
-) -> Float[np.ndarray, "axis axis"]:
-    """Turns (..., row, column) vectors anticlockwise, with row 0 at the top, after any mirror."""
-    matrix = np.eye(ndim)
-    if ndim > 1:
-        cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-        matrix[-2:, -2:] = [[cos, -sin], [sin, cos]]
-    matrix[:, -1] *= -1 if mirrored else 1
-    return matrix
+def similarity(
+    scale: Float[ArrayLike, ""], degrees: Float[ArrayLike, ""], mirrored: ArrayLike, grid: PoseGrid
+) -> Float[Array, "axis axis"]:
+    """`grid.turn` at a scale, for a series, a picture or a volume."""
+    ndim, signs = grid.ndim, jnp.where(mirrored, grid.mirror_signs, 1)[None]
+    if ndim == 1:
+        return signs * scale
+    plane = jnp.pad(pose_matrix(scale, degrees), (ndim - 2, 0))
+    return (plane + scale * np.diag(np.arange(ndim) < ndim - 2)) * grid.aspects * signs
 
 
 def _distinct_numbers(name: str, values: Any) -> tuple[float, ...]:

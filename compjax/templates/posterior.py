@@ -10,12 +10,12 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy import special
 
+from compjax.core.images import CheckedImages, image_sizes
+from compjax.core.logs import IMPOSSIBLE
 from compjax.io.validation import size_text
 from compjax.templates.batches import Batch
-from compjax.templates.images import CheckedImages, image_sizes
 from compjax.templates.poses import PoseGrid
 from compjax.templates.projection import banks
-from compjax.templates.scoring import IMPOSSIBLE
 
 MAX_POSTERIOR_ENTRIES = 2**28  # 1 GiB of float32.
 

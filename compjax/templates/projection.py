@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from compjax.core.matching import unit
+from compjax.front_ends.orientations import turn_channels
 from compjax.io.validation import size_text
-from compjax.templates.matching import unit
-from compjax.templates.orientations import turn_channels
 from compjax.templates.poses import MIN_PIXELS, PoseGrid
 
 _WINDOW_RADIUS = 1.6  # The thesis's, in the template's or the image's pixels, if those are larger.

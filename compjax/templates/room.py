@@ -3,8 +3,8 @@
 import numpy as np
 from jaxtyping import Int
 
+from compjax.core.images import CheckedImages, ImageError, image_sizes, layout_hint
 from compjax.io.validation import size_text
-from compjax.templates.images import CheckedImages, ImageError, image_sizes, layout_hint
 from compjax.templates.poses import PoseGrid
 from compjax.templates.projection import banks
 

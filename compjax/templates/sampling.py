@@ -8,22 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from compjax.core.matching import einsum, unit
+from compjax.core.warp import interpolate
+from compjax.front_ends.orientations import turn_channels
 from compjax.io.validation import check_key, size_text
 from compjax.templates.bending import Spline, sample_bend, unbend
-from compjax.templates.matching import einsum, unit
-from compjax.templates.orientations import turn_channels
 from compjax.templates.parameters import MixtureParameters
-from compjax.templates.poses import has_any_angle
+from compjax.templates.poses import has_any_angle, similarity
 from compjax.templates.projection import banks
-from compjax.templates.warp import interpolate, similarity
 
 # From a key, a template and a pose: the pattern, the pixels that it covers, and a shift of both.
 Layer = Callable[[PRNGKeyArray, Array, Array], tuple[Array, Array, Array]]
-
-
-def host_generator(key: PRNGKeyArray) -> np.random.Generator:
-    """NumPy's generator, seeded by a JAX key, for choices that are made on the host."""
-    return np.random.default_rng(np.asarray(jax.random.bits(check_key(key), (4,), np.uint32)))
 
 
 def sample_window(

@@ -12,11 +12,11 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 from PIL import Image
 
+from compjax.core.chunking import on_cpu
+from compjax.core.images import as_rgb
+from compjax.front_ends.built_in import as_planes, mean_contrast, shrunk
+from compjax.front_ends.function import FunctionFrontEnd
 from compjax.io.validation import size_text
-from compjax.templates.features import FunctionFrontEnd
-from compjax.templates.front_end import as_planes, mean_contrast, shrunk
-from compjax.templates.images import as_rgb
-from compjax.templates.packing import on_cpu
 from compjax.templates.parameters import MixtureParameters
 from compjax.templates.poses import PoseGrid
 from compjax.templates.projection import centred_bank

@@ -7,11 +7,11 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from compjax.core.images import Arrays, ImageError, indexable
 from compjax.io.geometry import VoxelAxes, geometry_of, nearest_axes
 from compjax.io.lazy import LazySequence
 from compjax.io.resampling import Placement, placement, resampled, usual_axes
 from compjax.templates.alignment import Alignment
-from compjax.templates.images import Arrays, ImageError, indexable
 
 _AXES_SAMPLE = 16  # The usual axes are judged from so few, since a lazy set must read each one.
 

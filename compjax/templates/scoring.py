@@ -7,15 +7,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from compjax.core.logs import IMPOSSIBLE
+from compjax.core.matching import correlation_maps
 from compjax.templates.batches import Batch, map_chunks
 from compjax.templates.flat import QUANTISATION
-from compjax.templates.matching import correlation_maps
 from compjax.templates.nulls import NULLS
 from compjax.templates.parameters import MixtureParameters
 from compjax.templates.projection import Bank, banks
-
-# Finite, so that a place where the template does not fit makes no NaN in a sum or a gradient.
-IMPOSSIBLE = -1e30
 
 
 class Posed(NamedTuple):

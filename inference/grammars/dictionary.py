@@ -15,11 +15,11 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 from numpy.lib.stride_tricks import sliding_window_view
 
+from compjax.core.compiling import stage
 from compjax.inference.parts.learning import unit_rows
 from compjax.inference.parts.margins import window_correlations
 from compjax.inference.parts.tiles import cut_windows
 from compjax.templates import ExponentialLaw, gaussian_null
-from compjax.templates.compiling import stage
 
 _MOST_MATCHES = 64  # In one picture. The pursuit is a scan of this length at most.
 _CHUNK = 16  # Pictures in one compiled call, so that any number of them share a program.

@@ -10,13 +10,14 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from compjax.core.images import ImageError, Images, check_images, check_picture
+from compjax.core.poses import Pose
+from compjax.core.pytrees import take
+from compjax.front_ends.function import FunctionFrontEnd
 from compjax.inference.grammars.queries import Query, Specialiser, as_queries
 from compjax.scenes import Grammar, Terminal
-from compjax.scenes.lattice import Lattice, Pose
-from compjax.scenes.overlap import take
+from compjax.scenes.lattice import Lattice
 from compjax.scenes.pictures import as_floats, engine_input
-from compjax.templates.features import FunctionFrontEnd
-from compjax.templates.images import ImageError, Images, check_images, check_picture
 
 PADDING = -1  # In place of a picture's position, for an example that only fills a batch.
 

@@ -16,15 +16,15 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Float, Int
 
+from compjax.core.compiling import stage
+from compjax.core.logs import IMPOSSIBLE
+from compjax.core.pytrees import take
 from compjax.inference.grammars.examples import PADDING, Example
 from compjax.inference.grammars.queries import FREE, UNMARKED
 from compjax.scenes.chart import Rules, apply_rule, rules_of
 from compjax.scenes.evidence import log_joint_of, scorer, view
 from compjax.scenes.lattice import Lattice
-from compjax.scenes.overlap import take
 from compjax.scenes.tables import Group, Tables
-from compjax.templates.compiling import stage
-from compjax.templates.scoring import IMPOSSIBLE
 
 _CLICK_SPREAD = 0.5  # Of a marked point about its brick, in cells: rounding, and little more.
 _LAWS = ("log_rows", "log_columns", "log_present", "log_absent")  # Fields of `Rules`.

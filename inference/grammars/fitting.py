@@ -10,6 +10,10 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import ArrayLike, PRNGKeyArray
 
+from compjax.core.chunking import on_cpu
+from compjax.core.images import ImageError, Images
+from compjax.core.logs import possible
+from compjax.core.randomness import host_generator
 from compjax.inference.checkpoints import CheckpointFile, fingerprints, pixel_digest
 from compjax.inference.devices import Devices, device_mesh, spans_processes
 from compjax.inference.fit import Fit, FitWarning, Status, stepwise_settled, stepwise_weight
@@ -23,10 +27,7 @@ from compjax.io.progress import progress_bar
 from compjax.io.validation import whole_number
 from compjax.scenes import Grammar
 from compjax.scenes.lattice import Rotations
-from compjax.scenes.tables import Tables, possible
-from compjax.templates.images import ImageError, Images
-from compjax.templates.packing import on_cpu
-from compjax.templates.sampling import host_generator
+from compjax.scenes.tables import Tables
 
 # Backtracking. Only the moves of places and templates can lower the objective, so 0 always passes.
 _STEP_SIZES = (1.0, 0.25, 0.0)

@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from compjax.core.images import Images, check_images
+from compjax.core.randomness import host_generator
+from compjax.front_ends.function import AnyFrontEnd
 from compjax.inference.fit import Fit, Status
 from compjax.inference.grammars.composing import Instance, Instances, PoissonModel, is_significant
 from compjax.inference.grammars.dictionary import Dictionary, PictureStack
@@ -16,10 +19,7 @@ from compjax.io.progress import progress_bar
 from compjax.io.validation import size_text, whole_number
 from compjax.scenes import Composition, Grammar, Part, Terminal
 from compjax.templates import ExponentialLaw, PoseGrid, TemplateMixture
-from compjax.templates.features import AnyFrontEnd
-from compjax.templates.images import Images, check_images
 from compjax.templates.room import check_room
-from compjax.templates.sampling import host_generator
 
 MAX_CELLS = 2**15  # In a picture. Every trial part is scored on all of them at once.
 

@@ -12,14 +12,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from compjax.core.compiling import stage
+from compjax.core.pytrees import take
 from compjax.inference.grammars.expectation import Counts, TemplateSums
 from compjax.inference.grammars.placement import placed_compositions
 from compjax.inference.templates import maximisation as mixtures
 from compjax.scenes import Choice, Grammar, Terminal
 from compjax.scenes.kinds import Kind
-from compjax.scenes.overlap import take
 from compjax.scenes.tables import Tables
-from compjax.templates.compiling import stage
 from compjax.templates.mixture import TemplateMixture, normalise_templates
 
 LEARNABLE = ("offsets", "spreads", "presences", "weights", "templates")

@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from compjax.front_ends.dinov2 import Dinov2
+from compjax.front_ends.function import AnyFrontEnd, FunctionFrontEnd, as_pytree
 from compjax.inference.parts.tiles import Cells, Gallery
 from compjax.inference.parts.training import Plan, TrainingSet, two_at_a_time
 from compjax.inference.templates.front_ends import (
@@ -18,8 +20,6 @@ from compjax.inference.templates.front_ends import (
     whitening_of,
 )
 from compjax.templates import FrontEnd
-from compjax.templates.dinov2 import Dinov2
-from compjax.templates.features import AnyFrontEnd, FunctionFrontEnd, as_pytree
 
 _SAMPLES_PER_CELL = 4  # Along a side. More would change a cell little, and cost their square.
 _PICTURES_TO_WHITEN = 32  # Enough for a covariance, and each costs a forward pass.

@@ -6,9 +6,9 @@ import numpy as np
 from jaxtyping import Float
 from scipy import special
 
+from compjax.core.poses import Pose
 from compjax.inference.parts.learning import unit_rows
 from compjax.inference.parts.tiles import Gallery, Tiles
-from compjax.scenes.lattice import Pose
 from compjax.templates import FrontEnd
 
 # Coarse gradients on a small tile, since every thing is cut out at every turn.

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from compjax.templates.compiling import stage
-from compjax.templates.matching import correlation_maps, einsum
+from compjax.core.compiling import stage
+from compjax.core.matching import correlation_maps, einsum
 
 # Fixed counts, so that all the machines step together. Each round starts from the last's weights.
 _STEPS, _LINE_STEPS = 24, 3

@@ -9,9 +9,9 @@ from jaxtyping import Float
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import optimize, special
 
+from compjax.front_ends.function import AnyFrontEnd
 from compjax.inference.parts.learning import SVMs, peaks
 from compjax.templates import BetaLaw, PoseGrid, TemplateMixture
-from compjax.templates.features import AnyFrontEnd
 
 _KEPT = 2048  # The highest background windows decide the line, so this many are kept exactly.
 _PEAKS = 64  # How many of the highest peaks are measured for their median breadth.

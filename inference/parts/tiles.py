@@ -9,20 +9,19 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from numpy.lib.stride_tricks import sliding_window_view
 
-from compjax.scenes.evidence import view
-from compjax.scenes.lattice import levels_about, squares
-from compjax.scenes.overlap import take
-from compjax.templates.compiling import padded_length
-from compjax.templates.features import (
+from compjax.core.chunking import on_cpu, padded_length
+from compjax.core.images import as_rgb
+from compjax.core.pytrees import take
+from compjax.front_ends.built_in import unit_range
+from compjax.front_ends.function import (
     AnyFrontEnd,
     FeatureMap,
     FunctionFrontEnd,
     features_of,
     padded_map,
 )
-from compjax.templates.front_end import unit_range
-from compjax.templates.images import as_rgb
-from compjax.templates.packing import on_cpu
+from compjax.scenes.evidence import view
+from compjax.scenes.lattice import levels_about, squares
 
 # A call cuts a fixed number of tiles, so that it compiles once. A CPU takes a few at a time.
 _TILES_AT_ONCE, _CPU_CHUNK = 32, 2

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import ndimage
 
+from compjax.front_ends.function import AnyFrontEnd
 from compjax.inference.parts.learning import (
     FOLDS,
     ROUNDS,
@@ -19,7 +20,6 @@ from compjax.inference.parts.learning import (
 )
 from compjax.inference.parts.odds import Odds, fit_odds, peak_breadth
 from compjax.inference.parts.tiles import Cells, Gallery, Tiles, cut_windows
-from compjax.templates.features import AnyFrontEnd
 
 # An unmarked window may show the thing if it scores above this quantile of the examples. A lower
 # one would spare more unmarked things, and more true mistakes with them.

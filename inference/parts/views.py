@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from compjax.core.poses import Pose
+from compjax.core.pytrees import take
 from compjax.inference.parts.tiles import Gallery, Tiles
-from compjax.scenes.lattice import Pose
-from compjax.scenes.overlap import take
 
 SCALE_STEP = 1.15  # Between the sizes of a search. A finer step would mean more levels to score.
 

@@ -14,10 +14,11 @@ import numpy as np
 from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
 
 from compjax.bricks import Backbone, Constraint, Tabulation, tabulate
-from compjax.bricks.brick import as_law, is_traced
+from compjax.bricks.brick import as_law
 from compjax.bricks.forms import Rule, as_step
 from compjax.bricks.prior import normalised
 from compjax.bricks.tabulation import as_constraints, check_support
+from compjax.core.pytrees import is_traced
 from compjax.inference.fit import Status
 from compjax.inference.perturbation.existence import NoWitness, construct, is_provably_feasible
 from compjax.inference.perturbation.grammars import tabulate_grammar

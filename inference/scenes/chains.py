@@ -9,14 +9,14 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from numpyro.infer import MCMC
 
+from compjax.core.compiling import stage
+from compjax.core.pytrees import take
 from compjax.inference.scenes.moves import ParseMoves, ParseState, Target
 from compjax.inference.scenes.regions import Regions, make_regions, visit_law
 from compjax.io.progress import progress_bar
 from compjax.scenes.chart import Chart, inside_pass
 from compjax.scenes.lattice import Lattice
-from compjax.scenes.overlap import take
 from compjax.scenes.tables import Tables
-from compjax.templates.compiling import stage
 
 MAX_SLOTS = 8192
 

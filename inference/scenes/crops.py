@@ -7,12 +7,12 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
+from compjax.core.chunking import on_cpu
+from compjax.core.pytrees import take
 from compjax.scenes import Grammar
 from compjax.scenes.chart import message, rule_of
-from compjax.scenes.overlap import take
 from compjax.scenes.tables import Edges
 from compjax.templates import TemplateMixture
-from compjax.templates.packing import on_cpu
 from compjax.templates.projection import centred_bank
 from compjax.templates.scanning import match, pose_centred
 from compjax.templates.scoring import Posed

@@ -10,15 +10,14 @@ from jaxtyping import Array, Float, Int
 from scipy import special
 from scipy.spatial import KDTree
 
+from compjax.core.compiling import stage
+from compjax.core.poses import Pose, rotation_matrix
+from compjax.core.pytrees import take
 from compjax.inference.scenes.search import Roots, as_parse
 from compjax.scenes import Grammar, Node, Parse
 from compjax.scenes.chart import Chart
 from compjax.scenes.evidence import state_log_joints
-from compjax.scenes.lattice import Pose
-from compjax.scenes.overlap import take
 from compjax.scenes.poses import posed_in_chart
-from compjax.templates.compiling import stage
-from compjax.templates.poses import rotation_matrix
 
 _TREES_AT_ONCE, _WINDOWS_AT_ONCE = 1024, 128  # Fixed, so that any number shares one program.
 # Two boxes of one size with an intersection over union of a half share this much of each.

@@ -12,14 +12,14 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from numpyro.infer.mcmc import MCMCKernel
 
+from compjax.core.compiling import stage
+from compjax.core.logs import IMPOSSIBLE, possible
+from compjax.core.pytrees import take
 from compjax.inference.scenes.regions import Regions
 from compjax.scenes.chart import Chart
-from compjax.scenes.overlap import Claims, bounds, take
+from compjax.scenes.overlap import Claims, bounds
 from compjax.scenes.posterior import Interpretation, claims_of, interpret, switch, terminal_nodes
 from compjax.scenes.subtrees import Tree, bare_root, draw_tree, retrace
-from compjax.scenes.tables import possible
-from compjax.templates.compiling import stage
-from compjax.templates.scoring import IMPOSSIBLE
 
 MOVES_PER_ROUND = 8  # Their proposals are drawn together, in one vectorised call.
 

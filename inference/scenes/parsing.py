@@ -10,6 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from compjax.core.chunking import padded_length
+from compjax.core.compiling import runs_at_once, side_by_side, stage
+from compjax.core.images import Images, Picture, check_picture
+from compjax.core.poses import Pose
+from compjax.core.pytrees import take
 from compjax.inference.scenes.search import (
     Roots,
     as_parse,
@@ -20,12 +25,9 @@ from compjax.inference.scenes.search import (
 from compjax.io.validation import whole_number
 from compjax.scenes import Grammar, Parse
 from compjax.scenes.evidence import score_terminals, view
-from compjax.scenes.lattice import Lattice, Pose, Rotations
-from compjax.scenes.overlap import take
+from compjax.scenes.lattice import Lattice, Rotations
 from compjax.scenes.pictures import as_batches, engine_input
 from compjax.scenes.tables import Tables
-from compjax.templates.compiling import padded_length, runs_at_once, side_by_side, stage
-from compjax.templates.images import Images, Picture, check_picture
 
 
 @jax.tree_util.register_dataclass

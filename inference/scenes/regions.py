@@ -13,10 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from compjax.core.compiling import stage
+from compjax.core.logs import IMPOSSIBLE, possible
 from compjax.scenes.chart import Chart
-from compjax.scenes.tables import possible
-from compjax.templates.compiling import stage
-from compjax.templates.scoring import IMPOSSIBLE
 
 # The sides of the squares over that of the largest object, and shifts that keep their edges apart.
 _SIDES, _SHIFTS = np.array([0.35, 0.8, 1.7]), np.array([0.0, 0.3, 0.65])

@@ -6,16 +6,18 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from compjax.core.chunking import padded_length
+from compjax.core.compiling import stage
+from compjax.core.images import Picture
+from compjax.core.poses import Pose
 from compjax.scenes import Grammar, Parse, posterior
 from compjax.scenes.chart import Chart, weighted
-from compjax.scenes.lattice import Lattice, Pose
+from compjax.scenes.lattice import Lattice
 from compjax.scenes.overlap import Claims
 from compjax.scenes.subtrees import Tree, retrace
 from compjax.scenes.survey import survey
 from compjax.scenes.tables import Tables
 from compjax.scenes.translator import brick_pose
-from compjax.templates.compiling import padded_length, stage
-from compjax.templates.images import Picture
 
 _LEAST_ROOM = 8  # Trees are padded to a power of 2 from here, so that few sizes are compiled.
 

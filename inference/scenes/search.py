@@ -9,18 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from compjax.core.compiling import stage
+from compjax.core.poses import Pose
+from compjax.core.pytrees import take
 from compjax.inference.fit import FitWarning
 from compjax.inference.scenes.proposals import Proposals, find_peaks, search_peaks
 from compjax.inference.scenes.selection import ANY_NUMBER, select
 from compjax.io.validation import whole_number
 from compjax.scenes import Grammar, Parse
 from compjax.scenes.evidence import Evidence
-from compjax.scenes.lattice import Lattice, Pose, count_turns
-from compjax.scenes.overlap import take
+from compjax.scenes.lattice import Lattice, count_turns
 from compjax.scenes.poses import PosedTree, likeliest_poses
 from compjax.scenes.posterior import interpret
 from compjax.scenes.tables import Tables
-from compjax.templates.compiling import stage
 
 MAX_OBJECTS = 2048
 

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Int
 
+from compjax.core.compiling import stage
+from compjax.core.logs import possible
 from compjax.scenes.overlap import Claims, bounds
 from compjax.scenes.posterior import Interpretation, switch, touching
-from compjax.scenes.tables import possible
-from compjax.templates.compiling import stage
 
 ANY_NUMBER = -1
 

@@ -8,14 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from compjax.core.images import Picture
+from compjax.core.logs import possible
+from compjax.core.pytrees import take
 from compjax.inference.scenes.proposals import find_peaks, search_peaks, thinned
 from compjax.inference.scenes.selection import select
 from compjax.io.validation import whole_number
 from compjax.scenes import Grammar, posterior
-from compjax.scenes.overlap import Claims, take
+from compjax.scenes.overlap import Claims
 from compjax.scenes.survey import survey
-from compjax.scenes.tables import possible
-from compjax.templates.images import Picture
 
 MAX_ROOTS = 4096
 

@@ -11,6 +11,9 @@ import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
 from numpyro import diagnostics
 
+from compjax.core.images import Picture
+from compjax.core.pytrees import take
+from compjax.core.randomness import host_generator
 from compjax.inference.fit import FitWarning
 from compjax.inference.scenes.chains import ParseMCMC, make_target
 from compjax.inference.scenes.draws import Draws, posed_draws
@@ -24,10 +27,7 @@ from compjax.io.lazy import LazySequence
 from compjax.io.validation import whole_number
 from compjax.scenes import Grammar, Node, Parse
 from compjax.scenes.lattice import Rotations
-from compjax.scenes.overlap import take
 from compjax.scenes.survey import survey
-from compjax.templates.images import Picture
-from compjax.templates.sampling import host_generator
 
 # Rivals and readings that are rarer than these are left out, to keep the lists short.
 _LEAST_PROBABILITY = 0.01

@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from numpy.lib.stride_tricks import sliding_window_view
 
+from compjax.core.images import Images
 from compjax.inference.templates.front_ends import background_pictures, naming_background
 from compjax.io.validation import size_text
-from compjax.templates.images import Images
 from compjax.templates.mixture import TemplateMixture
 from compjax.templates.projection import centred_bank
 from compjax.templates.scanning import pose_centred

@@ -6,6 +6,9 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
+from compjax.core.images import CheckedImages, image_sizes
+from compjax.core.poses import rotation_matrix
+from compjax.front_ends.orientations import turn_channels
 from compjax.inference.templates.centring import (
     centring_shift,
     plateau_middle,
@@ -14,10 +17,8 @@ from compjax.inference.templates.centring import (
 )
 from compjax.templates.alignment import Alignment
 from compjax.templates.frames import crop, crops, pose_matrices
-from compjax.templates.images import CheckedImages, image_sizes
 from compjax.templates.mixture import TemplateMixture
-from compjax.templates.orientations import turn_channels
-from compjax.templates.poses import PoseGrid, rotation_matrix
+from compjax.templates.poses import PoseGrid
 
 _POWER_STEPS = 8  # A split need not be exact, since EM steps follow it.
 

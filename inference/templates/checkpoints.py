@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 
+from compjax.front_ends.function import AnyFrontEnd
 from compjax.inference.checkpoints import CheckpointFile, fingerprints, pixel_digest
 from compjax.inference.devices import spans_processes
 from compjax.inference.templates.corpus import Corpus
@@ -15,7 +16,6 @@ from compjax.inference.templates.settings import EMSettings, Settings
 from compjax.io import storage
 from compjax.io.atomic import PathLike
 from compjax.io.validation import size_text
-from compjax.templates.features import AnyFrontEnd
 from compjax.templates.mixture import TemplateMixture
 from compjax.templates.poses import PoseGrid
 

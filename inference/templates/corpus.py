@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from compjax.core.images import Arrays, CheckedImages, ImageError, SetImageError, image_sizes
 from compjax.inference.fit import FitWarning
 from compjax.inference.templates.maximisation import log_prior
 from compjax.inference.templates.resident import Models, Resident, Steps
@@ -24,7 +25,6 @@ from compjax.inference.templates.step import (
 )
 from compjax.io.lazy import read_ahead
 from compjax.io.progress import progress_bar
-from compjax.templates.images import Arrays, CheckedImages, ImageError, SetImageError, image_sizes
 from compjax.templates.mixture import TemplateMixture
 from compjax.templates.room import lost_poses
 

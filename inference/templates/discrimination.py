@@ -15,8 +15,8 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 
+from compjax.core.matching import einsum, unit
 from compjax.templates import ExponentialLaw, FrontEnd, PoseGrid, TemplateMixture
-from compjax.templates.matching import einsum, unit
 from compjax.templates.scoring import window_log_ratio
 
 BACKGROUND = -1

@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from compjax.core.chunking import on_cpu
+from compjax.core.matching import einsum
 from compjax.templates.batches import Batch, sum_chunks
 from compjax.templates.laws import ExponentialLaw
-from compjax.templates.matching import einsum
 from compjax.templates.mixture import TemplateMixture
-from compjax.templates.packing import on_cpu
 from compjax.templates.projection import Bank, banks
 from compjax.templates.scoring import (
     Posed,

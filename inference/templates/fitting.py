@@ -9,6 +9,9 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray
 
+from compjax.core.images import Images, indexable
+from compjax.core.randomness import host_generator
+from compjax.front_ends.function import AnyFrontEnd
 from compjax.inference.devices import Devices, device_mesh
 from compjax.inference.fit import Fit, FitWarning, Status
 from compjax.inference.templates.calibration import background_cells, calibrate_on_cells
@@ -36,10 +39,7 @@ from compjax.inference.templates.starts import Seeder
 from compjax.io.atomic import PathLike
 from compjax.io.progress import progress_bar
 from compjax.io.validation import check_key
-from compjax.templates.features import AnyFrontEnd
-from compjax.templates.images import Images, indexable
 from compjax.templates.mixture import TemplateMixture, reordered
-from compjax.templates.sampling import host_generator
 from compjax.templates.scans import in_frame
 
 

@@ -11,10 +11,10 @@ from jaxtyping import Float
 from numpy.lib.stride_tricks import sliding_window_view
 
 from compjax import datasets
-from compjax.io.conversion import Channels
-from compjax.io.validation import whole_number
-from compjax.templates.dinov2 import Dinov2
-from compjax.templates.features import (
+from compjax.core.images import ImageError, Images, as_seen, check_images
+from compjax.front_ends.built_in import FrontEnd
+from compjax.front_ends.dinov2 import Dinov2
+from compjax.front_ends.function import (
     AnyFrontEnd,
     FeatureMap,
     Function,
@@ -22,8 +22,8 @@ from compjax.templates.features import (
     as_pytree,
     features_of,
 )
-from compjax.templates.front_end import FrontEnd
-from compjax.templates.images import ImageError, Images, as_seen, check_images
+from compjax.io.conversion import Channels
+from compjax.io.validation import whole_number
 
 FrontEndOption = AnyFrontEnd | Function | str | None
 

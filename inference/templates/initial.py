@@ -7,14 +7,14 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from compjax.core.images import Arrays
+from compjax.front_ends.function import AnyFrontEnd
 from compjax.inference.templates.checkpoints import settings_in_use
 from compjax.inference.templates.corpus import spread_sample
 from compjax.inference.templates.front_ends import fit_front_end
 from compjax.inference.templates.settings import ModelSettings, Settings
 from compjax.io.geometry import VoxelAxes
 from compjax.templates.bending import Bending
-from compjax.templates.features import AnyFrontEnd
-from compjax.templates.images import Arrays
 from compjax.templates.laws import BetaLaw, ExponentialLaw, Law
 from compjax.templates.mixture import TemplateMixture
 from compjax.templates.poses import PoseGrid

@@ -22,10 +22,10 @@ from compjax.inference.templates.sphere import maximise_on_sphere
 from compjax.templates.aligning import WindowSums
 from compjax.templates.bending import along_axes, bent, pixel_axes
 from compjax.templates.laws import ExponentialLaw
-from compjax.templates.mesh import mesh_of
 from compjax.templates.mixture import TemplateMixture, normalise_templates
 from compjax.templates.poses import has_any_angle
 from compjax.templates.projection import banks
+from compjax.templates.registration.mesh import mesh_of
 
 # Each imaginary image is half at each of two values, since one alone would make a Beta or gamma
 # law a spike.

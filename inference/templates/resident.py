@@ -12,13 +12,14 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Int
 
+from compjax.core.chunking import on_cpu
+from compjax.core.images import CheckedImages
 from compjax.inference.templates.step import StepInfo, e_step, em_step, has_exact_step, m_step
 from compjax.templates.aligning import align_batch
 from compjax.templates.alignment import Alignment
 from compjax.templates.batches import Batch, in_order
-from compjax.templates.images import CheckedImages
 from compjax.templates.mixture import TemplateMixture
-from compjax.templates.packing import chunk_length, on_cpu, pack
+from compjax.templates.packing import chunk_length, pack
 
 # Fits are numbered, and one that has no need of a call is left out of its mapping.
 Models = dict[int, TemplateMixture]

@@ -14,11 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int
 
+from compjax.core.compiling import stage
 from compjax.inference.templates.candidates import averages, exemplars
 from compjax.inference.templates.resident import Models, Resident
 from compjax.inference.templates.stiffness import stiffening_step
 from compjax.templates.alignment import Alignment
-from compjax.templates.compiling import stage
 from compjax.templates.mixture import TemplateMixture
 from compjax.templates.poses import PoseGrid
 

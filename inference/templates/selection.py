@@ -11,13 +11,13 @@ import jax
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
+from compjax.core.images import ImageError, Images, SetImageError, indexable
 from compjax.inference.fit import Fit, FitWarning
 from compjax.inference.templates.fitting import fit_template_mixtures, fit_templates
 from compjax.inference.templates.front_ends import channels_for
 from compjax.io.atomic import PathLike
 from compjax.io.lazy import subset
 from compjax.io.validation import check_key, whole_number
-from compjax.templates.images import ImageError, Images, SetImageError, indexable
 from compjax.templates.mixture import TemplateMixture
 
 _BLOCK = 4096  # Held-out images are scored so many at a time, since they may not fit in memory.

@@ -7,11 +7,11 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from compjax.core.images import Images
 from compjax.inference.devices import Devices
 from compjax.inference.templates.front_ends import FrontEndOption
 from compjax.io.atomic import PathLike
 from compjax.io.validation import whole_number
-from compjax.templates.images import Images
 from compjax.templates.poses import PoseGrid
 
 

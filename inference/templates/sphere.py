@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from compjax.templates.matching import einsum
+from compjax.core.matching import einsum
 
 _BISECTIONS = 60  # Enough to close the bracket to the rounding of float64.
 

@@ -8,13 +8,13 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray
 
+from compjax.core.randomness import host_generator
 from compjax.inference.templates.corpus import Corpus
 from compjax.inference.templates.resident import Models, Resident
 from compjax.inference.templates.search import MAX_ROUNDS, Search, sample_size, search_poses
 from compjax.inference.templates.settings import Settings
 from compjax.io.progress import progress_bar
 from compjax.templates.mixture import TemplateMixture
-from compjax.templates.sampling import host_generator
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,14 +10,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from compjax.core.compiling import stage
 from compjax.inference.templates.expectation import Sums, expect
 from compjax.inference.templates.maximisation import log_prior, maximise, maximise_registered
 from compjax.templates.aligning import WindowSums, align_batch, window_sums
 from compjax.templates.batches import Batch
-from compjax.templates.compiling import stage
 from compjax.templates.laws import ExponentialLaw
-from compjax.templates.mesh import n_values
 from compjax.templates.mixture import TemplateMixture, normalise_templates
+from compjax.templates.registration.mesh import n_values
 
 # Past this many values in a template, the eigendecompositions cost more than they save.
 MAX_EXACT_VALUES = 400

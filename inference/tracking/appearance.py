@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from compjax.core.matching import correlation, einsum
 from compjax.io.storage import storable
 from compjax.templates import BetaLaw, PoseGrid, TemplateMixture
-from compjax.templates.matching import correlation, einsum
 
 SIDE = 48  # Cells of the square that is learned from and searched: about four times the object.
 PARTS = ("top left", "top right", "bottom left", "bottom right")

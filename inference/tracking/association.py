@@ -9,8 +9,7 @@ import jax.numpy as jnp
 from jax.nn import logsumexp
 from jaxtyping import Array, Float, Int
 
-from compjax.scenes.tables import safe_log
-from compjax.templates.scoring import IMPOSSIBLE
+from compjax.core.logs import IMPOSSIBLE, safe_log
 
 _ITERATIONS = 8  # Of belief propagation. More would sharpen a close contest, at a cost in time.
 

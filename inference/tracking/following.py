@@ -10,6 +10,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy import ndimage, special
 
+from compjax.core.poses import rotation_matrix
+from compjax.front_ends.function import AnyFrontEnd
 from compjax.inference.tracking import single_object
 from compjax.inference.tracking.appearance import PARTS, Appearance
 from compjax.inference.tracking.filtering import filter_step
@@ -20,8 +22,6 @@ from compjax.inference.tracking.state import Beliefs, Detections, Grid
 from compjax.scenes import Motion, Node, Track, Tracks
 from compjax.scenes.tables import Tables
 from compjax.scenes.tracks import hidden_at
-from compjax.templates.features import AnyFrontEnd
-from compjax.templates.poses import rotation_matrix
 
 _CERTAIN = 50.0  # The log-ratio of the marked box: about that of a perfect match.
 # Any background has up to about a quarter of the s that the marked frame's templates expect.

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 from jaxtyping import Float
 
+from compjax.core.images import ImageError, Images, check_images, indexable
 from compjax.io.conversion import Channels, as_image
 from compjax.io.lazy import read_ahead
 from compjax.io.progress import progress_bar
@@ -16,7 +17,6 @@ from compjax.io.validation import size_text
 from compjax.io.video import Frames, read_frames
 from compjax.scenes import Tracks
 from compjax.templates import TemplateMixture
-from compjax.templates.images import ImageError, Images, check_images, indexable
 
 _JITTER = 0.25  # An interval within this share of the usual one is the usual one, badly stamped.
 

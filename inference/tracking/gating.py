@@ -10,6 +10,10 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from compjax.core.chunking import padded_length
+from compjax.core.compiling import side_by_side
+from compjax.core.logs import IMPOSSIBLE, possible
+from compjax.core.pytrees import take
 from compjax.inference.scenes.selection import ANY_NUMBER
 from compjax.inference.tracking.detection import detect
 from compjax.inference.tracking.filtering import filter_step
@@ -25,13 +29,9 @@ from compjax.inference.tracking.windows import Windows
 from compjax.scenes import Node, Tracks
 from compjax.scenes.lattice import Lattice
 from compjax.scenes.motion import Motion, expected_poses
-from compjax.scenes.overlap import take
 from compjax.scenes.pictures import as_floats, engine_input
 from compjax.scenes.poses import PosedTree
 from compjax.scenes.subtrees import Tree
-from compjax.scenes.tables import possible
-from compjax.templates.compiling import padded_length, side_by_side
-from compjax.templates.scoring import IMPOSSIBLE
 
 _FIRST_ROOM = 8  # Slots for objects. They double when they run out, and each size is compiled.
 _PEAKS_PER_OBJECT, _MOST_PEAKS = 256, 2**15  # Room for a chart's peaks: at first, and at most.

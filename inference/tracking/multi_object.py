@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from compjax.core.images import Images, check_picture
 from compjax.inference.tracking.frames import Store, track_film
 from compjax.inference.tracking.gating import GatedSearch
 from compjax.inference.tracking.state import MAX_OBJECTS
@@ -17,7 +18,6 @@ from compjax.scenes import Grammar
 from compjax.scenes.lattice import Rotations
 from compjax.scenes.motion import Motion, checked_motion
 from compjax.scenes.tracks import Tracks
-from compjax.templates.images import Images, check_picture
 
 _P_JUMP = 1e-3  # With it, an object keeps its name across a cut or some dropped frames.
 

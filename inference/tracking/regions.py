@@ -9,14 +9,14 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from compjax.core.compiling import stage
+from compjax.core.images import as_rgb
+from compjax.core.poses import rotation_matrix
+from compjax.front_ends.function import AnyFrontEnd, FunctionFrontEnd, features_of
 from compjax.inference.parts.choosing import is_pretrained
 from compjax.inference.tracking.appearance import SIDE
 from compjax.scenes.evidence import view
 from compjax.scenes.lattice import Lattice, levels_about, squares
-from compjax.templates.compiling import stage
-from compjax.templates.features import AnyFrontEnd, FunctionFrontEnd, features_of
-from compjax.templates.images import as_rgb
-from compjax.templates.poses import rotation_matrix
 
 SQUARES = 8  # The most that one frame searches.
 TILE = SIDE // 2

@@ -13,6 +13,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy import special
 
+from compjax.core.compiling import stage
+from compjax.core.logs import IMPOSSIBLE, possible
 from compjax.inference.tracking.appearance import PARTS, SIDE, Appearance, relative_correlation
 from compjax.inference.tracking.filtering import filter_step
 from compjax.inference.tracking.regions import SQUARES, TILE, FrameView, as_squares
@@ -22,10 +24,8 @@ from compjax.scenes.chart import Chart, inside_pass
 from compjax.scenes.evidence import score_terminals
 from compjax.scenes.lattice import Lattice
 from compjax.scenes.motion import Motion, expected_poses
-from compjax.scenes.tables import Tables, possible
+from compjax.scenes.tables import Tables
 from compjax.templates import TemplateMixture
-from compjax.templates.compiling import stage
-from compjax.templates.scoring import IMPOSSIBLE
 
 PEAKS = 12  # Detections in a frame. With the ways to be missed, they share a slot's hypotheses.
 

@@ -12,6 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from compjax.core.chunking import padded_length
+from compjax.core.compiling import stage
+from compjax.core.matching import einsum
 from compjax.inference.tracking.filtering import filter_frames
 from compjax.inference.tracking.noise import learn_motion
 from compjax.inference.tracking.state import (
@@ -26,8 +29,6 @@ from compjax.inference.tracking.state import (
 from compjax.scenes import Node
 from compjax.scenes.motion import Motion, is_lasting
 from compjax.scenes.tracks import Track, Tracks, hidden_at
-from compjax.templates.compiling import padded_length, stage
-from compjax.templates.matching import einsum
 
 HYPOTHESES = 16  # For each object. More keep doubts open longer, and a trace grows as their square.
 

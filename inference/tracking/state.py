@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from compjax.templates.scoring import IMPOSSIBLE
+from compjax.core.logs import IMPOSSIBLE
 
 # In place of a detection's row. An unlisted object is visible, but too faint to be detected.
 HIDDEN, UNLISTED = -1, -2

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
+from compjax.core.poses import Pose
+from compjax.core.pytrees import take
 from compjax.inference.tracking.state import Grid
 from compjax.scenes import Grammar
-from compjax.scenes.lattice import Lattice, Pose, squares
-from compjax.scenes.overlap import take
+from compjax.scenes.lattice import Lattice, squares
 
 _NEIGHBOURS = 3  # Sizes and angles are searched one step to either side.
 _LEAST_GATE, _GATE_SHARE = 4, 1 / 3  # Cells to each side, and a share of the object's size.

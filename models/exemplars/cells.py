@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from compjax.core.compiling import stage
+from compjax.front_ends.function import AnyFrontEnd
 from compjax.models.exemplars.matching import blurred, centred_grid, unit_length
 from compjax.templates import FrontEnd
-from compjax.templates.compiling import stage
-from compjax.templates.features import AnyFrontEnd
 
 _AT_ONCE = 32  # Images. One length of block means one compiled program.
 # Contrast is measured within this share of a side, and this share of its mean is added to it, so

@@ -10,11 +10,11 @@ from jaxtyping import Array, Float, Int
 from PIL import Image
 from scipy import ndimage
 
+from compjax.core.compiling import stage
+from compjax.core.matching import einsum
+from compjax.core.warp import interpolate
+from compjax.front_ends.built_in import unit_range
 from compjax.io.storage import storable
-from compjax.templates.compiling import stage
-from compjax.templates.front_end import unit_range
-from compjax.templates.matching import einsum
-from compjax.templates.warp import interpolate
 
 # Half a frame, in standard deviations of the ink. A uniform bar ends at 1.7, and a Gaussian blob
 # has under 1% of its mass further out along an axis.

@@ -15,10 +15,10 @@ import numpy as np
 from jax.scipy.linalg import cho_factor, cho_solve
 from jaxtyping import Array, Float, Int
 
+from compjax.core.compiling import computed_once, stage
+from compjax.core.matching import einsum
+from compjax.core.warp import warp
 from compjax.models.exemplars.framing import gaussian_matrix
-from compjax.templates.compiling import computed_once, stage
-from compjax.templates.matching import einsum
-from compjax.templates.warp import warp
 
 # Classes past so many of the nearest are not bent, which bounds the time for any number of them.
 MOST_BENT_CLASSES = 32

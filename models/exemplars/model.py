@@ -9,15 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from compjax.core.images import Images, as_seen
+from compjax.core.poses import rotation_matrix
+from compjax.front_ends.function import AnyFrontEnd
+from compjax.front_ends.orientations import turn_channels
 from compjax.io.storage import storable
 from compjax.models.exemplars.cells import blocks, cells_of, features
 from compjax.models.exemplars.framing import Moments, framed
 from compjax.models.exemplars.matching import Starts, log_ratios, shortlist
 from compjax.templates.bending import Bending, Spline, pixel_axes, prior_covariance
-from compjax.templates.features import AnyFrontEnd
-from compjax.templates.images import Images, as_seen
-from compjax.templates.orientations import turn_channels
-from compjax.templates.poses import rotation_matrix
 
 # Besides its own, a template that bends starts from these slight turns, slants and stretches.
 # They are about as far apart as bending can reach.

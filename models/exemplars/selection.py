@@ -10,6 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
 
+from compjax.core.images import as_seen
+from compjax.core.randomness import host_generator
+from compjax.front_ends.function import AnyFrontEnd, FunctionFrontEnd
 from compjax.inference.templates.front_ends import (
     FrontEndOption,
     check_kind,
@@ -31,9 +34,6 @@ from compjax.models.exemplars.validation import (
 )
 from compjax.templates import FrontEnd, PoseGrid
 from compjax.templates.bending import Bending
-from compjax.templates.features import AnyFrontEnd, FunctionFrontEnd
-from compjax.templates.images import as_seen
-from compjax.templates.sampling import host_generator
 
 _MOST_EXAMPLES = 1024  # Of each class, which bounds the size of a model.
 _MOST_MEASURED = 64  # Pictures that are enough for a median, or for a covariance of cells.

@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 from scipy import special, stats
 
-from compjax.templates.compiling import stage
-from compjax.templates.warp import warp
+from compjax.core.compiling import stage
+from compjax.core.warp import warp
 
 _MOST_HELD_OUT = 256  # Accuracy is then known to 3 points at worst.
 _COPIES = 64  # Disturbed ones, which stand in if no example can be held out.

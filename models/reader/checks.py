@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from compjax.core.images import Images, as_grey
 from compjax.models.reader.model import as_unit_grey
 from compjax.models.reader.strings import MAX_LENGTH, SLOTS
 from compjax.templates import ImageError
-from compjax.templates.images import Images, as_grey
 
 MAX_ALPHABET = 256
 

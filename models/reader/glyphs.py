@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 
+from compjax.core.images import Images, as_grey
 from compjax.io.atomic import PathLike
 from compjax.io.conversion import as_images
 from compjax.models.reader.lines import Aligned, Line
-from compjax.templates.images import Images, as_grey
 
 _FONTS = (
     "DejaVuSans",

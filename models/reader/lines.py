@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from PIL import Image
 from scipy import ndimage
 
-from compjax.templates.poses import rotation_matrix
+from compjax.core.poses import rotation_matrix
 
 # A step longer than this many pitches spans a gap between groups of characters.
 LONGEST_STEP = 1.4

@@ -11,6 +11,7 @@ from jaxtyping import Float, PRNGKeyArray
 
 from compjax.bricks import Constraint
 from compjax.bricks.tabulation import as_constraints
+from compjax.core.images import Picture, check_picture
 from compjax.inference import perturb
 from compjax.io.storage import storable
 from compjax.io.validation import check_key, whole_number
@@ -32,7 +33,6 @@ from compjax.scenes.attributes import reads_of
 from compjax.scenes.kinds import Kind
 from compjax.scenes.lattice import Rotations, searched_poses
 from compjax.templates import TemplateMixture
-from compjax.templates.images import Picture, check_picture
 
 LEAST_HEIGHT = 10.0
 # In a crop the characters have between these shares of the picture's height.

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from compjax.core.compiling import stage
+from compjax.core.logs import IMPOSSIBLE
 from compjax.inference.scenes.selection import ANY_NUMBER, select
 from compjax.models.reader.reading import Reading
 from compjax.models.reader.strings import MAX_LENGTH
 from compjax.scenes import Grammar, Node, Parse
 from compjax.scenes.overlap import Claims
 from compjax.scenes.posterior import interpret
-from compjax.templates.compiling import stage
-from compjax.templates.scoring import IMPOSSIBLE
 
 # Text inside a plate's box, and smaller than this share of it, is that plate's legend.
 _LEGEND = 0.75

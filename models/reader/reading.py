@@ -8,6 +8,7 @@ from jaxtyping import Float
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import expit, log_softmax, logsumexp, softmax
 
+from compjax.core.logs import IMPOSSIBLE
 from compjax.inference.scenes.parsing import parse
 from compjax.inference.templates.discrimination import score_windows
 from compjax.models.reader.lines import READING, STRIDE, Line
@@ -16,7 +17,6 @@ from compjax.models.reader.strings import SLOTS
 from compjax.scenes import Grammar, Node
 from compjax.scenes.nodes import box_around
 from compjax.templates import TemplateMixture
-from compjax.templates.scoring import IMPOSSIBLE
 
 _LEAST_ALTERNATIVE = 0.001  # A character that is less probable is not listed.
 # The score at which a character is as likely to be one as to be a mark, or part of a picture.

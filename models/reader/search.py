@@ -9,12 +9,12 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image
 
+from compjax.core.logs import possible
 from compjax.inference.scenes.proposals import find_peaks, search_peaks, thinned
 from compjax.models.reader.lines import FINDING, READING, Line, Points
 from compjax.scenes import Grammar
 from compjax.scenes.poses import likeliest_poses
 from compjax.scenes.survey import survey
-from compjax.scenes.tables import possible
 
 _SIZE_STEP = 1.19  # Four heights an octave.
 _ROOTS_A_SIZE = 32  # One long string has about six peaks.

@@ -13,6 +13,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from compjax.core.images import Images
+from compjax.core.randomness import host_generator
 from compjax.inference.fit import FitWarning
 from compjax.inference.templates.calibration import calibrate
 from compjax.inference.templates.discrimination import cluster_classes, discriminate
@@ -29,8 +31,6 @@ from compjax.models.reader.search import best_string, find_lines, heights_betwee
 from compjax.models.reader.strings import Spacing, some_of, text_kinds
 from compjax.scenes import Grammar
 from compjax.templates import BetaLaw, FrontEnd, PoseGrid, TemplateMixture
-from compjax.templates.images import Images
-from compjax.templates.sampling import host_generator
 
 # These trade the time of a fit, and the first two that of a parse, against the variety it learns.
 _TEMPLATES_A_CHARACTER, _BLOBS_A_SHADE = 3, 12

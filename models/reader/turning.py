@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Float
 
+from compjax.core.poses import Pose
 from compjax.scenes import Node
-from compjax.scenes.lattice import Pose
 from compjax.scenes.nodes import box_around
 from compjax.templates.frames import crop
 

@@ -7,11 +7,11 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
 
+from compjax.core.randomness import host_generator
 from compjax.io.validation import check_key, whole_number
 from compjax.models.roc import exact, limits
 from compjax.models.roc.curves import Curve
 from compjax.models.roc.decisions import Evidence, Scores, Test, all_on, named
-from compjax.templates.sampling import host_generator
 
 MAX_SIMULATION_WORK = 2**31
 _BLOCK_PIXELS = 2**22  # So many are simulated at once, which bounds the memory.

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from compjax import models
+from compjax.core.poses import rotation_matrix
 from compjax.inference.parts.tiles import Tiles
 from compjax.inference.parts.views import window_offsets
 from compjax.models import boxes
 from compjax.models.metrics import box_overlaps
-from compjax.templates.poses import rotation_matrix
 
 PICTURES = [np.eye(40), np.eye(40)]
 BOX = [(5, 5, 20, 10)]

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from compjax.core.poses import rotation_matrix
 from compjax.models.layouts import fit_layouts
 from compjax.models.points import checked_points, partners_of, with_a_size
-from compjax.templates.poses import rotation_matrix
 
 BIRD = np.array([[-3.0, 4], [-4, 2], [0, 2], [2, -1], [1, -7]])
 

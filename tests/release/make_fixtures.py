@@ -27,7 +27,7 @@ from scipy import ndimage
 
 import compjax as cj
 from compjax import inference, models
-from compjax.templates.dinov2 import Dinov2
+from compjax.front_ends.dinov2 import Dinov2
 
 RELEASE, RECORD = Path(cj.__file__).parents[1], release.RECORD
 KEY = jax.random.key(0)

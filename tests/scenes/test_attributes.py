@@ -6,10 +6,10 @@ import pytest
 from tiny_scenes import PATTERNS, terminal
 
 import compjax as cj
+from compjax.core.poses import Pose
 from compjax.scenes.attributes import read_node
 from compjax.scenes.constraining import constrained
 from compjax.scenes.factors import read_use
-from compjax.scenes.lattice import Pose
 from compjax.scenes.painting import draw_from_prior
 from compjax.scenes.poses import posed
 from compjax.scenes.symbols import plain_symbols

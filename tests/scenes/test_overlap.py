@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from tiny_scenes import PATTERNS, faces, terminal
 
 import compjax as cj
+from compjax.core.pytrees import take
 from compjax.scenes import posterior
-from compjax.scenes.overlap import Claims, shared_areas, take
+from compjax.scenes.overlap import Claims, shared_areas
 
 PRIOR, TREES, TERMINALS = -3.0, 4, 2
 seeds = st.integers(0, 10_000)

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from compjax.templates import compiling
+from compjax.core import compiling
 
 
 @pytest.mark.slow

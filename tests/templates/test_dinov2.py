@@ -12,9 +12,9 @@ from release.release_c345498 import RECORD
 from scipy import special
 
 import compjax as cj
+from compjax.front_ends import dinov2
+from compjax.front_ends.dinov2 import Dinov2, patch_grid
 from compjax.io import storage
-from compjax.templates import dinov2
-from compjax.templates.dinov2 import Dinov2, patch_grid
 
 TOKENS = 12
 REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 
+from compjax.core.matching import correlation_maps, unit
 from compjax.templates import correlation
-from compjax.templates.matching import correlation_maps, unit
 
 
 @given(st.integers(0, 999), st.floats(1e-20, 1e20), st.floats(-100, 100))

@@ -10,10 +10,10 @@ from scipy import ndimage
 
 import compjax as cj
 from compjax import inference
+from compjax.core.poses import pose_matrix
+from compjax.front_ends.orientations import turn_channels
 from compjax.inference.templates.candidates import averages, exemplars
 from compjax.templates import ExponentialLaw, FrontEnd, PoseGrid
-from compjax.templates.orientations import turn_channels
-from compjax.templates.warp import pose_matrix
 
 FRONT_END = FrontEnd(orientations=12, stride=2, blur=1.0)
 ANGLES = (0, 37, 90, 200)

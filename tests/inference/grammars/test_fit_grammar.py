@@ -13,11 +13,11 @@ from tiny_scenes import terminal
 
 import compjax as cj
 from compjax import inference
+from compjax.core.poses import Pose
 from compjax.inference.grammars.examples import Examples
 from compjax.inference.grammars.expectation import Counts, e_step
 from compjax.inference.grammars.maximisation import log_prior
 from compjax.inference.grammars.queries import Specialiser
-from compjax.scenes.lattice import Pose
 
 PATTERNS = np.random.default_rng(0).normal(size=(4, 5, 5))
 AT, SIZE = np.array([(-4, -5.3), (-3.6, 5), (5, 0.4)]), (24, 28)

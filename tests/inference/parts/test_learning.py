@@ -6,11 +6,11 @@ import staged
 from scipy import optimize
 
 import compjax as cj
+from compjax.core.poses import Pose
 from compjax.inference.parts.learning import SVMs, unit_rows
 from compjax.inference.parts.margins import biases, fit_svms
 from compjax.inference.parts.odds import Odds, as_mixture, fit_odds
 from compjax.inference.parts.tiles import Gallery, Tiles
-from compjax.scenes.lattice import Pose
 from compjax.scenes.survey import survey
 from compjax.templates import FrontEnd, PoseGrid
 from compjax.templates.scoring import window_log_ratio

@@ -12,8 +12,8 @@ from numpyro.infer import MCMC
 from scipy import special
 
 from compjax import inference
+from compjax.core.logs import possible
 from compjax.inference.scenes.survival import Scene
-from compjax.scenes.tables import possible
 
 pytestmark = pytest.mark.slow
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from scipy import special
 
+from compjax.core.logs import IMPOSSIBLE
 from compjax.inference.tracking.association import associate
-from compjax.templates.scoring import IMPOSSIBLE
 
 # Three objects and two sites in a chain. It has no loop, so belief propagation is exact.
 LOG_ODDS = np.array([[1.0, IMPOSSIBLE], [0.5, -0.3], [IMPOSSIBLE, 2.0]])

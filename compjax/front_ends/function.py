@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, Real
 
+from compjax.core.chunking import padded_length
+from compjax.core.matching import einsum
+from compjax.front_ends.built_in import FrontEnd, grey_plane, unit_range
+from compjax.front_ends.dinov2 import Dinov2
 from compjax.io.storage import Supplied, storable
-from compjax.templates.compiling import padded_length
-from compjax.templates.dinov2 import Dinov2
-from compjax.templates.front_end import FrontEnd, grey_plane, unit_range
-from compjax.templates.matching import einsum
 
 Function = Callable[[Array], Array]
 

@@ -19,14 +19,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from compjax.core.matching import einsum
+from compjax.core.warp import interpolate_stored
+from compjax.front_ends.orientations import turn_channels
 from compjax.templates.bending import LEAST_AREA, along_axes, areas
-from compjax.templates.matching import einsum
-from compjax.templates.mesh import by_point, mesh_of, n_values
-from compjax.templates.orientations import turn_channels
 from compjax.templates.parameters import MixtureParameters
-from compjax.templates.poses import PoseGrid
-from compjax.templates.targets import Targets, centred
-from compjax.templates.warp import interpolate_stored, similarity
+from compjax.templates.poses import PoseGrid, similarity
+from compjax.templates.registration.mesh import by_point, mesh_of, n_values
+from compjax.templates.registration.targets import Targets, centred
 
 # How often a pose is measured, its start included. Each time costs a reading of the image.
 _STEPS = {"rigid": 4, "bending": 10}

@@ -73,11 +73,6 @@ def side_by_side(pipeline: Callable[..., _R], *args: Any) -> _R:
     return pipeline(*args)
 
 
-def padded_length(length: int, least: int = 1) -> int:
-    """The next power of two from `length` and `least`, so that few shapes are compiled."""
-    return 1 << (int(max(length, least)) - 1).bit_length()
-
-
 def runs_at_once(*inputs: Any) -> bool:
     """Whether a call on these would run now, on one CPU. Only then may a jit have options."""
     # Under a jit, even a constant is traced.

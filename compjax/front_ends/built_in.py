@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, Real
 
+from compjax.core.chunking import padded_length
+from compjax.core.compiling import computed_once, stage
+from compjax.core.matching import einsum
+from compjax.core.warp import reflect
 from compjax.io.storage import storable
-from compjax.templates.compiling import computed_once, padded_length, stage
-from compjax.templates.matching import einsum
-from compjax.templates.warp import reflect
 
 # Stored models were fitted under these six, and hold none of them. They must never change.
 _BLACK = 0.01  # Of a picture's range: what is added before a logarithm.

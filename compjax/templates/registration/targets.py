@@ -11,7 +11,8 @@ from jax.scipy.linalg import cho_factor, cho_solve
 from jaxtyping import Array, Float
 
 from compjax.templates.bending import along_axes
-from compjax.templates.mesh import (
+from compjax.templates.parameters import MixtureParameters
+from compjax.templates.registration.mesh import (
     SplineMesh,
     by_point,
     mesh_of,
@@ -19,7 +20,6 @@ from compjax.templates.mesh import (
     sampling_matrices,
     smoothed_templates,
 )
-from compjax.templates.parameters import MixtureParameters
 
 # The Hessian is that of a match no weaker than this.
 _LEAST_CORRELATION = 0.1

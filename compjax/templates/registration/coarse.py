@@ -7,14 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from compjax.core.matching import correlation_maps
+from compjax.core.warp import smooth
 from compjax.templates.bending import along_axes, pixel_axes
-from compjax.templates.matching import correlation_maps
-from compjax.templates.mesh import sampling_matrices, smoothed_templates
 from compjax.templates.parameters import MixtureParameters
 from compjax.templates.poses import PoseGrid
 from compjax.templates.projection import Bank, banks, centred_bank
-from compjax.templates.registration import Pose
-from compjax.templates.warp import smooth
+from compjax.templates.registration.mesh import sampling_matrices, smoothed_templates
+from compjax.templates.registration.refining import Pose
 
 # A template is shrunk to about this many pixels a side, but no side to under the second.
 _SIDE, _LEAST_SIDE = 12, 4

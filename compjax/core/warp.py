@@ -9,39 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from compjax.templates.compiling import computed_once
-from compjax.templates.poses import PoseGrid
-
-
-def pose_matrix(
-    scale: Float[ArrayLike, "*batch"],
-    degrees: Float[ArrayLike, "*batch"],
-    mirrored: ArrayLike = False,
-) -> Float[Array, "*batch 2 2"]:
-    """From (row, column) in a thing's own frame to the picture's: mirror, then turn and scale."""
-    angle, flip = jnp.radians(degrees), 1 - 2 * jnp.asarray(mirrored, float)
-    cos, sin = scale * jnp.cos(angle), scale * jnp.sin(angle)
-    return jnp.stack([jnp.stack([cos, -sin * flip], -1), jnp.stack([sin, cos * flip], -1)], -2)
-
-
-def similarity(
-    scale: Float[ArrayLike, ""], degrees: Float[ArrayLike, ""], mirrored: ArrayLike, grid: PoseGrid
-) -> Float[Array, "axis axis"]:
-    """`grid.turn` at a scale, for a series, a picture or a volume."""
-    ndim, signs = grid.ndim, jnp.where(mirrored, grid.mirror_signs, 1)[None]
-    if ndim == 1:
-        return signs * scale
-    plane = jnp.pad(pose_matrix(scale, degrees), (ndim - 2, 0))
-    return (plane + scale * np.diag(np.arange(ndim) < ndim - 2)) * grid.aspects * signs
-
-
-def transform(
-    matrix: Float[ArrayLike, "2 2"], points: Float[ArrayLike, "*batch 2"]
-) -> Float[Array, "*batch 2"]:
-    """The matrix times each point, by plain arithmetic, which no accelerator rounds."""
-    matrix, points = jnp.asarray(matrix), jnp.asarray(points)
-    rows, columns = points[..., 0], points[..., 1]
-    return jnp.stack([first * rows + second * columns for first, second in matrix], axis=-1)
+from compjax.core.compiling import computed_once
 
 
 def reflect(index: Int[ArrayLike, "*batch"], length: Int[ArrayLike, ""]) -> Int[Array, "*batch"]:

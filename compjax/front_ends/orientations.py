@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from compjax.templates.matching import einsum
-from compjax.templates.warp import transform
+from compjax.core.matching import einsum
+from compjax.core.poses import transform
 
 
 @jax.jit

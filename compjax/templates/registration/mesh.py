@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from compjax.core.warp import gaussian_taps, smooth
 from compjax.templates.batches import Batch
 from compjax.templates.bending import Spline, pixel_axes, prior_covariance
 from compjax.templates.parameters import MixtureParameters
 from compjax.templates.poses import PoseGrid
-from compjax.templates.warp import gaussian_taps, smooth
 
 # Templates of at least this side are read at every second pixel.
 _SKIPPING_SIDE = 18

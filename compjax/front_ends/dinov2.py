@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real
 
+from compjax.core.chunking import padded_length
+from compjax.core.matching import einsum
 from compjax.io.pretrained import Pretrained
 from compjax.io.storage import storable
-from compjax.templates.compiling import padded_length
-from compjax.templates.matching import einsum
 
 _SOURCE = Pretrained("dinov2", "facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056")
 

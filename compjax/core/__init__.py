@@ -1,0 +1,1 @@
+"""What every subject builds on: checked images, poses, warping, correlation and compiling."""

@@ -1,0 +1,1 @@
+"""Front ends, which turn a picture into a grid of cells."""

@@ -1,0 +1,1 @@
+"""Registration: poses past the grid, and fields that bend a template."""

@@ -17,8 +17,8 @@ from compjax.inference.parts.training import Plan, TerminalSpec
 from compjax.inference.templates.front_ends import FrontEndOption
 from compjax.models import boxes as boxing
 from compjax.models.boxes import Boxes, Outline
-from compjax.scenes.lattice import Rotations, count_turns, searched_poses
-from compjax.scenes.tables import log_scale_share
+from compjax.scenes.chart.lattice import Rotations, count_turns, searched_poses
+from compjax.scenes.writing.tables import log_scale_share
 
 # The most by which a view is turned, in degrees, and its log-aspect changed. More makes up for
 # few examples, and blurs the templates.

@@ -21,7 +21,7 @@ from compjax.models.crops import grammar_from_crops
 from compjax.models.outlines import class_kinds
 from compjax.models.parts import SceneModel, gallery_of
 from compjax.scenes import Grammar
-from compjax.scenes.lattice import Rotations, searched_poses
+from compjax.scenes.chart.lattice import Rotations, searched_poses
 from compjax.templates import ImageError
 
 MAX_CLASSES = 64

@@ -37,8 +37,8 @@ from compjax.models.points import (
     with_a_size,
 )
 from compjax.scenes import Choice, Composition, Grammar, Part, Terminal
-from compjax.scenes.lattice import Rotations, count_turns, searched_poses
-from compjax.scenes.subtrees import log_usual_layout
+from compjax.scenes.chart.lattice import Rotations, count_turns, searched_poses
+from compjax.scenes.chart.subtrees import log_usual_layout
 
 # The side of a point's window: in cells, and in root-mean-square radii of the object's points.
 # A wider window tells points apart better, and shares more pixels with its neighbours.

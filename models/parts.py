@@ -15,7 +15,7 @@ from compjax.inference.templates.front_ends import FrontEndOption, channels_for,
 from compjax.io.lazy import LazySequence
 from compjax.io.storage import storable
 from compjax.scenes import Composition, Grammar, Node, Parse, Tracks
-from compjax.scenes.lattice import Rotations, searched_poses
+from compjax.scenes.chart.lattice import Rotations, searched_poses
 
 
 @storable("scene_model")

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from compjax.io.validation import size_text
-from compjax.scenes.checks import MAX_PARTS
+from compjax.scenes.writing.checks import MAX_PARTS
 from compjax.templates import ImageError
 
 

@@ -15,8 +15,8 @@ from numpyro.distributions.util import validate_sample
 from compjax.bricks.batches import sample_each, score_each
 from compjax.io.validation import check_key, whole_number
 from compjax.scenes import Grammar
-from compjax.scenes.lattice import Rotations
-from compjax.scenes.sampling import draw_picture
+from compjax.scenes.chart.lattice import Rotations
+from compjax.scenes.drawing.sampling import draw_picture
 
 
 class ObjectPicture(Distribution):

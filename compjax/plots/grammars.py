@@ -10,7 +10,7 @@ from matplotlib.offsetbox import AnnotationBbox, OffsetImage
 from compjax.plots.canvas import ACCENT, axes
 from compjax.plots.mixtures import template_pictures
 from compjax.scenes import Choice, Composition, Grammar, Terminal
-from compjax.scenes.attributes import roles_of
+from compjax.scenes.constraints.attributes import roles_of
 
 MAX_KINDS = 400
 

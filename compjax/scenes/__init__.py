@@ -1,10 +1,10 @@
 """Scenes: kinds of bricks, repeated over a lattice of poses."""
 
 from compjax.scenes.grammar import Grammar
-from compjax.scenes.kinds import Choice, Composition, Part, Terminal
-from compjax.scenes.motion import Motion
-from compjax.scenes.nodes import Node, Parse
-from compjax.scenes.tracks import Track, Tracks
+from compjax.scenes.results.nodes import Node, Parse
+from compjax.scenes.results.tracks import Track, Tracks
+from compjax.scenes.writing.kinds import Choice, Composition, Part, Terminal
+from compjax.scenes.writing.motion import Motion
 
 __all__ = [
     "Choice",

@@ -18,23 +18,23 @@ from compjax.core.logs import IMPOSSIBLE
 from compjax.core.poses import Pose
 from compjax.front_ends.function import AnyFrontEnd
 from compjax.io.storage import Supplied, storable
-from compjax.scenes.chart import inside_pass
-from compjax.scenes.constraining import attribute_values, restored, stored_fields
-from compjax.scenes.evidence import score_terminals, view
-from compjax.scenes.factors import Factors, symbol_bounds
-from compjax.scenes.films import sample_film
-from compjax.scenes.kinds import Composition, Kind, untraced
-from compjax.scenes.lattice import Lattice, Rotations, lay_out, searched_poses
-from compjax.scenes.motion import Motion, checked_motion
-from compjax.scenes.nodes import Parse
-from compjax.scenes.pictures import as_batches, engine_input
-from compjax.scenes.sampling import sample_scene
-from compjax.scenes.symbols import Symbol, compile_symbols, reaches
-from compjax.scenes.tables import Tables, tabulate
-from compjax.scenes.tracks import Tracks
-from compjax.scenes.translator import Translator
-from compjax.scenes.unrolling import unroll
-from compjax.scenes.weights import UsualOverlap, usual_overlaps
+from compjax.scenes.chart.inside import inside_pass
+from compjax.scenes.chart.lattice import Lattice, Rotations, lay_out, searched_poses
+from compjax.scenes.chart.pictures import as_batches, engine_input
+from compjax.scenes.chart.terminals import score_terminals, view
+from compjax.scenes.constraints.constraining import attribute_values, restored, stored_fields
+from compjax.scenes.constraints.factors import Factors, symbol_bounds
+from compjax.scenes.constraints.unrolling import unroll
+from compjax.scenes.drawing.films import sample_film
+from compjax.scenes.drawing.sampling import sample_scene
+from compjax.scenes.results.nodes import Parse
+from compjax.scenes.results.tracks import Tracks
+from compjax.scenes.results.translator import Translator
+from compjax.scenes.writing.kinds import Composition, Kind, untraced
+from compjax.scenes.writing.motion import Motion, checked_motion
+from compjax.scenes.writing.symbols import Symbol, compile_symbols, reaches
+from compjax.scenes.writing.tables import Tables, tabulate
+from compjax.scenes.writing.weights import UsualOverlap, usual_overlaps
 from compjax.templates import TemplateMixture
 
 

@@ -8,10 +8,10 @@ from jaxtyping import Array
 from compjax.core.images import Picture, check_picture
 from compjax.core.poses import Pose
 from compjax.core.pytrees import take
-from compjax.scenes.evidence import Evidence, score_terminals, view
+from compjax.scenes.chart.lattice import Lattice
+from compjax.scenes.chart.pictures import as_floats, engine_input
+from compjax.scenes.chart.terminals import Evidence, score_terminals, view
 from compjax.scenes.grammar import Grammar
-from compjax.scenes.lattice import Lattice
-from compjax.scenes.pictures import as_floats, engine_input
 
 
 class Survey(NamedTuple):

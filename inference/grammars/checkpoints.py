@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from compjax.io.storage import storable
 from compjax.scenes import Grammar, Terminal
-from compjax.scenes.kinds import Kind
+from compjax.scenes.writing.kinds import Kind
 
 Kinds = tuple[tuple[str, Kind], ...]
 

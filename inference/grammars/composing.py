@@ -15,7 +15,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy import spatial
 
-from compjax.scenes.symbols import LATTICE_VARIANCE
+from compjax.scenes.writing.symbols import LATTICE_VARIANCE
 
 LEAST_PAIRS = 3  # Any two offsets may agree by chance, and they give hardly any variance.
 

@@ -21,10 +21,10 @@ from compjax.core.logs import IMPOSSIBLE
 from compjax.core.pytrees import take
 from compjax.inference.grammars.examples import PADDING, Example
 from compjax.inference.grammars.queries import FREE, UNMARKED
-from compjax.scenes.chart import Rules, apply_rule, rules_of
-from compjax.scenes.evidence import log_joint_of, scorer, view
-from compjax.scenes.lattice import Lattice
-from compjax.scenes.tables import Group, Tables
+from compjax.scenes.chart.inside import Rules, apply_rule, rules_of
+from compjax.scenes.chart.lattice import Lattice
+from compjax.scenes.chart.terminals import log_joint_of, scorer, view
+from compjax.scenes.writing.tables import Group, Tables
 
 _CLICK_SPREAD = 0.5  # Of a marked point about its brick, in cells: rounding, and little more.
 _LAWS = ("log_rows", "log_columns", "log_present", "log_absent")  # Fields of `Rules`.

@@ -26,8 +26,8 @@ from compjax.io.atomic import PathLike
 from compjax.io.progress import progress_bar
 from compjax.io.validation import whole_number
 from compjax.scenes import Grammar
-from compjax.scenes.lattice import Rotations
-from compjax.scenes.tables import Tables
+from compjax.scenes.chart.lattice import Rotations
+from compjax.scenes.writing.tables import Tables
 
 # Backtracking. Only the moves of places and templates can lower the objective, so 0 always passes.
 _STEP_SIZES = (1.0, 0.25, 0.0)

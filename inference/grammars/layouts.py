@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from compjax.inference.grammars.composing import LEAST_PAIRS, Instance, Instances
-from compjax.scenes.symbols import LATTICE_VARIANCE
+from compjax.scenes.writing.symbols import LATTICE_VARIANCE
 
 
 class Layout(NamedTuple):

@@ -18,8 +18,8 @@ from compjax.inference.grammars.expectation import Counts, TemplateSums
 from compjax.inference.grammars.placement import placed_compositions
 from compjax.inference.templates import maximisation as mixtures
 from compjax.scenes import Choice, Grammar, Terminal
-from compjax.scenes.kinds import Kind
-from compjax.scenes.tables import Tables
+from compjax.scenes.writing.kinds import Kind
+from compjax.scenes.writing.tables import Tables
 from compjax.templates.mixture import TemplateMixture, normalise_templates
 
 LEARNABLE = ("offsets", "spreads", "presences", "weights", "templates")

@@ -14,9 +14,9 @@ from compjax.core.compiling import stage
 from compjax.core.pytrees import take
 from compjax.inference.grammars.expectation import Counts
 from compjax.scenes import Composition, Grammar
-from compjax.scenes.chart import axis_law
-from compjax.scenes.symbols import LATTICE_VARIANCE, MAX_REACH, reaches, spreads
-from compjax.scenes.tables import Tables
+from compjax.scenes.chart.inside import axis_law
+from compjax.scenes.writing.symbols import LATTICE_VARIANCE, MAX_REACH, reaches, spreads
+from compjax.scenes.writing.tables import Tables
 
 _LEAST_SPREAD = 0.05  # Cells. Below this, the lattice's own rounding is all that there is.
 _SMOOTH_SPREAD = 0.6  # Cells. A wider law hardly changes with where its mean lies in a cell.

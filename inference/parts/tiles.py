@@ -20,8 +20,8 @@ from compjax.front_ends.function import (
     features_of,
     padded_map,
 )
-from compjax.scenes.evidence import view
-from compjax.scenes.lattice import levels_about, squares
+from compjax.scenes.chart.lattice import levels_about, squares
+from compjax.scenes.chart.terminals import view
 
 # A call cuts a fixed number of tiles, so that it compiles once. A CPU takes a few at a time.
 _TILES_AT_ONCE, _CPU_CHUNK = 32, 2

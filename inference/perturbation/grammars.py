@@ -18,9 +18,9 @@ from compjax.bricks.constraint import OUT_OF_RANGE, OUTSIDE_EVENT
 from compjax.bricks.prior import PROBES
 from compjax.bricks.tabulation import pack
 from compjax.scenes import Grammar
-from compjax.scenes.constraining import constrained
-from compjax.scenes.factors import cell_at, read_use
-from compjax.scenes.population import Subtrees, subtrees_of
+from compjax.scenes.constraints.constraining import constrained
+from compjax.scenes.constraints.factors import cell_at, read_use
+from compjax.scenes.constraints.population import Subtrees, subtrees_of
 
 
 class GrammarRows(NamedTuple):

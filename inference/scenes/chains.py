@@ -14,9 +14,9 @@ from compjax.core.pytrees import take
 from compjax.inference.scenes.moves import ParseMoves, ParseState, Target
 from compjax.inference.scenes.regions import Regions, make_regions, visit_law
 from compjax.io.progress import progress_bar
-from compjax.scenes.chart import Chart, inside_pass
-from compjax.scenes.lattice import Lattice
-from compjax.scenes.tables import Tables
+from compjax.scenes.chart.inside import Chart, inside_pass
+from compjax.scenes.chart.lattice import Lattice
+from compjax.scenes.writing.tables import Tables
 
 MAX_SLOTS = 8192
 

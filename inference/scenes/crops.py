@@ -10,8 +10,8 @@ from jaxtyping import Array, Float
 from compjax.core.chunking import on_cpu
 from compjax.core.pytrees import take
 from compjax.scenes import Grammar
-from compjax.scenes.chart import message, rule_of
-from compjax.scenes.tables import Edges
+from compjax.scenes.chart.inside import message, rule_of
+from compjax.scenes.writing.tables import Edges
 from compjax.templates import TemplateMixture
 from compjax.templates.projection import centred_bank
 from compjax.templates.scanning import match, pose_centred

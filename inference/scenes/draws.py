@@ -15,9 +15,9 @@ from compjax.core.poses import Pose, rotation_matrix
 from compjax.core.pytrees import take
 from compjax.inference.scenes.search import Roots, as_parse
 from compjax.scenes import Grammar, Node, Parse
-from compjax.scenes.chart import Chart
-from compjax.scenes.evidence import state_log_joints
-from compjax.scenes.poses import posed_in_chart
+from compjax.scenes.chart.inside import Chart
+from compjax.scenes.chart.terminals import state_log_joints
+from compjax.scenes.results.poses import posed_in_chart
 
 _TREES_AT_ONCE, _WINDOWS_AT_ONCE = 1024, 128  # Fixed, so that any number shares one program.
 # Two boxes of one size with an intersection over union of a half share this much of each.

@@ -16,10 +16,16 @@ from compjax.core.compiling import stage
 from compjax.core.logs import IMPOSSIBLE, possible
 from compjax.core.pytrees import take
 from compjax.inference.scenes.regions import Regions
-from compjax.scenes.chart import Chart
-from compjax.scenes.overlap import Claims, bounds
-from compjax.scenes.posterior import Interpretation, claims_of, interpret, switch, terminal_nodes
-from compjax.scenes.subtrees import Tree, bare_root, draw_tree, retrace
+from compjax.scenes.chart.inside import Chart
+from compjax.scenes.chart.subtrees import Tree, bare_root, draw_tree, retrace
+from compjax.scenes.posterior.interpretation import (
+    Interpretation,
+    claims_of,
+    interpret,
+    switch,
+    terminal_nodes,
+)
+from compjax.scenes.posterior.overlap import Claims, bounds
 
 MOVES_PER_ROUND = 8  # Their proposals are drawn together, in one vectorised call.
 

@@ -24,10 +24,10 @@ from compjax.inference.scenes.search import (
 )
 from compjax.io.validation import whole_number
 from compjax.scenes import Grammar, Parse
-from compjax.scenes.evidence import score_terminals, view
-from compjax.scenes.lattice import Lattice, Rotations
-from compjax.scenes.pictures import as_batches, engine_input
-from compjax.scenes.tables import Tables
+from compjax.scenes.chart.lattice import Lattice, Rotations
+from compjax.scenes.chart.pictures import as_batches, engine_input
+from compjax.scenes.chart.terminals import score_terminals, view
+from compjax.scenes.writing.tables import Tables
 
 
 @jax.tree_util.register_dataclass

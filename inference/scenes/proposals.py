@@ -10,12 +10,12 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from compjax.core.compiling import stage
 from compjax.core.logs import IMPOSSIBLE, possible
 from compjax.core.pytrees import take
-from compjax.scenes.chart import Chart, inside_pass
-from compjax.scenes.lattice import Lattice
-from compjax.scenes.overlap import Claims
-from compjax.scenes.posterior import claims_of
-from compjax.scenes.subtrees import Tree, best_trees
-from compjax.scenes.tables import Tables
+from compjax.scenes.chart.inside import Chart, inside_pass
+from compjax.scenes.chart.lattice import Lattice
+from compjax.scenes.chart.subtrees import Tree, best_trees
+from compjax.scenes.posterior.interpretation import claims_of
+from compjax.scenes.posterior.overlap import Claims
+from compjax.scenes.writing.tables import Tables
 
 _AROUND = np.indices((3, 3)).reshape(2, -1).T - 1  # A cell and its eight neighbours.
 _PEAKS_PER_TILE = 2  # As many peaks are searched at once as a chunk has tiles, times this.

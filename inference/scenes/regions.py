@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from compjax.core.compiling import stage
 from compjax.core.logs import IMPOSSIBLE, possible
-from compjax.scenes.chart import Chart
+from compjax.scenes.chart.inside import Chart
 
 # The sides of the squares over that of the largest object, and shifts that keep their edges apart.
 _SIDES, _SHIFTS = np.array([0.35, 0.8, 1.7]), np.array([0.0, 0.3, 0.65])

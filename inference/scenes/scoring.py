@@ -10,14 +10,15 @@ from compjax.core.chunking import padded_length
 from compjax.core.compiling import stage
 from compjax.core.images import Picture
 from compjax.core.poses import Pose
-from compjax.scenes import Grammar, Parse, posterior
-from compjax.scenes.chart import Chart, weighted
-from compjax.scenes.lattice import Lattice
-from compjax.scenes.overlap import Claims
-from compjax.scenes.subtrees import Tree, retrace
+from compjax.scenes import Grammar, Parse
+from compjax.scenes.chart.inside import Chart, weighted
+from compjax.scenes.chart.lattice import Lattice
+from compjax.scenes.chart.subtrees import Tree, retrace
+from compjax.scenes.posterior import interpretation as posterior
+from compjax.scenes.posterior.overlap import Claims
+from compjax.scenes.results.translator import brick_pose
 from compjax.scenes.survey import survey
-from compjax.scenes.tables import Tables
-from compjax.scenes.translator import brick_pose
+from compjax.scenes.writing.tables import Tables
 
 _LEAST_ROOM = 8  # Trees are padded to a power of 2 from here, so that few sizes are compiled.
 

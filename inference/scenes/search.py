@@ -17,11 +17,11 @@ from compjax.inference.scenes.proposals import Proposals, find_peaks, search_pea
 from compjax.inference.scenes.selection import ANY_NUMBER, select
 from compjax.io.validation import whole_number
 from compjax.scenes import Grammar, Parse
-from compjax.scenes.evidence import Evidence
-from compjax.scenes.lattice import Lattice, count_turns
-from compjax.scenes.poses import PosedTree, likeliest_poses
-from compjax.scenes.posterior import interpret
-from compjax.scenes.tables import Tables
+from compjax.scenes.chart.lattice import Lattice, count_turns
+from compjax.scenes.chart.terminals import Evidence
+from compjax.scenes.posterior.interpretation import interpret
+from compjax.scenes.results.poses import PosedTree, likeliest_poses
+from compjax.scenes.writing.tables import Tables
 
 MAX_OBJECTS = 2048
 

@@ -8,8 +8,8 @@ from jaxtyping import Array, ArrayLike, Bool, Int
 
 from compjax.core.compiling import stage
 from compjax.core.logs import possible
-from compjax.scenes.overlap import Claims, bounds
-from compjax.scenes.posterior import Interpretation, switch, touching
+from compjax.scenes.posterior.interpretation import Interpretation, switch, touching
+from compjax.scenes.posterior.overlap import Claims, bounds
 
 ANY_NUMBER = -1
 

@@ -14,8 +14,9 @@ from compjax.core.pytrees import take
 from compjax.inference.scenes.proposals import find_peaks, search_peaks, thinned
 from compjax.inference.scenes.selection import select
 from compjax.io.validation import whole_number
-from compjax.scenes import Grammar, posterior
-from compjax.scenes.overlap import Claims
+from compjax.scenes import Grammar
+from compjax.scenes.posterior import interpretation as posterior
+from compjax.scenes.posterior.overlap import Claims
 from compjax.scenes.survey import survey
 
 MAX_ROOTS = 4096

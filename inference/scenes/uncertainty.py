@@ -26,7 +26,7 @@ from compjax.inference.scenes.search import (
 from compjax.io.lazy import LazySequence
 from compjax.io.validation import whole_number
 from compjax.scenes import Grammar, Node, Parse
-from compjax.scenes.lattice import Rotations
+from compjax.scenes.chart.lattice import Rotations
 from compjax.scenes.survey import survey
 
 # Rivals and readings that are rarer than these are left out, to keep the lists short.

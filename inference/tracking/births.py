@@ -9,7 +9,7 @@ from compjax.core.logs import IMPOSSIBLE, possible
 from compjax.core.pytrees import take
 from compjax.inference.tracking.kalman import initial_state, measurement_noise
 from compjax.inference.tracking.state import HIDDEN, LEAST_EXISTENCE, Beliefs, Detections, Grid
-from compjax.scenes.motion import Motion, is_lasting
+from compjax.scenes.writing.motion import Motion, is_lasting
 
 _LEAST_VACANCY = 1e-6  # About what float32 can tell from 0 in a sum of weights.
 

@@ -16,13 +16,13 @@ from compjax.core.pytrees import take
 from compjax.inference.scenes.proposals import Proposals, find_peaks, search_peaks
 from compjax.inference.scenes.selection import ANY_NUMBER, select
 from compjax.inference.tracking.state import Detections
-from compjax.scenes.chart import Chart, inside_pass
-from compjax.scenes.evidence import score_terminals, view
-from compjax.scenes.lattice import Lattice
-from compjax.scenes.overlap import dispute
-from compjax.scenes.poses import PosedTree, likeliest_poses
-from compjax.scenes.subtrees import Tree
-from compjax.scenes.tables import Tables
+from compjax.scenes.chart.inside import Chart, inside_pass
+from compjax.scenes.chart.lattice import Lattice
+from compjax.scenes.chart.subtrees import Tree
+from compjax.scenes.chart.terminals import score_terminals, view
+from compjax.scenes.posterior.overlap import dispute
+from compjax.scenes.results.poses import PosedTree, likeliest_poses
+from compjax.scenes.writing.tables import Tables
 
 _DETECTIONS_PER_OBJECT = 16  # Room for its rivals, and for a few stray peaks.
 _RIVALS = 12  # Detections at one place: its neighbouring sizes and angles, and a few unlike ones.

@@ -23,7 +23,7 @@ from compjax.inference.tracking.association import associate, sum_by_site
 from compjax.inference.tracking.births import log_vacancy, with_births
 from compjax.inference.tracking.kalman import initial_state, kalman_update, measurement_noise
 from compjax.inference.tracking.state import HIDDEN, UNLISTED, Beliefs, Detections, Grid, Trace
-from compjax.scenes.motion import Motion, predict
+from compjax.scenes.writing.motion import Motion, predict
 
 _P_FLIP = 1e-3  # That an object turns into its mirror image: about 7 nats of evidence pay for it.
 _P_EXIT = 0.5  # That one which is predicted outside the frame has gone. It may yet come back.

@@ -20,8 +20,8 @@ from compjax.inference.tracking.single_object import FrameResult
 from compjax.inference.tracking.smoothing import HYPOTHESES, tracks_of
 from compjax.inference.tracking.state import Beliefs, Detections, Grid
 from compjax.scenes import Motion, Node, Track, Tracks
-from compjax.scenes.tables import Tables
-from compjax.scenes.tracks import hidden_at
+from compjax.scenes.results.tracks import hidden_at
+from compjax.scenes.writing.tables import Tables
 
 _CERTAIN = 50.0  # The log-ratio of the marked box: about that of a perfect match.
 # Any background has up to about a quarter of the s that the marked frame's templates expect.

@@ -27,11 +27,11 @@ from compjax.inference.tracking.state import (
 )
 from compjax.inference.tracking.windows import Windows
 from compjax.scenes import Node, Tracks
-from compjax.scenes.lattice import Lattice
-from compjax.scenes.motion import Motion, expected_poses
-from compjax.scenes.pictures import as_floats, engine_input
-from compjax.scenes.poses import PosedTree
-from compjax.scenes.subtrees import Tree
+from compjax.scenes.chart.lattice import Lattice
+from compjax.scenes.chart.pictures import as_floats, engine_input
+from compjax.scenes.chart.subtrees import Tree
+from compjax.scenes.results.poses import PosedTree
+from compjax.scenes.writing.motion import Motion, expected_poses
 
 _FIRST_ROOM = 8  # Slots for objects. They double when they run out, and each size is compiled.
 _PEAKS_PER_OBJECT, _MOST_PEAKS = 256, 2**15  # Room for a chart's peaks: at first, and at most.

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from compjax.inference.tracking.state import Grid
-from compjax.scenes.motion import Motion, pose_difference
+from compjax.scenes.writing.motion import Motion, pose_difference
 
 # Real motion has sudden starts and turns, so innovations follow Student's law and not Gauss's.
 _DEGREES_OF_FREEDOM = 4.0

@@ -15,9 +15,9 @@ from compjax.inference.tracking.state import MAX_OBJECTS
 from compjax.inference.tracking.windows import Windows
 from compjax.io.validation import whole_number
 from compjax.scenes import Grammar
-from compjax.scenes.lattice import Rotations
-from compjax.scenes.motion import Motion, checked_motion
-from compjax.scenes.tracks import Tracks
+from compjax.scenes.chart.lattice import Rotations
+from compjax.scenes.results.tracks import Tracks
+from compjax.scenes.writing.motion import Motion, checked_motion
 
 _P_JUMP = 1e-3  # With it, an object keeps its name across a cut or some dropped frames.
 

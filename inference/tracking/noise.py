@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float
 from compjax.core.compiling import stage
 from compjax.inference.tracking.kalman import initial_state, kalman_update, measurement_noise
 from compjax.inference.tracking.state import Grid
-from compjax.scenes.motion import Motion, predict
+from compjax.scenes.writing.motion import Motion, predict
 
 _NOISES = ("acceleration", "drift", "jitter", "speed", "growth", "turn")
 _PIECES, _LENGTH = 32, 48  # So many frames fix a handful of numbers, however long the film is.

@@ -15,8 +15,8 @@ from compjax.core.poses import rotation_matrix
 from compjax.front_ends.function import AnyFrontEnd, FunctionFrontEnd, features_of
 from compjax.inference.parts.choosing import is_pretrained
 from compjax.inference.tracking.appearance import SIDE
-from compjax.scenes.evidence import view
-from compjax.scenes.lattice import Lattice, levels_about, squares
+from compjax.scenes.chart.lattice import Lattice, levels_about, squares
+from compjax.scenes.chart.terminals import view
 
 SQUARES = 8  # The most that one frame searches.
 TILE = SIDE // 2

@@ -20,11 +20,11 @@ from compjax.inference.tracking.filtering import filter_step
 from compjax.inference.tracking.regions import SQUARES, TILE, FrameView, as_squares
 from compjax.inference.tracking.state import HIDDEN, Beliefs, Detections, Grid
 from compjax.scenes import Composition, Grammar, Part, Terminal
-from compjax.scenes.chart import Chart, inside_pass
-from compjax.scenes.evidence import score_terminals
-from compjax.scenes.lattice import Lattice
-from compjax.scenes.motion import Motion, expected_poses
-from compjax.scenes.tables import Tables
+from compjax.scenes.chart.inside import Chart, inside_pass
+from compjax.scenes.chart.lattice import Lattice
+from compjax.scenes.chart.terminals import score_terminals
+from compjax.scenes.writing.motion import Motion, expected_poses
+from compjax.scenes.writing.tables import Tables
 from compjax.templates import TemplateMixture
 
 PEAKS = 12  # Detections in a frame. With the ways to be missed, they share a slot's hypotheses.

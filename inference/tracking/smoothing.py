@@ -27,8 +27,8 @@ from compjax.inference.tracking.state import (
     Trace,
 )
 from compjax.scenes import Node
-from compjax.scenes.motion import Motion, is_lasting
-from compjax.scenes.tracks import Track, Tracks, hidden_at
+from compjax.scenes.results.tracks import Track, Tracks, hidden_at
+from compjax.scenes.writing.motion import Motion, is_lasting
 
 HYPOTHESES = 16  # For each object. More keep doubts open longer, and a trace grows as their square.
 

@@ -13,7 +13,7 @@ from compjax.core.poses import Pose
 from compjax.core.pytrees import take
 from compjax.inference.tracking.state import Grid
 from compjax.scenes import Grammar
-from compjax.scenes.lattice import Lattice, squares
+from compjax.scenes.chart.lattice import Lattice, squares
 
 _NEIGHBOURS = 3  # Sizes and angles are searched one step to either side.
 _LEAST_GATE, _GATE_SHARE = 4, 1 / 3  # Cells to each side, and a share of the object's size.

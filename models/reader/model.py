@@ -29,9 +29,9 @@ from compjax.models.reader.spelling import spelling_grammar
 from compjax.models.reader.strings import SLOTS, Spacing, plate_kinds, some_of, text_kinds
 from compjax.models.reader.turning import ANY_ANGLE, turned_back, turned_forward
 from compjax.scenes import Grammar, Parse, Terminal
-from compjax.scenes.attributes import reads_of
-from compjax.scenes.kinds import Kind
-from compjax.scenes.lattice import Rotations, searched_poses
+from compjax.scenes.chart.lattice import Rotations, searched_poses
+from compjax.scenes.constraints.attributes import reads_of
+from compjax.scenes.writing.kinds import Kind
 from compjax.templates import TemplateMixture
 
 LEAST_HEIGHT = 10.0

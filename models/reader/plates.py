@@ -12,8 +12,8 @@ from compjax.inference.scenes.selection import ANY_NUMBER, select
 from compjax.models.reader.reading import Reading
 from compjax.models.reader.strings import MAX_LENGTH
 from compjax.scenes import Grammar, Node, Parse
-from compjax.scenes.overlap import Claims
-from compjax.scenes.posterior import interpret
+from compjax.scenes.posterior.interpretation import interpret
+from compjax.scenes.posterior.overlap import Claims
 
 # Text inside a plate's box, and smaller than this share of it, is that plate's legend.
 _LEGEND = 0.75

@@ -15,7 +15,7 @@ from compjax.models.reader.lines import READING, STRIDE, Line
 from compjax.models.reader.spelling import likeliest_readings
 from compjax.models.reader.strings import SLOTS
 from compjax.scenes import Grammar, Node
-from compjax.scenes.nodes import box_around
+from compjax.scenes.results.nodes import box_around
 from compjax.templates import TemplateMixture
 
 _LEAST_ALTERNATIVE = 0.001  # A character that is less probable is not listed.

@@ -13,7 +13,7 @@ from compjax.core.logs import possible
 from compjax.inference.scenes.proposals import find_peaks, search_peaks, thinned
 from compjax.models.reader.lines import FINDING, READING, Line, Points
 from compjax.scenes import Grammar
-from compjax.scenes.poses import likeliest_poses
+from compjax.scenes.results.poses import likeliest_poses
 from compjax.scenes.survey import survey
 
 _SIZE_STEP = 1.19  # Four heights an octave.

@@ -17,7 +17,7 @@ from compjax.bricks.constraint import cell_of
 from compjax.bricks.tabulation import look_up
 from compjax.models.reader.strings import SLOTS
 from compjax.scenes import Choice, Composition, Grammar, Part, Terminal
-from compjax.scenes.factors import Factors, evaluate
+from compjax.scenes.constraints.factors import Factors, evaluate
 from compjax.templates import TemplateMixture
 
 _READINGS = 4096  # Enough to change any one character of a long text, and most pairs of them.

@@ -14,7 +14,7 @@ import numpy as np
 from compjax.io.storage import storable
 from compjax.models.reader.lines import LONGEST_STEP, READING, STRIDE, Aligned, Gauge
 from compjax.scenes import Choice, Composition, Part, Terminal
-from compjax.scenes.kinds import Kind
+from compjax.scenes.writing.kinds import Kind
 from compjax.templates import TemplateMixture
 from compjax.templates.mixture import reordered
 

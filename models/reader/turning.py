@@ -7,7 +7,7 @@ from jaxtyping import Float
 
 from compjax.core.poses import Pose
 from compjax.scenes import Node
-from compjax.scenes.nodes import box_around
+from compjax.scenes.results.nodes import box_around
 from compjax.templates.frames import crop
 
 # The line finder follows a tilt of half this step.

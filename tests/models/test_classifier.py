@@ -11,7 +11,7 @@ import compjax as cj
 from compjax import inference, models, plots
 from compjax.core.poses import Pose
 from compjax.inference.scenes.crops import score_crops
-from compjax.scenes.chart import inside_pass
+from compjax.scenes.chart.inside import inside_pass
 from compjax.scenes.survey import survey
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

@@ -7,12 +7,12 @@ from tiny_scenes import PATTERNS, terminal
 
 import compjax as cj
 from compjax.core.poses import Pose
-from compjax.scenes.attributes import read_node
-from compjax.scenes.constraining import constrained
-from compjax.scenes.factors import read_use
-from compjax.scenes.painting import draw_from_prior
-from compjax.scenes.poses import posed
-from compjax.scenes.symbols import plain_symbols
+from compjax.scenes.constraints.attributes import read_node
+from compjax.scenes.constraints.constraining import constrained
+from compjax.scenes.constraints.factors import read_use
+from compjax.scenes.drawing.painting import draw_from_prior
+from compjax.scenes.results.poses import posed
+from compjax.scenes.writing.symbols import plain_symbols
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 

@@ -10,8 +10,8 @@ from tiny_scenes import PATTERNS, faces, terminal
 
 import compjax as cj
 from compjax.core.pytrees import take
-from compjax.scenes import posterior
-from compjax.scenes.overlap import Claims, shared_areas
+from compjax.scenes.posterior import interpretation as posterior
+from compjax.scenes.posterior.overlap import Claims, shared_areas
 
 PRIOR, TREES, TERMINALS = -3.0, 4, 2
 seeds = st.integers(0, 10_000)

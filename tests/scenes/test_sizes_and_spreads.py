@@ -8,7 +8,7 @@ from scipy import special, stats
 
 import compjax as cj
 from compjax import inference
-from compjax.scenes.tables import log_scale_share
+from compjax.scenes.writing.tables import log_scale_share
 
 PATTERN = np.random.default_rng(0).normal(size=(5, 5))
 TEMPLATES = cj.TemplateMixture.from_templates(PATTERN[None])

@@ -13,7 +13,7 @@ from compjax.inference.tracking.noise import learn_motion
 from compjax.inference.tracking.smoothing import smooth_frames, smoothed_paths
 from compjax.inference.tracking.state import HIDDEN, Beliefs, Detections, Grid
 from compjax.scenes import Motion
-from compjax.scenes.motion import predict
+from compjax.scenes.writing.motion import predict
 
 CELLS, FRAMES, ROOM = np.indices((2, 2)).reshape(2, -1).T + 3.0, 5, 24
 GRID = Grid(np.array([1.0, 1, 0, 0]), np.array([9.0, 9]), np.array(81.0))

@@ -9,11 +9,11 @@ from jaxtyping import Array, PRNGKeyArray
 from compjax.core.compiling import stage
 from compjax.core.matching import einsum
 from compjax.core.pytrees import take
-from compjax.scenes.factors import log_factor
-from compjax.scenes.lattice import Lattice
-from compjax.scenes.posed_templates import frame_of, repose, window_corners
-from compjax.scenes.subtrees import Tree, bare_root, draw_tree
-from compjax.scenes.tables import Tables
+from compjax.scenes.chart.lattice import Lattice
+from compjax.scenes.chart.posed_templates import frame_of, repose, window_corners
+from compjax.scenes.chart.subtrees import Tree, bare_root, draw_tree
+from compjax.scenes.constraints.factors import log_factor
+from compjax.scenes.writing.tables import Tables
 from compjax.templates.scanning import log_state_prior, pose_centred
 
 _MAX_REJECTIONS = 100_000  # So that a constraint that hardly any tree obeys cannot hang a draw.

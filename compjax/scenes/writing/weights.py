@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from compjax.scenes.symbols import Symbol, layout, probabilities
+from compjax.scenes.writing.symbols import Symbol, layout, probabilities
 
 _MOST_ROLES = 32  # Nested choices would multiply them without end.
 # A box's claim to a pixel is 1 / area to this power. Under even shares an outline keeps most of

@@ -17,7 +17,8 @@ from jaxtyping import Array, Float, Int
 from compjax.bricks.constraint import Constraint, cell_of, indices
 from compjax.bricks.tabulation import look_up
 from compjax.core.logs import IMPOSSIBLE
-from compjax.scenes.attributes import (
+from compjax.scenes.chart.subtrees import Tree
+from compjax.scenes.constraints.attributes import (
     Descendants,
     Path,
     Read,
@@ -29,9 +30,8 @@ from compjax.scenes.attributes import (
     roles_of,
     route,
 )
-from compjax.scenes.subtrees import Tree
-from compjax.scenes.symbols import Symbol
-from compjax.scenes.tables import Tables
+from compjax.scenes.writing.symbols import Symbol
+from compjax.scenes.writing.tables import Tables
 
 MAX_TABLES = 256  # `log_factor` is traced table by table, so compilation grows with their number.
 

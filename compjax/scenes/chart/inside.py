@@ -9,8 +9,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from compjax.core.compiling import computed_once
 from compjax.core.logs import IMPOSSIBLE, safe_log
-from compjax.scenes.lattice import Lattice
-from compjax.scenes.tables import Edges, Tables, log_scale_share
+from compjax.scenes.chart.lattice import Lattice
+from compjax.scenes.writing.tables import Edges, Tables, log_scale_share
 
 
 class Chart(NamedTuple):

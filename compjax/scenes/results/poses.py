@@ -11,11 +11,11 @@ from compjax.core.compiling import stage
 from compjax.core.logs import possible
 from compjax.core.poses import pose_matrix, transform
 from compjax.core.pytrees import take
-from compjax.scenes.chart import Chart, axis_law
-from compjax.scenes.lattice import Lattice
-from compjax.scenes.subtrees import Tree
-from compjax.scenes.symbols import LATTICE_VARIANCE
-from compjax.scenes.tables import Tables
+from compjax.scenes.chart.inside import Chart, axis_law
+from compjax.scenes.chart.lattice import Lattice
+from compjax.scenes.chart.subtrees import Tree
+from compjax.scenes.writing.symbols import LATTICE_VARIANCE
+from compjax.scenes.writing.tables import Tables
 from compjax.templates.projection import centred_bank
 
 

@@ -9,10 +9,10 @@ from jaxtyping import Array
 from scipy import special
 
 from compjax.bricks import Backbone, Brick, Constraint
-from compjax.scenes.kinds import Kind
-from compjax.scenes.subtrees import log_layouts
-from compjax.scenes.symbols import Edge, Symbol, p_on, probabilities
-from compjax.scenes.tables import Tables
+from compjax.scenes.chart.subtrees import log_layouts
+from compjax.scenes.writing.kinds import Kind
+from compjax.scenes.writing.symbols import Edge, Symbol, p_on, probabilities
+from compjax.scenes.writing.tables import Tables
 
 # Unrolling is for tiny lattices. These refuse a real picture before it fills the memory.
 MAX_BRICKS = 10_000

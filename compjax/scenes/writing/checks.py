@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import jax
 import numpy as np
 
-from compjax.scenes.kinds import Choice, Composition, Kind, Part, Terminal
+from compjax.scenes.writing.kinds import Choice, Composition, Kind, Part, Terminal
 from compjax.templates import TemplateMixture
 
 # These two bound the recursion over kinds, and the side of a joint covariance.

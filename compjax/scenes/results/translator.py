@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from compjax.core.poses import Pose
-from compjax.scenes.kinds import Composition
-from compjax.scenes.lattice import Lattice
-from compjax.scenes.nodes import Node, box_around
-from compjax.scenes.poses import PosedTree
-from compjax.scenes.subtrees import MISSING, Tree
-from compjax.scenes.symbols import TEMPLATES, Symbol, layout, plain_symbols
+from compjax.scenes.chart.lattice import Lattice
+from compjax.scenes.chart.subtrees import MISSING, Tree
+from compjax.scenes.results.nodes import Node, box_around
+from compjax.scenes.results.poses import PosedTree
+from compjax.scenes.writing.kinds import Composition
+from compjax.scenes.writing.symbols import TEMPLATES, Symbol, layout, plain_symbols
 
 
 def brick_pose(node: Node) -> Pose:

@@ -14,8 +14,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from compjax.core.compiling import stage
 from compjax.core.logs import IMPOSSIBLE, possible, safe_log
 from compjax.core.pytrees import take
-from compjax.scenes.chart import Chart
-from compjax.scenes.tables import Tables
+from compjax.scenes.chart.inside import Chart
+from compjax.scenes.writing.tables import Tables
 
 MISSING = -1
 

@@ -18,11 +18,11 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray
 from compjax.bricks.enumeration import MAX_INTERPRETATIONS
 from compjax.bricks.population import DEFAULT_DRAWS
 from compjax.io.validation import check_key
-from compjax.scenes.attributes import Path
-from compjax.scenes.factors import Use
-from compjax.scenes.subtrees import Tree, bare_root, draw_tree, unfold
-from compjax.scenes.symbols import TEMPLATES, Symbol, plain_symbols
-from compjax.scenes.tables import Tables
+from compjax.scenes.chart.subtrees import Tree, bare_root, draw_tree, unfold
+from compjax.scenes.constraints.attributes import Path
+from compjax.scenes.constraints.factors import Use
+from compjax.scenes.writing.symbols import TEMPLATES, Symbol, plain_symbols
+from compjax.scenes.writing.tables import Tables
 
 _VALUES_AT_ONCE = 2**20  # Bounds the memory of one vectorised chunk of trees.
 

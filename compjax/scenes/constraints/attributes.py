@@ -15,12 +15,12 @@ from jaxtyping import Array
 
 from compjax.bricks.constraint import Constraint, indices
 from compjax.core.poses import Pose, pose_matrix, transform
-from compjax.scenes.kinds import Choice, Composition, Part, Terminal
-from compjax.scenes.nodes import Node
-from compjax.scenes.subtrees import Tree
-from compjax.scenes.symbols import center_offset
-from compjax.scenes.tables import Symbols
-from compjax.scenes.translator import brick_center, brick_pose
+from compjax.scenes.chart.subtrees import Tree
+from compjax.scenes.results.nodes import Node
+from compjax.scenes.results.translator import brick_center, brick_pose
+from compjax.scenes.writing.kinds import Choice, Composition, Part, Terminal
+from compjax.scenes.writing.symbols import center_offset
+from compjax.scenes.writing.tables import Symbols
 
 Path = tuple[str, ...]
 Read = tuple[Path, str]  # The roles that lead to a descendant, and one of its fields.

@@ -13,8 +13,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from compjax.core.logs import safe_log
 from compjax.front_ends.function import AnyFrontEnd
-from compjax.scenes.symbols import Edge, Symbol, layout, p_on, probabilities
-from compjax.scenes.weights import UsualOverlap
+from compjax.scenes.writing.symbols import Edge, Symbol, layout, p_on, probabilities
+from compjax.scenes.writing.weights import UsualOverlap
 from compjax.templates import TemplateMixture
 
 # Parts that usually overlap may overlap up to this many times as much before they lose evidence.

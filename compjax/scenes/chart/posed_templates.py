@@ -15,8 +15,8 @@ from jaxtyping import Array, Float, Int
 from compjax.core.poses import transform
 from compjax.core.warp import warp
 from compjax.front_ends.orientations import turn_channels
-from compjax.scenes.lattice import Lattice
-from compjax.scenes.tables import Group
+from compjax.scenes.chart.lattice import Lattice
+from compjax.scenes.writing.tables import Group
 from compjax.templates.projection import centred_bank
 from compjax.templates.scoring import Posed
 

@@ -15,8 +15,8 @@ import numpy as np
 from jaxtyping import Float
 
 from compjax.core.poses import rotation_matrix
-from compjax.scenes.checks import UNIFORM_SPREAD, checked_order, children_of
-from compjax.scenes.kinds import Choice, Composition, Kind, Part, Terminal
+from compjax.scenes.writing.checks import UNIFORM_SPREAD, checked_order, children_of
+from compjax.scenes.writing.kinds import Choice, Composition, Kind, Part, Terminal
 from compjax.templates.projection import centred_bank
 
 DEFAULT_P_ON = 1e-6

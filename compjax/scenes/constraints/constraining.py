@@ -14,8 +14,8 @@ from jaxtyping import Int, PRNGKeyArray
 
 from compjax.bricks import Constraint
 from compjax.bricks.prior import match_attributes
-from compjax.scenes.attributes import read_node, reads_of
-from compjax.scenes.factors import (
+from compjax.scenes.constraints.attributes import read_node, reads_of
+from compjax.scenes.constraints.factors import (
     Factors,
     evaluate,
     probe_cells,
@@ -23,10 +23,10 @@ from compjax.scenes.factors import (
     split_terminals,
     uses_of,
 )
-from compjax.scenes.nodes import Node, Parse
-from compjax.scenes.population import subtrees_of
-from compjax.scenes.symbols import compile_symbols
-from compjax.scenes.weights import usual_overlaps
+from compjax.scenes.constraints.population import subtrees_of
+from compjax.scenes.results.nodes import Node, Parse
+from compjax.scenes.writing.symbols import compile_symbols
+from compjax.scenes.writing.weights import usual_overlaps
 
 _STORED = ("log_tables", "log_means", "log_bounds", "probes")
 

@@ -12,14 +12,14 @@ from compjax.core.compiling import stage
 from compjax.core.poses import Pose
 from compjax.core.randomness import host_generator
 from compjax.io.validation import whole_number
-from compjax.scenes.canvas import Canvas
-from compjax.scenes.lattice import Lattice
-from compjax.scenes.nodes import Parse
-from compjax.scenes.painting import draw_from_prior, terminal_pattern, with_correlation
-from compjax.scenes.subtrees import Tree
-from compjax.scenes.symbols import plain_symbols
-from compjax.scenes.tables import Tables
-from compjax.scenes.translator import Translator
+from compjax.scenes.chart.lattice import Lattice
+from compjax.scenes.chart.subtrees import Tree
+from compjax.scenes.drawing.canvas import Canvas
+from compjax.scenes.drawing.painting import draw_from_prior, terminal_pattern, with_correlation
+from compjax.scenes.results.nodes import Parse
+from compjax.scenes.results.translator import Translator
+from compjax.scenes.writing.symbols import plain_symbols
+from compjax.scenes.writing.tables import Tables
 
 _MAX_TRIES = 2**14  # At an object whose bricks all lie on the lattice.
 

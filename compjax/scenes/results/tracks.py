@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Float
 
 from compjax.io.lazy import LazySequence
-from compjax.scenes.motion import Motion
-from compjax.scenes.nodes import Node
+from compjax.scenes.results.nodes import Node
+from compjax.scenes.writing.motion import Motion
 
 _SHOWN_TRACKS = 10
 

@@ -12,10 +12,10 @@ from jaxtyping import Array, Bool, Float, Int
 
 from compjax.core.logs import IMPOSSIBLE, possible
 from compjax.core.pytrees import take
-from compjax.scenes.chart import Chart
-from compjax.scenes.factors import log_factor
-from compjax.scenes.overlap import Claims, Dispute, bounds, dispute, shared_areas
-from compjax.scenes.subtrees import Tree
+from compjax.scenes.chart.inside import Chart
+from compjax.scenes.chart.subtrees import Tree
+from compjax.scenes.constraints.factors import log_factor
+from compjax.scenes.posterior.overlap import Claims, Dispute, bounds, dispute, shared_areas
 
 
 class Interpretation(NamedTuple):

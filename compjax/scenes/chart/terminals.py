@@ -18,10 +18,10 @@ from compjax.core.compiling import computed_once, stage
 from compjax.core.logs import IMPOSSIBLE
 from compjax.core.matching import einsum
 from compjax.front_ends.function import AnyFrontEnd, FunctionFrontEnd
-from compjax.scenes.lattice import Lattice
-from compjax.scenes.posed_templates import first_pixel, frame_of, repose, window_corners
-from compjax.scenes.pyramid import feature_cells, level_cells
-from compjax.scenes.tables import Group, Tables
+from compjax.scenes.chart.lattice import Lattice
+from compjax.scenes.chart.posed_templates import first_pixel, frame_of, repose, window_corners
+from compjax.scenes.chart.pyramid import feature_cells, level_cells
+from compjax.scenes.writing.tables import Group, Tables
 from compjax.templates.nulls import KERNELS, NULLS
 from compjax.templates.projection import centred_bank
 from compjax.templates.scanning import log_state_prior, pose_centred

@@ -13,14 +13,14 @@ from compjax.core.compiling import stage
 from compjax.core.images import MAX_SCAN_PIXELS
 from compjax.core.poses import Pose
 from compjax.io.validation import size_text, whole_number
-from compjax.scenes.lattice import lay_out
-from compjax.scenes.nodes import Node
-from compjax.scenes.painting import draw_from_prior, terminal_pattern, with_correlation
-from compjax.scenes.poses import posed
-from compjax.scenes.subtrees import Tree
-from compjax.scenes.symbols import plain_symbols
-from compjax.scenes.tables import Tables, log_scale_share
-from compjax.scenes.translator import Translator
+from compjax.scenes.chart.lattice import lay_out
+from compjax.scenes.chart.subtrees import Tree
+from compjax.scenes.drawing.painting import draw_from_prior, terminal_pattern, with_correlation
+from compjax.scenes.results.nodes import Node
+from compjax.scenes.results.poses import posed
+from compjax.scenes.results.translator import Translator
+from compjax.scenes.writing.symbols import plain_symbols
+from compjax.scenes.writing.tables import Tables, log_scale_share
 
 # More tries at each of these three find room in more crowded pictures, and are slower to give up.
 _LAYOUTS = 200  # Tries at a layout that fits in the picture.

@@ -19,7 +19,7 @@ from compjax.front_ends.built_in import (
     shrunk,
 )
 from compjax.front_ends.function import FeatureMap
-from compjax.scenes.lattice import Lattice
+from compjax.scenes.chart.lattice import Lattice
 
 _OCTAVES = 7  # Down to 1/64 of each side. Coarser levels are sampled from the last.
 

@@ -9,12 +9,12 @@ from jaxtyping import ArrayLike, Float, PRNGKeyArray
 from compjax.core.poses import Pose
 from compjax.core.randomness import host_generator
 from compjax.io.validation import size_text, whole_number
-from compjax.scenes.canvas import Canvas
-from compjax.scenes.motion import ANGLE, LOG_SCALE, Motion
-from compjax.scenes.nodes import Node
-from compjax.scenes.tables import Tables
-from compjax.scenes.tracks import Track, Tracks, hidden_at
-from compjax.scenes.translator import Translator
+from compjax.scenes.drawing.canvas import Canvas
+from compjax.scenes.results.nodes import Node
+from compjax.scenes.results.tracks import Track, Tracks, hidden_at
+from compjax.scenes.results.translator import Translator
+from compjax.scenes.writing.motion import ANGLE, LOG_SCALE, Motion
+from compjax.scenes.writing.tables import Tables
 
 MAX_VALUES = 2**30  # 4 GB of float32.
 

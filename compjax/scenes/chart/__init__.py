@@ -1,0 +1,1 @@
+"""The lattice of poses over a picture, the evidence on it, and the dynamic programming above."""

@@ -1,0 +1,1 @@
+"""The perturbations that a user adds to a grammar, and its form as explicit bricks."""

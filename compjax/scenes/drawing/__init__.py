@@ -1,0 +1,1 @@
+"""Drawing pictures and films from a grammar."""

@@ -1,0 +1,1 @@
+"""The log-posterior of a scene: the scores of its trees, and the rule for their overlap."""

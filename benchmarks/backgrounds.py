@@ -12,7 +12,7 @@ from crops import face_parts
 from scipy import stats
 
 from compjax import TemplateMixture, datasets, inference, io, models, plots
-from compjax.models.background import cut_patches
+from compjax.models.background.model import cut_patches
 from compjax.templates.scanning import shrink
 
 KEY = jax.random.key(0)

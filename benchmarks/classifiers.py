@@ -14,10 +14,10 @@ from sklearn.svm import SVC
 
 from compjax import models
 from compjax.core.poses import rotation_matrix
-from compjax.models.exemplars import Exemplars
-from compjax.models.exemplars.cells import features
-from compjax.models.exemplars.framing import framed
-from compjax.models.exemplars.model import NUDGES
+from compjax.models.classifier.exemplars import Exemplars
+from compjax.models.classifier.exemplars.cells import features
+from compjax.models.classifier.exemplars.framing import framed
+from compjax.models.classifier.exemplars.model import NUDGES
 
 KEY = jax.random.key(0)
 SAME_FEATURES = "Our framing, features, angles, mirror images and starting warps; an RBF kernel"

@@ -35,7 +35,7 @@ def bench_faces(data: Path, out: Path) -> None:
     points, held_out = ({x: y[own] for x, y in known.items()} for own in np.s_[:50, 600:])
     photos = io.read_images(data / "bsds68").images
     tests = {"whole": pictures[600:], "covered": hidden(pictures[600:], held_out, photos)}
-    with mock.patch("compjax.models.landmarks._MOST_POINTS_FOR_EM", 0):
+    with mock.patch("compjax.models.landmarks.training._MOST_POINTS_FOR_EM", 0):
         model = models.fit_landmarks(KEY, pictures[:50], points)
     for name, own in finished("faces", model, pictures[:50], points=points, max_steps=4).items():
         for title, scenes in tests.items():

@@ -6,8 +6,8 @@ from compjax.models.background import Background, fit_background
 from compjax.models.classifier import Classifier, fit_classifier, half_splits
 from compjax.models.detector import fit_detector
 from compjax.models.landmarks import fit_landmarks
-from compjax.models.parts import SceneModel
 from compjax.models.reader import Reader, fit_reader
+from compjax.models.scene_model import SceneModel
 from compjax.models.strokes import DigitStrings, digit_strings
 from compjax.models.tracker import Tracker, fit_tracker
 

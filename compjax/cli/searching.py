@@ -14,7 +14,7 @@ from compjax.front_ends.dinov2 import Dinov2
 from compjax.front_ends.function import AnyFrontEnd
 from compjax.inference.scenes.parsing import parse_batch
 from compjax.models import Classifier, Reader, SceneModel, Tracker
-from compjax.models.parts import search_options, with_names_swapped
+from compjax.models.scene_model import search_options, with_names_swapped
 from compjax.scenes import Grammar, Node, Parse
 from compjax.templates import ImageError
 

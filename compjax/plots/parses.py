@@ -9,7 +9,7 @@ from matplotlib.patches import Circle, Polygon
 
 from compjax.core.images import Picture
 from compjax.models import Classifier, Reader
-from compjax.models.exemplars import Exemplars
+from compjax.models.classifier.exemplars import Exemplars
 from compjax.plots.canvas import (
     ACCENT,
     Sheet,

@@ -7,7 +7,7 @@ from scipy import special, stats
 
 import compjax as cj
 from compjax import inference, models
-from compjax.models.background import cut_patches
+from compjax.models.background.model import cut_patches
 from compjax.templates.flat import Flat
 
 PHOTOS = cj.datasets.photos()

@@ -5,7 +5,7 @@ from compjax import models
 from compjax.core.poses import rotation_matrix
 from compjax.inference.parts.tiles import Tiles
 from compjax.inference.parts.views import window_offsets
-from compjax.models import boxes
+from compjax.models.detector import boxes
 from compjax.models.metrics import box_overlaps
 
 PICTURES = [np.eye(40), np.eye(40)]

@@ -10,7 +10,7 @@ from scipy import ndimage, special
 
 import compjax as cj
 from compjax import models, plots
-from compjax.models.exemplars import framing, matching, validation
+from compjax.models.classifier.exemplars import framing, matching, validation
 from compjax.templates.bending import Spline, pixel_axes, prior_covariance
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/exemplars_v2.cjx"

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from compjax.core.poses import rotation_matrix
-from compjax.models.layouts import fit_layouts
-from compjax.models.points import checked_points, partners_of, with_a_size
+from compjax.models.landmarks.layouts import fit_layouts
+from compjax.models.landmarks.points import checked_points, partners_of, with_a_size
 
 BIRD = np.array([[-3.0, 4], [-4, 2], [0, 2], [2, -1], [1, -7]])
 

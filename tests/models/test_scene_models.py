@@ -8,7 +8,7 @@ from scipy.special import log_softmax
 
 import compjax as cj
 from compjax import models
-from compjax.models.landmarks import _compose
+from compjax.models.landmarks.training import _compose
 
 PICTURES, POINTS = staged.examples(16)
 

@@ -13,8 +13,8 @@ from compjax.inference.parts import views
 from compjax.inference.parts.ignored import Regions, outside_of
 from compjax.inference.parts.tiles import Gallery, Tiles, joined
 from compjax.inference.parts.training import Plan, TerminalSpec
-from compjax.models.layouts import Layouts
-from compjax.models.points import Objects
+from compjax.models.landmarks.layouts import Layouts
+from compjax.models.landmarks.points import Objects
 
 _TURN = 12.0  # Degrees by which views are turned, so that templates bear a tilt of the object.
 # Another template needs objects enough to learn from, and costs time in every parse.

@@ -20,10 +20,10 @@ from compjax.inference.templates.front_ends import (
     has_color,
 )
 from compjax.io.progress import progress_bar
-from compjax.models.exemplars.cells import features
-from compjax.models.exemplars.framing import EXTENT, Moments, fit_moments, framed
-from compjax.models.exemplars.model import Exemplars, turns_far
-from compjax.models.exemplars.validation import (
+from compjax.models.classifier.exemplars.cells import features
+from compjax.models.classifier.exemplars.framing import EXTENT, Moments, fit_moments, framed
+from compjax.models.classifier.exemplars.model import Exemplars, turns_far
+from compjax.models.classifier.exemplars.validation import (
     Folds,
     disturbed,
     is_better,

@@ -14,9 +14,9 @@ from compjax.core.poses import rotation_matrix
 from compjax.front_ends.function import AnyFrontEnd
 from compjax.front_ends.orientations import turn_channels
 from compjax.io.storage import storable
-from compjax.models.exemplars.cells import blocks, cells_of, features
-from compjax.models.exemplars.framing import Moments, framed
-from compjax.models.exemplars.matching import Starts, log_ratios, shortlist
+from compjax.models.classifier.exemplars.cells import blocks, cells_of, features
+from compjax.models.classifier.exemplars.framing import Moments, framed
+from compjax.models.classifier.exemplars.matching import Starts, log_ratios, shortlist
 from compjax.templates.bending import Bending, Spline, pixel_axes, prior_covariance
 
 # Besides its own, a template that bends starts from these slight turns, slants and stretches.

@@ -16,7 +16,7 @@ from compjax.inference.parts.training import (
     TrainingSet,
     two_at_a_time,
 )
-from compjax.models.boxes import Outline
+from compjax.models.detector.boxes import Outline
 from compjax.scenes import Choice, Composition, Grammar, Part, Terminal
 
 _TRIED_PARTS = 4  # If the caller gives no number. Each costs time in the fit and in every parse.

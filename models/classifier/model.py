@@ -20,9 +20,9 @@ from compjax.io.geometry import VoxelAxes
 from compjax.io.progress import progress_bar
 from compjax.io.storage import storable
 from compjax.io.validation import check_key, whole_number
-from compjax.models.exemplars import Exemplars, fit_exemplars
-from compjax.models.movable_parts import MovableParts
-from compjax.models.whole_templates import fit_whole_templates
+from compjax.models.classifier.exemplars import Exemplars, fit_exemplars
+from compjax.models.classifier.movable_parts import MovableParts
+from compjax.models.classifier.whole_templates import fit_whole_templates
 from compjax.templates import ImageError, TemplateMixture
 from compjax.templates.scans import as_pictures, usual_axes_of
 

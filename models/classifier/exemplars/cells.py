@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from compjax.core.compiling import stage
 from compjax.front_ends.function import AnyFrontEnd
-from compjax.models.exemplars.matching import blurred, centred_grid, unit_length
+from compjax.models.classifier.exemplars.matching import blurred, centred_grid, unit_length
 from compjax.templates import FrontEnd
 
 _AT_ONCE = 32  # Images. One length of block means one compiled program.

@@ -15,8 +15,8 @@ from compjax.inference.parts.ignored import Regions, outside_of
 from compjax.inference.parts.tiles import Gallery, Tiles, joined
 from compjax.inference.parts.training import Plan, TerminalSpec
 from compjax.inference.templates.front_ends import FrontEndOption
-from compjax.models import boxes as boxing
-from compjax.models.boxes import Boxes, Outline
+from compjax.models.detector import boxes as boxing
+from compjax.models.detector.boxes import Boxes, Outline
 from compjax.scenes.chart.lattice import Rotations, count_turns, searched_poses
 from compjax.scenes.writing.tables import log_scale_share
 

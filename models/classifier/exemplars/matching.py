@@ -18,7 +18,7 @@ from jaxtyping import Array, Float, Int
 from compjax.core.compiling import computed_once, stage
 from compjax.core.matching import einsum
 from compjax.core.warp import warp
-from compjax.models.exemplars.framing import gaussian_matrix
+from compjax.models.classifier.exemplars.framing import gaussian_matrix
 
 # Classes past so many of the nearest are not bent, which bounds the time for any number of them.
 MOST_BENT_CLASSES = 32

@@ -19,7 +19,7 @@ from compjax.front_ends.function import AnyFrontEnd
 from compjax.inference.templates.calibration import calibrate_on_cells
 from compjax.inference.templates.front_ends import FrontEndOption, background_pictures
 from compjax.io.progress import progress_bar
-from compjax.models.outlines import strongest_windows
+from compjax.models.detector.outlines import strongest_windows
 from compjax.scenes import Composition, Grammar, Part, Terminal
 from compjax.templates import BetaLaw
 from compjax.templates.frames import crop

@@ -15,11 +15,11 @@ from compjax.inference.parts.training import TrainingSet
 from compjax.inference.templates.front_ends import FrontEndOption
 from compjax.io.progress import progress_bar
 from compjax.io.validation import size_text, whole_number
-from compjax.models import boxes as boxing
-from compjax.models.box_planner import BoxPlanner
-from compjax.models.crops import grammar_from_crops
-from compjax.models.outlines import class_kinds
-from compjax.models.parts import SceneModel, gallery_of
+from compjax.models.detector import boxes as boxing
+from compjax.models.detector.crops import grammar_from_crops
+from compjax.models.detector.outlines import class_kinds
+from compjax.models.detector.planner import BoxPlanner
+from compjax.models.scene_model import SceneModel, gallery_of
 from compjax.scenes import Grammar
 from compjax.scenes.chart.lattice import Rotations, searched_poses
 from compjax.templates import ImageError

@@ -26,16 +26,16 @@ from compjax.inference.parts.training import (
 )
 from compjax.inference.templates.front_ends import FrontEndOption
 from compjax.io.progress import progress_bar
-from compjax.models.layouts import Layouts, fit_layouts
-from compjax.models.parts import SceneModel, gallery_of
-from compjax.models.point_planner import PointPlanner
-from compjax.models.points import (
+from compjax.models.landmarks.layouts import Layouts, fit_layouts
+from compjax.models.landmarks.planner import PointPlanner
+from compjax.models.landmarks.points import (
     Objects,
     checked_points,
     partners_of,
     pictures_with_unplaced,
     with_a_size,
 )
+from compjax.models.scene_model import SceneModel, gallery_of
 from compjax.scenes import Choice, Composition, Grammar, Part, Terminal
 from compjax.scenes.chart.lattice import Rotations, count_turns, searched_poses
 from compjax.scenes.chart.subtrees import log_usual_layout

@@ -14,7 +14,7 @@ from compjax.inference.scenes.crops import score_crops
 from compjax.scenes.chart.inside import inside_pass
 from compjax.scenes.survey import survey
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 DIGITS, LABELS = cj.datasets.digits()
 TRUTH = twin.smooth_noise(0, (2, 7, 8))
 IMAGES, KINDS, _ = twin.planted(0, TRUTH, 60, (12, 13))

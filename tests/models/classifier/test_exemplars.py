@@ -13,7 +13,7 @@ from compjax import models, plots
 from compjax.models.classifier.exemplars import framing, matching, validation
 from compjax.templates.bending import Spline, pixel_axes, prior_covariance
 
-FIXTURE = Path(__file__).parents[1] / "fixtures/exemplars_v2.cjx"
+FIXTURE = Path(__file__).parents[2] / "fixtures/exemplars_v2.cjx"
 DIGITS, LABELS = cj.datasets.digits()
 MARGIN = [(0, 0), (6, 6), (6, 6)]  # Room for a digit to turn.
 

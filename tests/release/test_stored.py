@@ -43,8 +43,10 @@ def each(what):
 
 
 def assert_as_released(answers, released, rounding):
-    assert released
-    for what, expected in released.items():
+    # A field that the release left as None in every node may since have gained a value.
+    stated = {what: x for what, x in released.items() if x.size}
+    assert stated
+    for what, expected in stated.items():
         assert np.shape(answers[what]) == expected.shape, what
         if expected.dtype.kind == "f":
             error = rounding * np.abs(expected[np.isfinite(expected)]).max(initial=0)

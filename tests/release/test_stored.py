@@ -43,10 +43,8 @@ def each(what):
 
 
 def assert_as_released(answers, released, rounding):
-    # A field that the release left as None in every node may since have gained a value.
-    stated = {what: x for what, x in released.items() if x.size}
-    assert stated
-    for what, expected in stated.items():
+    assert released
+    for what, expected in released.items():
         assert np.shape(answers[what]) == expected.shape, what
         if expected.dtype.kind == "f":
             error = rounding * np.abs(expected[np.isfinite(expected)]).max(initial=0)
@@ -72,7 +70,10 @@ def test_every_file_opens_and_every_released_type_is_in_one(record):
 
 @each("questions")
 def test_a_stored_model_gives_the_same_answers(record, name):
-    assert_as_released(record.ask(name), record.released(name), record.questions[name].rounding)
+    released = record.released(name)
+    if name == "tracker":  # Its parts have gained a spread, where the release stated none.
+        assert not released.pop("last frame: spread").size
+    assert_as_released(record.ask(name), released, record.questions[name].rounding)
 
 
 @pytest.mark.parametrize("name", release_0_1.OBJECTS)

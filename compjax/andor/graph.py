@@ -24,6 +24,7 @@ from compjax.andor.rules import (
 )
 from compjax.bricks import Backbone, Brick
 from compjax.bricks.backbone import as_shape
+from compjax.io.schema import check_finite, check_length, check_shape, check_shapes
 from compjax.io.storage import storable
 from compjax.io.validation import check_key, size_text, whole_number
 
@@ -211,6 +212,17 @@ class AndOrGraph:
     @cached_property
     def _circuit(self) -> Circuit:
         return Circuit.of(self.rules, math.prod(self.shape))
+
+    def _check_stored(self) -> None:
+        check_finite(self)
+        check_length("weights", self.weights, len(self.names))
+        check_length("branches", self.branches, len(self.names))
+        for weights, branches in zip(self.weights, self.branches, strict=True):
+            check_shape("a node's weights", weights, (len(branches),))
+        check_shapes(self, foreground_noise=(), background_noise=())
+        children = jax.tree.leaves(self.branches)
+        if any(not isinstance(x, str) and x >= math.prod(self.shape) for x in children):
+            raise ValueError(f"a branch names a terminal outside shape {self.shape}")
 
     def __repr__(self) -> str:
         return (

@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from compjax.andor.bits import NOISE_FLOOR, add_noise, check_bits, check_noise, check_weights
 from compjax.bricks.backbone import as_shape
+from compjax.io.schema import check_finite, check_shapes
 from compjax.io.storage import storable
 from compjax.io.validation import check_key, size_text
 
@@ -152,6 +153,12 @@ class BernoulliMixture:
 
     def _log_joints(self, flips: Float[Array, "*batch template"]) -> Array:
         return log_joints(flips, self.weights, self.noise, self.templates.size // len(self.weights))
+
+    def _check_stored(self) -> None:
+        check_finite(self)
+        if np.ndim(self.templates) < 2:
+            raise ValueError(f"the shape of templates, {np.shape(self.templates)}, is no stack's")
+        check_shapes(self, weights=(len(self.templates),), noise=())
 
     def __repr__(self) -> str:
         noise: object = self.noise

@@ -16,6 +16,7 @@ from compjax.bricks.brick import Brick, split
 from compjax.bricks.enumeration import enumerate_states
 from compjax.bricks.graph import Graph, read_edges
 from compjax.core.pytrees import is_traced
+from compjax.io.schema import check_shapes
 from compjax.io.storage import storable
 from compjax.io.validation import check_key
 
@@ -249,6 +250,10 @@ class Backbone:
                 f"but the shape is {x.shape}"
             )
         return x
+
+    def _check_stored(self) -> None:
+        graph = self.graph
+        check_shapes(self, log_on=graph.n_states.shape, log_given_on=graph.may_be_chosen.shape)
 
     def __repr__(self) -> str:
         batch = f", batch {self.batch_shape}" if self.batch_shape else ""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
+from compjax.io.schema import check_shapes
 from compjax.io.storage import storable
 
 
@@ -60,6 +61,16 @@ class Graph:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Graph) and self._digest == other._digest
+
+    def _check_stored(self) -> None:
+        n_states, edges = np.asarray(self.n_states), np.asarray(self.edges)
+        bricks = (len(self.names),)
+        check_shapes(self, n_states=bricks, may_be_off=bricks, may_be_root=bricks)
+        check_shapes(self, edges=(len(edges), 3), may_be_chosen=(int(n_states.sum()),))
+        parent, state, child = edges.T
+        known = (edges >= 0).all() and (np.maximum(parent, child) < len(n_states)).all()
+        if not known or (state > n_states[parent]).any():
+            raise ValueError("edges name a brick or a state that does not exist")
 
     def __repr__(self) -> str:
         return f"Graph({len(self.names):,} bricks, {len(self.edges):,} edges)"

@@ -18,6 +18,7 @@ from compjax.bricks.constraint import Attribute, Constraint, cells
 from compjax.bricks.enumeration import enumerate_states, row_limit
 from compjax.bricks.population import pick, weighted_draws
 from compjax.bricks.tabulation import Tabulation, look_up, unpack
+from compjax.io.schema import check_length, check_shape, check_shapes
 from compjax.io.storage import Supplied, storable
 from compjax.io.validation import check_key
 
@@ -160,12 +161,20 @@ class PerturbedPrior:
         )
         saved["constraints"] = constraints
         prior = cls(**saved)
+        check_shape("probes", probes, (len(probes), len(prior.names)))
+        check_shape("probe_cells", expected, (len(constraints), len(probes)))
         if attributes is not False:
             differs = (cells(prior.backbone.graph, constraints, probes) != expected).any(axis=1)
             if differs.any():
                 event = constraints[differs.argmax()].event
                 raise ValueError(f"the attribute for {event} is not the one that it was saved with")
         return prior
+
+    def _check_stored(self) -> None:
+        check_length("log_factors", self.log_factors, len(self.constraints))
+        for table, constraint in zip(self.log_factors, self.constraints, strict=True):
+            check_shape("a table of log_factors", table, np.shape(constraint.target))
+        check_shapes(self, log_normaliser=(), log_normaliser_error=(), efficiency=())
 
     def __repr__(self) -> str:
         route = "" if self.exact else ", from draws"

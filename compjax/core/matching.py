@@ -1,6 +1,7 @@
 """Normalised correlation: of one window with one template, and of all windows with many."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 
 import jax
@@ -34,6 +35,17 @@ def unit(
     largest = jax.lax.stop_gradient(jnp.abs(x).max(axis=-1, keepdims=True))
     x = x / jnp.where(largest > 0, largest, 1)
     return x * jax.lax.rsqrt(jnp.where(largest > 0, (x * x).sum(axis=-1, keepdims=True), 1))
+
+
+def weighted_unit(
+    values: Array, weights: Array, axes: Sequence[int] | None = None, noise: ArrayLike = 0.0
+) -> Array:
+    """`unit` under soft weights, over some axes. `noise` is a variance that each value has too."""
+    weights = jnp.broadcast_to(weights, jnp.broadcast_shapes(values.shape, weights.shape))
+    total = jnp.maximum(weights.sum(axes, keepdims=True), 1e-6)
+    centred = values - (weights * values).sum(axes, keepdims=True) / total
+    energy = (weights * (centred**2 + noise)).sum(axes, keepdims=True)
+    return centred * jax.lax.rsqrt(jnp.maximum(energy, jnp.finfo(energy.dtype).eps))
 
 
 def correlation(

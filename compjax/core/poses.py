@@ -1,24 +1,47 @@
 """A pose apart from its place: a scale, an angle and a mirroring, and the matrices of those."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 
 class Pose(NamedTuple):
-    """An object is mirrored left to right if at all, and then turned and scaled."""
+    """A thing is mirrored left to right if at all, and then turned and scaled.
 
-    scale: float = 1.0
-    rotation: float = 0.0
-    mirrored: bool = False
+    The fields may be arrays that broadcast, for many poses at once, and may be traced.
+
+    Attributes:
+        scale: Its size, relative to its own.
+        rotation: Degrees anticlockwise.
+        mirrored: Whether it is mirrored.
+    """
+
+    scale: Any = 1.0
+    rotation: Any = 0.0
+    mirrored: Any = False
 
     @property
-    def turn(self) -> Float[np.ndarray, "2 2"]:
-        """From (row, column) in the object's frame to the picture's, but for the scale."""
-        return rotation_matrix(self.rotation, 2).round(12) * [1, -1 if self.mirrored else 1]
+    def turn(self) -> Any:
+        """The (..., 2, 2) matrix from (row, column) in its own frame to the picture's, unscaled."""
+        xp: Any = jnp if any(isinstance(x, jax.Array) for x in self) else np
+        angle, flip = xp.broadcast_arrays(
+            xp.radians(self.rotation), 1 - 2 * xp.asarray(self.mirrored)
+        )
+        cos, sin = xp.cos(angle), xp.sin(angle)
+        turn = xp.stack([xp.stack([cos, -sin * flip], -1), xp.stack([sin, cos * flip], -1)], -2)
+        return turn.round(12) if xp is np else turn  # Right angles then move whole pixels.
+
+    @property
+    def matrix(self) -> Any:
+        """`turn`, times the scale."""
+        turn = self.turn
+        xp: Any = np if isinstance(turn, np.ndarray) else jnp
+        scale, turn = xp.broadcast_arrays(xp.asarray(self.scale)[..., None, None], turn)
+        return scale * turn
 
 
 def rotation_matrix(
@@ -31,17 +54,6 @@ def rotation_matrix(
         matrix[-2:, -2:] = [[cos, -sin], [sin, cos]]
     matrix[:, -1] *= -1 if mirrored else 1
     return matrix
-
-
-def pose_matrix(
-    scale: Float[ArrayLike, "*batch"],
-    degrees: Float[ArrayLike, "*batch"],
-    mirrored: ArrayLike = False,
-) -> Float[Array, "*batch 2 2"]:
-    """From (row, column) in a thing's own frame to the picture's: mirror, then turn and scale."""
-    angle, flip = jnp.radians(degrees), 1 - 2 * jnp.asarray(mirrored, float)
-    cos, sin = scale * jnp.cos(angle), scale * jnp.sin(angle)
-    return jnp.stack([jnp.stack([cos, -sin * flip], -1), jnp.stack([sin, cos * flip], -1)], -2)
 
 
 def transform(

@@ -13,6 +13,7 @@ from compjax.core.chunking import padded_length
 from compjax.core.compiling import computed_once, stage
 from compjax.core.matching import einsum
 from compjax.core.warp import reflect
+from compjax.io.schema import check_finite, check_shapes
 from compjax.io.storage import storable
 
 # Stored models were fitted under these six, and hold none of them. They must never change.
@@ -104,6 +105,15 @@ class FrontEnd:
             cells: Any = _cells(shrunk(self), stack - stack[:, :1, :1, :1], size, contrast)
             return cells.reshape(shape)
         return _in_blocks(shrunk(self), stack, contrast).reshape(shape)
+
+    def _check_stored(self) -> None:
+        check_finite(self)
+        if self.shrink < 1 or self.stride % self.shrink:
+            raise ValueError("shrink must divide the stride")
+        if self.whitening is not None:
+            channels = max(self.orientations + 3 * self.color, 1)
+            odd_side = np.shape(self.whitening)[1] | 1
+            check_shapes(self, whitening=(channels, odd_side, odd_side, channels))
 
     def __repr__(self) -> str:
         levels = "log grey levels" if self.log else "grey levels"

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any, NamedTuple
@@ -100,6 +101,10 @@ class Dinov2:
         canvas = tuple(padded_length(n, least) for n in grid)
         patches = _patches(padded, size, grid, canvas, self.tokens)
         return _transformer(weights, patches, grid), grid
+
+    def _check_stored(self) -> None:
+        if not re.fullmatch("[0-9a-f]{64}", self.checksum):
+            raise ValueError("checksum is not a SHA-256")
 
     def __repr__(self) -> str:
         return f"Dinov2({self.tokens} tokens)"

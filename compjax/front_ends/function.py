@@ -14,6 +14,7 @@ from compjax.core.chunking import padded_length
 from compjax.core.matching import einsum
 from compjax.front_ends.built_in import FrontEnd, grey_plane, unit_range
 from compjax.front_ends.dinov2 import Dinov2
+from compjax.io.schema import check_finite, check_shapes
 from compjax.io.storage import Supplied, storable
 
 Function = Callable[[Array], Array]
@@ -90,6 +91,10 @@ class FunctionFrontEnd:
             found.append(_resized(values, zoom, shape))
         xp = jnp if isinstance(found[0], jax.core.Tracer) else np
         return xp.stack(found).reshape(*given.shape[:-3], *shape)
+
+    def _check_stored(self) -> None:
+        check_finite(self)
+        check_shapes(self, projection=(*np.shape(self.mean), np.shape(self.projection)[-1]))
 
     def __repr__(self) -> str:
         return f"FunctionFrontEnd({self.name}, {self.channels} channels, stride {self.stride})"

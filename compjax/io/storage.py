@@ -18,7 +18,6 @@ import safetensors
 import safetensors.numpy
 
 from compjax.io.atomic import PathLike, replacing
-from compjax.io.schema import check_fields
 
 FORMAT_VERSION = 3
 
@@ -38,7 +37,7 @@ def storable(name: str) -> Callable[[_T], _T]:
 
     A type that holds more than its file does, or less, says so with a method `_to_fields()` and a
     class method `_from_fields(fields, supplied)`.
-    `compjax.io.schema` says how the arrays of each type must agree.
+    A method `_check_stored()` raises a `ValueError` if the fields that a file gave it disagree.
     """
 
     def register(cls: _T) -> _T:
@@ -164,5 +163,10 @@ def _decode(node: Any, where: str, arrays: Mapping[str, np.ndarray], supplied: S
         raise ValueError(f"it holds a {node['type']!r}, which needs a newer compjax")
     cls, encoded = _TYPES[node["type"]], dict(node["fields"])
     fields = {name: _decode(x, f"{where}.{name}", arrays, supplied) for name, x in encoded.items()}
-    check_fields(node["type"], fields)
-    return cls._from_fields(fields, supplied) if hasattr(cls, "_from_fields") else cls(**fields)
+    model = cls._from_fields(fields, supplied) if hasattr(cls, "_from_fields") else cls(**fields)
+    if hasattr(model, "_check_stored"):
+        try:
+            model._check_stored()
+        except ValueError as error:
+            raise ValueError(f"in its {node['type']}, {error}") from None
+    return model

@@ -17,6 +17,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from compjax.core.matching import einsum
 from compjax.core.warp import interpolate
+from compjax.io.schema import check_finite, check_shapes
 from compjax.io.storage import storable
 
 # No piece of a template may shrink below this share of its area, so that no field folds.
@@ -72,6 +73,12 @@ class Bending:
             if len(shape) * math.prod(n + 3 for n in intervals) <= _MOST_COEFFICIENTS[len(shape)]:
                 return cls(jnp.asarray(stiffness, float), intervals)
             spacing *= 1.05
+
+    def _check_stored(self) -> None:
+        check_finite(self)
+        check_shapes(self, stiffness=())
+        if not self.stiffness > 0 or min(self.intervals) < 1:
+            raise ValueError("stiffness and intervals must be above 0")
 
 
 @dataclass(frozen=True)

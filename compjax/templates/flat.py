@@ -9,6 +9,7 @@ from jax.scipy import stats
 from jax.scipy.special import digamma, polygamma
 from jaxtyping import Array, ArrayLike, Float
 
+from compjax.io.schema import check_finite, check_shapes
 from compjax.io.storage import storable
 
 # Rounding to 256 levels adds this much variance, which keeps a constant window's score finite.
@@ -67,3 +68,7 @@ class Flat:
 
             shape = jax.lax.fori_loop(0, _NEWTON_STEPS, newton, shape)
         return replace(self, weight=count / total, shape=shape, rate=shape / mean)
+
+    def _check_stored(self) -> None:
+        check_finite(self)
+        check_shapes(self, weight=(), shape=(), rate=())

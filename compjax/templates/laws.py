@@ -5,9 +5,11 @@ from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.special import digamma, gammaln, polygamma
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from compjax.io.schema import check_finite, check_shape
 from compjax.io.storage import storable
 from compjax.io.validation import check_key
 
@@ -94,6 +96,9 @@ class ExponentialLaw:
 
         guess = target * (3 - target**2) / (1 - target**2)
         return cls(jax.lax.fori_loop(0, _NEWTON_STEPS, newton, guess))
+
+    def _check_stored(self) -> None:
+        check_finite(self)
 
 
 @storable("either_sign_law")
@@ -191,6 +196,11 @@ class BetaLaw:
         guess = 0.5 + 0.5 * geometric / (1 - geometric.sum(axis=-1, keepdims=True))
         shapes = jax.lax.fori_loop(0, _NEWTON_STEPS, newton, guess)
         return cls(shapes[..., 0], shapes[..., 1])
+
+    def _check_stored(self) -> None:
+        check_finite(self)
+        if np.ndim(self.alpha):
+            check_shape("beta", self.beta, np.shape(self.alpha), ())
 
 
 Law = ExponentialLaw | BetaLaw

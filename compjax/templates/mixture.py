@@ -23,6 +23,7 @@ from compjax.core.images import (
     indexable,
 )
 from compjax.core.matching import unit
+from compjax.io.schema import check_finite, check_length, check_shape, check_shapes
 from compjax.io.storage import storable
 from compjax.io.validation import check_key, size_text
 from compjax.templates import frames
@@ -317,6 +318,29 @@ class TemplateMixture(MixtureParameters):
 
     def _in_pixels(self, centers: Any) -> Any:
         return centers if self.stride == 1 else (centers + 0.5) * self.stride - 0.5
+
+    def _check_stored(self) -> None:
+        check_finite(self)
+        grid, front_end, templates = self.poses, self.front_end, self.templates
+        count, channels = len(templates), templates.shape[1 + grid.ndim :][:1]
+        if front_end is not None and math.prod(channels) != front_end.channels:
+            channels = (front_end.channels,)
+        n_poses = len(grid.scales) * len(grid.rotations) * grid.n_variants
+        check_shapes(
+            self,
+            templates=(max(count, 1), *grid.shape, *channels),
+            weights=(count,),
+            scale_weights=(count, len(grid.scales)),
+            rotation_weights=(count, len(grid.rotations)),
+            null_sizes=(count, n_poses),
+            masks=(count, *grid.shape),
+        )
+        if (bending := self.bending) is not None:
+            check_length("its bending's intervals", bending.intervals, grid.ndim)
+            if not grid.registers or np.greater(bending.intervals, grid.shape).any():
+                raise ValueError("its poses cannot bend on those knots")
+        for parameter in jax.tree.leaves(self.law):
+            check_shape("law", parameter, (count,), ())
 
     def __repr__(self) -> str:
         return (

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from compjax.core.poses import pose_matrix, rotation_matrix
+from compjax.core.poses import Pose, rotation_matrix
 from compjax.io.geometry import VoxelAxes, nearest_axes
 from compjax.io.storage import storable
 from compjax.io.validation import size_text, whole_number
@@ -205,7 +205,7 @@ def similarity(
     ndim, signs = grid.ndim, jnp.where(mirrored, grid.mirror_signs, 1)[None]
     if ndim == 1:
         return signs * scale
-    plane = jnp.pad(pose_matrix(scale, degrees), (ndim - 2, 0))
+    plane = jnp.pad(Pose(scale, degrees).matrix, (ndim - 2, 0))
     return (plane + scale * np.diag(np.arange(ndim) < ndim - 2)) * grid.aspects * signs
 
 

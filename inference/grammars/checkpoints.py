@@ -6,6 +6,8 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Float
 
+from compjax.inference.grammars.expectation import Counts
+from compjax.io.schema import check_shapes
 from compjax.io.storage import storable
 from compjax.scenes import Grammar, Terminal
 from compjax.scenes.writing.kinds import Kind
@@ -43,6 +45,11 @@ class GrammarCheckpoint:
         history = (*earlier, with_front_end(tuple(grammar.kinds.items()), None))
         trace = np.array([*np.asarray(self.objective), objective])
         return replace(self, history=history, objective=trace, counts=tuple(counts))
+
+    def _check_stored(self) -> None:
+        check_shapes(self, objective=(np.size(self.objective),))
+        if np.size(self.objective) and not (self.history and Counts.has_leaves(len(self.counts))):
+            raise ValueError("history or counts are missing")
 
     def __repr__(self) -> str:
         return f"GrammarCheckpoint(at step {max(self.steps, 0)})"

@@ -15,8 +15,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 from numpy.lib.stride_tricks import sliding_window_view
 
+from compjax.core.clustering import unit_rows
 from compjax.core.compiling import stage
-from compjax.inference.parts.learning import unit_rows
 from compjax.inference.parts.margins import window_correlations
 from compjax.inference.parts.tiles import cut_windows
 from compjax.templates import ExponentialLaw, gaussian_null

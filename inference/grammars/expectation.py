@@ -64,6 +64,12 @@ class Counts(NamedTuple):
     templates: tuple[TemplateSums, ...]
 
     @classmethod
+    def has_leaves(cls, count: int) -> bool:
+        """Whether so many arrays make up the counts of some number of groups."""
+        of_groups = count - (len(cls._fields) - 1)
+        return of_groups >= 0 and of_groups % len(TemplateSums._fields) == 0
+
+    @classmethod
     def from_leaves(cls, leaves: Sequence[Any]) -> "Counts":
         """The inverse of `jax.tree.leaves`, on the host. A checkpoint holds the leaves."""
         arrays: Any = [np.asarray(leaf) for leaf in leaves]

@@ -6,8 +6,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy import special
 
+from compjax.core.clustering import unit_rows
 from compjax.core.poses import Pose
-from compjax.inference.parts.learning import unit_rows
 from compjax.inference.parts.tiles import Gallery, Tiles
 from compjax.templates import FrontEnd
 

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import ndimage
 
+from compjax.core.clustering import spherical_k_means, unit_rows
 from compjax.inference.parts.margins import biases, fit_svms, window_correlations
 from compjax.inference.parts.tiles import Cells, cut_windows
 
@@ -151,13 +152,6 @@ def peaks(margins: np.ndarray, clear: np.ndarray) -> Float[np.ndarray, "tile row
     return np.where(own >= ndimage.maximum_filter(own, (1, 3, 3)), own, -np.inf)
 
 
-def unit_rows(windows: np.ndarray) -> Float[np.ndarray, "window value"]:
-    """Windows flattened, centred and of norm 1; or 0 if they are flat."""
-    rows = windows.reshape(len(windows), np.prod(windows.shape[1:]))
-    rows = rows - rows.mean(axis=1, keepdims=True)
-    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-6)
-
-
 def _example_costs(
     rng: np.random.Generator, rows: np.ndarray, examples: Examples, n_templates: int
 ) -> Float[np.ndarray, "fit template view"]:
@@ -169,11 +163,9 @@ def _example_costs(
     _, source, n_views = np.unique(examples.source, return_inverse=True, return_counts=True)
     means = np.zeros((len(n_views), rows.shape[1]), np.float32)
     np.add.at(means, source, rows)
-    means = unit_rows(means)
-    members = np.eye(n_templates, dtype=np.float32)[rng.permutation(len(means)) % n_templates]
-    for _ in range(_CLUSTERING_STEPS * (n_templates > 1)):
-        centers = unit_rows(members.T @ means + means.mean(axis=0))
-        members = np.eye(n_templates, dtype=np.float32)[(means @ centers.T).argmax(axis=1)]
+    start = rng.permutation(len(means)) % n_templates
+    _, cluster = spherical_k_means(unit_rows(means), start, n_templates, _CLUSTERING_STEPS)
+    members = np.eye(n_templates, dtype=np.float32)[cluster]
     shares = np.maximum(members, _OTHER_VIEWS)[source].T / n_views[source]
     return _EXAMPLE_COST * _trained_on(examples.fold)[:, None] * shares[None]
 

@@ -13,6 +13,7 @@ from compjax.inference.templates.corpus import Corpus
 from compjax.inference.templates.resident import Models
 from compjax.inference.templates.settings import EMSettings
 from compjax.inference.templates.step import StepInfo
+from compjax.io.schema import check_length, check_shape, check_shapes
 from compjax.io.storage import storable
 from compjax.templates.mixture import TemplateMixture
 
@@ -81,6 +82,17 @@ class EMState:
         status = Status.MAX_STEPS if self.ending is None else Status(self.ending)
         objective = np.asarray(self.objective, float)
         return Fit(jax.device_put(self.model), objective, self.steps, status, self.history)
+
+    def _check_stored(self) -> None:
+        model, sums = self.model, self.sums
+        for other in (self.proposal, *self.history):
+            check_shape("another step's templates", other.templates, model.templates.shape)
+        check_shapes(self, objective=(np.size(self.objective),))
+        if sums and model.poses.registers:
+            check_length("sums", sums, 8 + (model.bending is not None))
+            check_shape("a running sum", sums[4], (len(model.templates), model.templates[0].size))
+        elif sums:
+            _check_running_sums(sums, model)
 
 
 EMStates = dict[int, EMState]
@@ -152,3 +164,16 @@ def _accept_or_end(
         is_sound = -gain <= info.rounding or state.model.poses.registers
         return state.ended(Status.CONVERGED if is_sound else Status.NOT_MONOTONE)
     return advanced.ended(Status.CONVERGED) if _has_converged(state, info, tolerance) else advanced
+
+
+def _check_running_sums(sums: tuple[Any, ...], model: Any) -> None:
+    """Two totals, five arrays for each scale, and the flat component's if there is one."""
+    grid, n_statistics = model.poses, len(jax.tree.leaves(model.law))
+    lead = (len(grid.rotations) * grid.n_variants, len(model.templates))
+    shapes: list[tuple[int, ...]] = [(), ()]
+    for windows in sums[5::5]:
+        values = (*lead, *windows.shape[-1:])
+        shapes += [lead, (*lead, n_statistics), (), values, values]
+    check_length("sums", sums, 2 + 5 * len(grid.scales) + (model.flat is not None))
+    for array, shape in zip(sums, [*shapes, (3,)], strict=False):
+        check_shape("a running sum", array, shape)

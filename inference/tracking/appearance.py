@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from compjax.core.matching import correlation, einsum
+from compjax.io.schema import check_finite, check_shapes
 from compjax.io.storage import storable
 from compjax.templates import BetaLaw, PoseGrid, TemplateMixture
 
@@ -163,6 +164,18 @@ class Appearance:
         residual = target - times_covariance(self.filters)
         start = self.filters, residual, 0 * residual, 0 * dot(residual, residual)
         return replace(self, filters=jax.lax.fori_loop(0, steps, step, start)[0])
+
+    def _check_stored(self) -> None:
+        check_finite(self)
+        side, n_filters = SIDE, 1 + len(PARTS)
+        stored_side, _, channels = np.shape(self.mean)
+        check_shapes(
+            self,
+            mean=(side, side, channels),
+            power=(stored_side, stored_side // 2 + 1, channels, channels, 2),
+            filters=(n_filters, *self.shape, channels),
+            correlations=(n_filters,),
+        )
 
 
 def relative_correlation(log_ratio: Any) -> Any:

@@ -22,6 +22,7 @@ from compjax.core.images import Images, Picture, check_images, indexable
 from compjax.io.atomic import PathLike
 from compjax.io.conversion import as_image
 from compjax.io.resampling import labels_on_grid, voxel_text
+from compjax.io.schema import check_shapes
 from compjax.io.segmentations import read_segmented
 from compjax.io.sources import spatial_axes
 from compjax.io.storage import storable
@@ -100,6 +101,15 @@ class Atlas:
         errors = _brightness(mixture, pixels, pose)[..., None, :] - means
         log_likelihood = -(errors**2 / variances + np.log(variances)).sum(axis=-1) / 2
         return special.softmax(special.xlogy(1, prior) + log_likelihood, axis=-1)
+
+    def _check_stored(self) -> None:
+        mixture, labels = self.mixture, self.labels
+        sides = (side * mixture.stride for side in mixture.poses.shape)
+        table = (len(mixture.templates), *sides, len(labels))
+        by_channel = (*table, *np.shape(self.means)[-1:])
+        check_shapes(self, probabilities=table, means=by_channel, variances=by_channel)
+        if self.outside not in labels:
+            raise ValueError("outside is none of the labels")
 
     def __repr__(self) -> str:
         count, shape = len(self.probabilities), size_text(np.shape(self.probabilities)[1:-1])

@@ -12,6 +12,7 @@ from compjax import datasets
 from compjax.core.images import Images, as_grey, check_images
 from compjax.core.randomness import host_generator
 from compjax.inference import refine_templates
+from compjax.io.schema import check_shapes
 from compjax.io.storage import storable
 from compjax.io.validation import size_text, whole_number
 from compjax.templates import ExponentialLaw, ImageError, PoseGrid, TemplateMixture
@@ -57,6 +58,9 @@ class Background:
             log P(patch | model) - log P(patch | uniform noise), for each patch.
         """
         return self.mixture.log_ratio(_in_unit_range(patches, full_range))
+
+    def _check_stored(self) -> None:
+        check_shapes(self, patch=(2,))
 
     def __repr__(self) -> str:
         flat = self.flat

@@ -18,6 +18,7 @@ from compjax.inference.templates.front_ends import FrontEndOption, channels_for
 from compjax.io.conversion import as_images, as_labels
 from compjax.io.geometry import VoxelAxes
 from compjax.io.progress import progress_bar
+from compjax.io.schema import check_length, check_shape
 from compjax.io.storage import storable
 from compjax.io.validation import check_key, whole_number
 from compjax.models.classifier.exemplars import Exemplars, fit_exemplars
@@ -104,6 +105,18 @@ class Classifier:
         plain = len(set(map(type, self.classes))) == 1 and np.isscalar(self.classes[0])
         labels = np.array(self.classes) if plain else np.fromiter(self.classes, object)
         return labels[self.log_ratio(images).argmax(axis=1)]
+
+    def _check_stored(self) -> None:
+        model: Any = self.model
+        if isinstance(model, tuple):
+            for mixture in model:
+                shape = (len(mixture.templates), *model[0].templates.shape[1:])
+                check_shape("a class's templates", mixture.templates, shape)
+        elif hasattr(model, "counts"):
+            model = model.counts
+        else:
+            model = [name for name in model.grammar.kinds if name.isdecimal()]
+        check_length("classes", self.classes, len(model))
 
     def __repr__(self) -> str:
         how = "movable parts" if isinstance(self.model, MovableParts) else "whole templates"

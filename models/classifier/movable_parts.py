@@ -10,6 +10,7 @@ from PIL import Image
 
 from compjax.core.images import Images, as_grey
 from compjax.inference.scenes.crops import score_crops
+from compjax.io.schema import check_shapes
 from compjax.io.storage import storable
 from compjax.scenes import Grammar
 
@@ -39,6 +40,9 @@ class MovableParts:
             scores = score_crops(self.grammar, cells)
             rows.append(np.column_stack([scores[name] for name in sorted(scores, key=int)]))
         return np.concatenate(rows)
+
+    def _check_stored(self) -> None:
+        check_shapes(self, size=(2,))
 
 
 def _framed(

@@ -34,11 +34,7 @@ _HEADING_RADIUS = 8  # In cells: with any rotation, boxes are then aligned in st
 _CHANNELS = 16  # Of a function's features. With more, a few examples are learned by heart.
 
 
-class _Default(int):
-    """A number that the caller did not choose."""
-
-
-_USUAL_PARTS = _Default(6)
+_PARTS_OF_A_CROP = 6
 
 
 def fit_detector(
@@ -53,7 +49,7 @@ def fit_detector(
     rotations: Rotations = (0.0,),
     mirror: bool = False,
     exhaustive: bool = True,
-    n_parts: int | None = _USUAL_PARTS,
+    n_parts: int | None = None,
     kind: str = "object",
     progress: bool = True,
 ) -> SceneModel:
@@ -76,8 +72,8 @@ def fit_detector(
         rotations: The angles that an object may have, in degrees anticlockwise, or "any".
         mirror: Whether it may be mirrored.
         exhaustive: False if the pictures may hold objects that have no box.
-        n_parts: How many parts a class has. If it is None or not given, a class from boxes has a
-            few if they help on held-out examples, and otherwise none.
+        n_parts: How many parts a class has. By default a class from boxes has a few if they help
+            on held-out examples, and one from crops has six.
         kind: What a parse calls the objects, if there are no `labels`.
         progress: Show a progress bar on standard error.
 
@@ -95,8 +91,7 @@ def fit_detector(
     """
     rng = host_generator(key)
     poses = searched_poses((1.0,), rotations, mirror, _HEADING_RADIUS)
-    chooses_parts = n_parts is None or n_parts is _USUAL_PARTS
-    n_parts = None if chooses_parts else whole_number("n_parts", n_parts, 0)
+    n_parts = None if n_parts is None else whole_number("n_parts", n_parts, 0)
     gallery, count = gallery_of(crops, background, front_end, needs_background=boxes is None)
     sizes = gallery.sizes[:count]
     if boxes is None:
@@ -106,7 +101,7 @@ def fit_detector(
             raise ValueError("ignore marks regions of whole pictures, so it needs `boxes`")
         boxes = _boxes_of_crops(sizes)
         if not is_pretrained(front_end):  # A network's features hold in a crop as in a scene.
-            n_parts = int(_USUAL_PARTS) if n_parts is None else n_parts
+            n_parts = _PARTS_OF_A_CROP if n_parts is None else n_parts
             examples, photos = gallery.pictures[:count], gallery.pictures[count:]
             grammar = grammar_from_crops(key, examples, photos, front_end, n_parts, kind, progress)
             return SceneModel(grammar, scales=(1.0,), rotations=rotations, mirror=mirror)

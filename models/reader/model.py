@@ -13,6 +13,7 @@ from compjax.bricks import Constraint
 from compjax.bricks.tabulation import as_constraints
 from compjax.core.images import Picture, check_picture
 from compjax.inference import perturb
+from compjax.io.schema import check_shapes
 from compjax.io.storage import storable
 from compjax.io.validation import check_key, whole_number
 from compjax.models.reader.lines import FINDING, READING, STRIDE
@@ -252,6 +253,15 @@ class Reader:
         for line in lines:
             found.extend(read_line(model, picture, line, threshold))
         return found
+
+    def _check_stored(self) -> None:
+        check_shapes(self, format_weights=(len(self.formats),), frame=(2,))
+        for name, groups in (("glyphs", len(self.alphabet)), ("blobs", 2)):
+            count = len(getattr(self, name).templates)
+            if not groups or count % groups:
+                raise ValueError(
+                    f"the {count} templates of {name} do not make {groups} equal groups"
+                )
 
     def __repr__(self) -> str:
         return f"Reader({len(self.alphabet)} characters; formats: {', '.join(self.formats)})"

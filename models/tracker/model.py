@@ -26,6 +26,7 @@ from compjax.inference.tracking.following import MarkedSearch, pose_of
 from compjax.inference.tracking.frames import Store, track_film
 from compjax.inference.tracking.regions import crop_to_squares, planes, view_frame
 from compjax.inference.tracking.single_object import LEAST_SIDE
+from compjax.io.schema import check_length, check_shapes
 from compjax.io.storage import storable
 from compjax.io.validation import check_key, size_text
 from compjax.scenes import Grammar, Tracks
@@ -82,6 +83,10 @@ class Tracker:
             return MarkedSearch(self.appearance, self.front_end, tables, self.box, self.kind, size)
 
         return track_film(frames, grammar.viewer, searcher_for, progress, store)
+
+    def _check_stored(self) -> None:
+        check_shapes(self, box=(4,))
+        check_length("its cells' channels", self.appearance.mean[0, 0], self.front_end.channels)
 
     def __repr__(self) -> str:
         size = size_text(tuple(map(round, self.box[2:])))

@@ -10,7 +10,7 @@ from scipy import ndimage
 
 import compjax as cj
 from compjax import inference
-from compjax.core.poses import pose_matrix
+from compjax.core.poses import Pose
 from compjax.front_ends.orientations import turn_channels
 from compjax.inference.templates.candidates import averages, exemplars
 from compjax.templates import ExponentialLaw, FrontEnd, PoseGrid
@@ -44,21 +44,21 @@ def mixture(turns_channels=True):
 
 def test_a_quarter_turn_of_the_picture_is_exact():
     expected = FRONT_END(np.rot90(SEVEN))
-    turned = turn_channels(np.rot90(FRONT_END(SEVEN)), pose_matrix(1.0, 90.0))
+    turned = turn_channels(np.rot90(FRONT_END(SEVEN)), Pose(1.0, 90.0).matrix)
     np.testing.assert_allclose(turned, expected, atol=1e-4)
 
 
 def test_a_reflection_of_the_picture_is_exact():
-    mirrored = turn_channels(FRONT_END(SEVEN)[:, ::-1], pose_matrix(2.0, 0.0, mirrored=True))
+    mirrored = turn_channels(FRONT_END(SEVEN)[:, ::-1], Pose(2.0, 0.0, mirrored=True).matrix)
     np.testing.assert_allclose(mirrored, FRONT_END(SEVEN[:, ::-1]), atol=1e-4)
 
 
 def test_an_odd_angle_is_shared_between_neighbours():
     found = jax.vmap(turn_channels, (None, 0))(
-        np.array([8.0, 0, 0, 0]), pose_matrix(1.0, np.array([22.5, -405, 360]))
+        np.array([8.0, 0, 0, 0]), Pose(1.0, np.array([22.5, -405, 360])).matrix
     )
     np.testing.assert_allclose(found, [[6, 0, 0, 2], [4, 4, 0, 0], [8, 0, 0, 0]], atol=1e-5)
-    np.testing.assert_allclose(turn_channels(np.array([3.0]), pose_matrix(1.0, 37.0)), [3])
+    np.testing.assert_allclose(turn_channels(np.array([3.0]), Pose(1.0, 37.0).matrix), [3])
 
 
 def test_a_template_matches_a_turned_picture_at_its_angle():

@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array
 
 from compjax.bricks.constraint import Constraint, indices
-from compjax.core.poses import Pose, pose_matrix, transform
+from compjax.core.poses import Pose, transform
 from compjax.scenes.chart.subtrees import Tree
 from compjax.scenes.results.nodes import Node
 from compjax.scenes.results.translator import brick_center, brick_pose
@@ -172,7 +172,7 @@ def follow(symbols: Symbols, tree: Tree, start: PlacedNode, steps: Sequence[Step
             node = _first_child(tree, node) + rank
             present &= tree.symbol[node] >= 0
         present &= symbols.kind[tree.symbol[node]] == step.kind
-        offset = transform(pose_matrix(start.scale, start.rotation), jnp.array(step.at))
+        offset = transform(Pose(start.scale, start.rotation).matrix, jnp.array(step.at))
         usual = start.center + offset, start.scale * step.scale, start.rotation + step.rotation
         own = placed_node(symbols, tree, node)[2:]
         pose = (jnp.where(present, *pair) for pair in zip(own, usual, strict=True))
@@ -192,7 +192,7 @@ def read_tree(
         own, lower = (symbols.kind[tree.symbol[x]] for x in (child, below))
         index = jnp.argmax(jnp.array(way.alternatives) == jnp.where(own < 0, lower, own))
         return jnp.where(part.present, index, -1)
-    to_brick_frame = pose_matrix(stride / brick.scale, -brick.rotation)
+    to_brick_frame = Pose(stride / brick.scale, -brick.rotation).matrix
     fields = {
         "present": part.present,
         "template": jnp.where(part.present, symbols.template[tree.symbol[part.node]], -1),

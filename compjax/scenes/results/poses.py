@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from compjax.core.compiling import stage
 from compjax.core.logs import possible
-from compjax.core.poses import pose_matrix, transform
+from compjax.core.poses import Pose, transform
 from compjax.core.pytrees import take
 from compjax.scenes.chart.inside import Chart, axis_law
 from compjax.scenes.chart.lattice import Lattice
@@ -109,7 +109,7 @@ def posed(
     is_terminal = there & (symbol < tables.n_terminals)
     template, fine = _fine_poses(tables, symbol, state)
     own = jax.vmap(transform)(
-        pose_matrix(symbols.scale[symbol], symbols.rotation[symbol]), fine[:, 2:]
+        Pose(symbols.scale[symbol], symbols.rotation[symbol]).matrix, fine[:, 2:]
     )
     brick = tree.place + symbols.center_offset[symbol]
     leaves = brick + jnp.where(is_terminal[:, None], own + shift, 0)

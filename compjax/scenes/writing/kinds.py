@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from compjax.core.pytrees import is_traced
+from compjax.io.schema import check_shapes
 from compjax.io.storage import storable
 from compjax.templates import TemplateMixture
 
@@ -77,6 +78,9 @@ class Terminal:
         _as_floats(self, "p_on", "size")
         if self.texts is not None:
             object.__setattr__(self, "texts", tuple(self.texts))
+
+    def _check_stored(self) -> None:
+        check_shapes(self, texts=(len(self.templates.templates),), size=(2,))
 
 
 @storable("part")
@@ -149,6 +153,9 @@ class Composition:
         if self.covariance is not None and not isinstance(self.covariance, jax.Array):
             object.__setattr__(self, "covariance", np.asarray(self.covariance) * 1.0)
 
+    def _check_stored(self) -> None:
+        check_shapes(self, covariance=(2 * len(self.parts),) * 2, size=(2,))
+
 
 @storable("choice")
 @_pytree("kinds", "views")
@@ -176,6 +183,9 @@ class Choice:
         kinds = (self.kinds,) if isinstance(self.kinds, str) else tuple(self.kinds)
         object.__setattr__(self, "kinds", kinds)
         _as_floats(self, "weights", "p_on", "scale_spread")
+
+    def _check_stored(self) -> None:
+        check_shapes(self, weights=(len(self.kinds),))
 
 
 Kind = Terminal | Composition | Choice

@@ -14,6 +14,7 @@ from compjax.core.compiling import stage
 from compjax.core.matching import einsum
 from compjax.core.warp import interpolate
 from compjax.front_ends.built_in import unit_range
+from compjax.io.schema import check_finite, check_shapes
 from compjax.io.storage import storable
 
 # Half a frame, in standard deviations of the ink. A uniform bar ends at 1.7, and a Gaussian blob
@@ -54,6 +55,13 @@ class Moments:
     zoom: float
     straightens: bool = field(metadata={"static": True})
     reach: float | None = None
+
+    def _check_stored(self) -> None:
+        check_finite(self)
+        check_shapes(self, canvas=(2,), radius=(), zoom=())
+        reach = 1 if self.reach is None else self.reach
+        if not min(*self.canvas, self.radius, reach) > 0:
+            raise ValueError("canvas, radius and reach must be above 0")
 
 
 def framed(

@@ -13,6 +13,7 @@ from compjax.core.images import Images, as_seen
 from compjax.core.poses import rotation_matrix
 from compjax.front_ends.function import AnyFrontEnd
 from compjax.front_ends.orientations import turn_channels
+from compjax.io.schema import check_finite, check_length, check_shapes
 from compjax.io.storage import storable
 from compjax.models.classifier.exemplars.cells import blocks, cells_of, features
 from compjax.models.classifier.exemplars.framing import Moments, framed
@@ -102,6 +103,19 @@ class Exemplars:
             return np.concatenate(rows)[: len(cells)]
 
         return np.max([in_form(form) for form in range(n_forms)], axis=0)
+
+    def _check_stored(self) -> None:
+        check_finite(self)
+        counts, moments, sides = self.counts, self.moments, self.templates.shape[2:4]
+        n_forms = 1 + bool(moments and moments.straightens)
+        channels = self.front_end.channels + (moments is not None)
+        check_shapes(self, templates=(sum(counts), n_forms, *sides, channels), size=(2,))
+        if min(*counts, *self.size, len(self.rotations)) < 1:
+            raise ValueError("counts, size and the number of rotations must be above 0")
+        if (bending := self.bending) is not None:
+            check_length("its bending's intervals", bending.intervals, 2)
+            if np.greater(bending.intervals, sides).any():
+                raise ValueError("its templates cannot bend on those knots")
 
     def __repr__(self) -> str:
         return f"Exemplars({len(self.templates)} templates on {self.front_end.name})"

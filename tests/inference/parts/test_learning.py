@@ -6,8 +6,9 @@ import staged
 from scipy import optimize
 
 import compjax as cj
+from compjax.core.clustering import unit_rows
 from compjax.core.poses import Pose
-from compjax.inference.parts.learning import SVMs, unit_rows
+from compjax.inference.parts.learning import SVMs
 from compjax.inference.parts.margins import biases, fit_svms
 from compjax.inference.parts.odds import Odds, as_mixture, fit_odds
 from compjax.inference.parts.tiles import Gallery, Tiles

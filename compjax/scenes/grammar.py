@@ -20,8 +20,9 @@ from compjax.front_ends.function import AnyFrontEnd
 from compjax.io.storage import Supplied, storable
 from compjax.scenes.chart.inside import inside_pass
 from compjax.scenes.chart.lattice import Lattice, Rotations, lay_out, searched_poses
-from compjax.scenes.chart.pictures import as_batches, engine_input
-from compjax.scenes.chart.terminals import score_terminals, view
+from compjax.scenes.chart.pictures import as_batches
+from compjax.scenes.chart.pyramid import engine_input, view
+from compjax.scenes.chart.terminals import score_terminals
 from compjax.scenes.constraints.constraining import attribute_values, restored, stored_fields
 from compjax.scenes.constraints.factors import Factors, symbol_bounds
 from compjax.scenes.constraints.unrolling import unroll

@@ -9,8 +9,9 @@ from compjax.core.images import Picture, check_picture
 from compjax.core.poses import Pose
 from compjax.core.pytrees import take
 from compjax.scenes.chart.lattice import Lattice
-from compjax.scenes.chart.pictures import as_floats, engine_input
-from compjax.scenes.chart.terminals import Evidence, score_terminals, view
+from compjax.scenes.chart.pictures import as_floats
+from compjax.scenes.chart.pyramid import engine_input, view
+from compjax.scenes.chart.terminals import Evidence, score_terminals
 from compjax.scenes.grammar import Grammar
 
 

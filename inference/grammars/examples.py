@@ -17,7 +17,8 @@ from compjax.front_ends.function import FunctionFrontEnd
 from compjax.inference.grammars.queries import Query, Specialiser, as_queries
 from compjax.scenes import Grammar, Terminal
 from compjax.scenes.chart.lattice import Lattice
-from compjax.scenes.chart.pictures import as_floats, engine_input
+from compjax.scenes.chart.pictures import as_floats
+from compjax.scenes.chart.pyramid import engine_input
 
 PADDING = -1  # In place of a picture's position, for an example that only fills a batch.
 

@@ -23,7 +23,8 @@ from compjax.inference.grammars.examples import PADDING, Example
 from compjax.inference.grammars.queries import FREE, UNMARKED
 from compjax.scenes.chart.inside import Rules, apply_rule, rules_of
 from compjax.scenes.chart.lattice import Lattice
-from compjax.scenes.chart.terminals import log_joint_of, scorer, view
+from compjax.scenes.chart.pyramid import view
+from compjax.scenes.chart.terminals import log_joint_of, scorer
 from compjax.scenes.writing.tables import Group, Tables
 
 _CLICK_SPREAD = 0.5  # Of a marked point about its brick, in cells: rounding, and little more.

@@ -21,7 +21,7 @@ from compjax.front_ends.function import (
     padded_map,
 )
 from compjax.scenes.chart.lattice import levels_about, squares
-from compjax.scenes.chart.terminals import view
+from compjax.scenes.chart.pyramid import view
 
 # A call cuts a fixed number of tiles, so that it compiles once. A CPU takes a few at a time.
 _TILES_AT_ONCE, _CPU_CHUNK = 32, 2

@@ -25,8 +25,9 @@ from compjax.inference.scenes.search import (
 from compjax.io.validation import whole_number
 from compjax.scenes import Grammar, Parse
 from compjax.scenes.chart.lattice import Lattice, Rotations
-from compjax.scenes.chart.pictures import as_batches, engine_input
-from compjax.scenes.chart.terminals import score_terminals, view
+from compjax.scenes.chart.pictures import as_batches
+from compjax.scenes.chart.pyramid import engine_input, view
+from compjax.scenes.chart.terminals import score_terminals
 from compjax.scenes.writing.tables import Tables
 
 

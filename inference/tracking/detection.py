@@ -18,8 +18,9 @@ from compjax.inference.scenes.selection import ANY_NUMBER, select
 from compjax.inference.tracking.state import Detections
 from compjax.scenes.chart.inside import Chart, inside_pass
 from compjax.scenes.chart.lattice import Lattice
+from compjax.scenes.chart.pyramid import view
 from compjax.scenes.chart.subtrees import Tree
-from compjax.scenes.chart.terminals import score_terminals, view
+from compjax.scenes.chart.terminals import score_terminals
 from compjax.scenes.posterior.overlap import dispute
 from compjax.scenes.results.poses import PosedTree, likeliest_poses
 from compjax.scenes.writing.tables import Tables

@@ -28,7 +28,8 @@ from compjax.inference.tracking.state import (
 from compjax.inference.tracking.windows import Windows
 from compjax.scenes import Node, Tracks
 from compjax.scenes.chart.lattice import Lattice
-from compjax.scenes.chart.pictures import as_floats, engine_input
+from compjax.scenes.chart.pictures import as_floats
+from compjax.scenes.chart.pyramid import engine_input
 from compjax.scenes.chart.subtrees import Tree
 from compjax.scenes.results.poses import PosedTree
 from compjax.scenes.writing.motion import Motion, expected_poses

@@ -16,7 +16,7 @@ from compjax.front_ends.function import AnyFrontEnd, FunctionFrontEnd, features_
 from compjax.inference.parts.choosing import is_pretrained
 from compjax.inference.tracking.appearance import SIDE
 from compjax.scenes.chart.lattice import Lattice, levels_about, squares
-from compjax.scenes.chart.terminals import view
+from compjax.scenes.chart.pyramid import view
 
 SQUARES = 8  # The most that one frame searches.
 TILE = SIDE // 2

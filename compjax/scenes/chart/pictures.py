@@ -10,12 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from compjax.core.images import Images, as_rgb, check_images
-from compjax.front_ends.function import AnyFrontEnd, FunctionFrontEnd, features_of
 from compjax.templates import TemplateMixture
-
-# Padding costs little beside the search, so its steps are wide: few sizes then need a compilation.
-_SIDES = (256, 1024, *(2**power for power in range(11, 27)))
-_SQUARE_UP_TO = 1024  # Up to here, tall and wide pictures are padded to the same square.
 
 
 def as_batches(
@@ -33,25 +28,6 @@ def as_batches(
         by_shape[picture.shape].append(index)
     for own in by_shape.values():
         yield np.array(own), as_floats(np.stack([checked[index] for index in own]), viewer)
-
-
-def engine_input(front: AnyFrontEnd | None, pictures: Any, exact: bool = False) -> Any:
-    """What `view` takes for each of a batch of `as_floats`: its features, or else its pixels.
-
-    Unless `exact`, the last rows and columns of pixels are repeated, up to one of a few sizes.
-    """
-    if not isinstance(front, FunctionFrontEnd):
-        return pictures if exact else _padded(pictures)
-    maps = [front.project(features_of(front.function, picture)) for picture in pictures]
-    return jax.tree.map(lambda *x: jnp.stack(x), *maps)
-
-
-def _padded(pictures: Any) -> Float[Array, "picture row column channel"]:
-    sides = [next(x for x in _SIDES if x >= side) for side in pictures.shape[1:3]]
-    if max(sides) <= _SQUARE_UP_TO:
-        sides = [max(sides)] * 2
-    extra = [(0, 0), *((0, n) for n in np.subtract(sides, pictures.shape[1:3]).tolist()), (0, 0)]
-    return (np if isinstance(pictures, np.ndarray) else jnp).pad(pictures, extra, mode="edge")
 
 
 def as_floats(stack: Any, viewer: TemplateMixture) -> Any:

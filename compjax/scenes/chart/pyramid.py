@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from compjax.core.compiling import computed_once
+from compjax.core.compiling import computed_once, stage
 from compjax.core.warp import reflect, warp_stored
 from compjax.front_ends.built_in import (
     FrontEnd,
@@ -18,10 +18,48 @@ from compjax.front_ends.built_in import (
     pool,
     shrunk,
 )
-from compjax.front_ends.function import FeatureMap
+from compjax.front_ends.function import AnyFrontEnd, FeatureMap, FunctionFrontEnd, features_of
 from compjax.scenes.chart.lattice import Lattice
 
+# Padding costs little beside the search, so its steps are wide: few sizes then need a compilation.
+_SIDES = (256, 1024, *(2**power for power in range(11, 27)))
+_SQUARE_UP_TO = 1024  # Up to here, tall and wide pictures are padded to the same square.
 _OCTAVES = 7  # Down to 1/64 of each side. Coarser levels are sampled from the last.
+
+
+def engine_input(front: AnyFrontEnd | None, pictures: Any, exact: bool = False) -> Any:
+    """What `view` takes for each of a batch of `as_floats`: its features, or else its pixels.
+
+    Unless `exact`, the last rows and columns of pixels are repeated, up to one of a few sizes.
+    """
+    if not isinstance(front, FunctionFrontEnd):
+        return pictures if exact else _padded(pictures)
+    maps = [front.project(features_of(front.function, picture)) for picture in pictures]
+    return jax.tree.map(lambda *x: jnp.stack(x), *maps)
+
+
+def _padded(pictures: Any) -> Float[Array, "picture row column channel"]:
+    sides = [next(x for x in _SIDES if x >= side) for side in pictures.shape[1:3]]
+    if max(sides) <= _SQUARE_UP_TO:
+        sides = [max(sides)] * 2
+    extra = [(0, 0), *((0, n) for n in np.subtract(sides, pictures.shape[1:3]).tolist()), (0, 0)]
+    return (np if isinstance(pictures, np.ndarray) else jnp).pad(pictures, extra, mode="edge")
+
+
+@stage("arrays")
+def view(front_end: AnyFrontEnd | None, picture: Any, lattice: Lattice) -> Array:
+    """What the terminals look at: a map of cells, or else the picture itself.
+
+    `picture` is one of those from `engine_input`.
+    """
+    if isinstance(front_end, FunctionFrontEnd):
+        return feature_cells(picture, lattice)
+    if front_end is None:
+        return picture
+    shifted = picture - picture[:1, :1, :1]
+    span = jax.lax.stop_gradient(jnp.ptp(shifted))
+    unit = shifted * computed_once(1 / jnp.where(span > 0, span, 1))
+    return level_cells(front_end, unit, lattice)
 
 
 def level_cells(

@@ -17,10 +17,8 @@ from jaxtyping import Array, Float, Int
 from compjax.core.compiling import computed_once, stage
 from compjax.core.logs import IMPOSSIBLE
 from compjax.core.matching import einsum
-from compjax.front_ends.function import AnyFrontEnd, FunctionFrontEnd
 from compjax.scenes.chart.lattice import Lattice
 from compjax.scenes.chart.posed_templates import first_pixel, frame_of, repose, window_corners
-from compjax.scenes.chart.pyramid import feature_cells, level_cells
 from compjax.scenes.writing.tables import Group, Tables
 from compjax.templates.nulls import KERNELS, NULLS
 from compjax.templates.projection import centred_bank
@@ -46,22 +44,6 @@ class Evidence(NamedTuple):
 
     log_ratio: Float[Array, "terminal tile side side"]
     state: Int[Array, "terminal tile side side"]
-
-
-@stage("arrays")
-def view(front_end: AnyFrontEnd | None, picture: Any, lattice: Lattice) -> Array:
-    """What the terminals look at: a map of cells, or else the picture, centred and of range 1.
-
-    `picture` is one of those from `engine_input`.
-    """
-    if isinstance(front_end, FunctionFrontEnd):
-        return feature_cells(picture, lattice)
-    shifted = picture - picture[:1, :1, :1]
-    span = jax.lax.stop_gradient(jnp.ptp(shifted))
-    unit = shifted * computed_once(1 / jnp.where(span > 0, span, 1))
-    if front_end is None:
-        return unit - unit.mean()
-    return level_cells(front_end, unit, lattice)
 
 
 @stage("arrays")
@@ -145,7 +127,7 @@ def scorer(
     posed = jax.vmap(pose_centred)(group.models)
     log_joint = log_joint or partial(log_joint_of, group)
     if tables.front_end is None:
-        return partial(_on_pixels, group, log_joint, posed, seen, lattice, side)
+        return partial(_on_pixels, group, log_joint, posed, _standardised(seen), lattice, side)
     center = centred_bank(group.models.poses).centers[0]
     start: Any = -np.floor(center).astype(int)
     if group.zoom is not None:
@@ -154,6 +136,14 @@ def scorer(
         each = jax.vmap(partial(repose, phase=phase, frame=frame, orientations=count))
         posed, start = each(group.models, posed, group.matrices), first_pixel(phase, frame)
     return partial(_on_cells, log_joint, posed, start, seen, lattice, side)
+
+
+def _standardised(picture: Array) -> Array:
+    """Centred and of range 1."""
+    shifted = picture - picture[:1, :1, :1]
+    span = jax.lax.stop_gradient(jnp.ptp(shifted))
+    unit = shifted * computed_once(1 / jnp.where(span > 0, span, 1))
+    return computed_once(unit - unit.mean())
 
 
 def log_joint_of(group: Group, s: Array, sizes: Array) -> Array:

@@ -4,8 +4,9 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from compjax import andor, bricks, datasets, io, scenes, templates
+from compjax import andor, bricks, datasets, evidence, io, scenes, templates
 from compjax.bricks import Backbone, Brick, Constraint
+from compjax.evidence import Evidence
 from compjax.io import storage as _storage
 from compjax.io.atomic import PathLike as _PathLike
 from compjax.io.storage import save
@@ -20,6 +21,7 @@ __all__ = [
     "Choice",
     "Composition",
     "Constraint",
+    "Evidence",
     "Grammar",
     "Part",
     "TemplateMixture",
@@ -27,6 +29,7 @@ __all__ = [
     "andor",
     "bricks",
     "datasets",
+    "evidence",
     "io",
     "load",
     "save",
@@ -38,7 +41,9 @@ __all__ = [
 _ON_DEMAND = ("distributions", "inference", "models", "plots", "testing")
 
 
-def load(path: _PathLike, attributes: Any = None, *, front_end: Any = None) -> Any:
+def load(
+    path: _PathLike, attributes: Any = None, *, front_end: Any = None, evidence: Any = None
+) -> Any:
     """Read a model that `save` wrote.
 
     Args:
@@ -47,6 +52,8 @@ def load(path: _PathLike, attributes: Any = None, *, front_end: Any = None) -> A
             Give a list in the order of the constraints, or a mapping by brick. With False the model
             loads without them, and can only be inspected.
         front_end: For a model whose front end is a function of your own, that function.
+        evidence: For a grammar with an `Evidence`, its function; or a list or a mapping of several,
+            in any order. The parameters of a `Partial` come from the file.
 
     Returns:
         The model, of the type that was saved.
@@ -57,7 +64,7 @@ def load(path: _PathLike, attributes: Any = None, *, front_end: Any = None) -> A
             model was saved with.
     """
     import_module("compjax.models")  # The zoo registers its types as it is imported.
-    return _storage.load(path, attributes, front_end)
+    return _storage.load(path, attributes, front_end, evidence)
 
 
 def __getattr__(name: str) -> ModuleType:

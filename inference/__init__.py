@@ -13,7 +13,6 @@ from compjax.inference.perturbation.loop import perturbation_loop
 from compjax.inference.perturbation.reporting import PerturbationFit
 from compjax.inference.scenes.parsing import Parses, best_parses, parse
 from compjax.inference.scenes.scoring import log_posterior
-from compjax.inference.scenes.survival import survivors
 from compjax.inference.scenes.uncertainty import ParsePosterior, sample_parses
 from compjax.inference.templates.calibration import calibrate
 from compjax.inference.templates.fitting import (
@@ -52,7 +51,6 @@ __all__ = [
     "perturbation_loop",
     "refine_templates",
     "sample_parses",
-    "survivors",
     "track",
     "two_round_em",
     "two_rounds",

@@ -18,11 +18,9 @@ from numpyro.infer.mcmc import MCMCKernel
 from numpyro.infer.util import log_density as model_log_density
 from scipy import special
 
-from compjax.bricks import Backbone, Brick, PerturbedPrior, markov
+from compjax.bricks import Backbone, PerturbedPrior, markov
 from compjax.bricks.backbone import unbatched
 from compjax.bricks.graph import Graph
-from compjax.core.logs import possible
-from compjax.inference.scenes.survival import Scene
 from compjax.io.validation import check_key, whole_number
 
 MAX_PROPOSAL_TABLE = 2**26  # Entries: half a gibibyte of float64.
@@ -51,8 +49,8 @@ class SubtreeMoves(MCMCKernel):
     """A kernel for `numpyro.infer.MCMC`. Its samples are interpretations, under the name "x".
 
     Args:
-        target: A `Backbone`, a perturbed prior, or a `Scene` from `survivors`.
-        log_likelihood: For a prior: a JAX function of an interpretation, or a table with a row for
+        target: A `Backbone` or a perturbed prior.
+        log_likelihood: A JAX function of an interpretation, or a table with a row for
             each brick and a column for each state, off first. A table also guides the proposals.
         moves: The number of proposals between samples.
         record: A JAX function of an interpretation, whose dict is recorded in place of "x".
@@ -63,22 +61,17 @@ class SubtreeMoves(MCMCKernel):
 
     def __init__(
         self,
-        target: Backbone | PerturbedPrior | Scene,
+        target: Backbone | PerturbedPrior,
         log_likelihood: LogLikelihood | None = None,
         *,
         moves: int = 16,
         record: Callable[[Array], dict[str, Array]] | None = None,
     ) -> None:
         self._moves, self._record = whole_number("moves", moves), record
-        self._target: Any = target
-        if isinstance(target, Scene):
-            if log_likelihood is not None:
-                raise ValueError("a Scene holds its own likelihood")
-            self._set_up_scene(target)
-        else:
-            self._set_up_prior(target, log_likelihood)
+        self._target = target
+        self._set_up(target, log_likelihood)
 
-    def _set_up_prior(self, prior: Backbone | PerturbedPrior, likelihood: Any) -> None:
+    def _set_up(self, prior: Backbone | PerturbedPrior, likelihood: Any) -> None:
         """Score each state by a sum-product inside pass, which counts a shared child twice."""
         backbone = unbatched(prior if isinstance(prior, Backbone) else prior.backbone)
         graph, log_on = backbone.graph, np.asarray(backbone.log_on, np.float64)
@@ -99,26 +92,10 @@ class SubtreeMoves(MCMCKernel):
                 inside_score[graph.first_state[brick] + state - 1] += below
         self._set_proposal(graph, inside_score, log_on)
 
-    def _set_up_scene(self, scene: Scene) -> None:
-        if not scene.names:
-            raise ValueError("nothing survived in this scene, so there is nothing to sample")
-        scores = np.asarray(scene.claims.score, np.float64)
-        rows = zip(scene.names, possible(scores).sum(axis=1).tolist(), strict=True)
-        flat = Backbone({name: Brick(p_on=0.5, given_on=[1 / n] * n) for name, n in rows})
-        self._set_proposal(flat.graph, scores[possible(scores)], np.zeros(len(scores)))
-
     def _log_density(self, x: Int[Array, " brick"]) -> Float[Array, ""]:
-        if isinstance(self._target, Scene):
-            return self._target.log_posterior(x)
         if callable(self._likelihood):
             return self._target.log_prob(x) + self._likelihood(x)
         return self._target.log_prob(x) + jnp.asarray(self._likelihood)[np.arange(len(x)), x].sum()
-
-    def _start(self, key: PRNGKeyArray) -> Int[Array, " brick"]:
-        if isinstance(self._target, Scene):
-            # Some chains start from nothing, so that R-hat can tell when they fail to meet.
-            return jax.random.bernoulli(key) * self._target.best
-        return self._backbone.sample(key)
 
     def _set_proposal(self, graph: Graph, inside_score: np.ndarray, log_root: np.ndarray) -> None:
         """Propose states and births by their inside scores, but give each possible one a chance."""
@@ -168,7 +145,7 @@ class SubtreeMoves(MCMCKernel):
 
         def start(key: PRNGKeyArray, given: Any) -> SubtreeState:
             key, start_key = jax.random.split(key)
-            x = jnp.asarray(self._start(start_key) if given is None else given, jnp.int32)
+            x = jnp.asarray(self._backbone.sample(start_key) if given is None else given, jnp.int32)
             return SubtreeState({"x": x}, self._log_density(x), jnp.zeros(()), key)
 
         given = init_params["x"] if isinstance(init_params, dict) else init_params

@@ -122,6 +122,19 @@ def test_a_picture_in_another_layout_is_named(call, picture, message):
         TAKE_PICTURES[call](picture)
 
 
+@pytest.mark.parametrize("call", TAKE_STACKS)
+@pytest.mark.parametrize("wrap", [lambda x: x, list], ids=["stack", "list"])
+def test_a_call_that_cannot_honour_a_mask_refuses_it(call, wrap):
+    with pytest.raises(ValueError, match="masked pixels"):
+        TAKE_STACKS[call](wrap(np.ma.masked_equal(DIGITS, 0)))
+
+
+@pytest.mark.parametrize("call", ["scan", "scan with a front end", "reader"])
+def test_a_call_on_one_picture_does_so_too(call):
+    with pytest.raises(ValueError, match="masked pixels"):
+        TAKE_PICTURES[call](np.ma.masked_greater(STAGE, STAGE.mean()))
+
+
 @pytest.mark.parametrize("call", ["whole classifier", "parts classifier", "fit_detector"])
 def test_a_batch_inside_a_list_and_a_tiny_colour_picture_are_named(call):
     with pytest.raises(ValueError, match="a batch of"):

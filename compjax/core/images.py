@@ -1,7 +1,7 @@
 """Checking the images that a caller hands in. Every public call that takes any comes here."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -116,6 +116,27 @@ def check_picture(
     if not np.isfinite(pixels).all():
         raise ValueError("the picture has NaN or infinite pixels")
     return pixels, list(dict.fromkeys(sizes.tolist()))
+
+
+def check_maskable_picture(
+    picture: Picture, scales: Sequence[float], channels: Channels
+) -> np.ndarray:
+    """`check_picture`, for a call that honours a mask."""
+    return keeping_masks(lambda x: check_picture(x, scales, channels=channels)[0], picture)
+
+
+def keeping_masks(check: Callable[[Any], Any], images: Any) -> Any:
+    """The result of a check that refuses masked arrays, with the masks of `images` put back on."""
+    if np.ma.is_masked(images):
+        checked = check(images.filled(0))
+        return np.ma.masked_array(checked, np.ma.getmaskarray(images).reshape(checked.shape))
+    if not isinstance(images, list | tuple) or not any(map(np.ma.is_masked, images)):
+        return check(images)
+    checked = check([x.filled(0) if np.ma.is_masked(x) else x for x in images])
+    if not isinstance(checked, list):  # One picture, as a batch of one or as a list of its rows.
+        return keeping_masks(check, np.ma.stack(images))
+    pairs = zip(checked, images, strict=True)
+    return [keeping_masks(lambda _, own=own: own, given) for own, given in pairs]  # type: ignore[misc]
 
 
 def one_picture(picture: Picture, channels: Channels = None) -> np.ndarray:

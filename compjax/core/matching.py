@@ -14,6 +14,7 @@ einsum = partial(jnp.einsum, precision="highest")
 
 # A window is flat when its variance is under this many roundings of the sums that it came from.
 _FLAT_ROUNDINGS = 32
+_FEWEST_VALUES = 4  # Once centred and scaled, fewer have hardly any freedom left.
 _MIN_TILE_ROWS = 64  # Shorter tiles would spend more of their rows on the overlap.
 
 # Past this many pixels in a row of a template, explicit windows cost more than a full transform.
@@ -65,6 +66,44 @@ def correlation(
     """
     window, template = jnp.broadcast_arrays(unit(window, mask), unit(template, mask))
     return jnp.clip((window * template).sum(axis=-1), -1, 1)
+
+
+def masked_correlations(
+    filters: Float[Array, "*template row column channel"],
+    footprints: Float[Array, "*#template row column"],
+    windows: Float[Array, "row column window channel"],
+    visible: Float[Array, "row column window"],
+    flat: float,
+) -> tuple[Array, Array, Array]:
+    """Correlate templates with windows that each have a mask of their own.
+
+    Args:
+        filters: Unit templates, times their footprints.
+        footprints: The weight of each of a template's pixels.
+        windows: 0 where they are not visible.
+        visible: 1 on the pixels that count.
+        flat: The deviation under which a window counts as flat.
+
+    Returns:
+        For each template and window: s, which is 0 if either is flat; the visible share of the
+        footprint; and whether that share holds enough of the template for s to say anything.
+    """
+    channels, eps = windows.shape[-1], jnp.finfo(windows.dtype).eps
+    weighted = partial(einsum, "...rc,rcw->...w")
+    count = channels * weighted(footprints, visible)
+    n = jnp.maximum(count, 1e-6)
+    total, energy = (weighted(footprints, x.sum(axis=-1)) for x in (windows, windows**2))
+    template_total = weighted(filters.sum(axis=-1), visible)
+    squares = (filters**2).sum(axis=-1) / jnp.where(footprints > 0, footprints, 1)
+    # A scatter is a sum of squared deviations from the mean.
+    template_scatter = weighted(squares, visible) - template_total**2 / n
+    scatter = energy - total**2 / n
+    product = einsum("...rck,rcwk->...w", filters, windows) - template_total * total / n
+    can_tell = (template_scatter > flat) & (count >= _FEWEST_VALUES)
+    varies = can_tell & (scatter > _FLAT_ROUNDINGS * eps * energy + flat**2 * n)
+    s = product * jax.lax.rsqrt(jnp.where(varies, scatter * template_scatter, 1))
+    share = count / jnp.maximum(channels * footprints.sum(axis=(-2, -1))[..., None], 1e-6)
+    return jnp.where(varies, jnp.clip(s, -1, 1), 0), share, can_tell
 
 
 def correlation_maps(

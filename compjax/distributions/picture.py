@@ -7,16 +7,20 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.batch_util import promote_batch_shape
 from numpyro.distributions.util import validate_sample
 
 from compjax.bricks.batches import sample_each, score_each
+from compjax.io.conversion import as_array
 from compjax.io.validation import check_key, whole_number
 from compjax.scenes import Grammar
 from compjax.scenes.chart.lattice import Rotations
+from compjax.scenes.drawing.painting import check_can_be_sampled
 from compjax.scenes.drawing.sampling import draw_picture
+from compjax.scenes.writing.kinds import terminals_of
 
 
 class ObjectPicture(Distribution):
@@ -79,6 +83,7 @@ class ObjectPicture(Distribution):
             Pictures of shape `(*sample_shape, *batch_shape, *event_shape)`.
         """
         check_key(key)
+        check_can_be_sampled(self.grammar.kinds)
         if self.grammar.front_end is not None:
             raise ValueError("a grammar with a front end draws cells, and no pictures")
         if self.batch_shape:
@@ -95,7 +100,7 @@ class ObjectPicture(Distribution):
         Returns:
             The log-ratios, with the leading axes of `value` broadcast against `batch_shape`.
         """
-        pictures = jnp.asarray(value)
+        pictures = jnp.asarray(as_array(value) if np.ma.isMaskedArray(value) else value)
         if pictures.shape[pictures.ndim - self.event_dim :] != self.event_shape:
             raise ValueError(f"pictures of shape {pictures.shape} do not end in {self.event_shape}")
         if self.batch_shape:
@@ -121,7 +126,11 @@ class ObjectPicture(Distribution):
 
 def _batch_shape(grammar: Grammar) -> tuple[int, ...]:
     """The leading axes that `jax.vmap` or a scan gave to every leaf."""
-    return jnp.shape(grammar.viewer.weights)[:-1]
+    shapes = [evidence.batch_shape for evidence in terminals_of(grammar.kinds).values()]
+    for kind in grammar.kinds.values():  # A user's function may have no leaves.
+        shapes += [jnp.shape(part.presence) for part in getattr(kind, "parts", ())]
+        shapes.append(() if kind.p_on is None else jnp.shape(kind.p_on))
+    return max(shapes, key=len)
 
 
 @promote_batch_shape.register

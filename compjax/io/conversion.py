@@ -25,6 +25,11 @@ def as_array(value: Any) -> Any:
     """A NumPy array, from anything that is like one. A tracer or a scan stays as it is."""
     if isinstance(value, jax.core.Tracer | Scan):
         return value
+    if np.ma.is_masked(value):
+        raise ValueError(
+            "this call cannot leave out the masked pixels of a masked array; fill them, as in "
+            "array.filled(0). Only a grammar's parses, posteriors and log_ratio honour a mask"
+        )
     if hasattr(value, "detach"):  # PyTorch converts no tensor that has a gradient or is on a GPU.
         value = value.detach().cpu()
     return np.asarray(value)
@@ -101,7 +106,7 @@ def _is_source(value: Any) -> bool:
 def _converted(images: Sequence[Any], ndim: int, channels: int | None) -> Any:
     if isinstance(images, list | tuple):
         if all(isinstance(image, np.ndarray) for image in images):
-            return images
+            return [as_array(x) if np.ma.isMaskedArray(x) else x for x in images]
         if all(isinstance(image, str | os.PathLike) for image in images):
             return read_images(images, ndim=ndim, color=channels == 3, lazy=True).images
     if channels is None:

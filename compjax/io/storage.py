@@ -18,6 +18,7 @@ import safetensors
 import safetensors.numpy
 
 from compjax.io.atomic import PathLike, replacing
+from compjax.io.migrations import migrated
 
 FORMAT_VERSION = 3
 
@@ -30,6 +31,7 @@ class Supplied(NamedTuple):
 
     attributes: Any = None
     front_end: Any = None
+    evidence: Any = None
 
 
 def storable(name: str) -> Callable[[_T], _T]:
@@ -79,11 +81,11 @@ def to_bytes(model: Any) -> bytes:
     return safetensors.numpy.save(arrays, header)
 
 
-def load(path: PathLike, attributes: object = None, front_end: object = None) -> Any:
-    """Read a model whose types are registered already; `compjax.load` sees to that."""
+def load(path: PathLike, *functions: object) -> Any:
+    """Read a model whose types are registered already, given the fields of `Supplied`."""
     tree, arrays = _read(path)
     try:
-        return _decode(json.loads(tree), "model", arrays, Supplied(attributes, front_end))
+        return _decode(json.loads(tree), "model", arrays, Supplied(*functions))
     except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
         raise ValueError(f"{path}: cannot rebuild the model: {error}") from error
 
@@ -161,7 +163,7 @@ def _decode(node: Any, where: str, arrays: Mapping[str, np.ndarray], supplied: S
         return jnp.asarray(arrays[node["array"]])
     if node["type"] not in _TYPES:
         raise ValueError(f"it holds a {node['type']!r}, which needs a newer compjax")
-    cls, encoded = _TYPES[node["type"]], dict(node["fields"])
+    cls, encoded = _TYPES[node["type"]], migrated(node["type"], dict(node["fields"]))
     fields = {name: _decode(x, f"{where}.{name}", arrays, supplied) for name, x in encoded.items()}
     model = cls._from_fields(fields, supplied) if hasattr(cls, "_from_fields") else cls(**fields)
     if hasattr(model, "_check_stored"):

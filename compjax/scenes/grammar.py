@@ -20,8 +20,7 @@ from compjax.front_ends.function import AnyFrontEnd
 from compjax.io.storage import Supplied, storable
 from compjax.scenes.chart.inside import inside_pass
 from compjax.scenes.chart.lattice import Lattice, Rotations, lay_out, searched_poses
-from compjax.scenes.chart.pictures import as_batches
-from compjax.scenes.chart.pyramid import engine_input, view
+from compjax.scenes.chart.pictures import Seen, as_batches, on_lattice, prepared
 from compjax.scenes.chart.terminals import score_terminals
 from compjax.scenes.constraints.constraining import attribute_values, restored, stored_fields
 from compjax.scenes.constraints.factors import Factors, symbol_bounds
@@ -31,12 +30,13 @@ from compjax.scenes.drawing.sampling import sample_scene
 from compjax.scenes.results.nodes import Parse
 from compjax.scenes.results.tracks import Tracks
 from compjax.scenes.results.translator import Translator
-from compjax.scenes.writing.kinds import Composition, Kind, untraced
+from compjax.scenes.writing.conventions import USUAL, Conventions
+from compjax.scenes.writing.kinds import Composition, Kind, terminals_of, untraced
 from compjax.scenes.writing.motion import Motion, checked_motion
 from compjax.scenes.writing.symbols import Symbol, compile_symbols, reaches
 from compjax.scenes.writing.tables import Tables, tabulate
+from compjax.scenes.writing.viewer import Viewer, viewer_of
 from compjax.scenes.writing.weights import UsualOverlap, usual_overlaps
-from compjax.templates import TemplateMixture
 
 
 @storable("grammar")
@@ -56,6 +56,7 @@ class Grammar:
 
     Args:
         kinds: Each `Terminal`, `Composition` or `Choice`, by name.
+        conventions: The numbers that kinds leave unsaid, such as the default `p_on`.
 
     Raises:
         ValueError: There is a cycle, an unknown kind, a setting out of range, or terminals with
@@ -66,11 +67,13 @@ class Grammar:
     symbols: tuple[Symbol, ...]
     overlaps: tuple[UsualOverlap, ...]
     factors: Factors | None
+    conventions: Conventions
 
-    def __init__(self, kinds: Mapping[str, Kind]) -> None:
+    def __init__(self, kinds: Mapping[str, Kind], conventions: Conventions = USUAL) -> None:
         plain = {name: untraced(name, kind) for name, kind in kinds.items()}
         vars(self).update(kinds=dict(kinds), symbols=compile_symbols(plain), factors=None)
-        vars(self).update(overlaps=usual_overlaps(plain, self.symbols, self.stride))
+        overlaps = usual_overlaps(plain, self.symbols, self.stride, conventions.area_exponent)
+        vars(self).update(overlaps=overlaps, conventions=conventions)
 
     @property
     def constraints(self) -> tuple[Constraint, ...]:
@@ -78,9 +81,9 @@ class Grammar:
         return () if self.factors is None else self.factors.constraints
 
     @property
-    def viewer(self) -> TemplateMixture:
-        """One terminal's templates, whose front end all the terminals share."""
-        return self.kinds[self.symbols[0].name].templates  # type: ignore[union-attr]
+    def viewer(self) -> Viewer:
+        """How all its terminals see a picture."""
+        return viewer_of(terminals_of(self.kinds))
 
     @property
     def front_end(self) -> AnyFrontEnd | None:
@@ -115,6 +118,7 @@ class Grammar:
 
         Args:
             pictures: An array with a leading batch axis, or a list of arrays of different sizes.
+                The masked pixels of a NumPy masked array give no evidence.
             scales: The sizes that the object may have, relative to the grammar's own.
             rotations: Its angles in degrees anticlockwise, or "any".
             mirror: Whether it may be mirrored.
@@ -126,8 +130,9 @@ class Grammar:
         for own, batch in as_batches(pictures, self.viewer):
             lattice = self.lattice(batch.shape[1:3], poses, exact=True)
             indices.append(own)
-            inputs = engine_input(self.front_end, batch, exact=True)
-            found.append(_log_ratios(self.tables, inputs, lattice))
+            found.append(
+                _log_ratios(self.tables, prepared(self.viewer, batch, exact=True), lattice)
+            )
         if len(found) == 1:
             return found[0]
         return jnp.concatenate(found)[np.argsort(np.concatenate(indices))]
@@ -145,7 +150,7 @@ class Grammar:
                 pairs = zip(kind.parts, whole_cells, strict=True)
                 parts = [replace(part, spread=np.inf, reach=reach) for part, reach in pairs]
                 kinds[name] = replace(kind, parts=parts, covariance=None)
-        return type(self)(kinds)
+        return type(self)(kinds, self.conventions)
 
     def sample(
         self,
@@ -248,7 +253,7 @@ class Grammar:
     @cached_property
     def tables(self) -> Tables:
         """The grammar as the engine takes it."""
-        tables: Any = tabulate(self.kinds, self.symbols, self.overlaps)
+        tables: Any = tabulate(self.kinds, self.symbols, self.overlaps, self.conventions)
         if self.factors is None:
             return tables
         bounds = symbol_bounds(self.factors, self.symbols, tables.symbols.kind)
@@ -280,29 +285,33 @@ class Grammar:
 
     def tree_flatten_with_keys(self) -> tuple[list[Any], Any]:
         """JAX's protocol."""
-        names, structure = ("kinds", "factors"), (tuple(self.kinds), self.symbols, self.overlaps)
+        names = ("kinds", "factors")
+        structure = tuple(self.kinds), self.symbols, self.overlaps, self.conventions
         return [(jax.tree_util.GetAttrKey(x), getattr(self, x)) for x in names], structure
 
     @classmethod
     def tree_unflatten(cls, structure: Any, leaves: Any) -> Self:
         """JAX's protocol."""
-        names, symbols, overlaps = structure
+        names, symbols, overlaps, conventions = structure
         kinds, factors = leaves
         grammar = object.__new__(cls)
         if isinstance(kinds, dict):  # JAX sorts a dict by its keys.
             kinds = {name: kinds[name] for name in names}
-        vars(grammar).update(kinds=kinds, symbols=symbols, overlaps=overlaps, factors=factors)
+        vars(grammar).update(kinds=kinds, symbols=symbols, overlaps=overlaps)
+        vars(grammar).update(factors=factors, conventions=conventions)
         return grammar
 
     def _attribute_values(self, *request: Any) -> tuple[np.ndarray, np.ndarray]:
         return attribute_values(self, *request)
 
     def _to_fields(self) -> dict[str, Any]:
-        return {"kinds": tuple(self.kinds.items()), **stored_fields(self.factors)}
+        kinds = tuple(self.kinds.items())
+        return {"kinds": kinds, "conventions": self.conventions, **stored_fields(self.factors)}
 
     @classmethod
     def _from_fields(cls, fields: Mapping[str, Any], supplied: Supplied) -> Self:
-        return restored(cls(dict(fields["kinds"])), fields, supplied.attributes)
+        plain = cls(dict(fields["kinds"]), fields["conventions"])
+        return restored(plain, fields, supplied.attributes)
 
     def __repr__(self) -> str:
         objects = [symbol.name for symbol in self.symbols if symbol.is_object]
@@ -312,12 +321,12 @@ class Grammar:
 
 
 @stage("arrays")
-def _log_ratios(tables: Tables, pictures: Array, lattice: Lattice) -> Float[Array, " picture"]:
+def _log_ratios(tables: Tables, pictures: Seen, lattice: Lattice) -> Float[Array, " picture"]:
     """For each picture, the log of the mean of the sum-product chart over objects and poses."""
     counted = tables.symbols.is_object[:, None, None, None] & lattice.valid[None]
 
-    def one(picture: Array) -> Array:
-        evidence = score_terminals(tables, view(tables.front_end, picture, lattice), lattice)
+    def one(picture: Seen) -> Array:
+        evidence = score_terminals(tables, on_lattice(tables.front_end, picture, lattice), lattice)
         chart = inside_pass(tables, lattice, evidence.log_ratio, best=False, p_on=False)
         total = jax.nn.logsumexp(jnp.where(counted, chart.inside, IMPOSSIBLE))
         return total - jnp.log(jnp.maximum(counted.sum(), 1))

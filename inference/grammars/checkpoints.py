@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from compjax.inference.grammars.expectation import Counts
+from compjax.inference.grammars.maximisation import has_m_step
 from compjax.io.schema import check_shapes
 from compjax.io.storage import storable
 from compjax.scenes import Grammar, Terminal
@@ -18,7 +19,7 @@ Kinds = tuple[tuple[str, Kind], ...]
 @storable("grammar_checkpoint")
 @dataclass(frozen=True, eq=False)
 class GrammarCheckpoint:
-    """All that `fit_grammar` needs to carry on. Kinds are kept without their front end.
+    """All that `fit_grammar` needs to carry on, but for the front end and evidence that is fixed.
 
     Attributes:
         fingerprints: The name and a checksum of each thing that decides the result.
@@ -56,11 +57,12 @@ class GrammarCheckpoint:
 
 
 def with_front_end(kinds: Kinds, front_end: Any) -> Kinds:
-    """The same kinds, seen through another front end or none."""
+    """The kinds that EM can change, seen through another front end or none."""
+    kept = [(name, x) for name, x in kinds if has_m_step(x) or not isinstance(x, Terminal)]
 
-    def seen(kind: Kind) -> Kind:
+    def seen(kind: Any) -> Kind:
         if not isinstance(kind, Terminal):
             return kind
         return replace(kind, templates=replace(kind.templates, front_end=front_end))
 
-    return tuple((name, seen(kind)) for name, kind in kinds)
+    return tuple((name, seen(kind)) for name, kind in kept)

@@ -236,8 +236,8 @@ def _matching_pursuit(
             rows = jnp.maximum(1 - abs(jnp.arange(best.shape[0]) - row) / shape[0], 0)
             columns = jnp.maximum(1 - abs(jnp.arange(best.shape[1]) - column) / shape[1], 0)
             shared = rows[:, None] * columns[None]
-            disputed = shared / jnp.maximum(1 - shared, shared)  # As between two roots of a parse.
-            penalties += disputed * jnp.where(gain > 0, best[row, column], 0)
+            lost = shared / jnp.maximum(1 - shared, shared)  # As between two roots of a parse.
+            penalties += lost * jnp.where(gain > 0, best[row, column], 0)
             match = part, jnp.stack([row, column]), s[part, row, column], gain + costs[row, column]
             return penalties, (gain > 0, *match)
 

@@ -15,10 +15,9 @@ from compjax.core.poses import Pose
 from compjax.core.pytrees import take
 from compjax.front_ends.function import FunctionFrontEnd
 from compjax.inference.grammars.queries import Query, Specialiser, as_queries
-from compjax.scenes import Grammar, Terminal
+from compjax.scenes import Grammar
 from compjax.scenes.chart.lattice import Lattice
-from compjax.scenes.chart.pictures import as_floats
-from compjax.scenes.chart.pyramid import engine_input
+from compjax.scenes.chart.pictures import prepared
 
 PADDING = -1  # In place of a picture's position, for an example that only fills a batch.
 
@@ -28,7 +27,7 @@ class Example(NamedTuple):
 
     Attributes:
         picture: The position of its picture among the caller's, or `PADDING`.
-        seen: Its pixels or features, as `scenes.evidence.view` takes them.
+        seen: Its pixels or features, as `on_lattice` takes them.
         query: The grammar, cut down to the trees that agree with its text and points.
         box: The top, left, height and width within which the object's centre lies.
         points: The row and column of each marked part, and a last row of NaN.
@@ -87,10 +86,7 @@ class Examples:
         labels = _labels(pictures, boxes, points, texts)
         queries, features = _queries(grammar, labels, list(points)), []
         if isinstance(viewer.front_end, FunctionFrontEnd):  # It must see each picture whole.
-            features = [
-                jax.device_get(engine_input(viewer.front_end, as_floats(x[None], viewer)))
-                for x in pictures
-            ]
+            features = [jax.device_get(prepared(viewer, x[None])) for x in pictures]
         cells = max(math.hypot(*x.extent) for x in grammar.symbols) + max(grammar.tables.reach)
         margin = math.inf if features else cells * grammar.stride * scales[-1]
         windows = [_window(x, pictures[x.picture].shape[:2], margin) for x in labels]
@@ -118,7 +114,7 @@ class Examples:
             seen = self.features[label.picture]
         else:
             pixels = self.pictures[label.picture][None, *map(slice, first, last)]
-            seen = engine_input(grammar.front_end, as_floats(pixels, grammar.viewer), exact)
+            seen = prepared(grammar.viewer, pixels, exact)
         lattice = grammar.lattice((last - first).tolist(), self.poses, exact)
         box, points = label.box - [*first, 0, 0], np.vstack([label.points, [np.nan] * 2]) - first
         arrays: Any = {"picture": np.array(label.picture), "box": box, "points": points}
@@ -201,7 +197,6 @@ def _queries(grammar: Grammar, labels: Sequence[Label], names: Sequence[str]) ->
             wanted = [f"reads as {label.text!r}"] * (label.text is not None)
             wanted += [f"has the parts {[names[x] for x in known]}"] * bool(known)
             raise ImageError(label.picture, f"no object of the grammar {' and '.join(wanted)}")
-    terminals = [x for x in grammar.kinds.values() if isinstance(x, Terminal)]
-    most = max(len(x.templates.weights) for x in terminals)
+    most = max(group.n_templates for group in grammar.tables.groups)
     queries = dict(zip(graphs, as_queries(list(graphs.values()), most), strict=True))
     return [queries[key] for key in keys]

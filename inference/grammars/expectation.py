@@ -23,8 +23,8 @@ from compjax.inference.grammars.examples import PADDING, Example
 from compjax.inference.grammars.queries import FREE, UNMARKED
 from compjax.scenes.chart.inside import Rules, apply_rule, rules_of
 from compjax.scenes.chart.lattice import Lattice
-from compjax.scenes.chart.pyramid import view
-from compjax.scenes.chart.terminals import log_joint_of, scorer
+from compjax.scenes.chart.pictures import Seen, on_lattice
+from compjax.scenes.chart.scorers import scorer
 from compjax.scenes.writing.tables import Group, Tables
 
 _CLICK_SPREAD = 0.5  # Of a marked point about its brick, in cells: rounding, and little more.
@@ -54,7 +54,7 @@ class Counts(NamedTuple):
         present: The expected number of times that each edge is taken.
         absent: That of times that its role is left empty.
         moments: For each axis, the sum of its child's offsets from `origins`, and of their squares.
-        templates: For each group of terminals, if templates are learned.
+        templates: For each group of mixtures, if templates are learned.
     """
 
     n_examples: Float[Array, ""]
@@ -128,14 +128,14 @@ def e_step(
 
 def _counts(tables: Tables, origins: Array, example: Example, learns_templates: bool) -> Counts:
     """Those of one example, from one call of `value_and_grad`."""
-    rules, seen = rules_of(tables), view(tables.front_end, example.seen, example.lattice)
+    rules, seen = rules_of(tables), on_lattice(tables.front_end, example.seen, example.lattice)
 
     def log_ratio(laws: dict[str, Array], probes: tuple[TemplateSums, ...]) -> Array:
         leaves = _leaf_maps(tables, probes, seen, example)
         return _log_evidence(tables, rules._replace(**laws), leaves, example)
 
     laws = {name: getattr(rules, name) for name in _LAWS}
-    probes = tuple(map(_blank_probes, tables.groups)) if learns_templates else ()
+    probes = tuple(map(_blank_probes, _learners(tables))) if learns_templates else ()
     value, (expected, sums) = jax.value_and_grad(log_ratio, (0, 1))(laws, probes)
 
     moments = []
@@ -143,7 +143,7 @@ def _counts(tables: Tables, origins: Array, example: Example, learns_templates: 
         steps = jnp.arange(-tables.reach[axis], tables.reach[axis] + 1)
         offsets = (rules.middle - origins)[:, axis, None] + steps[None]
         moments.append(jnp.stack([(expected[name] * offsets**power).sum(1) for power in (1, 2)], 1))
-    sums = tuple(_with_radial_part(*pair) for pair in zip(sums, tables.groups, strict=False))
+    sums = tuple(_with_radial_part(*pair) for pair in zip(sums, _learners(tables), strict=False))
     return Counts(
         n_examples=jnp.ones(()),
         log_ratio=value,
@@ -154,8 +154,13 @@ def _counts(tables: Tables, origins: Array, example: Example, learns_templates: 
     )
 
 
+def _learners(tables: Tables) -> list[Group]:
+    """The groups whose evidence has an M-step."""
+    return [group for group in tables.groups if group.evidence.mixture is not None]
+
+
 def _blank_probes(group: Group) -> TemplateSums:
-    models, grid = group.models, group.models.poses
+    models, grid = group.evidence.mixture, group.evidence.poses
     members, templates = models.weights.shape
     n_poses = len(grid.scales) * len(grid.rotations) * grid.n_variants
     return TemplateSums(
@@ -168,35 +173,38 @@ def _blank_probes(group: Group) -> TemplateSums:
 
 def _with_radial_part(sums: TemplateSums, group: Group) -> TemplateSums:
     """A correlation ignores its template's length, so the gradient lacks the part along it."""
-    along = jax.vmap(jax.vmap(jnp.multiply))(jnp.abs(sums.slopes), group.models.templates)
+    along = jax.vmap(jax.vmap(jnp.multiply))(jnp.abs(sums.slopes), group.evidence.mixture.templates)
     return sums._replace(tangents=sums.tangents + along)
 
 
 def _probed_scorer(
-    tables: Tables, group: Group, probes: TemplateSums, seen: Array, lattice: Lattice
+    tables: Tables, group: Group, probes: TemplateSums, seen: Seen, lattice: Lattice
 ) -> Any:
     """`scorer`, with each probe placed where its gradient is that field of `TemplateSums`."""
-    models = replace(group.models, templates=group.models.templates + probes.tangents)
+    models = group.evidence.mixture
+    moved = group.evidence.replaced(templates=models.templates + probes.tangents)
 
-    def log_joint(s: Float[Array, "lead member pose template window"], sizes: Array) -> Array:
+    def log_joint(s: Float[Array, "lead member pose template window"], *window: Array) -> Array:
         gained = s * (1 + probes.slopes[None, :, None, :, None])
         statistics = models.law.statistics(jax.lax.stop_gradient(s))
         probed = (statistics * probes.statistics[None, :, None, :, None]).sum(axis=-1)
-        return log_joint_of(group, gained, sizes) + probes.counts[None, ..., None] + probed
+        return group.evidence.log_joints(gained, *window) + probes.counts[None, ..., None] + probed
 
-    return scorer(tables, replace(group, models=models), seen, lattice, lattice.side, log_joint)
+    return scorer(tables, replace(group, evidence=moved), seen, lattice, lattice.side, log_joint)
 
 
 def _leaf_maps(
-    tables: Tables, probes: tuple[TemplateSums, ...], seen: Array, example: Example
+    tables: Tables, probes: tuple[TemplateSums, ...], seen: Seen, example: Example
 ) -> Float[Array, "leaf tile side side"]:
     """The weighted log-ratio of each leaf of a query, summed over the templates that it allows."""
     lattice, query = example.lattice, example.query
-    if probes:
-        pairs = zip(tables.groups, probes, strict=True)
-        scorers = [_probed_scorer(tables, *pair, seen, lattice) for pair in pairs]
-    else:
-        scorers = [scorer(tables, group, seen, lattice, lattice.side) for group in tables.groups]
+    probed = dict(zip(_learners(tables), probes, strict=False))
+    scorers = [
+        _probed_scorer(tables, group, probed[group], seen, lattice)
+        if group in probed
+        else scorer(tables, group, seen, lattice, lattice.side)
+        for group in tables.groups
+    ]
 
     def by_template(joints: Any, count: int) -> Float[Array, "tile member template side side"]:
         table = joints.log_joint
@@ -206,7 +214,7 @@ def _leaf_maps(
 
     def score(levels: Array, corners: Array) -> Array:
         pairs = zip(scorers, tables.groups, strict=True)
-        found = [by_template(x(levels, corners), y.models.weights.shape[1]) for x, y in pairs]
+        found = [by_template(x(levels, corners), y.n_templates) for x, y in pairs]
         own = jnp.concatenate(found, axis=1)[:, query.terminal]
         total = jax.nn.logsumexp(
             jnp.where(query.templates[None, ..., None, None], own, IMPOSSIBLE), 2

@@ -14,19 +14,21 @@ from compjax.core.chunking import on_cpu
 from compjax.core.images import ImageError, Images
 from compjax.core.logs import possible
 from compjax.core.randomness import host_generator
+from compjax.evidence import Evidence
 from compjax.inference.checkpoints import CheckpointFile, fingerprints, pixel_digest
 from compjax.inference.devices import Devices, device_mesh, spans_processes
 from compjax.inference.fit import Fit, FitWarning, Status, stepwise_settled, stepwise_weight
 from compjax.inference.grammars.checkpoints import GrammarCheckpoint, Kinds, with_front_end
 from compjax.inference.grammars.examples import Examples
 from compjax.inference.grammars.expectation import Counts, e_step
-from compjax.inference.grammars.maximisation import LEARNABLE, log_prior, m_step
+from compjax.inference.grammars.maximisation import LEARNABLE, has_m_step, log_prior, m_step
 from compjax.inference.perturbation.fitting import perturb
 from compjax.io.atomic import PathLike
 from compjax.io.progress import progress_bar
 from compjax.io.validation import whole_number
 from compjax.scenes import Grammar
 from compjax.scenes.chart.lattice import Rotations
+from compjax.scenes.writing.kinds import terminals_of
 from compjax.scenes.writing.tables import Tables
 
 # Backtracking. Only the moves of places and templates can lower the objective, so 0 always passes.
@@ -46,7 +48,7 @@ def fit_grammar(
     boxes: Sequence[ArrayLike | None] | None = None,
     points: Mapping[str, Any] | None = None,
     texts: Sequence[str | Sequence[str | None] | None] | None = None,
-    learn: Collection[str] = LEARNABLE,
+    learn: Collection[str] | None = None,
     max_steps: int = 100,
     tolerance: float = 1e-5,
     keep_history: bool = False,
@@ -72,8 +74,9 @@ def fit_grammar(
         points: For each role, such as "nose" or "face/nose", its (row, column) in each picture; or
             for each picture an array of those, with a row for each object.
         texts: For each picture, what its object reads as; or a list with a text for each object.
-        learn: Any of "offsets", "spreads", "presences", "weights" and "templates". The weights are
-            those of choices and of parts' poses. A presence of 1 stays 1.
+        learn: Any of "offsets", "spreads", "presences", "weights" and "templates". By default it is
+            all of them. The weights are those of choices and of parts' poses, a presence of 1 stays
+            1, and only a `TemplateMixture` has templates to learn.
         max_steps: The most EM steps to take.
         tolerance: Stop when a step gains less than this share of the objective.
         keep_history: Keep the grammar of every step in the result's `history`.
@@ -102,7 +105,8 @@ def fit_grammar(
     """
     seed, points = int(host_generator(key).integers(2**63)), points or {}
     learn = _checked_settings(grammar, learn, max_steps, tolerance, batch_size)
-    start, poses = Grammar(grammar.kinds), grammar.poses(scales, rotations, mirror)
+    start = Grammar(grammar.kinds, grammar.conventions)
+    poses = grammar.poses(scales, rotations, mirror)
     examples = Examples.of(start, poses, pictures, boxes, points, texts)
     em = _EM(
         start=start,
@@ -153,7 +157,15 @@ def _checked_settings(
     whole_number("batch_size", 1 if batch_size is None else batch_size)
     if not tolerance >= 0:
         raise ValueError(f"tolerance must be 0 or more, not {tolerance}")
-    names = {learn} if isinstance(learn, str) else set(learn)
+    names = {learn} if isinstance(learn, str) else set(LEARNABLE if learn is None else learn)
+    if (
+        learn is not None
+        and "templates" in names
+        and not any(map(has_m_step, grammar.kinds.values()))
+    ):
+        name = grammar.symbols[0].name
+        held = grammar.kinds[name].templates  # type: ignore[union-attr]
+        raise ValueError(f"kind {name!r} holds {held!r}, which has no templates that EM can learn")
     if unknown := names - set(LEARNABLE):
         raise ValueError(f"learn takes any of {', '.join(LEARNABLE)}, not {unknown.pop()!r}")
     return tuple(sorted(names))
@@ -173,8 +185,9 @@ class _EM:
     seed: int
 
     def grammar_of(self, kinds: Kinds) -> Grammar:
-        """A state's kinds, with their front end again."""
-        return Grammar(dict(with_front_end(kinds, self.start.front_end)))
+        """A state's kinds, with their front end and their fixed evidence again."""
+        learned = dict(with_front_end(kinds, self.start.front_end))
+        return Grammar({**self.start.kinds, **learned}, self.start.conventions)
 
     def fingerprints(self, point_names: list[str]) -> tuple[tuple[str, str], ...]:
         """Those of all that decides the result."""
@@ -187,6 +200,9 @@ class _EM:
             "poses": self.examples.poses,
             "key": str(self.seed),
         }
+        terminals = terminals_of(self.start.kinds).values()
+        if own := [x.probe() for x in terminals if isinstance(x, Evidence)]:
+            decisive["evidence"] = [[f"{value:.3g}" for value in x] for x in own]
         return fingerprints(decisive | {name: getattr(self, name) for name in names})
 
     def step(self, state: GrammarCheckpoint) -> GrammarCheckpoint:
@@ -199,7 +215,7 @@ class _EM:
             kinds = m_step(
                 self.start, grammar, self._tables(grammar), counts, self.learn, step_size
             )
-            candidate = self._evaluated(state, Grammar(kinds))
+            candidate = self._evaluated(state, Grammar(kinds, self.start.conventions))
             gain = candidate.objective[-1] - last
             if self.batch_size is not None and np.isfinite(gain):
                 settled = stepwise_settled(np.asarray(candidate.objective), self.tolerance)
@@ -254,12 +270,12 @@ class _EM:
 
         It keeps the start's weights for overlap, which would change the objective as parts move.
         """
-        tables, room = grammar.tables, np.array(self.start.tables.reach) + 1
-        while (room < tables.reach).any():
-            room = room * 3 // 2 + 1
+        tables, capacity = grammar.tables, np.array(self.start.tables.reach) + 1
+        while (capacity < tables.reach).any():
+            capacity = capacity * 3 // 2 + 1
         symbols = tables.symbols._replace(weight=self.start.tables.symbols.weight)
         unused: Any = {"covariances": None, "choices": 0, "crowds": False}
-        return replace(tables, symbols=symbols, reach=tuple(room.tolist()), **unused)
+        return replace(tables, symbols=symbols, reach=tuple(capacity.tolist()), **unused)
 
 
 def _sharded(batch: Any, sharding: NamedSharding) -> Any:

@@ -25,12 +25,17 @@ from compjax.templates.mixture import TemplateMixture, normalise_templates
 LEARNABLE = ("offsets", "spreads", "presences", "weights", "templates")
 
 
-def log_prior(kinds: Mapping[str, Kind], learn: Collection[str]) -> float:
+def has_m_step(kind: Kind) -> bool:
+    """Whether a kind is a terminal whose templates EM can learn."""
+    return isinstance(kind, Terminal) and kind.evidence.mixture is not None
+
+
+def log_prior(kinds: Mapping[str, Any], learn: Collection[str]) -> float:
     """The prior's part of the objective."""
     total = 0.0
     laws: list[Any] = []
     for kind in kinds.values():
-        if isinstance(kind, Terminal) and "templates" in learn:
+        if has_m_step(kind) and "templates" in learn:
             total += float(_mixture_prior(replace(kind.templates, front_end=None)))
         for part in getattr(kind, "parts", ()):
             if "presences" in learn and part.presence < 1:
@@ -112,7 +117,8 @@ def _sums_by_kind(grammar: Grammar, counts: Counts) -> dict[str, TemplateSums]:
     """A terminal has a symbol for each of its poses as a part, and learns from them all."""
     members = (take(x, index) for x in counts.templates for index in range(len(x.counts)))
     found = defaultdict(list)
-    for symbol, sums in zip(grammar.symbols, members, strict=False):
+    learners = (x for x in grammar.symbols if has_m_step(grammar.kinds[x.name]))
+    for symbol, sums in zip(learners, members, strict=False):
         found[symbol.name].append(sums)
     return {name: jax.tree.map(lambda *x: sum(x), *own) for name, own in found.items()}
 

@@ -94,7 +94,7 @@ class Specialiser:
         symbol = self.symbols[number]
         if symbol.form == "terminal":
             kind = self.kinds[symbol.name]
-            texts = kind.texts or [""] * len(kind.templates.weights)
+            texts = kind.texts or [""] * len(kind.evidence.weights)
             allowed = tuple(text in (None, own) for own in texts)
             return _Leaf(number, allowed) if any(allowed) and not marks else None
         if symbol.form == "or":

@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy import ndimage
 
+from compjax.core.chunking import in_chunks
 from compjax.core.clustering import spherical_k_means, unit_rows
+from compjax.core.peaks import is_peak
+from compjax.evidence.margins import NEAR_ONE
 from compjax.inference.parts.margins import biases, fit_svms, window_correlations
 from compjax.inference.parts.tiles import Cells, cut_windows
 
@@ -21,13 +23,12 @@ ROUNDS = 3  # Of training: on random negatives, and then twice more with the har
 
 # How many windows the first round takes, and each later one adds. The solver's time follows these.
 _RANDOM_NEGATIVES, _HARD_NEGATIVES = 768, 768
-_TILES_AT_ONCE = 32  # One shape, so one compiled program.
+_TILE_VALUES = 2**15  # About what scoring a tile holds. One figure for all gives few programs.
 _ROWS = 512  # Tables of windows are a multiple of this long, so that few programs are compiled.
 # The SVM's C for each marked thing, and for each negative, of which there are far more.
 _EXAMPLE_COST, _NEGATIVE_COST = 1.0, 0.02
 _OTHER_VIEWS = 0.1  # What an example weighs for the templates of the other clusters.
 _CLUSTERING_STEPS = 8
-_NEAR_ONE = 0.999  # Correlations are clipped here, where atanh is still finite.
 
 
 class Examples(NamedTuple):
@@ -77,15 +78,16 @@ class SVMs:
 
     def of_tiles(self, cells: Cells, fold: np.ndarray) -> Float[np.ndarray, "tile row column"]:
         """The same for every window of some tiles."""
-        templates, found = self.templates.reshape(-1, *self.templates.shape[2:]), []
-        for start in range(0, len(cells), _TILES_AT_ONCE):
-            some = np.arange(start, start + _TILES_AT_ONCE) % len(cells)
-            s = np.asarray(window_correlations(templates, cells[some]))
-            found.append(self._best(s.reshape(len(s), *self.gains.shape, *s.shape[2:]), fold[some]))
-        return np.concatenate(found)[: len(cells)]
+        templates = self.templates.reshape(-1, *self.templates.shape[2:])
+
+        def of_chunk(chunk: tuple[Cells, np.ndarray]) -> np.ndarray:
+            s = np.asarray(window_correlations(templates, chunk[0]))
+            return self._best(s.reshape(len(s), *self.gains.shape, *s.shape[2:]), chunk[1])
+
+        return in_chunks(of_chunk, (cells, fold), _TILE_VALUES)
 
     def _best(self, s: Float[np.ndarray, "item fit template row column"], fold: np.ndarray) -> Any:
-        z = np.arctanh(np.clip(s[np.arange(len(s)), fold], -_NEAR_ONE, _NEAR_ONE))
+        z = np.arctanh(np.clip(s[np.arange(len(s)), fold], -NEAR_ONE, NEAR_ONE))
         gains, offsets = (x[fold][..., None, None] for x in (self.gains, self.biases))
         return (gains * z + offsets).max(axis=1)
 
@@ -113,8 +115,8 @@ def learn_templates(
         The templates.
     """
     shape, count = examples.windows.shape[1:], len(examples.windows)
-    room = count + _RANDOM_NEGATIVES + _HARD_NEGATIVES * (rounds - 1)
-    rows = np.zeros((-(-room // _ROWS) * _ROWS, np.prod(shape)), np.float32)
+    capacity = count + _RANDOM_NEGATIVES + _HARD_NEGATIVES * (rounds - 1)
+    rows = np.zeros((-(-capacity // _ROWS) * _ROWS, np.prod(shape)), np.float32)
     rows[:count] = unit_rows(examples.windows)
     signs = np.where(np.arange(len(rows)) < count, 1.0, -1.0)
     example_costs = _example_costs(rng, rows[:count], examples, n_templates)
@@ -149,7 +151,7 @@ def peaks(margins: np.ndarray, clear: np.ndarray) -> Float[np.ndarray, "tile row
     The rest are -inf.
     """
     own = np.where(clear, margins, -np.inf)
-    return np.where(own >= ndimage.maximum_filter(own, (1, 3, 3)), own, -np.inf)
+    return np.where(is_peak(own), own, -np.inf)
 
 
 def _example_costs(

@@ -1,6 +1,5 @@
-"""From margins to log-likelihood ratios, and to the laws under which a mixture gives those."""
+"""Calibrating margins as log-likelihood ratios."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -9,14 +8,13 @@ from jaxtyping import Float
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import optimize, special
 
+from compjax.evidence import Margins
 from compjax.front_ends.function import AnyFrontEnd
 from compjax.inference.parts.learning import SVMs, peaks
-from compjax.templates import BetaLaw, PoseGrid, TemplateMixture
 
 _KEPT = 2048  # The highest background windows decide the line, so this many are kept exactly.
 _PEAKS = 64  # How many of the highest peaks are measured for their median breadth.
 _LEAST_SLOPE = 1e-2  # The log-ratio must rise with the margin, however poor the template.
-_LEAST_SIZE, _MOST_SIZE = 6.0, 1e4  # Past the last, float32 would round the laws' constants.
 
 
 class Odds(NamedTuple):
@@ -102,31 +100,11 @@ def peak_breadth(log_ratios: Float[np.ndarray, "tile row column"], clear: np.nda
     return float(np.median(ratios)) if len(ratios) else 1.0
 
 
-def as_mixture(svms: SVMs, odds: Odds, front: AnyFrontEnd) -> TemplateMixture:
-    """The templates of all the data, with laws under which their log-ratios are those of `odds`.
-
-    The sphere null of n values is a Beta law with both parameters n / 2 - 1. Moving a from one to
-    the other makes the log-ratio 2 a atanh(s) plus a constant, which n then sets. Unlike the
-    exponential law's, it rises with s throughout, so an inverted window scores lowest of all.
-    """
-    templates = svms.templates[-1]
-    tilts = odds.slope * svms.gains[-1].astype(float) / 2
-    # The mixture's weights would take this much from the best template.
-    constants = odds.slope * svms.biases[-1] + odds.offset + np.log(len(templates))
-    halves = np.array(list(map(_half_size, tilts, constants)))
-    law = BetaLaw(jnp.asarray(halves + tilts, float), jnp.asarray(halves - tilts, float))
-    model = TemplateMixture.from_templates(templates, PoseGrid(templates.shape[1:3]), law)
-    sizes = jnp.asarray(2 * halves[:, None] + 2, float)
-    return replace(model, null="natural", null_sizes=sizes, front_end=front)
-
-
-def _half_size(tilt: float, constant: float) -> float:
-    """The parameter of the null for which a law with this tilt has this log-ratio at s = 0."""
-
-    def excess(half: float) -> float:
-        return special.betaln(half, half) - special.betaln(half + tilt, half - tilt) - constant
-
-    low, high = max(tilt + 1e-2, _LEAST_SIZE / 2 - 1), tilt + _MOST_SIZE / 2
-    if excess(low) >= 0 or excess(high) <= 0:
-        return low if excess(low) >= 0 else high
-    return optimize.brentq(excess, low, high)
+def as_margins(svms: SVMs, odds: Odds, front: AnyFrontEnd) -> Margins:
+    """The SVMs of all the data, as evidence whose best template has the log-ratio of `odds`."""
+    count = svms.gains.shape[1]
+    # Summing over the templates at even weights would take log(count) from the best.
+    biases = odds.slope * svms.biases[-1] + odds.offset + np.log(count)
+    arrays = svms.templates[-1], np.full(count, 1 / count), odds.slope * svms.gains[-1], biases
+    templates, weights, gains, biases = (jnp.asarray(x, float) for x in arrays)
+    return Margins(templates, weights, gains, biases, front)

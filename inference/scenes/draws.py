@@ -10,16 +10,18 @@ from jaxtyping import Array, Float, Int
 from scipy import special
 from scipy.spatial import KDTree
 
+from compjax.core.chunking import in_chunks
 from compjax.core.compiling import stage
 from compjax.core.poses import Pose, rotation_matrix
 from compjax.core.pytrees import take
 from compjax.inference.scenes.search import Roots, as_parse
 from compjax.scenes import Grammar, Node, Parse
 from compjax.scenes.chart.inside import Chart
+from compjax.scenes.chart.pictures import Seen
 from compjax.scenes.chart.terminals import state_log_joints
 from compjax.scenes.results.poses import posed_in_chart
 
-_TREES_AT_ONCE, _WINDOWS_AT_ONCE = 1024, 128  # Fixed, so that any number shares one program.
+_WINDOW_VALUES = 2**13  # About what scoring one brick holds.
 # Two boxes of one size with an intersection over union of a half share this much of each.
 _LEAST_SHARED = 2 / 3
 _MOST_GROWTH = 2.0  # Nodes whose scales differ by a larger factor are different things.
@@ -35,7 +37,7 @@ class Draws:
         shape: The picture's rows and columns.
         count: The number of draws, over all chains.
         draw: The draw of each tree.
-        roots: The trees. Where two dispute some evidence, each `gain` is less half of that.
+        roots: The trees. Where two overlap, each `gain` is less half of their penalty.
     """
 
     grammar: Grammar
@@ -116,15 +118,15 @@ class Draws:
 
 
 def posed_draws(
-    rng: np.random.Generator, chart: Chart, seen: Array, samples: dict[str, Any]
+    rng: np.random.Generator, chart: Chart, seen: Seen, samples: dict[str, Any]
 ) -> tuple[Int[np.ndarray, " tree"], Roots]:
     """The trees that are on in some samples, each terminal with a state drawn given its window."""
     draw, slot = np.nonzero(samples["on"])
     trees = take(samples["trees"], (draw, slot))
     state = np.zeros_like(trees.symbol)
     tree, node = np.nonzero((trees.symbol >= 0) & (trees.symbol < chart.tables.n_terminals))
-    groups = [group.models for group in chart.tables.groups]
-    if len(tree) and any(x.weights.shape[1] > 1 or x.poses.projects for x in groups):
+    groups = chart.tables.groups
+    if len(tree) and any(x.n_templates > 1 or x.evidence.poses.projects for x in groups):
         every = np.column_stack(
             [trees.symbol[tree, node], trees.level[tree], trees.place[tree, node]]
         )
@@ -135,27 +137,14 @@ def posed_draws(
                 chart.tables, seen, chart.lattice, some[:, 0], some[:, 1], some[:, 2:]
             )
 
-        posterior = special.softmax(_in_batches(log_joints, bricks, _WINDOWS_AT_ONCE), axis=1)
+        posterior = special.softmax(in_chunks(log_joints, bricks, _WINDOW_VALUES), axis=1)
         running = posterior.cumsum(axis=1, dtype=float)
         # With each row raised by its own number, one sorted search draws for all the terminals.
         raised = running / running[:, -1:] + np.arange(len(bricks))[:, None]
         drawn = np.searchsorted(raised.ravel(), which.ravel() + rng.random(len(tree)), side="right")
         state[tree, node] = drawn % running.shape[1]
-    posed = _in_batches(lambda x: _pose_trees(chart, *x), (trees, state), _TREES_AT_ONCE)
+    posed = in_chunks(lambda x: _pose_trees(chart, *x), (trees, state), 16 * chart.tables.nodes)
     return draw, Roots(posed, np.ones(len(draw), bool), samples["gains"][draw, slot])  # type: ignore[arg-type]
 
 
 _pose_trees = stage("glue")(jax.vmap(posed_in_chart, (None, 0, 0)))
-
-
-def _in_batches(function: Any, rows: Any, size: int) -> Any:
-    """A compiled function of `size` rows, applied to any number."""
-    count = len(jax.tree.leaves(rows)[0])
-
-    def batch(start: int) -> Any:
-        return jax.tree.map(
-            lambda x: np.resize(x[start : start + size], (size, *x.shape[1:])), rows
-        )
-
-    found = [function(batch(start)) for start in range(0, max(count, 1), size)]
-    return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:count], *found)

@@ -20,12 +20,12 @@ from compjax.scenes.chart.inside import Chart
 from compjax.scenes.chart.subtrees import Tree, bare_root, draw_tree, retrace
 from compjax.scenes.posterior.interpretation import (
     Interpretation,
-    claims_of,
+    as_candidate,
     interpret,
     switch,
     terminal_nodes,
 )
-from compjax.scenes.posterior.overlap import Claims, bounds
+from compjax.scenes.posterior.overlap import Candidates, bounds
 
 MOVES_PER_ROUND = 8  # Their proposals are drawn together, in one vectorised call.
 
@@ -64,7 +64,7 @@ class Member(NamedTuple):
     """
 
     tree: Tree
-    claims: Claims
+    candidates: Candidates
     box: Float[Array, " 4"]
     log_proposal: Float[Array, ""]
     bricks: Int[Array, "terminal 2"]
@@ -72,7 +72,7 @@ class Member(NamedTuple):
 
 
 class Chain(NamedTuple):
-    """A parse, in a fixed number of slots. `overflowed` says if a move ever least_gain more."""
+    """A parse, in a fixed number of slots. `overflowed` says if a move ever needed more."""
 
     members: Member
     state: Interpretation
@@ -137,15 +137,17 @@ def _start(keys: PRNGKeyArray, target: Target, trees: Tree, on: Array, gains: Ar
 
     def chain(key: PRNGKeyArray) -> Chain:
         dropped = (gains < _DOUBTFUL) & jax.random.bernoulli(key, shape=on.shape) & ~target.counted
-        return Chain(members, interpret(members.claims, on & ~dropped)[0], jnp.array(False))
+        return Chain(members, interpret(members.candidates, on & ~dropped)[0], jnp.array(False))
 
     chains, zeros = jax.lax.map(chain, keys), jnp.zeros_like(target.regions.priority)
     return ParseState(_draws(chains), chains, zeros, zeros, jax.random.fold_in(keys[0], 1))
 
 
 def _draws(chains: Chain) -> dict[str, Any]:
-    on, penalty = chains.state.on, chains.state.against.penalty
-    gains = jnp.where(on, chains.members.claims.score - penalty / 2, 0)  # Pairs split a penalty.
+    on, penalty = chains.state.on, chains.state.overlap.penalty
+    gains = jnp.where(
+        on, chains.members.candidates.score - penalty / 2, 0
+    )  # Pairs split a penalty.
     return {"trees": chains.members.tree, "on": on, "gains": gains}
 
 
@@ -197,7 +199,7 @@ def _symbol_law(chart: Chart, level: Array, place: Array) -> Float[Array, " root
 
 
 def _member(chart: Chart, tree: Tree, log_subtree: Any) -> Member:
-    claims, level = claims_of(chart, tree), tree.level
+    candidates, level = as_candidate(chart, tree), tree.level
     root = jnp.argmax(chart.tables.roots == tree.symbol[0])
     log_symbol = _symbol_law(chart, level, tree.place[0])[root]
     nodes, there = terminal_nodes(chart, tree)
@@ -205,8 +207,8 @@ def _member(chart: Chart, tree: Tree, log_subtree: Any) -> Member:
     alone = jax.vmap(chart.log_root, (0, None))(symbol, level) + chart.at(symbol, level, place)
     return Member(
         tree=tree,
-        claims=claims,
-        box=bounds(claims),
+        candidates=candidates,
+        box=bounds(candidates),
         log_proposal=log_symbol + log_subtree,
         bricks=jnp.stack([symbol, chart.lattice.index(level, place)], axis=1),
         as_clutter=jnp.where(there & (nodes > 0), alone, IMPOSSIBLE),
@@ -216,7 +218,7 @@ def _member(chart: Chart, tree: Tree, log_subtree: Any) -> Member:
 def _step(target: Target, chain: Chain, move: _Move) -> tuple[Chain, Bool[Array, ""]]:
     """One Metropolis-Hastings-Green move, and whether it was accepted."""
     regions, members, on, new = target.regions, chain.members, chain.state.on, move.new
-    roots, is_object = members.claims.root, target.chart.tables.symbols.is_object
+    roots, is_object = members.candidates.root, target.chart.tables.symbols.is_object
     adds = (move.kind == BIRTH) | (move.kind == SWAP) | (move.kind == ASSEMBLE)
     removes = (move.kind == DEATH) | (move.kind == SWAP) | (move.kind == DISSOLVE)
     here = on & (regions.region[move.grid, roots[:, 1]] == move.region)
@@ -233,12 +235,15 @@ def _step(target: Target, chain: Chain, move: _Move) -> tuple[Chain, Bool[Array,
     arriving = jnp.concatenate([adds[None], released])
     valid = (here.any() | ~removes) & (absorbed.sum() == to_absorb.sum())
     valid &= (move.kind < ASSEMBLE) | to_absorb.any() | released.any()
-    adds_object = adds & is_object[new.claims.root[0]]
-    removes_object = removes & is_object[old.claims.root[0]]
+    adds_object = adds & is_object[new.candidates.root[0]]
+    removes_object = removes & is_object[old.candidates.root[0]]
     valid &= ~(target.counted & (adds_object != removes_object))
 
     def log_proposal(member: Member) -> Array:
-        return regions.log_prob(move.grid, move.region, member.claims.root[1]) + member.log_proposal
+        return (
+            regions.log_prob(move.grid, move.region, member.candidates.root[1])
+            + member.log_proposal
+        )
 
     # A death picks one of the trees that are here, and so would the reverse of a birth.
     log_candidates = jnp.log(jnp.maximum((here & ~absorbed).sum() + (adds & ~removes), 1))
@@ -246,8 +251,8 @@ def _step(target: Target, chain: Chain, move: _Move) -> tuple[Chain, Bool[Array,
     log_hastings -= jnp.where(adds, log_proposal(new) + log_candidates, 0)
     least_gain = move.log_uniform - log_hastings
     # Penalties can only lower the gain, so most moves are refused without measuring any overlap.
-    upper_bound = jnp.sum(jnp.append(new.claims.score, old.as_clutter), where=arriving)
-    upper_bound -= jnp.sum(members.claims.score - chain.state.against.penalty, where=leaving)
+    upper_bound = jnp.sum(jnp.append(new.candidates.score, old.as_clutter), where=arriving)
+    upper_bound -= jnp.sum(members.candidates.score - chain.state.overlap.penalty, where=leaving)
     may_accept = valid & (upper_bound > least_gain) & possible(upper_bound)
     fits = on.sum() - leaving.sum() + arriving.sum() <= len(on)
     chain = chain._replace(overflowed=chain.overflowed | (may_accept & ~fits))
@@ -282,7 +287,7 @@ def _exchange(
         choices = [lambda: take(members, slot), lambda: new, lambda: clutter(arrival - 1)]
         member = jax.lax.switch(arrival + 1, choices)
         members = jax.tree.map(lambda x, y: x.at[slot].set(y), members, member)
-        state = switch(state, members.claims, members.box, slot, state.on, chunk=2)
+        state = switch(state, members.candidates, members.box, slot, state.on, chunk=2)
         return members, state, waiting.at[turn].set(False)
 
     start = (

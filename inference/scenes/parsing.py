@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from compjax.core.chunking import padded_length
 from compjax.core.compiling import runs_at_once, side_by_side, stage
-from compjax.core.images import Images, Picture, check_picture
+from compjax.core.images import Images, Picture, check_maskable_picture
 from compjax.core.poses import Pose
 from compjax.core.pytrees import take
 from compjax.inference.scenes.search import (
@@ -20,13 +20,12 @@ from compjax.inference.scenes.search import (
     as_parse,
     search_evidence,
     search_limits,
-    with_enough_room,
+    with_enough_capacity,
 )
 from compjax.io.validation import whole_number
 from compjax.scenes import Grammar, Parse
 from compjax.scenes.chart.lattice import Lattice, Rotations
-from compjax.scenes.chart.pictures import as_batches
-from compjax.scenes.chart.pyramid import engine_input, view
+from compjax.scenes.chart.pictures import Seen, as_batches, on_lattice, prepared
 from compjax.scenes.chart.terminals import score_terminals
 from compjax.scenes.writing.tables import Tables
 
@@ -123,7 +122,7 @@ def best_parses(
     if others:
         raise ValueError("the pictures differ in size; pass those of each size together")
     poses, shape = grammar.poses(scales, rotations, mirror), batch.shape[1:3]
-    lattice, buffers = grammar.lattice(shape, poses), engine_input(grammar.front_end, batch)
+    lattice, buffers = grammar.lattice(shape, poses), prepared(grammar.viewer, batch)
     limits = search_limits(threshold, n_objects, len(batch))
     tables, inputs = grammar.tables, (buffers, *limits)
     # On one CPU a batch runs no faster than its pictures in turn, and needs a program of its own.
@@ -152,7 +151,8 @@ def parse(
 
     Args:
         grammar: The prior.
-        image: Rows and columns, and perhaps channels.
+        image: Rows and columns, and perhaps channels. Masked pixels of a NumPy masked array give no
+            evidence.
         scales: The sizes to look for, relative to the grammar's own.
         threshold: What an object must gain over the background, and over its own parts as clutter.
             Below 0 it finds more, as if they were commoner.
@@ -172,9 +172,9 @@ def parse(
         >>> found.kind, found.center
         ('seven', (19.5, 43.5))
     """
-    picture, sizes = check_picture(image, scales, channels=grammar.viewer.image_channels)
+    picture = check_maskable_picture(image, scales, grammar.viewer.image_channels)
     options: Any = {"rotations": rotations, "mirror": mirror, "n_objects": n_objects}
-    return parse_batch(grammar, picture[None], sizes, threshold=threshold, **options)[0]
+    return parse_batch(grammar, picture[None], scales, threshold=threshold, **options)[0]
 
 
 def parse_batch(
@@ -183,11 +183,11 @@ def parse_batch(
     """`parse` for several pictures. Those of one size go through `best_parses` together."""
     parses: dict[int, Parse] = {}
     for indices, batch in as_batches(pictures, grammar.viewer):
-        check_picture(batch[0], scales, channels=batch.shape[-1])  # For the limits on size.
+        check_maskable_picture(batch[0], scales, batch.shape[-1])  # For the limits on size.
         # An accelerator compiles for each length of batch, so few lengths are used.
         length = len(batch) if runs_at_once(batch) else padded_length(len(batch))
         filled = batch[np.arange(length) % len(batch)]
-        found = with_enough_room(partial(best_parses, grammar, filled, scales), **options)
+        found = with_enough_capacity(partial(best_parses, grammar, filled, scales), **options)
         parses.update(zip(indices.tolist(), found.unstack(grammar), strict=False))
     return [parses[index] for index in sorted(parses)]
 
@@ -195,18 +195,18 @@ def parse_batch(
 def _search_picture(
     tables: Tables,
     lattice: Lattice,
-    picture: Array,
+    picture: Seen,
     threshold: Any,
     n_objects: Any,
     max_objects: int,
 ) -> tuple[Roots, Array]:
     """Each stage is compiled by itself, so that a change of one shape redoes the fewest."""
-    evidence = score_terminals(tables, view(tables.front_end, picture, lattice), lattice)
+    evidence = score_terminals(tables, on_lattice(tables.front_end, picture, lattice), lattice)
     return search_evidence(tables, lattice, evidence, threshold, n_objects, max_objects)
 
 
 @stage("loops", static=("max_objects",))
-def _search_batch(tables: Tables, lattice: Lattice, *batched: Array, max_objects: int) -> Any:
+def _search_batch(tables: Tables, lattice: Lattice, *batched: Any, max_objects: int) -> Any:
     return jax.vmap(partial(_search_picture, tables, lattice, max_objects=max_objects))(*batched)
 
 

@@ -7,14 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from compjax.core.chunking import padded_rows
 from compjax.core.compiling import stage
 from compjax.core.logs import IMPOSSIBLE, possible
+from compjax.core.peaks import is_peak
 from compjax.core.pytrees import take
 from compjax.scenes.chart.inside import Chart, inside_pass
 from compjax.scenes.chart.lattice import Lattice
 from compjax.scenes.chart.subtrees import Tree, best_trees
-from compjax.scenes.posterior.interpretation import claims_of
-from compjax.scenes.posterior.overlap import Claims
+from compjax.scenes.posterior.interpretation import as_candidate
+from compjax.scenes.posterior.overlap import Candidates
 from compjax.scenes.writing.tables import Tables
 
 _AROUND = np.indices((3, 3)).reshape(2, -1).T - 1  # A cell and its eight neighbours.
@@ -43,21 +45,19 @@ class Proposals(NamedTuple):
     """Trees by the rank of their peaks, and whether all had room. Spare rows are impossible."""
 
     trees: Tree
-    claims: Claims
+    candidates: Candidates
     complete: Bool[Array, ""]
 
 
-@stage("loops", static=("room",))
+@stage("loops", static=("capacity",))
 def find_peaks(
     tables: Tables,
     lattice: Lattice,
     log_ratio: Float[Array, "terminal tile side side"],
     threshold: ArrayLike,
     n_objects: Int[Array, ""] | int = 0,
-    clutter_threshold: ArrayLike = 0.0,
-    slack: ArrayLike = 0.0,
     *,
-    room: int,
+    capacity: int,
 ) -> tuple[Chart, Peaks]:
     """Fill the max-product chart, and list the local maxima of the roots' odds.
 
@@ -67,9 +67,7 @@ def find_peaks(
         log_ratio: Each terminal's evidence.
         threshold: The least score of an object.
         n_objects: How many objects must be found, even if they score less.
-        clutter_threshold: The least score of any other root.
-        slack: How far a peak may fall short of the best of its neighbours.
-        room: The most peaks to list.
+        capacity: The most peaks to list.
 
     Returns:
         The chart and its peaks.
@@ -77,36 +75,35 @@ def find_peaks(
     chart, symbols = inside_pass(tables, lattice, log_ratio, best=True), tables.symbols
 
     def merge(so_far: Any, symbol: Array) -> Any:
-        """Merge one symbol's peaks into the `room` highest so far, and count them."""
+        """Merge one symbol's peaks into the `capacity` highest so far, and count them."""
         old_heights, old_roots = so_far
         is_object, odds = symbols.is_object[symbol], chart.odds(symbol)
-        nearby = jax.lax.reduce_window(odds, -jnp.inf, jax.lax.max, (1, 3, 3), (1, 1, 1), "SAME")
         # The chart takes correlated parts as independent, so a tree may score above it.
         upper_bound = odds + symbols.correlation[symbol] + symbols.log_bound[symbol]
-        passes = upper_bound > jnp.where(is_object, threshold, clutter_threshold)
-        is_peak = (odds + slack >= nearby) & possible(odds)
-        wanted = is_peak & (passes | (is_object & (n_objects > 0)))
+        passes = upper_bound > jnp.where(is_object, threshold, 0)
+        wanted = is_peak(odds) & possible(odds) & (passes | (is_object & (n_objects > 0)))
         heights = jnp.where(wanted, upper_bound, IMPOSSIBLE).ravel()
-        top, index = jax.lax.top_k(jnp.concatenate([old_heights, heights]), room)
-        old_symbol, old_cell = take(old_roots, jnp.minimum(index, room - 1))
-        is_new = index >= room
-        roots = jnp.where(is_new, symbol, old_symbol), jnp.where(is_new, index - room, old_cell)
+        top, index = jax.lax.top_k(jnp.concatenate([old_heights, heights]), capacity)
+        old_symbol, old_cell = take(old_roots, jnp.minimum(index, capacity - 1))
+        is_new = index >= capacity
+        roots = jnp.where(is_new, symbol, old_symbol), jnp.where(is_new, index - capacity, old_cell)
         return (top, roots), (jnp.sum(wanted & passes), wanted.sum())
 
-    nothing = jnp.full(room, IMPOSSIBLE, float), (jnp.zeros(room, int),) * 2
+    nothing = jnp.full(capacity, IMPOSSIBLE, float), (jnp.zeros(capacity, int),) * 2
     (_, roots), (passing, wanted) = jax.lax.scan(merge, nothing, tables.roots)
     count = jnp.minimum(passing.sum() + _FORCED_PEAKS * jnp.maximum(n_objects, 0), wanted.sum())
     return chart, Peaks(*roots, count)
 
 
-def thinned(lattice: Lattice, peaks: Peaks, most: int, room: int) -> Peaks:
-    """On the host: the `most` highest peaks of each symbol at each level, in arrays of `room`."""
+def thinned(lattice: Lattice, peaks: Peaks, most: int, capacity: int) -> Peaks:
+    """On the host: the `most` highest peaks of each symbol at each level, padded to `capacity`."""
     symbol, cell = (np.asarray(x)[: int(peaks.number)] for x in peaks[:2])
     group = symbol * len(lattice.level) + np.asarray(lattice.level)[cell // lattice.side**2]
     order = np.argsort(group, kind="stable")
     rank = np.arange(len(order)) - np.searchsorted(group[order], group[order])
-    kept = np.sort(order[rank < most])[:room]
-    return Peaks(np.resize(symbol[kept], room), np.resize(cell[kept], room), np.asarray(len(kept)))  # type: ignore[arg-type]
+    kept = np.sort(order[rank < most])[:capacity]
+    roots: Any = *padded_rows((symbol[kept], cell[kept]), capacity), np.asarray(len(kept))
+    return Peaks(*roots)
 
 
 @stage("loops", static=("keep", "beam"))
@@ -116,10 +113,10 @@ def search_peaks(chart: Chart, peaks: Peaks, *, keep: int, beam: int | None = No
     `beam` is the width of a search from the peak alone. By default it starts from the nine cells
     around the peak, since the joint law of the parts may favour any of them.
     """
-    room = len(peaks.cell)
-    chunk = int(np.gcd(room, _PEAKS_PER_TILE * chart.lattice.chunk))
+    capacity = len(peaks.cell)
+    chunk = int(np.gcd(capacity, _PEAKS_PER_TILE * chart.lattice.chunk))
 
-    def search(rank: Array) -> tuple[Tree, Claims]:
+    def search(rank: Array) -> tuple[Tree, Candidates]:
         level, place = chart.lattice.locate(peaks.cell[rank])
         starts = place[None] + _AROUND
         if beam is not None:  # The others start off the lattice, and so give way at once.
@@ -132,9 +129,11 @@ def search_peaks(chart: Chart, peaks: Peaks, *, keep: int, beam: int | None = No
             moved = best_trees(*root, wide.at[: len(starts)].set(starts))
             varied = best_trees(*root, wide.at[0].set(place), varied=True)
             trees = jax.tree.map(lambda *x: jnp.concatenate(x), moved, varied)
-        claims = jax.vmap(claims_of, (None, 0))(chart, trees)
-        claims = claims._replace(score=jnp.where(rank < peaks.number, claims.score, IMPOSSIBLE))
-        return take((trees, claims), jax.lax.top_k(claims.score, keep)[1])
+        candidates = jax.vmap(as_candidate, (None, 0))(chart, trees)
+        candidates = candidates._replace(
+            score=jnp.where(rank < peaks.number, candidates.score, IMPOSSIBLE)
+        )
+        return take((trees, candidates), jax.lax.top_k(candidates.score, keep)[1])
 
     search_chunk = jax.jit(jax.vmap(search))
 
@@ -145,8 +144,10 @@ def search_peaks(chart: Chart, peaks: Peaks, *, keep: int, beam: int | None = No
         )
 
     shapes = search_chunk.eval_shape(jnp.arange(chunk))
-    trees, claims = jax.tree.map(lambda x: jnp.zeros((room // chunk, *x.shape), x.dtype), shapes)
-    blank = trees, claims._replace(score=claims.score + IMPOSSIBLE)
-    found = jax.lax.fori_loop(0, -(-jnp.minimum(peaks.number, room) // chunk), store, blank)
-    trees, claims = jax.tree.map(lambda x: x.reshape(-1, *x.shape[3:]), found)
-    return Proposals(trees, claims, peaks.number <= room)
+    trees, candidates = jax.tree.map(
+        lambda x: jnp.zeros((capacity // chunk, *x.shape), x.dtype), shapes
+    )
+    blank = trees, candidates._replace(score=candidates.score + IMPOSSIBLE)
+    found = jax.lax.fori_loop(0, -(-jnp.minimum(peaks.number, capacity) // chunk), store, blank)
+    trees, candidates = jax.tree.map(lambda x: x.reshape(-1, *x.shape[3:]), found)
+    return Proposals(trees, candidates, peaks.number <= capacity)

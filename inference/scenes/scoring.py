@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from compjax.core.chunking import padded_length
+from compjax.core.chunking import padded_length, padded_rows
 from compjax.core.compiling import stage
 from compjax.core.images import Picture
 from compjax.core.poses import Pose
@@ -15,12 +15,12 @@ from compjax.scenes.chart.inside import Chart, weighted
 from compjax.scenes.chart.lattice import Lattice
 from compjax.scenes.chart.subtrees import Tree, retrace
 from compjax.scenes.posterior import interpretation as posterior
-from compjax.scenes.posterior.overlap import Claims
+from compjax.scenes.posterior.overlap import Candidates
 from compjax.scenes.results.translator import brick_pose
 from compjax.scenes.survey import survey
 from compjax.scenes.writing.tables import Tables
 
-_LEAST_ROOM = 8  # Trees are padded to a power of 2 from here, so that few sizes are compiled.
+_LEAST_CAPACITY = 8  # Trees are padded to a power of 2 from here, so that few sizes are compiled.
 
 
 def log_posterior(grammar: Grammar, image: Picture, parse: Parse) -> float:
@@ -49,18 +49,20 @@ def log_posterior(grammar: Grammar, image: Picture, parse: Parse) -> float:
         translator.tree(x, lattice, poses.index(y), tables.nodes)
         for x, y in zip(roots, own, strict=True)
     ]
-    room = padded_length(len(trees), _LEAST_ROOM)
-    stacked = jax.tree.map(lambda *x: np.resize(x, (room, *x[0].shape)), *trees)
+    capacity = padded_length(len(trees), _LEAST_CAPACITY)
+    stacked = padded_rows(jax.tree.map(lambda *x: np.stack(x), *trees), capacity)
     lattice = replace(lattice, turns=np.asarray(parse.turns))  # type: ignore[arg-type]
-    return float(_score(tables, lattice, evidence.log_ratio, stacked, np.arange(room) < len(trees)))
+    return float(
+        _score(tables, lattice, evidence.log_ratio, stacked, np.arange(capacity) < len(trees))
+    )
 
 
 @stage("glue")
 def _score(tables: Tables, lattice: Lattice, log_ratio: Array, trees: Tree, on: Array) -> Array:
     chart = Chart(tables, lattice, weighted(tables, log_ratio))
 
-    def claims_of(given: Tree) -> Claims:
+    def as_candidate(given: Tree) -> Candidates:
         tree, _ = retrace(tables, chart, given)
-        return posterior.claims_of(chart, tree)
+        return posterior.as_candidate(chart, tree)
 
-    return posterior.log_posterior(jax.vmap(claims_of)(trees), on)
+    return posterior.log_posterior(jax.vmap(as_candidate)(trees), on)

@@ -18,18 +18,19 @@ from compjax.inference.scenes.selection import ANY_NUMBER, select
 from compjax.io.validation import whole_number
 from compjax.scenes import Grammar, Parse
 from compjax.scenes.chart.lattice import Lattice, count_turns
-from compjax.scenes.chart.terminals import Evidence
+from compjax.scenes.chart.terminals import TerminalMaps
 from compjax.scenes.posterior.interpretation import interpret
 from compjax.scenes.results.poses import PosedTree, likeliest_poses
+from compjax.scenes.survey import check_defined
 from compjax.scenes.writing.tables import Tables
 
 MAX_OBJECTS = 2048
 
 # Arrays have a fixed room. More of it costs time and memory, and too little costs a second search.
-_FIRST_ROOM = 32  # Objects. It grows fourfold, since each size is compiled anew.
+_FIRST_CAPACITY = 32  # Objects. It grows fourfold, since each size is compiled anew.
 _CLUTTER_PER_OBJECT = 4
 _PEAKS_PER_OBJECT, _LEAST_PEAKS = 64, 2048
-_TREES_PER_PEAK = 2  # The second gives the selection another layout, if the best is in dispute.
+_TREES_PER_PEAK = 2  # The second gives the selection another layout, if the best overlaps another.
 
 
 @jax.tree_util.register_dataclass
@@ -45,40 +46,45 @@ class Roots:
 def search_evidence(
     tables: Tables,
     lattice: Lattice,
-    evidence: Evidence,
+    evidence: TerminalMaps,
     threshold: Any,
     n_objects: Any,
     max_objects: int,
 ) -> tuple[Roots, Array]:
     """The best roots for one picture's evidence, and whether all had room."""
-    room = max(_PEAKS_PER_OBJECT * max_objects, _LEAST_PEAKS)
-    chart, peaks = find_peaks(tables, lattice, evidence.log_ratio, threshold, n_objects, room=room)
+    capacity = max(_PEAKS_PER_OBJECT * max_objects, _LEAST_PEAKS)
+    chart, peaks = find_peaks(
+        tables, lattice, evidence.log_ratio, threshold, n_objects, capacity=capacity
+    )
     proposals = search_peaks(chart, peaks, keep=_TREES_PER_PEAK)
     is_object = tables.symbols.is_object
-    trees, on, gains, complete = _choose(is_object, proposals, threshold, n_objects, max_objects)
+    limits = threshold, n_objects, max_objects
+    trees, on, gains, complete = _choose(is_object, evidence.log_ratio, proposals, *limits)
     return Roots(likeliest_poses(chart, evidence.state, trees), on, gains), complete
 
 
 @stage("glue", static=("max_objects",))
 def _choose(
     objects: Bool[Array, " symbol"],
+    log_ratio: Array,
     proposals: Proposals,
     threshold: Array,
     n_objects: Array,
     max_objects: int,
 ) -> tuple[Any, ...]:
     """The best objects and then the best clutter, which are on, their gains, and if all fit."""
-    trees, claims, complete = proposals
+    trees, candidates, complete = proposals
     is_object = objects[trees.symbol[:, 0]]
-    on = select(claims, is_object, threshold, n_objects, trees.level)
+    on = select(candidates, is_object, threshold, n_objects, trees.level)
 
-    def best(wanted: Array, room: int) -> Any:
-        return jax.lax.top_k(jnp.where(on & wanted, claims.score, -jnp.inf), room)
+    def best(wanted: Array, capacity: int) -> Any:
+        return jax.lax.top_k(jnp.where(on & wanted, candidates.score, -jnp.inf), capacity)
 
     ranked = best(is_object, max_objects), best(~is_object, _CLUTTER_PER_OBJECT * max_objects)
     scores, order = map(jnp.concatenate, zip(*ranked, strict=True))
     kept = scores > -jnp.inf
-    _, gains = interpret(take(claims, order), kept)
+    _, gains = interpret(take(candidates, order), kept)
+    gains = jnp.where(jnp.isnan(log_ratio).any(), jnp.nan, gains)  # It must not pass for nothing.
     return take(trees, order), kept, gains, complete & (kept.sum() == on.sum())
 
 
@@ -92,7 +98,7 @@ def search_limits(threshold: Any, n_objects: Any, count: int) -> tuple[Any, Any]
     return each(threshold, float), each(ANY_NUMBER if n_objects is None else n_objects, int)
 
 
-def with_enough_room(
+def with_enough_capacity(
     search: Any, *, threshold: float = 0, n_objects: int | None = None, **options: Any
 ) -> Any:
     """Call a search with more and more room, until its result is complete."""
@@ -100,13 +106,15 @@ def with_enough_room(
         raise ValueError(f"threshold must be a finite number, not {threshold}")
     if n_objects is not None and whole_number("n_objects", n_objects, 0) > MAX_OBJECTS:
         raise ValueError(f"{n_objects:,} objects are over the limit of {MAX_OBJECTS:,}")
-    room = _FIRST_ROOM
+    capacity = _FIRST_CAPACITY
     while True:
-        if room >= (n_objects or 0):
-            found = search(max_objects=room, threshold=threshold, n_objects=n_objects, **options)
-            if np.all(found.complete) or room >= MAX_OBJECTS:
+        if capacity >= (n_objects or 0):
+            found = search(
+                max_objects=capacity, threshold=threshold, n_objects=n_objects, **options
+            )
+            if np.all(found.complete) or capacity >= MAX_OBJECTS:
                 break
-        room *= 4
+        capacity *= 4
     if not np.all(found.complete):
         message = f"the search ran out of room at {MAX_OBJECTS:,} objects, and kept the best"
         warnings.warn(
@@ -121,6 +129,7 @@ def as_parse(
     grammar: Grammar, roots: Any, poses: tuple[Pose, ...], shape: tuple[int, ...]
 ) -> Parse:
     """Roots on the host, as nodes."""
+    check_defined(roots.gain)
     found: dict[bool, list] = {True: [], False: []}
     for index in np.flatnonzero(roots.on).tolist():
         posed = take(roots.posed, index)

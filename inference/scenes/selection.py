@@ -9,11 +9,11 @@ from jaxtyping import Array, ArrayLike, Bool, Int
 from compjax.core.compiling import stage
 from compjax.core.logs import possible
 from compjax.scenes.posterior.interpretation import Interpretation, switch, touching
-from compjax.scenes.posterior.overlap import Claims, bounds
+from compjax.scenes.posterior.overlap import Candidates, bounds
 
 ANY_NUMBER = -1
 
-_NEIGHBOURS_AT_ONCE = 32  # Larger chunks take fewer steps, and waste more on a lone tree.
+_NEIGHBOURS = 32  # Compared in one step. More take fewer steps, and waste more on a lone tree.
 _LEAST_GAIN = 1e-3  # Above the rounding of a trial that puts everything back as it was.
 # Trees of one symbol whose boxes agree within this share of their size are duplicates. A trial bans
 # them together, or it would only trade a tree for its own copy.
@@ -22,7 +22,7 @@ _SAME_PLACE = 0.25
 
 @stage("glue")
 def select(
-    claims: Claims,
+    candidates: Candidates,
     is_object: Bool[Array, " tree"],
     threshold: ArrayLike,
     n_objects: ArrayLike = ANY_NUMBER,
@@ -34,7 +34,7 @@ def select(
     banned, its neighbours are turned off, and the gap is filled greedily. A better result is kept.
 
     Args:
-        claims: The trees.
+        candidates: The trees.
         is_object: Which of them are objects.
         threshold: What each object must pay besides its prior odds.
         n_objects: How many objects there are, or `ANY_NUMBER`.
@@ -44,19 +44,19 @@ def select(
     Returns:
         Which trees are on.
     """
-    real = possible(claims.score)
-    claims = claims._replace(score=claims.score - threshold * is_object)
-    boxes, counted = bounds(claims), jnp.asarray(n_objects) >= 0
+    real = possible(candidates.score)
+    candidates = candidates._replace(score=candidates.score - threshold * is_object)
+    boxes, counted = bounds(candidates), jnp.asarray(n_objects) >= 0
 
     def flip(state: Interpretation, index: Array) -> Interpretation:
-        return switch(state, claims, boxes, index, real, _NEIGHBOURS_AT_ONCE)
+        return switch(state, candidates, boxes, index, real, _NEIGHBOURS)
 
     def next_change(state: Interpretation, leaving: Array, eligible: Array) -> Int[Array, ""]:
         """A tree that is still to leave, or else the one that gains most; -1 if none gains."""
-        gain = claims.score - state.against.penalty
+        gain = candidates.score - state.overlap.penalty
         too_few = jnp.sum(state.on & is_object) < n_objects
         wanted = jnp.where(too_few, is_object, (gain > 0) & ~(counted & is_object))
-        wanted &= eligible & ~state.on & state.against.allowed
+        wanted &= eligible & ~state.on & state.overlap.allowed
         rank = jnp.where(leaving, jnp.inf, jnp.where(wanted, gain, -jnp.inf))
         best = jnp.argmax(rank)
         return jnp.where(rank[best] > -jnp.inf, best, -1)
@@ -89,7 +89,7 @@ def select(
         index = jnp.argmax(untried & state.on)
         box = boxes[index]
         close = jnp.abs(boxes - box[None]) <= _SAME_PLACE * jnp.tile(box[2:] - box[:2], 2)[None]
-        duplicates = close.all(axis=1) & (claims.root[:, 0] == claims.root[index, 0])
+        duplicates = close.all(axis=1) & (candidates.root[:, 0] == candidates.root[index, 0])
         duplicates = duplicates.at[index].set(True) & ~first
         leaving = state.on & (touching(boxes, box) | duplicates)
         tried = refill(state._replace(log_posterior=jnp.zeros(())), leaving, real & ~duplicates)
@@ -103,5 +103,5 @@ def select(
         state, untried, first = carry
         return first | jnp.any(state.on & untried)
 
-    start = (Interpretation.empty(claims), jnp.zeros_like(real), jnp.array(True))
+    start = (Interpretation.empty(candidates), jnp.zeros_like(real), jnp.array(True))
     return jax.lax.while_loop(unfinished, trial, start)[0].on

@@ -21,7 +21,7 @@ from compjax.inference.scenes.search import (
     as_parse,
     search_evidence,
     search_limits,
-    with_enough_room,
+    with_enough_capacity,
 )
 from compjax.io.lazy import LazySequence
 from compjax.io.validation import whole_number
@@ -118,7 +118,7 @@ def sample_parses(
     Args:
         key: The source of randomness.
         grammar: The prior.
-        image: Rows and columns, and perhaps channels.
+        image: Rows and columns, and perhaps channels. Masked pixels give no evidence.
         scales: The sizes to look for, relative to the grammar's own.
         chains: The number of Markov chains.
         draws: Each runs for this many samples of warm-up, and as many more that are kept.
@@ -151,7 +151,7 @@ def sample_parses(
         roots, complete = jax.device_get(found)
         return _Best(roots, complete, roots.on[:max_objects].sum())
 
-    best = with_enough_room(search, threshold=threshold, n_objects=n_objects).roots
+    best = with_enough_capacity(search, threshold=threshold, n_objects=n_objects).roots
     target = make_target(tables, lattice, evidence.log_ratio, counted=n_objects is not None)
     mcmc.run(key, target, init_params=(best.posed.tree, best.on, best.gain))
     trees = posed_draws(rng, target.chart, seen, mcmc.get_samples())
@@ -160,7 +160,7 @@ def sample_parses(
 
 
 class _Best(NamedTuple):
-    """The best roots, with the two fields of `Parses` that `with_enough_room` reads."""
+    """The best roots, with the two fields of `Parses` that `with_enough_capacity` reads."""
 
     roots: Any
     complete: bool

@@ -2,10 +2,9 @@
 
 A mixture fitted by likelihood spends itself on what the windows of a class have in common, most
 of which they share with their nearest rivals. Here the objective is the probability of each
-window's label under the mixture's own log-ratios, so those come out calibrated on these windows.
+window's label under the templates' own log-ratios, so those come out calibrated on these windows.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -15,9 +14,11 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 
+from compjax.core.chunking import in_chunks
+from compjax.core.clustering import spherical_k_means, unit_rows
 from compjax.core.matching import einsum, unit
-from compjax.templates import ExponentialLaw, FrontEnd, PoseGrid, TemplateMixture
-from compjax.templates.scoring import window_log_ratio
+from compjax.evidence import Margins
+from compjax.templates import FrontEnd
 
 BACKGROUND = -1
 # The log-odds that a window is background, before it is seen.
@@ -26,8 +27,9 @@ _LOG_BACKGROUND = 0.0
 _BATCH = 256
 # The clusters are only a start, so a few steps on a sample of each class serve.
 _CLUSTERING_STEPS, _CLUSTERED = 6, 1024
-# Templates are free to turn until their correlations suit this law and this null.
-_RATE, _NULL_SIZE = 10.0, 120.0
+# The curve of `Margins` is fixed, and templates turn until their correlations suit it. It is even
+# at s = 0.31, and its floor keeps one unreadable character from ruling out a string.
+_GAIN, _BIAS, _CURVATURE = 9.5, -9.1, 58.0
 _LEARNING_RATE = 0.06  # At first. It falls linearly to 0.
 _LOG_WEIGHT_STEP = 0.2  # As a share of that, for the log-weights.
 # The weight of a window's plain correlation with its class, which keeps templates like examples.
@@ -35,13 +37,12 @@ _LIKENESS = 1.0
 # A label must win by this much, or the fit would stop as soon as the examples were barely right.
 _MARGIN = 6.0
 _ADAM = optax.scale_by_adam()
-_unit = jax.jit(unit)
 
 Windows = Float[np.ndarray, "window row column channel"]
 
 
 class _Unconstrained(NamedTuple):
-    """A mixture's parameters, without constraints."""
+    """The parameters that are learned, without constraints."""
 
     templates: Float[Array, "template value"]
     log_weights: Float[Array, " template"]
@@ -53,31 +54,26 @@ def cluster_classes(
     labels: Int[np.ndarray, " window"],
     each: int,
     front_end: FrontEnd,
-) -> TemplateMixture:
+) -> Margins:
     """A start for `discriminate`, by spherical k-means: `each` templates for each class in turn."""
     centers = []
     for label in range(labels.max() + 1):
         members = rng.permutation(np.flatnonzero(labels == label))[:_CLUSTERED]
-        own = _in_batches(_unit, windows[members])
-        means = own[np.arange(each) % len(own)]
-        for _ in range(_CLUSTERING_STEPS):
-            nearest = np.eye(each, dtype=own.dtype)[(own @ means.T).argmax(axis=1)]
-            means = np.asarray(_unit(nearest.T @ own + own.mean(axis=0)))
-        centers.append(means)
-    templates = np.concatenate(centers).reshape(-1, *windows.shape[1:])
-    law = ExponentialLaw(jnp.asarray(_RATE))
-    model = TemplateMixture.from_templates(templates, PoseGrid(windows.shape[1:3]), law)
-    sizes = jnp.full((len(templates), 1), _NULL_SIZE, float)
-    return replace(model, null="natural", null_sizes=sizes, front_end=front_end)
+        own = unit_rows(windows[members])
+        start = (own @ own[np.arange(each) % len(own)].T).argmax(axis=1)
+        centers.append(spherical_k_means(own, start, each, _CLUSTERING_STEPS)[0])
+    templates = jnp.asarray(np.concatenate(centers).reshape(-1, *windows.shape[1:]), float)
+    ones = jnp.ones(len(templates))
+    return Margins(templates, ones / len(ones), _GAIN * ones, _BIAS * ones, front_end, _CURVATURE)
 
 
 def discriminate(
     rng: np.random.Generator,
-    model: TemplateMixture,
+    model: Margins,
     windows: Windows,
     labels: Int[np.ndarray, " window"],
     epochs: int,
-) -> TemplateMixture:
+) -> Margins:
     """Minimise the cross-entropy with a margin, by Adam. A label is a class, or `BACKGROUND`."""
     free = _Unconstrained(model.templates.reshape(len(model.templates), -1), jnp.log(model.weights))
     owners = np.arange(len(model.templates)) // (len(model.templates) // (labels.max() + 1))
@@ -92,20 +88,13 @@ def discriminate(
     return _constrained(model, free)
 
 
-def score_windows(model: TemplateMixture, windows: Windows) -> Float[np.ndarray, "window template"]:
+def score_windows(evidence: Any, windows: Windows) -> Float[np.ndarray, "window template"]:
     """The log-ratio of each window under each template, plus the template's log-weight."""
-    return _in_batches(lambda batch: _log_joints(model, batch)[0], windows)
-
-
-def _in_batches(function: Callable[[Any], Array], windows: Windows) -> np.ndarray:
-    """`function` of the flattened windows, in batches of one shape so that it compiles once."""
     values = windows.reshape(len(windows), -1)
-    batches = np.pad(values, [(0, -len(values) % _BATCH), (0, 0)])
-    results = [function(batch) for batch in batches.reshape(-1, _BATCH, values.shape[1])]
-    return np.concatenate(results)[: len(values)]
+    return in_chunks(lambda chunk: _log_joints(evidence, chunk)[0], values, 2 * values.shape[1])
 
 
-def _constrained(model: TemplateMixture, free: _Unconstrained) -> TemplateMixture:
+def _constrained(model: Margins, free: _Unconstrained) -> Margins:
     return replace(
         model,
         templates=unit(free.templates).reshape(model.templates.shape),
@@ -114,16 +103,16 @@ def _constrained(model: TemplateMixture, free: _Unconstrained) -> TemplateMixtur
 
 
 @jax.jit
-def _log_joints(model: TemplateMixture, values: Array) -> tuple[Array, Array]:
-    assert model.null_sizes is not None
-    s = einsum("tv,wv->tw", model.templates.reshape(len(model.templates), -1), unit(values))
-    log_ratios = window_log_ratio(model, model.null_sizes.T, s[None])[0]
-    return (log_ratios + jnp.log(model.weights)[:, None]).T, s.T
+def _log_joints(evidence: Any, values: Array) -> tuple[Array, Array]:
+    """The log-joints and the correlations, for `CorrelationEvidence` that has one fine pose."""
+    filters, _, sizes = evidence.posed()
+    s = einsum("tv,wv->tw", filters.reshape(len(evidence.weights), -1), unit(values))
+    return evidence.log_joints(s[None], sizes[..., None])[0].T, s.T
 
 
 @jax.jit
 def _step(
-    model: TemplateMixture,
+    model: Margins,
     free: _Unconstrained,
     state: Any,
     values: Array,

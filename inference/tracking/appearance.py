@@ -11,12 +11,13 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import betaln
 from jaxtyping import Array, Float
 
-from compjax.core.matching import correlation, einsum
+from compjax.core.matching import correlation, einsum, unit
+from compjax.evidence import Margins
 from compjax.io.schema import check_finite, check_shapes
 from compjax.io.storage import storable
-from compjax.templates import BetaLaw, PoseGrid, TemplateMixture
 
 SIDE = 48  # Cells of the square that is learned from and searched: about four times the object.
 PARTS = ("top left", "top right", "bottom left", "bottom right")
@@ -88,22 +89,23 @@ class Appearance:
         window, pairs = self._middle(cells), zip(self.filters, self.boxes, strict=True)
         return jnp.stack([correlation(window[box].ravel(), own[box].ravel()) for own, box in pairs])
 
-    def mixtures(self) -> list[TemplateMixture]:
-        """The outline and the parts as terminals' templates.
+    def mixtures(self) -> list[Margins]:
+        """The outline and the parts as terminals' evidence.
 
-        Under its law and null a template's log-ratio is nearly linear in s, and 0 at half the law's
-        mean. That is what two Gaussians of one width give.
+        A log-ratio is linear in atanh(s), and about 0 at half of a hard frame's s. That is what two
+        Gaussians of one width give, one about that s and one about 0.
         """
         mean = jnp.maximum(_HARD_FRAME * self.correlations, _LEAST_CORRELATION)
-        halves = jnp.maximum(_SHARES / (2 * (_VARIATION * mean) ** 2), 2)
+        half_precision = jnp.maximum(_SHARES / (2 * (_VARIATION * mean) ** 2), 2)
+        tilt = half_precision * mean
+        # The bias gives each ratio a mean of 1 where s varies about 0 with that precision.
+        biases = betaln(half_precision, half_precision) - betaln(
+            half_precision + tilt, half_precision - tilt
+        )
         found = []
-        for index, box in enumerate(self.boxes):
-            own = self.filters[index][box]
-            law = BetaLaw(*(halves[index, None] * (1 + sign * mean[index]) for sign in (1, -1)))
-            model = TemplateMixture.from_templates(own[None], PoseGrid(own.shape[:2]), law)
-            found.append(
-                replace(model, null="natural", null_sizes=2 * halves[index, None, None] + 2)
-            )
+        for own, box, gain, bias in zip(self.filters, self.boxes, 2 * tilt, biases, strict=True):
+            template = unit(own[box].ravel()).reshape(1, *own[box].shape)
+            found.append(Margins(template, jnp.ones(1), gain[None], bias[None]))
         return found
 
     @property

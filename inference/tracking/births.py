@@ -50,7 +50,7 @@ def with_births(
     Returns:
         The beliefs with the new objects, `Trace.born` and `Trace.crowded`.
     """
-    room = beliefs.log_weight.shape[1]
+    capacity = beliefs.log_weight.shape[1]
     log_odds = log_births + log_unclaimed
     sites, free = jnp.argsort(-log_odds), beliefs.log_gone > np.log1p(-LEAST_EXISTENCE)
     is_new = jnp.where(is_lasting(motion), possible(log_odds), log_odds > np.log(LEAST_EXISTENCE))
@@ -65,10 +65,12 @@ def with_births(
         """One slot, with a hypothesis for each of the site's best detections."""
         at_site = detections.site == site
         each = detections.log_birth + detections.log_ratio + log_unclaimed[site]
-        each = jnp.pad(jnp.where(at_site, each, IMPOSSIBLE), (0, room), constant_values=IMPOSSIBLE)
-        log_weight, row = jax.lax.top_k(each, room)
+        each = jnp.pad(
+            jnp.where(at_site, each, IMPOSSIBLE), (0, capacity), constant_values=IMPOSSIBLE
+        )
+        log_weight, row = jax.lax.top_k(each, capacity)
         # An object that cannot leave is known to be there. If it is not seen, it is hidden.
-        hidden = (jnp.arange(room) == room - 1) & is_lasting(motion)
+        hidden = (jnp.arange(capacity) == capacity - 1) & is_lasting(motion)
         log_gone = jnp.where(hidden.any(), IMPOSSIBLE, 0)
         log_weights = jax.nn.log_softmax(jnp.append(jnp.where(hidden, 0, log_weight), log_gone))
         row = jnp.where(hidden | ~possible(log_weight), row[0], row)

@@ -18,10 +18,10 @@ from compjax.inference.scenes.selection import ANY_NUMBER, select
 from compjax.inference.tracking.state import Detections
 from compjax.scenes.chart.inside import Chart, inside_pass
 from compjax.scenes.chart.lattice import Lattice
-from compjax.scenes.chart.pyramid import view
+from compjax.scenes.chart.pictures import on_lattice
 from compjax.scenes.chart.subtrees import Tree
 from compjax.scenes.chart.terminals import score_terminals
-from compjax.scenes.posterior.overlap import dispute
+from compjax.scenes.posterior.overlap import overlap_penalty
 from compjax.scenes.results.poses import PosedTree, likeliest_poses
 from compjax.scenes.writing.tables import Tables
 
@@ -56,7 +56,7 @@ def detect(
     threshold: Any,
     n_objects: Any,
     n_faint: Any,
-    room: int,
+    capacity: int,
     n_peaks: int,
 ) -> Search:
     """Find the detections on a lattice. Each stage that it calls is compiled by itself.
@@ -64,21 +64,23 @@ def detect(
     Args:
         tables: The grammar.
         lattice: The whole frame, or windows of it.
-        picture: What `view` takes.
+        picture: What `on_lattice` takes.
         threshold: The least score of a new object.
         n_objects: How many objects there are, or `ANY_NUMBER`.
         n_faint: How many objects may be there although they score less.
-        room: The most objects. Static.
+        capacity: The most objects. Static.
         n_peaks: The most peaks of the chart. Static.
 
     Returns:
         The detections and their trees.
     """
-    evidence = score_terminals(tables, view(tables.front_end, picture, lattice), lattice)
-    chart, peaks = find_peaks(tables, lattice, evidence.log_ratio, threshold, n_faint, room=n_peaks)
+    evidence = score_terminals(tables, on_lattice(tables.front_end, picture, lattice), lattice)
+    chart, peaks = find_peaks(
+        tables, lattice, evidence.log_ratio, threshold, n_faint, capacity=n_peaks
+    )
     proposals = search_peaks(chart, peaks, keep=1)
     trees, detections, *figures = _as_detections(
-        chart, evidence.log_ratio, proposals, threshold, n_objects, room
+        chart, evidence.log_ratio, proposals, threshold, n_objects, capacity
     )
     posed = likeliest_poses(chart, evidence.state, trees)
     return Search(_at_centers(detections, posed), posed, proposals.complete, *figures)
@@ -89,47 +91,49 @@ def _at_centers(detections: Detections, posed: PosedTree) -> Detections:
     return detections._replace(pose=detections.pose.at[:, :2].set(posed.center[:, 0]))
 
 
-@stage("loops", static=("room",))
+@stage("loops", static=("capacity",))
 def _as_detections(
     chart: Chart,
     log_ratio: Array,
     proposals: Proposals,
     threshold: Array,
     n_objects: Array,
-    room: int,
+    capacity: int,
 ) -> tuple[Tree, Detections, Array, Array]:
     """Keep the best proposals, group them into sites, and score them against the best parse.
 
-    A proposal that disputes an object of the parse joins the site of that object, its *winner*, and
+    A proposal that overlaps an object of the parse joins the site of that object, its *winner*, and
     may start a track. Its log-ratio loses the evidence that the rest of the parse explains.
 
     Returns:
         The trees, their detections, and the `n_objects` and `p_unlisted` of `Search`.
     """
-    tables, lattice, (trees, claims, _) = chart.tables, chart.lattice, proposals
-    is_object = tables.symbols.is_object[trees.symbol[:, 0]] & possible(claims.score)
-    on = select(claims, is_object, threshold, n_objects, trees.level)
-    in_parse, roots = jax.lax.top_k(jnp.where(on, claims.score, -jnp.inf), _ROOTS_PER_OBJECT * room)
+    tables, lattice, (trees, candidates, _) = chart.tables, chart.lattice, proposals
+    is_object = tables.symbols.is_object[trees.symbol[:, 0]] & possible(candidates.score)
+    on = select(candidates, is_object, threshold, n_objects, trees.level)
+    in_parse, roots = jax.lax.top_k(
+        jnp.where(on, candidates.score, -jnp.inf), _ROOTS_PER_OBJECT * capacity
+    )
     in_parse = in_parse > -jnp.inf
 
     # The objects of the parse come first, and then the best few proposals at each place.
     centers = jax.vmap(lattice.in_picture)(trees.level, trees.place[:, 0])
     cells = lattice.stride * lattice.levels.scale[trees.level]
     radii = cells * tables.symbols.extent[trees.symbol[:, 0]].min(axis=1) / 2
-    scores = jnp.where(is_object, claims.score, IMPOSSIBLE)
+    scores = jnp.where(is_object, candidates.score, IMPOSSIBLE)
     rivals = _rank_among_neighbours(centers, radii, scores)
     priority = jnp.where(on & is_object, jnp.inf, jnp.where(rivals < _RIVALS, scores, IMPOSSIBLE))
-    priority, kept = jax.lax.top_k(priority, _DETECTIONS_PER_OBJECT * room)
+    priority, kept = jax.lax.top_k(priority, _DETECTIONS_PER_OBJECT * capacity)
     own, levels = take(trees, kept), take(lattice.levels, trees.level[kept])
 
-    def with_each_root(claim: Any) -> Any:
-        return jax.vmap(dispute, (None, 0))(claim, take(claims, roots))[0]
+    def with_each_root(candidate: Any) -> Any:
+        return jax.vmap(overlap_penalty, (None, 0))(candidate, take(candidates, roots))[0]
 
-    disputes = jax.vmap(with_each_root)(take(claims, kept))
-    penalty = disputes.penalty * in_parse[None]
+    overlaps = jax.vmap(with_each_root)(take(candidates, kept))
+    penalty = overlaps.penalty * in_parse[None]
     # A rival shares most of its evidence with an object of the parse, or may not stand beside it.
-    most = penalty > claims.evidence[kept].sum(axis=1, keepdims=True) / 2
-    is_rival = ((disputes.conflicts > 0) | most) & (in_parse & is_object[roots])[None]
+    most = penalty > candidates.evidence[kept].sum(axis=1, keepdims=True) / 2
+    is_rival = ((overlaps.conflicts > 0) | most) & (in_parse & is_object[roots])[None]
     is_itself = roots[None] == kept[:, None]
     winner = jnp.argmax(jnp.where(is_rival, penalty + jnp.where(is_itself, jnp.inf, 0), -1), axis=1)
     has_winner = is_rival.any(axis=1)
@@ -144,7 +148,7 @@ def _as_detections(
     pose = jnp.column_stack([centers[kept], jnp.log(levels.scale), levels.rotation])
     log_root = jax.vmap(chart.log_root)(own.symbol[:, 0], own.level)
     sums = inside_pass(tables, lattice, log_ratio, best=False)
-    summed = claims.score[kept] - log_root - penalty + _log_sum_over_max(chart, sums, own)
+    summed = candidates.score[kept] - log_root - penalty + _log_sum_over_max(chart, sums, own)
     real = possible(priority) & ~_duplicates(pose, levels.mirrored, own.symbol[:, 0], cells[kept])
     reaches = cells[roots] * jnp.linalg.norm(tables.symbols.extent.max(axis=0)) * in_parse
     taken = jnp.column_stack([centers[roots], reaches])

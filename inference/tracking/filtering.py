@@ -147,11 +147,11 @@ def _update(
 
     The candidates are one for each detection, and two for each old hypothesis that is missed.
     """
-    room, n_detections = transitions.near.shape
+    capacity, n_detections = transitions.near.shape
     candidates = jnp.concatenate([log_detected + evidence, transitions.missed])
-    log_weight, picked = jax.lax.top_k(candidates, room)
+    log_weight, picked = jax.lax.top_k(candidates, capacity)
     detected, row = picked < n_detections, jnp.minimum(picked, n_detections - 1)
-    is_unlisted, parent = jnp.divmod(jnp.maximum(picked - n_detections, 0), room)
+    is_unlisted, parent = jnp.divmod(jnp.maximum(picked - n_detections, 0), capacity)
 
     def merged(row: Array) -> tuple[Array, Array, Array]:
         """Moment matching over all the ways to reach one detection. A jump starts afresh."""
@@ -186,5 +186,5 @@ def _update(
         mirrored=either(detections.mirrored[row], coasting.mirrored),
         kind=either(detections.kind[row], coasting.kind),
     )
-    ancestors = jnp.pad(either(ancestors, jax.nn.one_hot(parent, room)), [(0, 0), (0, 1)])
+    ancestors = jnp.pad(either(ancestors, jax.nn.one_hot(parent, capacity)), [(0, 0), (0, 1)])
     return beliefs, jnp.vstack([ancestors, jax.nn.softmax(transitions.leave)])

@@ -16,7 +16,7 @@ from compjax.io.progress import progress_bar
 from compjax.io.validation import size_text
 from compjax.io.video import Frames, read_frames
 from compjax.scenes import Tracks
-from compjax.templates import TemplateMixture
+from compjax.scenes.writing.viewer import Viewer
 
 _JITTER = 0.25  # An interval within this share of the usual one is the usual one, badly stamped.
 
@@ -55,7 +55,7 @@ class Store(Protocol):
 
 def track_film(
     frames: Images,
-    viewer: TemplateMixture,
+    viewer: Viewer,
     searcher_for: Callable[[np.ndarray], Searcher],
     progress: bool,
     store: Store | None,

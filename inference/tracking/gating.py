@@ -28,13 +28,12 @@ from compjax.inference.tracking.state import (
 from compjax.inference.tracking.windows import Windows
 from compjax.scenes import Node, Tracks
 from compjax.scenes.chart.lattice import Lattice
-from compjax.scenes.chart.pictures import as_floats
-from compjax.scenes.chart.pyramid import engine_input
+from compjax.scenes.chart.pictures import prepared
 from compjax.scenes.chart.subtrees import Tree
 from compjax.scenes.results.poses import PosedTree
 from compjax.scenes.writing.motion import Motion, expected_poses
 
-_FIRST_ROOM = 8  # Slots for objects. They double when they run out, and each size is compiled.
+_FIRST_CAPACITY = 8  # Slots for objects. They double when they run out, and each size is compiled.
 _PEAKS_PER_OBJECT, _MOST_PEAKS = 256, 2**15  # Room for a chart's peaks: at first, and at most.
 _LEAST_GATED_WEIGHT = 1e-3  # The least share of its slot with which a hypothesis gets a gate.
 _GATES_PER_OBJECT = 2  # More would follow more hypotheses, but each is searched in every frame.
@@ -85,7 +84,7 @@ class GatedSearch:
 
     def blank(self) -> tuple[_State, _Frame]:
         """The state before the first frame, and a frame with no detections."""
-        return _State(Beliefs.empty(self.n_objects or _FIRST_ROOM, HYPOTHESES)), _no_finds()
+        return _State(Beliefs.empty(self.n_objects or _FIRST_CAPACITY, HYPOTHESES)), _no_finds()
 
     def begin(self, picture: np.ndarray) -> tuple[_State, _Frame]:
         """Search the first frame."""
@@ -172,15 +171,15 @@ class GatedSearch:
         `levels` gives, for each level of `lattice`, the level of the whole that it is cut from.
         """
         grammar, beliefs, n_peaks = self.windows.grammar, state.beliefs, state.n_peaks
-        seen = take(engine_input(grammar.front_end, as_floats(picture[None], grammar.viewer)), 0)
+        seen = take(prepared(grammar.viewer, picture[None]), 0)
         n_faint = 1 + np.sum(beliefs.log_gone < np.log1p(-LEAST_EXISTENCE)) + (self.n_objects or 0)
         limits = self.threshold, np.int32(self.n_objects or ANY_NUMBER), np.int32(n_faint)
         is_first = state.n_peaks == 0
         while True:
             slots = len(beliefs.log_gone)
-            room = padded_length(slots, _FIRST_ROOM)
-            n_peaks = max(n_peaks, _PEAKS_PER_OBJECT * room)
-            found = side_by_side(detect, grammar.tables, lattice, seen, *limits, room, n_peaks)
+            capacity = padded_length(slots, _FIRST_CAPACITY)
+            n_peaks = max(n_peaks, _PEAKS_PER_OBJECT * capacity)
+            found = side_by_side(detect, grammar.tables, lattice, seen, *limits, capacity, n_peaks)
             detections, posed, complete, n_found, p_unlisted = jax.device_get(found)
             if not complete and n_peaks < _MOST_PEAKS:
                 n_peaks *= 4

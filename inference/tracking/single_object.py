@@ -15,6 +15,8 @@ from scipy import special
 
 from compjax.core.compiling import stage
 from compjax.core.logs import IMPOSSIBLE, possible
+from compjax.core.peaks import is_peak, parabola_peak
+from compjax.evidence import Margins
 from compjax.inference.tracking.appearance import PARTS, SIDE, Appearance, relative_correlation
 from compjax.inference.tracking.filtering import filter_step
 from compjax.inference.tracking.regions import SQUARES, TILE, FrameView, as_squares
@@ -22,10 +24,10 @@ from compjax.inference.tracking.state import HIDDEN, Beliefs, Detections, Grid
 from compjax.scenes import Composition, Grammar, Part, Terminal
 from compjax.scenes.chart.inside import Chart, inside_pass
 from compjax.scenes.chart.lattice import Lattice
+from compjax.scenes.chart.pictures import Seen
 from compjax.scenes.chart.terminals import score_terminals
 from compjax.scenes.writing.motion import Motion, expected_poses
 from compjax.scenes.writing.tables import Tables
-from compjax.templates import TemplateMixture
 
 PEAKS = 12  # Detections in a frame. With the ways to be missed, they share a slot's hypotheses.
 
@@ -63,7 +65,7 @@ class FrameResult(NamedTuple):
     memory: float
 
 
-def grammar_of(mixtures: list[TemplateMixture], shape: tuple[int, int], front_end: Any) -> Grammar:
+def grammar_of(mixtures: list[Margins], shape: tuple[int, int], front_end: Any) -> Grammar:
     """An outline and its quarters, in the stretched frame."""
     stride = front_end.stride
     names = ("outline", *PARTS)
@@ -98,13 +100,13 @@ def track_frame(
         tables: Those of `grammar_of`, whose templates are replaced by the appearance's.
         motion: The state equation.
         grid: The lattice of poses.
-        first: The appearance in the marked frame.
-        appearance: The object's, before this frame.
-        beliefs: The filter's, likewise.
+        first: The object's appearance in the marked frame.
+        appearance: Its appearance before this frame.
+        beliefs: The filter's beliefs before this frame.
         frame: The new frame, as the front end sees it.
         centers: The middles of the squares to search.
         form: The object's log-height, log-width and angle.
-        marked: Those in the marked frame.
+        marked: Its log-height, log-width and angle in the marked frame.
         elapsed: The time since the frame before, in usual intervals.
 
     Returns:
@@ -127,7 +129,9 @@ def track_frame(
     chart = _chart(tables, appearance, *frame.cells(detections.pose[row, None, :2], trials, 1))
     center, steps, (parts, variances) = jax.device_get(_best_trial(chart))
     form = form + (weight * _STEP_GAINS * steps) @ _STEPS
-    form[:2] += _ASPECT_PULL * (marked - form)[:2] @ [1, -1] * np.array([0.5, -0.5])
+    log_aspect, marked_log_aspect = form[0] - form[1], marked[0] - marked[1]
+    stretch = _ASPECT_PULL * (marked_log_aspect - log_aspect) / 2  # It keeps the area.
+    form[:2] += (stretch, -stretch)
     form[:2] = np.clip(form[:2], np.log(LEAST_SIDE), np.log(2 * np.max(grid.shape)))
     pose = np.array(detections.pose)
     pose[row, :2] = center + frame.corner
@@ -198,12 +202,16 @@ def _chart(tables: Tables, appearance: Appearance, lattice: Lattice, cells: Arra
     """The sum-product inside pass, with the appearance's templates in place of the grammar's."""
     outline, *parts = appearance.mixtures()
     stacks = {x[0].poses: jax.tree.map(lambda *y: jnp.stack(y), *x) for x in ([outline], parts)}
-    groups = tuple(replace(x, models=stacks[x.models.poses]) for x in tables.groups)
-    # The templates' laws already share the evidence among them.
+    groups = tuple(replace(x, evidence=stacks[x.evidence.poses]) for x in tables.groups)
+    # The templates' gains already share the evidence among them.
     symbols = tables.symbols._replace(weight=jnp.ones_like(tables.symbols.weight))
     tables = replace(tables, groups=groups, symbols=symbols)
     return inside_pass(
-        tables, lattice, score_terminals(tables, cells, lattice).log_ratio, best=False, p_on=False
+        tables,
+        lattice,
+        score_terminals(tables, Seen(cells), lattice).log_ratio,
+        best=False,
+        p_on=False,
     )
 
 
@@ -215,8 +223,7 @@ def _detect(chart: Chart, corner: Array, form: Array, shape: tuple[int, int]) ->
     # Near a square's edge, a template would hang over it.
     from_edge = np.minimum(np.arange(SIDE), np.arange(SIDE)[::-1])
     inner = np.outer(*(from_edge >= side // 2 - 1 for side in shape))[None]
-    highest = jax.lax.reduce_window(odds, -jnp.inf, jax.lax.max, (1, 3, 3), (1, 1, 1), "SAME")
-    ranked = jnp.where(inner & (odds >= highest), odds, IMPOSSIBLE)
+    ranked = jnp.where(inner & is_peak(odds), odds, IMPOSSIBLE)
     real, index = jax.lax.top_k(ranked.ravel(), PEAKS)
     square, *cell = jnp.unravel_index(index, odds.shape)
     places, heights = jax.vmap(_subcell_peak)(odds[square], jnp.column_stack(cell))
@@ -243,21 +250,14 @@ def _best_trial(chart: Chart) -> tuple[Array, Array, tuple[Array, Array]]:
     places, heights = jax.vmap(_subcell_peak, (0, None))(odds, jnp.full(2, middle))
     ahead, behind = heights[1:].reshape(2, -1)
     center = chart.lattice.in_picture(jnp.array(0), places[0] + 0.5)
-    return center, _parabola_peak(behind, heights[0], ahead, 1.0), _best_parts(chart, middle)
-
-
-def _parabola_peak(before: Array, here: Array, after: Array, most: float) -> Array:
-    """Where the parabola through three values peaks, in steps from the middle one."""
-    bend = 2 * here - before - after
-    step = (after - before) / jnp.maximum(2 * bend, 1e-6)
-    return jnp.where(possible(jnp.minimum(before, after)), jnp.clip(step, -most, most), 0)
+    return center, parabola_peak(behind, heights[0], ahead, 1.0), _best_parts(chart, middle)
 
 
 def _subcell_peak(odds: Float[Array, "side side"], cell: Int[Array, " 2"]) -> tuple[Array, Array]:
     """The place and the height of the peak about a cell, between the cells."""
     around = jax.lax.dynamic_slice(odds, cell - 1, (3, 3))
     before, here, after = jnp.stack([around[:, 1], around[1]], axis=1)
-    step = _parabola_peak(before, here, after, 0.75)
+    step = parabola_peak(before, here, after, 0.75)
     rises = step * (after - before) / 2 - step**2 * (2 * here - before - after) / 2
     return cell + step, here[0] + jnp.where(step != 0, rises, 0).sum()
 

@@ -33,7 +33,9 @@ from compjax.scenes.writing.motion import Motion, is_lasting
 HYPOTHESES = 16  # For each object. More keep doubts open longer, and a trace grows as their square.
 
 _BLOCK = 64  # Frames in one scan. All films share its program.
-_LEAST_ROOM = 32  # Rows of detections in a frame. It is padded to a power of 2, for few programs.
+_LEAST_CAPACITY = (
+    32  # Rows of detections in a frame. It is padded to a power of 2, for few programs.
+)
 _ROUNDS = 2  # Of learning the motion. The paths hardly change after that.
 # A doubtful detection still places an object better than coasting does.
 _LEAST_P_DETECTED = 0.2
@@ -120,12 +122,12 @@ def smoothed_paths(
     slots: int,
 ) -> Iterator[Path]:
     """The forward pass and then the backward one, a block of frames at a time."""
-    room = padded_length(max(len(x.site) for x in film), _LEAST_ROOM)
+    capacity = padded_length(max(len(x.site) for x in film), _LEAST_CAPACITY)
     starts, checkpoints = range(0, len(film), _BLOCK), [Beliefs.empty(slots, HYPOTHESES)]
     intervals = np.pad(elapsed, (0, _BLOCK), constant_values=1)
 
     def filtered(start: int, beliefs: Beliefs) -> Any:
-        block = _padded_block(film[start : start + _BLOCK], room)
+        block = _padded_block(film[start : start + _BLOCK], capacity)
         steps = intervals[start : start + _BLOCK]
         return jax.device_get(filter_frames(motion, grid, beliefs, block, steps))
 
@@ -158,8 +160,8 @@ def smoothed_paths(
                 yield path
 
 
-def _padded_block(frames: Sequence[Detections], room: int) -> Detections:
-    block = jax.tree.map(lambda x: np.stack([x] * _BLOCK), Detections.none(room))
+def _padded_block(frames: Sequence[Detections], capacity: int) -> Detections:
+    block = jax.tree.map(lambda x: np.stack([x] * _BLOCK), Detections.none(capacity))
     for index, frame in enumerate(frames):
         for target, values in zip(block, frame, strict=True):
             target[index, : len(values)] = values

@@ -35,15 +35,15 @@ class Detections(NamedTuple):
     site: Int[Array, " detection"]
 
     @classmethod
-    def none(cls, room: int) -> Any:
-        """A frame of `room` spare rows, on the host."""
+    def none(cls, capacity: int) -> Any:
+        """A frame of `capacity` spare rows, on the host."""
         fields: Any = {
-            "pose": np.zeros((room, 4)),
-            "mirrored": np.zeros(room, bool),
-            "kind": np.zeros(room, np.int32),
-            "log_ratio": np.full(room, IMPOSSIBLE),
-            "log_birth": np.full(room, IMPOSSIBLE),
-            "site": np.zeros(room, np.int32),
+            "pose": np.zeros((capacity, 4)),
+            "mirrored": np.zeros(capacity, bool),
+            "kind": np.zeros(capacity, np.int32),
+            "log_ratio": np.full(capacity, IMPOSSIBLE),
+            "log_birth": np.full(capacity, IMPOSSIBLE),
+            "site": np.zeros(capacity, np.int32),
         }
         return cls(**fields)
 

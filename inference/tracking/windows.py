@@ -17,7 +17,7 @@ from compjax.scenes.chart.lattice import Lattice, squares
 
 _NEIGHBOURS = 3  # Sizes and angles are searched one step to either side.
 _LEAST_GATE, _GATE_SHARE = 4, 1 / 3  # Cells to each side, and a share of the object's size.
-_LEAST_ROOM, _GROWTH = 32, 8  # Unused windows cost little, and each new size is compiled.
+_LEAST_CAPACITY, _GROWTH = 32, 8  # Unused windows cost little, and each new size is compiled.
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +60,7 @@ class Windows:
             own = [np.add(np.abs(x.middle), x.reach).max() + radii[x.child] for x in symbol.edges]
             if not own and self.grammar.front_end:  # Pixels are read from the frame itself.
                 kind: Any = self.grammar.kinds[symbol.name]
-                own = [symbol.scale * max(kind.templates.poses.shape) / 2]
+                own = [symbol.scale * max(kind.evidence.poses.shape) / 2]
             radii.append(max(own, default=0))
         extent = max(max(x.extent) for x in self.grammar.symbols)
         return math.ceil(max(2 * (max(radii) + self.gate), extent) / 4) * 4
@@ -100,11 +100,11 @@ class Windows:
         ]
         if 2 * len(pairs) * self.side**2 > self.whole.count * self.whole.side**2:
             return None
-        room = _LEAST_ROOM
-        while room < len(pairs):
-            room *= _GROWTH
+        capacity = _LEAST_CAPACITY
+        while capacity < len(pairs):
+            capacity *= _GROWTH
         source, centers = (
-            np.array(x)[np.arange(room) % len(pairs)] for x in zip(*pairs, strict=True)
+            np.array(x)[np.arange(capacity) % len(pairs)] for x in zip(*pairs, strict=True)
         )
         levels, stride = take(self.whole.levels, source), self.grammar.stride
         cells = np.linalg.solve(levels.matrix, (centers + 0.5 - levels.origin)[..., None]) / stride

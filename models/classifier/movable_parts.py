@@ -1,20 +1,28 @@
 """Classes as grids of movable parts. Files of format 1 hold these; nothing fits them now."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
 from PIL import Image
 
+from compjax.core.chunking import chunk_length, in_chunks, spans
 from compjax.core.images import Images, as_grey
-from compjax.inference.scenes.crops import score_crops
+from compjax.core.pytrees import take
 from compjax.io.schema import check_shapes
 from compjax.io.storage import storable
 from compjax.scenes import Grammar
-
-_AT_ONCE = 1024  # Images, which bounds the memory.
+from compjax.scenes.chart.inside import message, rule_of
+from compjax.scenes.writing.tables import Edges
+from compjax.templates import TemplateMixture
+from compjax.templates.projection import centred_bank
+from compjax.templates.scanning import match, pose_centred
+from compjax.templates.scoring import Posed
 
 
 @storable("movable_parts")
@@ -35,14 +43,50 @@ class MovableParts:
         """The score of each class's best parse at the middle of each image."""
         grey, front, rows = as_grey(images), self.grammar.front_end, []
         assert front is not None
-        for start in range(0, len(grey), _AT_ONCE):
-            cells = front(_framed(grey[start : start + _AT_ONCE], self.size, front.stride))
+        for span in spans(len(grey), chunk_length(math.prod(self.size))):
+            cells = front(_framed(grey[span], self.size, front.stride))
             scores = score_crops(self.grammar, cells)
             rows.append(np.column_stack([scores[name] for name in sorted(scores, key=int)]))
         return np.concatenate(rows)
 
     def _check_stored(self) -> None:
         check_shapes(self, size=(2,))
+
+
+def score_crops(
+    grammar: Grammar, cells: Float[np.ndarray, "crop row column channel"]
+) -> dict[str, Float[np.ndarray, " crop"]]:
+    """Each object's max-product score at the middle cell of each crop.
+
+    Objects must be compositions of terminals, which stay within the crop. Each is scored only where
+    its parent can reach it, which for a classifier is a thirtieth of the lattice.
+    """
+    edges, reach = grammar.tables.edges, np.array(grammar.tables.reach)
+    middle = np.array(cells.shape[1:3]) // 2
+    scores: dict[str, Any] = {symbol.name: 0 for symbol in grammar.symbols if symbol.is_object}
+    for edge in (take(edges, index) for index in range(len(edges.child))):
+        child = grammar.symbols[edge.child].name
+        model = grammar.kinds[child].templates  # type: ignore[union-attr]
+        bank, posed = centred_bank(model.poses), pose_centred(model)
+        first = middle + edge.middle - reach - bank.centers[0].astype(int)
+        windows = cells[:, *map(slice, first, first + 2 * reach + bank.frame)]
+        weight = grammar.overlaps[edge.child].weight
+        score = partial(_part_scores, model, posed, weight, edge, reach=grammar.tables.reach)
+        scores[grammar.symbols[edge.parent].name] += in_chunks(score, windows, 8 * windows[0].size)
+    return scores
+
+
+@partial(jax.jit, static_argnames="reach")
+def _part_scores(
+    model: TemplateMixture,
+    posed: Posed,
+    weight: float,
+    edge: Edges,
+    windows: Array,
+    reach: tuple[int, ...],
+) -> Float[Array, " crop"]:
+    around = weight * match(model, posed, windows).log_ratio
+    return jax.vmap(lambda x: message(rule_of(edge, reach), x, best=True))(around)[:, 0, 0]
 
 
 def _framed(

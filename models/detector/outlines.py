@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage, special
 
 from compjax.front_ends.function import AnyFrontEnd
-from compjax.inference.parts.odds import Odds, as_mixture, fit_odds, peak_breadth
+from compjax.inference.parts.odds import Odds, as_margins, fit_odds, peak_breadth
 from compjax.inference.parts.training import (
     TerminalSpec,
     TrainedTerminal,
@@ -91,7 +91,7 @@ def class_kinds(
     for name, outline, own in zip(outline_names, outlines, trained, strict=True):
         size = tuple((outline.box * front.stride).tolist())
         # An outline is the object itself, so it may not stand alone as clutter.
-        kinds[name] = Terminal(as_mixture(own.svms, own.odds, front), p_on=0, size=size)
+        kinds[name] = Terminal(as_margins(own.svms, own.odds, front), p_on=0, size=size)
         roles = [Part(name, reach=0, role="outline")]
         moves: Any = {"spread": _SPREAD * front.stride, "reach": _REACH * front.stride}
         for part, at in zip(part_names, parts.at if parts else (), strict=True):
@@ -108,15 +108,15 @@ def class_kinds(
     if not parts:
         return kinds
     for name, own in zip(part_names, parts.trained, strict=True):
-        mixture = as_mixture(own.svms, own.odds, front)
-        kinds[name] = Terminal(mixture, p_on=min(own.false_positive_rate, _MOST_CLUTTER))
+        margins = as_margins(own.svms, own.odds, front)
+        kinds[name] = Terminal(margins, p_on=min(own.false_positive_rate, _MOST_CLUTTER))
     # The grammar weighs terminals by their overlap, and the held-out examples know better.
     usual = Grammar(kinds).weights
     for name, own in zip((*outline_names, *part_names), (*trained, *parts.trained), strict=True):
         is_part = name in part_names
         slope, offset = (parts.weight, 0.0) if is_part else (parts.whole.slope, parts.whole.offset)
         odds = own.odds.scaled(slope / usual[name], offset / usual[name])
-        kinds[name] = replace(kinds[name], templates=as_mixture(own.svms, odds, front))
+        kinds[name] = replace(kinds[name], templates=as_margins(own.svms, odds, front))
     return kinds
 
 

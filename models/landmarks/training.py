@@ -16,7 +16,7 @@ from compjax.inference import fit_grammar
 from compjax.inference.parts import views
 from compjax.inference.parts.choosing import choose_front_end, is_pretrained, stride_for
 from compjax.inference.parts.ignored import checked_regions
-from compjax.inference.parts.odds import as_mixture
+from compjax.inference.parts.odds import as_margins
 from compjax.inference.parts.tiles import Gallery
 from compjax.inference.parts.training import (
     TerminalSpec,
@@ -167,7 +167,7 @@ def fit_landmarks(
         pairs = list(zip(rng.spawn(len(names)), plan.specs.values(), strict=True))
         trained = dict(zip(names, two_at_a_time(train, pairs), strict=True))
 
-    terminals = {name: Terminal(as_mixture(x.svms, x.odds, front)) for name, x in trained.items()}
+    terminals = {name: Terminal(as_margins(x.svms, x.odds, front)) for name, x in trained.items()}
     laws = [planner.layout_law(index) for index in range(len(layouts.means))]
     grammar, leeway = _compose(
         terminals,

@@ -1,9 +1,9 @@
 """The reader: what it holds, and how it goes through a picture."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Self
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -17,7 +17,7 @@ from compjax.io.schema import check_shapes
 from compjax.io.storage import storable
 from compjax.io.validation import check_key, whole_number
 from compjax.models.reader.lines import FINDING, READING, STRIDE
-from compjax.models.reader.plates import one_parse
+from compjax.models.reader.plates import one_parse, without_legends
 from compjax.models.reader.reading import LineModel, Reading, read_line
 from compjax.models.reader.search import (
     Candidate,
@@ -26,6 +26,7 @@ from compjax.models.reader.search import (
     heights_between,
     refine_line,
 )
+from compjax.models.reader.settings import ReaderSettings
 from compjax.models.reader.spelling import spelling_grammar
 from compjax.models.reader.strings import SLOTS, Spacing, plate_kinds, some_of, text_kinds
 from compjax.models.reader.turning import ANY_ANGLE, turned_back, turned_forward
@@ -45,16 +46,15 @@ _CROWD = 3  # A search that finds so many plates may have had no room for others
 _FINDING_LENGTHS = (3, 4, 5, 6, 7)
 _FINDING_SPACING = Spacing(step=0.2, baseline=0.08)
 _LONGEST_LISTED, _DRAWS = 3, 100_000  # Longer formats have more texts than are worth listing.
-_LEAST_FIRST_SCORE = -5.0  # A line that first scores less is not worth refining.
-_LEAST_REFINED_SCORE = 10.0  # One that then scores less is not worth a second reading.
 _ANY_PLATE = -60.0  # The threshold when plates are known to be there: any line can pass it.
+_STATIC = "alphabet formats format_weights spacing aspects height frame perturbed settings".split()  # noqa: SIM905
 
 
 @storable("reader")
 @partial(
     jax.tree_util.register_dataclass,
     data_fields=["glyphs", "blobs", "edge", "spelling"],
-    meta_fields="alphabet formats format_weights spacing aspects height frame perturbed".split(),  # noqa: SIM905
+    meta_fields=_STATIC,
 )
 @dataclass(frozen=True, eq=False)
 class Reader:
@@ -62,7 +62,7 @@ class Reader:
 
     Attributes:
         alphabet: The characters that it knows.
-        glyphs: An equal number of templates for each of those, in turn.
+        glyphs: Evidence with an equal number of templates for each of those, in turn.
         blobs: Coarse templates of any dark character, and then as many of any light one.
         edge: The templates of a straight piece of a frame.
         formats: The patterns that a text may have: L is a letter, D a digit and ? either.
@@ -73,11 +73,12 @@ class Reader:
         frame: A plate's height, and its width beyond the text, in heights of a character.
         perturbed: False leaves each part uniform within its reach, as the backbone has it.
         spelling: The constraints on its texts, if `constrained` gave it any.
+        settings: Its priors and thresholds.
     """
 
     alphabet: str
-    glyphs: TemplateMixture
-    blobs: TemplateMixture
+    glyphs: Any
+    blobs: Any
     edge: TemplateMixture
     formats: tuple[str, ...]
     format_weights: tuple[float, ...]
@@ -87,6 +88,7 @@ class Reader:
     frame: tuple[float, float]
     perturbed: bool = True
     spelling: Grammar | None = None
+    settings: ReaderSettings = field(default_factory=ReaderSettings)
 
     def parse(
         self,
@@ -132,6 +134,7 @@ class Reader:
                 for nodes in self._read_upright(level, scales, threshold)
             )
             found.extend(Reading(plates, clutter))
+        found = without_legends(found, self.settings.legend)
         return one_parse(found, self.grammar, grey.shape, threshold, n_objects, len(poses))
 
     def constrained(self, key: PRNGKeyArray, constraints: Sequence[Constraint]) -> Self:
@@ -172,7 +175,7 @@ class Reader:
     def grammar(self) -> Grammar:
         """The prior over the view of a line, in which characters are level and 20 pixels high."""
         shortest = min(map(len, self.formats))
-        return self._grammar(plate_kinds(self._text_kinds, self.edge, shortest))
+        return self._grammar(plate_kinds(self._text_kinds, self.edge, shortest, self.settings))
 
     @cached_property
     def _text(self) -> Grammar:
@@ -185,17 +188,18 @@ class Reader:
             for symbol in sorted(set("".join(self.formats)))
         }
         formats = dict(zip(self.formats, self.format_weights, strict=True))
-        return text_kinds(slots, formats, self.spacing, READING)
+        return text_kinds(slots, formats, self.spacing, READING, self.settings)
 
     @cached_property
     def _finder(self) -> Grammar:
         least = min(map(len, self.formats))
         formats = {"?" * length: 1.0 for length in {*_FINDING_LENGTHS, min(least, 3)}}
         slots = {"?": Terminal(self.blobs, p_on=0)}
-        return self._grammar(text_kinds(slots, formats, _FINDING_SPACING, FINDING))
+        return self._grammar(text_kinds(slots, formats, _FINDING_SPACING, FINDING, self.settings))
 
     def _grammar(self, kinds: Mapping[str, Kind]) -> Grammar:
-        return Grammar(kinds) if self.perturbed else Grammar(kinds).unperturbed()
+        grammar = Grammar(kinds, self.settings.conventions)
+        return grammar if self.perturbed else grammar.unperturbed()
 
     def _passes(
         self, shape: tuple[int, ...], scales: Sequence[float] | None
@@ -240,16 +244,14 @@ class Reader:
         """Refine a line of the finder's and parse it, unless it is clearly no text."""
         found, slack = Reading([], []), min(threshold, 0)
         first = best_string_either_slant(self._text, picture, rough.line)
-        if first.score <= _LEAST_FIRST_SCORE + slack:
+        if first.score <= self.settings.least_first_score + slack:
             return found
         refined = refine_line(self._text, picture, first)
         lines = [refined.line]
-        if refined.score > _LEAST_REFINED_SCORE + slack:
+        if refined.score > self.settings.least_refined_score + slack:
             # A thin character that falls between two cells of one view is on a cell of the other.
             lines.append(refined.line.shifted(READING, STRIDE / 2))
-        model = LineModel(
-            self.grammar, self.alphabet, self.glyphs, self.spelling, self.height, self.frame
-        )
+        model = LineModel(*(getattr(self, name) for name in LineModel._fields))
         for line in lines:
             found.extend(read_line(model, picture, line, threshold))
         return found

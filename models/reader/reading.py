@@ -1,7 +1,7 @@
 """The parse of one line's view, as nodes in the picture with the doubt that remains in them."""
 
 from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float
@@ -9,18 +9,17 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import expit, log_softmax, logsumexp, softmax
 
 from compjax.core.logs import IMPOSSIBLE
+from compjax.evidence.interface import as_evidence
 from compjax.inference.scenes.parsing import parse
 from compjax.inference.templates.discrimination import score_windows
 from compjax.models.reader.lines import READING, STRIDE, Line
+from compjax.models.reader.settings import ReaderSettings
 from compjax.models.reader.spelling import likeliest_readings
 from compjax.models.reader.strings import SLOTS
 from compjax.scenes import Grammar, Node
 from compjax.scenes.results.nodes import box_around
-from compjax.templates import TemplateMixture
 
 _LEAST_ALTERNATIVE = 0.001  # A character that is less probable is not listed.
-# The score at which a character is as likely to be one as to be a mark, or part of a picture.
-_EVEN_SCORE = 2.0
 
 
 class LineModel(NamedTuple):
@@ -28,10 +27,11 @@ class LineModel(NamedTuple):
 
     grammar: Grammar
     alphabet: str
-    glyphs: TemplateMixture
+    glyphs: Any
     spelling: Grammar | None
     height: float
     frame: tuple[float, float]
+    settings: ReaderSettings
 
 
 class Reading(NamedTuple):
@@ -58,8 +58,10 @@ def read_line(model: LineModel, picture: np.ndarray, line: Line, threshold: floa
     for plate in found.objects:
         characters, p_text, log_factor = _with_alternatives(model, view, _characters(plate))
         text, score = "".join(str(x.text) for x in characters), plate.score + log_factor
-        p_characters = [expit(x.score - _EVEN_SCORE) for x in characters]
-        p_no_more = [expit(_EVEN_SCORE - x.score) for x in strays if _continues(x, characters)]
+        p_characters = [expit(x.score - model.settings.even_score) for x in characters]
+        p_no_more = [
+            expit(model.settings.even_score - x.score) for x in strays if _continues(x, characters)
+        ]
         probability = float(np.prod([p_text, *p_characters, *p_no_more]) * expit(score))
 
         edges = {role: plate.parts[role] for role in ("top", "bottom")}
@@ -117,7 +119,9 @@ def _with_alternatives(
     for node, index, odds in zip(characters, best, marginals, strict=True):
         likely = [i for i in np.argsort(-odds).tolist() if odds[i] >= _LEAST_ALTERNATIVE]
         chances = {alphabet[i]: float(odds[i]) for i in likely}
-        sure = float(chances.get(alphabet[index], 0) * expit(node.score - _EVEN_SCORE))
+        sure = float(
+            chances.get(alphabet[index], 0) * expit(node.score - model.settings.even_score)
+        )
         nodes.append(replace(node, text=alphabet[index], probability=sure, alternatives=chances))
     return nodes, float(chance), log_factor
 
@@ -127,12 +131,12 @@ def _log_ratios(
 ) -> Float[np.ndarray, "place character"]:
     """Each character's log-ratio, summed over its templates and the 3x3 cells about each centre."""
     margin = [((side - 1) // 2, side // 2) for side in READING.window]
-    cells = np.pad(model.glyphs.features([view])[0], [*margin, (0, 0)])
+    cells = np.pad(model.glyphs.front_end(view), [*margin, (0, 0)])
     every = np.moveaxis(sliding_window_view(cells, READING.window, (0, 1)), 2, -1)
     nearest = np.rint((centers + 0.5) / STRIDE - 0.5)
     near = nearest[:, None] + np.indices((3, 3)).reshape(2, -1).T - 1
     places = np.clip(near.reshape(-1, 2), 0, np.subtract(every.shape[:2], 1)).astype(int)
-    joints = score_windows(model.glyphs, every[*places.T])
+    joints = score_windows(as_evidence(model.glyphs), every[*places.T])
     return logsumexp(joints.reshape(len(centers), 9, len(model.alphabet), -1), axis=(1, 3))
 
 

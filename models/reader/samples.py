@@ -7,9 +7,10 @@ import numpy as np
 from jaxtyping import Int
 from numpy.lib.stride_tricks import sliding_window_view
 
+from compjax.evidence import Margins
 from compjax.inference.templates.discrimination import BACKGROUND, Windows, score_windows
 from compjax.models.reader.lines import FINDING, READING, STRIDE, Aligned, Gauge, Line
-from compjax.templates import FrontEnd, TemplateMixture
+from compjax.templates import FrontEnd
 
 # The deviations of log-height, log-pitch, angle and slant that each gauge's templates must bear.
 _JITTER = {READING: (0.045, 0.07, 1.0, 0.05), FINDING: (0.06, 0.13, 4.0, 0.06)}
@@ -17,7 +18,7 @@ _WRONG_SIZES = (0.5, 0.6, 0.7, 1.4, 1.6)  # Text at these sizes is background.
 _NEAR_CELLS = 1.7  # A window this near a character is neither that character nor background.
 # A view gives so many candidates for background. The highest-scoring and a few at random are kept.
 _CANDIDATES, _HARD, _EASY = 48, 6, 4
-_AT_ONCE = 64  # Views whose candidates are scored together.
+_MINED_VIEWS = 64  # So many views wait for mining, which bounds the memory.
 
 # A view, the centres of the characters in it, and their labels.
 LabelledView = tuple[np.ndarray, np.ndarray, Sequence[int]]
@@ -61,7 +62,7 @@ def labelled_windows(
     gauge: Gauge,
     views: Iterable[LabelledView],
     front_end: FrontEnd,
-    model: TemplateMixture | None,
+    model: Margins | None,
 ) -> tuple[Windows, Int[np.ndarray, " window"]]:
     """The windows of each view's characters, and background by hard-negative mining on `model`."""
     half, labels = np.array(gauge.window) // 2, []
@@ -81,20 +82,20 @@ def labelled_windows(
 
     for view, centers, names in views:
         every = np.moveaxis(sliding_window_view(front_end(view), gauge.window, (0, 1)), 2, -1)
-        room, corners = np.array(every.shape[:2]), (centers + 0.5) / STRIDE - 0.5 - half
+        counts, corners = np.array(every.shape[:2]), (centers + 0.5) / STRIDE - 0.5 - half
         nearest = np.rint(corners).astype(int)
-        seen = ((nearest >= 0) & (nearest < room)).all(axis=1)
+        seen = ((nearest >= 0) & (nearest < counts)).all(axis=1)
         windows.append(every[*nearest[seen].T])
         labels.extend(np.compress(seen, names).tolist())
 
         # Most of the background comes from the line itself, where a string could take it in.
         places = np.indices(every.shape[:2]).reshape(2, -1).T
-        odds = np.exp(-np.abs(places[:, 0] - (room[0] - 1) / 2) / 1.5)
-        odds *= np.exp(-2 * (2 * places[:, 1] / room[1] - 1) ** 2)
+        odds = np.exp(-np.abs(places[:, 0] - (counts[0] - 1) / 2) / 1.5)
+        odds *= np.exp(-2 * (2 * places[:, 1] / counts[1] - 1) ** 2)
         odds *= (np.abs(places[:, None] - corners).max(axis=2) > _NEAR_CELLS).all(axis=1)
         drawn = rng.choice(len(places), _CANDIDATES, p=odds / odds.sum())
         candidates.append(every[*places[drawn].T])
-        if len(candidates) == _AT_ONCE:
+        if len(candidates) == _MINED_VIEWS:
             mine_negatives()
     if candidates:
         mine_negatives()

@@ -61,7 +61,7 @@ def find_lines(
         strings = _best_strings(finder, np.asarray(resized), scales, _LEAST_SCORE, _ROOTS_A_SIZE)
         for score, scale, centers, templates in strings:
             height = scale * min(heights)
-            light = bool(np.mean(2 * templates >= len(finder.viewer.templates)) > 0.5)
+            light = bool(np.mean(2 * templates >= finder.tables.groups[0].n_templates) > 0.5)
             # Only the lines that are kept get a centre and an angle.
             line = Line(center=(), height=height, pitch=height * aspect, light=light)
             found.append(Candidate(score, line, (centers + 0.5) / zoom - 0.5))
@@ -111,11 +111,13 @@ def _best_strings(
     poses = grammar.poses(scales, (0.0,), False)
     _, lattice, _, evidence = survey(grammar, picture, poses)
     listed, kept = (1, 1) if most * len(poses) == 1 else (_PEAKS, _STRINGS)
-    chart, peaks = find_peaks(grammar.tables, lattice, evidence.log_ratio, threshold, room=listed)
-    trees, claims, _ = search_peaks(chart, thinned(lattice, peaks, most, kept), keep=1, beam=1)
+    chart, peaks = find_peaks(
+        grammar.tables, lattice, evidence.log_ratio, threshold, capacity=listed
+    )
+    trees, candidates, _ = search_peaks(chart, thinned(lattice, peaks, most, kept), keep=1, beam=1)
     posed: Any = jax.device_get(likeliest_poses(chart, evidence.state, trees))
     strings = []
-    for index, score in enumerate(np.asarray(claims.score).tolist()):
+    for index, score in enumerate(np.asarray(candidates.score).tolist()):
         if possible(score):
             leaves = np.flatnonzero(posed.template[index] >= 0)
             leaves = leaves[np.argsort(posed.center[index, leaves, 1])]

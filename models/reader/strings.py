@@ -11,21 +11,18 @@ from typing import Any, Self
 import jax
 import numpy as np
 
+from compjax.core.pytrees import take
 from compjax.io.storage import storable
 from compjax.models.reader.lines import LONGEST_STEP, READING, STRIDE, Aligned, Gauge
+from compjax.models.reader.settings import ReaderSettings
 from compjax.scenes import Choice, Composition, Part, Terminal
 from compjax.scenes.writing.kinds import Kind
 from compjax.templates import TemplateMixture
-from compjax.templates.mixture import reordered
 
 MAX_LENGTH = 12
 SLOTS = {"L": str.isalpha, "D": str.isdigit, "?": bool}
 
-_STEP_REACH, _WIDEST_GAP = 0.4, 2.8  # In pitches.
 _PRIOR_STEPS = 20  # The default spacing counts as so many steps, which is about three plates.
-# The `p_on` of a plate, a string too short for one, a stray character and a piece of a frame.
-# Higher values find fainter ones, and more that are false.
-_P_PLATE, _P_PARTIAL, _P_STRAY, _P_EDGE = 1e-7, 1e-7, 1e-4, 3e-3
 
 
 @storable("spacing")
@@ -59,26 +56,30 @@ class Spacing:
         )
 
 
-def some_of(glyphs: TemplateMixture, alphabet: str, wanted: Sequence[str]) -> Terminal:
+def some_of(glyphs: Any, alphabet: str, wanted: Sequence[str]) -> Terminal:
     """The terminal that reads as one of the `wanted` characters of an alphabet."""
     texts = np.repeat(list(alphabet), len(glyphs.templates) // len(alphabet))
     kept = np.flatnonzero(np.isin(texts, list(wanted)))
-    model, weights = reordered(glyphs, kept), np.asarray(glyphs.weights)[kept]
-    model = replace(model, weights=jax.device_put(weights / weights.sum()))
-    return Terminal(model, p_on=0, texts=texts[kept].tolist())
+    some = take(jax.device_get(replace(glyphs, front_end=None)), kept)
+    some = jax.device_put(replace(some, weights=some.weights / some.weights.sum()))
+    return Terminal(replace(some, front_end=glyphs.front_end), p_on=0, texts=texts[kept].tolist())
 
 
 def text_kinds(
-    slots: Mapping[str, Terminal], formats: Mapping[str, float], spacing: Spacing, gauge: Gauge
+    slots: Mapping[str, Terminal],
+    formats: Mapping[str, float],
+    spacing: Spacing,
+    gauge: Gauge,
+    settings: ReaderSettings,
 ) -> dict[str, Kind]:
     """The kinds below "text": a string in one of `formats`, whose symbols name `slots`."""
     kinds: dict[str, Kind] = {_string(symbol): kind for symbol, kind in slots.items()}
     step: dict[str, Any] = {
         "at": (0, gauge.pitch),
         "spread": (spacing.baseline * gauge.height, spacing.step * gauge.pitch),
-        "reach": (STRIDE, _STEP_REACH * gauge.pitch),
+        "reach": (STRIDE, settings.step_reach * gauge.pitch),
     }
-    half_gap = _WIDEST_GAP * gauge.pitch / 2
+    half_gap = settings.widest_gap * gauge.pitch / 2
     gap: dict[str, Any] = {
         "at": (0, half_gap),
         "spread": (spacing.baseline * gauge.height, half_gap),
@@ -95,16 +96,21 @@ def text_kinds(
     return kinds
 
 
-def plate_kinds(text: Mapping[str, Kind], edge: TemplateMixture, shortest: int) -> dict[str, Kind]:
+def plate_kinds(
+    text: Mapping[str, Kind], edge: TemplateMixture, shortest: int, settings: ReaderSettings
+) -> dict[str, Kind]:
     """A plate on top of `text_kinds`. Edges, and strings under `shortest`, may be clutter."""
-    kinds = {name: replace(kind, p_on=_p_clutter(name, shortest)) for name, kind in text.items()}
-    kinds["edge"] = Terminal(edge, p_on=_P_EDGE)
+    kinds = {
+        name: replace(kind, p_on=_p_clutter(name, shortest, settings))
+        for name, kind in text.items()
+    }
+    kinds["edge"] = Terminal(edge, p_on=settings.p_edge)
     play = (0.15 * READING.height, 0.5 * READING.pitch)
     edges = [
         Part("edge", (rows, READING.pitch), spread=play, presence=0.5, role=role)
         for role, rows in (("top", -0.9 * READING.height), ("bottom", 0.9 * READING.height))
     ]
-    kinds["plate"] = Composition([Part("text", reach=0), *edges], p_on=_P_PLATE)
+    kinds["plate"] = Composition([Part("text", reach=0), *edges], p_on=settings.p_plate)
     return kinds
 
 
@@ -112,6 +118,7 @@ def _string(symbols: str) -> str:
     return f"string {symbols}" if len(symbols) > 1 else f"character {symbols}"
 
 
-def _p_clutter(name: str, shortest: int) -> float:
+def _p_clutter(name: str, shortest: int, settings: ReaderSettings) -> float:
     what, _, symbols = name.partition(" ")
-    return {"character": _P_STRAY, "string": _P_PARTIAL}.get(what, 0) * (len(symbols) < shortest)
+    p_on = {"character": settings.p_stray, "string": settings.p_partial}
+    return p_on.get(what, 0) * (len(symbols) < shortest)

@@ -15,6 +15,7 @@ from jaxtyping import PRNGKeyArray
 
 from compjax.core.images import Images
 from compjax.core.randomness import host_generator
+from compjax.evidence import Margins
 from compjax.inference.fit import FitWarning
 from compjax.inference.templates.calibration import calibrate
 from compjax.inference.templates.discrimination import cluster_classes, discriminate
@@ -134,7 +135,7 @@ def align(reader: Reader, crop: np.ndarray, text: str, before: Aligned | None) -
     slots = {
         i: some_of(reader.glyphs, reader.alphabet, x) for i, x in zip(positions, text, strict=True)
     }
-    grammar = Grammar(text_kinds(slots, {positions: 1.0}, reader.spacing, READING))
+    grammar = Grammar(text_kinds(slots, {positions: 1.0}, reader.spacing, READING, reader.settings))
     if before:
         lines = [before.line]
     else:
@@ -157,12 +158,12 @@ class _Trainer:
     photos: list[np.ndarray]
     front_end: FrontEnd
 
-    def glyphs(self, crops: list[Aligned], model: TemplateMixture | None) -> TemplateMixture:
+    def glyphs(self, crops: list[Aligned], model: Margins | None) -> Margins:
         strings = self._strings(crops, max(_PRINTS_A_CHARACTER * len(self.alphabet), _LEAST_PRINTS))
         views = samples.reading_views(self.rng, strings, self.alphabet)
         return self._learn(READING, views, len(strings) // 4, model, _TEMPLATES_A_CHARACTER)
 
-    def blobs(self, crops: list[Aligned], model: TemplateMixture | None) -> TemplateMixture:
+    def blobs(self, crops: list[Aligned], model: Margins | None) -> Margins:
         strings = self._strings(crops, _BLOB_PRINTS)
         views = samples.finding_views(self.rng, strings)
         return self._learn(FINDING, views, len(strings), model, _BLOBS_A_SHADE)
@@ -177,9 +178,9 @@ class _Trainer:
         gauge: Gauge,
         views: Iterator[samples.LabelledView],
         n_empty: int,
-        model: TemplateMixture | None,
+        model: Margins | None,
         each: int,
-    ) -> TemplateMixture:
+    ) -> Margins:
         views = itertools.chain(views, samples.empty_views(self.rng, gauge, self.photos, n_empty))
         windows, labels = samples.labelled_windows(self.rng, gauge, views, self.front_end, model)
         model = model or cluster_classes(self.rng, windows, labels, each, self.front_end)

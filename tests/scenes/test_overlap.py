@@ -11,19 +11,19 @@ from tiny_scenes import PATTERNS, faces, terminal
 import compjax as cj
 from compjax.core.pytrees import take
 from compjax.scenes.posterior import interpretation as posterior
-from compjax.scenes.posterior.overlap import Claims, shared_areas
+from compjax.scenes.posterior.overlap import Candidates, shared_areas
 
 PRIOR, TREES, TERMINALS = -3.0, 4, 2
 seeds = st.integers(0, 10_000)
 log_posterior = jax.jit(posterior.log_posterior)
 
 
-def claims(center, half, angle, log_ratio):
+def candidates(center, half, angle, log_ratio):
     shape = (TREES, TERMINALS)
     center, half = (np.broadcast_to(x, (*shape, 2)) * 1.0 for x in (center, half))
     angle, log_ratio = (np.broadcast_to(x, shape) * 1.0 for x in (angle, log_ratio))
     roots, score = np.arange(2 * TREES).reshape(-1, 2), PRIOR + log_ratio.sum(axis=1)
-    return Claims(score, roots, center, half, angle, np.ones(shape), np.maximum(log_ratio, 0))
+    return Candidates(score, roots, center, half, angle, np.ones(shape), np.maximum(log_ratio, 0))
 
 
 def random_boxes(rng, spread=9):
@@ -38,7 +38,7 @@ def two(shift, half=3.0, angle=0.0):
     center[0] = [(0, -3), (0, 3)]
     center[1] = np.outer([-half, half], [-np.sin(angle), np.cos(angle)]) + shift
     halves = np.array([3, half, 3, 3])[:, None, None]
-    found = claims(center, halves, np.array([0, angle, 0, 0])[:, None], 20.0)
+    found = candidates(center, halves, np.array([0, angle, 0, 0])[:, None], 20.0)
     return float(log_posterior(found, np.arange(TREES) < 2))
 
 
@@ -48,7 +48,7 @@ ALONE = PRIOR + 40
 @given(seeds)
 def test_shared_areas_match_a_count_of_points(seed):
     center, half, angle = random_boxes(np.random.default_rng(seed), spread=4)
-    trees = claims(center, half, angle, 0.0)
+    trees = candidates(center, half, angle, 0.0)
     first, second = (
         [scene_twin.raster(*box) for box in zip(center[i], half[i], angle[i], strict=True)]
         for i in (0, 1)
@@ -62,7 +62,7 @@ def test_disjoint_trees_add_up(seed):
     rng = np.random.default_rng(seed)
     center, half, angle = random_boxes(rng)
     log_ratio = rng.normal(5, 10, angle.shape)
-    apart = claims(center + 40 * np.arange(TREES)[:, None, None], half, angle, log_ratio)
+    apart = candidates(center + 40 * np.arange(TREES)[:, None, None], half, angle, log_ratio)
     expected = TREES * PRIOR + log_ratio.sum()
     assert log_posterior(apart, np.ones(TREES, bool)) == pytest.approx(expected, abs=1e-3)
 
@@ -73,7 +73,7 @@ def test_the_log_posterior_never_falls_when_evidence_rises():
         boxes, log_ratio = random_boxes(rng), rng.normal(5, 20, (TREES, TERMINALS))
         raised = log_ratio.copy()
         raised.flat[rng.integers(raised.size)] += rng.exponential(20)
-        before, after = (log_posterior(claims(*boxes, x), on) for x in (log_ratio, raised))
+        before, after = (log_posterior(candidates(*boxes, x), on) for x in (log_ratio, raised))
         assert after >= before - 1e-3
         disputed += -np.inf < before < TREES * PRIOR + log_ratio.sum() - 1
     assert disputed > 50

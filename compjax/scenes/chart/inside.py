@@ -39,7 +39,9 @@ class Chart(NamedTuple):
         fits = (self.tables.symbols.extent[symbol] - 1 <= size).all()
         spread, scale = self.tables.symbols.scale_spread[symbol], self.lattice.levels.scale[level]
         odds = self.tables.log_priors(self.lattice.turns)[0][symbol]
-        return jnp.where(fits, odds + log_scale_share(spread, scale), IMPOSSIBLE)
+        return jnp.where(
+            fits, odds + log_scale_share(spread, scale, self.tables.conventions), IMPOSSIBLE
+        )
 
     def odds(self, symbol: Array) -> Float[Array, "tile side side"]:
         """The log-odds of a root of one symbol at every cell, if it were alone in the picture."""

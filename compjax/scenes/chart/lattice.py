@@ -231,11 +231,11 @@ def lay_out(
     # The directory is twice as long as the other arrays, and must list the dropped tiles too.
     needed = max(int(kept.sum()), -(-len(kept) // 2), len(poses))
     most = _CPU_CHUNK if jax.default_backend() == "cpu" else _ACCELERATOR_CHUNK
-    room = needed if exact else _bucket(needed)
-    chunk = min(room, most)
-    room = -(-room // chunk) * chunk
+    capacity = needed if exact else _bucket(needed)
+    chunk = min(capacity, most)
+    capacity = -(-capacity // chunk) * chunk
 
-    def padded(values: Any, length: int = room) -> Any:
+    def padded(values: Any, length: int = capacity) -> Any:
         return np.resize(values, (length, *np.shape(values)[1:]))
 
     first = np.cumsum(counts.prod(axis=1)) - counts.prod(axis=1)
@@ -253,7 +253,7 @@ def lay_out(
     scales = [pose.scale for pose, own in zip(poses, cells, strict=True) if own.all()]
     return Lattice(
         levels=levels,
-        directory=padded(np.where(kept, np.cumsum(kept) - 1, -1), 2 * room),
+        directory=padded(np.where(kept, np.cumsum(kept) - 1, -1), 2 * capacity),
         level=padded(level[kept]),
         corner=padded(corner[kept]),
         count=_on_host(kept.sum()),
@@ -275,7 +275,7 @@ def squares(
     side: int,
     chunk: int,
     across: int = 1,
-    room: int = 0,
+    capacity: int = 0,
 ) -> Lattice:
     """A lattice whose levels are squares of one size.
 
@@ -287,13 +287,13 @@ def squares(
         side: That of a tile, in cells.
         chunk: The number of tiles that are worked on at once.
         across: The number of tiles along a side of a square.
-        room: The least length of the arrays of tiles.
+        capacity: The least length of the arrays of tiles.
 
     Returns:
         The lattice, in NumPy.
     """
     n_levels, each = len(levels.scale), across**2
-    tiles = np.arange(max(n_levels * each, room))
+    tiles = np.arange(max(n_levels * each, capacity))
     corners = side * np.column_stack(np.divmod(tiles % each, across))
     tiled = levels._replace(
         size=_on_host(np.full((n_levels, 2), across * side * stride)),
@@ -359,7 +359,7 @@ def _octave_tops(scales: Sequence[float]) -> tuple[float, ...]:
 
 def _bucket(tiles: int) -> int:
     """`tiles`, rounded up: widely while compiling costs more than empty room, and then finely."""
-    room = 4
-    while room < tiles:
-        room = room * 8 if room < 2048 else room * 3 // 2
-    return room
+    capacity = 4
+    while capacity < tiles:
+        capacity = capacity * 8 if capacity < 2048 else capacity * 3 // 2
+    return capacity

@@ -7,11 +7,11 @@ fraction called the *phase*. The small constants keep rounding from deciding exa
 import math
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from compjax.core.matching import weighted_unit
 from compjax.core.poses import transform
 from compjax.core.warp import warp
 from compjax.front_ends.orientations import turn_channels
@@ -23,7 +23,7 @@ from compjax.templates.scoring import Posed
 
 def frame_of(group: Group, zoom: float, turned: bool) -> tuple[int, ...]:
     """The size of a window that holds any template of a group, at any pose up to `zoom`."""
-    bank = centred_bank(group.models.poses)
+    bank = centred_bank(group.evidence.poses)
     half = np.maximum(bank.centers[0] + 0.5, bank.frame - bank.centers[0] - 0.5)
     if turned or group.zoom is not None:
         half = np.full(2, np.hypot(*half))
@@ -36,19 +36,24 @@ def first_pixel(phase: Array, frame: tuple[int, ...]) -> Int[Array, " 2"]:
 
 
 def repose(
-    model: Any, posed: Posed, matrix: Array, phase: Array, frame: tuple[int, ...], orientations: int
+    evidence: Any,
+    posed: Posed,
+    matrix: Array,
+    phase: Array,
+    frame: tuple[int, ...],
+    orientations: int,
 ) -> Posed:
-    """One mixture's templates under a further `matrix`, centred and of norm 1 again.
+    """One terminal's templates under a further `matrix`, centred and of norm 1 again.
 
     Args:
-        model: The mixture.
+        evidence: Its `CorrelationEvidence`.
         posed: Its templates at their fine poses.
         matrix: A scale and a rotation, perhaps with a mirroring.
         phase: How far past a pixel their centre lies. `first_pixel` places the frame by it.
         frame: The rows and columns of the result.
         orientations: How many channels are orientations, which turn with the template.
     """
-    bank, channels = centred_bank(model.poses), posed.filters.shape[-1]
+    bank, channels = centred_bank(evidence.poses), posed.filters.shape[-1]
     offsets = (
         jnp.moveaxis(jnp.indices(frame), 0, -1) + (first_pixel(phase, frame) - phase)[None, None]
     )
@@ -71,12 +76,10 @@ def repose(
         )
     axes = (2, 3, 4)
     area = weights.sum(axes, keepdims=True)
-    pattern -= (weights * pattern).sum(axes, keepdims=True) / jnp.maximum(channels * area, 1e-6)
-    energy = (weights * pattern**2).sum(axes, keepdims=True)
-    filters = weights * pattern * jax.lax.rsqrt(jnp.maximum(energy, jnp.finfo(energy.dtype).eps))
+    filters = weights * weighted_unit(pattern, weights, axes)
 
     growth = area[..., 0, 0, 0] / old_weights.sum(axes)
-    if model.null_sizes is None:
+    if not evidence.has_measured_sizes:
         return Posed(filters, weights[..., 0], posed.sizes * growth)
     # Photographs look alike at all scales, so a measured n holds until the pixels run out.
     values = jnp.maximum(posed.sizes, channels * old_weights.sum(axes)) * growth
@@ -87,7 +90,7 @@ def window_corners(
     group: Group, lattice: Lattice, level: Array, places: Array, frame: tuple[int, ...]
 ) -> tuple[Float[Array, " 2"], Int[Array, "place 2"]]:
     """The phase of a level's posed templates, and the first pixel of their frame at some cells."""
-    offset = centred_bank(group.models.poses).centers[:1] % 1
+    offset = centred_bank(group.evidence.poses).centers[:1] % 1
     anchor = lattice.in_picture(level, offset) / lattice.stride + (0.5 / lattice.stride - 0.5)
     phase = anchor[0] - jnp.floor(anchor[0] + 1e-3)
     steps = transform(lattice.levels.matrix[level], places)

@@ -18,9 +18,10 @@ from compjax.core.poses import Pose, transform
 from compjax.scenes.chart.subtrees import Tree
 from compjax.scenes.results.nodes import Node
 from compjax.scenes.results.translator import brick_center, brick_pose
-from compjax.scenes.writing.kinds import Choice, Composition, Part, Terminal
+from compjax.scenes.writing.kinds import Choice, Composition, Part, Terminal, terminals_of
 from compjax.scenes.writing.symbols import center_offset
 from compjax.scenes.writing.tables import Symbols
+from compjax.scenes.writing.viewer import viewer_of
 
 Path = tuple[str, ...]
 Read = tuple[Path, str]  # The roles that lead to a descendant, and one of its fields.
@@ -251,7 +252,7 @@ def _own_center(kinds: Mapping[str, Any], name: str, node: Node, level: Pose) ->
     view = kinds[str(node.view)] if getattr(kinds[name], "views", False) else None
     if not isinstance(view, Terminal):
         return brick_center(node)
-    between_cells = np.array(center_offset(view)) * view.templates.stride
+    between_cells = np.array(center_offset(view)) * viewer_of(terminals_of(kinds)).stride
     return brick_center(node) - level.scale * level.turn @ between_cells
 
 

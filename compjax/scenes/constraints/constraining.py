@@ -49,7 +49,8 @@ def constrained(
     arrays = arrays or {"log_tables": flat, "log_means": zeros, "log_bounds": zeros, "probes": ()}
     factors = Factors(tuple(constraints), **arrays, uses=uses, stride=stride)
     symbols = compile_symbols(kinds, split_terminals(kinds, constraints, reads))
-    structure = tuple(kinds), symbols, usual_overlaps(kinds, symbols, stride)
+    overlaps = usual_overlaps(kinds, symbols, stride, grammar.conventions.area_exponent)
+    structure = tuple(kinds), symbols, overlaps, grammar.conventions
     return grammar.tree_unflatten(structure, (dict(kinds), factors))
 
 

@@ -17,14 +17,13 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from compjax.bricks.enumeration import MAX_INTERPRETATIONS
 from compjax.bricks.population import DEFAULT_DRAWS
+from compjax.core.chunking import map_in_chunks
 from compjax.io.validation import check_key
 from compjax.scenes.chart.subtrees import Tree, bare_root, draw_tree, unfold
 from compjax.scenes.constraints.attributes import Path
 from compjax.scenes.constraints.factors import Use
 from compjax.scenes.writing.symbols import TEMPLATES, Symbol, plain_symbols
 from compjax.scenes.writing.tables import Tables
-
-_VALUES_AT_ONCE = 2**20  # Bounds the memory of one vectorised chunk of trees.
 
 
 class Subtrees(NamedTuple):
@@ -42,10 +41,8 @@ class Subtrees(NamedTuple):
             return function(tree), log_weight
 
         rows = np.arange(self.size) if rows is None else rows
-        chunk = min(max(_VALUES_AT_ONCE // (tables.choices + 8 * tables.nodes), 1), len(rows))
-        whole = np.resize(rows, (-(-len(rows) // chunk), chunk))
-        found = jax.jit(lambda x: jax.lax.map(jax.vmap(one), x))(whole)
-        return jax.tree.map(lambda x: np.concatenate(np.asarray(x))[: len(rows)], found)
+        each = partial(map_in_chunks, jax.vmap(one), values_each=tables.choices + 8 * tables.nodes)
+        return jax.device_get(jax.jit(each)(rows))
 
 
 def subtrees_of(

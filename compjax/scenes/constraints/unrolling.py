@@ -9,16 +9,15 @@ from jaxtyping import Array
 from scipy import special
 
 from compjax.bricks import Backbone, Brick, Constraint
+from compjax.core.chunking import in_chunks
 from compjax.scenes.chart.subtrees import log_layouts
 from compjax.scenes.writing.kinds import Kind
-from compjax.scenes.writing.symbols import Edge, Symbol, p_on, probabilities
+from compjax.scenes.writing.symbols import Edge, Symbol, probabilities
 from compjax.scenes.writing.tables import Tables
 
 # Unrolling is for tiny lattices. These refuse a real picture before it fills the memory.
 MAX_BRICKS = 10_000
 MAX_LAYOUTS = 1_000_000
-
-_LAYOUTS_AT_ONCE = 2**14
 
 
 def unroll(
@@ -43,7 +42,7 @@ def unroll(
                 roles.append(f"{name}.{edge.role or index}")
                 presence = chances[index] if is_and else 1.0
                 bricks[roles[-1]] = _role(symbols[edge.child], window, presence)
-            chance = p_on(kinds[symbol.name], symbol.is_object) * symbol.may_be_root
+            chance = float(tables.symbols.p_on[number])
             bricks[name] = Brick(
                 p_on=chance * (place in inside),
                 given_on=[1.0] if is_and else chances,
@@ -90,6 +89,7 @@ def _target(tables: Tables, number: int, symbol: Symbol, presence: list[float]) 
         raise ValueError(f"kind {symbol.name!r} has over {MAX_LAYOUTS:,} layouts, too many to list")
     choices = np.indices(shape).reshape(len(shape), -1).T
     choices = np.where(choices < sizes, choices, tables.choices - 1)
-    batches = np.array_split(choices, -(-len(choices) // _LAYOUTS_AT_ONCE))
-    log_probs = np.concatenate([log_layouts(tables, number, x) for x in batches]).astype(float)
+    log_probs = in_chunks(partial(log_layouts, tables, number), choices, tables.choices).astype(
+        float
+    )
     return special.softmax(log_probs).reshape(shape)

@@ -15,7 +15,12 @@ from compjax.core.poses import Pose
 from compjax.io.validation import size_text, whole_number
 from compjax.scenes.chart.lattice import lay_out
 from compjax.scenes.chart.subtrees import Tree
-from compjax.scenes.drawing.painting import draw_from_prior, terminal_pattern, with_correlation
+from compjax.scenes.drawing.painting import (
+    check_can_be_sampled,
+    draw_from_prior,
+    terminal_pattern,
+    with_correlation,
+)
 from compjax.scenes.results.nodes import Node
 from compjax.scenes.results.poses import posed
 from compjax.scenes.results.translator import Translator
@@ -58,7 +63,8 @@ class Canvas:
         """An empty one, if its size is sound and the grammar has the `wanted` kinds."""
         if unknown := set(wanted) - set(translator.kinds):
             raise ValueError(f"the grammar has no kind {min(unknown)!r}")
-        stride, channels = translator.stride, math.prod(tables.groups[0].models.templates.shape[4:])
+        check_can_be_sampled(translator.kinds)
+        stride, channels = translator.stride, math.prod(_channel_axis(tables))
         shape = tuple(whole_number("each side of size", side, stride) for side in size)
         if np.prod(shape) > MAX_SCAN_PIXELS:
             raise ValueError(f"{size_text(size)} is over the limit of {MAX_SCAN_PIXELS:,} pixels")
@@ -69,8 +75,7 @@ class Canvas:
     @property
     def picture(self) -> np.ndarray:
         """The values, with a last axis of channels only if the templates have one."""
-        channels = self.tables.groups[0].models.templates.shape[4:]
-        return self.values.reshape(*self.values.shape[:2], *channels)
+        return self.values.reshape(*self.values.shape[:2], *_channel_axis(self.tables))
 
     @property
     def cells(self) -> np.ndarray:
@@ -80,7 +85,8 @@ class Canvas:
     def level_weights(self, symbol: int) -> np.ndarray:
         """Each level's cells, times the share of its `p_on` that a root has at that scale."""
         spread, scales = self.tables.symbols.scale_spread[symbol], np.array(self.poses)[:, 0]
-        return self.cells * np.exp(log_scale_share(spread, scales) if spread else 0, dtype=float)
+        log_shares = log_scale_share(spread, scales, self.tables.conventions) if spread else 0
+        return self.cells * np.exp(log_shares, dtype=float)
 
     def add(self, symbol: int, count: int) -> Node:
         """One of `count` roots that were asked for, clear of the others if there is room."""
@@ -157,6 +163,10 @@ class Canvas:
         window, template = self.values[*(pixels + first).T], pattern[*pixels.T]
         painted = with_correlation(window, template, np.ones_like(window), s, np)
         self.values[*(pixels + first).T] = painted
+
+
+def _channel_axis(tables: Tables) -> tuple[int, ...]:
+    return tables.groups[0].evidence.mixture.templates.shape[4:]
 
 
 def _unscored(node: Node) -> Node:

@@ -1,5 +1,6 @@
 """The steps that all samplers of pictures share: draw a tree, and paint each terminal's window."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -13,10 +14,20 @@ from compjax.scenes.chart.lattice import Lattice
 from compjax.scenes.chart.posed_templates import frame_of, repose, window_corners
 from compjax.scenes.chart.subtrees import Tree, bare_root, draw_tree
 from compjax.scenes.constraints.factors import log_factor
+from compjax.scenes.writing.kinds import terminals_of
 from compjax.scenes.writing.tables import Tables
-from compjax.templates.scanning import log_state_prior, pose_centred
 
 _MAX_REJECTIONS = 100_000  # So that a constraint that hardly any tree obeys cannot hang a draw.
+
+
+def check_can_be_sampled(kinds: Mapping[str, Any]) -> None:
+    """Refuse a grammar with evidence that has no law of the window to draw from."""
+    for name, evidence in terminals_of(kinds).items():
+        if evidence.mixture is None:
+            raise ValueError(
+                f"kind {name!r} holds {kinds[name].templates!r}, which scores windows but cannot "
+                "be sampled; only a TemplateMixture can"
+            )
 
 
 @stage("glue")
@@ -26,7 +37,7 @@ def draw_from_prior(seed: Array, tables: Tables, symbol: Array, level: Array) ->
     tree = _draw_constrained(tree_key, tables, bare_root(tables, symbol, level, jnp.zeros(2, int)))
     state = jnp.zeros_like(tree.symbol)
     for group, first in zip(tables.groups, tables.group_starts, strict=True):
-        log_priors = jax.vmap(log_state_prior)(group.models).reshape(len(group.matrices), -1)
+        log_priors = group.evidence.log_prior.reshape(len(group.matrices), -1)
         drawn = jax.random.categorical(
             state_key, log_priors.take(tree.symbol - first, 0, mode="clip")
         )
@@ -74,15 +85,18 @@ def terminal_pattern(
     The terminal is a `member` of the group at `index`.
     """
     group, front = tables.groups[index], tables.front_end
-    model, frame = take(group.models, member), frame_of(group, lattice.zooms[-1], lattice.turned)
+    evidence, frame = (
+        take(group.evidence, member),
+        frame_of(group, lattice.zooms[-1], lattice.turned),
+    )
     phase, first = window_corners(group, lattice, level, place[None], frame)
     matrix = einsum("ij,jk->ik", lattice.levels.matrix[level], group.matrices[member])
     own = repose(
-        model, pose_centred(model), matrix, phase, frame, front.orientations if front else 0
+        evidence, evidence.posed(), matrix, phase, frame, front.orientations if front else 0
     )
-    pose, template = jnp.divmod(state, len(model.weights))
+    pose, template = jnp.divmod(state, group.n_templates)
     footprint = own.footprints[pose, jnp.minimum(template, own.footprints.shape[1] - 1)]
-    s = take(model.law, template).sample(jax.random.key(seed))
+    s = take(evidence.mixture.law, template).sample(jax.random.key(seed))
     return own.filters[pose, template], footprint, first[0], s
 
 

@@ -1,6 +1,6 @@
 """The one log-posterior of a scene, against the interpretation with every brick off.
 
-It is the sum of the trees' own scores, less a penalty for each pair that is in dispute.
+It is the sum of the trees' own scores, less a penalty for each pair that overlaps.
 The best parse, the sampler and `inference.log_posterior` all change it through `switch`.
 """
 
@@ -15,7 +15,13 @@ from compjax.core.pytrees import take
 from compjax.scenes.chart.inside import Chart
 from compjax.scenes.chart.subtrees import Tree
 from compjax.scenes.constraints.factors import log_factor
-from compjax.scenes.posterior.overlap import Claims, Dispute, bounds, dispute, shared_areas
+from compjax.scenes.posterior.overlap import (
+    Candidates,
+    Overlap,
+    bounds,
+    overlap_penalty,
+    shared_areas,
+)
 
 
 class Interpretation(NamedTuple):
@@ -23,25 +29,25 @@ class Interpretation(NamedTuple):
 
     Attributes:
         on: For each tree.
-        against: What the on trees do to each of the others.
+        overlap: Each tree's overlap with those that are on.
         log_posterior: Its value, if the prior allows all that are on.
     """
 
     on: Bool[Array, " tree"]
-    against: Dispute
+    overlap: Overlap
     log_posterior: Float[Array, ""]
 
     @classmethod
-    def empty(cls, claims: Claims) -> "Interpretation":
+    def empty(cls, candidates: Candidates) -> "Interpretation":
         """With every tree off."""
-        nothing = jnp.zeros_like(claims.score)
-        against = Dispute(nothing, nothing.astype(int), jnp.zeros_like(claims.evidence))
-        return cls(on=nothing > 0, against=against, log_posterior=jnp.zeros(()))
+        nothing = jnp.zeros_like(candidates.score)
+        overlap = Overlap(nothing, nothing.astype(int), jnp.zeros_like(candidates.evidence))
+        return cls(on=nothing > 0, overlap=overlap, log_posterior=jnp.zeros(()))
 
     @property
     def allowed(self) -> Bool[Array, ""]:
         """Whether the prior gives it a chance."""
-        return jnp.all(self.against.allowed | ~self.on)
+        return jnp.all(self.overlap.allowed | ~self.on)
 
 
 def terminal_nodes(chart: Chart, tree: Tree) -> tuple[Int[Array, " terminal"], Array]:
@@ -52,7 +58,7 @@ def terminal_nodes(chart: Chart, tree: Tree) -> tuple[Int[Array, " terminal"], A
     return jnp.minimum(nodes, len(is_terminal) - 1), nodes < len(is_terminal)
 
 
-def claims_of(chart: Chart, tree: Tree) -> Claims:
+def as_candidate(chart: Chart, tree: Tree) -> Candidates:
     """Score a tree by itself: its log-prior odds, its constraints' factors, and its evidence.
 
     Each terminal adds its log-ratio times its kind's weight, which allows for its usual overlap.
@@ -64,7 +70,7 @@ def claims_of(chart: Chart, tree: Tree) -> Claims:
     evidence = jnp.where(there, chart.at(symbol, level, place), 0)
     size = lattice.stride * lattice.levels.scale[level] * symbols.scale[symbol] * there
     own_angle = jnp.where(lattice.levels.mirrored[level], -1, 1) * symbols.rotation[symbol]
-    claims = Claims(
+    candidates = Candidates(
         score=jnp.zeros(()),
         root=jnp.stack([tree.symbol[0], lattice.index(level, tree.place[0])]),
         center=lattice.in_picture(level, place + symbols.center_offset[symbol]),
@@ -73,15 +79,15 @@ def claims_of(chart: Chart, tree: Tree) -> Claims:
         weight=symbols.weight[symbol],
         evidence=jnp.maximum(evidence, 0),
     )
-    areas = 4 * jnp.where(there, claims.half.prod(axis=1), 1)
-    cover = jnp.tril(shared_areas(claims, claims), -1).sum(axis=1) / areas
-    lost = claims.evidence * jnp.clip(cover - symbols.allowance[symbol] - 1e-5, 0, 1)
+    areas = 4 * jnp.where(there, candidates.half.prod(axis=1), 1)
+    cover = jnp.tril(shared_areas(candidates, candidates), -1).sum(axis=1) / areas
+    lost = candidates.evidence * jnp.clip(cover - symbols.allowance[symbol] - 1e-5, 0, 1)
     # A node that is no terminal may not leave the lattice either.
     stray = (tree.symbol >= 0) & ~lattice.holds(level, tree.place)
     prior = chart.log_root(tree.symbol[0], level) + tree.log_prior.sum() + IMPOSSIBLE * stray.any()
     prior += log_factor(chart.tables, tree)
     score = jnp.maximum(prior + (evidence - lost).sum(), IMPOSSIBLE)
-    return claims._replace(score=score, evidence=claims.evidence - lost)
+    return candidates._replace(score=score, evidence=candidates.evidence - lost)
 
 
 def touching(boxes: Float[Array, "tree 4"], box: Float[Array, " 4"]) -> Bool[Array, " tree"]:
@@ -92,7 +98,7 @@ def touching(boxes: Float[Array, "tree 4"], box: Float[Array, " 4"]) -> Bool[Arr
 
 def switch(
     state: Interpretation,
-    claims: Claims,
+    candidates: Candidates,
     boxes: Float[Array, "tree 4"],
     index: Int[Array, ""],
     watched: Bool[Array, " tree"],
@@ -102,58 +108,58 @@ def switch(
 
     Args:
         state: The interpretation before.
-        claims: Those of all the trees.
+        candidates: All the trees.
         boxes: Their `bounds`.
         index: The tree.
-        watched: The trees for which `against` is kept up to date, besides those that are on.
+        watched: The trees for which `overlap` is kept up to date, besides those that are on.
         chunk: How many neighbours to compare with it at once.
     """
-    own, sign = take(claims, index), jnp.where(state.on[index], -1, 1)
-    near = touching(boxes, boxes[index]) | (claims.root == own.root[None]).all(axis=1)
+    own, sign = take(candidates, index), jnp.where(state.on[index], -1, 1)
+    near = touching(boxes, boxes[index]) | (candidates.root == own.root[None]).all(axis=1)
     near = (near & (watched | state.on)).at[index].set(False)
     chunk = min(chunk, len(near))
 
-    def scaled(found: Dispute, factors: Array) -> Dispute:
+    def scaled(found: Overlap, factors: Array) -> Overlap:
         return jax.tree.map(lambda x: x * factors.reshape(-1, *[1] * (x.ndim - 1)), found)
 
     def next_chunk(carry: Any) -> Any:
-        """Update `against` for some neighbours, and add what those that are on do to the tree."""
-        waiting, against, total = carry
+        """Update `overlap` for some neighbours, and add what those that are on do to the tree."""
+        waiting, overlap, total = carry
         real, others = jax.lax.top_k(waiting.astype(jnp.float32), chunk)
-        theirs, ours = jax.vmap(dispute, (0, None))(take(claims, others), own)
+        theirs, ours = jax.vmap(overlap_penalty, (0, None))(take(candidates, others), own)
         theirs = scaled(theirs, sign * (real > 0))
         ours = scaled(ours, state.on[others] & (real > 0))
-        against = jax.tree.map(lambda x, y: x.at[others].add(y), against, theirs)
+        overlap = jax.tree.map(lambda x, y: x.at[others].add(y), overlap, theirs)
         total = jax.tree.map(lambda x, y: x + y.sum(axis=0), total, ours)
-        return waiting.at[others].set(False), against, total
+        return waiting.at[others].set(False), overlap, total
 
-    nothing = jax.tree.map(lambda x: jnp.zeros_like(x[0]), state.against)
-    _, against, total = jax.lax.while_loop(
-        lambda x: x[0].any(), next_chunk, (near, state.against, nothing)
+    nothing = jax.tree.map(lambda x: jnp.zeros_like(x[0]), state.overlap)
+    _, overlap, total = jax.lax.while_loop(
+        lambda x: x[0].any(), next_chunk, (near, state.overlap, nothing)
     )
     return Interpretation(
         on=state.on.at[index].set(sign > 0),
-        against=jax.tree.map(lambda x, y: x.at[index].set(y), against, total),
+        overlap=jax.tree.map(lambda x, y: x.at[index].set(y), overlap, total),
         log_posterior=state.log_posterior + sign * (own.score - total.penalty),
     )
 
 
-def interpret(claims: Claims, on: Bool[Array, " tree"]) -> tuple[Interpretation, Array]:
+def interpret(candidates: Candidates, on: Bool[Array, " tree"]) -> tuple[Interpretation, Array]:
     """Turn on some trees in their order. Also gives what each adds to those before it."""
-    boxes = bounds(claims)
+    boxes = bounds(candidates)
 
     def add(carry: Any) -> Any:
         state, gains = carry
         index = jnp.argmax(on & ~state.on)
-        state = switch(state, claims, boxes, index, state.on, chunk=2)
-        return state, gains.at[index].set(claims.score[index] - state.against.penalty[index])
+        state = switch(state, candidates, boxes, index, state.on, chunk=2)
+        return state, gains.at[index].set(candidates.score[index] - state.overlap.penalty[index])
 
-    start = (Interpretation.empty(claims), jnp.zeros_like(claims.score))
+    start = (Interpretation.empty(candidates), jnp.zeros_like(candidates.score))
     return jax.lax.while_loop(lambda x: jnp.any(on & ~x[0].on), add, start)
 
 
-def log_posterior(claims: Claims, on: Bool[Array, " tree"]) -> Float[Array, ""]:
+def log_posterior(candidates: Candidates, on: Bool[Array, " tree"]) -> Float[Array, ""]:
     """That of the interpretation in which just these trees are on; -inf if it is impossible."""
-    state, _ = interpret(claims, on)
+    state, _ = interpret(candidates, on)
     allowed = state.allowed & possible(state.log_posterior)
     return jnp.where(allowed, state.log_posterior, -jnp.inf)

@@ -1,9 +1,9 @@
 """The one rule for trees whose terminals cover the same pixels.
 
-A terminal with a share f of its box under another tree has a share min(1, f / (1 - f)) of its
-positive evidence in dispute, since the evidence may well lie in just that part. Of two trees, the
-one with less in dispute loses that. The prior forbids two trees that each cover more than half of
-the other, and a terminal with more than all of its evidence in dispute.
+A terminal with a share f of its box under another tree is taken to *share* min(1, f / (1 - f)) of
+its positive evidence, since the evidence may well lie in just that part. The overlap penalty of two
+trees is the lesser of what they share. The prior forbids two trees that each cover more than half
+of the other, and a terminal that shares more than all of its evidence.
 """
 
 from typing import Any, NamedTuple
@@ -16,8 +16,8 @@ _GRAIN = 1024
 _TINY = 1e-3  # Keeps empty boxes from dividing by 0, and rounding from deciding an exact half.
 
 
-class Claims(NamedTuple):
-    """What a tree adds to the log-posterior by itself, and the boxes of its terminals.
+class Candidates(NamedTuple):
+    """Trees as selection sees them: each one's own score, and the boxes of its terminals.
 
     Attributes:
         score: Its prior odds and its evidence, if it is alone in the picture.
@@ -38,13 +38,13 @@ class Claims(NamedTuple):
     evidence: Float[Array, "*tree terminal"]
 
 
-class Dispute(NamedTuple):
-    """What one tree or several do to another.
+class Overlap(NamedTuple):
+    """What one tree suffers from its overlap with others.
 
     Attributes:
         penalty: The evidence that would count twice.
         conflicts: The number of them that the prior forbids beside it.
-        shares: The share of each of its terminals' evidence that is in dispute.
+        shares: How much of each of its terminals' evidence is shared with them.
     """
 
     penalty: Float[Array, "*tree"]
@@ -57,12 +57,12 @@ class Dispute(NamedTuple):
         return (self.conflicts == 0) & (self.shares.max(axis=-1) <= 1)
 
 
-def dispute(first: Claims, second: Claims) -> tuple[Dispute, Dispute]:
-    """What the second tree does to the first, and the first to the second."""
+def overlap_penalty(first: Candidates, second: Candidates) -> tuple[Overlap, Overlap]:
+    """The overlap of the first tree with the second, and of the second with the first."""
     shared = shared_areas(first, second)
 
-    def covered(own: Claims, other: Claims, areas: Array) -> tuple[Array, Array]:
-        """The share in dispute of each of `own`'s terminals, and if over half of it is covered."""
+    def covered(own: Candidates, other: Candidates, areas: Array) -> tuple[Array, Array]:
+        """What each of `own`'s terminals shares, and whether over half of `own` is covered."""
         # Weights keep the other's own overlaps from counting twice.
         under = jnp.maximum(areas.max(axis=1), (areas * other.weight[None]).sum(axis=1))
         size = 4 * own.half.prod(axis=-1)
@@ -77,19 +77,22 @@ def dispute(first: Claims, second: Claims) -> tuple[Dispute, Dispute]:
     )
     same_root = (first.root == second.root).all()
     conflicts = ((first_covered & second_covered) | same_root).astype(int)
-    return Dispute(penalty, conflicts, first_shares), Dispute(penalty, conflicts, second_shares)
+    return Overlap(penalty, conflicts, first_shares), Overlap(penalty, conflicts, second_shares)
 
 
-def bounds(claims: Claims) -> Float[Array, "*tree 4"]:
+def bounds(candidates: Candidates) -> Float[Array, "*tree 4"]:
     """The top, left, bottom and right of the upright box around all of a tree's terminals."""
-    cos, sin = jnp.abs(jnp.cos(claims.angle))[..., None], jnp.abs(jnp.sin(claims.angle))[..., None]
-    half, there = cos * claims.half + sin * claims.half[..., ::-1], claims.half > 0
-    low = jnp.min(claims.center - half, axis=-2, where=there, initial=jnp.inf)
-    high = jnp.max(claims.center + half, axis=-2, where=there, initial=-jnp.inf)
+    cos, sin = (
+        jnp.abs(jnp.cos(candidates.angle))[..., None],
+        jnp.abs(jnp.sin(candidates.angle))[..., None],
+    )
+    half, there = cos * candidates.half + sin * candidates.half[..., ::-1], candidates.half > 0
+    low = jnp.min(candidates.center - half, axis=-2, where=there, initial=jnp.inf)
+    high = jnp.max(candidates.center + half, axis=-2, where=there, initial=-jnp.inf)
     return jnp.concatenate([low, high], axis=-1)
 
 
-def shared_areas(first: Claims, second: Claims) -> Float[Array, "terminal other"]:
+def shared_areas(first: Candidates, second: Candidates) -> Float[Array, "terminal other"]:
     """The area that each box of one tree has in common with each of another's.
 
     In the frame of the first box, the second's outline is clamped to it, and Green's theorem gives

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from compjax.core.compiling import stage
-from compjax.core.logs import possible
+from compjax.core.peaks import parabola_peak
 from compjax.core.poses import Pose, transform
 from compjax.core.pytrees import take
 from compjax.scenes.chart.inside import Chart, axis_law
@@ -47,7 +47,7 @@ class PosedTree(NamedTuple):
 def likeliest_poses(
     chart: Chart, state: Int[Array, "terminal tile side side"], trees: Tree
 ) -> PosedTree:
-    """Several trees, with each terminal in its state from `Evidence.state`."""
+    """Several trees, with each terminal in its state from `TerminalMaps.state`."""
 
     def one(tree: Tree) -> PosedTree:
         cells = chart.lattice.index(tree.level, tree.place)
@@ -85,11 +85,11 @@ def posed_in_chart(chart: Chart, tree: Tree, state: Int[Array, " node"]) -> Pose
     shifts = []
     for step in np.eye(2, dtype=int)[:, None]:
         before, after = (chart.at(tree.symbol, level, tree.place + x) for x in (-step, step))
-        curvature = 2 * here - before - after
-        peaked = (curvature > 0) & possible(jnp.minimum(before, after))
-        shifts.append(jnp.where(peaked, (after - before) / jnp.where(peaked, 2 * curvature, 1), 0))
+        shifts.append(
+            jnp.where(2 * here > before + after, parabola_peak(before, here, after, 0.5), 0)
+        )
     coarse = lattice.stride * lattice.levels.scale[level] > 1
-    shift = jnp.clip(jnp.stack(shifts, axis=1), -0.5, 0.5) * coarse
+    shift = jnp.stack(shifts, axis=1) * coarse
     return posed(chart.tables, lattice, tree, state, shift, here)
 
 
@@ -147,7 +147,7 @@ def _fine_poses(
     """Each terminal's template, and its own scale, rotation, and offset in rows and columns."""
     template, fine = jnp.full_like(symbol, -1), jnp.tile(jnp.eye(4)[0], (len(symbol), 1))
     for group, first in zip(tables.groups, tables.group_starts, strict=True):
-        grid, (members, templates) = group.models.poses, group.models.weights.shape
+        grid, members, templates = group.evidence.poses, len(group.matrices), group.n_templates
         centers = centred_bank(grid).centers
         pairs = np.array([(s, r) for s in grid.scales for r in grid.rotations])
         table = np.hstack([pairs.repeat(len(grid.offsets), axis=0), centers - centers[0]])

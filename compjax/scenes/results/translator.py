@@ -67,13 +67,13 @@ class Translator:
             parts = {edge.role: part for edge, part in zip(symbol.edges, filled, strict=True)}
         return self._with_parts(node, parts)
 
-    def tree(self, root: Node, lattice: Lattice, level: int, room: int) -> Tree:
+    def tree(self, root: Node, lattice: Lattice, level: int, capacity: int) -> Tree:
         """The symbols and cells of a root on `level`. `retrace` works out the other fields."""
         pose = brick_pose(root)
         by_name = plain_symbols(self.symbols)
         if root.kind not in by_name:
             raise ValueError(f"the grammar has no kind {root.kind!r}")
-        symbols, places = np.full(room, MISSING), np.zeros((room, 2), int)
+        symbols, places = np.full(capacity, MISSING), np.zeros((capacity, 2), int)
         inverse = np.linalg.inv(lattice.levels.matrix[level]) / self.stride
         # Breadth first. Each entry is a symbol, its node, and the index of its parent if an OR.
         queue = [(by_name[root.kind], root, -1)]
@@ -88,7 +88,7 @@ class Translator:
                 places[self._ors_above(queue, index)] = places[index]
             link = index if symbol.form == "or" else -1
             queue += [(*pair, link) for pair in self._children(symbol, node, pose)]
-        unused: Any = np.zeros(room, int)
+        unused: Any = np.zeros(capacity, int)
         given: Any = {"level": np.asarray(level), "symbol": symbols, "place": places}
         return Tree(**given, parent=unused, edge=unused, log_prior=unused * 0.0)
 

@@ -3,11 +3,10 @@
 import graphlib
 from collections.abc import Mapping, Sequence
 
-import jax
 import numpy as np
 
-from compjax.scenes.writing.kinds import Choice, Composition, Kind, Part, Terminal
-from compjax.templates import TemplateMixture
+from compjax.scenes.writing.kinds import Choice, Composition, Kind, Part, Terminal, terminals_of
+from compjax.scenes.writing.viewer import check_one_viewer
 
 # These two bound the recursion over kinds, and the side of a joint covariance.
 MAX_DEPTH = 64
@@ -32,9 +31,10 @@ def checked_order(kinds: Mapping[str, Kind]) -> list[str]:
         try:
             if depths[name] > MAX_DEPTH:
                 raise ValueError(f"it is more than {MAX_DEPTH} kinds deep")
-            _check(kinds[name], order[0], kinds[order[0]])
+            _check(kinds[name])
         except ValueError as error:
             raise ValueError(f"kind {name!r}: {error}") from None
+    check_one_viewer(terminals_of({name: kinds[name] for name in order}))
     return order
 
 
@@ -59,15 +59,13 @@ def _children(name: str, kind: Kind, kinds: Mapping[str, Kind]) -> list[str]:
     return names
 
 
-def _check(kind: Kind, first_name: str, first: Kind) -> None:
-    """`first` is the first kind in order: a terminal, whose front end the others must share."""
+def _check(kind: Kind) -> None:
     if kind.p_on is not None and not 0 <= kind.p_on < 1:
         raise ValueError(f"p_on must be at least 0 and under 1, not {kind.p_on}")
     if (spread := getattr(kind, "scale_spread", None)) is not None and not 0 < spread < np.inf:
         raise ValueError(f"scale_spread must be a finite number above 0, not {spread}")
     if isinstance(kind, Terminal):
-        assert isinstance(first, Terminal)
-        _check_terminal(kind, first_name, first.templates)
+        _check_terminal(kind)
     elif isinstance(kind, Choice):
         _check_odds("weights", kind.weights, len(kind.kinds), "alternative")
         if len(set(kind.kinds)) < len(kind.kinds):
@@ -76,20 +74,14 @@ def _check(kind: Kind, first_name: str, first: Kind) -> None:
         _check_composition(kind)
 
 
-def _check_terminal(kind: Terminal, first_name: str, first: TemplateMixture) -> None:
-    model = kind.templates
-    if not isinstance(model, TemplateMixture) or model.poses.ndim != 2:
-        raise ValueError("a Terminal takes a TemplateMixture of 2-D templates, such as fit.model")
-    if kind.texts is not None and len(kind.texts) != len(model.templates):
-        raise ValueError(f"{len(kind.texts)} texts do not match {len(model.templates)} templates")
+def _check_terminal(kind: Terminal) -> None:
+    evidence = kind.evidence
+    if evidence.poses.ndim != 2:
+        raise ValueError(f"a Terminal takes 2-D templates, not those of {kind.templates!r}")
+    if kind.texts is not None and len(kind.texts) != len(evidence.weights):
+        raise ValueError(f"{len(kind.texts)} texts do not match {len(evidence.weights)} templates")
     if kind.size is not None:
         _check_pair("size", kind.size, least=1e-3)
-    (own, own_tree), (other, tree) = (jax.tree.flatten(x.front_end) for x in (model, first))
-    alike = own_tree == tree and all(  # type: ignore[operator]
-        a is b or np.array_equal(a, b) for a, b in zip(own, other, strict=True)
-    )
-    if not alike or model.channels != first.channels:
-        raise ValueError(f"its front end or channels differ from those of {first_name!r}")
 
 
 def _check_composition(kind: Composition) -> None:

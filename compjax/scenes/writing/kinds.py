@@ -1,47 +1,25 @@
 """What a grammar is written in. Lengths are pixels at scale 1, as (row, column)."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass, fields, replace
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
-from compjax.core.pytrees import is_traced
+from compjax.core.pytrees import is_traced, register_unchecked
+from compjax.evidence.interface import BaseEvidence, as_evidence
 from compjax.io.schema import check_shapes
 from compjax.io.storage import storable
-from compjax.templates import TemplateMixture
 
 Pair = float | tuple[float, float]
-_T = TypeVar("_T", bound=type)
 
 # Values that pass the checks, to stand in for traced ones while the structure is worked out.
 _STAND_INS = {"presence": 0.5, "p_on": 1e-6} | dict.fromkeys(
     ("spread", "weights", "scale_weights", "rotation_weights", "scale_spread"), 1.0
 )
-
-
-def _pytree(*static: str) -> Callable[[_T], _T]:
-    """Register a dataclass whose other fields are leaves. JAX rebuilds it without its checks."""
-
-    def register(cls: Any) -> Any:
-        dynamic = [field.name for field in fields(cls) if field.name not in static]
-
-        def flatten(kind: Any) -> tuple[list[Any], tuple[Any, ...]]:
-            leaves = [(jax.tree_util.GetAttrKey(name), getattr(kind, name)) for name in dynamic]
-            return leaves, tuple(getattr(kind, name) for name in static)
-
-        def unflatten(structure: Any, leaves: Any) -> Any:
-            kind = object.__new__(cls)
-            vars(kind).update(zip([*static, *dynamic], [*structure, *leaves], strict=True))
-            return kind
-
-        jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
-        return cls
-
-    return register
 
 
 def _as_floats(kind: Any, *names: str) -> None:
@@ -55,20 +33,22 @@ def _as_floats(kind: Any, *names: str) -> None:
 
 
 @storable("terminal")
-@_pytree("texts", "size")
+@register_unchecked("texts", "size")
 @dataclass(frozen=True, eq=False)
 class Terminal:
     """A kind of brick that explains the pixels under it.
 
     Attributes:
-        templates: Its appearance. Scores hold on photographs only after `inference.calibrate`.
+        templates: Its appearance, as any evidence: a `TemplateMixture`, whose scores hold on
+            photographs only after `inference.calibrate`; an `Evidence` of your own; `Margins`; or
+            for pictures of bits, a `BernoulliMixture` or an `AndOrGraph`.
         p_on: The chance that one stands at a place with nothing naming it. By default 1e-6.
         texts: What each template reads as, if anything.
         size: The height and width of its box, if the templates also see some context around that.
-            Only the box is disputed with other bricks.
+            Only the box counts as overlapping other bricks.
     """
 
-    templates: TemplateMixture
+    templates: Any
     _: KW_ONLY
     p_on: float | None = None
     texts: Sequence[str] | None = None
@@ -79,12 +59,17 @@ class Terminal:
         if self.texts is not None:
             object.__setattr__(self, "texts", tuple(self.texts))
 
+    @property
+    def evidence(self) -> BaseEvidence:
+        """Its appearance, as the engine takes it."""
+        return as_evidence(self.templates)
+
     def _check_stored(self) -> None:
-        check_shapes(self, texts=(len(self.templates.templates),), size=(2,))
+        check_shapes(self, texts=(len(self.evidence.weights),), size=(2,))
 
 
 @storable("part")
-@_pytree("kind", "reach", "role", "scales", "rotations")
+@register_unchecked("kind", "reach", "role", "scales", "rotations")
 @dataclass(frozen=True, eq=False)
 class Part:
     """One role in a `Composition`. Its place, size and angle are in the frame of the whole.
@@ -121,7 +106,7 @@ class Part:
 
 
 @storable("composition")
-@_pytree("size")
+@register_unchecked("size")
 @dataclass(frozen=True, eq=False)
 class Composition:
     """A kind of brick that names one brick for each of its parts.
@@ -158,7 +143,7 @@ class Composition:
 
 
 @storable("choice")
-@_pytree("kinds", "views")
+@register_unchecked("kinds", "views")
 @dataclass(frozen=True, eq=False)
 class Choice:
     """A kind of brick that names one brick of one of several kinds, at its own place.
@@ -189,6 +174,11 @@ class Choice:
 
 
 Kind = Terminal | Composition | Choice
+
+
+def terminals_of(kinds: Mapping[str, Any]) -> dict[str, BaseEvidence]:
+    """The evidence of each terminal among some kinds."""
+    return {name: kind.evidence for name, kind in kinds.items() if isinstance(kind, Terminal)}
 
 
 def untraced(name: str, kind: Any) -> Any:

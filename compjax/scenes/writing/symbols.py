@@ -16,10 +16,11 @@ from jaxtyping import Float
 
 from compjax.core.poses import rotation_matrix
 from compjax.scenes.writing.checks import UNIFORM_SPREAD, checked_order, children_of
-from compjax.scenes.writing.kinds import Choice, Composition, Kind, Part, Terminal
+from compjax.scenes.writing.conventions import USUAL, Conventions
+from compjax.scenes.writing.kinds import Choice, Composition, Kind, Part, Terminal, terminals_of
+from compjax.scenes.writing.viewer import viewer_of
 from compjax.templates.projection import centred_bank
 
-DEFAULT_P_ON = 1e-6
 # Every role, tree and chart has room for the largest, so these bound the memory of a parse.
 MAX_REACH = 64  # In cells.
 MAX_NODES = 4096
@@ -56,7 +57,7 @@ class Symbol:
         template: For a terminal that such an OR names, the one template that it has; or -1.
         may_be_root: Whether it can be on with nothing naming it.
         is_object: Whether it stands by itself, since no kind names it.
-        group: Terminals of one group have templates of one shape, and are scored together.
+        group: Terminals of one group have evidence of one structure, and are scored together.
         nodes: The most nodes in a subtree of it.
         terminals: The most terminals in one.
         depth: The number of generations below it.
@@ -113,7 +114,7 @@ def compile_symbols(kinds: Mapping[str, Kind], split: Collection[str] = ()) -> t
 
 def center_offset(kind: Terminal) -> tuple[float, ...]:
     """From a terminal's cell to its centre: half a cell along a template's even side."""
-    return tuple((centred_bank(kind.templates.poses).centers[0] % 1).tolist())
+    return tuple((centred_bank(kind.evidence.poses).centers[0] % 1).tolist())
 
 
 def plain_symbols(symbols: Sequence[Symbol]) -> dict[str, int]:
@@ -121,9 +122,9 @@ def plain_symbols(symbols: Sequence[Symbol]) -> dict[str, int]:
     return {symbol.name: number for number, symbol in enumerate(symbols) if symbol.is_plain}
 
 
-def p_on(kind: Kind, is_object: bool) -> Any:
+def p_on(kind: Kind, is_object: bool, conventions: Conventions = USUAL) -> Any:
     """The chance that a brick is on when nothing names it."""
-    usual = DEFAULT_P_ON if is_object or isinstance(kind, Terminal) else 0.0
+    usual = conventions.p_on if is_object or isinstance(kind, Terminal) else 0.0
     return usual if kind.p_on is None else kind.p_on
 
 
@@ -146,7 +147,7 @@ def probabilities(kinds: Mapping[str, Any], symbol: Symbol, xp: ModuleType = np)
         return odds / odds.sum()
 
     if symbol.poses_of == (symbol.name, TEMPLATES):
-        return normalised(kinds[symbol.name].templates.weights, len(symbol.edges))
+        return normalised(kinds[symbol.name].evidence.weights, len(symbol.edges))
     if symbol.poses_of:
         part = kinds[symbol.poses_of[0]].parts[symbol.poses_of[1]]
         sizes = normalised(part.scale_weights, len(part.scales))
@@ -178,7 +179,7 @@ class _Builder:
     """Makes each symbol when it is first named."""
 
     def __init__(self, kinds: Mapping[str, Any], order: list[str], split: Collection[str]) -> None:
-        self.kinds, self.split, self.stride = kinds, split, kinds[order[0]].templates.stride
+        self.kinds, self.split, self.stride = kinds, split, viewer_of(terminals_of(kinds)).stride
         self.symbols: list[Symbol] = []
         self.numbers: dict[tuple[str, float, float], int] = {}
         self.by_template: dict[int, int] = {}
@@ -216,7 +217,7 @@ class _Builder:
         number = self.symbol(name, scale, rotation)
         if name in self.split and number not in self.by_template:
             whole = replace(self.symbols[number], is_object=False, may_be_root=False)
-            each = range(len(self.kinds[name].templates.weights))
+            each = range(len(self.kinds[name].evidence.weights))
             edges = [Edge(self._add(replace(whole, template=index)), "") for index in each]
             among = self._or(edges, name, whole.scale, whole.rotation)
             among = replace(among, poses_of=(name, TEMPLATES), center_offset=whole.center_offset)
@@ -233,9 +234,9 @@ class _Builder:
         return len(self.symbols) - 1
 
     def _terminal(self, kind: Terminal, name: str, scale: float, rotation: float) -> Symbol:
-        leaves, structure = jax.tree.flatten(kind.templates)
+        leaves, structure = jax.tree.flatten(kind.evidence)
         alike = (structure, tuple(map(np.shape, leaves)), (scale, rotation) == (1, 0))
-        grid, group = kind.templates.poses, self.groups.setdefault(alike, len(self.groups))
+        grid, group = kind.evidence.poses, self.groups.setdefault(alike, len(self.groups))
         offset = center_offset(kind)
         box = grid.shape if kind.size is None else (np.full(2, kind.size) / self.stride).tolist()
         return Symbol(

@@ -12,14 +12,14 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from compjax.core.logs import safe_log
+from compjax.core.pytrees import is_traced
+from compjax.evidence.interface import BaseEvidence
 from compjax.front_ends.function import AnyFrontEnd
+from compjax.scenes.writing.conventions import USUAL, Conventions
+from compjax.scenes.writing.kinds import terminals_of
 from compjax.scenes.writing.symbols import Edge, Symbol, layout, p_on, probabilities
+from compjax.scenes.writing.viewer import viewer_of
 from compjax.scenes.writing.weights import UsualOverlap
-from compjax.templates import TemplateMixture
-
-# Parts that usually overlap may overlap up to this many times as much before they lose evidence.
-_OVERLAP_ALLOWANCE = 2.0
-_LEAST_SCALE_SHARE = 0.02  # Whoever asks for a size far from the usual has reason to expect it.
 
 
 def _static() -> Any:
@@ -85,17 +85,22 @@ class Edges(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Group:
-    """Terminals whose templates have one shape.
+    """Terminals whose evidence has one structure.
 
     Attributes:
-        models: Their mixtures, with every leaf stacked along a new first axis.
+        evidence: Theirs, with every leaf stacked along a new first axis.
         matrices: Each one's scale and rotation against its root.
         zoom: The largest of those scales, or None if all are upright and at scale 1.
     """
 
-    models: TemplateMixture
+    evidence: Any
     matrices: Float[Array, "member 2 2"]
     zoom: float | None = _static()
+
+    @property
+    def n_templates(self) -> int:
+        """The number of templates that each has."""
+        return np.shape(self.evidence.weights)[-1]
 
 
 @jax.tree_util.register_dataclass
@@ -127,6 +132,7 @@ class Tables:
     terminals: int = _static()
     depth: int = _static()
     crowds: bool = _static()
+    conventions: Conventions = field(metadata={"static": True})
     factors: Any = None  # `factors.py` builds on this module, so its type is not imported.
 
     @property
@@ -148,27 +154,29 @@ class Tables:
         return safe_log(p) - jnp.log1p(-p), -jnp.log1p(-p)
 
 
-def log_scale_share(spread: ArrayLike, scale: ArrayLike) -> Array:
+def log_scale_share(spread: ArrayLike, scale: ArrayLike, conventions: Conventions = USUAL) -> Array:
     """The logarithm of what `p_on` is multiplied by at a scale; 0 if `spread` is.
 
     It has the shape of Student's law with 4 degrees of freedom, over the logarithm of the scale.
     """
     given = jnp.asarray(spread) > 0
     student = -2.5 * jnp.log1p(jnp.square(jnp.log(scale) / jnp.where(given, spread, 1)) / 4)
-    return jnp.where(given, jnp.maximum(student, np.log(_LEAST_SCALE_SHARE)), 0)
+    return jnp.where(given, jnp.maximum(student, np.log(conventions.least_scale_share)), 0)
 
 
 def tabulate(
-    kinds: Mapping[str, Any], symbols: Sequence[Symbol], usual: Sequence[UsualOverlap]
+    kinds: Mapping[str, Any],
+    symbols: Sequence[Symbol],
+    usual: Sequence[UsualOverlap],
+    conventions: Conventions,
 ) -> Tables:
     """Stack a grammar's numbers. Unless some are traced, NumPy does it, and nothing compiles."""
-    traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(list(kinds.values())))
-    xp, viewer = jnp if traced else np, kinds[symbols[0].name].templates
+    xp, viewer = jnp if is_traced(*kinds.values()) else np, viewer_of(terminals_of(kinds))
     edges, covariances = _edges(kinds, symbols, viewer.stride, xp)
     correlated = any(
         x.form == "and" and (kinds[x.name].covariance is not None or x.rotation) for x in symbols
     )
-    stacked = _symbols(kinds, symbols, usual, xp)
+    stacked = _symbols(kinds, symbols, usual, conventions, xp)
     roots = [number for number, symbol in enumerate(symbols) if symbol.may_be_root]
     terminals = max(symbol.terminals for symbol in symbols)
     return Tables(
@@ -184,6 +192,7 @@ def tabulate(
         terminals=terminals,
         depth=max(symbol.depth for symbol in symbols),
         crowds=terminals > 1 and bool((stacked.allowance[stacked.is_point] < 1).any()),
+        conventions=conventions,
     )
 
 
@@ -191,11 +200,11 @@ def _groups(kinds: Mapping[str, Any], symbols: Sequence[Symbol], xp: ModuleType)
     groups = []
     for _, found in itertools.groupby((x for x in symbols if not x.edges), lambda x: x.group):
         members = list(found)
-        models = [_mixture(kinds[x.name].templates, x.template) for x in members]
+        each = [_member(kinds[x.name].evidence, x.template) for x in members]
         posed = (members[0].scale, members[0].rotation) != (1, 0)
         groups.append(
             Group(
-                models=jax.tree.map(lambda *leaves: xp.stack(leaves), *models),
+                evidence=jax.tree.map(lambda *leaves: xp.stack(leaves), *each),
                 matrices=xp.stack([x.matrix for x in members]),
                 zoom=max(x.scale for x in members) if posed else None,
             )
@@ -203,18 +212,19 @@ def _groups(kinds: Mapping[str, Any], symbols: Sequence[Symbol], xp: ModuleType)
     return tuple(groups)
 
 
-def _mixture(whole: TemplateMixture, template: int) -> TemplateMixture:
+def _member(whole: BaseEvidence, template: int) -> BaseEvidence:
     """Without its front end; and with all the weight on one template, if it has only that."""
-    weights: Any = whole.weights
-    if template >= 0:
-        weights = np.eye(len(weights), dtype=weights.dtype)[template]
-    return replace(whole, front_end=None, weights=weights)
+    bare, count = whole.replaced(front_end=None), len(whole.weights)
+    if template < 0 or count == 1:
+        return bare
+    return bare.replaced(weights=np.eye(count, dtype=whole.weights.dtype)[template])
 
 
 def _symbols(
     kinds: Mapping[str, Any],
     symbols: Sequence[Symbol],
     usual: Sequence[UsualOverlap],
+    conventions: Conventions,
     xp: ModuleType,
 ) -> Any:
     is_point: list[bool] = []
@@ -235,9 +245,11 @@ def _symbols(
         "first_edge": np.cumsum([0, *(len(x.edges) for x in symbols[:-1])]),
         "roles": np.array([1 if x.form == "or" else len(x.edges) for x in symbols]),
         "weight": np.array([own.weight for own in usual]),
-        "allowance": _OVERLAP_ALLOWANCE * np.array(allowance),
+        "allowance": conventions.overlap_allowance * np.array(allowance),
     }
-    chances = [p_on(kinds[x.name], x.is_object) if x.may_be_root else 0.0 for x in symbols]
+    chances = [
+        p_on(kinds[x.name], x.is_object, conventions) if x.may_be_root else 0.0 for x in symbols
+    ]
     spreads = [getattr(kinds[x.name], "scale_spread", None) for x in symbols]
     spreads = [0.0 if spread is None else spread for spread in spreads]
     return Symbols(p_on=xp.asarray(chances), scale_spread=xp.asarray(spreads), **fields)

@@ -10,9 +10,6 @@ from jaxtyping import Float
 from compjax.scenes.writing.symbols import Symbol, layout, probabilities
 
 _MOST_ROLES = 32  # Nested choices would multiply them without end.
-# A box's claim to a pixel is 1 / area to this power. Under even shares an outline keeps most of
-# the weight, and its parts cannot then make up for a piece of it that is hidden.
-_AREA_EXPONENT = 2
 
 # Each row is a top, left, bottom and right.
 Boxes = Float[np.ndarray, "box 4"]
@@ -31,7 +28,7 @@ class UsualOverlap(NamedTuple):
 
 
 def usual_overlaps(
-    kinds: Mapping[str, Any], symbols: Sequence[Symbol], stride: int
+    kinds: Mapping[str, Any], symbols: Sequence[Symbol], stride: int, exponent: float
 ) -> tuple[UsualOverlap, ...]:
     """For each symbol, the mean over the roles that its kind fills. An OR takes its likeliest."""
     boxes: list[Boxes] = []
@@ -62,18 +59,20 @@ def usual_overlaps(
             for edge in symbol.edges:
                 surroundings[edge.child] += roles[:_MOST_ROLES]
         else:
-            found[symbol.name] += [share_among(boxes[number][0], others) for others in roles]
+            found[symbol.name] += [
+                share_among(boxes[number][0], others, exponent) for others in roles
+            ]
     return tuple(
         UsualOverlap(*np.mean(found[x.name] or [UsualOverlap()], axis=0).tolist()) for x in symbols
     )
 
 
-def share_among(box: Float[np.ndarray, " 4"], others: Boxes) -> UsualOverlap:
+def share_among(box: Float[np.ndarray, " 4"], others: Boxes, exponent: float) -> UsualOverlap:
     """The weight and the cover of a box among others, exactly, by coordinate compression."""
     cut = np.clip(others, np.tile(box[:2], 2), np.tile(box[2:], 2))
     meets = (cut[:, 2:] - cut[:, :2] > 1e-6).all(axis=1)
     cut, sizes = cut[meets], (others[meets, 2:] - others[meets, :2]).prod(axis=1)
-    claims = (np.prod(box[2:] - box[:2]) / sizes) ** _AREA_EXPONENT
+    pulls = (np.prod(box[2:] - box[:2]) / sizes) ** exponent  # On a pixel, beside the box's own.
     covers, lengths = [], []
     for axis in (0, 1):
         # The edges cut the axis into pieces that a box covers wholly or not at all.
@@ -81,5 +80,5 @@ def share_among(box: Float[np.ndarray, " 4"], others: Boxes) -> UsualOverlap:
         covers.append((cut[:, axis, None] <= edges[:-1]) & (edges[1:] <= cut[:, axis + 2, None]))
         lengths.append(np.diff(edges) / np.ptp(edges))
     rows, columns, areas = covers[0].T.astype(float), covers[1], np.outer(*lengths)
-    weight = (areas / (1 + (rows * claims) @ columns)).sum()
+    weight = (areas / (1 + (rows * pulls) @ columns)).sum()
     return UsualOverlap(float(weight), float((areas * (rows @ columns)).sum()))

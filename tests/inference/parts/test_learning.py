@@ -10,11 +10,10 @@ from compjax.core.clustering import unit_rows
 from compjax.core.poses import Pose
 from compjax.inference.parts.learning import SVMs
 from compjax.inference.parts.margins import biases, fit_svms
-from compjax.inference.parts.odds import Odds, as_mixture, fit_odds
+from compjax.inference.parts.odds import Odds, as_margins, fit_odds
 from compjax.inference.parts.tiles import Gallery, Tiles
 from compjax.scenes.survey import survey
 from compjax.templates import FrontEnd, PoseGrid
-from compjax.templates.scoring import window_log_ratio
 
 
 def test_each_machine_reaches_the_optimum_of_its_own_costs():
@@ -45,13 +44,14 @@ def test_a_few_examples_that_are_all_right_give_no_certainty():
     assert few.slope + few.offset - np.log(1000) == pytest.approx(np.log(10), abs=0.1)
 
 
-def test_a_mixture_scores_as_its_margins_and_odds_say():
+@pytest.mark.parametrize("offset", [2, 40, -400])
+def test_evidence_scores_as_its_margins_and_odds_say(offset):
     templates = unit_rows(np.random.default_rng(0).normal(size=(2, 4, 4, 1))).reshape(1, 2, 4, 4, 1)
-    gains, offsets = np.array([[3.0, 5.0]]), np.array([[-1.0, -1.4]])
-    model = as_mixture(SVMs(templates, gains, offsets), Odds(8, 2, 0), FrontEnd(0))
+    gains, biases = np.array([[3.0, 5.0]]), np.array([[-1.0, -1.4]])
+    evidence = as_margins(SVMs(templates, gains, biases), Odds(8, offset, 0), FrontEnd(0))
     s = np.linspace(-0.9, 0.9, 7)
-    found = window_log_ratio(model, model.null_sizes.T, np.tile(s, (1, 2, 1)))[0] + np.log(0.5)
-    np.testing.assert_allclose(found, 8 * (gains.T * np.arctanh(s) + offsets.T) + 2, atol=1e-3)
+    found = evidence.log_joints(np.tile(s, (1, 2, 1)), np.ones((1, 1, 1)))[0]
+    np.testing.assert_allclose(found, 8 * (gains.T * np.arctanh(s) + biases.T) + offset, atol=1e-3)
 
 
 @pytest.mark.slow

@@ -2,43 +2,59 @@
 
 import itertools
 from collections import Counter
+from functools import partial
 
 import jax
 import numpy as np
 import pytest
 import scene_twin
 import tiny_scenes
-from numpyro.infer import MCMC
 from scipy import special
 
 from compjax import inference
 from compjax.core.logs import possible
-from compjax.inference.scenes.survival import Scene
+from compjax.core.poses import Pose
+from compjax.core.pytrees import take
+from compjax.inference.scenes.proposals import Peaks, find_peaks, search_peaks
+from compjax.scenes.posterior.interpretation import log_posterior
+from compjax.scenes.survey import survey
 
 pytestmark = pytest.mark.slow
 
 GRAMMAR = tiny_scenes.pairs()
 PICTURES = np.random.default_rng(0).normal(size=(8, 1, 7))
-EVERYTHING = {"threshold": -np.inf, "slack": np.inf, "beam": 8}
+MOST_TREES = 8  # Of one root.
+
+
+def every_tree(picture):
+    """The kind and the column of every root, and all of its trees."""
+    tables, (_, lattice, _, evidence) = GRAMMAR.tables, survey(GRAMMAR, picture, [Pose()])
+    symbol, cell = np.array(list(itertools.product(tables.roots, np.flatnonzero(lattice.valid)))).T
+    chart, _ = find_peaks(tables, lattice, evidence.log_ratio, 0.0, capacity=1)
+    roots = Peaks(symbol, cell, np.array(len(cell)))
+    found = search_peaks(chart, roots, keep=MOST_TREES, beam=MOST_TREES).candidates
+    names = [(GRAMMAR.symbols[x].name, y) for x, y in zip(symbol, cell, strict=True)]
+    return names, jax.tree.map(lambda x: x.reshape(-1, MOST_TREES, *x.shape[1:]), found)
 
 
 def listed(picture):
-    """The scene of all trees, every interpretation of it with up to three, and their scores."""
-    scene = inference.survivors(GRAMMAR, picture, **EVERYTHING)
-    trees = np.argwhere(possible(scene.claims.score))
-    rows = [np.zeros(len(scene.names), int)]
+    """All the roots, every interpretation of them with up to three trees, and their scores."""
+    names, candidates = every_tree(picture)
+    trees = np.argwhere(possible(candidates.score))
+    rows = [np.zeros(len(names), int)]
     for count in (1, 2, 3):
         for roots, ranks in (np.transpose(x) for x in itertools.combinations(trees, count)):
             if len(set(roots)) == count:
                 rows.append(rows[0].copy())
                 rows[-1][roots] = ranks + 1
     rows = np.array(rows)
-    return scene, rows, np.asarray(log_posteriors(scene.claims, rows), float)
+    return names, rows, np.asarray(log_posteriors(candidates, rows), float)
 
 
 @jax.jit
-def log_posteriors(claims, rows):
-    return jax.vmap(Scene(names=(), claims=claims, best=None).log_posterior)(rows)
+@partial(jax.vmap, in_axes=(None, 0))
+def log_posteriors(candidates, row):
+    return log_posterior(take(candidates, (np.arange(len(row)), row - 1)), row > 0)
 
 
 @pytest.fixture(scope="module")
@@ -64,8 +80,8 @@ def test_the_best_parse_is_the_most_probable():
 
 
 def test_the_sampler_follows_the_posterior(first, key):
-    scene, rows, scores = first
-    objects = (rows > 0) @ np.array([name.startswith("thing") for name in scene.names], int)
+    names, rows, scores = first
+    objects = (rows > 0) @ np.array([kind == "thing" for kind, _ in names], int)
     counts = zip(objects.tolist(), ((rows > 0).sum(axis=1) - objects).tolist(), strict=True)
     posterior = inference.sample_parses(key, GRAMMAR, PICTURES[0], draws=2000, progress=False)
     drawn = [(len(x.objects), len(x.clutter)) for x in posterior.draws[::2]]
@@ -73,15 +89,6 @@ def test_the_sampler_follows_the_posterior(first, key):
     assert distance(zip(counts, chances, strict=True), drawn) < 0.04
     mean = posterior.mcmc.get_samples()["log_posterior"].mean()
     assert mean == pytest.approx(chances @ np.where(chances > 0, scores, 0), abs=0.1)
-
-
-def test_subtree_moves_follow_the_posterior_of_the_survivors(first, key):
-    scene, rows, scores = first
-    chains = {"num_chains": 8, "chain_method": "vectorized", "progress_bar": False}
-    mcmc = MCMC(inference.SubtreeMoves(scene), num_warmup=100, num_samples=4000, **chains)
-    mcmc.run(key)
-    expected = special.softmax(scores) @ (rows > 0)
-    np.testing.assert_allclose(np.mean(mcmc.get_samples()["x"] > 0, axis=0), expected, atol=0.02)
 
 
 def test_a_lone_tree_has_the_odds_of_the_composition_machine():
@@ -104,6 +111,6 @@ def test_a_lone_tree_has_the_odds_of_the_composition_machine():
         x[[names.index(name) for name in on]] = list(on.values())
         log_odds = backbone.log_prob(x) - backbone.log_prob(0 * x) + factors[state - 1]
         expected.append(log_odds + evidence[column] + evidence[6])
-    scene = inference.survivors(GRAMMAR, picture, **EVERYTHING)
-    scores = scene.claims.score[scene.names.index("thing@0,3")]
+    roots, candidates = every_tree(picture)
+    scores = np.asarray(candidates.score[roots.index(("thing", 3))])
     assert np.abs(np.subtract.outer(expected, scores)).min(axis=1).max() < 1e-3

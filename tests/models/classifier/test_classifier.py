@@ -10,7 +10,7 @@ import twin
 import compjax as cj
 from compjax import inference, models, plots
 from compjax.core.poses import Pose
-from compjax.inference.scenes.crops import score_crops
+from compjax.models.classifier.movable_parts import score_crops
 from compjax.scenes.chart.inside import inside_pass
 from compjax.scenes.survey import survey
 

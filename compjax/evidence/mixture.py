@@ -1,0 +1,57 @@
+"""The thesis's template mixture as evidence: a law of the correlation, against a null."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from compjax.core.compiling import computed_once
+from compjax.evidence.interface import CorrelationEvidence, as_evidence, by_template
+from compjax.templates import TemplateMixture
+from compjax.templates.nulls import KERNELS, NULLS
+from compjax.templates.scanning import log_state_prior, pose_centred
+from compjax.templates.scoring import Posed
+
+_LEAST_SIZE = 5.0  # The sphere null needs more than four values.
+
+
+@as_evidence.register(TemplateMixture)
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class MixtureEvidence(CorrelationEvidence):
+    """A `TemplateMixture` in a scene, where the lattice takes the place of its shifts."""
+
+    model: TemplateMixture
+
+    weights = property(lambda self: self.model.weights)
+    poses = property(lambda self: self.model.poses)
+    front_end = property(lambda self: self.model.front_end)
+    channels = property(lambda self: self.model.channels)
+    mixture = property(lambda self: self.model)
+    has_measured_sizes = property(lambda self: self.model.null_sizes is not None)
+
+    @property
+    def log_prior(self) -> Float[Array, "*member pose template"]:
+        """See `BaseEvidence`."""
+        return (jax.vmap(log_state_prior) if self.batch_shape else log_state_prior)(self.model)
+
+    def replaced(self, **fields: Any) -> Self:
+        """See `BaseEvidence`."""
+        return type(self)(replace(self.model, **fields))
+
+    def posed(self) -> Posed:
+        """See `CorrelationEvidence`."""
+        return pose_centred(self.model)
+
+    def log_joints(self, s: Array, sizes: Array, visible: Any = 1.0) -> Array:
+        """l(s) = log p(s) - log p0(s), where the null counts the visible values alone."""
+        null, n = self.model.null, jnp.maximum(sizes * visible, _LEAST_SIZE)
+        log_prior = self.log_prior[..., None]
+        log_prior = jnp.expand_dims(log_prior, range(s.ndim - log_prior.ndim))
+        # The null's constant is its costly part, and is worked out before it is repeated.
+        n, constant = computed_once((n, log_prior - NULLS[null](0.0, n)))
+        repeated = (jnp.tile(x, s.shape[-1] // x.shape[-1]) for x in (n, constant))
+        s, n, constant = computed_once((s, *repeated))
+        return by_template(self.model.law, s).log_prob(s) - KERNELS[null](s, n) + constant

@@ -26,4 +26,4 @@ def photos() -> list[Float[np.ndarray, "row column"]]:
     Returns:
         A list of arrays of shape (rows, columns), in 0..1.
     """
-    return [read_image(path) for path in sorted((_HERE / "photos").glob("*.png"))]
+    return [read_image(path) for path in sorted((_HERE / "photographs").glob("*.png"))]

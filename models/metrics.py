@@ -1,6 +1,4 @@
-"""The usual figures of merit, for boxes, points, labels and segmentations."""
-
-from collections.abc import Hashable, Sequence
+"""The usual figures of merit, for boxes, points and segmentations."""
 
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int
@@ -76,71 +74,19 @@ def match_boxes_as_coco(
     return matches
 
 
-def average_precision(
-    found: Sequence[Detections], truth: Sequence[Boxes], overlap: float = 0.5
-) -> float:
-    """The area under one class's curve of precision and recall, interpolated at all points.
-
-    Args:
-        found: For each picture, its (n, 4) boxes as (top, left, height, width), and n scores.
-        truth: For each picture, its (m, 4) true boxes.
-        overlap: The least intersection over union of a match.
-
-    Returns:
-        From 0 to 1, or NaN if there is no true box.
-    """
-    pairs = list(zip(found, truth, strict=True))
-    right = [match_boxes(own, true, overlap) != UNMATCHED for own, true in pairs]
-    scores = np.concatenate([[], *(np.ravel(own[1]) for own in found)])
-    count = sum(len(_boxes(true)) for true in truth)
-    return ranked_precision(scores, np.concatenate([[], *right]), count)
-
-
 def ranked_precision(
     scores: Float[np.ndarray, " detection"], right: Bool[np.ndarray, " detection"], n_true: int
 ) -> float:
-    """`average_precision` of detections that are matched already. Equal scores count together."""
+    """Average precision: the area under a curve of precision and recall, interpolated everywhere.
+
+    Equal scores count together. With no true box it is NaN.
+    """
     if not n_true:
         return np.nan
     _, rank = np.unique(-scores, return_inverse=True)
     hits = np.bincount(rank, right)
     precision = hits.cumsum() / np.bincount(rank).cumsum()
     return float(hits @ np.maximum.accumulate(precision[::-1])[::-1] / n_true)
-
-
-def class_precisions(
-    found: Sequence[Detections],
-    found_labels: Sequence[Sequence[Hashable]],
-    truth: Sequence[Boxes],
-    true_labels: Sequence[Sequence[Hashable]],
-    overlap: float = 0.5,
-) -> dict[Hashable, float]:
-    """The `average_precision` of each class that has a true box. Their mean is the usual figure.
-
-    Args:
-        found: For each picture, its boxes and scores.
-        found_labels: For each picture, the class of each of those.
-        truth: For each picture, its true boxes.
-        true_labels: For each picture, the class of each of those.
-        overlap: The least intersection over union of a match.
-
-    Returns:
-        The figure by class, in order of first appearance.
-    """
-
-    def only(label: Hashable, values: ArrayLike, labels: Sequence[Hashable]) -> np.ndarray:
-        return np.asarray(values)[np.array([x == label for x in labels], bool)]
-
-    def of_class(label: Hashable) -> float:
-        detections = [
-            (only(label, boxes, labels), only(label, scores, labels))
-            for (boxes, scores), labels in zip(found, found_labels, strict=True)
-        ]
-        true = [only(label, *pair) for pair in zip(truth, true_labels, strict=True)]
-        return average_precision(detections, true, overlap)
-
-    classes = dict.fromkeys(x for labels in true_labels for x in labels)
-    return {label: of_class(label) for label in classes}
 
 
 def match_points(
@@ -182,11 +128,6 @@ def points_found(
     labelled = np.count_nonzero(~np.isnan(errors))
     near = np.count_nonzero(np.less_equal(errors, np.reshape(tolerance, (-1, 1))))
     return float(near / labelled) if labelled else np.nan
-
-
-def accuracy(found: Sequence[Hashable], truth: Sequence[Hashable]) -> float:
-    """The share of labels, or of whole texts, that are right."""
-    return float(np.mean([a == b for a, b in zip(found, truth, strict=True)]))
 
 
 def dice(found: Bool[ArrayLike, "*shape"], truth: Bool[ArrayLike, "*shape"]) -> float:

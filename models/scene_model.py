@@ -173,6 +173,22 @@ def _swapped(model: SceneModel, node: Node) -> Node:
     return replace(node, parts=parts)
 
 
+def object_kinds(grammar: Grammar) -> list[str]:
+    """What a grammar's objects may be called."""
+    return list(dict.fromkeys(x.name for x in grammar.symbols if x.is_object))
+
+
+def parts_by_role(node: Node) -> dict[str, Node]:
+    """A node's parts and theirs. Of several in one role, the first and highest."""
+    below = [parts_by_role(part) for part in reversed(list(node.parts.values()))]
+    return {role: part for own in [*below, node.parts] for role, part in own.items()}
+
+
+def sees_color(grammar: Grammar) -> bool:
+    """Whether pictures should be read in colour for a grammar."""
+    return grammar.front_end.color if grammar.front_end else grammar.viewer.channels == 3
+
+
 def gallery_of(
     images: Images,
     background: Images | None,

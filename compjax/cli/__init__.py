@@ -1,47 +1,30 @@
 """The `compjax` command."""
 
+import pkgutil
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
-import typer
-
-from compjax.cli import (
-    apply,
-    atlases,
-    demo,
-    evaluation,
-    find,
-    show,
-    templates,
-    track,
-    train,
-    train_objects,
-)
-from compjax.cli.output import error_line, utf8_stdout
+from compjax import models
+from compjax.cli import apply, demo, evaluate, find, show, templates, track
 from compjax.cli.runtime import cache_compilations
+from compjax.commands.output import error_line, note, utf8_stdout
+from compjax.commands.registry import app
 
-app = typer.Typer(
-    help="Learn templates and objects from a few pictures, and find them in others.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
 app.command()(demo.demo)
 app.command()(templates.fit)
 app.command()(templates.align)
-train.app.command()(train_objects.detector)
-train.app.command()(train_objects.landmarks)
-train.app.command()(atlases.atlas)
-app.add_typer(train.app, name="train")
 app.command()(apply.classify)
 app.command()(apply.parse)
 app.command()(find.find)
 app.command()(track.track)
-app.command()(atlases.segment)
-app.command()(evaluation.evaluate)
+# Only this imports the zoo's commands, so a program that uses a model loads no Typer or Matplotlib.
+for _module in pkgutil.walk_packages(models.__path__, "compjax.models."):
+    if _module.name.endswith(".commands"):
+        import_module(_module.name)
+app.command()(evaluate.evaluate)
 app.command()(show.show)
 
 
@@ -54,9 +37,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         try:
             app(arguments, prog_name="compjax")
         except (OSError, ValueError) as error:
-            print("compjax:", error_line(error), file=sys.stderr)
+            note(error_line(error))
             sys.exit(1)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"compjax: warning: {message}", file=sys.stderr)
+    note(f"warning: {message}")

@@ -9,11 +9,7 @@ import numpy as np
 import typer
 
 from compjax.cli import results
-from compjax.cli.arguments import ModelFile, Quiet, Seed, Sources
-from compjax.cli.destinations import check_destinations
-from compjax.cli.object_table import name_from, object_table
-from compjax.cli.overlays import Overlays, an_overlay_in, without_overlays
-from compjax.cli.resuming import Resume, resumable
+from compjax.cli.object_table import object_table
 from compjax.cli.searching import (
     PICTURES_AT_ONCE,
     Angles,
@@ -22,16 +18,21 @@ from compjax.cli.searching import (
     Scales,
     Threshold,
     load_ready,
-    object_kinds,
     parse_all,
     parse_stream,
     point_names,
     search_flags,
     sees_color,
-    spatial_axes_of,
 )
-from compjax.cli.streaming import ImageStream
+from compjax.commands.arguments import ModelFile, Quiet, Seed, Sources
+from compjax.commands.destinations import check_destinations
+from compjax.commands.output import name_from
+from compjax.commands.overlays import Overlays, an_overlay_in, without_overlays
+from compjax.commands.resuming import Resume, resumable
+from compjax.commands.streaming import ImageStream
 from compjax.models import Classifier, Reader, SceneModel
+from compjax.models.classifier.model import image_form
+from compjax.models.scene_model import object_kinds
 from compjax.scenes import Parse, Terminal
 
 
@@ -48,7 +49,7 @@ def classify(
     check_destinations(out, inputs=inputs)
     model = load_ready(model_file, Classifier)
     with resumable(context, out, inputs) as run:
-        ndim, color = spatial_axes_of(model), sees_color(model)
+        ndim, color = image_form(model)
         images = ImageStream(sources, ndim, color, quiet=quiet, run=run)
         for names, _, probabilities in images.results(model.predict_proba):
             labels = [model.classes[best] for best in probabilities.argmax(axis=1)]
@@ -98,7 +99,7 @@ def parse(
     model = load_ready(model_file, SceneModel, Reader)
     options: Any = search_flags(scales, rotations, mirror, threshold) | {"n_objects": n_objects}
     points = point_names(model)
-    ids = results.CocoIds.read(annotations, object_kinds(model), points)
+    ids = results.CocoIds.read(annotations, object_kinds(model.grammar), points)
 
     def parses(pictures: ImageStream) -> Iterator[tuple[str, Parse]]:
         drawings = Overlays(overlays, pictures, [*inputs, out])

@@ -9,10 +9,10 @@ import numpy as np
 import typer
 
 from compjax import datasets, inference, plots, save
-from compjax.cli.arguments import Quiet, Seed
-from compjax.cli.destinations import check_destinations
-from compjax.cli.output import write_picture, write_table
 from compjax.cli.templates import pose_table
+from compjax.commands.arguments import Quiet, Seed
+from compjax.commands.destinations import check_destinations
+from compjax.commands.output import write_picture, write_table
 from compjax.io.stack_writer import write_stack
 
 _IMAGES, _TEMPLATES = 500, 20  # Two templates a digit, each with 25 images.

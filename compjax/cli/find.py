@@ -12,7 +12,16 @@ from jaxtyping import Float
 from tqdm import tqdm
 
 from compjax import io, load, models, save
-from compjax.cli.arguments import (
+from compjax.cli.object_table import object_table
+from compjax.cli.searching import (
+    OverlayFolder,
+    Scales,
+    Threshold,
+    parse_all,
+    search_flags,
+    sees_color,
+)
+from compjax.commands.arguments import (
     FrontEndName,
     Mirror,
     Quiet,
@@ -23,24 +32,15 @@ from compjax.cli.arguments import (
     naming,
     parse_box,
 )
-from compjax.cli.destinations import check_destinations
-from compjax.cli.object_table import name_from, object_table
-from compjax.cli.output import counted
-from compjax.cli.overlays import Overlays, an_overlay_in, without_overlays
-from compjax.cli.resuming import Resume, resumable
-from compjax.cli.searching import (
-    OverlayFolder,
-    Scales,
-    Threshold,
-    parse_all,
-    search_flags,
-    sees_color,
-)
-from compjax.cli.streaming import ImageStream
+from compjax.commands.destinations import check_destinations
+from compjax.commands.output import counted, name_from
+from compjax.commands.overlays import Overlays, an_overlay_in, without_overlays
+from compjax.commands.resuming import Resume, resumable
+from compjax.commands.streaming import ImageStream
+from compjax.figures.mistakes import found_boxes
 from compjax.io.cells import valid_text
 from compjax.io.storage import to_bytes
 from compjax.models.metrics import box_overlaps
-from compjax.plots.mistakes import found_boxes
 from compjax.scenes import Node
 
 _MODEL = "detector.cjx"

@@ -1,12 +1,10 @@
 """A picture's objects as the rows of a table."""
 
-import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-from compjax.cli.searching import parts_by_role
 from compjax.io.annotations.columns import BOX_COLUMNS
+from compjax.models.scene_model import parts_by_role
 from compjax.scenes import Node
 
 _DECIMALS = 2  # Of a pixel.
@@ -34,14 +32,6 @@ def object_table(
     rows = [_cells(node, points, extras) for node in objects] or [[None] * len(header)]
     columns = map(list, zip(*rows, strict=True))
     return {"file": [file] * len(rows), **dict(zip(header, columns, strict=True))}
-
-
-def name_from(table: Path | None, name: str) -> str:
-    """A picture's name as a table must give it, which is from the table's own folder."""
-    if table is None or Path(name).is_absolute() or table.parent.resolve() == Path.cwd():
-        return name
-    place = Path(name).parent.resolve() / Path(name).name
-    return Path(os.path.relpath(place, table.parent.resolve())).as_posix()
 
 
 def _cells(node: Node, points: Sequence[str], extras: Sequence[str]) -> list[Any]:

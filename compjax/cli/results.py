@@ -10,13 +10,13 @@ from typing import Any, Self
 import numpy as np
 
 from compjax.cli.object_table import in_pixels
-from compjax.cli.resuming import Run
-from compjax.cli.searching import parts_by_role
-from compjax.cli.streaming import ImageStream
+from compjax.commands.resuming import Run
+from compjax.commands.streaming import ImageStream
 from compjax.io.annotations.coco import is_coco, read_coco
 from compjax.io.annotations.faults import interpreting
 from compjax.io.annotations.frames import HALF_PIXEL, Frame, Size
 from compjax.io.cells import valid_text
+from compjax.models.scene_model import parts_by_role
 from compjax.scenes import Node, Parse
 
 Parses = Iterable[tuple[str, Parse]]

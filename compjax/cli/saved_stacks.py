@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from compjax.cli.resuming import Run
+from compjax.commands.resuming import Run
 from compjax.io.geometry import Geometry, geometry_of, nearest_axes
 from compjax.io.stack_writer import stackable, write_stack
 from compjax.io.stacks import stack_format

@@ -1,27 +1,33 @@
-"""`compjax show`."""
+"""`compjax show`, and what it says of the types that are not the zoo's."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import typer
-from matplotlib.axes import Axes
 
 import compjax
 from compjax import plots
 from compjax.andor import AndOrGraph, BernoulliMixture
 from compjax.bricks import Backbone, PerturbedPrior
-from compjax.cli.arguments import ModelFile
-from compjax.cli.bricks import describe_backbone, describe_prior
-from compjax.cli.destinations import check_destinations, check_picture_name
-from compjax.cli.output import write_picture
+from compjax.commands.arguments import ModelFile
+from compjax.commands.destinations import check_destinations, check_picture_name
+from compjax.commands.output import write_picture
+from compjax.commands.registry import describe, draw
 from compjax.io.resampling import voxel_text
 from compjax.io.validation import size_text
-from compjax.models import Atlas, Background, Classifier, Reader, SceneModel, Tracker
 from compjax.scenes import Grammar, Terminal
 from compjax.templates import TemplateMixture
 from compjax.templates.poses import has_any_angle
+
+_MAX_ROWS = 40
+_MAX_CHILDREN = 6
+
+draw.register(AndOrGraph, plots.and_or_graph)
+draw.register(Backbone | PerturbedPrior, plots.brick_graph)
+draw.register(BernoulliMixture, plots.bernoulli_templates)
+draw.register(Grammar, plots.terminals)
+draw.register(TemplateMixture, plots.templates)
 
 
 def show(
@@ -34,14 +40,14 @@ def show(
     check_destinations(plot, inputs=[model_file])
     check_picture_name(plot)
     model = compjax.load(model_file, attributes=False)
-    describe, draw = _VIEWS.get(type(model), (repr, None))
     print(describe(model))
     if plot:
-        if draw is None:
+        if (ax := draw(model)) is None:
             raise ValueError(f"{model_file}: a {type(model).__name__} has no picture")
-        write_picture(plot, draw(model))
+        write_picture(plot, ax)
 
 
+@describe.register
 def _describe_mixture(model: TemplateMixture) -> str:
     grid = model.poses
     angles = ", ".join(f"{rotation:g}" for rotation in grid.rotations)
@@ -67,46 +73,44 @@ def _describe_mixture(model: TemplateMixture) -> str:
     return "\n".join(lines)
 
 
+@describe.register
 def _describe_grammar(grammar: Grammar) -> str:
     lines = [repr(grammar), f"seen through {grammar.viewer.front_end or 'plain pixels'}", ""]
     for symbol in reversed([symbol for symbol in grammar.symbols if symbol.is_plain]):
         kind, size = grammar.kinds[symbol.name], [round(x * grammar.stride) for x in symbol.extent]
         if isinstance(kind, Terminal):
-            made_of = f"{len(kind.templates.templates)} templates"
+            templates = getattr(kind.templates, "templates", None)
+            made_of = "a function" if templates is None else f"{len(templates)} templates"
         else:
             made_of = (" or " if symbol.form == "or" else ", ").join(x.role for x in symbol.edges)
         lines.append(f"{symbol.name} ({size_text(size)} pixels): {made_of}")
     return "\n".join(lines)
 
 
-def _describe_scene_model(model: SceneModel) -> str:
-    scales = ", ".join(f"{scale:.3g}" for scale in model.scales)
-    lines = [_describe_grammar(model.grammar), "", f"looks at scales {scales}"]
-    if model.rotations != (0,):
-        any_angle = isinstance(model.rotations, str)
-        angles = "any" if any_angle else ", ".join(f"{x:g}" for x in model.rotations)
-        lines.append(f"looks at rotations {angles}")
-    if model.mirror:
+@describe.register
+def _describe_backbone(backbone: Backbone) -> str:
+    """A table of the first bricks."""
+    graph, p_on = backbone.graph, np.exp(np.asarray(backbone.log_on, np.float64))
+    width = max(len(name) for name in ("brick", *graph.names[:_MAX_ROWS]))
+    lines = [repr(backbone), "", f"{'brick':{width}}  on-states  P(on) unnamed  children"]
+    for brick, name in enumerate(graph.names[:_MAX_ROWS]):
+        children = [graph.names[child] for child in graph.children[brick]]
+        listed = ", ".join(children[:_MAX_CHILDREN] + _rest(len(children), _MAX_CHILDREN))
         lines.append(
-            "looks for mirror images" + "".join(f"; {a} swaps with {b}" for a, b in model.swap)
+            f"{name:{width}}{graph.n_states[brick]:11}{p_on[brick]:15.4g}  {listed}".rstrip()
         )
-    if model.losses:
-        losses = ", ".join(f"{name} {loss:.3g}" for name, loss in model.losses)
-        lines.append(f"its front end was chosen by held-out log-loss: {losses}")
-    return "\n".join(lines)
+    return "\n".join(lines + _rest(len(graph.names), _MAX_ROWS))
 
 
-_VIEWS: dict[type, tuple[Callable[[Any], str], Callable[[Any], Axes] | None]] = {
-    Backbone: (describe_backbone, plots.brick_graph),
-    PerturbedPrior: (describe_prior, plots.brick_graph),
-    TemplateMixture: (_describe_mixture, plots.templates),
-    Atlas: (repr, plots.atlas),
-    Background: (repr, lambda model: plots.templates(model.mixture)),
-    Classifier: (repr, plots.classes),
-    Grammar: (_describe_grammar, plots.terminals),
-    SceneModel: (_describe_scene_model, lambda model: plots.terminals(model.grammar)),
-    Reader: (repr, plots.glyphs),
-    Tracker: (repr, lambda model: plots.terminals(model.grammar)),
-    AndOrGraph: (repr, plots.and_or_graph),
-    BernoulliMixture: (repr, plots.bernoulli_templates),
-}
+@describe.register
+def _describe_prior(prior: PerturbedPrior) -> str:
+    """The backbone, and the range of each constraint's factors."""
+    error = "" if prior.exact else f" +- {prior.log_normaliser_error:.2g}"
+    lines = [describe(prior.backbone), "", f"log Z = {prior.log_normaliser:.6g}{error}"]
+    for constraint, factors in zip(prior.constraints[:_MAX_ROWS], prior.factors, strict=False):
+        lines.append(f"{constraint!r}: factors from {factors.min():.4g} to {factors.max():.4g}")
+    return "\n".join(lines + _rest(len(prior.constraints), _MAX_ROWS))
+
+
+def _rest(count: int, shown: int) -> list[str]:
+    return [f"and {count - shown:,} more"] if count > shown else []

@@ -12,7 +12,8 @@ import typer
 
 from compjax import inference, io, plots, save
 from compjax.cli import runtime
-from compjax.cli.arguments import (
+from compjax.cli.saved_stacks import AlignedStack, write_templates
+from compjax.commands.arguments import (
     Mirror,
     ModelFile,
     Quiet,
@@ -25,12 +26,10 @@ from compjax.cli.arguments import (
     parse_rotations,
     parse_shape,
 )
-from compjax.cli.destinations import check_destinations, check_picture_name
-from compjax.cli.object_table import name_from
-from compjax.cli.output import write_picture
-from compjax.cli.resuming import Resume, resumable, scratch_run
-from compjax.cli.saved_stacks import AlignedStack, write_templates
-from compjax.cli.streaming import ImageStream
+from compjax.commands.destinations import check_destinations, check_picture_name
+from compjax.commands.output import name_from, note, write_picture
+from compjax.commands.resuming import Resume, resumable, scratch_run
+from compjax.commands.streaming import ImageStream
 from compjax.inference.fit import steps_text
 from compjax.io.geometry import geometry_of
 from compjax.io.progress import progress_bar
@@ -200,7 +199,7 @@ def _interruptible(checkpoint: Path | None) -> Iterator[None]:
         yield
     except KeyboardInterrupt:
         if checkpoint and checkpoint.exists():
-            print(f"compjax: stopped; the same command resumes from {checkpoint}", file=sys.stderr)
+            note(f"stopped; the same command resumes from {checkpoint}")
         raise
 
 

@@ -10,10 +10,6 @@ import jax
 import typer
 
 from compjax import io, models, plots
-from compjax.cli.arguments import FrontEndName, Quiet, fit_options, parse_box
-from compjax.cli.destinations import check_destinations, check_picture_name
-from compjax.cli.output import counted, text_output, write_picture
-from compjax.cli.resuming import Resume, resumable
 from compjax.cli.searching import (
     Angles,
     Mirrored,
@@ -25,6 +21,10 @@ from compjax.cli.searching import (
 )
 from compjax.cli.track_store import TrackStore
 from compjax.cli.track_tables import Layout, table_text
+from compjax.commands.arguments import FrontEndName, Quiet, fit_options, parse_box
+from compjax.commands.destinations import check_destinations, check_picture_name
+from compjax.commands.output import counted, note, text_output, write_picture
+from compjax.commands.resuming import Resume, resumable
 from compjax.io.video.writer import check_video_name, write_video
 from compjax.plots.films import drawn_frames
 from compjax.scenes import Grammar
@@ -123,7 +123,7 @@ def track(
         if out and store and store.n_finished:
             path, finished = run.partial_table, frames[: store.n_finished]
             so_far = counted(len(finished), "frame")
-            print(f"compjax: {path}: writing the tracks of {so_far}", file=sys.stderr)
+            note(f"{path}: writing the tracks of {so_far}")
             if out.is_file():  # It may be private, and so may its successor.
                 path.touch(0o600)
             with text_output(path) as file:

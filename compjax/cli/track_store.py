@@ -14,7 +14,7 @@ import jax
 import numpy as np
 import safetensors.numpy
 
-from compjax.cli.resuming import Run
+from compjax.commands.resuming import Run
 
 _FINDS = "finds"
 _SECONDS_BETWEEN_SAVES = 2.0  # The most work, beyond a block of frames, that `kill -9` can cost.

@@ -11,9 +11,9 @@ from matplotlib.collections import LineCollection
 
 from compjax.andor import AndOrGraph, BernoulliMixture
 from compjax.andor.rules import parts_of, terminals_of
+from compjax.figures.canvas import ACCENT, Sheet, axes, even_columns, weight_captions
 from compjax.models.animals import LearningCurves
 from compjax.models.animals.drawings import strokes
-from compjax.plots.canvas import ACCENT, Sheet, axes, even_columns, weight_captions
 
 MAX_CELLS = 400
 

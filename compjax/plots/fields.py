@@ -1,20 +1,16 @@
-"""Pictures of templates that bend, and of the labels that they carry."""
+"""Pictures of templates that bend."""
 
 import jax
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 
 from compjax.core.images import Images, indexable
-from compjax.models import Atlas
-from compjax.plots.canvas import ACCENT, Sheet, as_picture, contact_sheet
-from compjax.plots.mixtures import template_pictures
+from compjax.figures.canvas import ACCENT, Sheet, as_picture, template_pictures
 from compjax.templates import Alignment, TemplateMixture
 from compjax.templates.frames import image_points
 from compjax.templates.scans import in_frame
 
 _LINES = 7  # Of a grid, along each axis.
-_TINT = 0.45  # The opacity of a certain label, under which the template still shows.
 
 
 def bent_grid(
@@ -61,30 +57,6 @@ def bent_grid(
             line[((line < 0) | (line > 1)).any(axis=1)] = np.nan  # It would stray over the next.
             sheet.ax.plot(*(first + (last - first) * line).T, color=ACCENT, linewidth=0.6)
     return sheet.ax
-
-
-def atlas(model: Atlas, *, ax: Axes | None = None) -> Axes:
-    """Draw each template of an atlas, tinted by the probabilities of its labels.
-
-    Args:
-        model: The atlas. A volume shows its three middle slices.
-        ax: Where to draw; by default, a new figure.
-
-    Returns:
-        The axes.
-    """
-    ndim, chances = model.mixture.poses.ndim, np.asarray(model.probabilities)
-    inner = [index for index, label in enumerate(model.labels) if label != model.outside]
-    colors = colormaps["tab10"](np.arange(len(inner)) % 10)[:, :3]
-    pictures = []
-    for template, own in zip(np.asarray(model.mixture.pixels), chances[..., inner], strict=True):
-        grey = template.mean(axis=-1, keepdims=True)
-        grey = (grey - grey.min()) / (np.ptp(grey) or 1)
-        if grey.shape[:-1] != own.shape[:-1]:  # Under a front end a template has cells, not pixels.
-            grey = np.zeros_like(own[..., :1])
-        tinted = grey * (1 - _TINT * own.sum(axis=-1, keepdims=True)) + _TINT * own @ colors
-        pictures.append(as_picture(tinted, ndim))
-    return contact_sheet(ax, pictures, min(len(pictures), 3))
 
 
 def _plane(image: np.ndarray, ndim: int) -> np.ndarray:

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from PIL import Image, ImageDraw
 
 from compjax.core.images import Picture
-from compjax.plots.canvas import axes, backdrop
+from compjax.figures.canvas import axes, backdrop
 from compjax.scenes import Node, Tracks
 
 _MOST_NAMED = 10

@@ -3,9 +3,9 @@
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from compjax.figures.canvas import ACCENT, axes
 from compjax.inference import Fit
 from compjax.inference.fit import steps_text
-from compjax.plots.canvas import ACCENT, axes
 
 
 def objective(fit: Fit, *, ax: Axes | None = None) -> Axes:

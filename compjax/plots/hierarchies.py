@@ -8,7 +8,7 @@ from matplotlib.collections import LineCollection
 from compjax.bricks import Backbone, PerturbedPrior
 from compjax.bricks.backbone import States, observed
 from compjax.bricks.graph import Graph
-from compjax.plots.canvas import ACCENT, axes
+from compjax.figures.canvas import ACCENT, axes
 
 MAX_BRICKS = 2000
 

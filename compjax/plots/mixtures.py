@@ -5,22 +5,20 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from compjax.core.images import Images, Picture, indexable
-from compjax.inference import Fit, TemplateCount
-from compjax.plots.canvas import (
+from compjax.figures.canvas import (
     ACCENT,
     Sheet,
     as_picture,
-    as_strokes,
     axes,
     backdrop,
     contact_sheet,
     even_columns,
+    template_pictures,
     weight_captions,
 )
+from compjax.inference import Fit, TemplateCount
 from compjax.templates import Alignment, ScoreMap, TemplateMixture
 from compjax.templates.frames import image_points
-
-_LEFT_OUT = (0.75, 0.85, 1.0)  # Pale blue, for the pixels that a learned mask leaves out.
 
 
 def templates(
@@ -145,20 +143,6 @@ def template_count(choice: TemplateCount, *, ax: Axes | None = None) -> Axes:
     ax.set_xticks([], minor=True)
     ax.spines[["top", "right"]].set_visible(False)
     return ax
-
-
-def template_pictures(model: TemplateMixture) -> list[np.ndarray]:
-    """Each template ready to draw, tinted where its learned mask leaves it out."""
-    ndim, oriented = model.poses.ndim, model.front_end and model.front_end.orientations
-    stack = np.asarray(model.pixels)
-    if model.masks is not None:
-        masks = np.asarray(model.masks)[..., None]
-        masks = masks / masks.max(axis=tuple(range(1, masks.ndim)), keepdims=True)
-        stack = stack * masks
-    pictures = [as_strokes(x[..., :oriented]) if oriented else as_picture(x, ndim) for x in stack]
-    if model.masks is not None and ndim == 2 and model.channels in (1, 3):
-        return [m * x + (1 - m) * _LEFT_OUT for m, x in zip(masks, pictures, strict=True)]
-    return pictures
 
 
 def _outline(model: TemplateMixture, pose: Alignment, index: int, image: np.ndarray) -> np.ndarray:

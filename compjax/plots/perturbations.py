@@ -8,10 +8,10 @@ from jaxtyping import PRNGKeyArray
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from compjax.figures.canvas import ACCENT, Sheet, as_picture, axes
 from compjax.inference import PerturbationFit
 from compjax.io.validation import check_key
 from compjax.models import DigitStrings
-from compjax.plots.canvas import ACCENT, Sheet, as_picture, axes
 from compjax.plots.fits import objective
 
 MAX_PANELS = 24

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from compjax.figures.canvas import ACCENT, axes
 from compjax.models.roc import Curve, World, flat_world, hierarchical_world
-from compjax.plots.canvas import ACCENT, axes
 
 _STYLES: dict[str, dict[str, Any]] = {
     "optimal": {"linestyle": ":", "color": "0.1", "linewidth": 2, "zorder": 3},

@@ -239,6 +239,14 @@ def half_splits(
     return np.array(accuracies)
 
 
+def image_form(classifier: Classifier) -> tuple[int, bool]:
+    """The number of spatial axes of a classifier's images, and whether to read them in colour."""
+    if isinstance(classifier.model, tuple):
+        first = classifier.model[0]
+        return first.poses.ndim, first.image_channels in (3, "color")
+    return 2, bool(classifier.front_end and classifier.front_end.color)
+
+
 def _uses_whole_templates(ndim: int, options: dict[str, Any]) -> bool:
     """Whether these options of `fit_classifier` call for whole templates."""
     sized = any(options.get(name) is not None for name in _SIZE_OPTIONS)

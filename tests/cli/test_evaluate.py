@@ -10,9 +10,9 @@ from matplotlib import pyplot
 from PIL import Image
 
 import compjax as cj
-from compjax.cli.evaluation import command as evaluation
+from compjax.cli import evaluate as evaluation
+from compjax.figures.mistakes import Marks, Mistake, mistake_sheet
 from compjax.models import Atlas, Classifier, Reader
-from compjax.plots.mistakes import Marks, Mistake, mistake_sheet
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 BOXES = """file,split,label,top,left,height,width

@@ -11,8 +11,8 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import compjax as cj
-from compjax.cli.evaluation.boxes import evaluate_boxes
-from compjax.cli.evaluation.points import evaluate_points
+from compjax.models.detector.evaluation import evaluate_boxes
+from compjax.models.landmarks.evaluation import evaluate_points
 
 KINDS = ["cat", "dog"]
 SEARCH = {"threshold": 0.0}

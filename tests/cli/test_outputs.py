@@ -13,7 +13,8 @@ import twin
 from PIL import Image
 
 import compjax as cj
-from compjax.cli import main, streaming
+from compjax.cli import main
+from compjax.commands import streaming
 from compjax.models import SceneModel
 
 TRUTH = twin.smooth_noise(0, (2, 7, 8))

@@ -8,7 +8,7 @@ import pytest
 from canned import node
 
 import compjax as cj
-from compjax.cli import streaming
+from compjax.commands import streaming
 
 OBJECTS = [
     [

@@ -19,8 +19,9 @@ from PIL import Image
 
 import compjax as cj
 from compjax import models
-from compjax.cli import apply, streaming
-from compjax.cli.journal import Journal
+from compjax.cli import apply
+from compjax.commands import streaming
+from compjax.commands.journal import Journal
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 TRUTH = twin.smooth_noise(0, (3, 7, 8))
@@ -193,7 +194,8 @@ def test_a_process_that_is_killed_lets_go_of_its_work(command, monkeypatch):
     np.save("many.npy", np.tile(IMAGES, (120, 1, 1)))
     words = ["align", "truth.cjx", "many.npy", "--out", "out/r.csv"]
     hangs_after_a_step = (
-        "import sys, time; from compjax.cli import journal, main; commit = journal.Journal.commit\n"
+        "import sys, time; from compjax.cli import main; from compjax.commands import journal\n"
+        "commit = journal.Journal.commit\n"
         "journal.Journal.commit = lambda *x: (commit(*x), print(flush=True), time.sleep(600))\n"
         "main(sys.argv[1:])"
     )

@@ -8,7 +8,7 @@ import twin
 from PIL import Image
 
 import compjax as cj
-from compjax.cli import streaming
+from compjax.commands import streaming
 from compjax.models import Classifier, SceneModel
 
 TRUTH = twin.smooth_noise(0, (3, 7, 8))

@@ -12,7 +12,7 @@ from tiny_scenes import face, faces, painted
 
 import compjax as cj
 from compjax.cli import main, track_store
-from compjax.cli.resuming import Run
+from compjax.commands.resuming import Run
 from compjax.inference.tracking.following import MarkedSearch
 from compjax.inference.tracking.gating import GatedSearch
 from compjax.io.video.writer import write_video

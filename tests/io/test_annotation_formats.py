@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from compjax.cli.labelled import read_rows
+from compjax.commands.labelled import read_rows
 from compjax.io import LabelledPictures, read_annotations
 
 SCENE = np.zeros((20, 40), np.uint8)

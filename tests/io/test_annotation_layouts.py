@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from compjax.cli.labelled import read_rows
+from compjax.commands.labelled import read_rows
 from compjax.io import read_annotations
 
 BOX = [4, 8, 6, 16]

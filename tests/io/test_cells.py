@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from compjax.cli.object_table import object_table
-from compjax.cli.output import write_rows, write_table
+from compjax.commands.output import write_rows, write_table
 from compjax.io import read_annotations, read_images
 from compjax.io.cells import csv_line
 

@@ -21,6 +21,12 @@ def square(left):
     return [0, left, 10, 10]
 
 
+def average_precision(found, truth, overlap=0.5):
+    matches = [metrics.match_boxes(*pair, overlap) for pair in zip(found, truth, strict=True)]
+    scores = np.concatenate([scores for _, scores in found])
+    return metrics.ranked_precision(scores, np.concatenate(matches) >= 0, sum(map(len, truth)))
+
+
 def test_average_precision_of_a_worked_example():
     # Best first: right, a duplicate, nothing there, right, right. One of the four is never found.
     found = [
@@ -30,22 +36,15 @@ def test_average_precision_of_a_worked_example():
         ([], []),
     ]
     truth = [[square(0), square(50)], [], [square(20)], [square(0)]]
-    assert metrics.average_precision(found, truth) == pytest.approx((1 + 3 / 5 + 3 / 5) / 4)
-    assert metrics.average_precision(found, truth, 0.6) == pytest.approx((1 + 2 / 4) / 4)
-    assert metrics.average_precision([([], [])], [[square(0)]]) == 0
-    assert np.isnan(metrics.average_precision(found[1:2], [[]]))
+    assert average_precision(found, truth) == pytest.approx((1 + 3 / 5 + 3 / 5) / 4)
+    assert average_precision(found, truth, 0.6) == pytest.approx((1 + 2 / 4) / 4)
+    assert average_precision([([], [])], [[square(0)]]) == 0
+    assert np.isnan(average_precision(found[1:2], [[]]))
 
 
 @pytest.mark.parametrize("lefts", [(0, 50), (50, 0)])
 def test_the_order_of_equal_scores_does_not_matter(lefts):
-    assert metrics.average_precision([(list(map(square, lefts)), [1, 1])], [[square(0)]]) == 0.5
-
-
-def test_a_box_of_the_wrong_class_is_wrong():
-    boxes = [square(0), square(50)]
-    found, labels = [(boxes, [1, 2]), ([], [])], [["cat", "cat"], []]
-    by_class = metrics.class_precisions(found, labels, [boxes, []], [["cat", "dog"], []])
-    assert by_class == {"cat": 0.5, "dog": 0}
+    assert average_precision([(list(map(square, lefts)), [1, 1])], [[square(0)]]) == 0.5
 
 
 def test_points_are_paired_and_only_the_labelled_count():
@@ -59,6 +58,5 @@ def test_points_are_paired_and_only_the_labelled_count():
     assert metrics.points_found(metrics.match_points([], truth)[1], 5) == 0
 
 
-def test_accuracy_and_dice():
-    assert metrics.accuracy(["AB1", "AB", None, "C"], ["AB1", "AB2", "D", "C"]) == 0.5
+def test_dice():
     assert metrics.dice([True, True, True, False], [False, True, True, False]) == 0.8

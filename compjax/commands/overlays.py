@@ -8,9 +8,9 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from compjax.cli.destinations import InUse, Paths
-from compjax.cli.output import write_picture
-from compjax.cli.streaming import ImageStream
+from compjax.commands.destinations import InUse, Paths
+from compjax.commands.output import write_picture
+from compjax.commands.streaming import ImageStream
 from compjax.io.folders import is_overlay
 
 

@@ -1,6 +1,5 @@
 """Reading the labelled pictures that a command trains or evaluates on."""
 
-import sys
 from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -10,6 +9,7 @@ import typer
 from jaxtyping import Bool, Float
 
 from compjax import io
+from compjax.commands.output import note
 from compjax.io.annotations.columns import LABEL_COLUMNS
 from compjax.io.annotations.queries import (
     crowds_in,
@@ -161,8 +161,3 @@ def read_classes(
         [label for label, group in groups.items() for _ in group.names],
         classes,
     )
-
-
-def note(text: str) -> None:
-    """Tell the user something that is neither a result nor a fault."""
-    print(f"compjax: {text}", file=sys.stderr)

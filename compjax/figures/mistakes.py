@@ -13,7 +13,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.lines import Line2D
 
 from compjax.core.images import Picture
-from compjax.plots.canvas import ACCENT, as_picture, axes, backdrop
+from compjax.figures.canvas import ACCENT, as_picture, axes, backdrop
 
 _TRUTH = "#3fd0ff"  # Told from orange by every kind of colour vision.
 _COLUMNS, _PANEL_INCHES = 4, 2.6

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import shutil
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
@@ -14,8 +13,9 @@ from typing import Annotated, Any
 import typer
 
 import compjax
-from compjax.cli.destinations import InUse, Paths
-from compjax.cli.journal import SNAPSHOT, Journal
+from compjax.commands.destinations import InUse, Paths
+from compjax.commands.journal import SNAPSHOT, Journal
+from compjax.commands.output import note
 from compjax.io.atomic import replacing
 from compjax.io.cells import csv_line
 from compjax.io.progress import progress_bar
@@ -109,7 +109,7 @@ class Run:
         journal = self._journal
         if journal and journal.title != self._title:
             if journal.records:
-                _say(f"{journal.folder}: was left by another job; starting afresh")
+                note(f"{journal.folder}: was left by another job; starting afresh")
             journal.begin(self._title)
             if self._out and self._out.is_file():  # It may be private, and so may its successor.
                 journal.path(_TABLE).touch(0o600)
@@ -191,7 +191,7 @@ def _resumed(out: Path | None, journal: Journal, title: Any, insists: bool) -> R
         )
     run = Run(out, journal, title)
     if run.records:
-        _say(f"{journal.folder}: carrying on from where it stopped")
+        note(f"{journal.folder}: carrying on from where it stopped")
     if run.written and out is None:
         print(run.kept(_TABLE).read_bytes().decode(), end="")
     return run
@@ -206,7 +206,7 @@ def _keep_finished(journal: Journal, title: Any) -> None:
             journal.roll_back()
         table = journal.path(_TABLE)
         place = table if table.exists() and table.parent != journal.folder else journal.folder
-        _say(f"{place}: holds what was finished; add --resume to carry on")
+        note(f"{place}: holds what was finished; add --resume to carry on")
 
 
 def _title(context: typer.Context, inputs: list[Path]) -> dict[str, Any]:
@@ -235,7 +235,3 @@ def _checksum(inputs: list[Path], show: bool) -> str:
 
 def _differences(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> str:
     return " and ".join(x for x in {**now, **earlier} if earlier.get(x) != now.get(x))
-
-
-def _say(text: str) -> None:
-    print(f"compjax: {text}", file=sys.stderr)

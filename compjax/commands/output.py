@@ -1,6 +1,7 @@
 """Writing tables and pictures."""
 
 import io
+import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -76,3 +77,16 @@ def error_line(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     return " ".join(str(error).splitlines())
+
+
+def note(text: str) -> None:
+    """Write a line for the user on standard error, where it is apart from the results."""
+    print(f"compjax: {text}", file=sys.stderr)
+
+
+def name_from(table: Path | None, name: str) -> str:
+    """A picture's name as a table must give it, which is from the table's own folder."""
+    if table is None or Path(name).is_absolute() or table.parent.resolve() == Path.cwd():
+        return name
+    place = Path(name).parent.resolve() / Path(name).name
+    return Path(os.path.relpath(place, table.parent.resolve())).as_posix()

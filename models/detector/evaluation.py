@@ -7,13 +7,13 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from compjax import io
-from compjax.cli.evaluation.report import Report, for_each, share, worst_first
-from compjax.cli.labelled import Boxed, boxes_in, picture_names
-from compjax.cli.output import counted
-from compjax.cli.searching import object_kinds, sees_color
+from compjax.commands.evaluation import Report, for_each, share, worst_first
+from compjax.commands.labelled import Boxed, boxes_in, picture_names
+from compjax.commands.output import counted
+from compjax.figures.mistakes import Marks, Mistake
 from compjax.io.annotations.queries import is_from_coco
-from compjax.models import SceneModel, metrics
-from compjax.plots.mistakes import Marks, Mistake
+from compjax.models import metrics
+from compjax.models.scene_model import SceneModel, object_kinds, sees_color
 from compjax.scenes import Node
 
 # Average precision needs the tail of the curve: objects down to odds of 1 in 400.
@@ -40,8 +40,8 @@ def evaluate_boxes(
     model: SceneModel, rows: io.Annotations, options: dict[str, Any], overlap: float, quiet: bool
 ) -> Report:
     """Average precision, and the precision and recall of what `parse` would report."""
-    truth, unknown = _known_classes(rows, object_kinds(model))
-    marked, threshold = rows.by_picture(color=sees_color(model)), options["threshold"]
+    truth, unknown = _known_classes(rows, object_kinds(model.grammar))
+    marked, threshold = rows.by_picture(color=sees_color(model.grammar)), options["threshold"]
     pictures, as_coco = marked.pictures, is_from_coco(rows)
     search: Any = options | {"threshold": min(threshold, _LOW_THRESHOLD)}
 
@@ -50,7 +50,7 @@ def evaluate_boxes(
         return _outcome(objects, truth[index], least, overlap, as_coco)
 
     outcomes = for_each(picture_names(rows), pictures, judge, quiet)
-    table = _figures(outcomes, object_kinds(model))
+    table = _figures(outcomes, object_kinds(model.grammar))
     _, count, average, precision, recall, _ = table[-1]
     rates = f"precision {precision:.3f}, recall {recall:.3f}"
     summary = [

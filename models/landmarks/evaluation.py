@@ -7,13 +7,13 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from compjax import io
-from compjax.cli.evaluation.report import Report, for_each, worst_first
-from compjax.cli.labelled import picture_names, without_points
-from compjax.cli.output import counted
-from compjax.cli.searching import parts_by_role, point_names, sees_color
+from compjax.commands.evaluation import Report, for_each, worst_first
+from compjax.commands.labelled import picture_names, without_points
+from compjax.commands.output import counted
+from compjax.figures.mistakes import Marks, Mistake
 from compjax.io.annotations.queries import lengths_in, object_rows
-from compjax.models import SceneModel, metrics
-from compjax.plots.mistakes import Marks, Mistake
+from compjax.models import metrics
+from compjax.models.scene_model import SceneModel, parts_by_role, sees_color
 from compjax.scenes import Node
 
 _SHARE_OF_SIZE = 0.1  # The usual tolerance for the percentage of correct keypoints.
@@ -31,10 +31,10 @@ def evaluate_points(
     quiet: bool,
 ) -> Report:
     """The share of labelled points found, when told how many objects each picture has."""
-    names, truth = _shared_points(rows, point_names(model))
+    names, truth = _shared_points(rows, model.points)
     labelled = np.isfinite(truth).any(axis=(1, 2))
     groups = [[i for i in own if labelled[i]] for own in object_rows(rows)]
-    pictures = rows.by_picture(color=sees_color(model))
+    pictures = rows.by_picture(color=sees_color(model.grammar))
     tolerance, rule = (
         (np.full(len(truth), within), f"{within:g} px") if within else _tolerances(rows, truth)
     )

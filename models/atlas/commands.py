@@ -1,16 +1,16 @@
-"""`compjax train atlas` and `compjax segment`."""
+"""The atlas on the command line."""
 
 import re
 import sys
 from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-import jax
+import numpy as np
 import typer
 
 from compjax import io, models
-from compjax.cli.arguments import (
+from compjax.commands.arguments import (
     Mirror,
     ModelFile,
     Quiet,
@@ -18,21 +18,29 @@ from compjax.cli.arguments import (
     Seed,
     Sources,
     load_model,
-    naming,
     parse_numbers,
     parse_rotations,
 )
-from compjax.cli.destinations import InUse, check_destinations
-from compjax.cli.resuming import Resume, resumable
-from compjax.cli.streaming import ImageStream
-from compjax.cli.train import Out, finish
+from compjax.commands.destinations import InUse, check_destinations
+from compjax.commands.evaluation import Evaluation, Report, bare_name, for_each, worst_first
+from compjax.commands.output import counted
+from compjax.commands.registry import app, draw, judge, train
+from compjax.commands.resuming import Resume, resumable
+from compjax.commands.streaming import ImageStream
+from compjax.commands.training import Out, fit_and_save
+from compjax.figures.mistakes import Marks, Mistake
 from compjax.io.folders import images_in
 from compjax.io.geometry import geometry_of
+from compjax.io.lazy import LazySequence
+from compjax.io.resampling import labels_on_grid
 from compjax.io.segmentations import ENDINGS, ending_of, read_segmented, segmentation_bytes
 from compjax.io.sources import spatial_axes
 from compjax.io.stacks import stack_format
+from compjax.models import metrics
+from compjax.models.atlas.plots import atlas as draw_atlas
 
 
+@train.command()
 def atlas(
     sources: Sources,
     labels: Annotated[
@@ -54,20 +62,54 @@ def atlas(
     check_destinations(out, inputs=[*sources, *labels])
     ndim = 3 if volumes else spatial_axes(sources)
     names, images, segmentations = read_segmented(sources, labels, ndim)
-    with naming(names):
-        model = models.fit_atlas(
-            jax.random.key(seed),
-            images,
-            segmentations,
-            n_templates=templates,
-            scales=parse_numbers("--scales", scales),
-            rotations=parse_rotations(rotations),
-            mirror=mirror,
-            progress=not quiet,
-        )
-    finish(out, model)
+    options: dict[str, Any] = {"n_templates": templates, "mirror": mirror, "progress": not quiet}
+    options |= {
+        "scales": parse_numbers("--scales", scales),
+        "rotations": parse_rotations(rotations),
+    }
+    fit_and_save(models.fit_atlas, out, seed, names, images, segmentations, **options)
 
 
+draw.register(models.Atlas, draw_atlas)
+
+
+@judge.register
+def _judge(model: models.Atlas, job: Evaluation) -> Report:
+    """Dice's overlap for each label and for all together, as a mean over the images."""
+    if job.folder is None:
+        raise ValueError(f"{job.model_file}: holds an atlas; name the images with --images")
+    job.check("an atlas", (), [job.annotations, job.folder])
+    ndim, color = model.mixture.poses.ndim, model.mixture.image_channels in (3, "color")
+    names, images, truth = read_segmented([job.folder], [job.annotations], ndim, color)
+    labels, slices = [x for x in model.labels if x != model.outside], {}
+
+    def compare(index: int, image: np.ndarray) -> tuple[list[float], Mistake]:
+        true = labels_on_grid(truth[index], image, ndim)
+        found = model.segment(image)
+        figures = [metrics.dice(found == label, true == label) for label in labels]
+        figures.append(metrics.dice(found != model.outside, true != model.outside))
+        # A volume shows the slice with the most wrong voxels.
+        at: Any = (found != true).sum(axis=(1, 2)).argmax() if ndim == 3 else ...
+        slices[index], caption = at, f"Dice {figures[-1]:.3f}" + f", slice {at}" * (ndim == 3)
+        return figures, Mistake(index, caption, Marks(regions=found[at]), Marks(regions=true[at]))
+
+    figures, mistakes = zip(*for_each(names, images, compare, job.quiet), strict=True)
+    table = []
+    for label, column in zip([*labels, "all"], np.transpose(figures), strict=True):
+        if len(known := column[~np.isnan(column)]):
+            table.append([label, len(known), float(known.mean()), float(known.min())])
+    if not table:
+        raise ValueError(f"{job.annotations}: nothing is labelled, and nothing was found")
+    summary = [
+        f"Dice {table[-1][2]:.3f} for all the labels together, on {counted(len(names), 'image')}"
+    ]
+    pictures = LazySequence(lambda i: np.asarray(images[i])[slices[i]], range(len(names)))
+    worst = worst_first((1 - x[-1], y) for x, y in zip(figures, mistakes, strict=True) if x[-1] < 1)
+    header = ["label", "images", "dice", "least_dice"]
+    return Report(summary, header, table, worst, pictures, list(map(bare_name, names)))
+
+
+@app.command()
 def segment(
     context: typer.Context,
     model_file: ModelFile,

@@ -1,0 +1,1 @@
+"""What commands are built from, whether they are in `cli` or in a folder of the zoo."""

@@ -1,0 +1,112 @@
+"""The classifier on the command line."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from compjax import models
+from compjax.commands.arguments import (
+    FrontEndName,
+    Mirror,
+    Quiet,
+    Seed,
+    fit_options,
+    naming,
+    parse_numbers,
+    parse_shape,
+)
+from compjax.commands.destinations import check_destinations
+from compjax.commands.evaluation import Evaluation, Report, bare_name, worst_first
+from compjax.commands.labelled import Folder, Split, read_classes
+from compjax.commands.output import counted
+from compjax.commands.registry import draw, judge, train
+from compjax.commands.training import Out, fit_and_save
+from compjax.figures.canvas import as_picture
+from compjax.figures.mistakes import Mistake
+from compjax.io.lazy import LazySequence
+from compjax.models.classifier.model import image_form
+from compjax.models.classifier.plots import classes as draw_classes
+
+
+@train.command()
+def classifier(
+    classes: Annotated[
+        Path,
+        typer.Argument(
+            help="A folder with a subfolder for each class, or a table with `file` and `label`."
+        ),
+    ],
+    out: Out,
+    folder: Folder = None,
+    split: Split = None,
+    front_end: FrontEndName = None,
+    rotations: Annotated[
+        str | None, typer.Option(help="The angles that an example may have: -10,0,10, or any.")
+    ] = None,
+    mirror: Mirror = False,
+    templates: Annotated[
+        int | None, typer.Option(help="Use this many whole templates a class.")
+    ] = None,
+    shape: Annotated[str | None, typer.Option(help="Their size, such as 15x18.")] = None,
+    scales: Annotated[str | None, typer.Option(help="Their scales, such as 0.9,1,1.1.")] = None,
+    seed: Seed = 0,
+    quiet: Quiet = False,
+) -> None:
+    """Learn to tell classes apart. Each subfolder's name is a label."""
+    options = fit_options(front_end, rotations, mirror)
+    options |= {"scales": parse_numbers("--scales", scales)} if scales else {}
+    # Whole templates with no front end would take red, green and blue for three channels.
+    color = bool(front_end) or not (templates or shape or scales)
+    sides = parse_shape(shape) if shape else None
+    examples = read_classes(classes, folder, split, color, len(sides) if sides else 2)
+    if len(set(examples.labels)) < 2:
+        each = "a subfolder of pictures" if classes.is_dir() else "rows"
+        raise ValueError(f"{classes}: needs {each} for each of two or more classes")
+    check_destinations(out, inputs=examples.inputs)
+    options |= {"n_templates": templates, "shape": sides, "progress": not quiet}
+    data = examples.images, examples.labels
+    fit_and_save(models.fit_classifier, out, seed, examples.names, *data, **options)
+
+
+draw.register(models.Classifier, draw_classes)
+
+
+@judge.register
+def _judge(model: models.Classifier, job: Evaluation) -> Report:
+    """Accuracy, beside the probability that the classifier states."""
+    ndim, color = image_form(model)
+    examples = job.classes("a classifier", color, ndim)
+    classes = np.array([str(label) for label in model.classes], object)
+    truth = np.array(examples.labels, object)
+    if unknown := [label for label in dict.fromkeys(examples.labels) if label not in classes]:
+        listing = ", ".join(classes[:8])
+        raise ValueError(
+            f"{job.annotations}: the model has no class {unknown[0]!r}; it has {listing}"
+        )
+    with naming(examples.names):
+        probabilities = model.predict_proba(examples.images)
+    found, stated = classes[probabilities.argmax(axis=1)], probabilities.max(axis=1)
+
+    def row(name: str, own: np.ndarray) -> list[Any]:
+        return [
+            name,
+            int(own.sum()),
+            float(np.mean((found == truth)[own])),
+            float(stated[own].mean()),
+        ]
+
+    table = [row(label, truth == label) for label in classes if label in examples.labels]
+    table.append(row("all", np.ones(len(truth), bool)))
+    summary = [
+        f"Accuracy {table[-1][2]:.1%} on {counted(len(truth), 'image')}",
+        f"The mean stated probability is {stated.mean():.1%}",
+    ]
+    mistakes = worst_first(
+        (stated[i], Mistake(i, f"{truth[i]}\ntaken for {found[i]}, p = {stated[i]:.2f}"))
+        for i in np.flatnonzero(found != truth).tolist()
+    )
+    pictures = LazySequence(lambda i: as_picture(examples.images[i], ndim), range(len(truth)))
+    header = ["label", "images", "accuracy", "stated_probability"]
+    return Report(summary, header, table, mistakes, pictures, list(map(bare_name, examples.names)))

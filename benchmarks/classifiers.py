@@ -143,9 +143,8 @@ def bench_halves(data: Path, out: Path) -> None:
         ("eyes", np.concatenate(eyes), ["left"] * 300 + ["right"] * 300, (13, 20)),
         ("digits", x[:1000], y[:1000], (22, 22)),
     ):
-        accuracies, seconds = timed(
-            models.half_splits, KEY, images, labels, n_templates=8, shape=shape, progress=False
-        )
+        options = {"method": "whole", "n_templates": 8, "shape": shape, "progress": False}
+        accuracies, seconds = timed(models.half_splits, KEY, images, labels, **options)
         # The splits share their images, so their spread is given in place of a standard error.
         report(f"halves, {name}", accuracies.mean())
         report(f"halves, {name}: standard deviation", accuracies.std())

@@ -1,7 +1,7 @@
 """The classifier on the command line."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import typer
@@ -41,13 +41,17 @@ def classifier(
     out: Out,
     folder: Folder = None,
     split: Split = None,
+    method: Annotated[
+        Literal["exemplars", "whole"],
+        typer.Option(help="Bend each example, or fit a mixture of whole templates to each class."),
+    ] = "exemplars",
     front_end: FrontEndName = None,
     rotations: Annotated[
         str | None, typer.Option(help="The angles that an example may have: -10,0,10, or any.")
     ] = None,
     mirror: Mirror = False,
     templates: Annotated[
-        int | None, typer.Option(help="Use this many whole templates a class.")
+        int | None, typer.Option(help="For --method whole: how many templates a class has.")
     ] = None,
     shape: Annotated[str | None, typer.Option(help="Their size, such as 15x18.")] = None,
     scales: Annotated[str | None, typer.Option(help="Their scales, such as 0.9,1,1.1.")] = None,
@@ -55,17 +59,20 @@ def classifier(
     quiet: Quiet = False,
 ) -> None:
     """Learn to tell classes apart. Each subfolder's name is a label."""
-    options = fit_options(front_end, rotations, mirror)
+    for flag, value in {"--templates": templates, "--shape": shape, "--scales": scales}.items():
+        if method != "whole" and value is not None:
+            raise ValueError(f"{flag} is for whole templates; add --method whole, or leave it out")
+    options = fit_options(front_end, rotations, mirror) | {"method": method, "progress": not quiet}
     options |= {"scales": parse_numbers("--scales", scales)} if scales else {}
     # Whole templates with no front end would take red, green and blue for three channels.
-    color = bool(front_end) or not (templates or shape or scales)
+    color = bool(front_end) or method != "whole"
     sides = parse_shape(shape) if shape else None
     examples = read_classes(classes, folder, split, color, len(sides) if sides else 2)
     if len(set(examples.labels)) < 2:
         each = "a subfolder of pictures" if classes.is_dir() else "rows"
         raise ValueError(f"{classes}: needs {each} for each of two or more classes")
     check_destinations(out, inputs=examples.inputs)
-    options |= {"n_templates": templates, "shape": sides, "progress": not quiet}
+    options |= {"n_templates": templates, "shape": sides} if method == "whole" else {}
     data = examples.images, examples.labels
     fit_and_save(models.fit_classifier, out, seed, examples.names, *data, **options)
 

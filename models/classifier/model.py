@@ -1,15 +1,15 @@
 """Deciding by likelihood: a model for each class, and the class whose model explains most."""
 
 import math
-from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import jax
 import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
-from scipy import optimize, special
+from scipy import special
 
 from compjax.core.images import Arrays, Images, check_channels_last, check_images, indexable
 from compjax.core.randomness import host_generator
@@ -23,6 +23,7 @@ from compjax.io.storage import storable
 from compjax.io.validation import check_key, whole_number
 from compjax.models.classifier.exemplars import Exemplars, fit_exemplars
 from compjax.models.classifier.movable_parts import MovableParts
+from compjax.models.classifier.temperature import fit_temperature
 from compjax.models.classifier.whole_templates import fit_whole_templates
 from compjax.templates import ImageError, TemplateMixture
 from compjax.templates.scans import as_pictures, usual_axes_of
@@ -31,10 +32,7 @@ from compjax.templates.scans import as_pictures, usual_axes_of
 _HELD_OUT_SHARE = 0.25
 _MOST_HELD_OUT = 500
 _USUAL_TEMPERATURE = 60.0
-# Options that say how to compute a fit, and so must not decide which model is fitted.
-_HOW_TO_RUN = frozenset({"checkpoint", "devices", "stream"})
-_SIZE_OPTIONS = ("n_templates", "shape")
-_SHARED_OPTIONS = ("front_end", "rotations", "mirror")  # Both kinds of model take these.
+_EXEMPLAR_OPTIONS = ("front_end", "rotations", "mirror")
 
 
 @storable("classifier")
@@ -107,16 +105,15 @@ class Classifier:
         return labels[self.log_ratio(images).argmax(axis=1)]
 
     def _check_stored(self) -> None:
-        model: Any = self.model
-        if isinstance(model, tuple):
-            for mixture in model:
-                shape = (len(mixture.templates), *model[0].templates.shape[1:])
-                check_shape("a class's templates", mixture.templates, shape)
-        elif hasattr(model, "counts"):
-            model = model.counts
+        if isinstance(self.model, Exemplars):
+            check_length("classes", self.classes, len(self.model.counts))
+        elif isinstance(self.model, MovableParts):
+            check_length("classes", self.classes, sum(map(str.isdecimal, self.model.grammar.kinds)))
         else:
-            model = [name for name in model.grammar.kinds if name.isdecimal()]
-        check_length("classes", self.classes, len(model))
+            check_length("classes", self.classes, len(self.model))
+            for mixture in self.model:
+                shape = (len(mixture.templates), *self.model[0].templates.shape[1:])
+                check_shape("a class's templates", mixture.templates, shape)
 
     def __repr__(self) -> str:
         how = "movable parts" if isinstance(self.model, MovableParts) else "whole templates"
@@ -132,40 +129,35 @@ def fit_classifier(
     images: Images,
     labels: Sequence[Hashable] | np.ndarray,
     *,
+    method: Literal["exemplars", "whole"] = "exemplars",
     front_end: FrontEndOption = None,
     rotations: Sequence[float] | Literal["any"] = (0.0,),
     mirror: bool = False,
-    movable_parts: bool | None = None,
-    n_templates: int | None = None,
-    shape: Sequence[int] | None = None,
     temperature: float | None = None,
     progress: bool = True,
     **options: Any,
 ) -> Classifier:
     """Learn a model of each class from labelled images; one example a class is enough.
 
-    By default each example is a template that bends. The front end, the framing, the resolution
-    and the stiffness are chosen by cross-validation on the examples.
-
     Args:
         key: The source of randomness.
         images: An array with a leading batch axis, or a list of arrays of different sizes.
         labels: One for each image: numbers, text, or anything else that can key a dict. Numbers,
             text, bytes and tuples of those can also be saved.
+        method: "exemplars" bends the examples to a 2-D picture, and explains each part of it by the
+            example that fits best there. Their framing, resolution and stiffness are chosen by
+            cross-validation. "whole" gives each class a mixture of whole templates, fitted by EM,
+            and also takes series and volumes.
         front_end: A front end, or a name or a function as `inference.fit_front_end` takes. By
             default it is the best of "gradients", "bandpass", "pixels" and "color"; whole
             templates then have none.
         rotations: The angles at which an object may lie, in degrees, or "any".
         mirror: Whether an object may also be the mirror image of its class.
-        movable_parts: True bends the examples to a 2-D picture, and explains each part of it by the
-            example that fits best there. False gives each class a mixture of whole templates. By
-            default it is True for 2-D pictures, unless `n_templates`, `shape` or one of `options`
-            is given.
-        n_templates: The number of whole templates for each class; by default up to 8.
-        shape: Their size; by default, seven eighths of the smallest image.
         temperature: See `Classifier`. By default it is fitted to examples that are held out.
         progress: Show a progress bar on standard error.
-        **options: For `inference.fit_templates`, such as `scales` or `deform`.
+        **options: Only for "whole", those of `inference.fit_templates`, such as `scales`. By
+            default `n_templates` is up to 8 a class, and `shape` is seven eighths of the smallest
+            image.
 
     Returns:
         The classifier. Its `front_end` and its `repr` say which front end it has.
@@ -179,22 +171,21 @@ def fit_classifier(
     if temperature is not None and not 0 < temperature < np.inf:
         raise ValueError(f"temperature must be above 0, not {temperature}")
     check_key(key)
-    options |= {"movable_parts": movable_parts, "n_templates": n_templates, "shape": shape}
     options |= {"front_end": front_end, "rotations": rotations, "mirror": mirror}
-    images = _checked_examples(images, options)
+    images = _checked_examples(images, method, options)
     classes, codes = _encode(labels, len(images))
     held = np.zeros(len(codes), bool)
-    # Exemplars hold out their own.
-    if temperature is None and _uses_whole_templates(_spatial_axes(images), options):
+    if temperature is None and method == "whole":  # Exemplars hold out their own.
         share = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / len(codes))
         held = _stratified(host_generator(key), codes, share)
     # A second classifier, which has not seen the held-out images, serves only for the temperature.
     subsets = [np.ones_like(held), ~held] if held.any() else [~held]
     keys = [key] * len(subsets)
-    classifier, *second = _fit_each(keys, images, codes, subsets, progress, options)
+    classifier, *second = _fit_each(keys, images, codes, subsets, method, progress, options)
     if second:
         unseen = [images[index] for index in np.flatnonzero(held).tolist()]
-        temperature = _best_temperature(second[0].log_ratio(unseen), codes[held])
+        seen, total = (np.median(np.bincount(x)) for x in (codes[~held], codes))
+        temperature = fit_temperature(second[0].log_ratio(unseen), codes[held], seen, total)
     return replace(
         classifier, classes=classes, temperature=float(temperature or classifier.temperature)
     )
@@ -224,13 +215,14 @@ def half_splits(
     """
     check_key(key)
     options.pop("temperature", None)  # It changes no decision.
-    images = _checked_examples(images, options)
+    method = options.pop("method", "exemplars")
+    images = _checked_examples(images, method, options)
     classes, codes = _encode(labels, len(images))
     if np.bincount(codes).min() < 2:
         raise ValueError(f"class {classes[np.bincount(codes).argmin()]!r} has only one image")
     keys = list(jax.random.split(key, whole_number("splits", splits)))
     tests = [_stratified(host_generator(split_key), codes, 0.5) for split_key in keys]
-    classifiers = _fit_each(keys, images, codes, [~tested for tested in tests], progress, options)
+    classifiers = _fit_each(keys, images, codes, [~x for x in tests], method, progress, options)
     accuracies = []
     for tested in progress_bar(tests, "splits", show=progress):
         unseen = [images[index] for index in np.flatnonzero(tested).tolist()]
@@ -247,53 +239,44 @@ def image_form(classifier: Classifier) -> tuple[int, bool]:
     return 2, bool(classifier.front_end and classifier.front_end.color)
 
 
-def _uses_whole_templates(ndim: int, options: dict[str, Any]) -> bool:
-    """Whether these options of `fit_classifier` call for whole templates."""
-    sized = any(options.get(name) is not None for name in _SIZE_OPTIONS)
-    others = options.keys() - {"movable_parts", *_SIZE_OPTIONS, *_SHARED_OPTIONS}
-    whole = sized or ndim != 2 or bool(others - _HOW_TO_RUN)
-    movable = not whole if options.get("movable_parts") is None else options["movable_parts"]
-    if movable and (whole or others):
-        raise ValueError(
-            "movable parts need 2-D images, and take no option of whole templates; "
-            "pass movable_parts=False to use those"
-        )
-    return not movable
-
-
 def _fit_each(
     keys: Sequence[PRNGKeyArray],
     images: Arrays,
     codes: Int[np.ndarray, " image"],
     subsets: Sequence[np.ndarray],
+    method: str,
     progress: bool,
     options: dict[str, Any],
 ) -> Iterator[Classifier]:
     """A classifier of the codes for each key, from the images on which its subset is true."""
     classes = tuple(range(codes.max() + 1))
     groups = [[np.flatnonzero(subset & (codes == code)) for code in classes] for subset in subsets]
-    if _uses_whole_templates(_spatial_axes(images), options):
-        n_templates, shape = map(options.get, _SIZE_OPTIONS)
-        ndim = _spatial_axes(images) if shape is None else len(shape)
-        rest = {x: options[x] for x in options.keys() - {"movable_parts", *_SIZE_OPTIONS}}
-        rest |= {"progress": progress}
-        for mixtures in fit_whole_templates(keys, images, groups, ndim, n_templates, shape, rest):
+    if method == "whole":
+        ndim = _spatial_axes(images) if options.get("shape") is None else len(options["shape"])
+        for mixtures in fit_whole_templates(
+            keys, images, groups, ndim, progress=progress, **options
+        ):
             yield Classifier(classes, mixtures, _USUAL_TEMPERATURE)
         return
-    given = {name: options[name] for name in _SHARED_OPTIONS if name in options}
     voxel_axes = usual_axes_of([images], 2)
     images = as_pictures(images, voxel_axes)
     for key, own in zip(keys, groups, strict=True):
         examples = [[np.atleast_3d(images[index]) for index in group.tolist()] for group in own]
-        model, temperature = fit_exemplars(key, examples, progress=progress, **given)
+        model, temperature = fit_exemplars(key, examples, progress=progress, **options)
         yield Classifier(classes, model, temperature, voxel_axes)
 
 
-def _checked_examples(images: Images, options: dict[str, Any]) -> Arrays:
+def _checked_examples(images: Images, method: str, options: dict[str, Any]) -> Arrays:
     """Images to learn from, read and checked. Colour is kept if a front end may see it."""
+    if method not in ("exemplars", "whole"):
+        raise ValueError(f'method must be "exemplars" or "whole", not {method!r}')
+    if method == "exemplars" and (others := [x for x in options if x not in _EXEMPLAR_OPTIONS]):
+        raise ValueError(
+            f'method="exemplars" takes no {others[0]}; leave it out, or for whole templates and '
+            'the options of fit_templates, pass method="whole"'
+        )
     shape, front_end = options.get("shape"), options.get("front_end")
-    is_chosen = front_end is None and not _uses_whole_templates(2, options)
-    channels = "color" if is_chosen else channels_for(front_end)
+    channels = "color" if front_end is None and method == "exemplars" else channels_for(front_end)
     arrays = as_images(images, 2 if shape is None else len(shape), channels)
     arrays = list(arrays) if isinstance(arrays, Sequence) else arrays
     if shape is not None:  # Whole templates take any number of channels.
@@ -304,6 +287,8 @@ def _checked_examples(images: Images, options: dict[str, Any]) -> Arrays:
     if ndim == 3:  # Thin volumes look like this too, and `shape` tells them apart.
         check_channels_last(np.shape(arrays[0]))
     check_images(arrays, ndim)
+    if ndim != 2 and method == "exemplars":
+        raise ValueError('exemplars are 2-D pictures; for series or volumes, pass method="whole"')
     return arrays
 
 
@@ -321,10 +306,9 @@ def _encode(labels: Any, count: int) -> tuple[tuple[Any, ...], Int[np.ndarray, "
     for index, value in enumerate(values):
         if not isinstance(value, Hashable) or value != value:
             raise ImageError(index, f"{value!r} cannot be a label")
-    try:
-        classes = sorted(Counter(values))
-    except TypeError:  # Labels of several types have no order but that of their arrival.
-        classes = list(Counter(values))
+    classes = list(dict.fromkeys(values))
+    with suppress(TypeError):  # Labels of several types have no order but that of their arrival.
+        classes = sorted(classes)
     if len(classes) < 2:
         raise ValueError("a classifier needs images of two classes or more")
     code_of = {label: code for code, label in enumerate(classes)}
@@ -338,14 +322,3 @@ def _stratified(rng: np.random.Generator, codes: np.ndarray, share: float) -> np
         taken = min(max(int(share * count), 1), count - 1)
         chosen[rng.choice(np.flatnonzero(codes == code), taken, replace=False)] = True
     return chosen
-
-
-def _best_temperature(log_ratios: np.ndarray, codes: np.ndarray) -> float:
-    """Temperature scaling by maximum likelihood, with Platt's smoothed targets."""
-    doubt = 1 / (len(codes) + 2)
-    targets = (1 - doubt) * np.eye(log_ratios.shape[1])[codes] + doubt / log_ratios.shape[1]
-
-    def loss(log_temperature: float) -> float:
-        return -(targets * special.log_softmax(log_ratios / np.exp(log_temperature), axis=1)).sum()
-
-    return float(np.exp(optimize.minimize_scalar(loss, bounds=(-3, 9)).x))

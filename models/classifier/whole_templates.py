@@ -23,9 +23,10 @@ def fit_whole_templates(
     images: Arrays,
     groups: list[list[np.ndarray]],
     ndim: int,
-    n_templates: int | None,
-    shape: Sequence[int] | None,
-    options: dict[str, Any],
+    n_templates: int | None = None,
+    shape: Sequence[int] | None = None,
+    overhang: Any = 0,
+    **options: Any,
 ) -> list[tuple[TemplateMixture, ...]]:
     """Several classifiers' mixtures, fitted together.
 
@@ -36,7 +37,8 @@ def fit_whole_templates(
         ndim: The number of spatial axes.
         n_templates: How many a class has, or None to go by the smallest class.
         shape: Their size, or None for seven eighths of the smallest image.
-        options: For `inference.fit_templates`.
+        overhang: 0 by default, as a wrong class's template would slide off what tells it apart.
+        **options: For `inference.fit_templates`.
 
     Returns:
         For each classifier, a mixture for each class.
@@ -48,12 +50,12 @@ def fit_whole_templates(
     if n_templates is None:
         fewest = min(map(len, groups[0]))
         n_templates = int(np.clip(fewest // _IMAGES_PER_TEMPLATE, 1, _MOST_TEMPLATES))
-    # With an overhang, a wrong class's template slides off what tells the classes apart.
-    options = {"overhang": 0} | options
     count = len(groups[0])
     each = [jax.random.fold_in(key, code) for key in keys for code in range(count)]
     flat = [group for own in groups for group in own]
-    mixtures = _fit_mixtures(each, images, flat, n_templates, shape, options)
+    mixtures = _fit_mixtures(
+        each, images, flat, n_templates, shape, options | {"overhang": overhang}
+    )
     return [tuple(mixtures[first : first + count]) for first in range(0, len(mixtures), count)]
 
 

@@ -65,6 +65,10 @@ def test_a_classifier_from_a_table(command, fit):
     Path("t.csv").write_text("file,label\npictures/2.png,b\npictures/0.png,a")
     assert command("train", "classifier", "t.csv", "--mirror", "--out", "new.cjx")[0] == 0
     assert (fit["pictures"], fit["second"], fit["mirror"]) == ([2, 0], ["b", "a"], True)
+    assert fit["method"] == "exemplars"
+    line = "train classifier t.csv --method whole --front-end color --shape 9x8 --out new.cjx"
+    assert command(*line.split())[0] == 0
+    assert [fit[x] for x in ("method", "n_templates", "shape")] == ["whole", None, (9, 8)]
 
 
 def test_find_counts_each_marked_object_once(command, fit):
@@ -93,6 +97,12 @@ def test_find_counts_each_marked_object_once(command, fit):
         ("train detector --annotations t.csv --split test --label dog", "no box is labelled 'dog'"),
         ("train landmarks t.csv --split test --swap l,r", "--swap goes with --mirror"),
         ("train landmarks t.csv --split test --mirror --swap l,x", "is not two of its points"),
+        (
+            "train classifier t.csv --templates 2",
+            "--templates is for whole templates; add --method",
+        ),
+        ("train classifier t.csv --shape 9x9", "--shape is for whole templates"),
+        ("train classifier t.csv --scales 1", "--scales is for whole templates"),
         ("train classifier t.csv --split test", "t.csv: needs rows for each of two or more"),
     ],
 )

@@ -251,7 +251,7 @@ MODELS = {
         KEY, n_templates=3, shape=(7, 7), patch=(9, 9), max_patches=600, **QUICK
     ),
     "whole_classifier": lambda: classifier(
-        TRAINING, ["zero"] * 12 + ["seven"] * 12, n_templates=2, max_steps=6
+        TRAINING, ["zero"] * 12 + ["seven"] * 12, method="whole", n_templates=2, max_steps=6
     ),
     "framing_classifier": lambda: classifier(digits((0, 7, 9), 0, 2), [0, 0, 7, 7, 9, 9]),
     "turning_classifier": lambda: classifier(

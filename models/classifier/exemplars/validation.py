@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
-from scipy import special, stats
 
 from compjax.core.compiling import stage
 from compjax.core.warp import warp
+from compjax.models.classifier.temperature import RIVALS, fit_temperature, losses_at
 
 _MOST_HELD_OUT = 256  # Accuracy is then known to 3 points at worst.
 _COPIES = 64  # Disturbed ones, which stand in if no example can be held out.
@@ -18,13 +18,10 @@ _COPIES = 64  # Disturbed ones, which stand in if no example can be held out.
 _LEAST_GAIN = 2.0
 _TEMPERATURES = np.geomspace(1e-3, 10, 128)
 
-# The best temperature is a steady share of the standard deviation of the best classes' scores,
-# and falls as a power of the number of examples. These were measured on the training images of
-# digits, letters, faces and plankton, from one to five a class.
-_RIVALS, _FEWEST_RIVALS = 10, 5
+# The usual temperature of exemplars, over the spread of all the best classes' scores, and over that
+# of the wrong ones. Measured on digits, letters, faces and plankton, from one to five a class.
 _SHARE_OF_SPREAD, _SHARE_OF_WRONG_SPREAD = 0.43, 0.68
-_LEARNING_EXPONENT = 0.3
-_PRIOR_SPREAD = 0.2  # Of its logarithm.
+_FEWEST_RIVALS = 5
 _USUAL_TEMPERATURE = 0.13
 
 # Standard deviations of a copy's displacement in sides, of its log light, and of its noise. What
@@ -89,7 +86,7 @@ def log_losses(
     # Allowing for one mistake more than was seen keeps a lucky run from a temperature of 0.
     usual_margin = np.mean(scores.max(axis=1) - scores.mean(axis=1))
     one_mistake = usual_margin / scores.shape[1] / _TEMPERATURES
-    losses = _losses(scores, truth)
+    losses = losses_at(_TEMPERATURES, scores, truth)
     return losses[np.argmin(losses.sum(axis=1) + one_mistake)]
 
 
@@ -107,28 +104,10 @@ def is_better(losses: Float[np.ndarray, " image"], than: Float[np.ndarray, " ima
 def temperature_of(
     scores: Float[np.ndarray, "image class"], folds: Folds, counts: Sequence[int]
 ) -> float:
-    """What the log-ratios of the model that has all the examples should be divided by.
-
-    A few dozen held-out images say little about it, so it has a prior, centred on a share of the
-    spread of their scores. The prior's tails are heavy, for classes that cannot be told apart.
-
-    Args:
-        scores: Those of the held-out images.
-        folds: Which they are.
-        counts: The number of examples of each class.
-    """
-    rivals = np.sort(scores, axis=1)[:, -_RIVALS:]
+    """The temperature for the scores of held-out images, with `counts` examples in the classes."""
     if folds.hidden is None:  # A copy is far too like its own class, but not like the others.
-        spread = rivals[:, :-1].std(axis=1).mean() if len(counts) >= _FEWEST_RIVALS else 0
+        wrong = np.sort(scores, axis=1)[:, -RIVALS:-1]
+        spread = wrong.std(axis=1).mean() if len(counts) >= _FEWEST_RIVALS else 0
         return float(_SHARE_OF_WRONG_SPREAD * spread or _USUAL_TEMPERATURE)
     each = float(np.median(np.array(counts)[folds.truth]))
-    usual = _SHARE_OF_SPREAD * rivals.std(axis=1).mean() * (each - 1) ** -_LEARNING_EXPONENT
-    prior = stats.t.logpdf(np.log(_TEMPERATURES / max(usual, 1e-6)), 4, scale=_PRIOR_SPREAD)
-    posterior = special.softmax(prior - _losses(scores, folds.truth).sum(axis=1))
-    # The held-out images met a model with one example fewer, which was less often right.
-    return float(np.exp(posterior @ np.log(_TEMPERATURES)) * np.sqrt((each - 1) / each))
-
-
-def _losses(scores: np.ndarray, truth: np.ndarray) -> Float[np.ndarray, "temperature image"]:
-    own = scores[np.arange(len(truth)), truth]
-    return np.array([special.logsumexp(scores / t, axis=1) - own / t for t in _TEMPERATURES])
+    return fit_temperature(scores, folds.truth, each - 1, each, _SHARE_OF_SPREAD)

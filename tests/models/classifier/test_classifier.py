@@ -18,7 +18,8 @@ FIXTURES = Path(__file__).parents[2] / "fixtures"
 DIGITS, LABELS = cj.datasets.digits()
 TRUTH = twin.smooth_noise(0, (2, 7, 8))
 IMAGES, KINDS, _ = twin.planted(0, TRUTH, 60, (12, 13))
-WHOLE = {"n_templates": 1, "shape": (7, 8), "progress": False}
+SIZES = {"n_templates": 1, "shape": (7, 8), "progress": False}
+WHOLE = {"method": "whole", **SIZES}
 
 
 @pytest.mark.slow
@@ -70,7 +71,7 @@ def test_labels_of_any_kind(key, names):
 @pytest.mark.slow
 def test_the_decision_is_by_each_class_mixtures_likelihood(key):
     classifier = models.fit_classifier(key, IMAGES, KINDS, temperature=50, **WHOLE)
-    alone = inference.fit_templates(key, IMAGES[KINDS == 1], overhang=0, **WHOLE).model
+    alone = inference.fit_templates(key, IMAGES[KINDS == 1], overhang=0, **SIZES).model
     ratios = classifier.log_ratio(IMAGES)
     np.testing.assert_allclose(ratios[:, 1], alone.log_ratio(IMAGES), atol=0.1)
     expected = 1 / (1 + np.exp((ratios[:, 0] - ratios[:, 1]) / 50))
@@ -98,9 +99,23 @@ def test_bad_labels_are_refused(key, labels, message):
         models.fit_classifier(key, IMAGES, labels)
 
 
-def test_how_to_run_a_fit_does_not_choose_the_model(key):
-    with pytest.raises(ValueError, match="pass movable_parts=False"):
-        models.fit_classifier(key, IMAGES, KINDS, devices="all")
+@pytest.mark.parametrize("call", [models.fit_classifier, models.half_splits])
+@pytest.mark.parametrize("keyword", ["n_templates", "shape", "scales", "devices", "movable_parts"])
+def test_a_keyword_does_not_choose_the_method(key, call, keyword):
+    with pytest.raises(ValueError, match=f'takes no {keyword}; leave it out, .* method="whole"'):
+        call(key, IMAGES, KINDS, **{keyword: 1})
+
+
+@pytest.mark.parametrize("shape", [(4, 30), (4, 9, 9, 9)])
+def test_series_and_volumes_ask_for_whole_templates(key, shape):
+    with pytest.raises(ValueError, match='series or volumes, pass method="whole"'):
+        models.fit_classifier(key, np.random.default_rng(0).random(shape), [0, 0, 1, 1])
+
+
+def test_whole_templates_are_sure_of_real_classes_and_unsure_of_random_ones(key):
+    for labels, least, most in ((KINDS, 0.95, 1), (np.arange(60) // 10 % 2, 0.5, 0.7)):
+        classifier = models.fit_classifier(key, IMAGES[:40], labels[:40], **WHOLE)
+        assert least <= classifier.predict_proba(IMAGES[40:]).max(axis=1).mean() <= most
 
 
 def test_whole_templates_overhang_only_when_asked(key):
@@ -124,6 +139,7 @@ def test_a_bad_image_is_named_by_its_place_among_all(key):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
+        ({"method": "parts"}, 'method must be "exemplars" or "whole"'),
         ({"front_end": "edges"}, "a front end is a function or one of"),
         ({"rotations": "all"}, 'rotations must be "any" or degrees'),
         ({"rotations": []}, "rotations must be one or more"),

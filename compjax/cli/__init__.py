@@ -20,7 +20,7 @@ app.command()(apply.classify)
 app.command()(apply.parse)
 app.command()(find.find)
 app.command()(track.track)
-# Only this imports the zoo's commands, so a program that uses a model loads no Typer or Matplotlib.
+# Only this imports the zoo's commands, so a program that uses a model does not wait for them.
 for _module in pkgutil.walk_packages(models.__path__, "compjax.models."):
     if _module.name.endswith(".commands"):
         import_module(_module.name)

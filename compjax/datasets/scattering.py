@@ -5,6 +5,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 from scipy import ndimage
 
+from compjax.core.poses import Pose
 from compjax.io.conversion import as_images
 from compjax.io.validation import check_key
 
@@ -48,8 +49,7 @@ def scatter(
 
     scattered = np.empty(grain.shape, np.float32)
     for index, (turn, growth, *move, gain, offset) in enumerate(draws):
-        cos, sin = np.cos(np.radians(rotation * turn)), np.sin(np.radians(rotation * turn))
-        matrix = np.array([[cos, sin], [-sin, cos]]) / (1 + scale * growth)
+        matrix = Pose(1 / (1 + scale * growth), -rotation * turn).matrix  # From frame to image.
         center = (np.array(frame) - 1) / 2 + shift * np.array(move)
         origin = (size - 1) / 2 - matrix @ center
         ink = ndimage.affine_transform(images[index], matrix, origin, frame, order=1)

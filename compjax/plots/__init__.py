@@ -1,9 +1,12 @@
 """Pictures of results. Each function draws on `ax`, or on a new figure, and returns the axes."""
 
+from compjax.models.animals.plots import learning_curves
 from compjax.models.atlas.plots import atlas
 from compjax.models.classifier.plots import classes
 from compjax.models.reader.plots import glyphs
-from compjax.plots.andor import and_or_graph, bernoulli_templates, learning_curves, sketches
+from compjax.models.roc.plots import roc_curves, roc_figure
+from compjax.models.strokes.plots import digit_strings
+from compjax.plots.andor import and_or_graph, bernoulli_templates, sketches
 from compjax.plots.fields import bent_grid
 from compjax.plots.films import tracks
 from compjax.plots.fits import objective
@@ -11,8 +14,7 @@ from compjax.plots.grammars import grammar
 from compjax.plots.hierarchies import brick_graph, interpretation
 from compjax.plots.mixtures import aligned, evolution, score_map, template_count, templates
 from compjax.plots.parses import parse, terminals
-from compjax.plots.perturbations import attribute_laws, digit_strings, kl_trace
-from compjax.plots.roc import roc_curves, roc_figure
+from compjax.plots.perturbations import attribute_laws, kl_trace
 
 __all__ = [
     "aligned",

@@ -1,4 +1,4 @@
-"""Pictures of bits, of the parts and graphs that explain them, and of learning curves."""
+"""Pictures of bits, and of the parts and graphs that explain them."""
 
 import math
 import textwrap
@@ -12,7 +12,6 @@ from matplotlib.collections import LineCollection
 from compjax.andor import AndOrGraph, BernoulliMixture
 from compjax.andor.rules import parts_of, terminals_of
 from compjax.figures.canvas import ACCENT, Sheet, axes, even_columns, weight_captions
-from compjax.models.animals import LearningCurves
 from compjax.models.animals.drawings import strokes
 
 MAX_CELLS = 400
@@ -96,29 +95,6 @@ def and_or_graph(graph: AndOrGraph, *, ax: Axes | None = None) -> Axes:
                 x, y, parts, ha="center", va="center", size=8, color=ACCENT, parse_math=False
             )
     return sheet.ax
-
-
-def learning_curves(curves: LearningCurves, *, ax: Axes | None = None) -> Axes:
-    """Plot the mean error against the number of examples, with bars of one standard error.
-
-    Args:
-        curves: The result of `models.animals.part_sharing`.
-        ax: Where to draw; by default, a new figure.
-
-    Returns:
-        The axes.
-    """
-    ax = axes(ax)
-    for (name, errors), color in zip(curves.errors.items(), (ACCENT, "0.2"), strict=False):
-        bars = errors.std(axis=0) / math.sqrt(max(len(errors) - 1, 1))
-        style = {"marker": "o", "markersize": 3, "capsize": 2, "color": color, "label": name}
-        ax.errorbar(curves.sizes, errors.mean(axis=0), bars, **style)  # type: ignore[arg-type]
-    ax.set(xscale="log", xlabel="examples", ylabel="error", title=f"noise {curves.noise:g}")
-    ax.set_xticks(curves.sizes, map(str, curves.sizes))
-    ax.minorticks_off()
-    ax.spines[["top", "right"]].set_visible(False)
-    ax.legend(frameon=False)
-    return ax
 
 
 def _sheet(ax: Axes | None, rows: int, columns: int, like: np.ndarray, captions: bool) -> Sheet:

@@ -71,6 +71,8 @@ def parse(found: Parse, image: Picture, *, ax: Axes | None = None) -> Axes:
 def terminals(grammar: Grammar, *, ax: Axes | None = None) -> Axes:
     """Draw the first few templates of each terminal kind, captioned with its name.
 
+    A terminal that holds no templates is blank.
+
     Args:
         grammar: The grammar. Its first 48 terminal kinds are shown, with up to 4 templates each.
         ax: Where to draw; by default, a new figure.

@@ -1,42 +1,38 @@
 """What every model of the zoo promises: it scores, it is saved, and it loads to the same answer."""
 
-import bent
 import jax
 import numpy as np
 import pytest
-import staged
-from drawn_plates import plate
+import zoo
 
 import compjax as cj
 from compjax import models
 from compjax.cli import main
 
-
-def parsed(model, image):
-    found = model.parse(image)
-    return [(*node.box, node.score) for root in found.objects for _, node in root.walk()]
+ZOO = zoo.examples()
+NAMES = [pytest.param(x, marks=[pytest.mark.slow] * hasattr(ZOO[x], "SLOW")) for x in ZOO]
 
 
-# For each `fit_NAME`: how its model scores, and an image that gives it something to say.
-ZOO = {
-    "atlas": (lambda model, image: model.predict_proba(image), bent.blobs(1)[0][0]),
-    "background": (lambda model, image: model.log_ratio([image]), staged.PHOTOS[1][:9, :9]),
-    "classifier": (lambda model, image: model.predict_proba([image]), staged.DIGITS[50]),
-    "detector": (parsed, staged.stage(100)[0]),
-    "landmarks": (parsed, staged.stage(100)[0]),
-    "reader": (parsed, np.asarray(plate("KXT4729"), float)),
-}
-
-
-@pytest.fixture(params=[pytest.param(x, marks=[pytest.mark.slow] * (x == "reader")) for x in ZOO])
+@pytest.fixture(params=NAMES)
 def member(request):
-    return request.getfixturevalue(request.param), *ZOO[request.param]
+    return (
+        request.getfixturevalue(request.param),
+        ZOO[request.param].score,
+        ZOO[request.param].IMAGE,
+    )
 
 
 def test_no_model_is_left_out():
     # The tracker scores films, and test_tracker.py holds it to the same promises.
     fits = {name for name in models.__all__ if name.startswith("fit_")}
     assert fits == {f"fit_{x}" for x in (*ZOO, "tracker")}
+
+
+@pytest.mark.parametrize("name", ZOO)
+def test_the_command_line_trains_it(name, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["train", name, "--help"])
+    assert {"--out", "--seed", "--quiet"} <= set(capsys.readouterr().out.split())
 
 
 def test_a_loaded_model_gives_the_same_answer(member, tmp_path):

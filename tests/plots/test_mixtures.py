@@ -1,9 +1,13 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import twin
 from matplotlib.figure import Figure
 
 from compjax import TemplateMixture, plots
+from compjax.andor import BernoulliMixture
+from compjax.figures.canvas import template_pictures
 from compjax.inference import Fit, Status
 from compjax.templates import PoseGrid
 
@@ -39,3 +43,12 @@ def test_a_fit_is_drawn_step_by_step():
     assert twin.correlation(last, fit.model.templates[1]) == pytest.approx(1, abs=1e-5)
     with pytest.raises(ValueError, match="keep_history"):
         plots.evolution(Fit(fit.model, fit.objective, 1, fit.status))
+
+
+def test_evidence_is_drawn_by_its_templates_alone_or_else_blank():
+    bits = np.eye(3, dtype=np.float32)[None]
+    linear = SimpleNamespace(templates=bits, poses=PoseGrid((3, 3)), front_end=None)
+    for evidence in (linear, BernoulliMixture.from_templates(bits, 0.1)):
+        np.testing.assert_allclose(np.mean(template_pictures(evidence), axis=-1), bits, atol=1e-6)
+    (blank,) = template_pictures(np.sum)
+    assert np.ptp(blank) == 0

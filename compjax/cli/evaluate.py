@@ -71,7 +71,7 @@ def evaluate(
     if within is not None and not within > 0:
         raise ValueError(f"--within must be a distance above 0, not {within:g}")
     search = search_flags(scales, rotations, mirror, threshold)
-    model = load_ready(model_file, *(kind for kind in judge.registry if kind is not object))
+    model = load_ready(model_file, *sorted(judge.registry.keys() - {object}, key=str, reverse=True))
     flags = dict(zip(SEARCH_FLAGS, (scales, rotations, mirror, threshold or None), strict=True))
     flags |= {"--split": split, "--overlap": overlap, "--within": within}
     flags = {flag: value for flag, value in flags.items() if value is not None}

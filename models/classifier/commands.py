@@ -97,12 +97,8 @@ def _judge(model: models.Classifier, job: Evaluation) -> Report:
     found, stated = classes[probabilities.argmax(axis=1)], probabilities.max(axis=1)
 
     def row(name: str, own: np.ndarray) -> list[Any]:
-        return [
-            name,
-            int(own.sum()),
-            float(np.mean((found == truth)[own])),
-            float(stated[own].mean()),
-        ]
+        right = float(np.mean(found[own] == truth[own]))
+        return [name, int(own.sum()), right, float(stated[own].mean())]
 
     table = [row(label, truth == label) for label in classes if label in examples.labels]
     table.append(row("all", np.ones(len(truth), bool)))

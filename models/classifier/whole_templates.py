@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from compjax import inference
+from compjax.core.chunking import spans
 from compjax.core.images import Arrays
 from compjax.templates import ImageError, TemplateMixture
 from compjax.templates.scans import in_one_frame
@@ -50,39 +51,26 @@ def fit_whole_templates(
     if n_templates is None:
         fewest = min(map(len, groups[0]))
         n_templates = int(np.clip(fewest // _IMAGES_PER_TEMPLATE, 1, _MOST_TEMPLATES))
-    count = len(groups[0])
-    each = [jax.random.fold_in(key, code) for key in keys for code in range(count)]
+    n_classes = len(groups[0])
+    each = [jax.random.fold_in(key, code) for key in keys for code in range(n_classes)]
     flat = [group for own in groups for group in own]
-    mixtures = _fit_mixtures(
-        each, images, flat, n_templates, shape, options | {"overhang": overhang}
-    )
-    return [tuple(mixtures[first : first + count]) for first in range(0, len(mixtures), count)]
-
-
-def _fit_mixtures(
-    keys: Sequence[PRNGKeyArray],
-    images: Arrays,
-    groups: list[np.ndarray],
-    n_templates: int,
-    shape: Sequence[int],
-    options: dict[str, Any],
-) -> list[TemplateMixture]:
-    """A mixture for each group of images. Groups that get as many templates are fitted together."""
-    counts = np.minimum([len(group) for group in groups], n_templates)
+    counts = np.minimum([len(group) for group in flat], n_templates)
     if options.get("checkpoint") and counts.min() < counts.max():
         raise ValueError(f"with a checkpoint, n_templates can be at most {counts.min()}")
     mixtures: dict[int, TemplateMixture] = {}
-    for count in np.unique(counts).tolist():
+    for count in np.unique(counts).tolist():  # Groups with as many templates are fitted together.
         alike = np.flatnonzero(counts == count).tolist()
-        sets = [[images[index] for index in groups[own].tolist()] for own in alike]
+        sets = [[images[index] for index in flat[own].tolist()] for own in alike]
+        own_keys = jnp.stack([each[own] for own in alike])
         try:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", ".*explain no image", inference.FitWarning)
                 fits = inference.fit_template_mixtures(
-                    jnp.stack([keys[own] for own in alike]), sets, count, shape, **options
+                    own_keys, sets, count, shape, overhang=overhang, **options
                 )
         except ImageError as error:
-            group = groups[alike[getattr(error, "owner", 0)]]
+            group = flat[alike[getattr(error, "owner", 0)]]
             raise ImageError(group[error.index], error.cause) from None
         mixtures |= {own: fit.model for own, fit in zip(alike, fits, strict=True)}
-    return [mixtures[own] for own in range(len(groups))]
+    in_order = tuple(mixtures[own] for own in range(len(flat)))
+    return [in_order[span] for span in spans(len(flat), n_classes)]

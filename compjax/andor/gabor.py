@@ -12,8 +12,8 @@ from jaxtyping import Array, Bool, Float
 
 from compjax.core.images import Images, check_images, indexable
 from compjax.io.validation import whole_number
+from compjax.templates.image_sizes import check_alignable
 from compjax.templates.poses import PoseGrid
-from compjax.templates.room import check_room
 
 # The cost of the filters grows with their number, and with the square of their wavelength.
 MAX_ORIENTATIONS = 64
@@ -55,7 +55,7 @@ def gabor_sketches(
     whole_number("cell", cell)
     # The first check refuses mistaken layouts, and the second colour.
     checked: Any = check_images(check_images(indexable(images, 2, 1), 2), 2, channels=1)
-    check_room(checked, PoseGrid((2, 2)))
+    check_alignable(checked, PoseGrid((2, 2)))
     filters = _filters(orientations, wavelength)
 
     def sketch(stack: Sequence[np.ndarray]) -> np.ndarray:

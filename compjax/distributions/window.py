@@ -12,7 +12,7 @@ from numpyro.distributions.util import validate_sample
 from compjax.core.matching import einsum, unit
 from compjax.io.validation import check_key
 from compjax.templates.laws import ExponentialLaw, Law
-from compjax.templates.nulls import sphere_null
+from compjax.templates.nulls import log_ratio_to_null, sphere_null
 from compjax.templates.sampling import sample_window
 
 
@@ -105,4 +105,6 @@ class TemplateWindow(Distribution):
         s, law, weights = jax.tree.map(
             lambda x: jnp.broadcast_to(x, shape), (s, self.law, self.weights)
         )
-        return jax.nn.logsumexp(law.log_prob(s) - sphere_null(s, n) + jnp.log(weights), axis=-1)
+        return jax.nn.logsumexp(
+            log_ratio_to_null(law, sphere_null, s, n) + jnp.log(weights), axis=-1
+        )

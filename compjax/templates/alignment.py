@@ -1,10 +1,14 @@
 """The best template and pose of each image."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
+
+from compjax.core.poses import Pose
+from compjax.templates.poses import PoseGrid, has_any_angle
 
 
 @jax.tree_util.register_dataclass
@@ -40,3 +44,33 @@ class Alignment:
 
     def __repr__(self) -> str:
         return f"Alignment({np.size(self.template)} images)"
+
+
+class Hypothesis(NamedTuple):
+    """That a template lies at some place of an image, in some pose. `bend` is None if it is rigid.
+
+    Every array may have the same leading axes, for many at once.
+    """
+
+    template: Int[Array, "*batch"]
+    center: Float[Array, "*batch axis"]
+    pose: Pose
+    bend: Float[Array, "... knot"] | None = None
+
+
+def alignment_of(
+    grid: PoseGrid, best: Hypothesis, reals: Float[Array, "image column"]
+) -> Alignment:
+    """`reals` holds each image's correlation, its score, and then each template's evidence."""
+    scale, rotation, mirrored = best.pose
+    return Alignment(
+        template=best.template,
+        center=best.center - grid.margins[None],
+        scale=scale,
+        rotation=rotation % 360 if has_any_angle(grid) else rotation,
+        correlation=reals[:, 0],
+        score=reals[:, 1],
+        evidence=reals[:, 2:],
+        mirrored=mirrored,
+        bend=best.bend,
+    )

@@ -20,23 +20,15 @@ from compjax.core.warp import interpolate
 from compjax.io.schema import check_finite, check_shapes
 from compjax.io.storage import storable
 
-# No piece of a template may shrink below this share of its area, so that no field folds.
-LEAST_AREA = 0.2
-
 # Knots closer than this would follow noise, and each Newton step costs the square of their number.
 _SPACING = 8.0
 _MOST_COEFFICIENTS = {1: 64, 2: 256, 3: 2048}
-# At stiffness 1, the standard deviations of a knot's own move, in spacings, and of a stretch or
-# a shear of the whole.
-_LOCAL_SPREAD = 0.2
-_AFFINE_SPREAD = 0.15
-# The share of a knot's variance that its neighbours have no part in.
-_NUGGET = 0.1
 # Half steps converge wherever the field stretches less than fourfold.
 _INVERSE_STEPS, _INVERSE_DAMPING = 40, 0.5
 _DRAWS = 16  # Rejection sampling under jit needs a fixed number of tries.
 # Up to this many entries, one product beats one for each axis with the transposes between them.
 _MOST_DENSE = 2**17
+_USUAL_KERNEL = (0.2, 0.15, 0.1)
 
 
 @storable("bending")
@@ -49,10 +41,13 @@ class Bending:
         stiffness: The prior's precision. At 1, points stray by about a fifth of the knots' spacing
             and the whole stretches or shears by 15%; at 4, by half as much.
         intervals: The number of spans between knots along each axis of the template.
+        kernel: At stiffness 1, the deviation of a knot's own move, in spacings; that of a stretch
+            or a shear of the whole; and the share of the former's variance that is independent.
     """
 
     stiffness: Float[Array, ""]
     intervals: tuple[int, ...] = field(metadata={"static": True})
+    kernel: tuple[float, float, float] = field(default=_USUAL_KERNEL, metadata={"static": True})
 
     @classmethod
     def for_shape(cls, shape: Sequence[int], stiffness: float = 1.0) -> Self:
@@ -76,9 +71,11 @@ class Bending:
 
     def _check_stored(self) -> None:
         check_finite(self)
-        check_shapes(self, stiffness=())
+        check_shapes(self, stiffness=(), kernel=(3,))
         if not self.stiffness > 0 or min(self.intervals) < 1:
             raise ValueError("stiffness and intervals must be above 0")
+        if not all(0 < x <= 1 for x in self.kernel):
+            raise ValueError(f"each number of kernel must be above 0 and at most 1: {self.kernel}")
 
 
 @dataclass(frozen=True)
@@ -87,6 +84,7 @@ class Spline:
 
     shape: tuple[int, ...]
     intervals: tuple[int, ...]
+    kernel: tuple[float, float, float] = _USUAL_KERNEL
 
     @property
     def spacings(self) -> Float[np.ndarray, " axis"]:
@@ -123,10 +121,10 @@ class Spline:
 def prior_covariance(spline: Spline) -> Float[np.ndarray, "knot knot"]:
     """That of one axis's coefficients at stiffness 1: a squared-exponential and a linear kernel."""
     knots = spline.knots.reshape(len(spline.shape), -1).T
-    spacing = spline.spacings.max()
+    spacing, (local_spread, affine_spread, nugget) = spline.spacings.max(), spline.kernel
     distances = np.square(knots[:, None] - knots).sum(axis=-1) / spacing**2
-    local = (1 - _NUGGET) * np.exp(-distances / 2) + _NUGGET * np.eye(len(knots))
-    return (_LOCAL_SPREAD * spacing) ** 2 * local + _AFFINE_SPREAD**2 * knots @ knots.T
+    local = (1 - nugget) * np.exp(-distances / 2) + nugget * np.eye(len(knots))
+    return (local_spread * spacing) ** 2 * local + affine_spread**2 * knots @ knots.T
 
 
 def pixel_axes(shape: Sequence[int]) -> list[np.ndarray]:
@@ -164,12 +162,17 @@ def areas(
     return first[0] * rest[0][1] - first[1] * rest[0][0] if rest else first[0]
 
 
+def displacements(spline: Spline, bend: Any) -> Any:
+    """The field u at each pixel of the template, as (..., axis, *shape)."""
+    return along_axes(bend, spline.bases(pixel_axes(spline.shape)))
+
+
+@jax.jit
 def unbend(
-    spline: Spline, bend: Float[Array, "axis *knot"], points: Float[Array, "axis point"]
+    moves: Float[Array, "axis *shape"], points: Float[Array, "axis point"]
 ) -> Float[Array, "axis point"]:
     """The x for which x + u(x) is each of `points`, by damped fixed-point iteration."""
-    moves = jnp.moveaxis(along_axes(bend, spline.bases(pixel_axes(spline.shape))), 0, -1)
-    middle = np.subtract(spline.shape, 1)[:, None] / 2
+    moves, middle = jnp.moveaxis(moves, 0, -1), np.subtract(moves.shape[1:], 1)[:, None] / 2
 
     def step(_: int, x: Array) -> Array:
         bent = x + interpolate(moves, x + middle)
@@ -182,16 +185,17 @@ def bent(
     spline: Spline, template: Float[Array, "*shape channel"], bend: Float[Array, "axis *knot"]
 ) -> Float[Array, "*shape channel"]:
     """A template under a field so slight that its inverse is its negative."""
-    moves = along_axes(bend, spline.bases(pixel_axes(spline.shape)))
-    points = (np.indices(spline.shape) - moves).reshape(len(bend), -1)
+    points = (np.indices(spline.shape) - displacements(spline, bend)).reshape(len(bend), -1)
     return interpolate(template, points).T.reshape(template.shape)
 
 
-def sample_bend(key: PRNGKeyArray, spline: Spline, stiffness: Array) -> Float[Array, "axis *knot"]:
+def sample_bend(
+    key: PRNGKeyArray, spline: Spline, stiffness: Array, least_area: float
+) -> Float[Array, "axis *knot"]:
     """A draw from the prior that does not fold; if several tries all do, no bend."""
     knots, axes = spline.knots, pixel_axes(spline.shape)
     root = np.linalg.cholesky(prior_covariance(spline))
     noise = jax.random.normal(key, (_DRAWS, len(knots), len(root))) / jnp.sqrt(stiffness)
     bends = along_axes(noise, [root]).reshape(_DRAWS, *knots.shape)
-    sound = jax.vmap(lambda x: areas(spline, x, axes).min())(bends) > LEAST_AREA
+    sound = jax.vmap(lambda x: areas(spline, x, axes).min())(bends) > least_area
     return jnp.where(sound.any(), bends[sound.argmax()], 0)

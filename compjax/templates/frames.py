@@ -1,23 +1,21 @@
 """Carrying arrays between an image's frame and its template's, for people to look at and use."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 from scipy import ndimage
 
+from compjax.core.chunking import in_chunks
 from compjax.core.images import CheckedImages
 from compjax.core.poses import rotation_matrix
 from compjax.io.resampling import antialiased
 from compjax.templates.alignment import Alignment
-from compjax.templates.bending import Spline, along_axes, pixel_axes, unbend
+from compjax.templates.bending import along_axes, displacements, pixel_axes, unbend
 from compjax.templates.parameters import MixtureParameters
 from compjax.templates.poses import PoseGrid
-
-# Points are unbent this many at a time, so that no size of image compiles anew.
-_BLOCK = 4096
 
 
 def crop(
@@ -49,8 +47,7 @@ def fields(
     """The displacement of each point of such a grid, in its own units."""
     if model.bending is None or pose.bend is None:
         return np.broadcast_to(0.0, (len(pose.center), len(shape), *shape))
-    spline = Spline(model.poses.shape, model.bending.intervals)
-    bases = spline.bases([x / stride for x in pixel_axes(shape)])
+    bases = model.spline.bases([x / stride for x in pixel_axes(shape)])
     return stride * along_axes(np.asarray(pose.bend), bases)
 
 
@@ -79,21 +76,17 @@ def pasted(
         inverse, half = np.linalg.inv(matrix), np.array(array.shape[:-1])[:, None] / 2
         points = inverse @ (np.indices(size).reshape(len(size), -1) - pose.center[index][:, None])
         if model.bending is not None and pose.bend is not None:
-            spline = Spline(model.poses.shape, model.bending.intervals)
+            moves = displacements(model.spline, pose.bend[index])
             near = np.flatnonzero((np.abs(points) < 2 * half).all(axis=0))
-            points[:, near] = stride * _unbent(spline, pose.bend[index], points[:, near] / stride)
+            points[:, near] = stride * _unbent(moves, points[:, near] / stride)
         values = _read(np.asarray(array), points + half - 0.5, spacings[index], nearest)
         yield (values * (np.abs(points) <= half).all(axis=0)[:, None]).reshape(*size, -1)
 
 
-def _unbent(spline: Spline, bend: Array, points: np.ndarray) -> np.ndarray:
-    count = points.shape[1]
-    padded = np.pad(points, [(0, 0), (0, _BLOCK - count % _BLOCK)])
-    blocks = np.split(padded, padded.shape[1] // _BLOCK, axis=1)
-    return np.hstack([_unbend(spline, bend, block) for block in blocks])[:, :count]
-
-
-_unbend = partial(jax.jit, static_argnums=0)(unbend)
+def _unbent(moves: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """`unbend` in chunks of one length, so that no size of image compiles anew."""
+    on_device = jnp.asarray(moves, float)
+    return in_chunks(lambda x: unbend(on_device, x.T).T, points.T, 2 ** len(points)).T
 
 
 def _pixels(shape: Sequence[int]) -> Float[np.ndarray, "axis *shape"]:

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from compjax.core.compiling import stage
 from compjax.core.images import (
     CheckedImages,
     Images,
@@ -22,22 +21,22 @@ from compjax.core.images import (
     image_sizes,
     indexable,
 )
-from compjax.core.matching import unit
+from compjax.core.pytrees import take
 from compjax.io.schema import check_finite, check_length, check_shape, check_shapes
 from compjax.io.storage import storable
 from compjax.io.validation import check_key, size_text
 from compjax.templates import frames
-from compjax.templates.aligning import align_batch
 from compjax.templates.alignment import Alignment
 from compjax.templates.batches import Batch, in_order
 from compjax.templates.bending import Bending
+from compjax.templates.image_sizes import check_alignable, lost_poses
 from compjax.templates.laws import ExponentialLaw, Law
 from compjax.templates.packing import pack
-from compjax.templates.parameters import MixtureParameters
+from compjax.templates.parameters import MixtureParameters, normalise_templates
+from compjax.templates.pose_search import pose_search
 from compjax.templates.poses import PoseGrid, poses_text
 from compjax.templates.posterior import PosePosterior, empty_posterior, fill_posterior
-from compjax.templates.projection import banks
-from compjax.templates.room import check_room, lost_poses
+from compjax.templates.projection import joined_bank
 from compjax.templates.sampling import sample_images
 from compjax.templates.scanning import ScoreMap, scan
 from compjax.templates.scans import in_frame, on_own_voxels
@@ -142,11 +141,10 @@ class TemplateMixture(MixtureParameters):
         Returns:
             The templates, poses and scores, as arrays with a leading axis of images.
         """
-        arrays = indexable(images, self.poses.ndim, self.image_channels)
-        arrays = list(arrays) if isinstance(arrays, Sequence) else arrays  # Files are read once.
+        arrays = self._read(images)
         cells = self._whole_features(arrays)
         batches = pack(cells, self.poses, len(self.templates), tight=False)
-        results = [align_batch(self, batch) for batch in batches]
+        results = [pose_search(self.poses).align(self, batch) for batch in batches]
         pose = in_order([x.indices for x in batches], results, len(cells))
         pose = replace(pose, center=self._in_pixels(pose.center))
         return jax.device_put(on_own_voxels(pose, arrays, self.poses.voxel_axes))
@@ -184,8 +182,7 @@ class TemplateMixture(MixtureParameters):
             An array of (image, *shape), with channels last if the images have them.
         """
         shape = self._pixel_shape
-        arrays = indexable(images, len(shape), self.image_channels)
-        arrays = list(arrays) if isinstance(arrays, Sequence) else arrays  # Files are read once.
+        arrays = self._read(images)
         # With a pose in hand, other images of the same things can be cropped, in any colours.
         channels = self.image_channels if pose is None else _channels(arrays[0], len(shape))
         checked = check_images(arrays, len(shape), channels)
@@ -271,10 +268,11 @@ class TemplateMixture(MixtureParameters):
             An array of (*shape, *size), with channels last if the templates have them.
         """
         if size is None:
-            size = np.max([bank.frame for bank in banks(self.poses)], axis=0).tolist()
+            size = joined_bank(self.poses).frame
         if len(size) != self.poses.ndim:
             raise ValueError(f"size must have {self.poses.ndim} sides, not {size}")
-        images = sample_images(check_key(key), self, math.prod(shape), tuple(size))
+        laying = pose_search(self.poses).laying
+        images = sample_images(check_key(key), self, laying, math.prod(shape), tuple(size))
         if message := lost_poses(np.array([size]), replace(self.poses, overhang=0)):
             warnings.warn(message, stacklevel=2)
         return images.reshape(*shape, *size, *self.templates.shape[1 + self.poses.ndim :])
@@ -290,7 +288,7 @@ class TemplateMixture(MixtureParameters):
             seen = as_seen(images, self.front_end.color)
             cells = list(map(self.front_end, seen)) if type(seen) is list else self.front_end(seen)
         if whole:
-            check_room(cells, self.poses, self.stride)
+            check_alignable(cells, self.poses, self.stride)
         return cells
 
     def pack(self, images: Images) -> tuple[Batch, ...]:
@@ -302,8 +300,12 @@ class TemplateMixture(MixtureParameters):
         Returns:
             The images after any front end, in the batches that `inference.em_step` takes.
         """
-        cells = self._whole_features(images)
-        return pack(cells, self.poses, len(self.templates), tight=not self.poses.registers)
+        return pack(self._whole_features(images), self.poses, len(self.templates))
+
+    def _read(self, images: Images) -> Any:
+        """The images as arrays, so that a file is read only once."""
+        arrays = indexable(images, self.poses.ndim, self.image_channels)
+        return list(arrays) if isinstance(arrays, Sequence) else arrays
 
     def _whole_features(self, images: Images) -> CheckedImages:
         """`features`, with a warning for the caller's caller if a pose fits in no image."""
@@ -337,7 +339,7 @@ class TemplateMixture(MixtureParameters):
         )
         if (bending := self.bending) is not None:
             check_length("its bending's intervals", bending.intervals, grid.ndim)
-            if not grid.registers or np.greater(bending.intervals, grid.shape).any():
+            if not pose_search(grid).can_bend or np.greater(bending.intervals, grid.shape).any():
                 raise ValueError("its poses cannot bend on those knots")
         for parameter in jax.tree.leaves(self.law):
             check_shape("law", parameter, (count,), ())
@@ -363,14 +365,4 @@ def reordered(model: TemplateMixture, order: np.ndarray) -> TemplateMixture:
     """The same model with its templates in another order."""
     shared: Any = {name: getattr(model, name) for name in ("front_end", "flat", "bending")}
     own = replace(model, front_end=None, flat=None, bending=None)
-    return replace(jax.device_put(jax.tree.map(lambda x: np.asarray(x)[order], own)), **shared)
-
-
-@stage("glue", ("poses",))
-def normalise_templates(
-    templates: Float[Array, "template *shape"], poses: PoseGrid
-) -> Float[Array, "template *shape"]:
-    """Each template centred and of norm 1 over the mask, and 0 outside it."""
-    values = templates.reshape(len(templates), -1)
-    inside = np.repeat(poses.support.ravel(), values.shape[1] // poses.support.size)
-    return unit(values, inside[None]).reshape(templates.shape)
+    return replace(jax.device_put(take(jax.device_get(own), order)), **shared)

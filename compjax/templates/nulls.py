@@ -1,10 +1,12 @@
 """Laws of the correlation s between a template and a window that has nothing to do with it."""
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
 from jax.scipy.special import betaln
 from jaxtyping import Array, ArrayLike, Float
 
-from compjax.templates.laws import log_one_plus
+from compjax.templates.laws import Law, log_one_plus
 
 _LEAST_ROOM = 1 - 0.999**2  # Of 1 - s^2. `bounded_sphere_null` says why.
 
@@ -50,6 +52,11 @@ def bounded_sphere_null(
     """
     n = jnp.asarray(n, float)
     return _bounded_sphere_kernel(s, n) - betaln(0.5, (n - 2) / 2)
+
+
+def log_ratio_to_null(law: Law, null: Callable[..., Array], s: Array, n: ArrayLike) -> Array:
+    """l(s) = log p(s) - log p0(s), for windows of `n` values. All the arrays broadcast."""
+    return law.log_prob(s) - null(s, n)
 
 
 def _gaussian_kernel(s: ArrayLike, n: Array) -> Array:

@@ -10,15 +10,13 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Int
 
-from compjax.core.chunking import on_cpu
+from compjax.core.chunking import on_cpu, padded_length, spans
 from compjax.core.compiling import runs_at_once
 from compjax.core.images import CheckedImages, ImageError, image_sizes
-from compjax.core.matching import MAX_WINDOW_WIDTH
 from compjax.io.validation import size_text
 from compjax.templates.batches import BLOCK, Batch
+from compjax.templates.pose_search import pose_search
 from compjax.templates.poses import PoseGrid
-from compjax.templates.projection import banks
-from compjax.templates.registration.coarse import coarse_level
 
 MAX_WORKSPACE = 2**28  # Numbers for one image, which is 1 GiB of float32.
 
@@ -29,8 +27,7 @@ _ACCELERATOR_CHUNK = (2**27, 1024)
 # waste more arithmetic.
 _MAX_PADDING = 4
 _RUN_VALUES = 2**18  # A stack is copied so much at a time, to keep temporary arrays small.
-_REGISTRATION_COPIES = 16  # About how many arrays of an image's size registration holds at once.
-_CHEAP_ROOM = 32  # The step to which room is rounded where shifts cost little.
+_CHEAP_SHIFTS = 32  # The step to which shifts are rounded where they cost little.
 
 
 def pack(
@@ -46,11 +43,12 @@ def pack(
 
     Sizes and counts are rounded up to a few values, so that new data seldom compiles anew.
     With `counts`, the images are that many sets one after another, and every field of a batch
-    gains a first axis for the set. If `tight`, images that are all of one size keep it, which
-    repays its compilation over the many steps of a fit. Each image is mirrored out to the grid's
-    overhang.
+    gains a first axis for the set. If `tight`, and the grid's search gains by it, images that are
+    all of one size keep it, which repays its compilation over the many steps of a fit. Each image
+    is mirrored out to the grid's overhang.
     """
     sizes = image_sizes(images) + 2 * grid.margins
+    tight = tight and pose_search(grid).pads_tightly
     if tight and len(images) > 1 and (sizes == sizes[0]).all():
         groups = [(np.arange(len(images)), tuple(sizes[0].tolist()))]
     else:
@@ -58,7 +56,7 @@ def pack(
     channels, n_devices = images[0].shape[-1], 1 if mesh is None else mesh.size
     batches = []
     for members, size in groups:
-        workspace = _workspace(size, channels, grid, n_templates)
+        workspace = pose_search(grid).workspace(size, channels, grid, n_templates)
         if workspace > MAX_WORKSPACE:
             largest = members[sizes[members].prod(axis=1).argmax()]
             text = size_text(sizes[largest] - 2 * grid.margins)
@@ -79,7 +77,7 @@ def chunk_length(
 ) -> int:
     """How many images of `size` one device should score at once."""
     budget, most = _CPU_CHUNK if on_cpu(mesh) else _ACCELERATOR_CHUNK
-    room = budget / _workspace(size, channels, grid, n_templates)
+    room = budget / pose_search(grid).workspace(size, channels, grid, n_templates)
     return 2 ** int(math.log2(np.clip(room, 1, most)))
 
 
@@ -100,12 +98,12 @@ def _group_by_size(sizes: np.ndarray, grid: PoseGrid) -> list[tuple[np.ndarray, 
 
 
 def _slot_size(size: np.ndarray, grid: PoseGrid) -> tuple[int, ...]:
-    """The cost follows the room that a template has to move, so that is what is rounded."""
-    rooms = size - grid.shape
-    steps = np.where(rooms <= 4, 4, 8)
-    if grid.registers and not grid.projects:  # Beside the refinement, bare shifts cost little.
-        steps = np.minimum(grid.shape, _CHEAP_ROOM)
-    return tuple(np.add(grid.shape, list(map(_round_up, rooms, steps))).tolist())
+    """The cost follows how far a template can shift, so that is what is rounded."""
+    shifts = size - grid.shape
+    steps = np.where(shifts <= 4, 4, 8)
+    if not (pose_search(grid).pads_tightly or grid.projects):
+        steps = np.minimum(grid.shape, _CHEAP_SHIFTS)
+    return tuple(np.add(grid.shape, list(map(_round_up, shifts, steps))).tolist())
 
 
 def _round_up(count: int, least_step: int) -> int:
@@ -114,31 +112,13 @@ def _round_up(count: int, least_step: int) -> int:
     return int(-(-count // step) * step)
 
 
-def _workspace(size: tuple[int, ...], channels: int, grid: PoseGrid, n_templates: int) -> int:
-    """About how many numbers scoring one image holds at once: its scores and its windows."""
-    total = 0
-    if grid.registers:
-        total = _REGISTRATION_COPIES * channels * math.prod(size)
-        level = coarse_level(grid)
-        size, grid = tuple(-(-side // level.image_step) for side in size), level.poses
-    for bank in banks(grid):
-        scores = len(bank.extents) * (n_templates + 2)
-        width = math.prod(bank.frame[1:])
-        if width > MAX_WINDOW_WIDTH:
-            total += math.prod(size) * scores * (channels + 2)
-        else:
-            windows = 2 * (channels + 2) * width
-            total += size[0] * math.prod(bank.places(size)[1:]) * (scores + windows)
-    return total
-
-
 def _slots(
     sets: Sequence[np.ndarray], chunk: int, n_devices: int
 ) -> Int[np.ndarray, "set chunk image"]:
     """The image in each slot, or -1. A device takes a run of slots from every chunk."""
     most = max(map(len, sets))
     if len(sets) * n_devices > 1:  # Short chunks leave no device idle, and no small set padded.
-        chunk = min(chunk, 2 ** max(math.ceil(math.log2(most / n_devices)), 0))
+        chunk = min(chunk, padded_length(-(-most // n_devices)))
     chunk *= n_devices
     # Where sets go side by side, spare chunks cannot be skipped.
     n_chunks = _round_up(-(-most // chunk), BLOCK if len(sets) == 1 else 1)
@@ -196,8 +176,8 @@ def _pixels(
     filled = np.flatnonzero(indices >= 0)
     # A stack is copied in runs, which are fast and need little room; a list goes one by one.
     run = 1 if isinstance(images, list) else max(_RUN_VALUES // math.prod(slot), 1)
-    for start in range(0, len(filled), run):
-        slots = filled[start : start + run]
+    for span in spans(len(filled), run):
+        slots = filled[span]
         members = indices.flat[slots]
         stack: Any = images[members[0]][None] if isinstance(images, list) else images[members]
         stack = np.pad(stack, overhang, "symmetric") if np.any(overhang) else stack

@@ -8,12 +8,13 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, Float, Int
 
 from compjax.core.poses import Pose, rotation_matrix
 from compjax.io.geometry import VoxelAxes, nearest_axes
 from compjax.io.storage import storable
 from compjax.io.validation import size_text, whole_number
+from compjax.templates.registration.settings import RegistrationSettings
 
 # Each scale compiles its own code, and the tables of `projection.py` grow with poses and pixels.
 MAX_SCALES = 16
@@ -24,6 +25,7 @@ MIN_PIXELS = 4  # With fewer, the sphere null is infinite at s = 1.
 
 # Half a step is within the reach of registration, which is what takes a pose past the grid.
 _ANY_ANGLE = tuple(range(0, 360, 10))
+_USUAL_REGISTRATION = RegistrationSettings()
 
 
 @storable("pose_grid")
@@ -49,6 +51,9 @@ class PoseGrid:
         registers: Whether scores too are those of refined poses, and not sums over the grid.
         voxel_axes: If the templates were learned from scans, a voxel's step along each axis, as
             (x, y, z) in the scanner. Scans are brought to these, and turns are rigid in them.
+        window_radius: That of the Blackman window through which a template is posed, in its own
+            pixels or the image's, whichever are larger. The default is the thesis's.
+        registration: The numbers by which poses are refined past the grid.
     """
 
     shape: tuple[int, ...]
@@ -62,6 +67,8 @@ class PoseGrid:
     continuous: bool = False
     registers: bool = False
     voxel_axes: VoxelAxes | None = None
+    window_radius: float = 1.6
+    registration: RegistrationSettings = _USUAL_REGISTRATION
 
     def __post_init__(self) -> None:
         # Tuples throughout, so that a grid can be hashed and serve jit as a static argument.
@@ -92,6 +99,8 @@ class PoseGrid:
             raise ValueError(f"shape must have one, two or three sides, not {self.shape}")
         if min(self.scales) <= 0:
             raise ValueError(f"scales must be above 0, not {min(self.scales):g}")
+        if not 1 <= self.window_radius <= MAX_SIDE:
+            raise ValueError(f"window_radius must lie in 1..{MAX_SIDE}, not {self.window_radius}")
         if self.ndim == 1 and self.rotations != (0.0,):
             raise ValueError("a 1-D template cannot rotate")
 
@@ -198,10 +207,9 @@ def poses_text(grid: PoseGrid) -> str:
     return f"scales={grid.scales}, rotations={rotations}" + ", mirror=True" * grid.mirror
 
 
-def similarity(
-    scale: Float[ArrayLike, ""], degrees: Float[ArrayLike, ""], mirrored: ArrayLike, grid: PoseGrid
-) -> Float[Array, "axis axis"]:
-    """`grid.turn` at a scale, for a series, a picture or a volume."""
+def similarity(pose: Pose, grid: PoseGrid) -> Float[Array, "axis axis"]:
+    """The matrix of one pose, which may be traced, for a series, a picture or a volume."""
+    scale, degrees, mirrored = pose
     ndim, signs = grid.ndim, jnp.where(mirrored, grid.mirror_signs, 1)[None]
     if ndim == 1:
         return signs * scale

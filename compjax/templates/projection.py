@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +12,11 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from compjax.core.matching import unit
+from compjax.core.poses import Pose
 from compjax.front_ends.orientations import turn_channels
 from compjax.io.validation import size_text
 from compjax.templates.poses import MIN_PIXELS, PoseGrid
 
-_WINDOW_RADIUS = 1.6  # The thesis's, in the template's or the image's pixels, if those are larger.
 _MAX_TAPS = 2**26  # A tiny scale blends very many template pixels into each of the image's.
 
 
@@ -33,9 +33,8 @@ class Bank:
         centers: The template's centre, from the frame's first pixel.
         sources: For each pixel of the frame, the template pixels that it blends.
         blends: Their weights, which sum to 1 on the footprint.
-        rotations: The angle of each pose.
-        mirrored: Whether it is a mirror image.
-        channel_turns: The matrix that turns its channels, or None if they do not turn.
+        poses: The scale, rotation and mirroring of each, as arrays.
+        channel_turns: The matrix that turns each one's channels, or None if they do not turn.
     """
 
     footprints: Float[np.ndarray, "pose *frame"]
@@ -43,8 +42,7 @@ class Bank:
     centers: Float[np.ndarray, "pose axis"]
     sources: Int[np.ndarray, "tap pose *frame"]
     blends: Float[np.ndarray, "tap pose *frame"]
-    rotations: Float[np.ndarray, " pose"]
-    mirrored: Bool[np.ndarray, " pose"]
+    poses: Pose
     channel_turns: Float[np.ndarray, "pose 2 2"] | None
 
     @property
@@ -95,6 +93,16 @@ class Bank:
         return jnp.moveaxis(posed, -2, 1)
 
 
+class _SparsePose(NamedTuple):
+    """One pose of a bank, as a list of the pixels that it covers, before it is put in a frame."""
+
+    pose: Pose
+    pixels: Int[np.ndarray, "pixel axis"]
+    center: Float[np.ndarray, " axis"]
+    sources: Int[np.ndarray, "tap pixel"]
+    blends: Float[np.ndarray, "tap pixel"]
+
+
 def project(
     template: Float[Array, "*shape"], scale: float = 1.0, rotation: float = 0.0
 ) -> tuple[Float[Array, "*frame"], Float[Array, "*frame"]]:
@@ -112,82 +120,61 @@ def project(
         The posed template and its footprint, both the size of the footprint's bounding box.
     """
     template = jnp.asarray(template, float)
-    bank = _bank(PoseGrid(template.shape, (scale,), (rotation,)), scale, blur=True)
+    grid = PoseGrid(template.shape, (scale,), (rotation,))
+    bank = _bank(grid, _sparse_poses(grid, scale, blur=True))
     return bank.project(template[None, ..., None])[0, 0, ..., 0], jnp.asarray(bank.footprints[0])
 
 
 @functools.lru_cache(maxsize=32)
 def banks(grid: PoseGrid) -> tuple[Bank, ...]:
     """The grid's poses, a bank for each scale."""
-    return tuple(_bank(grid, scale, blur=grid.projects) for scale in grid.scales)
+    return tuple(_bank(grid, _sparse_poses(grid, scale, grid.projects)) for scale in grid.scales)
+
+
+@functools.lru_cache(maxsize=32)
+def joined_bank(grid: PoseGrid) -> Bank:
+    """The poses of all the grid's `banks`, in one frame."""
+    return _bank(grid, _all_poses(grid))
 
 
 @functools.lru_cache(maxsize=32)
 def centred_bank(grid: PoseGrid) -> Bank:
     """All the grid's poses in one frame, moved so that a place puts their centres in one pixel."""
-    poses = [(bank, pose) for bank in banks(grid) for pose in range(len(bank.extents))]
-    centers = np.concatenate([bank.centers for bank in banks(grid)])
-    extents = np.concatenate([bank.extents for bank in banks(grid)])
-    pixels = np.floor(centers + 1e-9).astype(int)
-    corners = pixels.max(axis=0) - pixels
-    footprints = np.zeros((len(poses), *(corners + extents).max(axis=0)), np.float32)
-    blends = np.zeros((max(len(bank.blends) for bank in banks(grid)), *footprints.shape))
+    poses = _all_poses(grid)
+    pixels = np.floor([x.center + 1e-9 for x in poses]).astype(int)
+    pairs = zip(poses, pixels.max(axis=0) - pixels, strict=True)
+    return _bank(grid, [x._replace(pixels=x.pixels + by, center=x.center + by) for x, by in pairs])
+
+
+def _bank(grid: PoseGrid, poses: list[_SparsePose]) -> Bank:
+    extents = np.array([x.pixels.max(axis=0) + 1 for x in poses])
+    footprints = np.zeros((len(poses), *extents.max(axis=0)), np.float32)
+    blends = np.zeros((max(len(x.blends) for x in poses), *footprints.shape))
     sources = np.zeros(blends.shape, np.int32)
-    for index, (bank, pose) in enumerate(poses):
-        own: Any = (pose, *map(slice, extents[index]))
-        moved: Any = (index, *map(slice, corners[index], corners[index] + extents[index]))
-        footprints[moved] = bank.footprints[own]
-        sources[: len(bank.sources), *moved] = bank.sources[:, *own]
-        blends[: len(bank.blends), *moved] = bank.blends[:, *own]
-    rotations, mirrored = (np.tile(x, len(grid.scales)) for x in (bank.rotations, bank.mirrored))
-    return Bank(
-        footprints=footprints,
-        extents=corners + extents,
-        centers=centers + corners,
-        sources=sources,
-        blends=blends,
-        rotations=rotations,
-        mirrored=mirrored,
-        channel_turns=_channel_turns(grid, rotations, mirrored),
+    for index, own in enumerate(poses):
+        footprints[index, *own.pixels.T] = 1
+        sources[:, index][: len(own.blends), *own.pixels.T] = own.sources
+        blends[:, index][: len(own.blends), *own.pixels.T] = own.blends
+    centers = np.array([x.center for x in poses])
+    each = Pose(*map(np.array, zip(*(x.pose for x in poses), strict=True)))
+    turns = (
+        np.array([*map(grid.turn, each.rotation, each.mirrored)]) if grid.turns_channels else None
     )
+    return Bank(footprints, extents, centers, sources, blends, each, turns)
 
 
-def _bank(grid: PoseGrid, scale: float, blur: bool) -> Bank:
-    poses = list(itertools.product(grid.rotations, (False, True)[: 1 + grid.mirror], grid.offsets))
-    covered = [_footprint(grid, scale, *pose) for pose in poses]
-    extents = np.array([pixels.max(axis=0) + 1 for pixels, _, _ in covered])
-    footprints = np.zeros((len(covered), *extents.max(axis=0)), np.float32)
-    taps = [_taps(grid, points, scale, blur) for _, points, _ in covered]
-    blends = np.zeros((max(len(weights) for _, weights in taps), *footprints.shape))
-    sources = np.zeros(blends.shape, np.int32)
-    for pose, ((pixels, _, _), (indices, weights)) in enumerate(zip(covered, taps, strict=True)):
-        footprints[pose, *pixels.T] = 1
-        sources[:, pose][: len(weights), *pixels.T] = indices
-        blends[:, pose][: len(weights), *pixels.T] = weights
-    centers = np.array([center for *_, center in covered])
-    rotations, mirrored, _ = map(np.array, zip(*poses, strict=True))
-    return Bank(
-        footprints=footprints,
-        extents=extents,
-        centers=centers,
-        sources=sources,
-        blends=blends,
-        rotations=rotations,
-        mirrored=mirrored,
-        channel_turns=_channel_turns(grid, rotations, mirrored),
-    )
+def _all_poses(grid: PoseGrid) -> list[_SparsePose]:
+    return [x for scale in grid.scales for x in _sparse_poses(grid, scale, grid.projects)]
 
 
-def _channel_turns(
-    grid: PoseGrid, rotations: np.ndarray, mirrored: np.ndarray
-) -> Float[np.ndarray, "pose 2 2"] | None:
-    return np.array(list(map(grid.turn, rotations, mirrored))) if grid.turns_channels else None
+def _sparse_poses(grid: PoseGrid, scale: float, blur: bool) -> list[_SparsePose]:
+    variants = itertools.product(grid.rotations, (False, True)[: 1 + grid.mirror], grid.offsets)
+    return [_sparse_pose(grid, Pose(scale, angle, flip), x, blur) for angle, flip, x in variants]
 
 
-def _footprint(
-    grid: PoseGrid, scale: float, rotation: float, mirrored: bool, offset: np.ndarray
-) -> tuple[Int[np.ndarray, "pixel axis"], Float[np.ndarray, "pixel axis"], np.ndarray]:
-    """The pixels whose centres the template covers, where they fall on it, and its centre."""
+def _sparse_pose(grid: PoseGrid, pose: Pose, offset: np.ndarray, blur: bool) -> _SparsePose:
+    """A template covers the pixels whose centres fall on it."""
+    scale, rotation, mirrored = pose
     shape = np.array(grid.shape)
     middle = (shape - 1) / 2
     center = middle % 1 + offset
@@ -204,14 +191,15 @@ def _footprint(
             f"pixels, and a correlation needs {MIN_PIXELS}"
         )
     corner = pixels[inside].min(axis=0)
-    return pixels[inside] - corner, points[inside], center - corner
+    taps = _taps(grid, points[inside], scale, blur)
+    return _SparsePose(pose, pixels[inside] - corner, center - corner, *taps)
 
 
 def _taps(
     grid: PoseGrid, points: Float[np.ndarray, "pixel axis"], scale: float, blur: bool
 ) -> tuple[Int[np.ndarray, "tap pixel"], Float[np.ndarray, "tap pixel"]]:
     """The template pixels near each point, and their weights, heaviest first."""
-    radius = _WINDOW_RADIUS * max(scale, 1) / scale if blur else 1.0  # In template pixels.
+    radius = grid.window_radius * max(scale, 1) / scale if blur else 1.0  # In template pixels.
     width = math.ceil(2 * radius)
     if width**grid.ndim * len(points) > _MAX_TAPS:
         raise ValueError(f"scale {scale:g} is too small for a template this large")

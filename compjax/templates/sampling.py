@@ -9,16 +9,20 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from compjax.core.matching import einsum, unit
+from compjax.core.poses import Pose
+from compjax.core.pytrees import take
 from compjax.core.warp import interpolate
 from compjax.front_ends.orientations import turn_channels
 from compjax.io.validation import check_key, size_text
-from compjax.templates.bending import Spline, sample_bend, unbend
+from compjax.templates.bending import displacements, sample_bend, unbend
 from compjax.templates.parameters import MixtureParameters
 from compjax.templates.poses import has_any_angle, similarity
-from compjax.templates.projection import banks
+from compjax.templates.projection import joined_bank
 
 # From a key, a template and a pose: the pattern, the pixels that it covers, and a shift of both.
 Layer = Callable[[PRNGKeyArray, Array, Array], tuple[Array, Array, Array]]
+# From a model, an image's size, and the number of places of each pose along each axis.
+Laying = Callable[[MixtureParameters, tuple[int, ...], np.ndarray], Layer]
 
 
 def sample_window(
@@ -44,13 +48,13 @@ def sample_window(
     return s * template + jnp.sqrt(1 - s * s) * across
 
 
-@partial(jax.jit, static_argnames=("count", "size"))
+@partial(jax.jit, static_argnames=("laying", "count", "size"))
 def sample_images(
-    key: PRNGKeyArray, model: MixtureParameters, count: int, size: tuple[int, ...]
+    key: PRNGKeyArray, model: MixtureParameters, laying: Laying, count: int, size: tuple[int, ...]
 ) -> Float[Array, "count *size channel"]:
     """White Gaussian noise, with a window in each image turned to follow a posed template."""
     grid = model.poses
-    extents = np.concatenate([bank.extents for bank in banks(grid)])
+    extents = joined_bank(grid).extents
     room = np.maximum(np.array(size) - extents + 1, 0)
     if not room.all(axis=1).any():
         raise ValueError(f"an image of {size_text(size)} is smaller than the template")
@@ -61,9 +65,7 @@ def sample_images(
         model.scale_weights[:, :, None] * model.rotation_weights[:, None, :]
     )
     log_prior = jnp.log(prior[..., None] * shares[None]).ravel()
-
-    lay = _laid_freely if grid.registers else _laid_on_grid
-    lay_one = lay(model, size, room)
+    lay_one = laying(model, size, room)
 
     def draw(key: PRNGKeyArray) -> Array:
         choice_key, place_key, s_key, noise_key, window_key = jax.random.split(key, 5)
@@ -84,44 +86,40 @@ def sample_images(
     return jax.vmap(draw)(jax.random.split(key, count))
 
 
-def _laid_on_grid(model: MixtureParameters, size: tuple[int, ...], room: np.ndarray) -> Layer:
+def laid_on_grid(model: MixtureParameters, size: tuple[int, ...], room: np.ndarray) -> Layer:
     """A template in one of the grid's poses, in the image's first corner."""
-    grid = model.poses
-    frame = np.minimum(np.max([bank.frame for bank in banks(grid)], axis=0), size)
-    footprints = [bank.footprints[:, None, ..., None] for bank in banks(grid)]
-    posed = jnp.concatenate([_in_frame(b.project(model.pixels), frame) for b in banks(grid)])
-    covered = jnp.concatenate([_in_frame(jnp.asarray(x), frame) for x in footprints])[:, 0]
-    padding = [*((0, side) for side in np.subtract(size, frame)), (0, 0)]
+    bank = joined_bank(model.poses)
+    posed, covered = bank.project(model.pixels), jnp.asarray(bank.footprints[..., None] > 0)
+    padding = [*((0, side) for side in np.maximum(np.subtract(size, bank.frame), 0)), (0, 0)]
+
+    def in_image(frame: Array) -> Array:
+        return jnp.pad(frame, padding)[*map(slice, size)]
 
     def lay(key: PRNGKeyArray, template: Array, pose: Array) -> tuple[Array, Array, Array]:
-        corner = jax.random.randint(key, (grid.ndim,), 0, jnp.asarray(room)[pose])
-        return jnp.pad(posed[pose, template], padding), jnp.pad(covered[pose], padding) > 0, corner
+        corner = jax.random.randint(key, (len(size),), 0, jnp.asarray(room)[pose])
+        return in_image(posed[pose, template]), in_image(covered[pose]), corner
 
     return lay
 
 
-def _laid_freely(model: MixtureParameters, size: tuple[int, ...], room: np.ndarray) -> Layer:
+def laid_freely(model: MixtureParameters, size: tuple[int, ...], room: np.ndarray) -> Layer:
     """A template near a pose of the grid: at any place and angle that it may take, and bent."""
     grid, half = model.poses, np.array(model.poses.shape)[:, None] / 2
-    scales = np.repeat(grid.scales, len(room) // len(grid.scales))
-    rotations = np.concatenate([bank.rotations for bank in banks(grid)])
-    mirrors = np.concatenate([bank.mirrored for bank in banks(grid)])
-    centers = np.concatenate([bank.centers for bank in banks(grid)])
-    table = (scales, rotations, mirrors, centers)
-    step = 360 / len(grid.rotations) * has_any_angle(grid)
+    bank, step = joined_bank(grid), 360 / len(grid.rotations) * has_any_angle(grid)
     support = jnp.asarray(grid.support[..., None], float)
 
     def lay(key: PRNGKeyArray, template: Array, pose: Array) -> tuple[Array, Array, Array]:
         place_key, angle_key, bend_key = jax.random.split(key, 3)
-        scale, angle, mirrored, center = (jnp.asarray(x)[pose] for x in table)
+        (scale, angle, mirrored), center = take(jax.device_put((bank.poses, bank.centers)), pose)
         center += jax.random.uniform(place_key, (grid.ndim,)) * (jnp.asarray(room)[pose] - 1)
         angle += step * (jax.random.uniform(angle_key) - 0.5)
-        matrix = similarity(scale, angle, mirrored, grid)
+        matrix = similarity(Pose(scale, angle, mirrored), grid)
         pixels = np.indices(size).reshape(grid.ndim, -1) - center[:, None]
         points = einsum("ab,bp->ap", matrix.T * grid.aspects**2, pixels) / scale**2
         if model.bending is not None:
-            spline = Spline(grid.shape, model.bending.intervals)
-            points = unbend(spline, sample_bend(bend_key, spline, model.bending.stiffness), points)
+            stiffness, least_area = model.bending.stiffness, grid.registration.least_area
+            bend = sample_bend(bend_key, model.spline, stiffness, least_area)
+            points = unbend(displacements(model.spline, bend), points)
         pattern = interpolate(model.pixels[template], points + half - 0.5).T
         covered = interpolate(support, points + half - 0.5)[0] > 0.5
         covered &= (jnp.abs(points) <= half).all(axis=0)
@@ -129,11 +127,3 @@ def _laid_freely(model: MixtureParameters, size: tuple[int, ...], room: np.ndarr
         return pattern, covered.reshape(*size, 1), jnp.zeros(grid.ndim, int)
 
     return lay
-
-
-def _in_frame(
-    posed: Float[Array, "pose template *own channel"], frame: np.ndarray
-) -> Float[Array, "pose template *frame channel"]:
-    extra = np.maximum(frame - posed.shape[2:-1], 0)
-    padded = jnp.pad(posed, [(0, 0), (0, 0), *((0, side) for side in extra), (0, 0)])
-    return padded[:, :, *map(slice, frame)]

@@ -1,5 +1,6 @@
 """The joint log-probability of an image with each template, pose and place, against the null."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,11 +9,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from compjax.core.logs import IMPOSSIBLE
-from compjax.core.matching import correlation_maps
+from compjax.core.matching import MAX_WINDOW_WIDTH, correlation_maps, weighted_unit
 from compjax.templates.batches import Batch, map_chunks
 from compjax.templates.flat import QUANTISATION
-from compjax.templates.nulls import NULLS
+from compjax.templates.nulls import NULLS, log_ratio_to_null
 from compjax.templates.parameters import MixtureParameters
+from compjax.templates.poses import PoseGrid
 from compjax.templates.projection import Bank, banks
 
 
@@ -63,11 +65,8 @@ def pose(model: MixtureParameters, bank: Bank, which: slice) -> Posed:
     footprints = jnp.asarray(bank.footprints, filters.dtype)[:, None]
     if model.masks is not None:
         # A weighted correlation: the template's mean and norm are taken under its mask.
-        weights, axes = bank.blend(model.masks[..., None]), range(2, filters.ndim)
-        total = model.channels * weights.sum(axes, keepdims=True)
-        filters -= (weights * filters).sum(axes, keepdims=True) / total
-        energy = (weights * filters**2).sum(axes, keepdims=True)
-        filters *= weights * jax.lax.rsqrt(jnp.maximum(energy, jnp.finfo(energy.dtype).eps))
+        weights = bank.blend(model.masks[..., None])
+        filters = weights * weighted_unit(filters, weights, tuple(range(2, filters.ndim)))
         footprints = weights[..., 0]
     # The effective number of values, (sum w)^2 / sum w^2, which without a mask is their count.
     values = footprints.reshape(*footprints.shape[:2], -1)
@@ -92,10 +91,10 @@ def window_log_ratio(
     sizes: Float[Array, "pose #template"],
     s: Float[Array, "*batch pose template window"],
 ) -> Float[Array, "*batch pose template window"]:
-    """l(s) = log p(s) - log p0(s)."""
+    """l(s), under each template's law and the model's null for windows of these `sizes`."""
     lead = (1,) * (s.ndim - 3)
     law = jax.tree.map(lambda x: x.reshape(*lead, 1, -1, 1), model.law)
-    return law.log_prob(s) - NULLS[model.null](s, sizes.reshape(*lead, *sizes.shape, 1))
+    return log_ratio_to_null(law, NULLS[model.null], s, sizes.reshape(*lead, *sizes.shape, 1))
 
 
 def log_pose_prior(model: MixtureParameters, scale: int) -> Float[Array, "pose template"]:
@@ -174,3 +173,17 @@ def log_joints(
         return [s.log_joint.transpose(4, 1, 2, 0, 3) for s in score_chunk(model, posed, chunk)]
 
     return map_chunks(tables, batch)
+
+
+def workspace(size: tuple[int, ...], channels: int, grid: PoseGrid, n_templates: int) -> int:
+    """About how many numbers scoring one image holds at once: its scores and its windows."""
+    total = 0
+    for bank in banks(grid):
+        scores = len(bank.extents) * (n_templates + 2)
+        width = math.prod(bank.frame[1:])
+        if width > MAX_WINDOW_WIDTH:
+            total += math.prod(size) * scores * (channels + 2)
+        else:
+            windows = 2 * (channels + 2) * width
+            total += size[0] * math.prod(bank.places(size)[1:]) * (scores + windows)
+    return total

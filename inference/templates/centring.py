@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from compjax.templates.alignment import Alignment
 from compjax.templates.frames import pose_matrices
-from compjax.templates.poses import PoseGrid
+from compjax.templates.poses import PoseGrid, has_any_angle
 
 # A window holds the object if it has this share of the most contrast that any window has.
 _HOLDS_OBJECT = 0.95
@@ -32,7 +32,7 @@ def relative_to_mean_pose(grid: PoseGrid, pose: Alignment) -> Alignment:
         direction = np.exp(1j * np.radians(sense * pose.rotation)).mean()
         is_clear = abs(direction) > _CLEAR_DIRECTION / np.sqrt(len(sense))
         tilt = np.angle(direction, deg=True) * is_clear
-        if not grid.registers or 360 / len(grid.rotations) > 30:
+        if not has_any_angle(grid) or 360 / len(grid.rotations) > 30:
             tilt = 0.0
     else:
         tilt = _offset_from_middle(sense * pose.rotation, np.array(grid.rotations))

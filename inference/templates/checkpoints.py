@@ -97,8 +97,9 @@ def save_states(file: CheckpointFile | None, states: EMStates) -> None:
 
 def _grid_settings(grid: PoseGrid) -> dict[str, Any]:
     """The fields to fingerprint. A new one at its default leaves older checkpoints valid."""
+    values = vars(grid) | {"registration": vars(grid.registration)}
     return {
-        field.name: getattr(grid, field.name)
+        field.name: values[field.name]
         for field in fields(grid)
         if field.name in _FIRST_GRID_FIELDS or getattr(grid, field.name) != field.default
     }

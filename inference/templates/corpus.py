@@ -25,8 +25,9 @@ from compjax.inference.templates.step import (
 )
 from compjax.io.lazy import read_ahead
 from compjax.io.progress import progress_bar
+from compjax.templates.image_sizes import lost_poses
 from compjax.templates.mixture import TemplateMixture
-from compjax.templates.room import lost_poses
+from compjax.templates.pose_search import pose_search
 
 # Past this, images stream by default. `fit_templates` documents the figure.
 MAX_RESIDENT_BYTES = 2**28
@@ -50,7 +51,7 @@ class Corpus:
         owners: For each fit, the set that it learns from.
         mesh: The devices that share the images, or None for one.
         stream: Whether to read them in blocks; None, if they are large.
-        warned: What has been said of poses that have no room, so that no step says it again.
+        warned: What has been said of poses that are too large, so that no step says it again.
     """
 
     like: TemplateMixture
@@ -122,7 +123,7 @@ class Corpus:
             return self.whole.step(models)
         sums = self._total(e_step, models)
         steps = jax.device_get({fit: m_step(models[fit], sums[fit]) for fit in models})
-        skips_backtracking = self.like.law.convex or self.like.poses.registers
+        skips_backtracking = self.like.law.convex or not pose_search(self.like.poses).is_monotone
         return steps if skips_backtracking else self._backtrack(models, steps)
 
     def _total(self, function: Callable[..., Any], models: Models) -> dict[int, Any]:
@@ -136,9 +137,9 @@ class Corpus:
     def _blocks(self) -> Iterator[Picks]:
         """Even parts of every set, so that all blocks have one shape."""
         lengths = [len(images) for images in self.sets]
-        room = BLOCK_VALUES * (1 if self.mesh is None else self.mesh.size)
+        each = BLOCK_VALUES * (1 if self.mesh is None else self.mesh.size)
         n_values, _ = self._values_and_bytes
-        count = min(math.ceil(n_values / room), max(lengths))
+        count = min(math.ceil(n_values / each), max(lengths))
         for part in range(count):
             yield [np.arange(n * part // count, n * (part + 1) // count) for n in lengths]
 

@@ -16,6 +16,7 @@ from compjax.inference.templates.step import StepInfo
 from compjax.io.schema import check_length, check_shape, check_shapes
 from compjax.io.storage import storable
 from compjax.templates.mixture import TemplateMixture
+from compjax.templates.pose_search import pose_search
 
 # A template is empty if it explains fewer images than this, in expectation.
 EMPTY = 0.5
@@ -38,7 +39,7 @@ class EMState:
         history: Those models, if they are kept.
         ending: The `Status` with which the fit ended, or None while more steps could help.
         reseeds: How often it has tried to replace an empty template.
-        sums: Under stepwise EM, the arrays of the running `Sums`.
+        sums: Under stepwise EM, the arrays of the running sums of the E-step.
     """
 
     model: TemplateMixture
@@ -88,11 +89,11 @@ class EMState:
         for other in (self.proposal, *self.history):
             check_shape("another step's templates", other.templates, model.templates.shape)
         check_shapes(self, objective=(np.size(self.objective),))
-        if sums and model.poses.registers:
-            check_length("sums", sums, 8 + (model.bending is not None))
-            check_shape("a running sum", sums[4], (len(model.templates), model.templates[0].size))
-        elif sums:
-            _check_running_sums(sums, model)
+        if sums:
+            shapes = pose_search(model.poses).sum_shapes(model)
+            check_length("sums", sums, len(shapes))
+            for array, shape in zip(sums, shapes, strict=True):
+                check_shape("a running sum", array, shape)
 
 
 EMStates = dict[int, EMState]
@@ -161,19 +162,6 @@ def _accept_or_end(
         return state.ended(Status.NOT_FINITE)
     if gain < 0:
         # Registration finds its poses afresh, so there a loss marks the top and not a fault.
-        is_sound = -gain <= info.rounding or state.model.poses.registers
+        is_sound = -gain <= info.rounding or not pose_search(state.model.poses).is_monotone
         return state.ended(Status.CONVERGED if is_sound else Status.NOT_MONOTONE)
     return advanced.ended(Status.CONVERGED) if _has_converged(state, info, tolerance) else advanced
-
-
-def _check_running_sums(sums: tuple[Any, ...], model: Any) -> None:
-    """Two totals, five arrays for each scale, and the flat component's if there is one."""
-    grid, n_statistics = model.poses, len(jax.tree.leaves(model.law))
-    lead = (len(grid.rotations) * grid.n_variants, len(model.templates))
-    shapes: list[tuple[int, ...]] = [(), ()]
-    for windows in sums[5::5]:
-        values = (*lead, *windows.shape[-1:])
-        shapes += [lead, (*lead, n_statistics), (), values, values]
-    check_length("sums", sums, 2 + 5 * len(grid.scales) + (model.flat is not None))
-    for array, shape in zip(sums, [*shapes, (3,)], strict=False):
-        check_shape("a running sum", array, shape)

@@ -14,7 +14,8 @@ from tqdm import tqdm
 from compjax.inference.fit import Fit, Status
 from compjax.inference.templates.maximisation import log_prior
 from compjax.templates.batches import Batch, sum_chunks
-from compjax.templates.mixture import TemplateMixture, normalise_templates
+from compjax.templates.mixture import TemplateMixture
+from compjax.templates.parameters import normalise_templates
 from compjax.templates.scoring import evidence, pose_templates, score_chunk
 
 # Adam's learning rates. The masks' logits have far to go, and EM has already fitted the rest.

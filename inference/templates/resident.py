@@ -14,12 +14,13 @@ from jaxtyping import Array, Int
 
 from compjax.core.chunking import on_cpu
 from compjax.core.images import CheckedImages
-from compjax.inference.templates.step import StepInfo, e_step, em_step, has_exact_step, m_step
-from compjax.templates.aligning import align_batch
+from compjax.core.pytrees import take
+from compjax.inference.templates.step import StepInfo, e_step, em_step, m_step
 from compjax.templates.alignment import Alignment
 from compjax.templates.batches import Batch, in_order
 from compjax.templates.mixture import TemplateMixture
 from compjax.templates.packing import chunk_length, pack
+from compjax.templates.pose_search import pose_search
 
 # Fits are numbered, and one that has no need of a call is left out of its mapping.
 Models = dict[int, TemplateMixture]
@@ -55,9 +56,7 @@ class Resident:
         """Pack `sets`, and share them out over `mesh`."""
         counts = [len(images) for images in sets] if len(sets) > 1 else None
         joined: Any = list(itertools.chain(*sets)) if counts else sets[0]
-        tight = not like.poses.registers  # Otherwise `align` can use the fit's own program.
-        batches = pack(joined, like.poses, len(like.templates), mesh, counts, tight=tight)
-        return cls(like, sets, owners, batches)
+        return cls(like, sets, owners, pack(joined, like.poses, len(like.templates), mesh, counts))
 
     def images_of(self, fit: int) -> CheckedImages:
         """The images that one fit learns from."""
@@ -65,10 +64,11 @@ class Resident:
 
     def step(self, models: Models, *, exact: bool = True) -> Steps:
         """`em_step` for each model. Registration does not backtrack: the next step sees a loss."""
-        if self.like.poses.registers:
+        search = pose_search(self.like.poses)
+        if not search.is_monotone:
             return jax.device_get(self.apply(_unchecked_step, models))
         # Without an exact M-step, this shares the search's compiled program.
-        solves = exact and has_exact_step(self.like)
+        solves = exact and search.has_exact_step(self.like)
         return jax.device_get(self.apply(em_step if solves else _gradient_step, models))
 
     def align(self, models: Models) -> dict[int, Alignment]:
@@ -101,9 +101,8 @@ class Resident:
         owners = np.array([self.owners[fit] if fit in models else -1 for fit in lanes], np.int32)
         filler = next(iter(models.values()))
         stacked = jax.tree.map(lambda *x: np.stack(x), *[models.get(fit, filler) for fit in lanes])
-        results = map_fits(function, stacked, owners, self.batches, width)
-        leaves, structure = jax.tree.flatten(jax.device_get(results))
-        return {fit: jax.tree.unflatten(structure, [x[fit] for x in leaves]) for fit in models}
+        results = jax.device_get(map_fits(function, stacked, owners, self.batches, width))
+        return {fit: take(results, fit) for fit in models}
 
     def _width(self) -> int:
         """How many fits go side by side: on an accelerator, enough to fill a chunk."""
@@ -111,9 +110,9 @@ class Resident:
         if on_cpu(batch.mesh):
             return 1
         *size, channels = batch.pixels.shape[batch.indices.ndim :]
-        room = chunk_length(tuple(size), channels, like.poses, len(like.templates), batch.mesh)
+        most = chunk_length(tuple(size), channels, like.poses, len(like.templates), batch.mesh)
         share = batch.indices.shape[-1] // (1 if batch.mesh is None else batch.mesh.size)
-        return int(np.clip(room // share, 1, len(self.owners)))
+        return int(np.clip(most // share, 1, len(self.owners)))
 
 
 @partial(jax.jit, static_argnames=("function", "width"))
@@ -132,7 +131,7 @@ def map_fits(
     @jax.jit
     def work(model: TemplateMixture, owner: Array) -> Any:
         several = batches[0].indices.ndim > 2
-        return function(model, jax.tree.map(lambda x: x[owner], batches) if several else batches)
+        return function(model, take(batches, owner) if several else batches)
 
     def lane(arguments: tuple[TemplateMixture, Array]) -> Any:
         zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), work.eval_shape(*arguments))
@@ -148,7 +147,8 @@ def _unchecked_step(
 
 
 def _align(model: TemplateMixture, batches: Sequence[Batch]) -> tuple[list[Array], list[Alignment]]:
-    return [batch.indices for batch in batches], [align_batch(model, batch) for batch in batches]
+    align = pose_search(model.poses).align
+    return [batch.indices for batch in batches], [align(model, batch) for batch in batches]
 
 
 @jax.jit

@@ -20,6 +20,7 @@ from compjax.inference.templates.resident import Models, Resident
 from compjax.inference.templates.stiffness import stiffening_step
 from compjax.templates.alignment import Alignment
 from compjax.templates.mixture import TemplateMixture
+from compjax.templates.pose_search import pose_search
 from compjax.templates.poses import PoseGrid
 
 # Each of these trades the search's time against the quality of its start.
@@ -129,8 +130,9 @@ class Search:
         for index, mean in means.items():
             templates[index] = mean
         even = _even_mixture(model, templates)
-        # A fit that registers may take no further step, so it keeps the weights and laws it has.
-        return replace(model, templates=even.templates) if model.poses.registers else even
+        # Where EM's first step may lose, it may take none, so the weights and laws are kept.
+        is_monotone = pose_search(model.poses).is_monotone
+        return even if is_monotone else replace(model, templates=even.templates)
 
     def _exemplars(self, fit: int, count: int) -> np.ndarray:
         return exemplars(self.rngs[fit], self.sample.images_of(fit), self.sample.like.poses, count)

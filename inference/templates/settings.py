@@ -51,14 +51,18 @@ class PoseSettings:
         """Whether the stiffness is chosen from the images, before EM."""
         return self.deform and self.stiffness is None
 
+    @property
+    def asks_to_register(self) -> bool:
+        """Whether registration is asked for, by name or by poses that only it can find."""
+        return bool(isinstance(self.rotations, str) or self.deform or self.register)
+
     @cached_property
     def grid(self) -> PoseGrid:
         """The grid that was asked for. `initial_model` adds what follows from the images."""
         shape, scales = (tuple(np.ravel(x).tolist()) for x in (self.shape, self.scales))
         mask = None if self.learns_masks else self.mask
         grid = PoseGrid(shape, scales, self.rotations, self.subpixel, mask)
-        registers = bool(grid.registers or self.deform or self.register)
-        return replace(grid, mirror=self.mirror, registers=registers)
+        return replace(grid, mirror=self.mirror, registers=self.asks_to_register)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -131,7 +135,7 @@ class Settings:
             raise ValueError("front ends and the natural null are for 2-D images")
         if poses.learns_masks and (self.run.stream or self.em.batch_size):
             raise ValueError('mask="learn" needs all the images at once: no stream or batch_size')
-        if poses.grid.registers and (poses.learns_masks or poses.register is False):
+        if poses.asks_to_register and (poses.learns_masks or poses.register is False):
             raise ValueError(
                 'rotations="any" and deform register each image, as register=True does, and that '
                 'goes with neither register=False nor mask="learn"'

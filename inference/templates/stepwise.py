@@ -14,7 +14,6 @@ import numpy as np
 from compjax.inference.fit import Status, stepwise_settled, stepwise_weight
 from compjax.inference.templates.corpus import Corpus
 from compjax.inference.templates.em import EMState, EMStates
-from compjax.inference.templates.expectation import Sums
 from compjax.inference.templates.resident import Resident
 from compjax.inference.templates.settings import EMSettings
 from compjax.inference.templates.step import StepInfo, e_step, m_step
@@ -53,7 +52,7 @@ def stepwise_em(
 
 @jax.jit
 def _update(
-    model: TemplateMixture, running: tuple[Any, ...], sums: Sums, weight: float, n_images: int
+    model: TemplateMixture, running: tuple[Any, ...], sums: Any, weight: float, n_images: int
 ) -> tuple[TemplateMixture, StepInfo, tuple[Any, ...]]:
     """Move the running sums `weight` of the way to a mini-batch's, and take an M-step."""
     leaves, structure = jax.tree.flatten(sums)

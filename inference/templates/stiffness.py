@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 
 from compjax.inference.templates.step import e_step, m_step
-from compjax.templates.aligning import WindowSums
 from compjax.templates.batches import Batch
 from compjax.templates.mixture import TemplateMixture
+from compjax.templates.registration.aligning import WindowSums
 
 # Neighbouring pixels err together, so the evidence counts each about this many times, and would
 # leave fields loose enough to bend one kind of thing into another.
@@ -28,7 +28,6 @@ _RANGE = (0.1, 1e3)
 def stiffening_step(model: TemplateMixture, batches: Sequence[Batch]) -> TemplateMixture:
     """A step of EM for a model that bends, and a step of its stiffness."""
     sums = e_step(model, batches)
-    assert isinstance(sums, WindowSums)
     assert model.bending is not None
     bending = replace(model.bending, stiffness=_stiffness(sums))
     return replace(m_step(model, sums)[0], bending=bending)

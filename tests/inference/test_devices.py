@@ -10,8 +10,8 @@ from compjax.inference import em_step
 from compjax.inference.devices import device_mesh
 from compjax.inference.templates.resident import Resident, map_fits
 from compjax.templates import Bending, BetaLaw, PoseGrid
-from compjax.templates.aligning import align_batch
 from compjax.templates.packing import pack
+from compjax.templates.pose_search import GRID_SUM
 
 RNG = np.random.default_rng(0)
 IMAGES, TEMPLATES = RNG.random((5, 9, 10, 1)), RNG.random((2, 5, 6))
@@ -39,7 +39,7 @@ def fits_side_by_side():
 
 def volumes():
     model = TemplateMixture.from_templates(RNG.random((2, 3, 12, 12)))
-    return jax.jit(align_batch), model, *model.pack(RNG.random((2, 4, 13, 13)))
+    return jax.jit(GRID_SUM.align), model, *model.pack(RNG.random((2, 4, 13, 13)))
 
 
 def bending_step():

@@ -1,25 +1,23 @@
 """Where registration starts: the best poses of the grid, found at a low resolution."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
 from compjax.core.matching import correlation_maps
+from compjax.core.poses import Pose
+from compjax.core.pytrees import take
 from compjax.core.warp import smooth
+from compjax.templates.alignment import Hypothesis
 from compjax.templates.bending import along_axes, pixel_axes
 from compjax.templates.parameters import MixtureParameters
 from compjax.templates.poses import PoseGrid
 from compjax.templates.projection import Bank, banks, centred_bank
 from compjax.templates.registration.mesh import sampling_matrices, smoothed_templates
-from compjax.templates.registration.refining import Pose
-
-# A template is shrunk to about this many pixels a side, but no side to under the second.
-_SIDE, _LEAST_SIDE = 12, 4
-# A second start for a template is its best mirror image, or lies at least this many degrees away.
-_APART = 45
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,22 +45,16 @@ class CoarseLevel:
 @functools.lru_cache(maxsize=32)
 def coarse_level(grid: PoseGrid) -> CoarseLevel:
     """The low resolution for `grid`."""
+    settings = grid.registration
     side = grid.support.sum() ** (1 / max(grid.ndim, 2))
-    step = max(min(round(side / _SIDE), min(grid.shape) // _LEAST_SIDE), 1)
+    most = min(grid.shape) // settings.least_coarse_side
+    step = max(min(round(side / settings.coarse_side), most), 1)
     image_step = max(round(step * float(np.median(grid.scales))), 1)
     shape = tuple(-(-n // step) for n in grid.shape)
     readers = sampling_matrices(grid.shape, [step * x for x in pixel_axes(shape)])
     mask = along_axes(grid.support.astype(float), readers) >= 0.5
     scales = tuple(scale * step / image_step for scale in grid.scales)
-    poses = PoseGrid(
-        shape,
-        scales,
-        grid.rotations,
-        mask=mask,
-        turns_channels=grid.turns_channels,
-        mirror=grid.mirror,
-        voxel_axes=grid.voxel_axes,
-    )
+    poses = replace(grid, shape=shape, scales=scales, subpixel=1, mask=mask, overhang=0)
     return CoarseLevel(poses, readers, step, image_step)
 
 
@@ -78,7 +70,7 @@ def coarse_starts(
     filters: Float[Array, "pose template *frame channel"],
     images: Float[Array, "*size channel image"],
     sizes: Int[Array, "image axis"],
-) -> tuple[Pose, Float[Array, "image start"], Int[Array, "image start"]]:
+) -> tuple[Hypothesis, Float[Array, "image start"], Int[Array, "image start"]]:
     """Each template's best pose in each smoothed image, and a second if it may face another way.
 
     Returns:
@@ -94,24 +86,18 @@ def coarse_starts(
     image, template = jnp.indices(place.shape)
     there = s[row, :, template, column, image]
 
-    bank = level.bank
+    _, rotations, mirrored = level.bank.poses
     index, best_s = there.argmax(axis=-1), there.max(axis=-1)
-    turned = np.abs((bank.rotations[:, None] - bank.rotations + 180) % 360 - 180) >= _APART
-    apart = turned | (bank.mirrored[:, None] != bank.mirrored)
+    angles = np.abs((rotations[:, None] - rotations + 180) % 360 - 180)
+    apart = (angles >= grid.registration.start_separation) | (mirrored[:, None] != mirrored)
     if apart.any(axis=1).all():
         others = jnp.where(jnp.asarray(apart)[index], there, -jnp.inf)
         index = jnp.hstack([index, others.argmax(axis=-1)])
         best_s = jnp.hstack([best_s, others.max(axis=-1)])
         template, place = jnp.hstack([template, template]), jnp.hstack([place, place])
-    scales = np.repeat(grid.scales, len(bank.rotations) // len(grid.scales))
-    starts = Pose(
-        template=template,
-        center=jnp.asarray(centers, float)[place],
-        scale=jnp.asarray(scales)[index],
-        rotation=jnp.asarray(bank.rotations)[index],
-        mirrored=jnp.asarray(bank.mirrored)[index],
-    )
-    return starts, best_s, index
+    scales = np.repeat(grid.scales, len(rotations) // len(grid.scales))
+    poses = take(jax.device_put(Pose(scales, rotations, mirrored)), index)
+    return Hypothesis(template, jnp.asarray(centers, float)[place], poses), best_s, index
 
 
 def _correlations(

@@ -15,11 +15,6 @@ from compjax.templates.bending import Spline, pixel_axes, prior_covariance
 from compjax.templates.parameters import MixtureParameters
 from compjax.templates.poses import PoseGrid
 
-# Templates of at least this side are read at every second pixel.
-_SKIPPING_SIDE = 18
-# For reading every pixel, and every second one: the standard deviation of the image's Gaussian,
-# and of the template's. A template is a mean of interpolated windows, and so is blurred already.
-_BLURS = {1: (0.6, 0.5), 2: (0.9, 0.7)}
 # The mean of sqrt|z| for a standard normal z.
 _ROOT_MOMENT = 0.8222
 
@@ -36,7 +31,7 @@ class SplineMesh:
     """The points at which a template is registered. They are posed by moving a spline's knots.
 
     Attributes:
-        spline: That of the field; for a rigid template, one with the fewest knots.
+        spline: The model's.
         axes: The positions of the points that are read, along each axis.
         moves: How the knots move with a shift along each axis, a growth and a turn, if it has them.
         precision: That of the prior on one axis's coefficients at stiffness 1; None if rigid.
@@ -59,13 +54,13 @@ class SplineMesh:
 
 def mesh_of(model: MixtureParameters) -> SplineMesh:
     """The mesh of a model's templates."""
-    return _mesh(model.poses, model.bending and model.bending.intervals)
+    return _mesh(model.poses, model.spline, model.bending is not None)
 
 
 @functools.lru_cache(maxsize=32)
-def _mesh(grid: PoseGrid, intervals: tuple[int, ...] | None) -> SplineMesh:
-    spline = Spline(grid.shape, intervals or (1,) * grid.ndim)
-    step = 2 if min(grid.shape) >= _SKIPPING_SIDE else 1
+def _mesh(grid: PoseGrid, spline: Spline, bends: bool) -> SplineMesh:
+    settings = grid.registration
+    step = 2 if min(grid.shape) >= settings.skipping_side else 1
     axes = [np.linspace(x[0], x[-1], -(-len(x) // step)) for x in pixel_axes(grid.shape)]
     knots = spline.knots
     moves = list(np.multiply.outer(np.eye(grid.ndim), np.ones(knots.shape[1:])))
@@ -73,17 +68,11 @@ def _mesh(grid: PoseGrid, intervals: tuple[int, ...] | None) -> SplineMesh:
     if len(grid.rotations) > 1:
         aspect = grid.aspects[-2, -1]
         moves.append(np.concatenate([0 * knots[:-2], [-aspect * knots[-1], knots[-2] / aspect]]))
-    precision = np.linalg.inv(prior_covariance(spline)) if intervals else None
+    precision = np.linalg.inv(prior_covariance(spline)) if bends else None
     scale = float(np.median(grid.scales))
-    blur, template_blur = (x * max(scale, 1) for x in _BLURS[step])
-    return SplineMesh(
-        spline=spline,
-        axes=axes,
-        moves=np.array(moves),
-        precision=precision,
-        blur=blur,
-        template_blur=template_blur / scale,
-    )
+    blurs = settings.image_blurs, settings.template_blurs
+    blur, template_blur = (x[step - 1] * max(scale, 1) for x in blurs)
+    return SplineMesh(spline, axes, np.array(moves), precision, blur, template_blur / scale)
 
 
 def n_values(model: MixtureParameters) -> float:

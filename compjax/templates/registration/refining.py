@@ -12,44 +12,32 @@ favouring any sub-pixel phase.
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
-from compjax.core.matching import einsum
+from compjax.core.matching import einsum, weighted_unit
+from compjax.core.poses import Pose
+from compjax.core.pytrees import take
 from compjax.core.warp import interpolate_stored
 from compjax.front_ends.orientations import turn_channels
-from compjax.templates.bending import LEAST_AREA, along_axes, areas
+from compjax.templates.alignment import Hypothesis
+from compjax.templates.bending import along_axes, areas
 from compjax.templates.parameters import MixtureParameters
 from compjax.templates.poses import PoseGrid, similarity
-from compjax.templates.registration.mesh import by_point, mesh_of, n_values
-from compjax.templates.registration.targets import Targets, centred
-
-# How often a pose is measured, its start included. Each time costs a reading of the image.
-_STEPS = {"rigid": 4, "bending": 10}
-# The least and the greatest share of Newton's step that follows one that gained.
-_STEP_SIZES = (0.7, 2.0)
-
-
-class Pose(NamedTuple):
-    """Where one template lies in one image. `bend` is None for a rigid model."""
-
-    template: Int[Array, ""]
-    center: Float[Array, " axis"]
-    scale: Float[Array, ""]
-    rotation: Float[Array, ""]
-    mirrored: Bool[Array, ""]
-    bend: Float[Array, "axis *knot"] | None = None
+from compjax.templates.registration.mesh import Smoothed, by_point, mesh_of, n_values
+from compjax.templates.registration.targets import Targets
 
 
 class _Iterate(NamedTuple):
-    """A pose, and what was measured there. P counts the parameters of a pose.
+    """A hypothesis, and what was measured there. P counts the parameters of a pose.
 
     Attributes:
-        pose: The pose.
+        at: The hypothesis.
         objective: n s |s| / 2, plus the field's log-prior.
         correlation: s.
         length: The field's squared length under the prior at stiffness 1.
@@ -57,7 +45,7 @@ class _Iterate(NamedTuple):
         direction: The whole Gauss-Newton step.
     """
 
-    pose: Pose
+    at: Hypothesis
     objective: Float[Array, ""]
     correlation: Float[Array, ""]
     length: Float[Array, ""]
@@ -65,126 +53,119 @@ class _Iterate(NamedTuple):
     direction: Float[Array, " P"]
 
 
-def register(
+def register_each(
+    model: MixtureParameters, prepared: Targets, smoothed: Smoothed, starts: Hypothesis
+) -> tuple[Hypothesis, Float[Array, "image start"], Float[Array, "image start"]]:
+    """Refine each start, which has no bend, in each image of a chunk. `prepared` is `targets`.
+
+    Returns:
+        Where each ends, its correlation s, and its field's squared length at stiffness 1.
+    """
+    images = jnp.moveaxis(smoothed.pixels, -1, 0)
+    return each_start(functools.partial(_register, model, prepared, images, smoothed.noise), starts)
+
+
+def each_start(function: Callable[[Array, Hypothesis], Any], starts: Hypothesis) -> Any:
+    """`function(image's index, start)` over both leading axes, which go as one for XLA's sake."""
+    shape = starts.template.shape
+    flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), (jnp.indices(shape)[0], starts))
+    return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), jax.vmap(function)(*flat))
+
+
+def _register(
     model: MixtureParameters,
     prepared: Targets,
     images: Float[Array, "image *size channel"],
-    noise: Float[Array, ""],
+    noises: Float[Array, " image"],
     index: Int[Array, ""],
-    start: Pose,
-) -> tuple[Pose, Float[Array, ""], Float[Array, ""]]:
-    """Inverse compositional Gauss-Newton for one pose. A step must gain, and must not fold.
-
-    Args:
-        model: The mixture.
-        prepared: `targets(model)`.
-        images: The smoothed images of a chunk.
-        noise: The variance that smoothing took from the noise in this image.
-        index: Which of them it is.
-        start: The pose to start from, with no bend.
-
-    Returns:
-        The pose, its correlation s, and its field's squared length under the prior at stiffness 1.
-    """
-    mesh, n = mesh_of(model), n_values(model)
-    own = jax.tree.map(lambda x: x[start.template], prepared)
+    start: Hypothesis,
+) -> tuple[Hypothesis, Float[Array, ""], Float[Array, ""]]:
+    """Inverse compositional Gauss-Newton in one image. A step must gain, and must not fold."""
+    mesh, n, settings = mesh_of(model), n_values(model), model.poses.registration
+    own, noise = take(prepared, start.template), noises[index]
     stiffness = model.bending.stiffness if model.bending else 0.0
 
-    def measure(pose: Pose) -> tuple[_Iterate, Array]:
-        """The iterate at `pose`, and whether its field folds."""
+    def measure(at: Hypothesis) -> tuple[_Iterate, Array]:
+        """The iterate there, and whether its field folds."""
         area = jnp.ones_like(own.weights)
-        if pose.bend is not None:
-            area = jnp.tile(areas(mesh.spline, pose.bend, mesh.axes), model.channels)
-        weights = own.weights * jnp.maximum(area, LEAST_AREA)
-        window = read_window(model, images, index, pose, mesh.bases).ravel()
+        if at.bend is not None:
+            area = jnp.tile(areas(mesh.spline, at.bend, mesh.axes), model.channels)
+        weights = own.weights * jnp.maximum(area, settings.least_area)
+        window = read_window(model, images, index, at, mesh.bases).ravel()
         # The window's norm gets the noise's variance back, so that s keeps its law in white noise.
-        window, values = _unit(window, weights, noise), _unit(own.values, weights)
+        window = weighted_unit(window, weights, noise=noise)
+        values = weighted_unit(own.values, weights)
         s = (weights * window * values).sum()
 
         # The chain rule: the gradient by each point, by each knot, and by each rigid move.
         at_points = by_point(mesh, own.slopes * (weights * (s * values - window))[None])
         at_knots = n * jnp.abs(s) * along_axes(at_points, [x.T for x in mesh.bases]).ravel()
         gradient, length = along_axes(at_knots, [mesh.moves.reshape(len(mesh.moves), -1)]), 0 * s
-        if pose.bend is not None and mesh.precision is not None:
-            prior = along_axes(pose.bend.reshape(len(at_points), -1), [mesh.precision]).ravel()
+        if at.bend is not None and mesh.precision is not None:
+            prior = along_axes(at.bend.reshape(len(at_points), -1), [mesh.precision]).ravel()
             gradient = jnp.concatenate([gradient, at_knots - stiffness * prior])
-            length = (prior * pose.bend.ravel()).sum()
+            length = (prior * at.bend.ravel()).sum()
         objective = (n * s * jnp.abs(s) - stiffness * length) / 2
         direction = einsum("pq,q->p", own.inverse_hessian, gradient)
-        return _Iterate(pose, objective, s, length, gradient, direction), area.min() < LEAST_AREA
+        folds = area.min() < settings.least_area
+        return _Iterate(at, objective, s, length, gradient, direction), folds
 
     def step(carry: tuple[_Iterate, Array], _: None) -> tuple[tuple[_Iterate, Array], None]:
         best, size = carry
-        trial, folds = measure(_moved(model.poses, best.pose, size * best.direction))
+        trial, folds = measure(_moved(model.poses, best.at, size * best.direction))
         accept = (trial.objective > best.objective) & ~folds
         # The secant rule: the step size at which the slope along the last direction would be 0.
         before, after = ((x.gradient * best.direction).sum() for x in (best, trial))
         secant = size * before / jnp.maximum(before - after, 1e-3 * before + 1e-30)
-        onward, backtrack = jnp.clip(secant, *_STEP_SIZES), jnp.clip(secant, size / 8, size / 2)
+        onward = jnp.clip(secant, *settings.step_sizes)
+        backtrack = jnp.clip(secant, size / 8, size / 2)
         size = jnp.where(before > 0, jnp.where(accept, onward, backtrack), 1)
         return (jax.tree.map(functools.partial(jnp.where, accept), trial, best), size), None
 
     zero = jnp.zeros_like(noise)
     zeros = jnp.zeros(len(own.inverse_hessian), zero.dtype)
     start = start._replace(bend=jnp.zeros(mesh.moves.shape[1:], float) if model.bending else None)
-    steps = _STEPS["bending" if model.bending else "rigid"]
+    steps = settings.steps[model.bending is not None]
     # The first step has size 0 and beats -inf, so it measures the start.
-    unmeasured = _Iterate(
-        start,
-        objective=zero - jnp.inf,
-        correlation=zero,
-        length=zero,
-        gradient=zeros,
-        direction=zeros,
-    )
+    unmeasured = _Iterate(start, zero - jnp.inf, zero, zero, zeros, zeros)
     (best, _), _ = jax.lax.scan(step, (unmeasured, zero), length=steps)
-    return best.pose, best.correlation, best.length
+    return best.at, best.correlation, best.length
 
 
 def read_window(
     model: MixtureParameters,
     images: Float[Array, "image *size channel"],
     index: Int[Array, ""],
-    pose: Pose,
+    at: Hypothesis,
     bases: list[np.ndarray],
 ) -> Float[Array, "channel point"]:
     """An image at those points of a posed template where `bases` are taken."""
-    knots, ndim = mesh_of(model).spline.knots, model.poses.ndim
-    matrix = similarity(pose.scale, pose.rotation, pose.mirrored, model.poses)
-    bent = jnp.asarray(knots, float) if pose.bend is None else knots + pose.bend
-    posed = sum(map(jnp.outer, matrix.T, bent), pose.center[:, None])
+    knots, ndim = model.spline.knots, model.poses.ndim
+    matrix = similarity(at.pose, model.poses)
+    bent = jnp.asarray(knots, float) if at.bend is None else knots + at.bend
+    posed = sum(map(jnp.outer, matrix.T, bent), at.center[:, None])
     points = along_axes(posed.reshape(knots.shape), bases)
     first = index * math.prod(images.shape[1:])
     window = interpolate_stored(images.ravel(), images.shape[1:], first, points.reshape(ndim, -1))
     return turn_channels(window.T, matrix.T).T if model.poses.turns_channels else window
 
 
-def _moved(grid: PoseGrid, pose: Pose, step: Float[Array, " P"]) -> Pose:
-    """`pose` after a step that was taken in the template's frame."""
-    matrix = similarity(pose.scale, pose.rotation, pose.mirrored, grid)
-    shift, rest = step[: grid.ndim], step[grid.ndim :]
-    pose = pose._replace(center=pose.center + (matrix * shift[None]).sum(axis=1))
+def _moved(grid: PoseGrid, start: Hypothesis, step: Float[Array, " P"]) -> Hypothesis:
+    """`start` after a step that was taken in the template's frame."""
+    (scale, angle, mirrored), shift, rest = start.pose, step[: grid.ndim], step[grid.ndim :]
+    center = start.center + (similarity(start.pose, grid) * shift[None]).sum(axis=1)
     if len(grid.scales) > 1:
         least, most = np.exp(_span(np.log(grid.scales))).tolist()
-        scale = jnp.clip(pose.scale * jnp.exp(rest[0]), least, most)
-        pose, rest = pose._replace(scale=scale), rest[1:]
+        scale, rest = jnp.clip(scale * jnp.exp(rest[0]), least, most), rest[1:]
     if len(grid.rotations) > 1:
-        sense = jnp.where(pose.mirrored, grid.mirrored_sense, 1)
-        angle = pose.rotation + jnp.degrees(sense * rest[0])
+        sense = jnp.where(mirrored, grid.mirrored_sense, 1)
+        angle, rest = angle + jnp.degrees(sense * rest[0]), rest[1:]
         angle = angle if grid.closes_circle else jnp.clip(angle, *_span(grid.rotations))
-        pose, rest = pose._replace(rotation=angle), rest[1:]
-    if pose.bend is None:
-        return pose
-    return pose._replace(bend=pose.bend + rest.reshape(pose.bend.shape))
+    bend = None if start.bend is None else start.bend + rest.reshape(start.bend.shape)
+    return Hypothesis(start.template, center, Pose(scale, angle, mirrored), bend)
 
 
 def _span(values: Any) -> tuple[float, float]:
     """From half a step below the least to half a step above the greatest."""
     x = np.sort(values).tolist()
     return x[0] - (x[1] - x[0]) / 2, x[-1] + (x[-1] - x[-2]) / 2
-
-
-def _unit(values: Array, weights: Array, noise: Array | float = 0.0) -> Array:
-    values = centred(values, weights)
-    energy = (weights * (values**2 + noise)).sum()
-    return values * jax.lax.rsqrt(jnp.maximum(energy, jnp.finfo(energy.dtype).eps))

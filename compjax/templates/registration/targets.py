@@ -10,6 +10,7 @@ import numpy as np
 from jax.scipy.linalg import cho_factor, cho_solve
 from jaxtyping import Array, Float
 
+from compjax.core.matching import weighted_unit
 from compjax.templates.bending import along_axes
 from compjax.templates.parameters import MixtureParameters
 from compjax.templates.registration.mesh import (
@@ -20,12 +21,6 @@ from compjax.templates.registration.mesh import (
     sampling_matrices,
     smoothed_templates,
 )
-
-# The Hessian is that of a match no weaker than this.
-_LEAST_CORRELATION = 0.1
-# Steps take the stiffness to be at least this for each value of a window. Beside a large template's
-# curvature a loose prior damps nothing, and every step would fold where the template is blank.
-_DAMPING = 5e-5
 
 
 class Targets(NamedTuple):
@@ -65,23 +60,19 @@ def targets(model: MixtureParameters) -> Targets:
     weights = jnp.asarray(along_axes(masks, readers), float).reshape(len(masks), -1)
     weights = jnp.tile(weights, (len(planes) // len(masks), model.channels))
     values, slopes = read(None), jnp.stack([read(axis) for axis in range(grid.ndim)], axis=1)
-    typical = jnp.clip(model.law.mean, _LEAST_CORRELATION, 1) * jnp.ones_like(model.weights)
+    least = grid.registration.least_correlation
+    typical = jnp.clip(model.law.mean, least, 1) * jnp.ones_like(model.weights)
 
     def prepare(own: tuple[Array, Array, Array, Array]) -> Targets:
-        values, slopes, weights, typical = own
-        values = centred(values, weights)
-        gain = jax.lax.rsqrt((weights * values**2).sum() + jnp.finfo(values.dtype).tiny)
-        values, slopes = gain * values, gain * slopes
+        smoothed, slopes, weights, typical = own
+        values = weighted_unit(smoothed, weights)
+        norm = (weights * values * smoothed).sum()
+        slopes /= jnp.maximum(norm, jnp.finfo(norm.dtype).eps ** 0.5)
         curvature = n_values(model) * typical**2 * _gauss_newton_hessian(mesh, slopes, weights)
         return Targets(values, slopes, weights, *_inverse_and_freedom(model, curvature))
 
     # One at a time, since a batched factorisation can hang when devices hold all the threads.
     return jax.lax.map(prepare, (values, slopes, weights, typical))
-
-
-def centred(values: Array, weights: Array) -> Array:
-    """`values` less their weighted mean."""
-    return values - (weights * values).sum() / weights.sum()
 
 
 def _derivative(side: int) -> np.ndarray:
@@ -112,7 +103,8 @@ def _inverse_and_freedom(model: MixtureParameters, curvature: Array) -> tuple[Ar
     rigid = along_axes(across.T, [moves]) + damping
     if model.bending is None or mesh.precision is None:
         return _inverse(rigid), jnp.zeros((), rigid.dtype)
-    stiffness = jnp.maximum(model.bending.stiffness, _DAMPING * n_values(model))
+    least = model.poses.registration.damping * n_values(model)
+    stiffness = jnp.maximum(model.bending.stiffness, least)
     precision = stiffness * jnp.asarray(mesh.precision, float)
     prior = jnp.kron(jnp.eye(model.poses.ndim), precision)
     inverse = _inverse(jnp.block([[rigid, across.T], [across, curvature + prior]]))

@@ -12,8 +12,8 @@ from scipy import optimize
 from compjax import TemplateMixture
 from compjax.inference import em_step
 from compjax.inference.templates.maximisation import log_prior
-from compjax.inference.templates.sphere import maximise_on_sphere
 from compjax.templates import BetaLaw, PoseGrid
+from compjax.templates.grid_sum.sphere import maximise_on_sphere
 
 POSED = PoseGrid((5, 6), (1, 1.25), (0, 15))
 KINDS = {

@@ -6,7 +6,7 @@ import pytest
 import compjax as cj
 from compjax import inference
 from compjax.templates import PoseGrid
-from compjax.templates.room import lost_poses
+from compjax.templates.image_sizes import lost_poses
 
 CIRCLE = tuple(range(0, 360, 10))
 pytestmark = pytest.mark.usefixtures("quick_compilation")

@@ -13,7 +13,7 @@ from compjax.core.chunking import on_cpu
 from compjax.core.matching import einsum
 from compjax.templates.batches import Batch, sum_chunks
 from compjax.templates.laws import ExponentialLaw
-from compjax.templates.mixture import TemplateMixture
+from compjax.templates.parameters import MixtureParameters
 from compjax.templates.projection import Bank, banks
 from compjax.templates.scoring import (
     Posed,
@@ -63,13 +63,29 @@ class Sums(NamedTuple):
 
 
 @partial(jax.jit, static_argnames="scatter")
-def expect(model: TemplateMixture, batches: Sequence[Batch], *, scatter: bool = False) -> Sums:
+def expect(model: MixtureParameters, batches: Sequence[Batch], scatter: bool) -> Sums:
     """Add up the sums of every chunk of every batch."""
     of_chunk = partial(_chunk_sums, model, pose_templates(model), scatter)
     return jax.tree.map(lambda *x: sum(x), *[sum_chunks(of_chunk, batch) for batch in batches])
 
 
-def _chunk_sums(model: TemplateMixture, posed: list[Posed], scatter: bool, chunk: Batch) -> Sums:
+def sum_shapes(model: MixtureParameters) -> list[tuple[int, ...]]:
+    """The shapes of the arrays of `Sums` with no scatter, in order."""
+    shapes: list[tuple[int, ...]] = [(), ()]
+    for bank in banks(model.poses):
+        counts = (len(bank.extents), len(model.templates))
+        windows = (*counts, model.channels * math.prod(bank.frame))
+        shapes += [counts, (*counts, len(jax.tree.leaves(model.law))), (), windows, windows]
+    return shapes if model.flat is None else [*shapes, model.flat.statistics(jnp.ones(())).shape]
+
+
+def objective_error(model: MixtureParameters, sums: Sums, objective: Array) -> Array:
+    """The objective's own rounding, and that of s carried through l'(s)."""
+    slope = sum(bank.slopes for bank in sums.banks) / sums.n_images
+    return 8 * jnp.finfo(objective.dtype).eps * (jnp.abs(objective) + slope)
+
+
+def _chunk_sums(model: MixtureParameters, posed: list[Posed], scatter: bool, chunk: Batch) -> Sums:
     scores = score_chunk(model, posed, chunk)
     by_place = [jax.nn.logsumexp(bank.log_joint, axis=(1, 2)) for bank in scores]
     every_place = jnp.concatenate([x.reshape(-1, x.shape[-1]) for x in by_place])
@@ -100,7 +116,7 @@ def _chunk_sums(model: TemplateMixture, posed: list[Posed], scatter: bool, chunk
 
 
 def _bank_sums(
-    model: TemplateMixture,
+    model: MixtureParameters,
     bank: Bank,
     sizes: Float[Array, "pose #template"],
     images: Float[Array, "image *size channel"],

@@ -37,7 +37,7 @@ class CheckpointFile:
         found = self._checked(storage.load(self.path)) if exists else self.blank
         if found.steps > max_steps:
             raise ValueError(f"{self.path}: is at step {found.steps}, past max_steps={max_steps}")
-        fits = len(getattr(found, "climbs", ()))
+        fits = len(getattr(found, "states", ()))
         if self.shared:
             progress = np.array([fits, found.steps], np.int32)
             if (multihost_utils.process_allgather(progress) != progress[None]).any():

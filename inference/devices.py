@@ -41,3 +41,8 @@ def device_mesh(devices: Devices) -> Mesh | None:
 def spans_processes(mesh: Mesh | None) -> bool:
     """Whether other processes take part in the work on `mesh`."""
     return mesh is not None and mesh.is_multi_process
+
+
+def is_first_process(mesh: Mesh | None) -> bool:
+    """Whether this is the only process of a fit, or the first, which alone shows progress."""
+    return not (spans_processes(mesh) and jax.process_index() > 0)

@@ -8,14 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, PRNGKeyArray
 
+from compjax.core.chunking import chunk_length, padded_length
 from compjax.io.conversion import as_array
 
 Bits = Bool[np.ndarray | Array, "..."]
 
 # No noise is taken as this much, so that a log-likelihood is always finite.
 NOISE_FLOOR = 1e-6
-
-_BLOCK_BITS = 2**18  # Made noisy at once. Each bit needs a random float, so this bounds memory.
 
 
 def check_bits(bits: ArrayLike, shape: tuple[int, ...] | None = None) -> Bits:
@@ -76,12 +75,12 @@ def add_noise(
         key, bits = pair
         return bits ^ jax.random.bernoulli(key, jnp.where(bits, p, q))
 
-    block = max(_BLOCK_BITS // math.prod(clean.shape[1:]), 1)
+    block = chunk_length(4 * math.prod(clean.shape[1:]))  # Each bit needs a few random numbers.
     return jax.lax.map(flip, (jax.random.split(key, len(clean)), clean), batch_size=block)
 
 
 def padded_size(size: int, least: int = 256) -> int:
     """One of a few sizes, so that data of a like size need no new compilation."""
-    power = 1 << (size - 1).bit_length()
+    power = padded_length(size)
     step = power if power <= 1024 else power // 16
     return max(-(-size // step) * step, least)

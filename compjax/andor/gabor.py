@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from compjax.core.chunking import chunk_length, spans
 from compjax.core.images import Images, check_images, indexable
 from compjax.io.validation import whole_number
 from compjax.templates.image_sizes import check_alignable
@@ -20,7 +21,6 @@ MAX_ORIENTATIONS = 64
 MAX_WAVELENGTH = 64
 
 _SIGMA = 0.4  # Of the envelope, in wavelengths.
-_BLOCK_PIXELS = 2**15  # Filtered at once. Each has two responses an orientation, held in memory.
 
 
 def gabor_sketches(
@@ -59,8 +59,8 @@ def gabor_sketches(
     filters = _filters(orientations, wavelength)
 
     def sketch(stack: Sequence[np.ndarray]) -> np.ndarray:
-        size = max(_BLOCK_PIXELS // stack[0].size, 1)
-        blocks = (_standardised(stack[i : i + size]) for i in range(0, len(stack), size))
+        size = chunk_length(4 * orientations * stack[0].size)  # Two responses, and their energy.
+        blocks = (_standardised(stack[span]) for span in spans(len(stack), size))
         return np.concatenate([_sketch(block, filters, threshold, cell) for block in blocks])
 
     if len({image.shape for image in checked}) == 1:

@@ -10,8 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from compjax.bricks import Backbone
-
-_BLOCK_VALUES = 2**20  # Examples times interpretations at once, which bounds memory.
+from compjax.core.chunking import map_in_chunks
 
 
 @jax.tree_util.register_dataclass
@@ -85,5 +84,6 @@ def _posterior(
 
     batch = evidence.shape[:-1]
     rows = evidence.reshape(np.prod(batch, dtype=int), evidence.shape[-1])
-    results = jax.lax.map(of_one, rows, batch_size=max(_BLOCK_VALUES // len(on), 16))
+    # However long the list is, several examples must share each pass over the tables.
+    results = map_in_chunks(jax.vmap(of_one), rows, min(len(on), 2**16))
     return tuple(x.reshape((*batch, *x.shape[1:])) for x in results)

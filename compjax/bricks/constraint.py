@@ -13,8 +13,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from compjax.bricks.backbone import Backbone, observed
 from compjax.bricks.brick import Probabilities, as_law
-from compjax.bricks.chunks import map_rows
 from compjax.bricks.graph import Graph
+from compjax.bricks.markov import map_rows
 from compjax.bricks.population import populate
 
 Attribute = Callable[[Any], Any]

@@ -5,7 +5,6 @@ The functions are pure: they work under `jit`, `vmap` and `grad` in probabilitie
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from numbers import Integral
 from typing import Literal
 
 import jax
@@ -26,6 +25,7 @@ from compjax.bricks.tabulation import (
     pack,
     tabulate,
 )
+from compjax.io.validation import whole_number
 
 Step = Callable[[Float[Array, " cell"], Float[Array, " cell"]], Float[Array, " cell"]]
 Rule = Literal["scaling", "projection"] | Step
@@ -161,11 +161,10 @@ def limit_form(
         The prior after the last sweep.
     """
     constraints, step = as_constraints(constraints), as_step(rule)
-    if not isinstance(sweeps, Integral) or sweeps < 0:
-        raise ValueError(f"sweeps must be a whole number of 0 or more, not {sweeps}")
+    sweeps = whole_number("sweeps", sweeps, least=0)
     table = tabulate(backbone, constraints, key=key, draws=draws)
     check_support(constraints, table.log_laws(table.log_weights), table.exact)
-    return normalised(backbone, constraints, _sweeps(table, step, int(sweeps)), table)
+    return normalised(backbone, constraints, _sweeps(table, step, sweeps), table)
 
 
 @partial(jax.jit, static_argnames=("rule", "count"))

@@ -147,11 +147,11 @@ class Graph:
     def _cycle(self, waiting: Sequence[int]) -> str:
         """One cycle, in words. Each waiting brick has a waiting parent, so going up finds one."""
         brick = next(brick for brick, count in enumerate(waiting) if count)
-        climbed: dict[int, int] = {}
-        while brick not in climbed:
-            climbed[brick] = len(climbed)
+        visited: dict[int, int] = {}
+        while brick not in visited:
+            visited[brick] = len(visited)
             brick = next(parent for parent in self.parents[brick] if waiting[parent])
-        names = [repr(self.names[b]) for b in [*list(climbed)[climbed[brick] :], brick][::-1]]
+        names = [repr(self.names[b]) for b in [*list(visited)[visited[brick] :], brick][::-1]]
         return " -> ".join(names if len(names) < 10 else [*names[:8], "...", names[-1]])
 
     @cached_property

@@ -3,14 +3,19 @@
 Within a chunk the bricks are rows and the interpretations columns, so an edge moves whole rows.
 """
 
+from collections.abc import Callable
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from compjax.bricks.chunks import chunking, map_rows
 from compjax.bricks.graph import Wiring
+from compjax.core.chunking import map_in_chunks
+
+_WORK_PER_ENTRY = 8  # About how many arrays of a chunk's size a kernel holds at once.
+# Each chunk of draws has a key of its own, so this decides them, and must be one on every device.
+_ENTRIES_PER_KEY = 2**17
 
 
 def safe_log(p: Float[Array, "..."]) -> Float[Array, "..."]:
@@ -23,6 +28,14 @@ def log_complement(log_p: Float[Array, "..."]) -> Float[Array, "..."]:
     likely = log_p > -0.7  # About log(1/2), where the two forms are equally precise.
     from_rare = jnp.log1p(-jnp.exp(jnp.where(likely, -1, log_p)))
     return jnp.where(likely, safe_log(-jnp.expm1(log_p)), from_rare)
+
+
+def map_rows(
+    function: Callable[[Array], Array], x: Int[Array, "*batch brick"], width: int
+) -> Array:
+    """Apply a function of (row, brick) arrays, which needs `width` entries a row, to any batch."""
+    found = map_in_chunks(function, x.reshape(-1, x.shape[-1]), _WORK_PER_ENTRY * width)
+    return found.reshape((*x.shape[:-1], *found.shape[1:]))
 
 
 @jax.jit
@@ -92,7 +105,8 @@ def sample(
     reason. Only turning on the named children is left to do in order, parents first.
     """
     bricks = len(log_on)
-    chunks, size = chunking(count, max(bricks, wiring.child.shape[1]))
+    chunks = max(-(-count // max(_ENTRIES_PER_KEY // max(bricks, wiring.child.shape[1]), 1)), 1)
+    size = -(-count // chunks)
     levels = _bisection_masses(wiring, jnp.exp(log_given_on), halvings)
 
     def draw(key: PRNGKeyArray) -> Array:

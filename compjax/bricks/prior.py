@@ -13,9 +13,9 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from compjax.bricks.backbone import Backbone, States, as_shape
 from compjax.bricks.batches import sample_each, score_each
-from compjax.bricks.chunks import map_rows
 from compjax.bricks.constraint import Attribute, Constraint, cells
 from compjax.bricks.enumeration import enumerate_states, row_limit
+from compjax.bricks.markov import map_rows
 from compjax.bricks.population import pick, weighted_draws
 from compjax.bricks.tabulation import Tabulation, look_up, unpack
 from compjax.io.schema import check_length, check_shape, check_shapes

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from operator import itemgetter
 from typing import Any
 
 import jax
@@ -11,7 +10,9 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Bool, Float, Int, Real
 
+from compjax.core.chunking import spans
 from compjax.core.compiling import runs_at_once
+from compjax.core.pytrees import is_traced, take
 
 # A batch has a multiple of this many chunks. Those with no image are skipped, and cost nothing.
 BLOCK = 8
@@ -63,26 +64,25 @@ def visit_chunks(function: Callable[[Batch], tuple[Any, Any]], batch: Batch) -> 
         The former for every slot of `batch`, and the sum of the latter over chunks and devices.
     """
 
+    traced_once, axes = jax.jit(function), batch.mesh.axis_names if batch.mesh else ()
+
+    def step(total: Any, chunk: Batch) -> tuple[Any, Any]:
+        each, term = or_zeros(chunk.indices[0] >= 0, traced_once, chunk)
+        return jax.tree.map(jnp.add, total, term), each
+
     def visit(own: Batch) -> tuple[Any, Any]:
-        apply, (_, zeros) = _unless_empty(function, own)
-
-        def step(total: Any, chunk: Batch) -> tuple[Any, Any]:
-            each, term = apply(chunk)
-            return jax.tree.map(jnp.add, total, term), each
-
-        return jax.lax.scan(step, zeros, own)[::-1]
-
-    def join(results: tuple[Any, Any], axes: tuple[str, ...]) -> tuple[Any, Any]:
-        each, total = results
+        _, zeros = jax.tree.map(jnp.zeros_like, traced_once.eval_shape(take(own, 0)))
+        total, each = jax.lax.scan(step, zeros, own)
+        if not axes:
+            return each, total
         return jax.lax.all_gather(each, axes, axis=1, tiled=True), jax.lax.psum(total, axes)
 
-    each, total = _on_each_device(visit, join, batch)
+    if batch.mesh is not None:
+        # With `check_vma`, a gradient taken inside `function` would be summed twice.
+        specs: Any = {"in_specs": PartitionSpec(None, axes), "out_specs": PartitionSpec()}
+        visit = jax.shard_map(visit, mesh=batch.mesh, check_vma=False, **specs)
+    each, total = visit(replace(batch, mesh=None))
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), each), total
-
-
-def map_chunks(function: Callable[[Batch], Any], batch: Batch) -> Any:
-    """`function`'s results for each slot of `batch`."""
-    return visit_chunks(lambda chunk: (function(chunk), ()), batch)[0]
 
 
 def sum_chunks(function: Callable[[Batch], Any], batch: Batch) -> Any:
@@ -98,8 +98,7 @@ def in_blocks(function: Callable[[Any, Batch], Any], model: Any, batch: Batch) -
     if not runs_at_once(model, batch):
         return function(model, batch)
     host = jax.device_get(batch)  # On a CPU this copies nothing.
-    starts = range(0, len(host.indices), BLOCK)
-    blocks = [jax.tree.map(itemgetter(slice(first, first + BLOCK)), host) for first in starts]
+    blocks = [take(host, span) for span in spans(len(host.indices), BLOCK)]
     each, terms = zip(*jax.device_get([function(model, block) for block in blocks]), strict=True)
     joined = jax.tree.map(lambda *x: np.concatenate(x), *each)
     return joined, jax.tree.map(lambda *x: sum(x), *terms)
@@ -107,33 +106,12 @@ def in_blocks(function: Callable[[Any, Batch], Any], model: Any, batch: Batch) -
 
 def in_order(indices: Sequence[Any], results: Sequence[Any], count: int) -> Any:
     """Results for the caller's `count` images, from those for slots with these `indices`."""
-    traced = any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((indices, results)))
-    xp: Any = jnp if traced else np  # NumPy spares a compilation for each new count of images.
+    xp: Any = jnp if is_traced(indices, results) else np  # NumPy compiles nothing for a new count.
     slots = xp.argsort(xp.concatenate([xp.asarray(x).ravel() for x in indices]))[-count:]
     return jax.tree.map(lambda *parts: xp.concatenate(parts)[slots], *results)
 
 
-def _on_each_device(
-    function: Callable[[Batch], Any], join: Callable[..., Any], batch: Batch
-) -> Any:
-    """Give each device its share of the images, and `join` their results by a collective."""
-    if batch.mesh is None:
-        return function(batch)
-    axes = batch.mesh.axis_names
-    return jax.shard_map(
-        lambda own: join(function(own), axes),
-        mesh=batch.mesh,
-        in_specs=PartitionSpec(None, axes),
-        out_specs=PartitionSpec(),
-        check_vma=False,  # With it, a gradient taken inside `function` would be summed twice.
-    )(replace(batch, mesh=None))
-
-
-def _unless_empty(
-    function: Callable[[Batch], Any], batch: Batch
-) -> tuple[Callable[[Batch], Any], Any]:
-    """`function`, made to skip a chunk of `batch` with no images; and the zeros that it gives."""
-    traced_once = jax.jit(function)
-    shapes = traced_once.eval_shape(jax.tree.map(lambda x: x[0], batch))
-    zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
-    return lambda x: jax.lax.cond(x.indices[0] >= 0, traced_once, lambda _: zeros, x), zeros
+def or_zeros(is_wanted: Bool[Array, ""], jitted: Any, *arguments: Any) -> Any:
+    """A jitted function's results; or, at no cost, zeros in their shapes if they are not wanted."""
+    zeros = jax.tree.map(jnp.zeros_like, jitted.eval_shape(*arguments))
+    return jax.lax.cond(is_wanted, jitted, lambda *_: zeros, *arguments)

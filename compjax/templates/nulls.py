@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from compjax.templates.laws import Law, log_one_plus
 
-_LEAST_ROOM = 1 - 0.999**2  # Of 1 - s^2. `bounded_sphere_null` says why.
+_LEAST_UNEXPLAINED = 1 - 0.999**2  # Of 1 - s^2. `bounded_sphere_null` says why.
 
 
 def gaussian_null(
@@ -64,9 +64,9 @@ def _gaussian_kernel(s: ArrayLike, n: Array) -> Array:
 
 
 def _bounded_sphere_kernel(s: ArrayLike, n: Array) -> Array:
-    room = 1 - jnp.square(s)
-    held = jnp.maximum(room, _LEAST_ROOM)
-    return (n - 4) / 2 * (jnp.log(held) + (room - held) / _LEAST_ROOM)
+    unexplained = 1 - jnp.square(s)
+    held = jnp.maximum(unexplained, _LEAST_UNEXPLAINED)
+    return (n - 4) / 2 * (jnp.log(held) + (unexplained - held) / _LEAST_UNEXPLAINED)
 
 
 NULLS = {"gaussian": gaussian_null, "sphere": bounded_sphere_null, "natural": bounded_sphere_null}

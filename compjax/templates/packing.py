@@ -77,8 +77,8 @@ def chunk_length(
 ) -> int:
     """How many images of `size` one device should score at once."""
     budget, most = _CPU_CHUNK if on_cpu(mesh) else _ACCELERATOR_CHUNK
-    room = budget / pose_search(grid).workspace(size, channels, grid, n_templates)
-    return 2 ** int(math.log2(np.clip(room, 1, most)))
+    fitting = budget / pose_search(grid).workspace(size, channels, grid, n_templates)
+    return 2 ** int(math.log2(np.clip(fitting, 1, most)))
 
 
 def _group_by_size(sizes: np.ndarray, grid: PoseGrid) -> list[tuple[np.ndarray, tuple[int, ...]]]:
@@ -144,7 +144,7 @@ def _batch(
     if isinstance(images, jax.Array):
         images = jnp.pad(images, overhang, "symmetric")
         full = zip((indices.size, *slot), images.shape, strict=True)
-        pixels = jnp.pad(images, [(0, room - side) for room, side in full])
+        pixels = jnp.pad(images, [(0, whole - side) for whole, side in full])
         return Batch(pixels.reshape(*indices.shape, *slot), *jax.device_put(rest))
 
     dtypes = {image.dtype for image in images} if isinstance(images, list) else {images.dtype}

@@ -55,17 +55,17 @@ def sample_images(
     """White Gaussian noise, with a window in each image turned to follow a posed template."""
     grid = model.poses
     extents = joined_bank(grid).extents
-    room = np.maximum(np.array(size) - extents + 1, 0)
-    if not room.all(axis=1).any():
+    fitting = np.maximum(np.array(size) - extents + 1, 0)
+    if not fitting.all(axis=1).any():
         raise ValueError(f"an image of {size_text(size)} is smaller than the template")
     # An offset is as likely as it has places, and a pose that fits nowhere is never drawn.
-    places = room.prod(axis=1).reshape(len(grid.scales), len(grid.rotations), -1)
+    places = fitting.prod(axis=1).reshape(len(grid.scales), len(grid.rotations), -1)
     shares = places / np.maximum(places.sum(axis=-1, keepdims=True), 1)
     prior = model.weights[:, None, None] * (
         model.scale_weights[:, :, None] * model.rotation_weights[:, None, :]
     )
     log_prior = jnp.log(prior[..., None] * shares[None]).ravel()
-    lay_one = laying(model, size, room)
+    lay_one = laying(model, size, fitting)
 
     def draw(key: PRNGKeyArray) -> Array:
         choice_key, place_key, s_key, noise_key, window_key = jax.random.split(key, 5)
@@ -86,7 +86,7 @@ def sample_images(
     return jax.vmap(draw)(jax.random.split(key, count))
 
 
-def laid_on_grid(model: MixtureParameters, size: tuple[int, ...], room: np.ndarray) -> Layer:
+def laid_on_grid(model: MixtureParameters, size: tuple[int, ...], fitting: np.ndarray) -> Layer:
     """A template in one of the grid's poses, in the image's first corner."""
     bank = joined_bank(model.poses)
     posed, covered = bank.project(model.pixels), jnp.asarray(bank.footprints[..., None] > 0)
@@ -96,13 +96,13 @@ def laid_on_grid(model: MixtureParameters, size: tuple[int, ...], room: np.ndarr
         return jnp.pad(frame, padding)[*map(slice, size)]
 
     def lay(key: PRNGKeyArray, template: Array, pose: Array) -> tuple[Array, Array, Array]:
-        corner = jax.random.randint(key, (len(size),), 0, jnp.asarray(room)[pose])
+        corner = jax.random.randint(key, (len(size),), 0, jnp.asarray(fitting)[pose])
         return in_image(posed[pose, template]), in_image(covered[pose]), corner
 
     return lay
 
 
-def laid_freely(model: MixtureParameters, size: tuple[int, ...], room: np.ndarray) -> Layer:
+def laid_freely(model: MixtureParameters, size: tuple[int, ...], fitting: np.ndarray) -> Layer:
     """A template near a pose of the grid: at any place and angle that it may take, and bent."""
     grid, half = model.poses, np.array(model.poses.shape)[:, None] / 2
     bank, step = joined_bank(grid), 360 / len(grid.rotations) * has_any_angle(grid)
@@ -111,7 +111,7 @@ def laid_freely(model: MixtureParameters, size: tuple[int, ...], room: np.ndarra
     def lay(key: PRNGKeyArray, template: Array, pose: Array) -> tuple[Array, Array, Array]:
         place_key, angle_key, bend_key = jax.random.split(key, 3)
         (scale, angle, mirrored), center = take(jax.device_put((bank.poses, bank.centers)), pose)
-        center += jax.random.uniform(place_key, (grid.ndim,)) * (jnp.asarray(room)[pose] - 1)
+        center += jax.random.uniform(place_key, (grid.ndim,)) * (jnp.asarray(fitting)[pose] - 1)
         angle += step * (jax.random.uniform(angle_key) - 0.5)
         matrix = similarity(Pose(scale, angle, mirrored), grid)
         pixels = np.indices(size).reshape(grid.ndim, -1) - center[:, None]

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from compjax.core.logs import IMPOSSIBLE
 from compjax.core.matching import MAX_WINDOW_WIDTH, correlation_maps, weighted_unit
-from compjax.templates.batches import Batch, map_chunks
+from compjax.templates.batches import Batch, visit_chunks
 from compjax.templates.flat import QUANTISATION
 from compjax.templates.nulls import NULLS, log_ratio_to_null
 from compjax.templates.parameters import MixtureParameters
@@ -153,12 +153,12 @@ def _log_place_prior(
     bank: Bank, n_variants: int, places: tuple[int, ...], sizes: Int[Array, "image axis"]
 ) -> Float[Array, "row pose *column image"]:
     """Uniform over the places, mirror images and offsets at which a rotation fits in an image."""
-    room = jnp.maximum(sizes.T[:, None] - bank.extents.T[:, :, None] + 1, 0)  # Axis, pose, image.
-    counts = room.prod(axis=0).reshape(-1, n_variants, len(sizes)).sum(axis=1)
+    fitting = jnp.maximum(sizes.T[:, None] - bank.extents.T[..., None] + 1, 0)  # Axis, pose, image.
+    counts = fitting.prod(axis=0).reshape(-1, n_variants, len(sizes)).sum(axis=1)
     log_prior = -jnp.log(jnp.repeat(jnp.maximum(counts, 1), n_variants, axis=0).astype(float))
     spatial = tuple(range(len(places)))
     corners = jnp.indices(places)[..., None, None]
-    fits = (corners < jnp.expand_dims(room, [axis + 1 for axis in spatial])).all(axis=0)
+    fits = (corners < jnp.expand_dims(fitting, [axis + 1 for axis in spatial])).all(axis=0)
     return jnp.moveaxis(jnp.where(fits, jnp.expand_dims(log_prior, spatial), IMPOSSIBLE), -2, 1)
 
 
@@ -172,7 +172,7 @@ def log_joints(
     def tables(chunk: Batch) -> list[Array]:
         return [s.log_joint.transpose(4, 1, 2, 0, 3) for s in score_chunk(model, posed, chunk)]
 
-    return map_chunks(tables, batch)
+    return visit_chunks(lambda chunk: (tables(chunk), ()), batch)[0]
 
 
 def workspace(size: tuple[int, ...], channels: int, grid: PoseGrid, n_templates: int) -> int:

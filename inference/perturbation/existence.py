@@ -79,9 +79,9 @@ def construct(
         family_on = is_on[list(graph.below([bricks[index]]))].sum(axis=0, dtype=np.int32)
         alone = np.flatnonzero((cell >= 0) & (family_on == n_on) & np.isfinite(log_p0))
         shortfall = _log_shortfall(_log_masses(log_weights, cell, len(target)), target)
-        room = _log_masses(log_p0[alone], cell[alone], len(target))
-        with np.errstate(invalid="ignore"):  # Where a cell has no room; the test below sees it.
-            added = log_p0[alone] + (shortfall - room)[cell[alone]]
+        available = _log_masses(log_p0[alone], cell[alone], len(target))
+        with np.errstate(invalid="ignore"):  # Where a cell has no such row; the test below sees it.
+            added = log_p0[alone] + (shortfall - available)[cell[alone]]
             log_weights[alone] = np.logaddexp(log_weights[alone], added)
 
     # Any weight at all, on a row to which the loop will give none, makes the KL infinite.

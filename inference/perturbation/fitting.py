@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import compress
-from numbers import Integral
 from typing import Any, Literal
 
 import jax
@@ -24,6 +23,7 @@ from compjax.inference.perturbation.existence import NoWitness, construct, is_pr
 from compjax.inference.perturbation.grammars import tabulate_grammar
 from compjax.inference.perturbation.loop import Perturbation, default_tolerance, perturbation_loop
 from compjax.inference.perturbation.reporting import Check, PerturbationFit, report, warn_of_trouble
+from compjax.io.validation import whole_number
 from compjax.scenes import Grammar
 
 Order = Literal["given", "top-down", "bottom-up"] | Sequence[int]
@@ -88,11 +88,8 @@ def perturb(
         raise TypeError("perturb cannot be traced; use perturbation_loop under jit or vmap")
     if not tolerance >= 0:
         raise ValueError(f"tolerance must be 0 or more, not {tolerance}")
-    if not isinstance(max_steps, Integral) or max_steps < 0:
-        raise ValueError(f"max_steps must be a whole number of 0 or more, not {max_steps}")
-    run = partial(
-        perturbation_loop, rule=rule, tolerance=float(tolerance), max_steps=int(max_steps)
-    )
+    max_steps = whole_number("max_steps", max_steps, least=0)
+    run = partial(perturbation_loop, rule=rule, tolerance=float(tolerance), max_steps=max_steps)
     if isinstance(backbone, Grammar):
         if witness is not None:
             raise ValueError("a grammar takes no witness; the limit of a first run is used")

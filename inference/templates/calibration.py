@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from numpy.lib.stride_tricks import sliding_window_view
 
+from compjax.core.chunking import in_chunks
 from compjax.core.images import Images
 from compjax.inference.templates.front_ends import background_pictures, naming_background
 from compjax.io.validation import size_text
@@ -19,7 +20,7 @@ from compjax.templates.scoring import Posed, correlate
 
 # Small tiles spread the windows over more of the pictures, and more tiles steady the sixth moment.
 _TILE_PLACES, _TILES = 8, 2048
-_TILES_AT_ONCE = 32  # One shape, so one compiled program.
+_TILE_VALUES = 2**15  # About what the work on one tile holds.
 _LEAST_SIZE = 5.0  # At n = 4 the sphere null is uniform, and below that it peaks at -1 and 1.
 
 
@@ -51,16 +52,18 @@ def calibrate(model: TemplateMixture, background: Images | None = None) -> Templ
 def calibrate_on_cells(model: TemplateMixture, cells: Sequence[np.ndarray]) -> TemplateMixture:
     """`calibrate`, for a background that has been through the model's front end."""
     white = replace(model, null="sphere", null_sizes=None)
-    posed, moments, count = pose_centred(white), 0.0, 0.0
-    tiles = _tiles(cells, centred_bank(model.poses).frame)
-    for start in range(0, len(tiles), _TILES_AT_ONCE):
-        more, windows = _sixth_moments(posed, np.stack(tiles[start : start + _TILES_AT_ONCE], -1))
-        moments, count = moments + more, count + windows
+    posed, tiles = pose_centred(white), _tiles(cells, centred_bank(model.poses).frame)
+
+    def measure(indices: np.ndarray) -> tuple[Array, Array]:
+        return _sixth_moments(posed, np.stack([tiles[index] for index in indices], axis=-1))
+
+    each = in_chunks(measure, np.arange(len(tiles)), _TILE_VALUES)
+    moments, count = (x.sum(axis=0, dtype=np.float64) for x in each)
     if not np.all(count):
         raise ValueError("the background photographs are blank")
     # For n values the moment is 15 / ((n - 1) (n + 1) (n + 3)). With `middle` for n + 1, the
     # product is middle^3 - 4 middle, which Newton's method inverts.
-    product = 15 * np.asarray(count, np.float64) / np.maximum(np.asarray(moments), 1e-30)
+    product = 15 * count / np.maximum(moments, 1e-30)
     middle = np.cbrt(product) + 2
     for _ in range(8):
         middle -= (middle**3 - 4 * middle - product) / (3 * middle**2 - 4)
@@ -89,30 +92,30 @@ def background_cells(model: TemplateMixture, background: Images | None) -> Seque
 
 def _tiles(cells: Sequence[np.ndarray], frame: tuple[int, ...]) -> list[np.ndarray]:
     """Tiles spread evenly over the pictures that are large enough to hold the frame."""
-    room = np.array([np.subtract(x.shape[:2], frame) + 1 for x in cells])
-    if not (room > 0).all(axis=1).any():
+    fitting = np.array([np.subtract(x.shape[:2], frame) + 1 for x in cells])
+    if not (fitting > 0).all(axis=1).any():
         raise ValueError(f"no background picture can hold a template of {size_text(frame)} cells")
-    places = np.minimum(np.median(room[(room > 0).all(axis=1)], axis=0).astype(int), _TILE_PLACES)
-    if not (room >= places).all(axis=1).any():
+    places = np.minimum(
+        np.median(fitting[(fitting > 0).all(axis=1)], axis=0).astype(int), _TILE_PLACES
+    )
+    if not (fitting >= places).all(axis=1).any():
         places = np.ones(2, int)
     tiles = []
-    for index in np.flatnonzero((room >= places).all(axis=1)).tolist():
+    for index in np.flatnonzero((fitting >= places).all(axis=1)).tolist():
         views = sliding_window_view(cells[index], (*(places + frame - 1), cells[index].shape[-1]))
         tiles += [tile for row in views[:: places[0], :: places[1], 0] for tile in row]
-    count = min(-(-len(tiles) // _TILES_AT_ONCE) * _TILES_AT_ONCE, _TILES)
-    order = np.random.default_rng(0).permutation(len(tiles))
-    return [tiles[index] for index in order.take(range(count), mode="wrap")]
+    return [tiles[index] for index in np.random.default_rng(0).permutation(len(tiles))[:_TILES]]
 
 
 @jax.jit
 def _sixth_moments(
     posed: Posed, tiles: Float[Array, "row column channel tile"]
-) -> tuple[Float[Array, "pose template"], Int[Array, "pose #template"]]:
+) -> tuple[Float[Array, "tile pose template"], Int[Array, "tile pose #template"]]:
     """Twice the sum of s^6 over positive s, and the number of windows that are not flat."""
     x = tiles - tiles[:1, :1, :1]
     x -= x.mean(axis=(0, 1, 2), keepdims=True)
     x /= jnp.maximum(jnp.abs(x).max(axis=(0, 1, 2), keepdims=True), jnp.finfo(x.dtype).tiny)
     places = tuple(np.subtract(x.shape[:2], posed.filters.shape[2:4]) + 1)
     s, inverse_norm = correlate(posed, x.astype(posed.filters.dtype), places)
-    varied = (inverse_norm > 0).sum(axis=(0, 2, 3)).reshape(posed.footprints.shape[:2])
-    return 2 * (jnp.maximum(s, 0) ** 6).sum(axis=(0, 3, 4)), varied
+    varied = (inverse_norm > 0).sum(axis=(0, 2)).T.reshape(-1, *posed.footprints.shape[:2])
+    return 2 * (jnp.maximum(s, 0) ** 6).sum(axis=(0, 3)).transpose(2, 0, 1), varied

@@ -1,13 +1,11 @@
 """Templates worth trying: windows of single images, and averages of aligned ones."""
 
-from operator import itemgetter
-
-import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from compjax.core.images import CheckedImages, image_sizes
 from compjax.core.poses import rotation_matrix
+from compjax.core.pytrees import take
 from compjax.front_ends.orientations import turn_channels
 from compjax.inference.templates.centring import (
     centring_shift,
@@ -70,7 +68,7 @@ def averages(
     for template in np.flatnonzero(np.bincount(alignment.template) >= least).tolist():
         members = np.flatnonzero(alignment.template == template)
         own = [np.asarray(images[index]) for index in members.tolist()]
-        pose = relative_to_mean_pose(grid, jax.tree.map(itemgetter(members), alignment))
+        pose = relative_to_mean_pose(grid, take(alignment, members))
         wide = crops(model, own, pose, tuple(grid.shape + 2 * margin))
         for window, matrix in zip(wide, pose_matrices(grid, pose), strict=True):
             window[...] = _upright(window, grid, matrix)

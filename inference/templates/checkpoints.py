@@ -1,9 +1,9 @@
 """What the checkpoint of a template fit holds, and which of its settings are fingerprinted."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import jax
 
@@ -12,6 +12,7 @@ from compjax.inference.checkpoints import CheckpointFile, fingerprints, pixel_di
 from compjax.inference.devices import spans_processes
 from compjax.inference.templates.corpus import Corpus
 from compjax.inference.templates.em import EMState, EMStates
+from compjax.inference.templates.resident import Models
 from compjax.inference.templates.settings import EMSettings, Settings
 from compjax.io import storage
 from compjax.io.atomic import PathLike
@@ -32,25 +33,36 @@ class Checkpoint:
         fingerprints: The name and a checksum of each thing but the front end that decides the
             result.
         front_end: That of the models, which EM itself does without.
-        climbs: The `EMState` of each restart of each set. The name is part of the format.
+        states: The `EMState` of each restart of each set. A file calls them `climbs`.
     """
 
     fingerprints: tuple[tuple[str, str], ...]
     front_end: AnyFrontEnd | None = None
-    climbs: tuple[EMState, ...] = ()
+    states: tuple[EMState, ...] = ()
 
     @property
     def models(self) -> list[TemplateMixture]:
         """The model so far of each restart of each set."""
-        return [replace(state.model, front_end=self.front_end) for state in self.climbs]
+        return [replace(state.model, front_end=self.front_end) for state in self.states]
 
     @property
     def steps(self) -> int:
         """The most steps that any of them has taken."""
-        return max((state.steps for state in self.climbs), default=-1)
+        return max((state.steps for state in self.states), default=-1)
+
+    def _to_fields(self) -> dict[str, Any]:
+        return {
+            "fingerprints": self.fingerprints,
+            "front_end": self.front_end,
+            "climbs": self.states,
+        }
+
+    @classmethod
+    def _from_fields(cls, saved: dict[str, Any], supplied: storage.Supplied) -> Self:
+        return cls(states=saved.pop("climbs", ()), **saved)
 
     def __repr__(self) -> str:
-        fits = f"{len(self.climbs)} fit{'s' * (len(self.climbs) != 1)}"
+        fits = f"{len(self.states)} fit{'s' * (len(self.states) != 1)}"
         return f"Checkpoint({fits}, at step {max(self.steps, 0)})"
 
 
@@ -83,16 +95,21 @@ def checkpoint_file(
     return CheckpointFile(path, blank, spans_processes(corpus.mesh))
 
 
-def resume_states(file: CheckpointFile | None, max_steps: int) -> EMStates:
-    """The state of each fit in the file, or none if the fits have yet to start."""
-    stored = file.resume(max_steps).climbs if file else ()
-    return {fit: EMState(**jax.device_get(vars(state))) for fit, state in enumerate(stored)}
+def starting_states(
+    file: CheckpointFile | None, max_steps: int, find_starts: Callable[[], Models]
+) -> EMStates:
+    """The states in the file; or else new ones, which are saved so that no search is done twice."""
+    if stored := file.resume(max_steps).states if file else ():
+        return {fit: EMState(**jax.device_get(vars(state))) for fit, state in enumerate(stored)}
+    states = {fit: EMState.at(model) for fit, model in jax.device_get(find_starts()).items()}
+    save_states(file, states)
+    return states
 
 
 def save_states(file: CheckpointFile | None, states: EMStates) -> None:
     """Replace the file, if there is one."""
     if file:
-        file.write(replace(file.blank, climbs=tuple(states[fit] for fit in sorted(states))))
+        file.write(replace(file.blank, states=tuple(states[fit] for fit in sorted(states))))
 
 
 def _grid_settings(grid: PoseGrid) -> dict[str, Any]:

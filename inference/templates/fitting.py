@@ -12,28 +12,24 @@ from jaxtyping import ArrayLike, PRNGKeyArray
 from compjax.core.images import Images, indexable
 from compjax.core.randomness import host_generator
 from compjax.front_ends.function import AnyFrontEnd
-from compjax.inference.devices import Devices, device_mesh
+from compjax.inference.devices import Devices, device_mesh, is_first_process
 from compjax.inference.fit import Fit, FitWarning, Status
 from compjax.inference.templates.calibration import background_cells, calibrate_on_cells
 from compjax.inference.templates.checkpoints import (
     checkpoint_file,
     model_settings,
-    resume_states,
     start_settings,
+    starting_states,
 )
 from compjax.inference.templates.corpus import Corpus
 from compjax.inference.templates.em import EMPTY
 from compjax.inference.templates.front_ends import FrontEndOption, channels_for
 from compjax.inference.templates.initial import initial_model, voxel_axes_of
 from compjax.inference.templates.masks import learn_masks
-from compjax.inference.templates.runs import initial_states, is_first_process, run_em
+from compjax.inference.templates.runs import run_em
 from compjax.inference.templates.settings import (
     EMSettings,
-    ModelSettings,
-    PoseSettings,
-    RunSettings,
     Settings,
-    StartSettings,
 )
 from compjax.inference.templates.starts import Seeder
 from compjax.io.atomic import PathLike
@@ -139,33 +135,8 @@ def fit_templates(
         >>> model.templates.shape, model.align(images).center.shape
         ((5, 22, 22), (100, 2))
     """
-    check_key(key)
-    settings = Settings(
-        ModelSettings(
-            n_templates=n_templates, front_end=front_end, law=law, null=null, background=background
-        ),
-        PoseSettings(
-            shape=shape,
-            mask=mask,
-            scales=scales,
-            rotations=rotations,
-            subpixel=subpixel,
-            mirror=mirror,
-            overhang=overhang,
-            register=register,
-            deform=deform,
-            stiffness=stiffness,
-        ),
-        StartSettings(start=start, restarts=restarts),
-        EMSettings(
-            max_steps=max_steps,
-            tolerance=tolerance,
-            keep_history=keep_history,
-            batch_size=batch_size,
-        ),
-        RunSettings(stream=stream, devices=devices, checkpoint=checkpoint, progress=progress),
-    )
-    (fit,) = _fit_sets([key], [images], settings, name_sets=False)
+    settings = Settings.from_keywords(locals())
+    (fit,) = _fit_sets([check_key(key)], [images], settings, name_sets=False)
     return fit
 
 
@@ -244,7 +215,7 @@ def refine_templates(
     corpus.prepare(progress)
     start = replace(model, front_end=None)
     file = checkpoint_file(checkpoint, corpus, (), em, model_settings(start))
-    states = resume_states(file, max_steps) or initial_states({0: start}, file)
+    states = starting_states(file, max_steps, lambda: {0: start})
     (fit,) = run_em(states, corpus, em, None, file, progress and is_first_process(corpus.mesh))
     for message in _troubles(fit, len(arrays)):
         warnings.warn(message, FitWarning, stacklevel=2)
@@ -282,9 +253,7 @@ def _fit_sets(
     progress = run.progress and is_first_process(mesh)
     seeder = Seeder(corpus, [int(host_generator(key).integers(2**63)) for key in keys])
     file = checkpoint_file(run.checkpoint, corpus, seeder.seeds, em, start_settings(settings))
-    states = resume_states(file, em.max_steps)
-    if not states:
-        states = initial_states(seeder.starts(keys, settings, progress), file)
+    states = starting_states(file, em.max_steps, lambda: seeder.starts(keys, settings, progress))
 
     # 5. Run EM.
     fits = run_em(states, corpus, em, seeder, file, progress)

@@ -17,7 +17,7 @@ from compjax.core.images import CheckedImages
 from compjax.core.pytrees import take
 from compjax.inference.templates.step import StepInfo, e_step, em_step, m_step
 from compjax.templates.alignment import Alignment
-from compjax.templates.batches import Batch, in_order
+from compjax.templates.batches import Batch, in_order, or_zeros
 from compjax.templates.mixture import TemplateMixture
 from compjax.templates.packing import chunk_length, pack
 from compjax.templates.pose_search import pose_search
@@ -133,11 +133,11 @@ def map_fits(
         several = batches[0].indices.ndim > 2
         return function(model, take(batches, owner) if several else batches)
 
-    def lane(arguments: tuple[TemplateMixture, Array]) -> Any:
-        zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), work.eval_shape(*arguments))
-        return jax.lax.cond(arguments[1] >= 0, work, lambda *_: zeros, *arguments)
-
-    return jax.lax.map(lane, (models, owners), batch_size=width if width > 1 else None)
+    return jax.lax.map(
+        lambda lane: or_zeros(lane[1] >= 0, work, *lane),
+        (models, owners),
+        batch_size=width if width > 1 else None,
+    )
 
 
 def _unchecked_step(

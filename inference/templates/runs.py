@@ -1,28 +1,17 @@
 """The loop on the host around EM, with its progress bar and its checkpoint."""
 
-import jax
 import numpy as np
-from jax.sharding import Mesh
 
 from compjax.inference.checkpoints import CheckpointFile
-from compjax.inference.devices import spans_processes
 from compjax.inference.fit import Fit
 from compjax.inference.templates.checkpoints import save_states
 from compjax.inference.templates.corpus import Corpus
-from compjax.inference.templates.em import EMState, EMStates, full_em
-from compjax.inference.templates.resident import Models
+from compjax.inference.templates.em import EMStates, full_em
 from compjax.inference.templates.settings import EMSettings
 from compjax.inference.templates.starts import Seeder
 from compjax.inference.templates.stepwise import stepwise_em
 from compjax.io.progress import progress_bar
 from compjax.templates.mixture import TemplateMixture
-
-
-def initial_states(starts: Models, file: CheckpointFile | None) -> EMStates:
-    """Fits that are about to score `starts`. They are saved, so that no search is done twice."""
-    states = {fit: EMState.at(model) for fit, model in jax.device_get(starts).items()}
-    save_states(file, states)
-    return states
 
 
 def run_em(
@@ -59,8 +48,3 @@ def run_em(
             bar.set_postfix(objective=f"{mean:.6g}", refresh=False)
             bar.update(max(x.steps for x in states.values()) - bar.n)
     return [states[fit].result() for fit in sorted(states)]
-
-
-def is_first_process(mesh: Mesh | None) -> bool:
-    """Whether this is the only process of a fit, or the first, which alone shows progress."""
-    return not (spans_processes(mesh) and jax.process_index() > 0)

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
+from compjax.core.chunking import chunk_length, spans
 from compjax.core.images import ImageError, Images, SetImageError, indexable
 from compjax.inference.fit import Fit, FitWarning
 from compjax.inference.templates.fitting import fit_template_mixtures, fit_templates
@@ -19,8 +20,6 @@ from compjax.io.atomic import PathLike
 from compjax.io.lazy import subset
 from compjax.io.validation import check_key, whole_number
 from compjax.templates.mixture import TemplateMixture
-
-_BLOCK = 4096  # Held-out images are scored so many at a time, since they may not fit in memory.
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +82,7 @@ def choose_n_templates(
     scores = np.zeros((len(counts), len(images)))
     seen = [subset(images, np.flatnonzero(fold_of != fold)) for fold in range(folds)]
     keys = jax.vmap(partial(jax.random.fold_in, key))(np.arange(folds))
+    at_once = chunk_length(np.size(images[0]) // 64)  # It bounds memory, so may pass the cache.
     for row, count in enumerate(counts):
         own = options | {"checkpoint": _checkpoint_of(count, options.get("checkpoint"))}
         with warnings.catch_warnings():
@@ -94,8 +94,8 @@ def choose_n_templates(
                 raise ImageError(index, error.cause) from None
         for fold, fit in enumerate(fits):
             unseen = np.flatnonzero(fold_of == fold)
-            for block in np.split(unseen, range(_BLOCK, len(unseen), _BLOCK)):
-                scores[row, block] = fit.model.log_ratio(list(subset(images, block)))
+            for span in spans(len(unseen), at_once):
+                scores[row, unseen[span]] = fit.model.log_ratio(list(subset(images, unseen[span])))
 
     held_out = scores.mean(axis=1)
     errors = (scores - scores[held_out.argmax()]).std(axis=1) / np.sqrt(len(images) - 1)

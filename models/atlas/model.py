@@ -7,7 +7,6 @@ places an edge more finely than a smooth field can.
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from scipy import ndimage, special
 
 from compjax import inference
 from compjax.core.images import Images, Picture, check_images, indexable
+from compjax.core.pytrees import take
 from compjax.io.atomic import PathLike
 from compjax.io.conversion import as_image
 from compjax.io.resampling import labels_on_grid, voxel_text
@@ -37,8 +37,6 @@ _MOST_COLORS = 4
 # A label's look at a pixel pools its neighbours, under a Gaussian of this many pixels, and this
 # share of an image with its look over the whole template.
 _POOLING, _PRIOR_IMAGES = 1.0, 0.1
-# Of an image's own variance. It keeps a label that was flat in training from ruling out all else.
-_LEAST_VARIANCE = 0.01
 
 
 @storable("atlas")
@@ -54,6 +52,7 @@ class Atlas:
         variances: The variance of that brightness.
         labels: The numbers that the segmentations used, in rising order.
         outside: The label of what lies past a template's edges.
+        least_variance: Added to `variances`, so that no label that was flat rules out all else.
     """
 
     mixture: TemplateMixture
@@ -62,6 +61,7 @@ class Atlas:
     variances: Float[Array, "template *shape label channel"]
     labels: tuple[int, ...] = field(metadata={"static": True})
     outside: int = field(metadata={"static": True})
+    least_variance: float = field(default=0.01, metadata={"static": True})
 
     @property
     def voxel_size(self) -> tuple[float, ...] | None:
@@ -97,7 +97,7 @@ class Atlas:
             for x in (self.probabilities, self.means, self.variances)
         )
         prior[..., self.labels.index(self.outside)] += np.maximum(1 - prior.sum(axis=-1), 0)
-        variances += _LEAST_VARIANCE
+        variances += self.least_variance
         errors = _brightness(mixture, pixels, pose)[..., None, :] - means
         log_likelihood = -(errors**2 / variances + np.log(variances)).sum(axis=-1) / 2
         return special.softmax(special.xlogy(1, prior) + log_likelihood, axis=-1)
@@ -110,6 +110,8 @@ class Atlas:
         check_shapes(self, probabilities=table, means=by_channel, variances=by_channel)
         if self.outside not in labels:
             raise ValueError("outside is none of the labels")
+        if not 0 < self.least_variance < np.inf:
+            raise ValueError("least_variance must be above 0")
 
     def __repr__(self) -> str:
         count, shape = len(self.probabilities), size_text(np.shape(self.probabilities)[1:-1])
@@ -249,7 +251,7 @@ def _label_sums(
     """Over each template's images, the sum of each label's brightness to the powers 0, 1 and 2."""
     sums = None
     for index, (image, own) in enumerate(zip(images, codes, strict=True)):
-        one = jax.tree.map(itemgetter(slice(index, index + 1)), pose)
+        one = take(pose, slice(index, index + 1))
         powers = _brightness(model, image, one)[..., None] ** np.arange(3)
         for label in np.unique(own):
             masked = np.where((own == label)[..., None], powers.reshape(*own.shape, -1), 0)

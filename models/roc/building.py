@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import ArrayLike
 
+from compjax.bricks.brick import as_law
 from compjax.io.validation import whole_number
 from compjax.models.roc.worlds import World
 
@@ -41,7 +42,7 @@ def flat_world(n: int, noise: float = 0.3, prior: Table = 0.3, parts: int | None
         table = reduce(np.multiply.outer, [np.array([1 - on, on])] * parts)
     if table.shape not in (shape, (2**parts,)):
         raise ValueError(f"the prior of {parts} parts has shape {shape} or ({2**parts},)")
-    table = _law("prior", table).reshape(shape, order="F")
+    table = np.asarray(as_law(table, "prior")).reshape(shape, order="F")
 
     present = np.zeros(shape)
     present[(1,) * parts] = 1
@@ -71,8 +72,8 @@ def hierarchical_world(
     Returns:
         The world.
     """
-    arrangements = _law("composed", composed)
-    laws = [_law(f"chance[{part}]", law) for part, law in enumerate(chance)]
+    arrangements = np.asarray(as_law(composed, "composed"))
+    laws = [np.asarray(as_law(law, f"chance[{part}]")) for part, law in enumerate(chance)]
     shape = tuple(size + 1 for size in arrangements.shape)
     if not laws or [law.shape for law in laws] != [(size,) for size in shape]:
         raise ValueError(
@@ -99,10 +100,3 @@ def _probability(name: str, value: Any) -> float:
     if not 0 < value < 1:
         raise ValueError(f"{name} must lie strictly between 0 and 1, not {value}")
     return float(value)
-
-
-def _law(name: str, values: Table) -> np.ndarray:
-    law = np.asarray(values, np.float64)
-    if not ((law >= 0).all() and abs(law.sum() - 1) < 1e-5):
-        raise ValueError(f"{name} must be probabilities that sum to 1; its sum is {law.sum():g}")
-    return law / law.sum()

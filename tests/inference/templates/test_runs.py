@@ -154,7 +154,7 @@ def test_a_checkpoint_of_the_first_format_resumes(tmp_path):
     saved = cj.load(FIXTURE)
     assert (saved.steps, saved.models[0].templates.shape) == (1, (3, 7, 8))
     resumed = fit(images, max_steps=2, **options)
-    assert resumed.objective[:2].tolist() == saved.climbs[0].objective.tolist()
+    assert resumed.objective[:2].tolist() == saved.states[0].objective.tolist()
     assert resumed.objective[2] > resumed.objective[1]
 
 

@@ -10,12 +10,12 @@ from scipy import ndimage
 
 from compjax.core.chunking import in_chunks
 from compjax.core.images import CheckedImages
-from compjax.core.poses import rotation_matrix
+from compjax.core.poses import Pose, rotation_matrix
 from compjax.io.resampling import antialiased
 from compjax.templates.alignment import Alignment
 from compjax.templates.bending import along_axes, displacements, pixel_axes, unbend
 from compjax.templates.parameters import MixtureParameters
-from compjax.templates.poses import PoseGrid
+from compjax.templates.poses import PoseGrid, similarity
 
 
 def crop(
@@ -93,12 +93,11 @@ def _pixels(shape: Sequence[int]) -> Float[np.ndarray, "axis *shape"]:
     return np.array(np.meshgrid(*pixel_axes(shape), indexing="ij"))
 
 
-def pose_matrices(grid: PoseGrid, pose: Alignment) -> list[np.ndarray]:
+def pose_matrices(grid: PoseGrid, pose: Alignment) -> Float[np.ndarray, "image axis axis"]:
     """For each image, the matrix from its template's axes to its own."""
-    scales, angles = np.asarray(pose.scale).tolist(), np.asarray(pose.rotation).tolist()
-    mirrored = np.zeros(len(scales), bool) if pose.mirrored is None else np.asarray(pose.mirrored)
-    poses = zip(_axes(pose), scales, angles, mirrored, strict=True)
-    return [scale * axes @ grid.turn(angle, flip) for axes, scale, angle, flip in poses]
+    scale, rotation = np.asarray([pose.scale, pose.rotation], np.float64)
+    mirrored = False if pose.mirrored is None else pose.mirrored
+    return _axes(pose) @ similarity(Pose(scale, rotation, mirrored), grid)
 
 
 def _axes(pose: Alignment) -> Float[np.ndarray, "image axis axis"]:

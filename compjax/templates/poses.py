@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
-from compjax.core.poses import Pose, rotation_matrix
+from compjax.core.poses import Pose
 from compjax.io.geometry import VoxelAxes, nearest_axes
 from compjax.io.storage import storable
 from compjax.io.validation import size_text, whole_number
@@ -182,11 +183,6 @@ class PoseGrid:
         sizes = np.array(self.voxel_size or [1.0] * self.ndim)
         return sizes / sizes[:, None]
 
-    def turn(self, degrees: float, mirrored: bool = False) -> Float[np.ndarray, "axis axis"]:
-        """From the template's axes to an image's, at scale 1: mirror, and then turn."""
-        signs = self.mirror_signs if mirrored else 1
-        return rotation_matrix(degrees, self.ndim) * self.aspects * signs
-
     def __repr__(self) -> str:
         notes = ", masked" * (self.mask is not None) + ", turns channels" * self.turns_channels
         notes += f", overhang={self.overhang}" * bool(self.overhang)
@@ -207,14 +203,17 @@ def poses_text(grid: PoseGrid) -> str:
     return f"scales={grid.scales}, rotations={rotations}" + ", mirror=True" * grid.mirror
 
 
-def similarity(pose: Pose, grid: PoseGrid) -> Float[Array, "axis axis"]:
-    """The matrix of one pose, which may be traced, for a series, a picture or a volume."""
-    scale, degrees, mirrored = pose
-    ndim, signs = grid.ndim, jnp.where(mirrored, grid.mirror_signs, 1)[None]
-    if ndim == 1:
-        return signs * scale
-    plane = jnp.pad(Pose(scale, degrees).matrix, (ndim - 2, 0))
-    return (plane + scale * np.diag(np.arange(ndim) < ndim - 2)) * grid.aspects * signs
+def similarity(pose: Pose, grid: PoseGrid) -> Any:
+    """The matrix from a template's axes to an image's, for a series, a picture or a volume.
+
+    In NumPy `pose` may hold many, and the result is then (..., axis, axis). In JAX it holds one.
+    """
+    xp: Any = jnp if isinstance(pose.rotation, jax.Array) else np
+    plane = Pose(rotation=pose.rotation).turn
+    volume = xp.pad(plane, [(0, 0)] * (plane.ndim - 2) + [(1, 0)] * 2) + np.diag([1, 0, 0])
+    scale, mirrored = (xp.asarray(x)[..., None, None] for x in (pose.scale, pose.mirrored))
+    signs = xp.where(mirrored, grid.mirror_signs[None], 1)
+    return scale * volume[..., -grid.ndim :, -grid.ndim :] * grid.aspects * signs
 
 
 def _distinct_numbers(name: str, values: Any) -> tuple[float, ...]:

@@ -15,7 +15,7 @@ from compjax.core.matching import unit
 from compjax.core.poses import Pose
 from compjax.front_ends.orientations import turn_channels
 from compjax.io.validation import size_text
-from compjax.templates.poses import MIN_PIXELS, PoseGrid
+from compjax.templates.poses import MIN_PIXELS, PoseGrid, similarity
 
 _MAX_TAPS = 2**26  # A tiny scale blends very many template pixels into each of the image's.
 
@@ -157,9 +157,7 @@ def _bank(grid: PoseGrid, poses: list[_SparsePose]) -> Bank:
         blends[:, index][: len(own.blends), *own.pixels.T] = own.blends
     centers = np.array([x.center for x in poses])
     each = Pose(*map(np.array, zip(*(x.pose for x in poses), strict=True)))
-    turns = (
-        np.array([*map(grid.turn, each.rotation, each.mirrored)]) if grid.turns_channels else None
-    )
+    turns = similarity(each._replace(scale=1.0), grid) if grid.turns_channels else None
     return Bank(footprints, extents, centers, sources, blends, each, turns)
 
 
@@ -174,11 +172,10 @@ def _sparse_poses(grid: PoseGrid, scale: float, blur: bool) -> list[_SparsePose]
 
 def _sparse_pose(grid: PoseGrid, pose: Pose, offset: np.ndarray, blur: bool) -> _SparsePose:
     """A template covers the pixels whose centres fall on it."""
-    scale, rotation, mirrored = pose
     shape = np.array(grid.shape)
     middle = (shape - 1) / 2
     center = middle % 1 + offset
-    turn = grid.turn(rotation, mirrored)
+    scale, turn = pose.scale, similarity(pose._replace(scale=1.0), grid)
     reach = np.ceil(scale * np.abs(turn) @ shape / 2).astype(int) + 2
     pixels = np.indices(2 * reach + 1).reshape(grid.ndim, -1).T - reach
     points = (pixels - center) @ (turn / grid.aspects**2) / scale + middle

@@ -144,7 +144,7 @@ class TemplateMixture(MixtureParameters):
         arrays = self._read(images)
         cells = self._whole_features(arrays)
         batches = pack(cells, self.poses, len(self.templates), tight=False)
-        results = [pose_search(self.poses).align(self, batch) for batch in batches]
+        results = [pose_search(self.poses).align_batch(self, batch) for batch in batches]
         pose = in_order([x.indices for x in batches], results, len(cells))
         pose = replace(pose, center=self._in_pixels(pose.center))
         return jax.device_put(on_own_voxels(pose, arrays, self.poses.voxel_axes))

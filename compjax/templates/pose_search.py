@@ -24,7 +24,7 @@ class PoseSearch(NamedTuple):
     """One way to find poses. Its *sums* are a pytree with `n_images` and `log_ratio`, which adds.
 
     Attributes:
-        align: The alignment of each slot of a batch.
+        align_batch: The alignment of each slot of a batch.
         expect: The E-step's sums over some batches; if asked, with what an exact M-step needs.
         maximise: The M-step's new templates, from those sums.
         has_exact_step: Whether a model's M-step can be solved outright.
@@ -40,7 +40,7 @@ class PoseSearch(NamedTuple):
         can_bend: Whether it finds a field of displacement too.
     """
 
-    align: Callable[[MixtureParameters, Batch], Alignment]
+    align_batch: Callable[[MixtureParameters, Batch], Alignment]
     expect: Callable[[MixtureParameters, Sequence[Batch], bool], Any]
     maximise: Callable[[MixtureParameters, Any], Estimates]
     has_exact_step: Callable[[MixtureParameters], bool]
@@ -56,7 +56,7 @@ class PoseSearch(NamedTuple):
 
 
 GRID_SUM = PoseSearch(
-    align=grid_aligning.align,
+    align_batch=grid_aligning.align,
     expect=grid_expectation.expect,
     maximise=grid_maximisation.maximise,
     has_exact_step=grid_maximisation.has_exact_step,
@@ -71,7 +71,7 @@ GRID_SUM = PoseSearch(
     can_bend=False,
 )
 REGISTRATION = PoseSearch(
-    align=registration.align,
+    align_batch=registration.align,
     expect=registration.expect,
     maximise=registered_maximisation.maximise,
     has_exact_step=lambda model: False,

@@ -147,7 +147,7 @@ def _unchecked_step(
 
 
 def _align(model: TemplateMixture, batches: Sequence[Batch]) -> tuple[list[Array], list[Alignment]]:
-    align = pose_search(model.poses).align
+    align = pose_search(model.poses).align_batch
     return [batch.indices for batch in batches], [align(model, batch) for batch in batches]
 
 

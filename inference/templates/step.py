@@ -89,7 +89,7 @@ def m_step(model: TemplateMixture, sums: Any) -> tuple[TemplateMixture, StepInfo
 @jax.jit
 def total_log_ratio(model: TemplateMixture, batches: Sequence[Batch]) -> Float[Array, ""]:
     """The images' part of the objective."""
-    align = pose_search(model.poses).align
+    align = pose_search(model.poses).align_batch
     scores = [align(model, x).score.sum(where=x.indices.ravel() >= 0) for x in batches]
     return jnp.stack(scores).sum()
 

@@ -39,7 +39,7 @@ def fits_side_by_side():
 
 def volumes():
     model = TemplateMixture.from_templates(RNG.random((2, 3, 12, 12)))
-    return jax.jit(GRID_SUM.align), model, *model.pack(RNG.random((2, 4, 13, 13)))
+    return jax.jit(GRID_SUM.align_batch), model, *model.pack(RNG.random((2, 4, 13, 13)))
 
 
 def bending_step():

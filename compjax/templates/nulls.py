@@ -1,12 +1,14 @@
 """Laws of the correlation s between a template and a window that has nothing to do with it."""
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
 from jax.scipy.special import betaln
 from jaxtyping import Array, ArrayLike, Float
 
-from compjax.templates.laws import log_one_plus
+from compjax.templates.laws import Law, log_one_plus
 
-_LEAST_ROOM = 1 - 0.999**2  # Of 1 - s^2. `bounded_sphere_null` says why.
+_LEAST_UNEXPLAINED = 1 - 0.999**2  # Of 1 - s^2. `bounded_sphere_null` says why.
 
 
 def gaussian_null(
@@ -52,14 +54,19 @@ def bounded_sphere_null(
     return _bounded_sphere_kernel(s, n) - betaln(0.5, (n - 2) / 2)
 
 
+def log_ratio_to_null(law: Law, null: Callable[..., Array], s: Array, n: ArrayLike) -> Array:
+    """l(s) = log p(s) - log p0(s), for windows of `n` values. All the arrays broadcast."""
+    return law.log_prob(s) - null(s, n)
+
+
 def _gaussian_kernel(s: ArrayLike, n: Array) -> Array:
     return -0.5 * n * jnp.square(s)
 
 
 def _bounded_sphere_kernel(s: ArrayLike, n: Array) -> Array:
-    room = 1 - jnp.square(s)
-    held = jnp.maximum(room, _LEAST_ROOM)
-    return (n - 4) / 2 * (jnp.log(held) + (room - held) / _LEAST_ROOM)
+    unexplained = 1 - jnp.square(s)
+    held = jnp.maximum(unexplained, _LEAST_UNEXPLAINED)
+    return (n - 4) / 2 * (jnp.log(held) + (unexplained - held) / _LEAST_UNEXPLAINED)
 
 
 NULLS = {"gaussian": gaussian_null, "sphere": bounded_sphere_null, "natural": bounded_sphere_null}

@@ -6,9 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+import imagecodecs
 import numpy as np
 from jaxtyping import Float
-from PIL import Image, ImageFile, UnidentifiedImageError
+from netpbmfile import NetpbmFile
+from PIL import Image, UnidentifiedImageError
 
 from compjax.io.atomic import PathLike
 from compjax.io.pillow import orientation_of, pillow_bands
@@ -28,9 +30,8 @@ PICTURE_SUFFIXES = frozenset(
     | {".tiff", ".webp"}
 )
 
-_PILLOW_FORMATS = ("PNG", "JPEG", "BMP", "PPM", "GIF", "WEBP")
-# Pillow narrows the first three to 8 bits, and misses the transparent grey of the others.
-_LIBPNG_LAYOUTS = ("LA;16B", "RGB;16B", "RGBA;16B", "L;2", "L;4")
+PILLOW_FORMATS = ("PNG", "JPEG", "BMP", "PPM", "GIF", "WEBP")
+_PNG_DEPTH_AT = 24  # The byte of a PNG file that holds its bits a sample.
 
 
 def read_image(path: PathLike, *, color: bool = False) -> Float[np.ndarray, "row column *rgb"]:
@@ -64,7 +65,7 @@ def picture_size(path: PathLike) -> tuple[int, int]:
     with Path(path).open("rb") as file, decoding(path):
         if is_tiff(file):
             return _only_plane(TiffPlanes(path)).shape[:2]
-        picture = Image.open(file, formats=_PILLOW_FORMATS)
+        picture = Image.open(file, formats=PILLOW_FORMATS)
         check_size(picture.height, picture.width)
         turned = swaps_axes(orientation_of(picture))
     return (picture.width, picture.height) if turned else (picture.height, picture.width)
@@ -90,34 +91,16 @@ def _only_plane(planes: TiffPlanes) -> Bands:
 
 
 def _decode(file: BinaryIO) -> Bands:
-    picture = Image.open(file, formats=_PILLOW_FORMATS)
+    picture = Image.open(file, formats=PILLOW_FORMATS)
     check_size(picture.height, picture.width)
-    if picture.format == "PNG" and picture.tile and picture.tile[0].args in _LIBPNG_LAYOUTS:
-        orientation = orientation_of(picture)
-        return upright(_png_bands(file), orientation)
-    if picture.format == "PPM" and _is_rescaled(picture):
-        return _netpbm_bands(file)
+    # Pillow would round these to 8 bits, and miss a transparent grey of fewer.
+    if picture.format == "PPM" and picture.mode in ("L", "I", "RGB"):
+        with NetpbmFile(file) as netpbm:
+            frames = netpbm.asarray().reshape(-1, netpbm.height, netpbm.width, netpbm.depth)
+            return fractions(frames[0], netpbm.maxval)
+    if picture.format == "PNG" and picture.mode in ("L", "RGB", "RGBA"):
+        file.seek(0)
+        if (data := file.read())[_PNG_DEPTH_AT] != 8:
+            orientation, samples = orientation_of(picture), imagecodecs.png_decode(data)
+            return upright(over_white(fractions(samples, np.iinfo(samples.dtype).max)), orientation)
     return pillow_bands(picture)
-
-
-def _png_bands(file: BinaryIO) -> Bands:
-    import imagecodecs
-
-    file.seek(0)
-    samples = imagecodecs.png_decode(file.read())
-    return over_white(fractions(samples, np.iinfo(samples.dtype).max))
-
-
-def _is_rescaled(picture: ImageFile.ImageFile) -> bool:
-    """Whether Pillow would round a PGM's or PPM's samples to a scale other than their own."""
-    decoder, _, _, arguments = picture.tile[0]
-    states_maximum = picture.mode in ("L", "I", "RGB") and decoder != "raw"
-    return states_maximum and isinstance(arguments, tuple) and arguments[-1] != 255
-
-
-def _netpbm_bands(file: BinaryIO) -> Bands:
-    from netpbmfile import NetpbmFile
-
-    with NetpbmFile(file) as netpbm:
-        frames = netpbm.asarray().reshape(-1, netpbm.height, netpbm.width, netpbm.depth)
-        return fractions(frames[0], netpbm.maxval)

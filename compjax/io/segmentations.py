@@ -23,6 +23,7 @@ from compjax.io.pictures import decoding
 from compjax.io.resampling import labels_on_grid
 from compjax.io.sources import NamedImages, read_images, source_files
 from compjax.io.stacks import stack_format, volume_count
+from compjax.io.tiff import TiffPlanes
 
 ENDINGS = (".nii.gz", ".nii", ".mrc", ".npy", ".png", ".tif", ".tiff")
 
@@ -92,6 +93,7 @@ def _label_files(sources: Sequence[Path], ndim: int) -> Iterator[NamedImages]:
     for path in (x for own in sources for x in (images_in(own) if own.is_dir() else [own])):
         if stack_format(path) == "TIFF":
             with decoding(path):
+                TiffPlanes(path)  # It refuses a file that is cut off.
                 stack = tifffile.imread(path)
             pages = list(stack) if stack.ndim > ndim else [stack]
             names = [f"{path}[{index}]" for index in range(len(pages))]

@@ -3,8 +3,7 @@
 import logging
 import math
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -38,6 +37,9 @@ _COLOR_BANDS = {
 _PILLOW_CODECS = (2, 3, 4, 6)
 _ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 
+# Damage is raised as one error, which tifffile's own lines on standard error would only repeat.
+tifffile.logger().addHandler(logging.NullHandler())
+
 
 def is_tiff(file: BinaryIO) -> bool:
     """Whether an open file is a TIFF, whatever it is called."""
@@ -54,11 +56,11 @@ class TiffPlanes:
 
     def __init__(self, path: PathLike, salvage: bool = False) -> None:
         self._path, self._lock = Path(path).resolve(), threading.Lock()
-        with _captured_log() as records, tifffile.TiffFile(self._path) as tiff:
+        # tifffile would guess at ScanImage's pages, and not follow their list.
+        with tifffile.TiffFile(self._path, is_scanimage=False) as tiff:
             self._tiff: Any = tiff
-            records.clear()
             n_pages = len(tiff.pages)
-            self.is_cut_off = any(x.levelno >= logging.ERROR for x in records)
+            self.is_cut_off = not _lists_all_pages(tiff)
             if not n_pages or (self.is_cut_off and not salvage):
                 raise ValueError("it is cut off, or its list of pages is damaged")
             self._planes = _full_size_planes(tiff)
@@ -103,7 +105,8 @@ class TiffPlanes:
     def read(self, plane: int, *, stretch: bool) -> Bands:
         """One plane as grey or RGB. Samples with no fixed range are left alone unless `stretch`."""
         index, depth = self._planes[plane]
-        with self._reopened():
+        with self._lock, closing(self._tiff.filehandle) as handle:
+            handle.open()
             page = self._tiff.pages[index].aspage()
             check_size(page.imagelength * page.imagedepth, page.imagewidth)
             if page.compression in _PILLOW_CODECS or _photometric(page) not in _COLOR_BANDS:
@@ -136,14 +139,11 @@ class TiffPlanes:
             if axis not in "YXS" and length > 1
         }
 
-    @contextmanager
-    def _reopened(self) -> Iterator[None]:
-        with self._lock, _captured_log():
-            self._tiff.filehandle.open()
-            try:
-                yield
-            finally:
-                self._tiff.filehandle.close()
+
+def _lists_all_pages(tiff: Any) -> bool:
+    """Whether the last page that was found links to no other, as the format requires."""
+    tiff.filehandle.seek(tiff.pages.next_page_offset)
+    return tiff.filehandle.read(tiff.tiff.offsetsize) == bytes(tiff.tiff.offsetsize)
 
 
 def _full_size_planes(tiff: Any) -> list[tuple[int, int]]:
@@ -204,21 +204,3 @@ def _palette(colormap: Int[np.ndarray, "rgb entry"]) -> Shaped[np.ndarray, "entr
     is_shifted = not (colormap % 256).any()
     white = 255 if colormap.max() < 256 else 255 * 256 if is_shifted else 65535
     return colormap.T.astype(np.float32) / np.float32(white)
-
-
-@contextmanager
-def _captured_log() -> Iterator[list[logging.LogRecord]]:
-    """Collect what tifffile logs in this thread: it reports damage there, and carries on."""
-    records: list[logging.LogRecord] = []
-    thread = threading.get_ident()
-
-    def collect(record: logging.LogRecord) -> bool:
-        if record.thread == thread:
-            records.append(record)
-        return record.thread != thread
-
-    tifffile.logger().addFilter(collect)
-    try:
-        yield records
-    finally:
-        tifffile.logger().removeFilter(collect)

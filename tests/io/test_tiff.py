@@ -180,3 +180,22 @@ def test_a_cut_off_stack_is_not_taken_for_a_short_one(path, options):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     with pytest.raises(ValueError, match=r"a\.tif: .*cut off"):
         read_images(path)
+
+
+@pytest.mark.parametrize("bigtiff", [False, True])
+def test_a_stack_that_is_cut_anywhere_is_refused(path, bigtiff):
+    with tifffile.TiffWriter(path, bigtiff=bigtiff) as file:
+        for page in PAGES[:3]:
+            file.write(page, metadata=None)
+    whole = path.read_bytes()
+    for length in range(4, len(whole)):
+        path.write_bytes(whole[:length])
+        with pytest.raises(ValueError, match=r"a\.tif"):
+            read_images(path)
+
+
+def test_scanimage_s_pages_are_not_taken_for_a_cut_off_file(path):
+    with tifffile.TiffWriter(path) as file:
+        for page in [*PAGES, *PAGES]:
+            file.write(page, description="state.configPath = ''", metadata=None)
+    np.testing.assert_allclose(read_images(path).images[6:], PAGES / 65535, atol=1e-7)

@@ -8,15 +8,13 @@ from pathlib import Path
 import tifffile
 from PIL import Image
 
-from compjax.io.pictures import decoding
+from compjax.io.pictures import PILLOW_FORMATS, decoding
 from compjax.io.pillow import orientation_of
 from compjax.io.samples import ORIENTATION_TAG, swaps_axes
 from compjax.io.stacks import open_stack, stack_format
 from compjax.io.validation import size_text
 
 NamedSize = tuple[str, tuple[int, ...]]
-
-_PILLOW_FORMATS = ("PNG", "JPEG", "BMP", "PPM", "GIF", "WEBP")
 
 
 def check_one_size(frames: Iterable[NamedSize]) -> None:
@@ -53,7 +51,7 @@ def _sizes(file: Path) -> list[tuple[int, ...]]:
     if stack_format(file):
         stack = open_stack(file, 2, color=False)
         return [stack[0].shape[:2]] * len(stack)
-    with Image.open(file, formats=_PILLOW_FORMATS) as picture:
+    with Image.open(file, formats=PILLOW_FORMATS) as picture:
         # Pillow would decode a whole PNG to look for EXIF after its pixels.
         is_plain = picture.format == "PNG" and "exif" not in picture.info
         return [_upright(picture.height, picture.width, 1 if is_plain else orientation_of(picture))]

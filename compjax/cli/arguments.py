@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 import compjax
-from compjax.inference.templates.front_ends import KINDS
+from compjax.front_ends.registry import FRONT_ENDS
 from compjax.templates import ImageError
 from compjax.templates.poses import MAX_POSES
 
@@ -36,9 +36,7 @@ Mirror = Annotated[bool, typer.Option("--mirror", help="Allow mirror images too.
 FrontEndName = Annotated[
     str | None,
     typer.Option(
-        "--front-end",
-        help=f"One of {', '.join(KINDS)}; or dinov2, a pretrained network. "
-        "[default: chosen from the pictures]",
+        "--front-end", help=f"One of {', '.join(FRONT_ENDS)}. [default: chosen from the pictures]"
     ),
 ]
 
@@ -99,8 +97,8 @@ def parse_box(option: str, text: str, name: str, shape: Sequence[int]) -> list[f
 
 def fit_options(front_end: str | None, rotations: str | None, mirror: bool) -> dict[str, Any]:
     """The arguments of a zoo model's fit, for those of these flags that were given."""
-    if front_end not in (None, *KINDS, "dinov2"):
-        raise ValueError(f"--front-end {front_end!r} is none of {', '.join(KINDS)} and dinov2")
+    if front_end not in (None, *FRONT_ENDS):
+        raise ValueError(f"--front-end {front_end!r} is none of {', '.join(FRONT_ENDS)}")
     options: dict[str, Any] = {"front_end": front_end} if front_end else {}
     options |= {"rotations": parse_rotations(rotations)} if rotations else {}
     return options | ({"mirror": True} if mirror else {})

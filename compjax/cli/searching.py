@@ -10,8 +10,7 @@ import typer
 
 from compjax.cli.arguments import load_model, parse_numbers, parse_rotations
 from compjax.cli.streaming import ImageStream
-from compjax.front_ends.dinov2 import Dinov2
-from compjax.front_ends.function import AnyFrontEnd
+from compjax.front_ends.base import AbstractFrontEnd
 from compjax.inference.scenes.parsing import parse_batch
 from compjax.models import Classifier, Reader, SceneModel, Tracker
 from compjax.models.scene_model import search_options, with_names_swapped
@@ -57,8 +56,8 @@ def search_flags(
 def load_ready(path: Path, *kinds: type) -> Any:
     """`load_model`, with the weights of a pretrained front end."""
     model = load_model(path, *kinds)
-    if isinstance(network := getattr(_front_end(model), "function", None), Dinov2):
-        network.read_weights()
+    if front_end := _front_end(model):
+        front_end.read_weights()
     return model
 
 
@@ -123,7 +122,7 @@ def parse_all(
     return parse_stream(pictures, lambda picture: model.parse(picture, **options), parse_many)
 
 
-def _front_end(model: Any) -> AnyFrontEnd | None:
+def _front_end(model: Any) -> AbstractFrontEnd | None:
     has_one = isinstance(model, SceneModel | Classifier | Tracker | Grammar)
     return model.front_end if has_one else None
 

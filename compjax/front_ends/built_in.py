@@ -2,38 +2,52 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, Real
 
-from compjax.core.chunking import padded_length
+from compjax.core.chunking import in_chunks, padded_sides
 from compjax.core.compiling import computed_once, stage
 from compjax.core.matching import einsum
+from compjax.core.pytrees import is_traced
 from compjax.core.warp import reflect
+from compjax.front_ends.base import (
+    AbstractFrontEnd,
+    CellReader,
+    Pyramid,
+    Recipe,
+    Sample,
+    unit_range,
+)
+from compjax.front_ends.filters import cropped_like, edge_repeated, oriented, safe_sqrt, separable
+from compjax.front_ends.whitening import zca_filter
 from compjax.io.schema import check_finite, check_shapes
 from compjax.io.storage import storable
 
-# Stored models were fitted under these six, and hold none of them. They must never change.
-_BLACK = 0.01  # Of a picture's range: what is added before a logarithm.
-_CONTRAST_CELLS = 1.5  # The deviation of the Gaussian under which local contrast is measured.
-_FAINT = 0.2  # Of the picture's mean contrast. Fainter gradients are not raised to full strength.
-_SURROUND_CELLS = 4.0  # The deviation of the Gaussian under which a channel's local mean is taken.
-_TRUNCATE = 2.5  # A Gaussian's radius, in deviations.
-_GRADIENT_PER_STEP = 0.6  # About a gradient's length over the sum of its two components' sizes.
+# For each name, the side of its whitening filter and the floor under the covariance's eigenvalues.
+_WHITENING = {
+    "whiten": (7, 0.1),
+    "bandpass": (7, 0.1),
+    "color": (3, 0.03),
+    "gradients": (3, 0.3),
+    "color gradients": (3, 0.3),
+}
+# Which side of an edge is the darker says less about a thing than that there is an edge.
+_POLARITY = 0.5
+_COLOR_GAIN = 0.03  # It gives a cell's colours about the variance of its gradients in photographs.
 
-_BLOCK_PIXELS = 2**17  # Images go through together up to about what a CPU's cache holds.
 _LEAST_SIDE = 64  # Smaller pictures share one program.
 _RIPPLE = 2  # A gradient within so many roundings of the pixel's value counts as 0.
-_BAND = 64  # A filter is a product with a banded matrix, in pieces of this many outputs.
 
 
 @storable("front_end")
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class FrontEnd:
+class FrontEnd(AbstractFrontEnd):
     """Turns a picture into a grid of cells with channels. Gain and offset do not matter.
 
     A cell holds its grey level or its colour, or the square root of its gradients' strength in each
@@ -48,6 +62,12 @@ class FrontEnd:
         color: Whether a cell holds red, green and blue, after any gradients.
         log: Whether it sees the logarithm of brightness, from which uneven light is subtracted.
         shrink: A divisor of `stride`. The picture is first shrunk so many times, to save work.
+        black: The share of a picture's range that is added before a logarithm.
+        contrast_cells: The deviation of the Gaussian under which local contrast is measured.
+        faint: Gradients under this share of the picture's mean are not raised to full strength.
+        surround_cells: The deviation of the Gaussian under which a channel's local mean is taken.
+        truncate: The radius of each Gaussian, in deviations.
+        gradient_per_step: About a gradient's length over the sum of its two components' sizes.
     """
 
     orientations: int = field(default=12, metadata={"static": True})
@@ -57,6 +77,12 @@ class FrontEnd:
     color: bool = field(default=False, metadata={"static": True})
     log: bool = field(default=False, metadata={"static": True})
     shrink: int = field(default=1, metadata={"static": True})
+    black: float = field(default=0.01, metadata={"static": True})
+    contrast_cells: float = field(default=1.5, metadata={"static": True})
+    faint: float = field(default=0.2, metadata={"static": True})
+    surround_cells: float = field(default=4.0, metadata={"static": True})
+    truncate: float = field(default=2.5, metadata={"static": True})
+    gradient_per_step: float = field(default=0.6, metadata={"static": True})
 
     @property
     def channels(self) -> int:
@@ -75,7 +101,8 @@ class FrontEnd:
     @property
     def reach(self) -> int:
         """How many cells away a pixel can still affect a cell."""
-        return cell_margin(self) + math.ceil(pixel_margin(shrunk(self)) * self.shrink / self.stride)
+        own = _shrunk(self)
+        return _cell_margin(own) + math.ceil(_pixel_margin(own) / own.stride)
 
     def __call__(
         self, images: Real[ArrayLike, "*batch row column"], contrast: float | None = None
@@ -85,35 +112,93 @@ class FrontEnd:
         Args:
             images: With a last axis of red, green and blue if `color`. Otherwise they are grey, or
                 have a last axis of three or four channels, which are averaged.
-            contrast: For a piece of a picture, the `mean_contrast` of the whole one.
+            contrast: For a piece of a picture, the mean length of the whole one's gradients.
 
         Returns:
             The cells of each image, with one row and column for every `stride` pixels.
         """
-        traced = any(isinstance(x, jax.core.Tracer) for x in (images, self.whitening))
-        given: Any = jnp.asarray(images, float) if traced else np.asarray(images)
-        if self.color and given.shape[-1] != 3:
-            raise ValueError(f"a colour front end takes a last axis of 3, not shape {given.shape}")
-        given = given if self.color else grey_plane(given)
-        counts = np.array(given.shape[-3:-1]) // self.stride
-        shape = (*given.shape[:-3], *counts, self.channels)
-        if not math.prod(shape):
-            return np.zeros(shape, np.float32)
-        stack = as_planes(self, given.reshape(-1, *given.shape[-3:]))
-        if traced:
-            size = np.array(stack.shape[1:3])
-            cells: Any = _cells(shrunk(self), stack - stack[:, :1, :1, :1], size, contrast)
-            return cells.reshape(shape)
-        return _in_blocks(shrunk(self), stack, contrast).reshape(shape)
+        return self.of_planes(self._with_planes(images), contrast=contrast)
+
+    def features(self, picture: Any) -> Any:
+        """The pixels themselves, since they are posed before they are filtered."""
+        return picture
+
+    def posed(self, prepared: Array, pyramid: Pyramid) -> Float[Array, "tile side side channel"]:
+        """Pose the pixels, and then filter them."""
+        shifted = prepared - prepared[:1, :1, :1]
+        span = jax.lax.stop_gradient(jnp.ptp(shifted))
+        planes = _brightness(self, shifted * computed_once(1 / jnp.where(span > 0, span, 1)))
+        own = _shrunk(self)
+        margins, halves = (_pixel_margin(own), _cell_margin(own)), (_pool, _normalise)
+        return pyramid.filtered(planes, self.shrink, margins, *(partial(x, own) for x in halves))
+
+    def reader(self, picture: Float[np.ndarray, "row column plane"]) -> CellReader:
+        """Each block is worked out by itself, with a halo, under the whole picture's contrast."""
+        planes, own = _as_planes(self, picture), _shrunk(self)
+        grey = planes.mean(axis=-1)
+        variation = sum(np.abs(np.diff(grey, axis=axis)).sum() for axis in (0, 1))
+        contrast = float(self.gradient_per_step * variation / max(grey.size, 1))
+
+        def read(first: np.ndarray, last: np.ndarray) -> np.ndarray:
+            start = np.maximum(first - self.reach, 0)
+            piece = planes[*map(slice, start * own.stride, (last + self.reach) * own.stride)]
+            return own.of_planes(piece, contrast=contrast)[*map(slice, first - start, last - start)]
+
+        return read
+
+    def sized(self, recipe: Recipe) -> Self:
+        """An identity filter stands in for one across channels, so the two share a program."""
+        count = self.orientations and (recipe.orientations or self.orientations)
+        sizes: Any = {"stride": recipe.stride, "blur": recipe.blur, "shrink": recipe.shrink}
+        front = replace(self, orientations=count, **sizes)
+        if recipe.whitening == "cells":
+            return front
+        identity = jnp.asarray(np.eye(front.channels)[:, None, None])
+        mixes = recipe.whitening == "channels" and front.channels > 1
+        return replace(front, whitening=identity if mixes else None)
+
+    def fitted(self, sample: Sample, recipe: Recipe) -> Self:
+        """Learn the whitening. Across channels, each direction is blended with its opposite too."""
+        count, (side, floor) = self.orientations, _WHITENING.get(self.name, (0, 0.0))
+        if recipe.whitening == "cells" and side:
+            cells = sample.cells(replace(self, whitening=None))
+            return replace(self, whitening=zca_filter(cells, side, floor, count))
+        if recipe.whitening == "channels" and self.channels > 1:
+            mixing = np.asarray(zca_filter(sample.cells(self), 1, floor, count))[:, 0, 0]
+        elif recipe.whitening == "fixed" and count:
+            mixing = np.diag(np.where(np.arange(self.channels) < count, 1, _COLOR_GAIN))
+        else:
+            return self
+        opposite = np.r_[np.roll(np.arange(count), count // 2), count : self.channels]
+        mixing = ((1 + _POLARITY) * mixing + (1 - _POLARITY) * mixing[:, opposite]) / 2
+        return replace(self, whitening=jnp.asarray(mixing[:, None, None]))
+
+    def _cells(self, stack: Any, contrast: float | None = None) -> Any:
+        own, planes = _shrunk(self), _as_planes(self, stack)
+        size = np.array(planes.shape[1:3])
+        if is_traced(stack, self):
+            planes = jnp.asarray(planes, float)
+            return _both_halves(own, planes - planes[:, :1, :1, :1], size, contrast)
+
+        def cells(images: np.ndarray) -> Array:
+            wide = images.astype(np.float64)  # float32 would lose detail on an offset.
+            return _both_halves(own, (wide - wide[:, :1, :1, :1]).astype("f"), size, contrast)
+
+        if len(planes) > 1:
+            return in_chunks(cells, planes, values_each=8 * size.prod())
+        rows, columns = size // own.stride  # Lone images come in many sizes, so they are padded.
+        return np.asarray(cells(padded_sides(planes[0], _LEAST_SIDE)[None]))[:, :rows, :columns]
 
     def _check_stored(self) -> None:
         check_finite(self)
         if self.shrink < 1 or self.stride % self.shrink:
             raise ValueError("shrink must divide the stride")
+        radii = self.truncate * min(self.contrast_cells, self.surround_cells)
+        if not min(self.black, self.faint, self.gradient_per_step) > 0 or radii < 1:
+            raise ValueError("its floors must be above 0, and its Gaussians must reach a cell")
         if self.whitening is not None:
-            channels = max(self.orientations + 3 * self.color, 1)
             odd_side = np.shape(self.whitening)[1] | 1
-            check_shapes(self, whitening=(channels, odd_side, odd_side, channels))
+            check_shapes(self, whitening=(self.channels, odd_side, odd_side, self.channels))
 
     def __repr__(self) -> str:
         levels = "log grey levels" if self.log else "grey levels"
@@ -123,18 +208,23 @@ class FrontEnd:
         return f"FrontEnd({what}, stride {self.stride}{whitened})"
 
 
-def shrunk(front: FrontEnd) -> FrontEnd:
-    """What is left for a front end to do to the result of `as_planes`."""
+def _shrunk(front: FrontEnd) -> FrontEnd:
+    """What is left for a front end to do to the result of `_as_planes`."""
     factor = front.shrink
     return replace(
         front, stride=front.stride // factor, blur=front.blur / factor, shrink=1, log=False
     )
 
 
-def as_planes(front: FrontEnd, images: Any) -> Any:
+def _brightness(front: FrontEnd, images: Any) -> Any:
+    """Images, or if `front.log` the logarithm of each, whose darkest pixel is nearly black."""
+    xp: Any = np if isinstance(images, np.ndarray) else jnp
+    return xp.log(unit_range(images) + front.black) if front.log else images
+
+
+def _as_planes(front: FrontEnd, images: Any) -> Any:
     """Images with a last axis of planes, after the logarithm and the shrinking, if any."""
-    if front.log:
-        images = log_brightness(images)
+    images = _brightness(front, images)
     if (factor := front.shrink) == 1:
         return images
     *batch, rows, columns, planes = images.shape
@@ -143,39 +233,19 @@ def as_planes(front: FrontEnd, images: Any) -> Any:
     return squares.mean(axis=(-4, -2))
 
 
-def grey_plane(images: Any) -> Any:
-    """Images with a last axis of one plane. Colour is averaged, as a model averages it."""
-    is_color = images.ndim > 2 and 3 <= images.shape[-1] <= 4 < min(images.shape[-3:-1])
-    return images.mean(axis=-1, keepdims=True) if is_color else images[..., None]
+def _pixel_margin(front: FrontEnd) -> int:
+    """The pixels that `_pool` needs on each side of its cells."""
+    return len(_gaussian(front, front.blur)) // 2 + 1 + (len(_triangle(front)) - front.stride) // 2
 
 
-def unit_range(images: Any) -> Float[Array, "*batch row column plane"]:
-    """Each image stretched over 0..1, in NumPy or in JAX as it came."""
-    xp: Any = np if isinstance(images, np.ndarray) else jnp
-    values = images.astype(float)
-    values = values - values.min(axis=(-3, -2, -1), keepdims=True)
-    span = values.max(axis=(-3, -2, -1), keepdims=True)
-    return values / xp.where(span > 0, span, 1)
-
-
-def log_brightness(images: Any) -> Float[Array, "*batch row column plane"]:
-    """The logarithm of each image, whose darkest pixel is taken to be nearly black."""
-    return (np if isinstance(images, np.ndarray) else jnp).log(unit_range(images) + _BLACK)
-
-
-def pixel_margin(front: FrontEnd) -> int:
-    """The pixels that `pool` needs on each side of its cells."""
-    return len(_gaussian(front.blur)) // 2 + 1 + (len(_triangle(front)) - front.stride) // 2
-
-
-def cell_margin(front: FrontEnd) -> int:
-    """The cells that `normalise` needs on each side of those that it returns."""
+def _cell_margin(front: FrontEnd) -> int:
+    """The cells that `_normalise` needs on each side of those that it returns."""
     side = 1 if front.whitening is None else np.shape(front.whitening)[1]
-    blurs = [_SURROUND_CELLS] + [_CONTRAST_CELLS] * bool(front.orientations)
-    return sum(len(_gaussian(deviation)) // 2 for deviation in blurs) + side // 2
+    blurs = [front.surround_cells] + [front.contrast_cells] * bool(front.orientations)
+    return sum(len(_gaussian(front, deviation)) // 2 for deviation in blurs) + side // 2
 
 
-def pool(
+def _pool(
     front: FrontEnd,
     planes: Float[Array, "plane row column"],
     corner: Int[Array, " 2"],
@@ -186,15 +256,15 @@ def pool(
     It is linear in the picture's gain.
 
     Args:
-        front: A front end that has been `shrunk`.
-        planes: A piece of a picture with `pixel_margin` around it, mirrored at the picture's edges.
+        front: A front end that has been `_shrunk`.
+        planes: Part of a picture, with `_pixel_margin` around it, mirrored at its edges.
         corner: Where the piece begins in the picture, without that margin.
         size: The picture's rows and columns.
 
     Returns:
-        The piece's cells, and its share of the picture's `mean_contrast`.
+        The piece's cells, and its share of the mean length of the picture's gradients.
     """
-    margin, taps, pixels = pixel_margin(front), _triangle(front), planes.mean(axis=0)
+    margin, taps, pixels = _pixel_margin(front), _triangle(front), planes.mean(axis=0)
     # The total variation of the piece's own pixels, so far as they lie in the picture.
     own = pixels[margin:-margin, margin:-margin]
     steps = jnp.abs(pixels[margin + 1 :, margin:-margin][: own.shape[0]] - own)
@@ -202,7 +272,7 @@ def pool(
     rows, columns = (jnp.arange(n) + corner[axis] < size[axis] for axis, n in enumerate(own.shape))
     total = jnp.sum(steps, where=rows[:, None] & columns[None])
 
-    smooth, channels = _filter(planes, _gaussian(front.blur)), []
+    smooth, channels = separable(planes, _gaussian(front, front.blur)), []
     first = corner - (len(taps) - front.stride) // 2
     if front.orientations:
         x = smooth.mean(axis=0)
@@ -210,15 +280,15 @@ def pool(
         # Blurring leaves a ripple of rounding on a flat area, which the square root would magnify.
         ripple = _RIPPLE * jnp.finfo(x.dtype).eps * jnp.abs(x[None, 1:-1, 1:-1])
         gradient = jnp.where(jnp.abs(gradient) > ripple, gradient, 0)
-        down, right = _edge_repeated(gradient, first, size)
-        channels.append(_oriented(down, right, front.orientations))
+        down, right = edge_repeated(gradient, first, size)
+        channels.append(oriented(down, right, front.orientations))
     if front.color or not front.orientations:
-        channels.append(_edge_repeated(smooth[:, 1:-1, 1:-1], first, size))
-    cells = jnp.moveaxis(jnp.concatenate([_filter(x, taps, front.stride) for x in channels]), 0, -1)
-    return cells, _GRADIENT_PER_STEP * total / jnp.maximum(size.prod(), 1)
+        channels.append(edge_repeated(smooth[:, 1:-1, 1:-1], first, size))
+    cells = jnp.concatenate([separable(x, taps, front.stride) for x in channels])
+    return jnp.moveaxis(cells, 0, -1), front.gradient_per_step * total / jnp.maximum(size.prod(), 1)
 
 
-def normalise(
+def _normalise(
     front: FrontEnd,
     pooled: Float[Array, "wide_row wide_column channel"],
     contrast: Float[Array, ""] | float,
@@ -227,50 +297,30 @@ def normalise(
 ) -> Float[Array, "row column channel"]:
     """The second half: local contrast normalisation, removal of the local mean, and whitening.
 
-    `pooled` has `cell_margin` around it. `corner` and `size` are as for `pool`, but in cells.
+    `pooled` has `_cell_margin` around it. `corner` and `size` are as for `_pool`, but in cells.
     """
     cells = jnp.moveaxis(pooled, -1, 0) / jnp.where(contrast > 0, contrast, 1)
     if front.orientations:
         gradients, colors = cells[: front.orientations], cells[front.orientations :]
-        energy = _filter(gradients.sum(axis=0, keepdims=True) ** 2, _gaussian(_CONTRAST_CELLS))
-        gradients = _safe_sqrt(_cropped_like(gradients, energy) * jax.lax.rsqrt(energy + _FAINT**2))
-        cells = jnp.concatenate([gradients, _cropped_like(colors, energy)])
-    surround = _filter(cells, _gaussian(_SURROUND_CELLS))
-    cells = _cropped_like(cells, surround) - surround
+        squares = gradients.sum(axis=0, keepdims=True) ** 2
+        energy = separable(squares, _gaussian(front, front.contrast_cells))
+        gain = jax.lax.rsqrt(energy + front.faint**2)
+        gradients = safe_sqrt(cropped_like(gradients, energy) * gain)
+        cells = jnp.concatenate([gradients, cropped_like(colors, energy)])
+    surround = separable(cells, _gaussian(front, front.surround_cells))
+    cells = cropped_like(cells, surround) - surround
     if front.whitening is None:
         return jnp.moveaxis(cells, 0, -1)
     whitening = jnp.asarray(front.whitening, cells.dtype)
-    cells = _edge_repeated(cells, corner - whitening.shape[1] // 2, size)
+    cells = edge_repeated(cells, corner - whitening.shape[1] // 2, size)
     side, (rows, columns) = whitening.shape[1], np.subtract(cells.shape[1:], whitening.shape[1] - 1)
     shifted = [cells[:, i : i + rows, j : j + columns] for i, j in np.ndindex(side, side)]
     around = jnp.stack(shifted, 1)
     return einsum("csij,csk->ijk", around, whitening.reshape(front.channels, side**2, -1))
 
 
-def mean_contrast(images: Float[np.ndarray, "*batch row column"]) -> Float[np.ndarray, "*batch"]:
-    """About the mean length of an image's gradient."""
-    down, right = (np.abs(np.diff(images, axis=axis)).sum(axis=(-2, -1)) for axis in (-2, -1))
-    return _GRADIENT_PER_STEP * (down + right) / math.prod(images.shape[-2:])
-
-
-def _in_blocks(front: FrontEnd, stack: np.ndarray, contrast: float | None) -> np.ndarray:
-    """Single images are padded to a few sizes, and stacks to a few lengths, to compile seldom."""
-    size = np.array(stack.shape[1:3])
-    padded = size if len(stack) > 1 else [padded_length(n, _LEAST_SIDE) for n in size]
-    count = min(padded_length(len(stack)), max(_BLOCK_PIXELS // math.prod(padded), 1))
-    rows, columns = size // front.stride
-    cells = np.empty((len(stack), rows, columns, front.channels), np.float32)
-    for start in range(0, len(stack), count):
-        own = stack[start : start + count].astype(np.float64)
-        block = np.zeros((count, *padded, stack.shape[-1]), np.float32)
-        block[: len(own), : size[0], : size[1]] = own - own[:, :1, :1, :1]
-        found = np.asarray(_cells(front, block, size, contrast))
-        cells[start : start + count] = found[: len(own), :rows, :columns]
-    return cells
-
-
 @stage("arrays")
-def _cells(front: FrontEnd, images: Array, size: Array, contrast: float | None) -> Array:
+def _both_halves(front: FrontEnd, images: Array, size: Array, contrast: float | None) -> Array:
     """Both halves, for images of `size` that lie in the first corner of their arrays."""
     corner, counts = jnp.zeros(2, int), [side // front.stride for side in images.shape[1:3]]
 
@@ -281,81 +331,17 @@ def _cells(front: FrontEnd, images: Array, size: Array, contrast: float | None) 
         return values
 
     def one(image: Array) -> Array:
-        pixels = computed_once(extended(image, image.shape[:2], size, pixel_margin(front)))
-        pooled, measured = pool(front, jnp.moveaxis(pixels, -1, 0), corner, size)
-        around = computed_once(extended(pooled, counts, size // front.stride, cell_margin(front)))
+        pixels = computed_once(extended(image, image.shape[:2], size, _pixel_margin(front)))
+        pooled, measured = _pool(front, jnp.moveaxis(pixels, -1, 0), corner, size)
+        around = computed_once(extended(pooled, counts, size // front.stride, _cell_margin(front)))
         unit = measured if contrast is None else contrast
-        return normalise(front, around, unit, corner, size // front.stride)
+        return _normalise(front, around, unit, corner, size // front.stride)
 
     return jax.vmap(one)(images)
 
 
-def _oriented(down: Array, right: Array, count: int) -> Float[Array, "direction row column"]:
-    """Each gradient's length, shared between the two directions nearest to its own."""
-    length, turn = computed_once((_safe_sqrt(down**2 + right**2), count * _turns(down, right)))
-    # Directions run from -count / 2, as `turn` does, so that one fold finds the nearer way round.
-    directions = (np.arange(count) + count // 2) % count - count // 2
-    gap = jnp.abs(turn[None] - directions[:, None, None].astype(turn.dtype))
-    shares = jnp.maximum(1 - jnp.minimum(gap, count - gap), 0) if count > 1 else 1
-    return length[None] * shares
-
-
-def _turns(down: Array, right: Array) -> Array:
-    """arctan2 over 2 pi. XLA's own has no vector form on a CPU, and takes ten times as long."""
-    small, large = jnp.minimum(abs(down), abs(right)), jnp.maximum(abs(down), abs(right))
-    ratio = small / jnp.where(large > 0, large, 1)
-    # Halving the angle brings its tangent under 0.42, where eight terms of the series are enough.
-    half = ratio / (1 + jnp.sqrt(1 + ratio**2))
-    turns = sum((-1) ** k / (2 * k + 1) * half ** (2 * k + 1) for k in range(8)) / np.pi
-    turns = jnp.where(abs(down) > abs(right), 0.25 - turns, turns)
-    turns = jnp.where(right < 0, 0.5 - turns, turns)
-    return jnp.where(down < 0, -turns, turns)
-
-
-def _filter(values: Array, taps: np.ndarray, step: int = 1) -> Array:
-    """Correlate each of the last two axes with `taps`, where they fit, at every `step`."""
-    if len(taps) == 1:
-        return values
-    for _ in range(2):
-        count = (values.shape[-1] - len(taps)) // step + 1
-        outputs = math.ceil(count / math.ceil(count / _BAND))
-        band = np.zeros((outputs, (outputs - 1) * step + len(taps)), values.dtype)
-        for index, row in enumerate(band):
-            row[index * step : index * step + len(taps)] = taps
-        if outputs == count:
-            pieces = values[..., None, : band.shape[1]]
-        else:
-            starts = np.arange(0, count, outputs)[:, None] * step
-            pieces = values.take(starts + np.arange(band.shape[1]), -1, mode="clip")
-        filtered = einsum("...pi,oi->...po", pieces, band).reshape(*values.shape[:-1], -1)
-        values = filtered[..., :count].swapaxes(-1, -2)
-    return values
-
-
-def _edge_repeated(planes: Array, first: Array, size: Array) -> Array:
-    """Planes that begin at `first`, with the picture's edge repeated wherever they leave it."""
-    for axis in (1, 2):
-        start, end = -first[axis - 1], size[axis - 1] - 1 - first[axis - 1]
-        index = jax.lax.broadcasted_iota(int, planes.shape, axis)
-        before, after = computed_once(
-            [planes.take(x[None], axis, mode="clip") for x in (start, end)]
-        )
-        planes = jnp.where(index < start, before, jnp.where(index > end, after, planes))
-    return planes
-
-
-def _cropped_like(planes: Array, like: Array) -> Array:
-    margin = (planes.shape[-1] - like.shape[-1]) // 2
-    return planes[..., margin:-margin, margin:-margin]
-
-
-def _safe_sqrt(x: Array) -> Array:
-    """The square root, with a slope of 0 at 0."""
-    return jnp.where(x > 0, jnp.sqrt(jnp.where(x > 0, x, 1)), 0)
-
-
-def _gaussian(deviation: float) -> np.ndarray:
-    radius = int(_TRUNCATE * deviation + 0.5)
+def _gaussian(front: FrontEnd, deviation: float) -> np.ndarray:
+    radius = int(front.truncate * deviation + 0.5)
     weights = np.exp(-0.5 * (np.arange(-radius, radius + 1) / (deviation or 1)) ** 2)
     return weights / weights.sum()
 

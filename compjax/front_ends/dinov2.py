@@ -12,8 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real
 
-from compjax.core.chunking import padded_length
+from compjax.core.chunking import padded_length, padded_sides
 from compjax.core.matching import einsum
+from compjax.front_ends.base import USUAL_PATCHES
+from compjax.front_ends.function import Network
 from compjax.io.pretrained import Pretrained
 from compjax.io.storage import storable
 
@@ -30,7 +32,7 @@ _LEAST_PADDED = 256  # Smaller pictures share one program, since resizing them c
 @storable("dinov2")
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, kw_only=True)
-class Dinov2:
+class Dinov2(Network):
     """The pretrained network facebook/dinov2-small. `Dinov2.pretrained()` makes one.
 
     Its weights are no part of the pytree or of a model file. They are read on first use, from the
@@ -42,7 +44,7 @@ class Dinov2:
         checksum: The SHA-256 of the weights' file. Any other file is refused.
     """
 
-    tokens: int = field(default=676, metadata={"static": True})
+    tokens: int = field(default=USUAL_PATCHES, metadata={"static": True})
     checksum: str = field(metadata={"static": True})
 
     def __post_init__(self) -> None:
@@ -50,7 +52,7 @@ class Dinov2:
             raise ValueError(f"tokens must be from 1 to {_MOST_PATCHES**2}, not {self.tokens!r}")
 
     @classmethod
-    def pretrained(cls, tokens: int = 676) -> "Dinov2":
+    def pretrained(cls, tokens: int = USUAL_PATCHES) -> "Dinov2":
         """Find the weights, downloading their 88 MB the first time.
 
         Args:
@@ -65,11 +67,6 @@ class Dinov2:
     def name(self) -> str:
         """What `front_end=` calls it."""
         return _SOURCE.name
-
-    @property
-    def channels(self) -> int:
-        """The number of values a patch."""
-        return _CHANNELS
 
     def read_weights(self) -> None:
         """Read the weights now, so that a fault in them is not taken for a picture's."""
@@ -93,10 +90,7 @@ class Dinov2:
             raise ValueError(f"dinov2 takes one picture of shape (row, column, 3), not {shape}")
         weights, size = _weights(self.checksum), np.array(shape[:2], np.int32)
         grid = np.array(patch_grid(shape[0], shape[1], self.tokens), np.int32)
-        # NumPy pads without compiling a program for each size.
-        xp: Any = jnp if isinstance(picture, jax.core.Tracer) else np
-        extra = [(0, padded_length(n, _LEAST_PADDED) - n) for n in shape[:2]]
-        padded = xp.pad(xp.asarray(picture, np.float32), [*extra, (0, 0)])
+        padded = padded_sides(picture, _LEAST_PADDED).astype(np.float32)
         least = math.isqrt(self.tokens)
         canvas = tuple(padded_length(n, least) for n in grid)
         patches = _patches(padded, size, grid, canvas, self.tokens)

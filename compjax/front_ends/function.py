@@ -1,39 +1,47 @@
 """Any pure JAX function of a picture as a front end: a pretrained network, or a user's own."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, Real
+from jaxtyping import Array, ArrayLike, Float, Real
 
-from compjax.core.chunking import padded_length
 from compjax.core.matching import einsum
-from compjax.front_ends.built_in import FrontEnd, grey_plane, unit_range
-from compjax.front_ends.dinov2 import Dinov2
+from compjax.front_ends.base import AbstractFrontEnd, FeatureMap, Recipe, Sample, unit_range
+from compjax.front_ends.whitening import principal_axes
 from compjax.io.schema import check_finite, check_shapes
 from compjax.io.storage import Supplied, storable
 
 Function = Callable[[Array], Array]
 
-_LEAST_PADDED = 64  # Smaller maps share one program.
 _PROBE_SIDE, _PROBE_TOLERANCE = 64, 1e-2  # An accelerator may round a product to three digits.
 
 
-class FeatureMap(NamedTuple):
-    """Features on a grid of `size` that covers a picture. Its edges repeat to fill the array."""
+class Network(ABC):
+    """A pretrained function with a `name`. It is `storable`, so `load` need not be given it."""
 
-    values: Float[Array, "row column channel"]
-    size: Int[Array, " 2"]
+    @classmethod
+    @abstractmethod
+    def pretrained(cls, tokens: int) -> Self:
+        """The network that cuts a picture into at most so many patches."""
+
+    @abstractmethod
+    def read_weights(self) -> None:
+        """Read its weights now, and raise if they are missing or wrong."""
+
+    @abstractmethod
+    def planes(self, picture: Real[ArrayLike, "row column 3"]) -> tuple[Any, Any]:
+        """The fields of a `FeatureMap`, for a picture in 0..1."""
 
 
 @storable("function_front_end")
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class FunctionFrontEnd:
+class FunctionFrontEnd(AbstractFrontEnd):
     """A function's features, whitened and averaged over cells. `inference.fit_front_end` makes one.
 
     The function sees each picture once, upright and whole, and its features are resampled for each
@@ -54,10 +62,12 @@ class FunctionFrontEnd:
     stride: int = field(default=1, metadata={"static": True})
     color: bool = field(default=True, metadata={"static": True})
 
-    @property
-    def orientations(self) -> int:
-        """None of its channels is known to stand for a direction."""
-        return 0
+    @classmethod
+    def of(cls, function: Any, color: bool) -> Self:
+        """A function's front end before it is fitted, when it has no channels."""
+        is_leaf = jax.tree_util.all_leaves([function])
+        pytree = jax.tree_util.Partial(function) if is_leaf else function
+        return cls(pytree, np.zeros(0), np.zeros((0, 0)), color=color)
 
     @property
     def channels(self) -> int:
@@ -70,27 +80,33 @@ class FunctionFrontEnd:
         inner = getattr(self.function, "func", self.function)
         return getattr(inner, "name", None) or getattr(inner, "__name__", type(inner).__name__)
 
-    def project(self, raw: FeatureMap) -> FeatureMap:
-        """The channels for a result of `features_of`."""
-        return raw._replace(values=_projected(raw.values, self.mean, self.projection))
+    @property
+    def is_pretrained(self) -> bool:
+        """Whether its function is a `Network`."""
+        return isinstance(self.function, Network)
 
-    def __call__(
-        self, images: Real[ArrayLike, "*batch row column"]
-    ) -> Float[np.ndarray, "*batch cell_row cell_column channel"]:
-        """The cells of each image. Images have a last axis of red, green and blue if `color`."""
-        xp: Any = jnp if isinstance(images, jax.core.Tracer) else np
-        given = xp.asarray(images) if self.color else grey_plane(xp.asarray(images))
-        size = np.array(given.shape[-3:-1])
-        shape = (*(size // self.stride).tolist(), self.channels)
-        if 0 in (*given.shape, *shape):
-            return np.zeros((*given.shape[:-3], *shape), np.float32)
-        found = []
-        for picture in given.reshape(-1, *given.shape[-3:]):
-            values, grid = self.project(features_of(self.function, picture))
-            zoom = size / np.asarray(grid) / self.stride
-            found.append(_resized(values, zoom, shape))
-        xp = jnp if isinstance(found[0], jax.core.Tracer) else np
-        return xp.stack(found).reshape(*given.shape[:-3], *shape)
+    def features(self, picture: Real[ArrayLike, "row column plane"]) -> FeatureMap:
+        """The function's own features."""
+        return features_of(self.function, picture)
+
+    def project(self, features: FeatureMap) -> FeatureMap:
+        """The channels for some `features`."""
+        return features._replace(values=_projected(features.values, self.mean, self.projection))
+
+    def sized(self, recipe: Recipe) -> Self:
+        """A network's weights are found now, and downloaded if need be."""
+        function = self.function.pretrained(recipe.patches) if self.is_pretrained else self.function
+        return replace(self, function=function, stride=recipe.stride)
+
+    def fitted(self, sample: Sample, recipe: Recipe) -> Self:
+        """Learn the projection."""
+        mean, projection = principal_axes(sample.features(self), recipe.channels)
+        return replace(self, mean=mean, projection=projection)
+
+    def read_weights(self) -> None:
+        """Read those of a network."""
+        if self.is_pretrained:
+            self.function.read_weights()
 
     def _check_stored(self) -> None:
         check_finite(self)
@@ -100,7 +116,7 @@ class FunctionFrontEnd:
         return f"FunctionFrontEnd({self.name}, {self.channels} channels, stride {self.stride})"
 
     def _to_fields(self) -> dict[str, Any]:
-        if isinstance(self.function, Dinov2):
+        if self.is_pretrained:
             return dict(vars(self))
         return {**vars(self), "function": self.name, "probe": _probe(self.function, self.color)}
 
@@ -112,32 +128,18 @@ class FunctionFrontEnd:
         return cls(**own)
 
 
-AnyFrontEnd = FrontEnd | FunctionFrontEnd
-
-
-def as_pytree(function: Function) -> Any:
-    """A function that can be a field of a model."""
-    is_leaf = jax.tree_util.all_leaves([function])
-    return jax.tree_util.Partial(function) if is_leaf else function
+AnyFrontEnd = AbstractFrontEnd
 
 
 def features_of(function: Any, picture: Real[ArrayLike, "row column plane"]) -> FeatureMap:
     """A function's own features for one picture with a last axis of 1 or 3."""
     unit: Any = unit_range(picture)
-    if isinstance(function, Dinov2):
-        return FeatureMap(*function.planes(unit))  # type: ignore[arg-type]
+    if isinstance(function, Network):
+        return FeatureMap(*function.planes(unit))
     values = _applied(function, unit if unit.shape[-1] == 3 else unit[..., 0])
     if not isinstance(values, jax.core.Tracer) and not np.isfinite(values).all():
         raise ValueError("the front end gives NaN or infinite values")
-    return padded_map(values)
-
-
-def padded_map(values: Float[ArrayLike, "row column channel"]) -> FeatureMap:
-    """Features in an array of one of a few sizes, so that few programs are compiled for them."""
-    xp: Any = jnp if isinstance(values, jax.core.Tracer) else np
-    size: Any = np.array(np.shape(values)[:2])
-    extra = [(0, padded_length(n, _LEAST_PADDED) - n) for n in size.tolist()]
-    return FeatureMap(xp.pad(values, [*extra, (0, 0)], mode="edge"), size)
+    return FeatureMap.of(values)
 
 
 @jax.jit
@@ -156,11 +158,6 @@ def _projected(values: Array, mean: Array, projection: Array) -> Array:
     return einsum("rcf,fk->rck", values - mean[None, None], projection)
 
 
-@partial(jax.jit, static_argnames="shape")
-def _resized(values: Array, zoom: Array, shape: tuple[int, ...]) -> Array:
-    return jax.image.scale_and_translate(values, shape, (0, 1), zoom, jnp.zeros(2), "linear")
-
-
 def _probe(function: Any, color: bool) -> Float[np.ndarray, "3 feature"]:
     """A fingerprint of a function: statistics of its features for one picture of noise.
 
@@ -168,8 +165,7 @@ def _probe(function: Any, color: bool) -> Float[np.ndarray, "3 feature"]:
     """
     rng = np.random.RandomState(0)
     picture = rng.rand(_PROBE_SIDE, _PROBE_SIDE, 3 if color else 1)
-    padded, (rows, columns) = features_of(function, picture)
-    values = np.asarray(padded)[:rows, :columns].reshape(rows * columns, -1)
+    values = np.concatenate(features_of(function, picture).unpadded())
     mean, signs = values.mean(axis=0), rng.choice([-1, 1], len(values))
     return np.stack([mean, values.std(axis=0), signs @ (values - mean) / np.sqrt(len(values))])
 
@@ -194,8 +190,8 @@ def _recognised(supplied: Supplied, name: str, probe: np.ndarray, color: bool) -
         return _Absent(name, missing)
     if not callable(given):
         raise ValueError(missing)
-    function = given.function if isinstance(given, FunctionFrontEnd) else as_pytree(given)
-    own, slack = _probe(function, color), _PROBE_TOLERANCE * np.abs(probe).max()
+    front = given if isinstance(given, FunctionFrontEnd) else FunctionFrontEnd.of(given, color)
+    own, slack = _probe(front.function, color), _PROBE_TOLERANCE * np.abs(probe).max()
     if own.shape != probe.shape or not np.allclose(own, probe, rtol=0, atol=slack):
         raise ValueError(f"front_end is not the function {name!r} that it was saved with")
-    return function
+    return front.function

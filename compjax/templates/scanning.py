@@ -1,7 +1,6 @@
 """Scoring every place of a large picture, a tile at a time."""
 
 import itertools
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,9 +12,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from PIL import Image
 
 from compjax.core.chunking import on_cpu
-from compjax.core.images import as_rgb
-from compjax.front_ends.built_in import as_planes, mean_contrast, shrunk
-from compjax.front_ends.function import FunctionFrontEnd
+from compjax.front_ends.base import CellReader, planes_of
 from compjax.io.validation import size_text
 from compjax.templates.parameters import MixtureParameters
 from compjax.templates.poses import PoseGrid
@@ -79,28 +76,13 @@ def shrink(picture: np.ndarray, scale: float) -> Float[np.ndarray, "row column c
     return np.stack(planes, axis=-1)
 
 
-def cell_blocks(
-    model: MixtureParameters, picture: np.ndarray, overlap: Sequence[int] = (0, 0)
-) -> Iterator[tuple[int, int, Float[np.ndarray, "row column channel"]]]:
-    """What the model sees of a picture, in blocks that reach `overlap` cells into the next."""
-    front, stride, halo = model.front_end, model.stride, 0
-    if front:
-        picture = as_rgb(picture) if front.color else picture.mean(axis=-1, keepdims=True)
-    if isinstance(front, FunctionFrontEnd):  # Its reach may be the whole picture.
-        picture, front, stride = front(picture if front.color else picture[..., 0]), None, 1
-    elif front:
-        picture, front, halo = as_planes(front, picture), shrunk(front), front.reach
-        contrast, stride = float(mean_contrast(picture.mean(axis=-1))), front.stride
-        picture = picture if front.color else picture[..., 0]
-    elif picture.shape[-1] != model.channels:
+def _reader(model: MixtureParameters, picture: np.ndarray) -> CellReader:
+    """What the model sees of a picture, a block at a time."""
+    if front := model.front_end:
+        return front.reader(planes_of(picture, front.color))
+    if picture.shape[-1] != model.channels:
         raise ValueError(f"the picture has {picture.shape[-1]} channels, not {model.channels}")
-    size = np.array(picture.shape[:2]) // stride
-    for corner in itertools.product(*(range(0, side, _BLOCK) for side in size - overlap)):
-        first = np.maximum(np.subtract(corner, halo), 0)
-        last = np.add(corner, _BLOCK) + overlap
-        piece = picture[*map(slice, first * stride, (last + halo) * stride)]
-        cells = front(piece, contrast) if front else piece
-        yield corner[0], corner[1], cells[*map(slice, corner - first, last - first)]
+    return lambda first, last: picture[*map(slice, first, last)]
 
 
 def scan(
@@ -112,10 +94,12 @@ def scan(
     size = np.maximum(np.array(level.shape[:2]) // model.stride - overlap, 0)
     if correlations and len(model.templates) * size.prod() > MAX_CORRELATIONS:
         raise ValueError(f"the correlations would be over the limit of {MAX_CORRELATIONS:,} values")
-    maps = _empty(model, size, correlations)
-    for row, column, cells in cell_blocks(model, level, overlap.tolist()):
-        rest = jax.tree.map(lambda x: x[..., row:, column:], maps)  # noqa: B023
-        _fill(model, cells, rest)
+    every = np.empty((len(model.templates), *size), np.float32) if correlations else None
+    maps = np.empty(size, np.float32), np.empty(size, np.int32), every
+    read = _reader(model, level)
+    for corner in map(np.array, itertools.product(*(range(0, side, _BLOCK) for side in size))):
+        rest = [x[..., corner[0] :, corner[1] :] for x in maps if x is not None]
+        _fill(model, read(corner, corner + _BLOCK + overlap), rest, correlations)
     rows, columns = (
         (np.arange(count) + center + 0.5) * model.stride * scale - 0.5
         for count, center in zip(size, bank.centers[0], strict=True)
@@ -123,25 +107,19 @@ def scan(
     return ScoreMap(scale, rows, columns, *maps)
 
 
-def _empty(model: MixtureParameters, size: np.ndarray, correlations: bool) -> Any:
-    every: Any = np.empty((len(model.templates), *size), np.float32) if correlations else None
-    return Matches(np.empty(size, np.float32), np.empty(size, np.int32), every)  # type: ignore[arg-type]
-
-
-def _fill(model: MixtureParameters, cells: np.ndarray, maps: Any) -> None:
+def _fill(model: MixtureParameters, cells: np.ndarray, maps: list[Any], keep: bool) -> None:
     """Tiles have one shape whatever the picture's, so that a model compiles once."""
     overlap = np.subtract(centred_bank(model.poses).frame, 1)
     span = _CPU_TILE if on_cpu(None) else _ACCELERATOR_TILE
     size, full = cells.shape[:2] - overlap, overlap + span
-    posed, keep = pose_centred(model), maps.correlations is not None
-    pending = []
+    posed, pending = pose_centred(model), []
     for corner in itertools.product(*map(range, (0, 0), size, span)):
         tile = cells[*map(slice, corner, corner + full)]
         tile = np.pad(tile, [*((0, n) for n in full - tile.shape[:2]), (0, 0)], mode="edge")
         pending.append((corner, match(model, posed, tile[None], best=True, correlations=keep)))
     for corner, found in pending:
         count = np.minimum(size - corner, span)
-        for target, values in zip(jax.tree.leaves(maps), jax.tree.leaves(found), strict=True):
+        for target, values in zip(maps, jax.tree.leaves(found), strict=True):
             inside = np.asarray(values)[0][..., *map(slice, count)]
             target[..., *map(slice, corner, corner + count)] = inside
 

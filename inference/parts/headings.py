@@ -41,7 +41,8 @@ def headings(
     count = len(picture)
     if count == 1 or len(turns) == 1:
         return np.eye(len(turns))[np.zeros(count, int)]
-    matrices = np.array([x.turn for x in turns])[None] * size[:, None, None] / _SIDE
+    frames = np.array([x.turn for x in turns])
+    matrices = frames[None] * size[:, None, None] / _SIDE
     picture, center = (x.repeat(len(turns), axis=0) for x in (picture, center))
     cells = gallery.cells(_FRONT_END, Tiles(picture, center, matrices.reshape(-1, 2, 2)), _SIDE)
     rows = unit_rows(cells).reshape(count, len(turns), -1)
@@ -60,7 +61,6 @@ def headings(
     starts = [np.zeros(count, int), *((rows @ x[0]).argmax(axis=1) for x in rows[:_STARTS])]
     best = max(map(congeal, starts), key=lambda x: correlations(x).max(axis=1).sum())
     # Turn the frame itself, so that the commonest turn becomes the first.
-    frames = np.array([x.turn for x in turns])
     wanted = frames[best] @ frames[np.bincount(best).argmax()].T @ frames[0]
     s = correlations(np.einsum("mij,tij->mt", wanted, frames).argmax(axis=1))
     # The log-ratio of two Gaussians of one variance, about the usual match and about 0.

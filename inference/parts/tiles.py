@@ -9,22 +9,15 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from numpy.lib.stride_tricks import sliding_window_view
 
-from compjax.core.chunking import on_cpu, padded_length
+from compjax.core.chunking import on_cpu, padded_sides, spans
 from compjax.core.images import as_rgb
 from compjax.core.pytrees import take
-from compjax.front_ends.built_in import unit_range
-from compjax.front_ends.function import (
-    AnyFrontEnd,
-    FeatureMap,
-    FunctionFrontEnd,
-    features_of,
-    padded_map,
-)
+from compjax.front_ends.base import AbstractFrontEnd, FeatureMap, unit_range
 from compjax.scenes.chart.lattice import levels_about, squares
 from compjax.scenes.chart.pyramid import view
 
 # A call cuts a fixed number of tiles, so that it compiles once. A CPU takes a few at a time.
-_TILES_AT_ONCE, _CPU_CHUNK = 32, 2
+_TILES_A_CALL, _CPU_TILES = 32, 2
 _LEAST_PADDED = 512  # Smaller pictures share one program.
 
 Cells = Float[np.ndarray, "tile side side channel"]
@@ -71,7 +64,7 @@ class Gallery:
     """Checked pictures, each with a last axis of channels."""
 
     pictures: Sequence[np.ndarray]
-    _features: dict[tuple[int, int], np.ndarray] = field(default_factory=dict)
+    _features: dict[tuple[str, int], np.ndarray] = field(default_factory=dict)
 
     @property
     def sizes(self) -> Int[np.ndarray, "picture 2"]:
@@ -84,43 +77,29 @@ class Gallery:
         inside = (places > -0.5) & (places < self.sizes[tiles.picture] - 0.5)
         return np.moveaxis(inside.all(axis=-1), -1, 0)
 
-    def features(self, function: Any, color: bool, index: int) -> FeatureMap:
-        """A function's own features for one picture, which are worked out only once."""
-        if (key := (id(function), index)) not in self._features:
-            values, size = features_of(function, self._pixels(index, color))
-            self._features[key] = np.array(np.asarray(values)[: size[0], : size[1]])
-        return padded_map(self._features[key])
+    def features(self, front: AbstractFrontEnd, index: int) -> Any:
+        """A front end's `features` of one picture, which are worked out only once."""
+        if front.is_local:
+            return front.features(padded_sides(self._pixels(index, front.color), _LEAST_PADDED))
+        if (key := (front.name, index)) not in self._features:
+            self._features[key] = front.features(self._pixels(index, front.color)).unpadded().copy()
+        return FeatureMap.of(self._features[key])
 
-    def cells(self, front: AnyFrontEnd, tiles: Tiles, side: int) -> Cells:
+    def cells(self, front: AbstractFrontEnd, tiles: Tiles, side: int) -> Cells:
         """The cells of some tiles. Those outside their picture are 0."""
         cells = np.empty((len(tiles.picture), side, side, front.channels), np.float32)
-        seen: Any
+        room, chunk = _TILES_A_CALL, _CPU_TILES if on_cpu() else _TILES_A_CALL
         for index in np.unique(tiles.picture).tolist():
-            if isinstance(front, FunctionFrontEnd):
-                seen = front.project(self.features(front.function, front.color, index))
-            else:
-                seen = self._padded(self._pixels(index, front.color))
-            own, seen = np.flatnonzero(tiles.picture == index), jax.device_put(seen)
-            shape = self.pictures[index].shape
-            for some in np.split(own, range(_TILES_AT_ONCE, len(own), _TILES_AT_ONCE)):
-                lattice = _lattice(take(tiles, some), shape, front.stride, side)
+            seen = jax.device_put(front.project(self.features(front, index)))
+            own, size = np.flatnonzero(tiles.picture == index), self.pictures[index].shape[:2]
+            for some in (own[span] for span in spans(len(own), room)):
+                _, center, matrix = take(tiles, np.resize(some, room))
+                levels = levels_about(center, matrix, front.stride, side)
+                lattice = squares(levels, len(some), np.array(size), front.stride, side, chunk)
                 cells[some] = np.asarray(view(front, seen, lattice))[: len(some)]
         return cells
-
-    def _padded(self, pixels: np.ndarray) -> np.ndarray:
-        """Sides are powers of two, so that few programs are compiled."""
-        extra = [padded_length(n, _LEAST_PADDED) - n for n in pixels.shape[:2]]
-        return np.pad(pixels, [(0, extra[0]), (0, extra[1]), (0, 0)], mode="edge")
 
     def _pixels(self, index: int, color: bool) -> np.ndarray:
         picture = self.pictures[index]
         seen = as_rgb(picture) if color else picture.mean(axis=-1, keepdims=True, dtype=float)
         return np.asarray(unit_range(seen), jax.numpy.result_type(float))
-
-
-def _lattice(tiles: Tiles, shape: tuple[int, ...], stride: int, side: int) -> Any:
-    """A lattice with a level for each tile."""
-    count, room = len(tiles.picture), _TILES_AT_ONCE
-    _, center, matrix = take(tiles, np.arange(room) % count)
-    levels, chunk = levels_about(center, matrix, stride, side), _CPU_CHUNK if on_cpu(None) else room
-    return squares(levels, count, np.array(shape[:2]), stride, side, chunk)

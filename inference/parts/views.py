@@ -41,8 +41,7 @@ class Marks(NamedTuple):
     @property
     def matrix(self) -> Float[np.ndarray, "mark 2 2"]:
         """From pixels in each one's own frame, at scale 1, to those of its picture."""
-        turns = [Pose(1.0, *x).turn for x in zip(self.rotation, self.mirrored, strict=True)]
-        return self.scale[:, None, None] * np.reshape(turns, (-1, 2, 2))
+        return Pose(self.scale, self.rotation, self.mirrored).matrix
 
     def tiles(self, stride: int) -> Tiles:
         """A tile about each, in its own frame."""

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from compjax.core.images import Arrays
-from compjax.front_ends.function import AnyFrontEnd
+from compjax.front_ends.base import AbstractFrontEnd
+from compjax.front_ends.registry import is_fitted, resolve
 from compjax.inference.templates.checkpoints import settings_in_use
 from compjax.inference.templates.corpus import spread_sample
 from compjax.inference.templates.front_ends import fit_front_end
@@ -54,18 +55,22 @@ def voxel_axes_of(settings: Settings, sets: Sequence[Arrays]) -> VoxelAxes | Non
     return usual_axes_of(sets, settings.poses.grid.ndim)
 
 
-def _front_end(model: ModelSettings, images: Arrays) -> AnyFrontEnd | None:
+def _front_end(model: ModelSettings, images: Arrays) -> AbstractFrontEnd | None:
     kind, pictures = model.front_end, model.background
-    if kind is None or isinstance(kind, AnyFrontEnd):
-        return kind
-    # The built-in photographs suit only these two, so the others are whitened on the images.
-    if pictures is None and kind not in ("whiten", "gradients"):
+    if kind is None:
+        return None
+    front = resolve(kind)
+    # The built-in photographs suit only filters of plain grey. Others are whitened on the images.
+    suits_photographs = front.is_local and not (front.color or front.log)
+    if pictures is None and not (suits_photographs or is_fitted(kind)):
         step = -(-len(images) // _WHITENED_ON)
         pictures = [images[index] for index in range(0, len(images), step)]
     return fit_front_end(kind, pictures)
 
 
-def _templates(settings: Settings, images: Arrays, front_end: AnyFrontEnd | None) -> np.ndarray:
+def _templates(
+    settings: Settings, images: Arrays, front_end: AbstractFrontEnd | None
+) -> np.ndarray:
     grid, start = settings.poses.grid, settings.starts.start
     if front_end is None:
         channel_axis = np.shape(images[0])[grid.ndim :][:1]
@@ -79,13 +84,16 @@ def _templates(settings: Settings, images: Arrays, front_end: AnyFrontEnd | None
 
 
 def _completed_grid(
-    settings: Settings, sets: Sequence[Arrays], front_end: AnyFrontEnd | None
+    settings: Settings, sets: Sequence[Arrays], front_end: AbstractFrontEnd | None
 ) -> PoseGrid:
     """The grid, with the defaults that follow from the images, the front end and the start."""
     poses, grid = settings.poses, settings.poses.grid
     turns = any(grid.rotations) or poses.mirror
-    if turns and front_end and front_end.name == "color gradients":
-        raise ValueError('templates of "color gradients" cannot turn; use "gradients" or "color"')
+    if turns and front_end and 0 < front_end.orientations < front_end.channels:
+        raise ValueError(
+            f'templates of "{front_end.name}" cannot turn, since only some of their channels are '
+            'directions; use "gradients" or "color"'
+        )
     is_posed = len(grid.scales) * len(grid.rotations) > 1
     is_searched = settings.starts.method == "search"
     may_register = poses.register is None and is_searched and not poses.learns_masks

@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy import ndimage, special
 
-from compjax.core.poses import rotation_matrix
-from compjax.front_ends.function import AnyFrontEnd
+from compjax.core.poses import Pose
+from compjax.front_ends.base import AbstractFrontEnd
 from compjax.inference.tracking import single_object
 from compjax.inference.tracking.appearance import PARTS, Appearance
 from compjax.inference.tracking.filtering import filter_step
@@ -19,13 +19,53 @@ from compjax.inference.tracking.regions import view_frame
 from compjax.inference.tracking.single_object import FrameResult
 from compjax.inference.tracking.smoothing import HYPOTHESES, tracks_of
 from compjax.inference.tracking.state import Beliefs, Detections, Grid
+from compjax.io.schema import check_finite
+from compjax.io.storage import storable
 from compjax.scenes import Motion, Node, Track, Tracks
 from compjax.scenes.results.tracks import hidden_at
 from compjax.scenes.writing.tables import Tables
 
-_CERTAIN = 50.0  # The log-ratio of the marked box: about that of a perfect match.
-# Any background has up to about a quarter of the s that the marked frame's templates expect.
-_EVEN_MEMORY, _MEMORY_WIDTH, _MEMORY_FRAMES = 0.25, 0.09, 3.0
+
+@storable("following")
+@dataclass(frozen=True)
+class Following:
+    """The numbers by which one marked object is followed.
+
+    The first eight are the first pass's `Motion`, with lengths as shares of the object's size. A
+    hand-held camera jerks, so much of the motion is drift, and velocity is soon forgotten.
+
+    Attributes:
+        marked_log_ratio: That of the marked box: about that of a perfect match.
+        even_memory: Any background has up to about this share of the s that the marked frame's
+            templates expect. There, the odds are even that the track has drifted.
+        memory_width: The change in that share that is worth a nat.
+        memory_frames: The deviation of the Gaussian under which it is smoothed.
+    """
+
+    acceleration: float = 0.06
+    drift: float = 0.2
+    jitter: float = 0.03
+    speed: float = 0.2
+    persistence: float = 0.8
+    p_hide: float = 0.01
+    p_show: float = 0.1
+    p_jump: float = 0.01
+    marked_log_ratio: float = 50.0
+    even_memory: float = 0.25
+    memory_width: float = 0.09
+    memory_frames: float = 3.0
+
+    def motion(self, size: float) -> Motion:
+        """The first pass's motion, for an object with sides of about `size` pixels."""
+        own = vars(self)
+        lengths = {x: own[x] * size for x in ("acceleration", "drift", "jitter", "speed")}
+        rates = {x: own[x] for x in ("persistence", "p_hide", "p_show", "p_jump")}
+        return Motion(**lengths, **rates, p_leave=0.0)
+
+    def _check_stored(self) -> None:
+        check_finite(self)
+        if not min(vars(self).values()) > 0:
+            raise ValueError("its numbers must be above 0")
 
 
 class _State(NamedTuple):
@@ -42,11 +82,12 @@ class MarkedSearch:
     """A `Searcher` for the object in `box` of the first frame, in a film of this `size`."""
 
     appearance: Appearance
-    front_end: AnyFrontEnd
+    front_end: AbstractFrontEnd
     tables: Tables
     box: tuple[float, ...]
     kind: str
     size: tuple[int, ...]
+    following: Following
     block: int = 1
 
     def blank(self) -> tuple[_State, FrameResult]:
@@ -80,7 +121,7 @@ class MarkedSearch:
 
         detections = [x.detections for x in film]
         tracks = tracks_of(detections, elapsed, node_at, self._motion, self._grid, 1, learns=True)
-        track = _with_drift_discounted(tracks[0], [x.memory for x in film])
+        track = _with_drift_discounted(tracks[0], [x.memory for x in film], self.following)
         return replace(tracks, tracks=(track,))
 
     def _step(self, state: _State, picture: np.ndarray, elapsed: float) -> _State:
@@ -106,15 +147,23 @@ class MarkedSearch:
 
     @cached_property
     def _first(self) -> FrameResult:
-        return _first_frame(*pose_of(self.box), self.appearance.shape)
+        """The first frame, in which the object is known to be in its box."""
+        (center, form), shape = pose_of(self.box), self.appearance.shape
+        detections = Detections.none(single_object.PEAKS)
+        detections.pose[0, :3] = (*center, np.log(_cell_size(form, shape)))
+        detections.log_ratio[0], detections.log_birth[0] = self.following.marked_log_ratio, 0
+        return single_object.unrefined(detections, form, shape, memory=1.0)
 
     @cached_property
     def _motion(self) -> Motion:
-        return _initial_motion(self._first.form)
+        return self.following.motion(float(np.exp(self._first.form[:2].mean())))
 
     @cached_property
     def _grid(self) -> Grid:
-        return _grid(self.size, _cell_size(self._first.form, self.appearance.shape))
+        """A detection's log-scale is that of its cell, and the filter follows only its place."""
+        n_poses = math.prod(self.size) / _cell_size(self._first.form, self.appearance.shape) ** 2
+        arrays: Any = np.array([1.0, 1, 0, 0]), np.array(self.size, float), np.array(n_poses)
+        return Grid(*arrays)
 
 
 def pose_of(box: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
@@ -126,41 +175,7 @@ def _cell_size(form: np.ndarray, shape: tuple[int, int]) -> float:
     return float(np.exp(form[:2].mean()) / math.sqrt(math.prod(shape)))
 
 
-def _initial_motion(form: np.ndarray) -> Motion:
-    """The motion model for the first pass, in proportion to the object's size.
-
-    A hand-held camera jerks, so much of the motion is drift, and velocity is soon forgotten.
-    """
-    size = float(np.exp(form[:2].mean()))
-    noises: Any = {"acceleration": 0.06 * size, "drift": 0.2 * size, "jitter": 0.03 * size}
-    return Motion(
-        **noises,
-        speed=0.2 * size,
-        persistence=0.8,
-        p_hide=0.01,
-        p_show=0.1,
-        p_leave=0.0,
-        p_jump=0.01,
-    )
-
-
-def _grid(shape: tuple[int, ...], cell: float) -> Grid:
-    """A detection's log-scale is that of its cell, and the filter follows only its place."""
-    steps: Any = np.array([1.0, 1, 0, 0])
-    frame_shape: Any = np.array(shape, float)
-    n_poses: Any = np.array(math.prod(shape) / cell**2)
-    return Grid(steps, frame_shape, n_poses)
-
-
-def _first_frame(center: np.ndarray, form: np.ndarray, shape: tuple[int, int]) -> FrameResult:
-    """The first frame, in which the object is known to be in its box."""
-    detections = Detections.none(single_object.PEAKS)
-    detections.pose[0, :3] = (*center, np.log(_cell_size(form, shape)))
-    detections.log_ratio[0], detections.log_birth[0] = _CERTAIN, 0
-    return single_object.unrefined(detections, form, shape, memory=1.0)
-
-
-def _with_drift_discounted(track: Track, memories: list[float]) -> Track:
+def _with_drift_discounted(track: Track, memories: list[float], own: Following) -> Track:
     """Lower a track's probability where its templates may have drifted onto the background.
 
     Adapted templates soon match whatever they follow, but those of the marked frame never do. So
@@ -170,10 +185,10 @@ def _with_drift_discounted(track: Track, memories: list[float]) -> Track:
     nodes: Any = track.stay_nodes  # It stays for the whole film.
     scores = ndimage.gaussian_filter1d([x.score for x in nodes], 1, mode="nearest")
     brief, lasting = (
-        ndimage.gaussian_filter1d(memories, x, mode="nearest") for x in (1, _MEMORY_FRAMES)
+        ndimage.gaussian_filter1d(memories, x, mode="nearest") for x in (1, own.memory_frames)
     )
     memory = np.minimum(brief, lasting)
-    remembered = special.expit((memory - _EVEN_MEMORY) / _MEMORY_WIDTH)
+    remembered = special.expit((memory - own.even_memory) / own.memory_width)
     discounted = track.stay_probability * single_object.on_target(scores) * remembered
     probability = np.append([1], discounted[1:])  # The first frame was marked.
     shown = (
@@ -186,7 +201,7 @@ def _with_drift_discounted(track: Track, memories: list[float]) -> Track:
 def _node(kind: str, found: Any, row: int, shape: tuple[int, int], marked: np.ndarray) -> Node:
     """One detection of a frame, with its parts. `marked` is the form of the first frame's box."""
     size, angle = np.exp(found.form[:2], dtype=float), float(found.form[2])
-    turn, scale = rotation_matrix(angle, 2), float(np.exp(np.mean(found.form[:2] - marked[:2])))
+    turn, scale = Pose(rotation=angle).turn, float(np.exp(np.mean(found.form[:2] - marked[:2])))
 
     def node(name: str, center: np.ndarray, size: np.ndarray, score: float, **more: Any) -> Node:
         # A marked box seldom has its corners filled, so what turns is the ellipse within it.

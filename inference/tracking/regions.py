@@ -10,10 +10,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from compjax.core.compiling import stage
-from compjax.core.images import as_rgb
-from compjax.core.poses import rotation_matrix
-from compjax.front_ends.function import AnyFrontEnd, FunctionFrontEnd, features_of
-from compjax.inference.parts.choosing import is_pretrained
+from compjax.core.poses import Pose
+from compjax.front_ends.base import AbstractFrontEnd, planes_of
 from compjax.inference.tracking.appearance import SIDE
 from compjax.scenes.chart.lattice import Lattice, levels_about, squares
 from compjax.scenes.chart.pyramid import view
@@ -34,7 +32,7 @@ class FrameView(NamedTuple):
         corner: Where the piece begins in the frame, and `size` is its rows and columns.
     """
 
-    front_end: AnyFrontEnd
+    front_end: AbstractFrontEnd
     shape: tuple[int, int]
     seen: Any
     corner: Float[np.ndarray, " 2"]
@@ -44,7 +42,7 @@ class FrameView(NamedTuple):
         """The cells of some squares of `across` tiles a side, given their middles and forms."""
         rows, stride = np.arange(SQUARES), self.front_end.stride
         middles, own = centers[rows % len(centers)] - self.corner, forms[rows % len(forms)]
-        turns = np.stack([rotation_matrix(angle, 2) for angle in own[:, 2]])
+        turns = Pose(rotation=own[:, 2].astype(float)).turn
         matrix = turns * (np.exp(own[:, :2], dtype=float) / self.shape)[:, None]
         levels = levels_about(middles, matrix, stride, across * TILE)
         count = max(len(centers), len(forms))
@@ -58,14 +56,6 @@ class FrameView(NamedTuple):
         return _first_square(self.cells(center[None], form[None], 2)[1])
 
 
-def planes(picture: np.ndarray, color: bool) -> np.ndarray:
-    """A frame as floats, with three channels or one."""
-    planes = as_rgb(picture) if color else picture.mean(axis=-1, keepdims=True)
-    if planes.dtype != np.float32:  # A large offset would not survive the change of type.
-        planes = planes - planes.min().astype(float)
-    return planes.astype(jax.numpy.result_type(float), copy=False)
-
-
 def crop_to_squares(
     pixels: np.ndarray, centers: np.ndarray, form: np.ndarray, shape: Any
 ) -> tuple[np.ndarray, tuple]:
@@ -77,17 +67,17 @@ def crop_to_squares(
 
 
 def view_frame(
-    front: AnyFrontEnd, picture: np.ndarray, centers: np.ndarray, form: np.ndarray, shape: Any
+    front: AbstractFrontEnd, picture: np.ndarray, centers: np.ndarray, form: np.ndarray, shape: Any
 ) -> FrameView:
     """Prepare a frame. A network sees only the squares to search, so that its patches are fine."""
-    pixels = planes(picture, front.color)
-    if isinstance(front, FunctionFrontEnd) and is_pretrained(front):
+    pixels = planes_of(picture, front.color)
+    if pixels.dtype != np.float32:  # A large offset would not survive the change of type.
+        pixels = pixels - pixels.min().astype(float)
+    pixels = pixels.astype(jax.numpy.result_type(float), copy=False)
+    piece: tuple = np.zeros(2), np.array(pixels.shape[:2])
+    if front.is_pretrained:  # Others see one size, so that nothing is compiled again.
         pixels, piece = crop_to_squares(pixels, centers, form, shape)
-    else:  # One size, so that nothing is compiled again.
-        piece = np.zeros(2), np.array(pixels.shape[:2])
-    if isinstance(front, FunctionFrontEnd):
-        return FrameView(front, shape, front.project(features_of(front.function, pixels)), *piece)
-    return FrameView(front, shape, jax.device_put(pixels), *piece)
+    return FrameView(front, shape, jax.device_put(front.project(front.features(pixels))), *piece)
 
 
 @stage("glue")

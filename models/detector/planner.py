@@ -9,12 +9,12 @@ from jaxtyping import Float
 
 from compjax.core.poses import Pose
 from compjax.core.pytrees import take
+from compjax.front_ends.registry import FrontEndOption, is_pretrained
 from compjax.inference.parts import views
-from compjax.inference.parts.choosing import is_pretrained, stride_for
+from compjax.inference.parts.choosing import stride_for
 from compjax.inference.parts.ignored import Regions, outside_of
 from compjax.inference.parts.tiles import Gallery, Tiles, joined
 from compjax.inference.parts.training import Plan, TerminalSpec
-from compjax.inference.templates.front_ends import FrontEndOption
 from compjax.models.detector import boxes as boxing
 from compjax.models.detector.boxes import Boxes, Outline
 from compjax.scenes.chart.lattice import Rotations, count_turns, searched_poses

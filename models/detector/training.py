@@ -9,10 +9,10 @@ from jaxtyping import ArrayLike, Float, PRNGKeyArray
 from compjax.core.images import Images
 from compjax.core.pytrees import take
 from compjax.core.randomness import host_generator
-from compjax.inference.parts.choosing import choose_front_end, is_pretrained
+from compjax.front_ends.registry import FrontEndOption, is_pretrained
+from compjax.inference.parts.choosing import choose_front_end
 from compjax.inference.parts.ignored import checked_regions
 from compjax.inference.parts.training import TrainingSet
-from compjax.inference.templates.front_ends import FrontEndOption
 from compjax.io.progress import progress_bar
 from compjax.io.validation import size_text, whole_number
 from compjax.models.detector import boxes as boxing
@@ -32,8 +32,6 @@ _VIEWS, _ALL_VIEWS, _BACKDROP_TILES = 256, 768, 320
 _TRIAL_VIEWS, _TRIAL_TILES = 96, 64  # Fewer, since each candidate front end is trained on these.
 _HEADING_RADIUS = 8  # In cells: with any rotation, boxes are then aligned in steps of 15 degrees.
 _CHANNELS = 16  # Of a function's features. With more, a few examples are learned by heart.
-
-
 _PARTS_OF_A_CROP = 6
 
 

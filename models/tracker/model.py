@@ -1,7 +1,7 @@
 """One object, marked by one box, followed through a film."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -9,34 +9,23 @@ import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from compjax.core.images import Images, Picture, check_picture
-from compjax.front_ends.dinov2 import Dinov2
-from compjax.front_ends.function import AnyFrontEnd, FunctionFrontEnd, as_pytree, features_of
-from compjax.inference.parts.choosing import is_pretrained
-from compjax.inference.templates.front_ends import (
-    KINDS,
-    FrontEndOption,
-    channels_for,
-    check_kind,
-    has_color,
-    whitening_of,
-)
+from compjax.front_ends.base import AbstractFrontEnd, Recipe, Sample, has_color
+from compjax.front_ends.registry import FrontEndOption, build, channels_for
 from compjax.inference.tracking import single_object
 from compjax.inference.tracking.appearance import Appearance
-from compjax.inference.tracking.following import MarkedSearch, pose_of
+from compjax.inference.tracking.following import Following, MarkedSearch, pose_of
 from compjax.inference.tracking.frames import Store, track_film
-from compjax.inference.tracking.regions import crop_to_squares, planes, view_frame
+from compjax.inference.tracking.regions import crop_to_squares, view_frame
 from compjax.inference.tracking.single_object import LEAST_SIDE
 from compjax.io.schema import check_length, check_shapes
 from compjax.io.storage import storable
 from compjax.io.validation import check_key, size_text
 from compjax.scenes import Grammar, Tracks
-from compjax.templates import FrontEnd
 
 _SHAPES = ((12, 12), (16, 8), (8, 16))  # A box is stretched to the nearest, so few are compiled.
-_STRIDE = 4  # Samples along a side of a cell.
-_COLOR_GAIN = 0.03  # It gives a cell's colours about the variance of its gradients in photographs.
-_POLARITY = 0.5  # How much the sign of a gradient counts: 0 merges opposite directions.
-_CHANNELS, _TOKENS = 24, 400  # For a network, which sees only the square about the object.
+# The surroundings whiten the templates, but s is normalised over the channels as they are weighted.
+# A network sees only the square about the object, so it needs few patches.
+_RECIPE = Recipe(stride=4, whitening="fixed", channels=24, patches=400)
 
 
 @storable("tracker")
@@ -50,12 +39,14 @@ class Tracker:
         front_end: What it sees frames through.
         box: The top, left, height and width that were marked.
         kind: What its track is called.
+        following: The numbers by which the object is followed.
     """
 
     appearance: Appearance
-    front_end: AnyFrontEnd
+    front_end: AbstractFrontEnd
     box: tuple[float, ...] = field(metadata={"static": True})
     kind: str = field(default="object", metadata={"static": True})
+    following: Following = field(default=Following(), metadata={"static": True})
 
     @property
     def grammar(self) -> Grammar:
@@ -80,7 +71,8 @@ class Tracker:
         def searcher_for(first: np.ndarray) -> MarkedSearch:
             size, tables = first.shape[:2], jax.device_put(grammar.tables)
             _check_box(self.box, size)
-            return MarkedSearch(self.appearance, self.front_end, tables, self.box, self.kind, size)
+            seen = self.appearance, self.front_end, tables
+            return MarkedSearch(*seen, self.box, self.kind, size, self.following)
 
         return track_film(frames, grammar.viewer, searcher_for, progress, store)
 
@@ -134,7 +126,10 @@ def fit_tracker(
     marked = _check_box(box, picture.shape[:2])
     center, form = pose_of(marked)
     shape = min(_SHAPES, key=lambda x: abs(np.log(x[0] / x[1]) - form[0] + form[1]))
-    front = _front_end(front_end, picture, center, form, shape)
+    around, _ = crop_to_squares(picture, center[None], form, shape)
+    sample = Sample.of([around])._replace(color=has_color([picture]))
+    usual = "color gradients" if sample.color else "gradients"
+    front = build(front_end or usual, sample, _RECIPE)
     cells = view_frame(front, picture, center[None], form, shape).about(center, form)
     appearance = single_object.first_appearance(cells, shape=shape)
     if not np.sum(appearance.correlations) > 0:
@@ -153,32 +148,3 @@ def _check_box(box: Any, shape: tuple[int, ...]) -> tuple[float, ...]:
         marked = f"the box {values.tolist()} (top, left, height, width)"
         raise ValueError(f"{marked} is outside the frame of {size_text(shape)}")
     return tuple(values.tolist())
-
-
-def _front_end(
-    option: Any, picture: np.ndarray, center: np.ndarray, form: np.ndarray, shape: Any
-) -> AnyFrontEnd:
-    if isinstance(option, AnyFrontEnd):
-        return option
-    option = option or ("color gradients" if has_color([picture]) else "gradients")
-    check_kind(option)
-    if isinstance(option, str) and option in KINDS:
-        return _with_channel_weights(replace(KINDS[option].front, stride=_STRIDE))
-    function = Dinov2.pretrained(_TOKENS) if is_pretrained(option) else as_pytree(option)
-    color = is_pretrained(option) or has_color([picture])
-    pixels, _ = crop_to_squares(planes(picture, color), center[None], form, shape)
-    return FunctionFrontEnd(
-        function, *whitening_of([features_of(function, pixels)], _CHANNELS), _STRIDE, color
-    )
-
-
-def _with_channel_weights(front: FrontEnd) -> FrontEnd:
-    """Scale the colour channels down, and mix each gradient channel with its opposite.
-
-    The surroundings whiten the templates, but s is normalised over the channels as they are.
-    """
-    if not (count := front.orientations):
-        return front
-    mixing = np.diag(np.where(np.arange(front.channels) < count, (1 + _POLARITY) / 2, _COLOR_GAIN))
-    mixing[:count, :count] += np.roll(np.eye(count), count // 2, axis=1) * (1 - _POLARITY) / 2
-    return replace(front, whitening=jax.numpy.asarray(mixing[:, None, None]))

@@ -7,6 +7,8 @@ The steps take their Jacobian from the image, so one Hessian serves all the temp
 mirror image of `templates.registration`, where many images meet one template.
 """
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -17,20 +19,69 @@ from jaxtyping import Array, Float, Int
 
 from compjax.core.compiling import computed_once, stage
 from compjax.core.matching import einsum
+from compjax.core.poses import rotation_matrix
 from compjax.core.warp import warp
+from compjax.io.storage import storable
 from compjax.models.classifier.exemplars.framing import gaussian_matrix
 
-# Classes past so many of the nearest are not bent, which bounds the time for any number of them.
-MOST_BENT_CLASSES = 32
-
-# Lengths are shares of a template's side. The first steps see a blur, which widens their basin.
-_BLURS = (1 / 16, 0.0)
-_STEPS = 3  # At each blur. Time is proportional to it.
-_PART_RADIUS = 1 / 6  # A smaller part can borrow from more examples, those of a wrong class too.
-# The weight of the squared distance between unit vectors, against a prior of stiffness 1.
-_PRECISION = 1000.0
-_LEAST_RESIDUAL = 0.01  # Interpolation leaves about this much of an identical picture.
 _MOST_UNROLLED = 16  # Channels. A longer sum that is written out is slow to compile.
+
+
+@storable("exemplar_matching")
+@dataclass(frozen=True)
+class Matching:
+    """The numbers by which pictures are matched. Lengths are shares of a template's side.
+
+    Attributes:
+        far_turn: Past this many degrees corners leave the frame, so only its disc is kept.
+        contrast_radius: Cells of a logarithm are divided by their contrast within this length.
+        contrast_floor: The share of its mean that is added to that, so noise is not magnified.
+        turns: Besides its pose, a template that bends starts from these slight turns, in degrees.
+        slants: Its starting slants. All the starts are about as far apart as bending can reach.
+        stretches: Its starting stretches.
+        bent_classes: Only so many of the nearest classes are bent, which bounds the time.
+        bent_neighbours: How many templates of each class are mixed. Time is proportional to it.
+        rigid_neighbours: The same for templates that are only posed, which costs far less.
+        blurs: Those of the levels of bending. A blur widens the basin of the first steps.
+        steps: The Gauss-Newton steps at each level.
+        precision: The weight of a squared distance between unit vectors, against stiffness 1.
+        part_radius: A smaller part can borrow from more examples, those of a wrong class too.
+        least_residual: Interpolation leaves about this much of an identical picture.
+    """
+
+    far_turn: float = 30.0
+    contrast_radius: float = 1 / 16
+    contrast_floor: float = 0.1
+    turns: tuple[float, ...] = (-15.0, 15.0)
+    slants: tuple[float, ...] = (-0.25, 0.25)
+    stretches: tuple[float, ...] = (0.89, 1.12)
+    bent_classes: int = 32
+    bent_neighbours: int = 4
+    rigid_neighbours: int = 10
+    blurs: tuple[float, ...] = (1 / 16, 0.0)
+    steps: int = 3
+    precision: float = 1000.0
+    part_radius: float = 1 / 6
+    least_residual: float = 0.01
+
+    @property
+    def nudges(self) -> list[Float[np.ndarray, "2 2"]]:
+        """The matrices of the starting turns, slants and stretches."""
+        return [
+            *(rotation_matrix(degrees, 2) for degrees in self.turns),
+            *(np.array([[1, 0], [slant, 1]]) for slant in self.slants),
+            *(np.diag([stretch, 1 / stretch]) for stretch in self.stretches),
+        ]
+
+    def turns_far(self, rotations: Sequence[float]) -> bool:
+        """Whether some of these angles are far from upright."""
+        return bool((np.abs((np.array(rotations) + 180) % 360 - 180) > self.far_turn).any())
+
+    def _check_stored(self) -> None:
+        counts = self.bent_classes, self.bent_neighbours, self.rigid_neighbours
+        floors = self.contrast_floor, self.least_residual
+        if not min(*counts, *floors, *self.stretches, self.precision) > 0:
+            raise ValueError("its counts, floors, stretches and precision must be above 0")
 
 
 class Starts(NamedTuple):
@@ -63,13 +114,14 @@ class Shortlist(NamedTuple):
     inverses: Float[Array, "image bent neighbour 2 2"]
 
 
-@stage("arrays", static=("n_neighbours",))
+@stage("arrays", static=("n_classes", "n_neighbours"))
 def shortlist(
     templates: Float[Array, "template row column channel"],
     members: Int[Array, "class slot"],
     starts: Starts,
     cells: Float[Array, "image row column channel"],
     hidden: Int[Array, "image class"],
+    n_classes: int,
     n_neighbours: int,
 ) -> Shortlist:
     """The nearest posed templates of the nearest classes.
@@ -80,6 +132,7 @@ def shortlist(
         starts: The poses to try.
         cells: The images.
         hidden: For cross-validation, a slot of each class that an image may not use, or -1.
+        n_classes: How many classes to take.
         n_neighbours: How many to take of each class.
     """
     middle, offsets = centred_grid(cells.shape[1:3])
@@ -92,7 +145,7 @@ def shortlist(
     s = jnp.where(barred[..., None], -jnp.inf, s[:, members])
 
     rigid = s.max(axis=(2, 3))
-    classes = jax.lax.top_k(rigid, min(len(members), MOST_BENT_CLASSES))[1]
+    classes = jax.lax.top_k(rigid, min(len(members), n_classes))[1]
     s = jnp.take_along_axis(s, classes[..., None, None], axis=1)
     # Every example comes in its best pose before any comes in a second.
     n_poses = s.shape[-1]
@@ -105,12 +158,13 @@ def shortlist(
     return Shortlist(rigid, classes, turned, starts.inverses[poses])
 
 
-@stage("arrays")
+@stage("arrays", static=("matching",))
 def log_ratios(
     cells: Float[Array, "image row column channel"],
     found: Shortlist,
     basis: Float[Array, "cell mode"] | None,
     stiffness: Float[Array, ""] | None,
+    matching: Matching,
 ) -> Float[Array, "image class"]:
     """Minus the log of the share of each image that each class leaves unexplained.
 
@@ -122,6 +176,7 @@ def log_ratios(
         basis: The fields of displacement along one axis that have independent standard normal
             coefficients under the prior at stiffness 1.
         stiffness: The prior's precision. Both are None for templates that are only posed.
+        matching: The settings.
     """
 
     def one(arguments: tuple[Array, Shortlist]) -> Array:
@@ -130,8 +185,9 @@ def log_ratios(
         if basis is None or stiffness is None:
             bent = unit_length(_sample(flat, inverses, jnp.zeros((len(flat), 2, 1))), 2)
         else:
-            bent = bend(image, flat, inverses, basis, stiffness)
-        scores = -jnp.log(_residuals(image, bent.reshape(templates.shape)) + _LEAST_RESIDUAL)
+            bent = bend(image, flat, inverses, basis, stiffness, matching)
+        residuals = _residuals(image, bent.reshape(templates.shape), matching.part_radius)
+        scores = -jnp.log(residuals + matching.least_residual)
         # The other classes keep their rigid order, below the worst that was bent.
         others = scores.min() + rigid - rigid[classes[-1]]
         return others.at[classes].set(scores)
@@ -145,6 +201,7 @@ def bend(
     inverses: Float[Array, "template 2 2"],
     basis: Float[Array, "cell mode"],
     stiffness: Float[Array, ""],
+    matching: Matching,
 ) -> Float[Array, "template row column channel"]:
     """Bend each template to the image, by coarse-to-fine Gauss-Newton on its field's coefficients.
 
@@ -154,11 +211,12 @@ def bend(
         inverses: Each one's pose, from the image to the template.
         basis: As for `log_ratios`.
         stiffness: The precision of the coefficients' Gaussian prior.
+        matching: The settings.
 
     Returns:
         Each template as it lies on the image under its most probable field, with length 1.
     """
-    prior_precision, n_modes = stiffness / _PRECISION, basis.shape[1]
+    prior_precision, n_modes = stiffness / matching.precision, basis.shape[1]
 
     def sample(values: Array, coefficients: Array) -> Float[Array, "template cell channel"]:
         return _sample(values, inverses, einsum("tam,pm->tap", coefficients, basis))
@@ -181,10 +239,10 @@ def bend(
             newton = einsum("tq,qr->tr", gradient.reshape(len(templates), -1), inverse)
             return coefficients + newton.reshape(coefficients.shape)
 
-        return jax.lax.fori_loop(0, _STEPS, step, coefficients), None
+        return jax.lax.fori_loop(0, matching.steps, step, coefficients), None
 
     no_field = jnp.zeros((len(templates), 2, n_modes), image.dtype)
-    blurs = jnp.array(_BLURS, image.dtype) * max(image.shape[:2])
+    blurs = jnp.array(matching.blurs, image.dtype) * max(image.shape[:2])
     coefficients, _ = jax.lax.scan(level, no_field, blurs)
     return unit_length(sample(templates, coefficients).reshape(templates.shape))
 
@@ -204,11 +262,12 @@ def _sample(
 def _residuals(
     image: Float[Array, "row column channel"],
     bent: Float[Array, "class neighbour row column channel"],
+    part_radius: float,
 ) -> Float[Array, " class"]:
     """Half the squared distance, where each Gaussian window takes its nearest template."""
     errors = bent - image[None, None]
     squares = computed_once(_dot(errors, errors))
-    radius = _PART_RADIUS * max(image.shape[:2])
+    radius = part_radius * max(image.shape[:2])
     rows, columns = (gaussian_matrix(side, radius) for side in image.shape[:2])
     local = einsum("ckij,ai,bj->ckab", squares, rows, columns)
     return local.min(axis=1).sum(axis=(1, 2)) / 2

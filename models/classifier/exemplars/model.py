@@ -1,36 +1,28 @@
 """A classifier's examples as templates that bend, and how a picture is scored against them."""
 
 import functools
-from collections.abc import Sequence
+import math
 from dataclasses import dataclass, field
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from compjax.core.chunking import chunk_length, in_chunks, spans
 from compjax.core.images import Images, as_seen
 from compjax.core.poses import rotation_matrix
-from compjax.front_ends.function import AnyFrontEnd
+from compjax.front_ends.base import AbstractFrontEnd
 from compjax.front_ends.orientations import turn_channels
 from compjax.io.schema import check_finite, check_length, check_shapes
 from compjax.io.storage import storable
-from compjax.models.classifier.exemplars.cells import blocks, cells_of, features
+from compjax.models.classifier.exemplars.cells import cells_of, features
 from compjax.models.classifier.exemplars.framing import Moments, framed
-from compjax.models.classifier.exemplars.matching import Starts, log_ratios, shortlist
+from compjax.models.classifier.exemplars.matching import Matching, Starts, log_ratios, shortlist
 from compjax.templates.bending import Bending, Spline, pixel_axes, prior_covariance
 
-# Besides its own, a template that bends starts from these slight turns, slants and stretches.
-# They are about as far apart as bending can reach.
-NUDGES = [
-    *(rotation_matrix(degrees, 2) for degrees in (-15, 15)),
-    *(np.array([[1, 0], [slant, 1]]) for slant in (-0.25, 0.25)),
-    *(np.diag([stretch, 1 / stretch]) for stretch in (0.89, 1.12)),
-]
-# How many templates of each class are mixed. Time is proportional to it, and bending is dear.
-_BENT_NEIGHBOURS, _RIGID_NEIGHBOURS = 4, 10
-_FAR_TURN = 30.0  # Past this many degrees, the corners of a picture leave its frame.
-_READ_AT_ONCE, _SCORED_AT_ONCE = 1024, 8  # Images. These bound the memory.
+NUDGES = Matching().nudges
 
 
 @storable("exemplars")
@@ -49,23 +41,24 @@ class Exemplars:
         bending: The prior on a template's field of displacement, or None if it is only posed.
         rotations: The angles at which templates are tried, in degrees.
         mirror: Whether their mirror images are too.
+        matching: The numbers by which a picture is matched.
     """
 
     templates: Float[Array, "template form row column channel"]
     counts: tuple[int, ...] = field(metadata={"static": True})
-    front_end: AnyFrontEnd
+    front_end: AbstractFrontEnd
     size: tuple[int, ...] = field(metadata={"static": True})
     moments: Moments | None
     bending: Bending | None
     rotations: tuple[float, ...] = field(metadata={"static": True})
     mirror: bool = field(metadata={"static": True})
+    matching: Matching = field(default=Matching(), metadata={"static": True})
 
     def log_ratio(self, images: Images) -> Float[np.ndarray, "image class"]:
         """Minus the log of the share of each image that each class leaves unexplained."""
         seen, rows = as_seen(images, self.front_end.color), []
-        for start in range(0, len(seen), _READ_AT_ONCE):
-            pictures = [np.atleast_3d(x) for x in seen[start : start + _READ_AT_ONCE]]
-            frames = framed(pictures, self.size, self.moments)
+        for span in spans(len(seen), chunk_length(math.prod(self.size))):
+            frames = framed([np.atleast_3d(x) for x in seen[span]], self.size, self.moments)
             rows.append(self.score(self.cells(frames, features(self.front_end, frames))))
         return np.concatenate(rows)
 
@@ -74,7 +67,8 @@ class Exemplars:
     ) -> Float[np.ndarray, "image form row column channel"]:
         """Framed pictures and their `features`, in the form that `templates` have."""
         objects, shape = None if self.moments is None else frames, self.templates.shape[2:4]
-        return cells_of(self.front_end, found, objects, shape, turns_far(self.rotations))
+        how = shape, self.front_end.log, self.matching.turns_far(self.rotations), self.matching
+        return in_chunks(lambda x: cells_of(x[0], x[1], *how), (found, objects), 8 * found[0].size)
 
     def score(
         self,
@@ -87,20 +81,24 @@ class Exemplars:
         members = np.where(slots < counts, counts.cumsum()[:, None] - counts + slots, -1)
         hidden = np.full((len(cells), len(counts)), -1) if hidden is None else hidden
         _, n_forms, *shape, channels = self.templates.shape
-        poses = (self.rotations, self.mirror, self.bending is not None)
-        starts = _starts(*poses, self.front_end.orientations, channels)
-        basis, stiffness, neighbours = None, None, _RIGID_NEIGHBOURS
+        matching, bends = self.matching, None if self.bending is None else self.matching
+        starts = _starts(self.rotations, self.mirror, bends, self.front_end.orientations, channels)
+        basis, stiffness, neighbours = None, None, matching.rigid_neighbours
         if self.bending is not None:
             basis = _basis(Spline(tuple(shape), self.bending.intervals))
-            stiffness, neighbours = self.bending.stiffness, _BENT_NEIGHBOURS
+            stiffness, neighbours = self.bending.stiffness, matching.bent_neighbours
+        # An image holds its bent templates, and its correlation with every template at every start.
+        values_each = max(512 * math.prod(shape), members.size * len(starts.matrices))
 
         def in_form(form: int) -> np.ndarray:
-            templates, rows = jnp.asarray(np.asarray(self.templates)[:, form]), []
-            inputs = (blocks(x, _SCORED_AT_ONCE) for x in (cells[:, form], hidden))
-            for block, own in zip(*inputs, strict=True):
-                found = shortlist(templates, members, starts, block, own, neighbours)
-                rows.append(np.asarray(log_ratios(block, found, basis, stiffness)))
-            return np.concatenate(rows)[: len(cells)]
+            templates = jnp.asarray(np.asarray(self.templates)[:, form])
+
+            def of_chunk(chunk: Any) -> Array:
+                (images, own), classes = chunk, matching.bent_classes
+                found = shortlist(templates, members, starts, images, own, classes, neighbours)
+                return log_ratios(images, found, basis, stiffness, matching)
+
+            return in_chunks(of_chunk, (cells[:, form], hidden), values_each)
 
         return np.max([in_form(form) for form in range(n_forms)], axis=0)
 
@@ -121,18 +119,17 @@ class Exemplars:
         return f"Exemplars({len(self.templates)} templates on {self.front_end.name})"
 
 
-def turns_far(rotations: Sequence[float]) -> bool:
-    """Whether some of these angles are far from upright."""
-    return bool((np.abs((np.array(rotations) + 180) % 360 - 180) > _FAR_TURN).any())
-
-
 @functools.lru_cache(maxsize=16)
 def _starts(
-    rotations: tuple[float, ...], mirror: bool, bends: bool, orientations: int, channels: int
+    rotations: tuple[float, ...],
+    mirror: bool,
+    bends: Matching | None,
+    orientations: int,
+    channels: int,
 ) -> Starts:
-    """Every pose with every nudge. The first `orientations` channels turn with the pose."""
+    """Every pose with every nudge of `bends`. The first `orientations` channels turn with it."""
     # Among many angles, the neighbouring ones serve as further starts.
-    nudges = [np.eye(2), *NUDGES] if bends and len(rotations) <= len(NUDGES) else [np.eye(2)]
+    nudges = [np.eye(2), *(bends.nudges if bends and len(rotations) <= len(bends.nudges) else ())]
     flips = (False, True) if mirror else (False,)
     poses = [rotation_matrix(x, 2, flip) for flip in flips for x in rotations]
     mixing = np.tile(np.eye(channels, dtype=np.float32), (len(poses), 1, 1))

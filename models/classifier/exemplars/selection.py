@@ -12,17 +12,14 @@ from jaxtyping import Float, Int, PRNGKeyArray
 
 from compjax.core.images import as_seen
 from compjax.core.randomness import host_generator
-from compjax.front_ends.function import AnyFrontEnd, FunctionFrontEnd
-from compjax.inference.templates.front_ends import (
-    FrontEndOption,
-    check_kind,
-    fit_front_end,
-    has_color,
-)
+from compjax.front_ends.base import AbstractFrontEnd, Recipe, Sample, has_color
+from compjax.front_ends.registry import FrontEndOption, build, resolve
+from compjax.inference.templates.front_ends import fit_front_end
 from compjax.io.progress import progress_bar
 from compjax.models.classifier.exemplars.cells import features
-from compjax.models.classifier.exemplars.framing import EXTENT, Moments, fit_moments, framed
-from compjax.models.classifier.exemplars.model import Exemplars, turns_far
+from compjax.models.classifier.exemplars.framing import Moments, fit_moments, framed
+from compjax.models.classifier.exemplars.matching import Matching
+from compjax.models.classifier.exemplars.model import Exemplars
 from compjax.models.classifier.exemplars.validation import (
     Folds,
     disturbed,
@@ -32,7 +29,7 @@ from compjax.models.classifier.exemplars.validation import (
     make_folds,
     temperature_of,
 )
-from compjax.templates import FrontEnd, PoseGrid
+from compjax.templates import PoseGrid
 from compjax.templates.bending import Bending
 
 _MOST_EXAMPLES = 1024  # Of each class, which bounds the size of a model.
@@ -45,7 +42,7 @@ _STRIDE = 2  # The least at which a cell pools anything.
 _LARGEST_SIDE = 224  # For finding an object, and for a network, most of which were trained at it.
 
 # What is tried in place of the first of each. A network's cells can be pooled far more than edges.
-_DETAILS = {"filters": (1.5, 0.75), "function": (0.5, 0.25, 0.125)}
+_LOCAL_DETAILS, _NETWORK_DETAILS = (1.5, 0.75), (0.5, 0.25, 0.125)
 _ZOOMS = (1.0, 0.5, None)
 _STIFFNESSES = (1.0, 30.0, None)
 
@@ -92,8 +89,6 @@ def fit_exemplars(
     Returns:
         The model, and the temperature for its log-ratios.
     """
-    if front_end is not None:
-        check_kind(front_end)
     angles, rng = PoseGrid((2, 2), rotations=rotations).rotations, host_generator(key)
     distinct = map(_without_copies, examples)
     kept = [[own[i] for i in rng.permutation(len(own))[:_MOST_EXAMPLES]] for own in distinct]
@@ -135,12 +130,15 @@ class _Search:
     mirror: bool
 
     def __post_init__(self) -> None:
+        self.turns_far = Matching().turns_far(self.rotations)
         self.usual = np.median([x.shape[:2] for x in self.pictures], axis=0)
         self.shrinking = min(_LARGEST_SIDE / self.usual.max(), 1)
         canvas = tuple(np.ceil(self.usual * self.shrinking).astype(int).tolist())
         sample = [self.pictures[i] for i in self.sample]
-        self.moments = fit_moments(sample, canvas, not turns_far(self.rotations))
-        self._cache: dict[Any, tuple[AnyFrontEnd, _Features]] = {}  # By front end, zoom and size.
+        self.moments = fit_moments(sample, canvas, not self.turns_far)
+        self._cache: dict[
+            Any, tuple[AbstractFrontEnd, _Features]
+        ] = {}  # By front end, zoom and size.
 
     def changes(self, first: Setting, fronts: Sequence[Any]) -> Iterator[dict[str, Any]]:
         """What to try, in order. Copies of an example can speak only for a front end."""
@@ -148,7 +146,7 @@ class _Search:
         if self.folds.hidden is not None:
             yield from ({"zoom": zoom} for zoom in _ZOOMS[1:] if first.zoom is not None)
             yield from ({"stiffness": x} for x in _STIFFNESSES)
-            details = _DETAILS["function" if _is_function(first.front_end) else "filters"]
+            details = _LOCAL_DETAILS if resolve(first.front_end).is_local else _NETWORK_DETAILS
             yield from ({"detail": x} for x in details)
 
     def signature(self, setting: Setting) -> tuple[Any, ...]:
@@ -184,17 +182,12 @@ class _Search:
 
     def _compute_features(
         self, setting: Setting, size: tuple[int, ...]
-    ) -> tuple[AnyFrontEnd, _Features]:
+    ) -> tuple[AbstractFrontEnd, _Features]:
         """A fitted front end, and what it sees of the examples and then of any copies."""
-        kind = setting.front_end
-        fitted = isinstance(kind, FrontEnd | FunctionFrontEnd)
-        wanted = kind.color if fitted else _is_function(kind) or "color" in kind
-        color = wanted and (fitted or isinstance(kind, str) or has_color(self.pictures))
+        color = resolve(setting.front_end, has_color(self.pictures)).color
         seen = [np.atleast_3d(x) for x in as_seen(self.pictures, color)]
         frames = framed(seen, size, self._moments(setting))
-        front = kind
-        if not fitted:
-            front = _fit_front_end(kind, frames[self.sample, 0], turns_far(self.rotations))
+        front = _fitted(setting.front_end, frames[self.sample, 0], self.turns_far)
         if self.folds.hidden is None:
             copies = disturbed(self.key, frames[self.folds.examples], setting.zoom is not None)
             frames = np.concatenate([frames, copies])
@@ -209,21 +202,18 @@ class _Search:
         """A frame's size in pixels, and the factor by which its grid of cells is then shrunk."""
         native = self.usual
         if setting.zoom is not None and self.moments is not None:
-            native = np.full(2, 2 * EXTENT * self.moments.radius / self.shrinking)
-        most_aspect = 1 if turns_far(self.rotations) else _MOST_ASPECT
+            native = np.full(2, 2 * self.moments.extent * self.moments.radius / self.shrinking)
+        most_aspect = 1 if self.turns_far else _MOST_ASPECT
         native = np.maximum(native, native.max() / most_aspect)
-        side, kind = math.sqrt(native.prod()), setting.front_end
-        stride = max(getattr(kind, "stride", 1), _STRIDE)
-        most = _LARGEST_SIDE if _is_function(kind) else _FIRST_CELLS * stride * setting.detail
-        if _is_function(kind) or setting.detail >= 1:
-            wanted = min(side, most)
-        else:
-            wanted = min(side * setting.detail, most)
+        side, front = math.sqrt(native.prod()), resolve(setting.front_end)
+        stride, wanted = max(front.stride, _STRIDE), min(side, _LARGEST_SIDE)
+        if front.is_local:
+            wanted = min(side * min(setting.detail, 1), _FIRST_CELLS * stride * setting.detail)
         least = _FEWEST_CELLS * stride
         # Multiples of two cells leave few shapes to compile.
         steps = np.maximum(np.rint(native * max(wanted, least) / side / (2 * stride)), 2)
         size = tuple((steps.astype(int) * 2 * stride).tolist())
-        return size, setting.detail if _is_function(kind) else 1.0
+        return size, 1.0 if front.is_local else setting.detail
 
 
 def _without_copies(pictures: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -234,21 +224,18 @@ def _without_copies(pictures: Sequence[np.ndarray]) -> list[np.ndarray]:
 
 def _with_front_end(kind: Any) -> dict[str, Any]:
     """A front end and its first stiffness. Fine detail could be bent to fit anything."""
-    fine = kind == "bandpass" or getattr(kind, "log", False)
-    return {"front_end": kind, "stiffness": _STIFFNESSES[-1 if fine else 0]}
+    return {"front_end": kind, "stiffness": _STIFFNESSES[-1 if resolve(kind).log else 0]}
 
 
-def _is_function(kind: Any) -> bool:
-    return kind == "dinov2" or (callable(kind) and not isinstance(kind, FrontEnd))
-
-
-def _fit_front_end(kind: Any, frames: np.ndarray, turning: bool) -> AnyFrontEnd:
-    """A front end from its name or its function."""
-    if kind == "gradients":
-        # Whitening sharpens gradients, which then match less well from one example to another.
-        return FrontEnd(12 if turning else 8, _STRIDE, blur=1.0)
-    if _is_function(kind):
+def _fitted(option: FrontEndOption, frames: np.ndarray, turning: bool) -> AbstractFrontEnd:
+    """The front end of an option, at the stride that suits it."""
+    front = resolve(option)
+    if not front.is_local:
         stride = max(round(math.sqrt(math.prod(frames.shape[1:3])) / _FIRST_CELLS), 1)
-        return fit_front_end(kind, frames, stride=stride)
-    # Uneven light hides all but the finest detail, which is what a band-pass filter is for.
-    return fit_front_end(kind, frames, stride=1 if kind == "bandpass" else _STRIDE)
+        return fit_front_end(option, frames, stride=stride)
+    if front.orientations == front.channels:
+        # Whitening sharpens gradients, which then match less well from one example to another.
+        recipe = Recipe(_STRIDE, blur=1.0, whitening="none", orientations=12 if turning else 8)
+        return build(option, Sample.of(frames), recipe)
+    # Uneven light hides all but the finest detail, which is what a logarithm is for.
+    return fit_front_end(option, frames, stride=1 if front.log else _STRIDE)

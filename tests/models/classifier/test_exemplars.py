@@ -36,7 +36,7 @@ def test_moments_take_out_place_size_and_slant():
     dark_on_light = [(9 - 5 * x)[..., None] for x in pictures]
     frames = 1 - framing.framed(dark_on_light, (24, 24), moments)[..., 0]
     squares = np.square(np.indices((24, 24)) - 11.5).sum(axis=0)
-    round_ = np.exp(-squares / 2 / (12 / framing.EXTENT) ** 2)
+    round_ = np.exp(-squares / 2 / (12 / moments.extent) ** 2)
     np.testing.assert_allclose(frames[0, 0], round_, atol=0.03)
     assert np.abs(frames[1, 0] - round_).max() > 0.15
     np.testing.assert_allclose(frames[1, 1], round_, atol=0.06)
@@ -125,7 +125,8 @@ def test_bending_undoes_a_smooth_warp_and_no_more():
     basis = np.kron(*spline.bases(pixel_axes((20, 20))))
     basis = basis @ np.linalg.cholesky(prior_covariance(spline))
     arguments = (image, np.stack([template, other]), np.stack([np.eye(2)] * 2), basis, 1.0)
-    same, different = np.tensordot(matching.bend(*map(jnp.asarray, arguments)), image, 3)
+    bent = matching.bend(*map(jnp.asarray, arguments), matching.Matching())
+    same, different = np.tensordot(bent, image, 3)
     assert np.vdot(template, image) / np.linalg.norm(template) < 0.9
     assert same > 0.99
     assert different < 0.8
@@ -194,7 +195,7 @@ def test_a_function_is_a_front_end_and_is_passed_again_at_load(key, tmp_path):
 
 @pytest.mark.slow
 def test_more_classes_than_are_bent(key):
-    count = matching.MOST_BENT_CLASSES + 5
+    count = matching.Matching().bent_classes + 5
     images = textures(0, (count, 16, 16), 1)
     classifier = models.fit_classifier(key, images, range(count), front_end="pixels")
     scores = classifier.log_ratio(images + 0.5 * textures(1, images.shape, 0))

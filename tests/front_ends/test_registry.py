@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import staged
 from PIL import Image
+from scipy import ndimage
 
 import compjax as cj
 from compjax import inference, models
@@ -27,27 +28,27 @@ COLORED = np.stack([GREY, GREY.T, GREY[::-1]], axis=-1)
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Roots(AbstractFrontEnd):
+class Details(AbstractFrontEnd):
     stride: int = field(default=1, metadata={"static": True})
     color = False
-    name = "roots"
+    name = "details"
     channels = 2
 
     def features(self, picture):
         unit = unit_range(picture)[..., 0]
-        return FeatureMap.of(np.dstack([unit, unit**0.5]))
+        return FeatureMap.of(np.dstack([unit - ndimage.gaussian_filter(unit, x) for x in (4, 8)]))
 
 
 @pytest.fixture(autouse=True)
 def _registered(monkeypatch):
-    monkeypatch.setitem(storage._TYPES, "roots", Roots)
-    monkeypatch.setitem(FRONT_ENDS, "roots", Roots())
+    monkeypatch.setitem(storage._TYPES, "details", Details)
+    monkeypatch.setitem(FRONT_ENDS, "details", Details())
 
 
 @pytest.fixture(
     params=[
         pytest.param(name, marks=[pytest.mark.slow] * front.is_pretrained)
-        for name, front in {**FRONT_ENDS, "roots": Roots()}.items()
+        for name, front in {**FRONT_ENDS, "details": Details()}.items()
     ]
 )
 def name(request):
@@ -138,37 +139,41 @@ def test_the_numbers_of_the_filters_are_in_their_file(number, tmp_path):
 def reloaded(model, folder):
     cj.save(folder / "model.cjx", model)
     model = cj.load(folder / "model.cjx")
-    assert isinstance(model.front_end, Roots)
+    assert isinstance(model.front_end, Details)
     return model
 
 
 @pytest.mark.slow
 def test_a_new_name_serves_templates(key, tmp_path):
     threes, ones = (staged.DIGITS[digit == staged.LABELS][:12] for digit in (3, 1))
-    fit = inference.fit_templates(key, threes, 1, (24, 24), front_end="roots", **QUIET)
+    fit = inference.fit_templates(key, threes, 1, (24, 24), front_end="details", **QUIET)
     model = reloaded(fit.model, tmp_path)
     assert np.median(model.log_ratio(threes)) > model.log_ratio(ones).max()
 
 
 @pytest.mark.slow
 def test_a_new_name_serves_a_classifier(key, tmp_path):
-    model = models.fit_classifier(key, staged.DIGITS[:2], [0, 1], front_end="roots", **QUIET)
+    model = models.fit_classifier(key, staged.DIGITS[:2], [0, 1], front_end="details", **QUIET)
     found = reloaded(model, tmp_path).predict(staged.DIGITS[[10, 11, 20, 21]])
     assert found.tolist() == [0, 1, 0, 1]
 
 
 @pytest.mark.slow
-def test_a_new_name_serves_a_tracker(key, tmp_path):
+def test_a_new_name_serves_a_tracker_whose_numbers_are_in_its_file(key, tmp_path):
     frames = np.stack([staged.PHOTOS[0][t : t + 120, 2 * t : 2 * t + 160] for t in range(6)])
-    tracker = models.fit_tracker(key, frames[0], (30, 90, 50, 44), front_end="roots")
+    tracker = models.fit_tracker(key, frames[0], (30, 90, 50, 44), front_end="details")
     (track,) = reloaded(tracker, tmp_path).track(frames, **QUIET)
-    np.testing.assert_allclose(track.boxes[-1], (25, 80, 50, 44), atol=3)
+    corner, size = np.split(track.boxes[-1], 2)
+    np.testing.assert_allclose(corner + size / 2, (50, 102), atol=1)
+    doubtful = replace(tracker, following=replace(tracker.following, even_memory=2.0))
+    (lost,) = reloaded(doubtful, tmp_path).track(frames, **QUIET)
+    assert lost.stay_probability[-1] < 0.5 < track.stay_probability[-1]
 
 
 @pytest.mark.slow
 def test_a_new_name_serves_landmarks(key, tmp_path):
     pictures, points = staged.examples(12)
-    model = models.fit_landmarks(key, pictures, points, front_end="roots", mirror=True, **QUIET)
+    model = models.fit_landmarks(key, pictures, points, front_end="details", mirror=True, **QUIET)
     found = reloaded(model, tmp_path).parse(pictures[0]).objects[0]
     np.testing.assert_allclose(found.parts["seven"].center, points["seven"][0], atol=4)
 
@@ -181,10 +186,10 @@ def test_a_new_name_serves_a_detector_and_the_command_line(tmp_path, monkeypatch
     for top, left in corners:
         picture[top : top + 28, left : left + 28] += 0.7 * staged.DIGITS[0]
     Image.fromarray(np.uint8(255 * picture)).save("a.png")
-    line = "find a.png --like 6,4,28,28 --like 6,42,28,28 --front-end roots --save-model m.cjx"
+    line = "find a.png --like 6,4,28,28 --like 6,42,28,28 --front-end details --save-model m.cjx"
     with pytest.raises(SystemExit, match=r"^0$"):
         main(line.split())
     rows = list(csv.DictReader(capsys.readouterr().out.split()))[:6]
     found = np.array([(float(x["top"]), float(x["left"])) for x in rows])
     assert np.linalg.norm(found[:, None] - np.array(corners)[None], axis=-1).min(axis=0).max() < 3
-    assert isinstance(cj.load("m.cjx").front_end, Roots)
+    assert isinstance(cj.load("m.cjx").front_end, Details)

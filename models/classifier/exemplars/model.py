@@ -22,7 +22,7 @@ from compjax.models.classifier.exemplars.framing import Moments, framed
 from compjax.models.classifier.exemplars.matching import Matching, Starts, log_ratios, shortlist
 from compjax.templates.bending import Bending, Spline, pixel_axes, prior_covariance
 
-NUDGES = Matching().nudges
+NUDGES = Matching().nudges  # Those of a new model.
 
 
 @storable("exemplars")

@@ -201,3 +201,15 @@ def test_more_classes_than_are_bent(key):
     scores = classifier.log_ratio(images + 0.5 * textures(1, images.shape, 0))
     assert scores.argmax(axis=1).tolist() == list(range(count))
     assert np.isfinite(special.log_softmax(scores, axis=1)).all()
+
+
+@pytest.mark.slow
+def test_the_numbers_of_framing_and_matching_are_in_the_file(tmp_path):
+    usual = cj.load(FIXTURE).model
+    for change in (
+        {"matching": matching.Matching(least_residual=0.2)},
+        {"moments": replace(usual.moments, extent=1.5)},
+    ):
+        cj.save(tmp_path / "other.cjx", replace(usual, **change))
+        scores = cj.load(tmp_path / "other.cjx").log_ratio(DIGITS[20:22])
+        assert np.abs(scores - usual.log_ratio(DIGITS[20:22])).max() > 0.3

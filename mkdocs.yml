@@ -50,5 +50,6 @@ plugins:
               - "!^_"
               - "!^tree_(un)?flatten"
               - "!^(fit|statistics|sign|event|reach|lattice|poses|tables|translator|viewer|evidence|posed|probe|log_joints|log_ratios|batch_shape|offsets)$"
+              - "!^(reader|sized|fitted)$"
               - "!^(projects|support|postprocess_fn|sample_field|log_laws|perturbed|features|image_channels)$"
               - "!^(turn|aspects|mirror_signs|mirrored_sense)$"

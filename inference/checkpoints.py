@@ -57,7 +57,6 @@ class CheckpointFile:
             what = type(found).__name__
             raise ValueError(f"{self.path}: holds a {what}, not a checkpoint of this kind of fit")
         ours, theirs = dict(self.blank.fingerprints), dict(found.fingerprints)
-        theirs.pop("front_end", None)  # Format 1 has this too, but a checksum allows no rounding.
         changed = [name for name in ours | theirs if ours.get(name) != theirs.get(name)]
         if not _same_front_end(*(getattr(x, "front_end", None) for x in (self.blank, found))):
             changed.append("front_end")

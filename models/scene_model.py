@@ -10,8 +10,9 @@ from jaxtyping import PRNGKeyArray
 
 from compjax import datasets, inference
 from compjax.core.images import Images, Picture, check_images
+from compjax.front_ends.registry import FrontEndOption, channels_for
 from compjax.inference.parts.tiles import Gallery
-from compjax.inference.templates.front_ends import FrontEndOption, channels_for, naming_background
+from compjax.inference.templates.front_ends import naming_background
 from compjax.io.lazy import LazySequence
 from compjax.io.storage import storable
 from compjax.scenes import Composition, Grammar, Node, Parse, Tracks

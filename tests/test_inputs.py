@@ -68,7 +68,9 @@ TAKE_STACKS = {
     "fit_front_end": lambda x: inference.fit_front_end("whiten", x),
     "fit_background": lambda x: models.fit_background(KEY, x),
     "fit_classifier": lambda x: models.fit_classifier(KEY, x, np.arange(len(x)) % 2),
-    "fit whole": lambda x: models.fit_classifier(KEY, x, np.arange(len(x)) % 2, shape=(8, 8)),
+    "fit whole": lambda x: models.fit_classifier(
+        KEY, x, np.arange(len(x)) % 2, method="whole", shape=(8, 8)
+    ),
     "half_splits": lambda x: models.half_splits(KEY, x, np.arange(len(x)) % 2),
     "fit_detector": lambda x: models.fit_detector(KEY, x),
     "fit_landmarks": lambda x: models.fit_landmarks(KEY, x, {"a": np.ones((len(x), 2))}),
@@ -208,7 +210,13 @@ def test_a_fit_takes_images_in_any_wrapping(wrappings):
 
 def test_a_classifier_learns_from_a_folder_and_tensor_labels(wrappings):
     labels = [Tensor(label) for label in [0] * 4 + [7] * 4]
-    options = {"n_templates": 1, "start": DIGITS[:1, 2:26, 2:26], "max_steps": 2, "temperature": 1}
+    options = {
+        "method": "whole",
+        "n_templates": 1,
+        "start": DIGITS[:1, 2:26, 2:26],
+        "max_steps": 2,
+        "temperature": 1,
+    }
     model = models.fit_classifier(KEY, wrappings[0](), labels, **options)
     assert model.classes == (0, 7)
     assert model.predict(DIGITS).tolist() == [0] * 4 + [7] * 4

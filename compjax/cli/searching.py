@@ -8,13 +8,12 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from compjax.cli.arguments import load_model, parse_numbers, parse_rotations
-from compjax.cli.streaming import ImageStream
-from compjax.front_ends.base import AbstractFrontEnd
+from compjax.commands.arguments import load_model, parse_numbers, parse_rotations
+from compjax.commands.streaming import ImageStream
 from compjax.inference.scenes.parsing import parse_batch
-from compjax.models import Classifier, Reader, SceneModel, Tracker
+from compjax.models import Reader, SceneModel, Tracker, scene_model
 from compjax.models.scene_model import search_options, with_names_swapped
-from compjax.scenes import Grammar, Node, Parse
+from compjax.scenes import Grammar, Parse
 from compjax.templates import ImageError
 
 PICTURES_AT_ONCE = 16
@@ -56,40 +55,19 @@ def search_flags(
 def load_ready(path: Path, *kinds: type) -> Any:
     """`load_model`, with the weights of a pretrained front end."""
     model = load_model(path, *kinds)
-    if front_end := _front_end(model):
+    if front_end := getattr(model, "front_end", None):
         front_end.read_weights()
     return model
 
 
-def sees_color(model: SceneModel | Reader | Classifier | Tracker | Grammar) -> bool:
+def sees_color(model: SceneModel | Reader | Tracker | Grammar) -> bool:
     """Whether pictures should be read in colour for a model."""
-    if front_end := _front_end(model):
-        return front_end.color
-    if isinstance(model, SceneModel | Grammar):
-        return (model if isinstance(model, Grammar) else model.grammar).viewer.channels == 3
-    mixtures = model.model if isinstance(model, Classifier) else None
-    return isinstance(mixtures, tuple) and mixtures[0].channels == 3
-
-
-def spatial_axes_of(model: Classifier) -> int:
-    """Whether a classifier takes series, pictures or volumes."""
-    return model.model[0].poses.ndim if isinstance(model.model, tuple) else 2
-
-
-def object_kinds(model: SceneModel | Reader) -> list[str]:
-    """What a model's objects may be called."""
-    return list(dict.fromkeys(x.name for x in model.grammar.symbols if x.is_object))
+    return scene_model.sees_color(getattr(model, "grammar", model))
 
 
 def point_names(model: SceneModel | Reader) -> tuple[str, ...]:
     """The names of its objects' points. A detector and a reader have none."""
     return model.points if isinstance(model, SceneModel) else ()
-
-
-def parts_by_role(node: Node) -> dict[str, Node]:
-    """Its parts and theirs. Of several in one role, the first and highest."""
-    below = [parts_by_role(part) for part in reversed(list(node.parts.values()))]
-    return {role: part for own in [*below, node.parts] for role, part in own.items()}
 
 
 def parse_stream(
@@ -120,11 +98,6 @@ def parse_all(
         return [with_names_swapped(model, parse) for parse in found]
 
     return parse_stream(pictures, lambda picture: model.parse(picture, **options), parse_many)
-
-
-def _front_end(model: Any) -> AbstractFrontEnd | None:
-    has_one = isinstance(model, SceneModel | Classifier | Tracker | Grammar)
-    return model.front_end if has_one else None
 
 
 def _parse_or_image_error(

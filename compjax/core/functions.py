@@ -50,7 +50,7 @@ def recognised(
     functions = given if isinstance(given, list | tuple) else [given]
     if given is None or not functions:
         raise ValueError(missing)
-    slack = _PROBE_TOLERANCE * (np.abs(stored) + np.median(np.abs(stored))) + 1e-6
+    slack = _PROBE_TOLERANCE * np.abs(stored).max()
     for function in sorted(functions, key=lambda x: name_of(x) != name):
         with suppress(TypeError, ValueError):  # Another function may want other arguments.
             own = probe(function)

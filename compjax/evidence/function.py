@@ -114,7 +114,8 @@ class Evidence(WindowEvidence):
             )
             with suppress(TypeError, ValueError, IndexError):  # It wants other channels.
                 found = jax.vmap(self.log_ratios, (0, None))(windows, visible)
-                return np.nan_to_num(np.ravel(found), nan=0, posinf=0).clip(-1e6, 1e6)
+                # On a logarithmic scale, so that one large value does not hide the others.
+                return np.arcsinh(np.nan_to_num(np.ravel(found)).clip(-1e3, 1e3))
         raise ValueError(f"{self!r} fails on a window of that shape; give its channels in `shape`")
 
     def _to_fields(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from compjax.core.compiling import computed_once
 from compjax.evidence.interface import CorrelationEvidence, as_evidence, by_template
 from compjax.templates import TemplateMixture
-from compjax.templates.nulls import KERNELS, NULLS
+from compjax.templates.nulls import KERNELS, NULLS, log_ratio_to_null
 from compjax.templates.scanning import log_state_prior, pose_centred
 from compjax.templates.scoring import Posed
 
@@ -54,4 +54,4 @@ class MixtureEvidence(CorrelationEvidence):
         n, constant = computed_once((n, log_prior - NULLS[null](0.0, n)))
         repeated = (jnp.tile(x, s.shape[-1] // x.shape[-1]) for x in (n, constant))
         s, n, constant = computed_once((s, *repeated))
-        return by_template(self.model.law, s).log_prob(s) - KERNELS[null](s, n) + constant
+        return log_ratio_to_null(by_template(self.model.law, s), KERNELS[null], s, n) + constant

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Real
 
+from compjax.core.functions import as_pytree, name_of, recognised
 from compjax.core.matching import einsum
 from compjax.front_ends.base import AbstractFrontEnd, FeatureMap, Recipe, Sample, unit_range
 from compjax.front_ends.whitening import principal_axes
@@ -18,7 +19,7 @@ from compjax.io.storage import Supplied, storable
 
 Function = Callable[[Array], Array]
 
-_PROBE_SIDE, _PROBE_TOLERANCE = 64, 1e-2  # An accelerator may round a product to three digits.
+_PROBE_SIDE = 64
 
 
 class Network(ABC):
@@ -65,9 +66,7 @@ class FunctionFrontEnd(AbstractFrontEnd):
     @classmethod
     def of(cls, function: Any, color: bool) -> Self:
         """A function's front end before it is fitted, when it has no channels."""
-        is_leaf = jax.tree_util.all_leaves([function])
-        pytree = jax.tree_util.Partial(function) if is_leaf else function
-        return cls(pytree, np.zeros(0), np.zeros((0, 0)), color=color)
+        return cls(as_pytree(function), np.zeros(0), np.zeros((0, 0)), color=color)
 
     @property
     def channels(self) -> int:
@@ -77,8 +76,7 @@ class FunctionFrontEnd(AbstractFrontEnd):
     @property
     def name(self) -> str:
         """That of the network or the function."""
-        inner = getattr(self.function, "func", self.function)
-        return getattr(inner, "name", None) or getattr(inner, "__name__", type(inner).__name__)
+        return name_of(self.function)
 
     @property
     def is_pretrained(self) -> bool:
@@ -124,11 +122,17 @@ class FunctionFrontEnd(AbstractFrontEnd):
     def _from_fields(cls, fields: Mapping[str, Any], supplied: Supplied) -> Self:
         own = dict(fields)
         if isinstance(name := own["function"], str):
-            own["function"] = _recognised(supplied, name, own.pop("probe"), own["color"])
+
+            def unwrapped(given: Any) -> Any:
+                return given.function if isinstance(given, cls) else as_pytree(given)
+
+            def probe(given: Any) -> np.ndarray:
+                return _probe(unwrapped(given), own["color"])
+
+            own["function"] = unwrapped(
+                recognised(supplied, "front_end", name, own.pop("probe"), probe)
+            )
         return cls(**own)
-
-
-AnyFrontEnd = AbstractFrontEnd
 
 
 def features_of(function: Any, picture: Real[ArrayLike, "row column plane"]) -> FeatureMap:
@@ -168,30 +172,3 @@ def _probe(function: Any, color: bool) -> Float[np.ndarray, "3 feature"]:
     values = np.concatenate(features_of(function, picture).unpadded())
     mean, signs = values.mean(axis=0), rng.choice([-1, 1], len(values))
     return np.stack([mean, values.std(axis=0), signs @ (values - mean) / np.sqrt(len(values))])
-
-
-@jax.tree_util.register_static
-@dataclass(frozen=True)
-class _Absent:
-    """Stands for the function in a model that was loaded only to be inspected."""
-
-    name: str
-    message: str
-
-    def __call__(self, _: Array) -> Array:
-        raise ValueError(self.message)
-
-
-def _recognised(supplied: Supplied, name: str, probe: np.ndarray, color: bool) -> Any:
-    """The function that the caller passed to `load`, if it is the one that was saved."""
-    missing = f"its front end is the function {name!r}; pass that to `load` as front_end="
-    given = supplied.front_end
-    if given is None and supplied.attributes is False:
-        return _Absent(name, missing)
-    if not callable(given):
-        raise ValueError(missing)
-    front = given if isinstance(given, FunctionFrontEnd) else FunctionFrontEnd.of(given, color)
-    own, slack = _probe(front.function, color), _PROBE_TOLERANCE * np.abs(probe).max()
-    if own.shape != probe.shape or not np.allclose(own, probe, rtol=0, atol=slack):
-        raise ValueError(f"front_end is not the function {name!r} that it was saved with")
-    return front.function

@@ -1,34 +1,38 @@
-"""All that older files need. Each is brought to the newest format before any type is built."""
+"""All that older files need. Each is brought to the newest format before any type is built.
+
+A field that a file lacks takes its type's default, which is the value that its release worked by.
+To change such a default, first give the old value here.
+"""
 
 from typing import Any
 
-
-def _stored(type_name: str, **fields: Any) -> dict[str, Any]:
-    return {"type": type_name, "fields": fields}
+Fields = dict[str, Any]
 
 
-_CONVENTIONS = _stored(
-    "conventions", p_on=1e-6, overlap_allowance=2.0, area_exponent=2.0, least_scale_share=0.02
+def migrated(type_name: str, fields: Fields, version: int) -> Fields:
+    """The encoded fields of one value in a file of `version`, as the newest format has them."""
+    for since, name, migrate in _MIGRATIONS:
+        if version < since and name == type_name:
+            fields = migrate(fields)
+    return fields
+
+
+def _without_front_end_checksum(fields: Fields) -> Fields:
+    """The front end is compared whole, since a checksum allows no rounding."""
+    return fields | {"fingerprints": [x for x in fields["fingerprints"] if x[0] != "front_end"]}
+
+
+def _with_states(fields: Fields) -> Fields:
+    return {"states" if name == "climbs" else name: value for name, value in fields.items()}
+
+
+def _with_conventions(fields: Fields) -> Fields:
+    return {"conventions": {"type": "conventions", "fields": {}}} | fields
+
+
+# The first version that needs no such step, the type that it applies to, and the step.
+_MIGRATIONS = (
+    (2, "template_checkpoint", _without_front_end_checksum),
+    (3, "template_checkpoint", _with_states),
+    (3, "grammar", _with_conventions),
 )
-
-# For each type, the fields that older files lack, with the values that their release worked by.
-# They are written out, and not taken from the types, so that a type's defaults are free to change.
-_ADDED: dict[str, dict[str, Any]] = {
-    "grammar": {"conventions": _CONVENTIONS},
-    "reader": {
-        "settings": _stored(
-            "reader_settings",
-            **{"p_plate": 1e-7, "p_partial": 1e-7, "p_stray": 1e-4, "p_edge": 3e-3},
-            **{"step_reach": 0.4, "widest_gap": 2.8, "even_score": 2.0, "legend": 0.75},
-            **{"least_first_score": -5.0, "least_refined_score": 10.0, "conventions": _CONVENTIONS},
-        )
-    },
-}
-# For each type, the old name and the new one of each field that was renamed.
-_RENAMED: dict[str, dict[str, str]] = {}
-
-
-def migrated(type_name: str, fields: dict[str, Any]) -> dict[str, Any]:
-    """The encoded fields of one stored value, as the newest format has them."""
-    renamed = _RENAMED.get(type_name, {})
-    return _ADDED.get(type_name, {}) | {renamed.get(x, x): value for x, value in fields.items()}

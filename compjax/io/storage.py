@@ -83,14 +83,14 @@ def to_bytes(model: Any) -> bytes:
 
 def load(path: PathLike, *functions: object) -> Any:
     """Read a model whose types are registered already, given the fields of `Supplied`."""
-    tree, arrays = _read(path)
+    tree, arrays, version = _read(path)
     try:
-        return _decode(json.loads(tree), "model", arrays, Supplied(*functions))
+        return _decode(json.loads(tree), "model", _Source(arrays, version, Supplied(*functions)))
     except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
         raise ValueError(f"{path}: cannot rebuild the model: {error}") from error
 
 
-def _read(path: PathLike) -> tuple[str, dict[str, np.ndarray]]:
+def _read(path: PathLike) -> tuple[str, dict[str, np.ndarray], int]:
     Path(path).open("rb").close()  # Python's errors name the path; those of safetensors may not.
     try:
         with safetensors.safe_open(path, "numpy") as file:
@@ -109,7 +109,7 @@ def _read(path: PathLike) -> tuple[str, dict[str, np.ndarray]]:
     tree = header.get("tree", "")
     if header.get("sha256") != _digest(tree, arrays):
         raise ValueError(f"{path}: damaged: its contents do not match its checksum")
-    return tree, arrays
+    return tree, arrays, int(version)
 
 
 def _digest(tree: str, arrays: Mapping[str, np.ndarray]) -> str:
@@ -148,9 +148,16 @@ def _fields(model: Any) -> dict[str, Any]:
     return {field.name: getattr(model, field.name) for field in dataclasses.fields(model)}
 
 
-def _decode(node: Any, where: str, arrays: Mapping[str, np.ndarray], supplied: Supplied) -> Any:
+class _Source(NamedTuple):
+    arrays: Mapping[str, np.ndarray]
+    version: int
+    supplied: Supplied
+
+
+def _decode(node: Any, where: str, source: _Source) -> Any:
+    arrays, version, supplied = source
     if isinstance(node, list):
-        return tuple(_decode(x, f"{where}.{i}", arrays, supplied) for i, x in enumerate(node))
+        return tuple(_decode(x, f"{where}.{i}", source) for i, x in enumerate(node))
     if isinstance(node, float) and math.isnan(node):
         raise ValueError(f"{where} is NaN")
     if not isinstance(node, dict):
@@ -163,8 +170,8 @@ def _decode(node: Any, where: str, arrays: Mapping[str, np.ndarray], supplied: S
         return jnp.asarray(arrays[node["array"]])
     if node["type"] not in _TYPES:
         raise ValueError(f"it holds a {node['type']!r}, which needs a newer compjax")
-    cls, encoded = _TYPES[node["type"]], migrated(node["type"], dict(node["fields"]))
-    fields = {name: _decode(x, f"{where}.{name}", arrays, supplied) for name, x in encoded.items()}
+    cls, encoded = _TYPES[node["type"]], migrated(node["type"], dict(node["fields"]), version)
+    fields = {name: _decode(x, f"{where}.{name}", source) for name, x in encoded.items()}
     model = cls._from_fields(fields, supplied) if hasattr(cls, "_from_fields") else cls(**fields)
     if hasattr(model, "_check_stored"):
         try:

@@ -7,8 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.offsetbox import AnnotationBbox, OffsetImage
 
-from compjax.plots.canvas import ACCENT, axes
-from compjax.plots.mixtures import template_pictures
+from compjax.figures.canvas import ACCENT, axes, template_pictures
 from compjax.scenes import Choice, Composition, Grammar, Terminal
 from compjax.scenes.constraints.attributes import roles_of
 
@@ -108,9 +107,9 @@ def _pictures(model: Grammar, rows: list[list[str]]) -> dict[str, np.ndarray]:
     for name in (name for row in reversed(rows) for name in row):
         kind = model.kinds[name]
         if isinstance(kind, Terminal):
-            own = template_pictures(kind.templates)[int(np.argmax(kind.templates.weights))]
+            own = template_pictures(kind.templates)[int(np.argmax(kind.evidence.weights))]
             pictures[name] = np.dstack([own, np.ones(own.shape[:2])])
-            pixels_a_step = len(own) / kind.templates.poses.shape[0] / model.stride
+            pixels_a_step = len(own) / kind.evidence.poses.shape[0] / model.stride
         elif isinstance(kind, Composition):
             parts = [(pictures[x.kind], np.full(2, x.at) * pixels_a_step) for x in kind.parts]
             pictures[name] = _collage(parts)

@@ -16,7 +16,7 @@ from compjax.core.compiling import stage
 from compjax.core.images import Images
 from compjax.core.logs import IMPOSSIBLE
 from compjax.core.poses import Pose
-from compjax.front_ends.function import AnyFrontEnd
+from compjax.front_ends.base import AbstractFrontEnd
 from compjax.io.storage import Supplied, storable
 from compjax.scenes.chart.inside import inside_pass
 from compjax.scenes.chart.lattice import Lattice, Rotations, lay_out, searched_poses
@@ -86,7 +86,7 @@ class Grammar:
         return viewer_of(terminals_of(self.kinds))
 
     @property
-    def front_end(self) -> AnyFrontEnd | None:
+    def front_end(self) -> AbstractFrontEnd | None:
         """What a picture passes through before any terminal sees it."""
         return self.viewer.front_end
 

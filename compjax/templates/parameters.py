@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from compjax.core.compiling import stage
 from compjax.core.matching import unit
-from compjax.front_ends.function import AnyFrontEnd
+from compjax.front_ends.base import AbstractFrontEnd
 from compjax.io.conversion import Channels
 from compjax.templates.bending import Bending, Spline
 from compjax.templates.flat import Flat
@@ -32,7 +32,7 @@ class MixtureParameters:
     null: str = field(default="gaussian", metadata={"static": True})
     null_sizes: Float[Array, "template pose"] | None = None
     masks: Float[Array, "template *shape"] | None = None
-    front_end: AnyFrontEnd | None = None
+    front_end: AbstractFrontEnd | None = None
     flat: Flat | None = None
     bending: Bending | None = None
 

@@ -13,7 +13,6 @@ from jaxtyping import Array, Float, Int
 from compjax.core.images import ImageError, Images, check_images, check_picture
 from compjax.core.poses import Pose
 from compjax.core.pytrees import take
-from compjax.front_ends.function import FunctionFrontEnd
 from compjax.inference.grammars.queries import Query, Specialiser, as_queries
 from compjax.scenes import Grammar
 from compjax.scenes.chart.lattice import Lattice
@@ -57,7 +56,7 @@ class Examples:
     Attributes:
         pictures: Checked, and with a channel axis.
         windows: The rows and columns of its picture that each label's object can reach.
-        features: If the front end is a function, its result for each picture.
+        features: If the front end is not local, its result for each picture.
     """
 
     grammar: Grammar
@@ -85,7 +84,7 @@ class Examples:
         check_picture(largest, scales, channels=largest.shape[-1])  # For the limits on size.
         labels = _labels(pictures, boxes, points, texts)
         queries, features = _queries(grammar, labels, list(points)), []
-        if isinstance(viewer.front_end, FunctionFrontEnd):  # It must see each picture whole.
+        if viewer.front_end and not viewer.front_end.is_local:  # It must see each picture whole.
             features = [jax.device_get(prepared(viewer, x[None])) for x in pictures]
         cells = max(math.hypot(*x.extent) for x in grammar.symbols) + max(grammar.tables.reach)
         margin = math.inf if features else cells * grammar.stride * scales[-1]

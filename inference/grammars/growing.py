@@ -9,17 +9,17 @@ from jaxtyping import PRNGKeyArray
 
 from compjax.core.images import Images, check_images
 from compjax.core.randomness import host_generator
-from compjax.front_ends.function import AnyFrontEnd
+from compjax.front_ends.registry import FrontEndOption, channels_for
 from compjax.inference.fit import Fit, Status
 from compjax.inference.grammars.composing import Instance, Instances, PoissonModel, is_significant
 from compjax.inference.grammars.dictionary import Dictionary, PictureStack
 from compjax.inference.grammars.layouts import layouts_of, simplified
-from compjax.inference.templates.front_ends import FrontEndOption, channels_for, fit_front_end
+from compjax.inference.templates.front_ends import fit_front_end
 from compjax.io.progress import progress_bar
 from compjax.io.validation import size_text, whole_number
 from compjax.scenes import Composition, Grammar, Part, Terminal
 from compjax.templates import ExponentialLaw, PoseGrid, TemplateMixture
-from compjax.templates.room import check_room
+from compjax.templates.image_sizes import check_alignable
 
 MAX_CELLS = 2**15  # In a picture. Every trial part is scored on all of them at once.
 
@@ -103,7 +103,7 @@ def _cells(pictures: Images, grid: PoseGrid, option: FrontEndOption) -> tuple[An
     cells: Any = check_images(pictures, 2, channels_for(option))
     if len(cells) < _FEWEST_PICTURES:
         raise ValueError(f"growing a grammar takes at least {_FEWEST_PICTURES} pictures")
-    front = option if isinstance(option, AnyFrontEnd | None) else fit_front_end(option, cells)
+    front = None if option is None else fit_front_end(option, cells)
     stride = front.stride if front else 1
     largest = np.max([x.shape[:2] for x in cells], axis=0) // stride
     if largest.prod() > MAX_CELLS:
@@ -114,7 +114,7 @@ def _cells(pictures: Images, grid: PoseGrid, option: FrontEndOption) -> tuple[An
     if front:
         blank = TemplateMixture.from_templates(np.zeros((1, *grid.shape, front.channels)), grid)
         cells = replace(blank, front_end=front).features(cells, whole=False)
-    check_room(cells, grid, stride)
+    check_alignable(cells, grid, stride)
     return front, cells
 
 

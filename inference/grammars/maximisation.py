@@ -20,7 +20,8 @@ from compjax.inference.templates import maximisation as mixtures
 from compjax.scenes import Choice, Grammar, Terminal
 from compjax.scenes.writing.kinds import Kind
 from compjax.scenes.writing.tables import Tables
-from compjax.templates.mixture import TemplateMixture, normalise_templates
+from compjax.templates.mixture import TemplateMixture
+from compjax.templates.parameters import normalise_templates
 
 LEARNABLE = ("offsets", "spreads", "presences", "weights", "templates")
 

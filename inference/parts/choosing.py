@@ -6,7 +6,6 @@ import numpy as np
 
 from compjax.front_ends.base import USUAL_PATCHES, AbstractFrontEnd, Recipe, Sample, has_color
 from compjax.front_ends.registry import FrontEndOption, build, is_fitted, resolve
-from compjax.front_ends.registry import is_pretrained as is_pretrained
 from compjax.inference.parts.tiles import Gallery
 from compjax.inference.parts.training import Plan, TrainingSet, two_at_a_time
 

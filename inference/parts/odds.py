@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import optimize, special
 
 from compjax.evidence import Margins
-from compjax.front_ends.function import AnyFrontEnd
+from compjax.front_ends.base import AbstractFrontEnd
 from compjax.inference.parts.learning import SVMs, peaks
 
 _KEPT = 2048  # The highest background windows decide the line, so this many are kept exactly.
@@ -100,7 +100,7 @@ def peak_breadth(log_ratios: Float[np.ndarray, "tile row column"], clear: np.nda
     return float(np.median(ratios)) if len(ratios) else 1.0
 
 
-def as_margins(svms: SVMs, odds: Odds, front: AnyFrontEnd) -> Margins:
+def as_margins(svms: SVMs, odds: Odds, front: AbstractFrontEnd) -> Margins:
     """The SVMs of all the data, as evidence whose best template has the log-ratio of `odds`."""
     count = svms.gains.shape[1]
     # Summing over the templates at even weights would take log(count) from the best.

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import ndimage
 
-from compjax.front_ends.function import AnyFrontEnd
+from compjax.front_ends.base import AbstractFrontEnd
 from compjax.inference.parts.learning import (
     FOLDS,
     ROUNDS,
@@ -94,7 +94,7 @@ class TrainingSet:
     backdrop_folds: Int[np.ndarray, " tile"]
 
     @classmethod
-    def of(cls, plan: Plan, gallery: Gallery, front: AnyFrontEnd) -> "TrainingSet":
+    def of(cls, plan: Plan, gallery: Gallery, front: AbstractFrontEnd) -> "TrainingSet":
         """Folds are by picture; with few pictures, by marked thing; and with one, by view."""
         views, backdrop = (gallery.cells(front, x, plan.side) for x in (plan.views, plan.backdrop))
         marked = np.unique(plan.views.picture)

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import jax
 
-from compjax.front_ends.function import AnyFrontEnd
+from compjax.front_ends.base import AbstractFrontEnd
 from compjax.inference.checkpoints import CheckpointFile, fingerprints, pixel_digest
 from compjax.inference.devices import spans_processes
 from compjax.inference.templates.corpus import Corpus
@@ -33,11 +33,11 @@ class Checkpoint:
         fingerprints: The name and a checksum of each thing but the front end that decides the
             result.
         front_end: That of the models, which EM itself does without.
-        states: The `EMState` of each restart of each set. A file calls them `climbs`.
+        states: The `EMState` of each restart of each set.
     """
 
     fingerprints: tuple[tuple[str, str], ...]
-    front_end: AnyFrontEnd | None = None
+    front_end: AbstractFrontEnd | None = None
     states: tuple[EMState, ...] = ()
 
     @property
@@ -49,17 +49,6 @@ class Checkpoint:
     def steps(self) -> int:
         """The most steps that any of them has taken."""
         return max((state.steps for state in self.states), default=-1)
-
-    def _to_fields(self) -> dict[str, Any]:
-        return {
-            "fingerprints": self.fingerprints,
-            "front_end": self.front_end,
-            "climbs": self.states,
-        }
-
-    @classmethod
-    def _from_fields(cls, saved: dict[str, Any], supplied: storage.Supplied) -> Self:
-        return cls(states=saved.pop("climbs", ()), **saved)
 
     def __repr__(self) -> str:
         fits = f"{len(self.states)} fit{'s' * (len(self.states) != 1)}"

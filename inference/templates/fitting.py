@@ -11,7 +11,8 @@ from jaxtyping import ArrayLike, PRNGKeyArray
 
 from compjax.core.images import Images, indexable
 from compjax.core.randomness import host_generator
-from compjax.front_ends.function import AnyFrontEnd
+from compjax.front_ends.base import AbstractFrontEnd
+from compjax.front_ends.registry import FrontEndOption, channels_for
 from compjax.inference.devices import Devices, device_mesh, is_first_process
 from compjax.inference.fit import Fit, FitWarning, Status
 from compjax.inference.templates.calibration import background_cells, calibrate_on_cells
@@ -23,7 +24,6 @@ from compjax.inference.templates.checkpoints import (
 )
 from compjax.inference.templates.corpus import Corpus
 from compjax.inference.templates.em import EMPTY
-from compjax.inference.templates.front_ends import FrontEndOption, channels_for
 from compjax.inference.templates.initial import initial_model, voxel_axes_of
 from compjax.inference.templates.masks import learn_masks
 from compjax.inference.templates.runs import run_em
@@ -276,7 +276,9 @@ def _fit_sets(
     return results
 
 
-def _finished(fit: Fit[TemplateMixture], front_end: AnyFrontEnd | None) -> Fit[TemplateMixture]:
+def _finished(
+    fit: Fit[TemplateMixture], front_end: AbstractFrontEnd | None
+) -> Fit[TemplateMixture]:
     """The fit with its heaviest templates first, and the front end that EM had no need of."""
     order = np.argsort(-np.asarray(fit.model.weights), kind="stable")
     model, *history = (

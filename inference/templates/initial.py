@@ -98,11 +98,12 @@ def _completed_grid(
     is_searched = settings.starts.method == "search"
     may_register = poses.register is None and is_searched and not poses.learns_masks
     implied: dict[str, Any] = {
-        "registers": grid.registers or (is_posed and may_register),
         "turns_channels": bool(front_end and front_end.orientations and turns),
         "continuous": grid.projects,
         "overhang": _default_overhang(settings, sets, front_end.stride if front_end else 1),
     }
+    if is_posed and may_register:
+        implied["registers"] = True
     # A fit that began without one of them, in an earlier release, must end as it began.
     if (in_use := settings_in_use(settings.run.checkpoint)) is not None:
         implied = {name: value for name, value in implied.items() if name in in_use}
@@ -118,7 +119,7 @@ def _default_overhang(settings: Settings, sets: Sequence[Arrays], stride: int) -
         return (0,) * grid.ndim
     sizes = [np.shape(x)[: grid.ndim] for images in sets for x in spread_sample(images)]
     largest = np.max([x for x in sizes if len(x) == grid.ndim] or [grid.shape], axis=0)
-    room = largest // stride - grid.shape + (grid.projects or grid.registers)
+    room = largest // stride - grid.shape + (grid.projects or grid.continuous)
     usual = np.minimum(np.floor_divide(grid.shape, _OVERHANG_SHARE), _MOST_OVERHANG)
     return tuple(np.where(room > 0, usual, 0).tolist())
 

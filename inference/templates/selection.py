@@ -13,9 +13,9 @@ from jaxtyping import Float, PRNGKeyArray
 
 from compjax.core.chunking import chunk_length, spans
 from compjax.core.images import ImageError, Images, SetImageError, indexable
+from compjax.front_ends.registry import channels_for
 from compjax.inference.fit import Fit, FitWarning
 from compjax.inference.templates.fitting import fit_template_mixtures, fit_templates
-from compjax.inference.templates.front_ends import channels_for
 from compjax.io.atomic import PathLike
 from compjax.io.lazy import subset
 from compjax.io.validation import check_key, whole_number

@@ -8,8 +8,8 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from compjax.core.images import Images
+from compjax.front_ends.registry import FrontEndOption
 from compjax.inference.devices import Devices
-from compjax.inference.templates.front_ends import FrontEndOption
 from compjax.io.atomic import PathLike
 from compjax.io.validation import whole_number
 from compjax.templates.poses import PoseGrid

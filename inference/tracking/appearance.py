@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import betaln
 from jaxtyping import Array, Float
+from scipy import special
 
 from compjax.core.matching import correlation, einsum, unit
 from compjax.evidence import Margins
@@ -22,20 +23,64 @@ from compjax.io.storage import storable
 SIDE = 48  # Cells of the square that is learned from and searched: about four times the object.
 PARTS = ("top left", "top right", "bottom left", "bottom right")
 
-_LEARNING_RATE = 0.03  # A frame's weight in the statistics, whose half-life is then 23 frames.
-_ANCHOR = 0.2  # The share that the marked frame keeps for good, which checks a slow drift.
-_LAW_LEARNING_RATE = 0.1  # Its weight in the usual s: five numbers need fewer frames to settle.
-_PEAK_WIDTH = 0.75  # Cells. A template's response should be this wide, a 16th of the object.
-_RIDGE = 0.5  # Of the mean power. Faint frequencies are noise, and must not be magnified.
-_FIRST_STEPS, _STEPS = 30, 2  # Of conjugate gradients. Later frames start from the last answer.
+_FIRST_STEPS = 30  # Of conjugate gradients, in the marked frame.
 # A template has seen the first frame's noise too, so later ones reach about this share of its s.
 _GENERALISATION = 0.65
-# The law of s must also cover a hard frame, so its mean is this share of the usual s, and its
-# deviation the second share of that mean.
-_HARD_FRAME, _VARIATION = 0.5, 0.22
-_LEAST_CORRELATION = 0.05  # The law's precision grows without bound as its mean nears 0.
-# The parts lie on the outline, so they share the evidence with it.
-_SHARES = np.array([0.6, 0.15, 0.15, 0.15, 0.15])
+_LEAST_CORRELATION = 0.05  # A score's gain grows without bound as the usual s nears 0.
+
+
+@storable("adaptation")
+@dataclass(frozen=True)
+class Adaptation:
+    """The numbers by which an appearance scores a frame, and learns from it.
+
+    Attributes:
+        rate: A frame's weight in the statistics, whose half-life is then 23 frames.
+        anchor: The share that the marked frame keeps for good, which checks a slow drift.
+        correlation_rate: A frame's weight in the usual s: five numbers need fewer frames to settle.
+        peak_width: In cells. A template's response should be this wide, a 16th of the object.
+        ridge: Of the mean power. Faint frequencies are noise, and must not be magnified.
+        steps: Of conjugate gradients in a later frame, which start from the last answer.
+        hard_frame: The share of the usual s that a score expects, so that it covers a hard frame.
+        variation: The deviation of s, as a share of that.
+        shares: The outline's and each part's share of the evidence, since the parts lie on it.
+        even_correlation: The share of the usual s at which a detection is as likely to be the
+            object as the best of its surroundings, which peak at about 0.3.
+        correlation_width: The change in that share that is worth a nat.
+        least_weight: Below this chance of being on target, pose and templates are kept.
+        confident: Below this one, the search sweeps the whole frame.
+        aspect_pull: Toward the marked aspect, in each frame.
+        part_spread: The deviation of a part's place, in cells.
+        part_presence: The chance that a part is not hidden.
+    """
+
+    rate: float = 0.03
+    anchor: float = 0.2
+    correlation_rate: float = 0.1
+    peak_width: float = 0.75
+    ridge: float = 0.5
+    steps: int = 2
+    hard_frame: float = 0.5
+    variation: float = 0.22
+    shares: tuple[float, ...] = (0.6, 0.15, 0.15, 0.15, 0.15)
+    even_correlation: float = 0.35
+    correlation_width: float = 0.08
+    least_weight: float = 0.1
+    confident: float = 0.7
+    aspect_pull: float = 0.05
+    part_spread: float = 0.5
+    part_presence: float = 0.8
+
+    def on_target(self, log_ratio: Any) -> Any:
+        """The chance that the best detection is the object, and not the best of its surroundings.
+
+        The filter's law is broad, so that it holds on through a blur or a turn. That makes it too
+        ready to believe, and this is the second opinion for what is learned and what is reported.
+        """
+        share_of_usual = self.hard_frame * (
+            0.5 + log_ratio * self.variation**2 / np.sum(self.shares)
+        )
+        return special.expit((share_of_usual - self.even_correlation) / self.correlation_width)
 
 
 @storable("appearance")
@@ -56,6 +101,7 @@ class Appearance:
     filters: Float[Array, "5 row column channel"]
     correlations: Float[Array, " 5"]
     shape: tuple[int, int] = field(metadata={"static": True})
+    adaptation: Adaptation = field(default=Adaptation(), metadata={"static": True})
 
     @classmethod
     def of(cls, cells: Float[Array, "side side channel"], shape: tuple[int, int]) -> Self:
@@ -72,31 +118,34 @@ class Appearance:
 
         `weight` is the chance that the cells show the object.
         """
+        own = self.adaptation
 
         def mixed(old: Array, prior: Array, new: Array) -> Array:
-            return old + _LEARNING_RATE * weight * (new + _ANCHOR * (prior - new) - old)
+            return old + own.rate * weight * (new + own.anchor * (prior - new) - old)
 
         windowed, error = _windowed(cells), self.correlations_in(cells) - self.correlations
         return replace(
             self,
             mean=mixed(self.mean, first.mean, windowed),
             power=mixed(self.power, first.power, _power(windowed)),
-            correlations=self.correlations + _LAW_LEARNING_RATE * weight * error,
-        )._solve_filters(_STEPS)
+            correlations=self.correlations + own.correlation_rate * weight * error,
+        )._solve_filters(own.steps)
 
     def correlations_in(self, cells: Float[Array, "side side channel"]) -> Float[Array, " 5"]:
         """Each template's s with the middle of a square."""
         window, pairs = self._middle(cells), zip(self.filters, self.boxes, strict=True)
         return jnp.stack([correlation(window[box].ravel(), own[box].ravel()) for own, box in pairs])
 
-    def mixtures(self) -> list[Margins]:
+    def margins(self) -> list[Margins]:
         """The outline and the parts as terminals' evidence.
 
         A log-ratio is linear in atanh(s), and about 0 at half of a hard frame's s. That is what two
         Gaussians of one width give, one about that s and one about 0.
         """
-        mean = jnp.maximum(_HARD_FRAME * self.correlations, _LEAST_CORRELATION)
-        half_precision = jnp.maximum(_SHARES / (2 * (_VARIATION * mean) ** 2), 2)
+        mean = jnp.maximum(self.adaptation.hard_frame * self.correlations, _LEAST_CORRELATION)
+        half_precision = jnp.maximum(
+            np.array(self.adaptation.shares) / (2 * (self.adaptation.variation * mean) ** 2), 2
+        )
         tilt = half_precision * mean
         # The bias gives each ratio a mean of 1 where s varies about 0 with that precision.
         biases = betaln(half_precision, half_precision) - betaln(
@@ -130,7 +179,7 @@ class Appearance:
         """Preconditioned conjugate gradients on (C + ridge) w = the blurred mean, for each box."""
         power, masks = jax.lax.complex(self.power[..., 0], self.power[..., 1]), self._masks
         diagonal = jnp.diagonal(self.power[..., 0], axis1=2, axis2=3)
-        ridge = _RIDGE * diagonal.mean() + jnp.finfo(diagonal.dtype).tiny
+        ridge = self.adaptation.ridge * diagonal.mean() + jnp.finfo(diagonal.dtype).tiny
         # Only the box is ever non-zero, so the transform is a product with two small matrices.
         down, across = (
             np.exp(-2j * np.pi / SIDE * np.outer(range(n), range(m)))
@@ -161,7 +210,9 @@ class Appearance:
             length = now / jnp.maximum(dot(direction, image), jnp.finfo(now.dtype).tiny)
             return w + length * direction, residual - length * image, direction, now
 
-        taps = np.exp(-0.5 * (np.subtract.outer(range(SIDE), range(SIDE)) / _PEAK_WIDTH) ** 2)
+        taps = np.exp(
+            -0.5 * (np.subtract.outer(range(SIDE), range(SIDE)) / self.adaptation.peak_width) ** 2
+        )
         target = masks * self._middle(einsum("ir,jc,rck->ijk", taps, taps, self.mean))[None]
         residual = target - times_covariance(self.filters)
         start = self.filters, residual, 0 * residual, 0 * dot(residual, residual)
@@ -178,11 +229,6 @@ class Appearance:
             filters=(n_filters, *self.shape, channels),
             correlations=(n_filters,),
         )
-
-
-def relative_correlation(log_ratio: Any) -> Any:
-    """A detection's s as a share of the usual, from its log-ratio under `Appearance.mixtures`."""
-    return _HARD_FRAME * (0.5 + log_ratio * _VARIATION**2 / _SHARES.sum())
 
 
 def _windowed(cells: Array) -> Array:

@@ -121,14 +121,14 @@ class MarkedSearch:
 
         detections = [x.detections for x in film]
         tracks = tracks_of(detections, elapsed, node_at, self._motion, self._grid, 1, learns=True)
-        track = _with_drift_discounted(tracks[0], [x.memory for x in film], self.following)
+        track = _with_drift_discounted(tracks[0], [x.memory for x in film], self)
         return replace(tracks, tracks=(track,))
 
     def _step(self, state: _State, picture: np.ndarray, elapsed: float) -> _State:
         appearance, beliefs, last, number = state
         motion, form, shape = self._motion, last.form, appearance.shape
         centers = single_object.squares_to_search(
-            beliefs, last.detections, motion, form, shape, self.size, number, elapsed
+            beliefs, last.detections, motion, form, appearance, self.size, number, elapsed
         )
         after = single_object.track_frame(
             self.tables,
@@ -152,7 +152,7 @@ class MarkedSearch:
         detections = Detections.none(single_object.PEAKS)
         detections.pose[0, :3] = (*center, np.log(_cell_size(form, shape)))
         detections.log_ratio[0], detections.log_birth[0] = self.following.marked_log_ratio, 0
-        return single_object.unrefined(detections, form, shape, memory=1.0)
+        return single_object.unrefined(detections, form, self.appearance, memory=1.0)
 
     @cached_property
     def _motion(self) -> Motion:
@@ -175,13 +175,14 @@ def _cell_size(form: np.ndarray, shape: tuple[int, int]) -> float:
     return float(np.exp(form[:2].mean()) / math.sqrt(math.prod(shape)))
 
 
-def _with_drift_discounted(track: Track, memories: list[float], own: Following) -> Track:
+def _with_drift_discounted(track: Track, memories: list[float], search: MarkedSearch) -> Track:
     """Lower a track's probability where its templates may have drifted onto the background.
 
     Adapted templates soon match whatever they follow, but those of the marked frame never do. So
     there are two more factors, each smoothed over a few frames: one for the adapted templates'
     score, and one for `memories`, the match of the marked frame's.
     """
+    own, on_target = search.following, search.appearance.adaptation.on_target
     nodes: Any = track.stay_nodes  # It stays for the whole film.
     scores = ndimage.gaussian_filter1d([x.score for x in nodes], 1, mode="nearest")
     brief, lasting = (
@@ -189,7 +190,7 @@ def _with_drift_discounted(track: Track, memories: list[float], own: Following) 
     )
     memory = np.minimum(brief, lasting)
     remembered = special.expit((memory - own.even_memory) / own.memory_width)
-    discounted = track.stay_probability * single_object.on_target(scores) * remembered
+    discounted = track.stay_probability * on_target(scores) * remembered
     probability = np.append([1], discounted[1:])  # The first frame was marked.
     shown = (
         node if chance > 0.5 else hidden_at(node, node.center)

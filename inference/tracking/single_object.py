@@ -11,13 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
-from scipy import special
 
 from compjax.core.compiling import stage
 from compjax.core.logs import IMPOSSIBLE, possible
 from compjax.core.peaks import is_peak, parabola_peak
-from compjax.evidence import Margins
-from compjax.inference.tracking.appearance import PARTS, SIDE, Appearance, relative_correlation
+from compjax.inference.tracking.appearance import PARTS, SIDE, Appearance
 from compjax.inference.tracking.filtering import filter_step
 from compjax.inference.tracking.regions import SQUARES, TILE, FrameView, as_squares
 from compjax.inference.tracking.state import HIDDEN, Beliefs, Detections, Grid
@@ -32,18 +30,12 @@ from compjax.scenes.writing.tables import Tables
 PEAKS = 12  # Detections in a frame. With the ways to be missed, they share a slot's hypotheses.
 
 _QUARTERS = np.array([(-1, -1), (-1, 1), (1, -1), (1, 1)]) / 4
-# The middle and the width of `on_target`. Surroundings peak at about 0.3 of the usual s.
-_EVEN_CORRELATION, _CORRELATION_WIDTH = 0.35, 0.08
-_LEAST_UPDATE_WEIGHT = 0.1  # Below this chance of being on target, pose and templates are kept.
 # Each row is a step of the log-height, the log-width and the angle in degrees.
 _STEPS = np.array([(0.04, 0.04, 0), (0.05, -0.05, 0), (0, 0, 6.0)])
 # The share of its best step that each takes. Aspect and angle are easily mistaken for a change of
 # appearance, and a template that has learned the mistake keeps it.
 _STEP_GAINS = np.array([0.6, 0.2, 0.6])
-_ASPECT_PULL = 0.05  # Toward the marked aspect, in each frame.
-_PART_SPREAD, _PART_PRESENCE = 0.5, 0.8  # Cells; and a part that is hidden costs 1.6 nats.
 _WITHIN_CELL = 1 / 12  # The variance of a place that is known only to its cell.
-_CONFIDENT = 0.7  # Below this chance of being on target, the search sweeps the whole frame.
 LEAST_SIDE = 4  # Pixels.
 
 
@@ -65,15 +57,19 @@ class FrameResult(NamedTuple):
     memory: float
 
 
-def grammar_of(mixtures: list[Margins], shape: tuple[int, int], front_end: Any) -> Grammar:
+def grammar_of(appearance: Appearance, front_end: Any) -> Grammar:
     """An outline and its quarters, in the stretched frame."""
-    stride = front_end.stride
+    stride, shape, own = front_end.stride, appearance.shape, appearance.adaptation
     names = ("outline", *PARTS)
     kinds: dict[str, Any] = {
         name: Terminal(replace(model, front_end=front_end), p_on=0)
-        for name, model in zip(names, mixtures, strict=True)
+        for name, model in zip(names, appearance.margins(), strict=True)
     }
-    spring: Any = {"spread": _PART_SPREAD * stride, "reach": stride, "presence": _PART_PRESENCE}
+    spring: Any = {
+        "spread": own.part_spread * stride,
+        "reach": stride,
+        "presence": own.part_presence,
+    }
     # A template with even sides has its centre half a cell past its own cell.
     half = np.full(2, stride / 2)
     places = zip(PARTS, half + _QUARTERS * shape * stride, strict=True)
@@ -120,9 +116,9 @@ def track_frame(
     beliefs, detections = jax.device_get((beliefs, detections))
     weights = np.exp(beliefs.log_weight[0]) * (np.asarray(beliefs.detection[0]) != HIDDEN)
     row, p_visible = beliefs.detection[0, weights.argmax()], weights.max()
-    weight = np.float32(p_visible * on_target(detections.log_ratio[row]))
-    if weight < _LEAST_UPDATE_WEIGHT:
-        return appearance, beliefs, unrefined(detections, form, frame.shape, memory=0.0)
+    weight = np.float32(p_visible * appearance.adaptation.on_target(detections.log_ratio[row]))
+    if weight < appearance.adaptation.least_weight:
+        return appearance, beliefs, unrefined(detections, form, appearance, memory=0.0)
 
     # A line search along each of the steps, about the best detection.
     trials = form + np.vstack([np.zeros(3), _STEPS, -_STEPS])
@@ -130,7 +126,9 @@ def track_frame(
     center, steps, (parts, variances) = jax.device_get(_best_trial(chart))
     form = form + (weight * _STEP_GAINS * steps) @ _STEPS
     log_aspect, marked_log_aspect = form[0] - form[1], marked[0] - marked[1]
-    stretch = _ASPECT_PULL * (marked_log_aspect - log_aspect) / 2  # It keeps the area.
+    stretch = (
+        appearance.adaptation.aspect_pull * (marked_log_aspect - log_aspect) / 2
+    )  # It keeps the area.
     form[:2] += (stretch, -stretch)
     form[:2] = np.clip(form[:2], np.log(LEAST_SIDE), np.log(2 * np.max(grid.shape)))
     pose = np.array(detections.pose)
@@ -145,7 +143,7 @@ def squares_to_search(
     last: Any,
     motion: Motion,
     form: np.ndarray,
-    shape: tuple[int, int],
+    appearance: Appearance,
     frame: tuple[int, ...],
     index: int,
     elapsed: float,
@@ -159,9 +157,11 @@ def squares_to_search(
     ahead = expected_poses(motion, beliefs.mean[0], elapsed)[:, :2]
     ahead = np.clip(ahead, 0, np.subtract(frame, 1))
     centers = [ahead[weights.argmax()]]
-    if (weights * visible) @ on_target(last.log_ratio[beliefs.detection[0]]) < _CONFIDENT:
+    if (weights * visible) @ appearance.adaptation.on_target(
+        last.log_ratio[beliefs.detection[0]]
+    ) < appearance.adaptation.confident:
         centers.append(ahead[np.where(visible, beliefs.log_weight[0], IMPOSSIBLE).argmax()])
-        pitch = np.exp(form[:2]) / shape * (SIDE - np.array(shape) - 2)
+        pitch = np.exp(form[:2]) / appearance.shape * (SIDE - np.array(appearance.shape) - 2)
         counts = np.ceil(frame / pitch).astype(int)
         grid = (np.indices(counts).reshape(2, -1).T + 0.5) * frame / counts
         spare = min(SQUARES - len(centers), len(grid))
@@ -169,21 +169,13 @@ def squares_to_search(
     return np.array(centers, float)
 
 
-def on_target(log_ratio: Any) -> Any:
-    """The probability that the best detection is the object, and not the best of its surroundings.
-
-    The filter's law is broad, so that it holds on through a blur or a turn. That makes it too ready
-    to believe, and this is the second opinion for what is learned and what is reported.
-    """
-    return special.expit((relative_correlation(log_ratio) - _EVEN_CORRELATION) / _CORRELATION_WIDTH)
-
-
 def unrefined(
-    detections: Detections, form: np.ndarray, shape: tuple[int, int], memory: float
+    detections: Detections, form: np.ndarray, appearance: Appearance, memory: float
 ) -> FrameResult:
     """A frame's result with each quarter in its usual place, as far off as the prior allows."""
-    parts = np.column_stack([_QUARTERS * shape, np.ones(len(PARTS))])
-    return FrameResult(detections, form, parts, np.full((len(PARTS), 2), _PART_SPREAD**2), memory)
+    parts = np.column_stack([_QUARTERS * appearance.shape, np.ones(len(PARTS))])
+    variances = np.full((len(PARTS), 2), appearance.adaptation.part_spread**2)
+    return FrameResult(detections, form, parts, variances, memory)
 
 
 first_appearance = stage("loops", static=("shape",))(Appearance.of)
@@ -200,7 +192,7 @@ def _updated(
 @stage("loops")
 def _chart(tables: Tables, appearance: Appearance, lattice: Lattice, cells: Array) -> Chart:
     """The sum-product inside pass, with the appearance's templates in place of the grammar's."""
-    outline, *parts = appearance.mixtures()
+    outline, *parts = appearance.margins()
     stacks = {x[0].poses: jax.tree.map(lambda *y: jnp.stack(y), *x) for x in ([outline], parts)}
     groups = tuple(replace(x, evidence=stacks[x.evidence.poses]) for x in tables.groups)
     # The templates' gains already share the evidence among them.

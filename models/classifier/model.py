@@ -13,8 +13,8 @@ from scipy import special
 
 from compjax.core.images import Arrays, Images, check_channels_last, check_images, indexable
 from compjax.core.randomness import host_generator
-from compjax.front_ends.function import AnyFrontEnd
-from compjax.inference.templates.front_ends import FrontEndOption, channels_for
+from compjax.front_ends.base import AbstractFrontEnd
+from compjax.front_ends.registry import FrontEndOption, channels_for
 from compjax.io.conversion import as_images, as_labels
 from compjax.io.geometry import VoxelAxes
 from compjax.io.progress import progress_bar
@@ -57,7 +57,7 @@ class Classifier:
     voxel_axes: VoxelAxes | None = field(default=None, metadata={"static": True})
 
     @property
-    def front_end(self) -> AnyFrontEnd | None:
+    def front_end(self) -> AbstractFrontEnd | None:
         """The front end that images pass through; None for whole templates of plain pixels."""
         if isinstance(self.model, MovableParts):
             return self.model.grammar.front_end

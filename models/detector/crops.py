@@ -15,9 +15,10 @@ from jaxtyping import Float, Int, PRNGKeyArray
 from compjax import inference
 from compjax.core.images import Images, as_seen
 from compjax.core.randomness import host_generator
-from compjax.front_ends.function import AnyFrontEnd
+from compjax.front_ends.base import AbstractFrontEnd
+from compjax.front_ends.registry import FrontEndOption
 from compjax.inference.templates.calibration import calibrate_on_cells
-from compjax.inference.templates.front_ends import FrontEndOption, background_pictures
+from compjax.inference.templates.front_ends import background_pictures
 from compjax.io.progress import progress_bar
 from compjax.models.detector.outlines import strongest_windows
 from compjax.scenes import Composition, Grammar, Part, Terminal
@@ -88,10 +89,8 @@ def grammar_from_crops(
     return Grammar({**dict(zip(names, terminals, strict=True)), kind: whole})
 
 
-def _front_end(option: FrontEndOption, cell: float, background: Images | None) -> AnyFrontEnd:
+def _front_end(option: FrontEndOption, cell: float, background: Images | None) -> AbstractFrontEnd:
     """Gradients by default: against other pictures, a choice might only recognise their camera."""
-    if isinstance(option, AnyFrontEnd):
-        return option
     photos, stride = background_pictures(background, color=True), max(round(cell), 1)
     sample = photos[:: math.ceil(len(photos) / _PHOTOS_TO_WHITEN)]
     return inference.fit_front_end(option or "gradients", sample, stride=stride, blur=stride / 8)
@@ -123,7 +122,7 @@ class _Jitter:
 
     def cells(
         self,
-        front: AnyFrontEnd,
+        front: AbstractFrontEnd,
         images: Sequence[np.ndarray],
         centers: Float[np.ndarray, "example 2"],
         scales: Float[np.ndarray, " example"],
@@ -142,13 +141,13 @@ class _Jitter:
 class _PartLearner:
     """Learns terminals through one front end, against one background."""
 
-    front: AnyFrontEnd
+    front: AbstractFrontEnd
     background: list[np.ndarray]
     example: Int[np.ndarray, " view"]
 
     @classmethod
     def against(
-        cls, front: AnyFrontEnd, photos: Sequence[np.ndarray], views: _Jitter
+        cls, front: AbstractFrontEnd, photos: Sequence[np.ndarray], views: _Jitter
     ) -> "_PartLearner":
         """A learner for windows cut from `views`, calibrated on as many `photos` as it needs."""
         order = np.random.default_rng(0).permutation(len(photos)).tolist()

@@ -8,7 +8,7 @@ from jaxtyping import Float, Int
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage, special
 
-from compjax.front_ends.function import AnyFrontEnd
+from compjax.front_ends.base import AbstractFrontEnd
 from compjax.inference.parts.odds import Odds, as_margins, fit_odds, peak_breadth
 from compjax.inference.parts.training import (
     TerminalSpec,
@@ -49,7 +49,7 @@ class _Parts(NamedTuple):
 def class_kinds(
     rng: np.random.Generator,
     training_set: TrainingSet,
-    front: AnyFrontEnd,
+    front: AbstractFrontEnd,
     outlines: list[Outline],
     n_parts: int | None,
     prefix: str,

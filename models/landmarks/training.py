@@ -12,9 +12,10 @@ from compjax.core.images import Images
 from compjax.core.poses import Pose
 from compjax.core.pytrees import take
 from compjax.core.randomness import host_generator
+from compjax.front_ends.registry import FrontEndOption, is_pretrained
 from compjax.inference import fit_grammar
 from compjax.inference.parts import views
-from compjax.inference.parts.choosing import choose_front_end, is_pretrained, stride_for
+from compjax.inference.parts.choosing import choose_front_end, stride_for
 from compjax.inference.parts.ignored import checked_regions
 from compjax.inference.parts.odds import as_margins
 from compjax.inference.parts.tiles import Gallery
@@ -24,7 +25,6 @@ from compjax.inference.parts.training import (
     TrainingSet,
     two_at_a_time,
 )
-from compjax.inference.templates.front_ends import FrontEndOption
 from compjax.io.progress import progress_bar
 from compjax.models.landmarks.layouts import Layouts, fit_layouts
 from compjax.models.landmarks.planner import PointPlanner

@@ -51,9 +51,7 @@ class Tracker:
     @property
     def grammar(self) -> Grammar:
         """Its first templates, in a frame that is stretched to make the box's cells square."""
-        return single_object.grammar_of(
-            self.appearance.mixtures(), self.appearance.shape, self.front_end
-        )
+        return single_object.grammar_of(self.appearance, self.front_end)
 
     def track(self, frames: Images, *, progress: bool = True, store: Store | None = None) -> Tracks:
         """Follow the object from its marked box in the first frame. The tracker is left unchanged.

@@ -138,7 +138,7 @@ def test_the_grid_keeps_the_aspect_within_its_limits(size, tokens, grid):
 
 def test_a_file_holds_only_the_checksum_and_other_weights_are_refused(folder):
     cj.save(folder / "network.cjx", network := Dinov2.pretrained(TOKENS))
-    tree, arrays = storage._read(folder / "network.cjx")
+    tree, arrays, _ = storage._read(folder / "network.cjx")
     assert (set(json.loads(tree)["fields"]), arrays) == ({"tokens", "checksum"}, {})
     assert cj.load(folder / "network.cjx") == network
     safetensors.numpy.save_file({"other": np.zeros(1)}, folder / "model.safetensors")

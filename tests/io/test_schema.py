@@ -29,7 +29,7 @@ def one_of_each(arrays):
 
 @every_file
 def test_nan_in_any_array_is_refused(path, tmp_path):
-    tree, arrays = storage._read(path)
+    tree, arrays, _ = storage._read(path)
     load_changed(tree, arrays, tmp_path)
     for name in one_of_each(arrays):
         if arrays[name].dtype.kind == "f":
@@ -41,7 +41,7 @@ def test_nan_in_any_array_is_refused(path, tmp_path):
 
 @every_file
 def test_any_array_of_another_shape_is_refused(path, tmp_path):
-    tree, arrays = storage._read(path)
+    tree, arrays, _ = storage._read(path)
     for name in one_of_each(arrays):
         array = arrays[name]
         shapes = [(2, 3, *array.shape)]
@@ -73,7 +73,7 @@ def test_any_array_of_another_shape_is_refused(path, tmp_path):
     ],
 )
 def test_settings_must_agree_with_the_arrays(name, field, value, message, tmp_path):
-    text, arrays = storage._read(RECORD.folder / f"{name}.cjx")
+    text, arrays, _ = storage._read(RECORD.folder / f"{name}.cjx")
     tree = json.loads(text)
     tree["fields"][field] = value
     with pytest.raises(ValueError, match=message):
@@ -81,7 +81,7 @@ def test_settings_must_agree_with_the_arrays(name, field, value, message, tmp_pa
 
 
 def test_an_infinite_template_is_refused(tmp_path):
-    tree, arrays = storage._read(RECORD.folder / "posed_mixture.cjx")
+    tree, arrays, _ = storage._read(RECORD.folder / "posed_mixture.cjx")
     arrays["model.templates"] = arrays["model.templates"] + np.inf
     with pytest.raises(ValueError, match="templates is infinite"):
         load_changed(tree, arrays, tmp_path)

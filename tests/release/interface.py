@@ -4,11 +4,14 @@ import inspect
 import re
 from importlib import import_module
 
-_SUBJECTS = "inference models models.roc models.animals plots templates bricks scenes andor"
+_SUBJECTS = (
+    "evidence inference models models.roc models.animals plots templates bricks scenes andor"
+)
 _EDGES = "distributions io datasets testing"
 PACKAGES = ["compjax", *(f"compjax.{x}" for x in f"{_SUBJECTS} {_EDGES}".split())]
 INTERNAL = (
-    r"_|tree_|(fit|statistics|sign|lattice|poses|postprocess_fn|log_laws|perturbed|features|turn)$"
+    r"_|tree_|(fit|statistics|sign|lattice|poses|postprocess_fn|log_laws|perturbed|features|turn"
+    r"|posed|reader|sized|fitted|probe|log_joints|log_ratios)$"
 )
 
 

@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from compjax.core.logs import safe_log
 from compjax.core.pytrees import is_traced
 from compjax.evidence.interface import BaseEvidence
-from compjax.front_ends.function import AnyFrontEnd
+from compjax.front_ends.base import AbstractFrontEnd
 from compjax.scenes.writing.conventions import USUAL, Conventions
 from compjax.scenes.writing.kinds import terminals_of
 from compjax.scenes.writing.symbols import Edge, Symbol, layout, p_on, probabilities
@@ -120,7 +120,7 @@ class Tables:
         factors: The `Factors` of the grammar's constraints, if it has any.
     """
 
-    front_end: AnyFrontEnd | None
+    front_end: AbstractFrontEnd | None
     groups: tuple[Group, ...]
     symbols: Symbols
     edges: Edges
@@ -132,7 +132,7 @@ class Tables:
     terminals: int = _static()
     depth: int = _static()
     crowds: bool = _static()
-    conventions: Conventions = field(metadata={"static": True})
+    conventions: Conventions = _static()  # noqa: RUF009
     factors: Any = None  # `factors.py` builds on this module, so its type is not imported.
 
     @property

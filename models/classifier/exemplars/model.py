@@ -85,7 +85,7 @@ class Exemplars:
         starts = _starts(self.rotations, self.mirror, bends, self.front_end.orientations, channels)
         basis, stiffness, neighbours = None, None, matching.rigid_neighbours
         if self.bending is not None:
-            basis = _basis(Spline(tuple(shape), self.bending.intervals))
+            basis = _basis(Spline(tuple(shape), self.bending.intervals, self.bending.kernel))
             stiffness, neighbours = self.bending.stiffness, matching.bent_neighbours
         # An image holds its bent templates, and its correlation with every template at every start.
         values_each = max(512 * math.prod(shape), members.size * len(starts.matrices))

@@ -166,7 +166,7 @@ def _decode(node: Any, where: str, source: _Source) -> Any:
         return bytes.fromhex(node["bytes"])
     if "array" in node:
         if np.isnan(arrays[node["array"]]).any():
-            raise ValueError(f"{where} holds NaN")
+            raise ValueError(f"{node['array']} holds NaN")
         return jnp.asarray(arrays[node["array"]])
     if node["type"] not in _TYPES:
         raise ValueError(f"it holds a {node['type']!r}, which needs a newer compjax")

@@ -3,12 +3,14 @@
 from compjax.scenes.grammar import Grammar
 from compjax.scenes.results.nodes import Node, Parse
 from compjax.scenes.results.tracks import Track, Tracks
+from compjax.scenes.writing.conventions import Conventions
 from compjax.scenes.writing.kinds import Choice, Composition, Part, Terminal
 from compjax.scenes.writing.motion import Motion
 
 __all__ = [
     "Choice",
     "Composition",
+    "Conventions",
     "Grammar",
     "Motion",
     "Node",

@@ -16,7 +16,7 @@ def test_the_data_are_small_whole_and_credited():
     folder = Path(datasets.__file__).parent
     assert sum(file.stat().st_size for file in folder.rglob("*.*")) < 2e6
     credits = (folder / "CREDITS.md").read_text()
-    assert all(file.stem in credits for file in (folder / "photos").iterdir())
+    assert all(file.stem in credits for file in (folder / "photographs").iterdir())
 
 
 def test_scatter_moves_images_within_the_stated_range(key):

@@ -131,6 +131,30 @@ def test_a_call_that_cannot_honour_a_mask_refuses_it(call, wrap):
         TAKE_STACKS[call](wrap(np.ma.masked_equal(DIGITS, 0)))
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: cj.templates.correlation(x[0].ravel(), x[1].data.ravel()),
+        lambda x: cj.templates.project(x[0]),
+        lambda x: load("grammar").log_ratio([list(x[0])]),
+        lambda x: distributions.ObjectPicture(load("grammar"), x.shape[1:]).log_prob(x),
+        lambda x: cj.andor.BernoulliMixture.from_templates(x.data, 0.1).score(list(x)),
+        partial(cj.andor.BernoulliMixture.from_templates, noise=0.1),
+        cj.TemplateMixture.from_templates,
+        cj.templates.FrontEnd(),
+        plots.sketches,
+    ],
+)
+def test_a_call_on_plain_arrays_does_so_too(call):
+    with pytest.raises(ValueError, match="masked pixels"):
+        call(np.ma.masked_equal(1.0 * (DIGITS.mean() < DIGITS), 0))
+
+
+def test_a_masked_picture_can_be_drawn():
+    ax = TAKE_PICTURES["plots.parse"](np.ma.masked_greater(STAGE, STAGE.mean()))
+    assert np.isfinite(ax.images[0].get_array()).all()
+
+
 @pytest.mark.parametrize("call", ["scan", "scan with a front end", "reader"])
 def test_a_call_on_one_picture_does_so_too(call):
     with pytest.raises(ValueError, match="masked pixels"):

@@ -12,7 +12,7 @@ from compjax.andor.bits import NOISE_FLOOR, add_noise, check_bits, check_noise, 
 from compjax.bricks.backbone import as_shape
 from compjax.io.schema import check_finite, check_shapes
 from compjax.io.storage import storable
-from compjax.io.validation import check_key, size_text
+from compjax.io.validation import check_key, refuse_masks, size_text
 
 
 @storable("bernoulli_mixture")
@@ -55,6 +55,7 @@ class BernoulliMixture:
         Returns:
             The mixture.
         """
+        refuse_masks(templates)
         means = np.asarray(templates, np.float64)
         if means.ndim < 2 or not means.size or not ((means >= 0) & (means <= 1)).all():
             raise ValueError("templates must be a stack of one or more arrays, with values in 0..1")

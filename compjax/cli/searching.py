@@ -62,7 +62,7 @@ def load_ready(path: Path, *kinds: type) -> Any:
 
 def sees_color(model: SceneModel | Reader | Tracker | Grammar) -> bool:
     """Whether pictures should be read in colour for a model."""
-    return scene_model.sees_color(getattr(model, "grammar", model))
+    return scene_model.sees_color(model if isinstance(model, Grammar) else model.grammar)
 
 
 def point_names(model: SceneModel | Reader) -> tuple[str, ...]:

@@ -80,7 +80,7 @@ def _describe_grammar(grammar: Grammar) -> str:
         kind, size = grammar.kinds[symbol.name], [round(x * grammar.stride) for x in symbol.extent]
         if isinstance(kind, Terminal):
             templates = getattr(kind.templates, "templates", None)
-            made_of = "a function" if templates is None else f"{len(templates)} templates"
+            made_of = repr(kind.templates) if templates is None else f"{len(templates)} templates"
         else:
             made_of = (" or " if symbol.form == "or" else ", ").join(x.role for x in symbol.edges)
         lines.append(f"{symbol.name} ({size_text(size)} pixels): {made_of}")

@@ -30,6 +30,7 @@ from compjax.commands.destinations import check_destinations, check_picture_name
 from compjax.commands.output import name_from, note, write_picture
 from compjax.commands.resuming import Resume, resumable, scratch_run
 from compjax.commands.streaming import ImageStream
+from compjax.front_ends.registry import resolve
 from compjax.inference.fit import steps_text
 from compjax.io.geometry import geometry_of
 from compjax.io.progress import progress_bar
@@ -116,7 +117,8 @@ def fit(
     stacks = [save_templates, save_aligned]
     check_destinations(out, plot, checkpoint, *stacks, inputs=[*sources, mask])
     check_picture_name(plot)
-    if front_end == "gradients" and save_templates and stack_format(save_templates):
+    has_directions = front_end is not None and resolve(front_end).orientations
+    if has_directions and save_templates and stack_format(save_templates):
         raise ValueError(f"{save_templates}: templates of gradients have many channels; use .npy")
     if mask and learn_masks:
         raise ValueError("--mask does not go with --learn-masks")

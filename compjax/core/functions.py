@@ -10,8 +10,6 @@ import numpy as np
 
 from compjax.io.storage import Supplied
 
-_PROBE_TOLERANCE = 1e-2  # An accelerator may round a product to three digits.
-
 
 def as_pytree(function: Callable[..., Any]) -> Any:
     """A function that can be a field of a model."""
@@ -38,7 +36,12 @@ class _Absent:
 
 
 def recognised(
-    supplied: Supplied, keyword: str, name: str, stored: np.ndarray, probe: Callable[[Any], Any]
+    supplied: Supplied,
+    keyword: str,
+    name: str,
+    stored: np.ndarray,
+    slack: Any,
+    probe: Callable[[Any], Any],
 ) -> Any:
     """Of the functions that `load` got as `keyword`, the one whose `probe` was `stored`."""
     given = getattr(supplied, keyword)
@@ -50,7 +53,6 @@ def recognised(
     functions = given if isinstance(given, list | tuple) else [given]
     if given is None or not functions:
         raise ValueError(missing)
-    slack = _PROBE_TOLERANCE * np.abs(stored).max()
     for function in sorted(functions, key=lambda x: name_of(x) != name):
         with suppress(TypeError, ValueError):  # Another function may want other arguments.
             own = probe(function)

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from compjax.io.validation import refuse_masks
+
 # GPUs and TPUs round the factors of a product to fewer bits unless they are told not to.
 einsum = partial(jnp.einsum, precision="highest")
 
@@ -64,6 +66,7 @@ def correlation(
     Returns:
         s for each pair, in [-1, 1]. It is 0 if either is flat.
     """
+    refuse_masks(window, template)
     window, template = jnp.broadcast_arrays(unit(window, mask), unit(template, mask))
     return jnp.clip((window * template).sum(axis=-1), -1, 1)
 

@@ -7,15 +7,13 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.batch_util import promote_batch_shape
 from numpyro.distributions.util import validate_sample
 
 from compjax.bricks.batches import sample_each, score_each
-from compjax.io.conversion import as_array
-from compjax.io.validation import check_key, whole_number
+from compjax.io.validation import check_key, refuse_masks, whole_number
 from compjax.scenes import Grammar
 from compjax.scenes.chart.lattice import Rotations
 from compjax.scenes.drawing.painting import check_can_be_sampled
@@ -100,7 +98,8 @@ class ObjectPicture(Distribution):
         Returns:
             The log-ratios, with the leading axes of `value` broadcast against `batch_shape`.
         """
-        pictures = jnp.asarray(as_array(value) if np.ma.isMaskedArray(value) else value)
+        refuse_masks(value)
+        pictures = jnp.asarray(value)
         if pictures.shape[pictures.ndim - self.event_dim :] != self.event_shape:
             raise ValueError(f"pictures of shape {pictures.shape} do not end in {self.event_shape}")
         if self.batch_shape:

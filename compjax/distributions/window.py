@@ -10,7 +10,7 @@ from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.util import validate_sample
 
 from compjax.core.matching import einsum, unit
-from compjax.io.validation import check_key
+from compjax.io.validation import check_key, refuse_masks
 from compjax.templates.laws import ExponentialLaw, Law
 from compjax.templates.nulls import log_ratio_to_null, sphere_null
 from compjax.templates.sampling import sample_window
@@ -93,6 +93,7 @@ class TemplateWindow(Distribution):
         Returns:
             The log-densities, with the leading axes of `value` broadcast against `batch_shape`.
         """
+        refuse_masks(value)
         value = jnp.asarray(value)
         if value.shape[value.ndim - self.event_dim :] != self.event_shape:
             raise ValueError(

@@ -20,6 +20,9 @@ from compjax.templates import PoseGrid
 
 MAX_WINDOW_VALUES = 2**16  # The engine holds a thousand windows at once.
 
+_PROBED_COUNTS = (1, 9, 63, 255, 4095, 65535)
+_PROBE_TOLERANCE = 1e-4
+
 
 @storable("evidence")
 @register_unchecked("shape", "takes_mask", "_ranks")
@@ -104,18 +107,19 @@ class Evidence(WindowEvidence):
             )
         return jnp.where(self.takes_mask | visible.all(), jnp.maximum(found.ravel(), IMPOSSIBLE), 0)
 
-    def probe(self) -> Float[np.ndarray, " window"]:
-        """A fingerprint of the function: its values on windows of bits, fractions and counts."""
+    def probe(self) -> Float[np.ndarray, "range window"]:
+        """A fingerprint of the function: its values on noise in each range that pictures have."""
         rng, visible = np.random.RandomState(0), jnp.ones(self.shape[:2], bool)
+        score = jax.vmap(jax.vmap(lambda window: self.log_ratios(window, visible)[0]))
         for channels in [self.channels] if self.channels else range(1, 5):
             noise = rng.rand(4, *self.shape[:2], channels)
-            windows = jnp.asarray(
-                np.concatenate([noise.round(), noise, (9 * noise).round()]), float
-            )
-            with suppress(TypeError, ValueError, IndexError):  # It wants other channels.
-                found = jax.vmap(self.log_ratios, (0, None))(windows, visible)
-                # On a logarithmic scale, so that one large value does not hide the others.
-                return np.arcsinh(np.nan_to_num(np.ravel(found)).clip(-1e3, 1e3))
+            windows = [noise, 4 * noise - 2, *((top * noise).round() for top in _PROBED_COUNTS)]
+            # If it fails, it wants other channels.
+            with (
+                suppress(TypeError, ValueError, IndexError),
+                jax.default_matmul_precision("highest"),
+            ):
+                return np.nan_to_num(score(jnp.asarray(np.array(windows), float)), posinf=0)
         raise ValueError(f"{self!r} fails on a window of that shape; give its channels in `shape`")
 
     def _to_fields(self) -> dict[str, Any]:
@@ -150,7 +154,13 @@ class Evidence(WindowEvidence):
         def probe(given: Any) -> np.ndarray:
             return built(with_parameters(given)).probe()
 
-        found = recognised(supplied, "evidence", fields["function"], fields["probe"], probe)
+        stored = np.asarray(fields["probe"])
+        slack = _PROBE_TOLERANCE * (1 + np.abs(stored).max(axis=1, keepdims=True))
+        try:
+            found = recognised(supplied, "evidence", fields["function"], stored, slack, probe)
+        except ValueError as error:
+            nested = "; its parameters are nested, so pass it in a Partial with any of that form"
+            raise ValueError(f"{error}{nested * (keywords is None)}") from None
         return built(found if supplied.evidence is None else with_parameters(found))
 
     def __repr__(self) -> str:

@@ -53,7 +53,10 @@ def as_picture(image: ArrayLike, ndim: int) -> np.ndarray:
 
 def backdrop(image: Picture) -> np.ndarray:
     """A caller's picture, ready to be drawn over. It may be one of cells, as a grammar samples."""
-    pixels = as_image(image)
+    masked: Any = image
+    pixels = as_image(
+        masked.filled(np.ma.median(masked) or 0) if np.ma.is_masked(masked) else image
+    )
     may_be_cells = pixels.ndim == 3 and pixels.shape[-1] <= _MOST_CELL_CHANNELS
     return as_picture(one_picture(pixels, pixels.shape[-1] if may_be_cells else None), 2)
 

@@ -15,6 +15,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, Real
 from compjax.core.chunking import padded_sides
 from compjax.core.images import as_rgb
 from compjax.core.pytrees import is_traced
+from compjax.io.validation import refuse_masks
 
 USUAL_PATCHES = 676  # A network's grid of 26x26.
 
@@ -190,6 +191,7 @@ class AbstractFrontEnd(ABC):
 
     def _with_planes(self, images: Any) -> Any:
         """Images with a last axis of planes. For a grey front end, colour is averaged."""
+        refuse_masks(images)
         given = images if is_traced(images) else np.asarray(images)
         if self.color and given.shape[-1] != 3:
             raise ValueError(f"a colour front end takes a last axis of 3, not shape {given.shape}")

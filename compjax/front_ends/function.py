@@ -19,7 +19,7 @@ from compjax.io.storage import Supplied, storable
 
 Function = Callable[[Array], Array]
 
-_PROBE_SIDE = 64
+_PROBE_SIDE, _PROBE_TOLERANCE = 64, 1e-2  # An accelerator may round a product to three digits.
 
 
 class Network(ABC):
@@ -129,8 +129,10 @@ class FunctionFrontEnd(AbstractFrontEnd):
             def probe(given: Any) -> np.ndarray:
                 return _probe(unwrapped(given), own["color"])
 
+            stored = own.pop("probe")
+            slack = _PROBE_TOLERANCE * np.abs(stored).max()
             own["function"] = unwrapped(
-                recognised(supplied, "front_end", name, own.pop("probe"), probe)
+                recognised(supplied, "front_end", name, stored, slack, probe)
             )
         return cls(**own)
 

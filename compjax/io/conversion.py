@@ -12,6 +12,7 @@ from compjax.io.geometry import Scan
 from compjax.io.lazy import LazySequence
 from compjax.io.pictures import pixels_of
 from compjax.io.sources import NamedImages, read_images
+from compjax.io.validation import refuse_masks
 
 # How many channels a model's images have. With "color" any number will do, as with None, but the
 # model sees colour, so pictures must not lose theirs on the way in.
@@ -25,11 +26,7 @@ def as_array(value: Any) -> Any:
     """A NumPy array, from anything that is like one. A tracer or a scan stays as it is."""
     if isinstance(value, jax.core.Tracer | Scan):
         return value
-    if np.ma.is_masked(value):
-        raise ValueError(
-            "this call cannot leave out the masked pixels of a masked array; fill them, as in "
-            "array.filled(0). Only a grammar's parses, posteriors and log_ratio honour a mask"
-        )
+    refuse_masks(value)
     if hasattr(value, "detach"):  # PyTorch converts no tensor that has a gradient or is on a GPU.
         value = value.detach().cpu()
     return np.asarray(value)
@@ -105,8 +102,9 @@ def _is_source(value: Any) -> bool:
 
 def _converted(images: Sequence[Any], ndim: int, channels: int | None) -> Any:
     if isinstance(images, list | tuple):
+        refuse_masks(images)
         if all(isinstance(image, np.ndarray) for image in images):
-            return [as_array(x) if np.ma.isMaskedArray(x) else x for x in images]
+            return images
         if all(isinstance(image, str | os.PathLike) for image in images):
             return read_images(images, ndim=ndim, color=channels == 3, lazy=True).images
     if channels is None:

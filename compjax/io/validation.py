@@ -33,3 +33,15 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
     if not isinstance(value, int | np.integer) or value < least:
         raise ValueError(f"{name} must be a whole number, {least} or more, not {value}")
     return operator.index(value)
+
+
+def refuse_masks(*values: Any) -> None:
+    """Refuse a masked array, alone or in lists, since NumPy and JAX would drop its mask unasked."""
+    for value in values:
+        if np.ma.is_masked(value):
+            raise ValueError(
+                "this call cannot leave out the masked pixels of a masked array; fill them, as in "
+                "array.filled(0). Only a grammar's parses, posteriors and log_ratio honour a mask"
+            )
+        if isinstance(value, list | tuple) and value and not np.isscalar(value[0]):
+            refuse_masks(*value)

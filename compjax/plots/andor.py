@@ -12,6 +12,7 @@ from matplotlib.collections import LineCollection
 from compjax.andor import AndOrGraph, BernoulliMixture
 from compjax.andor.rules import parts_of, terminals_of
 from compjax.figures.canvas import ACCENT, Sheet, axes, even_columns, weight_captions
+from compjax.io.validation import refuse_masks
 from compjax.models.animals.drawings import strokes
 
 MAX_CELLS = 400
@@ -41,6 +42,7 @@ def sketches(
     Returns:
         The axes.
     """
+    refuse_masks(bits)
     stack = np.asarray(bits)
     if not 2 <= stack.ndim <= 4 or not stack.size:
         raise ValueError(f"bits must be a stack of examples with 1 to 3 axes, not {stack.shape}")

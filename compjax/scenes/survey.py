@@ -26,6 +26,7 @@ class Survey(NamedTuple):
 def survey(grammar: Grammar, image: Picture, poses: Sequence[Pose]) -> Survey:
     """Check a picture, and score every terminal at every cell of some levels."""
     scales = sorted({pose.scale for pose in poses})
+    grammar.viewer.refuse_files(image)
     picture = check_maskable_picture(image, scales, grammar.viewer.image_channels)
     lattice, tables = grammar.lattice(picture.shape[:2], tuple(poses)), grammar.tables
     seen = on_lattice(tables.front_end, take(prepared(grammar.viewer, picture[None]), 0), lattice)

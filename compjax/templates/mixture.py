@@ -24,7 +24,7 @@ from compjax.core.images import (
 from compjax.core.pytrees import take
 from compjax.io.schema import check_finite, check_length, check_shape, check_shapes
 from compjax.io.storage import storable
-from compjax.io.validation import check_key, size_text
+from compjax.io.validation import check_key, refuse_masks, size_text
 from compjax.templates import frames
 from compjax.templates.alignment import Alignment
 from compjax.templates.batches import Batch, in_order
@@ -95,6 +95,7 @@ class TemplateMixture(MixtureParameters):
         Returns:
             The mixture, with even weights on its templates, scales and rotations.
         """
+        refuse_masks(templates)
         templates = jnp.asarray(templates, float)
         poses = poses or PoseGrid(templates.shape[1:])
         poses = replace(poses, registers=True) if bending else poses

@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 from compjax.core.matching import unit
 from compjax.core.poses import Pose
 from compjax.front_ends.orientations import turn_channels
-from compjax.io.validation import size_text
+from compjax.io.validation import refuse_masks, size_text
 from compjax.templates.poses import MIN_PIXELS, PoseGrid, similarity
 
 _MAX_TAPS = 2**26  # A tiny scale blends very many template pixels into each of the image's.
@@ -119,6 +119,7 @@ def project(
     Returns:
         The posed template and its footprint, both the size of the footprint's bounding box.
     """
+    refuse_masks(template)
     template = jnp.asarray(template, float)
     grid = PoseGrid(template.shape, (scale,), (rotation,))
     bank = _bank(grid, _sparse_poses(grid, scale, blur=True))

@@ -13,7 +13,7 @@ from compjax.core.poses import Pose
 from compjax.core.pytrees import take
 from compjax.core.warp import interpolate
 from compjax.front_ends.orientations import turn_channels
-from compjax.io.validation import check_key, size_text
+from compjax.io.validation import check_key, refuse_masks, size_text
 from compjax.templates.bending import displacements, sample_bend, unbend
 from compjax.templates.parameters import MixtureParameters
 from compjax.templates.poses import has_any_angle, similarity
@@ -42,6 +42,7 @@ def sample_window(
     Returns:
         A centred unit window, uniform among those with that correlation, and 0 outside the mask.
     """
+    refuse_masks(template)
     template, s = jnp.broadcast_arrays(unit(template, mask), jnp.asarray(s, float)[..., None])
     noise = unit(jax.random.normal(check_key(key), template.shape), mask)
     across = unit(noise - (noise * template).sum(axis=-1, keepdims=True) * template, mask)

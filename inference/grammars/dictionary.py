@@ -5,8 +5,9 @@ the evidence that they share with it, and so on. A new part is the window that w
 that, refined by averaging its matches.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,14 +16,15 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 from numpy.lib.stride_tricks import sliding_window_view
 
+from compjax.core.chunking import in_chunks
 from compjax.core.clustering import unit_rows
 from compjax.core.compiling import stage
 from compjax.inference.parts.margins import window_correlations
 from compjax.inference.parts.tiles import cut_windows
 from compjax.templates import ExponentialLaw, gaussian_null
+from compjax.templates.nulls import log_ratio_to_null
 
 _MOST_MATCHES = 64  # In one picture. The pursuit is a scan of this length at most.
-_CHUNK = 16  # Pictures in one compiled call, so that any number of them share a program.
 # The effort spent on a new part: more finds rarer parts, and takes longer. So many windows are
 # tried on so many pictures, and the best few are refined so many times.
 _SEEDS, _TRIAL_PICTURES = 1024, 32
@@ -107,13 +109,9 @@ class PictureStack:
             exceed. That is the log-odds against its place, and the evidence it would count twice.
         """
         slots = min(2 * self.cells[0, ..., 0].size // int(np.prod(self.shape)), _MOST_MATCHES)
-        found = [
-            _matching_pursuit(dictionary.templates, dictionary.rates, *chunk, slots=slots)
-            for chunk in _chunks(self.cells, np.where(self.fits, np.log(self.places), np.inf))
-        ]
-        on, *fields, penalties = (
-            np.concatenate(x)[: len(self.cells)] for x in zip(*found, strict=True)
-        )
+        pursue = partial(_matching_pursuit, dictionary.templates, dictionary.rates, slots=slots)
+        rows = self.cells, np.where(self.fits, np.log(self.places), np.inf)
+        on, *fields, penalties = in_chunks(lambda x: pursue(*x), rows, 64 * self.cells[0].size)
         return Matches(np.nonzero(on)[0], *(x[on] for x in fields)), penalties
 
     def refit(self, dictionary: Dictionary) -> Dictionary:
@@ -190,18 +188,13 @@ def _has_contrast(cells: np.ndarray, fits: np.ndarray, shape: tuple[int, ...]) -
     return fits & (contrast >= least_share * np.quantile(contrast[fits], 0.9))
 
 
-def _chunks(*arrays: np.ndarray) -> Iterator[list[np.ndarray]]:
-    for start in range(0, len(arrays[0]), _CHUNK):
-        yield [x.take(range(start, start + _CHUNK), axis=0, mode="wrap") for x in arrays]
-
-
 _fitted_law = stage("glue")(lambda means: ExponentialLaw.fit(means))
 
 
 def _log_ratios(s: Array, rates: Array, n: int) -> Array:
     """l(s) under the thesis's model. The null does not see sign, so a negative is ruled out."""
     law = ExponentialLaw(jnp.maximum(rates, _LEAST_RATE))
-    return jnp.where((s > 0) & (rates > 0), law.log_prob(s) - gaussian_null(s, n), -jnp.inf)
+    return jnp.where((s > 0) & (rates > 0), log_ratio_to_null(law, gaussian_null, s, n), -jnp.inf)
 
 
 @stage("arrays")

@@ -79,6 +79,7 @@ class Examples:
     ) -> "Examples":
         """Check what a user passed to `fit_grammar`."""
         viewer, scales = grammar.viewer, sorted({pose.scale for pose in poses})
+        viewer.refuse_files(images)
         pictures = [np.asarray(x) for x in check_images(images, 2, viewer.image_channels)]
         largest = max(pictures, key=np.size)
         check_picture(largest, scales, channels=largest.shape[-1])  # For the limits on size.

@@ -202,7 +202,7 @@ class _EM:
         }
         terminals = terminals_of(self.start.kinds).values()
         if own := [x.probe() for x in terminals if isinstance(x, Evidence)]:
-            decisive["evidence"] = [[f"{value:.3g}" for value in x] for x in own]
+            decisive["evidence"] = [[f"{value:.3g}" for value in x.ravel()] for x in own]
         return fingerprints(decisive | {name: getattr(self, name) for name in names})
 
     def step(self, state: GrammarCheckpoint) -> GrammarCheckpoint:

@@ -172,6 +172,7 @@ def parse(
         >>> found.kind, found.center
         ('seven', (19.5, 43.5))
     """
+    grammar.viewer.refuse_files(image)
     picture = check_maskable_picture(image, scales, grammar.viewer.image_channels)
     options: Any = {"rotations": rotations, "mirror": mirror, "n_objects": n_objects}
     return parse_batch(grammar, picture[None], scales, threshold=threshold, **options)[0]

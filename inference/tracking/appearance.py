@@ -49,6 +49,8 @@ class Adaptation:
         correlation_width: The change in that share that is worth a nat.
         least_weight: Below this chance of being on target, pose and templates are kept.
         confident: Below this one, the search sweeps the whole frame.
+        step_gains: The share that is taken of the best step of size, aspect and angle. The last two
+            are easily mistaken for a change of appearance, which a template would then keep.
         aspect_pull: Toward the marked aspect, in each frame.
         part_spread: The deviation of a part's place, in cells.
         part_presence: The chance that a part is not hidden.
@@ -67,6 +69,7 @@ class Adaptation:
     correlation_width: float = 0.08
     least_weight: float = 0.1
     confident: float = 0.7
+    step_gains: tuple[float, ...] = (0.6, 0.2, 0.6)
     aspect_pull: float = 0.05
     part_spread: float = 0.5
     part_presence: float = 0.8

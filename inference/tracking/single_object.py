@@ -32,9 +32,6 @@ PEAKS = 12  # Detections in a frame. With the ways to be missed, they share a sl
 _QUARTERS = np.array([(-1, -1), (-1, 1), (1, -1), (1, 1)]) / 4
 # Each row is a step of the log-height, the log-width and the angle in degrees.
 _STEPS = np.array([(0.04, 0.04, 0), (0.05, -0.05, 0), (0, 0, 6.0)])
-# The share of its best step that each takes. Aspect and angle are easily mistaken for a change of
-# appearance, and a template that has learned the mistake keeps it.
-_STEP_GAINS = np.array([0.6, 0.2, 0.6])
 _WITHIN_CELL = 1 / 12  # The variance of a place that is known only to its cell.
 LEAST_SIDE = 4  # Pixels.
 
@@ -124,7 +121,7 @@ def track_frame(
     trials = form + np.vstack([np.zeros(3), _STEPS, -_STEPS])
     chart = _chart(tables, appearance, *frame.cells(detections.pose[row, None, :2], trials, 1))
     center, steps, (parts, variances) = jax.device_get(_best_trial(chart))
-    form = form + (weight * _STEP_GAINS * steps) @ _STEPS
+    form = form + (weight * np.array(appearance.adaptation.step_gains) * steps) @ _STEPS
     log_aspect, marked_log_aspect = form[0] - form[1], marked[0] - marked[1]
     stretch = (
         appearance.adaptation.aspect_pull * (marked_log_aspect - log_aspect) / 2

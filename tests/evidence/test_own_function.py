@@ -122,3 +122,23 @@ def test_faults_are_named():
     part = cj.andor.BernoulliMixture.from_templates(np.eye(3)[None], 0.1)
     with pytest.raises(ValueError, match="bits must be binary"):
         inference.parse(cj.Grammar({"part": cj.Terminal(part)}), spots(1)[0])
+
+
+def test_a_file_tells_apart_functions_of_bright_pixels_that_have_one_name(tmp_path):
+    def about(mean):
+        return lambda window: jnp.sum((window - 100) ** 2 - (window - mean) ** 2) / 50
+
+    kinds = {str(x): cj.Terminal(cj.Evidence(about(x), (5, 5))) for x in (150, 200)}
+    cj.save(path := tmp_path / "own.cjx", cj.Grammar(kinds))
+    loaded = cj.load(path, evidence=[about(200), about(150)]).kinds
+    scores = [x.templates.function(np.full((5, 5), 200.0)) for x in loaded.values()]
+    assert scores == [3750, 5000]
+    with pytest.raises(ValueError, match="not the function"):
+        cj.load(path, evidence=[about(150), about(200.5)])
+
+
+def test_a_path_has_no_units_and_is_refused():
+    grammar = of(Partial(brighter, 9.0))
+    for call in (lambda x: inference.parse(grammar, x), lambda x: grammar.log_ratio([x])):
+        with pytest.raises(ValueError, match="pass arrays and not paths"):
+            call("counts.png")

@@ -29,6 +29,7 @@ def as_batches(
     pictures: Images, viewer: Viewer
 ) -> Iterator[tuple[Int[np.ndarray, " picture"], Any]]:
     """The positions of the pictures of each size, and those pictures, checked, with any masks."""
+    viewer.refuse_files(pictures)
     checked: Any = keeping_masks(lambda x: check_images(x, 2, viewer.image_channels), pictures)
     if isinstance(pictures, jax.Array):  # It stays on its devices.
         checked = pictures.reshape(checked.shape)

@@ -1,5 +1,6 @@
 """How all the terminals of a grammar see a picture."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -38,6 +39,15 @@ class Viewer:
         if self.front_end is None:
             return self.channels
         return "color" if self.front_end.color else None
+
+    def refuse_files(self, pictures: Any) -> None:
+        """A file is read over 0..1 and in grey, which a function of its own values cannot guess."""
+        each = pictures if isinstance(pictures, list | tuple) else [pictures]
+        if self.values == "absolute" and any(isinstance(x, str | os.PathLike) for x in each):
+            raise ValueError(
+                "an Evidence function depends on its pixels' units, so pass arrays and not paths: "
+                "np.asarray(Image.open(path)) has a file's own, and cj.io.read_image(path) 0..1"
+            )
 
 
 def viewer_of(terminals: Mapping[str, BaseEvidence]) -> Viewer:

@@ -61,7 +61,7 @@ def test_a_tile_holds_the_cells_that_a_parse_sees():
     patterns = np.random.default_rng(0).random((1, 3, 3, 8))
     templates = cj.TemplateMixture.from_templates(patterns, PoseGrid((3, 3)))
     terminal = cj.Terminal(replace(templates, front_end=front))
-    seen = survey(cj.Grammar({"any": terminal}), picture, [pose]).seen[0]
+    seen = survey(cj.Grammar({"any": terminal}), picture, [pose]).seen.values[0]
     tiles = Tiles(np.zeros(1, int), np.full((1, 2), 79.5), 5 * pose.turn[None])
     np.testing.assert_allclose(
         Gallery([picture[..., None]]).cells(front, tiles, 32)[0], seen, atol=0.02

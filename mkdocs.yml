@@ -16,7 +16,7 @@ validation:
 nav:
   - Which model?: index.md
   - Learning appearance: [templates.md, front-ends.md, backgrounds.md]
-  - Composing: [bricks.md, scenes.md, evidence.md, learning.md, video.md, numpyro.md]
+  - Composing: [bricks.md, scenes.md, likelihood.md, evidence.md, learning.md, video.md, numpyro.md]
   - Ready models: [zoo.md, classifier.md, reader.md]
   - Theory: [mathematics.md, papers.md, roc.md, andor.md]
   - In practice: [command-line.md, files.md, annotations.md, scaling.md, transformations.md]
@@ -50,6 +50,6 @@ plugins:
               - "!^_"
               - "!^tree_(un)?flatten"
               - "!^(fit|statistics|sign|event|reach|lattice|poses|tables|translator|viewer|evidence|posed|probe|log_joints|log_ratios|batch_shape|offsets)$"
-              - "!^(reader|sized|fitted)$"
+              - "!^(reader|sized|fitted|assembled|with_factors|symbols|stored|restored|binned|freed)$"
               - "!^(projects|support|postprocess_fn|sample_field|log_laws|perturbed|features|image_channels)$"
               - "!^(turn|aspects|mirror_signs|mirrored_sense)$"

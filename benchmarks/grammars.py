@@ -58,7 +58,9 @@ def bench_structure(data: Path, out: Path) -> None:
     for seed in range(SEEDS):
         truth, key = three_objects(np.random.default_rng(seed)), jax.random.key(seed)
         keys = enumerate(jax.random.split(key, PICTURES))
-        pictures = [truth.sample(k, (48, 48), {f"object {i % 3}": 1})[0] for i, k in keys]
+        pictures = [
+            truth.sample(k, (48, 48), {f"object {i % 3}": 1}, overhang=False)[0] for i, k in keys
+        ]
         fit, spent = timed(inference.grow_grammar, key, pictures, (SIDE, SIDE))
         right.append(is_the_same(fit.model, truth))
         seconds.append(spent)

@@ -43,13 +43,8 @@ def same(node: Node, true: Node) -> bool:
     return bool(shared >= 2 / 3)
 
 
-def is_inside(node: Node) -> bool:
-    corner, size = np.reshape(node.box, (2, 2))
-    return bool(np.all((corner >= 0) & (corner + size <= SIZE)))
-
-
 def claims(correlation: float, scales: tuple[float, ...]) -> np.ndarray:
-    """For each best parse's objects and rivals: the probability, if it is true, and if inside."""
+    """For each best parse's objects and rivals: the probability, and if it is true."""
     grammar, found = faces(correlation, 4e-4 / len(scales)), []
     for key in jax.random.split(jax.random.key(0), SCENES):
         picture, truth = grammar.sample(key, SIZE, scales=scales)
@@ -58,14 +53,14 @@ def claims(correlation: float, scales: tuple[float, ...]) -> np.ndarray:
         )
         for node in (*posterior.parse.objects, *posterior.rivals):
             is_true = any(same(node, true) for true in truth.objects)
-            found.append((node.probability, is_true, is_inside(node)))
+            found.append((node.probability, is_true))
     return np.array(found, float)
 
 
 def reliability(name: str, found: np.ndarray) -> np.ndarray:
     """Report each bin; return the mean probability and the frequency of the well-filled ones."""
     bins = np.digitize(found[:, 0], EDGES[1:-1])
-    rows = {index: found[bins == index, :2] for index in np.unique(bins)}
+    rows = {index: found[bins == index] for index in np.unique(bins)}
     for index, own in rows.items():
         report(f"{name}, from {EDGES[index]}: stated", own[:, 0])
         report(f"{name}, from {EDGES[index]}: true", own[:, 1])
@@ -78,7 +73,7 @@ def bench_sizes(data: Path, out: Path) -> None:
     """Whether strong objects are found once and at their own size, and none in white noise."""
     grammar, right = faces(STRONG, 1e-6), []
     for key in jax.random.split(jax.random.key(1), SCENES):
-        picture, truth = grammar.sample(key, SIZE, {"face": 1}, scales=SCALES)
+        picture, truth = grammar.sample(key, SIZE, {"face": 1}, scales=SCALES, overhang=False)
         found, (true,) = inference.parse(grammar, picture, SCALES).objects, truth.objects
         right.append(len(found) == 1 and same(found[0], true) and found[0].scale == true.scale)
     report("true sizes", right, target="0.9")
@@ -97,6 +92,5 @@ def bench_reliability(data: Path, out: Path) -> None:
         for scales in ((1.0,), SCALES):
             name, found = f"{strength}, {len(scales)} scales", claims(correlation, scales)
             ax.plot(*reliability(name, found).T, "o-", label=name)
-            reliability(f"{name}, inside", found[found[:, 2] > 0])
     ax.legend()
     figure.savefig(out / "scenes_calibration.png")

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from common import report, timed
 
 import compjax as cj
@@ -34,13 +35,27 @@ def checks(x: object) -> jax.Array:
     return sum((1 + 2 * (i % 2)) * x[f"place {i}"].choice for i in range(LENGTH)) % 10 == 0
 
 
+def bench_log_ratio(data: Path, out: Path) -> None:
+    plain, rule = codes(4.0), cj.Constraint("code", attribute=checks, target=[0, 1])
+    grammars = plain, inference.perturb(plain, [rule]).model
+    pictures = np.stack(
+        [plain.sample(x, (24, 80), {"code": 1})[0] for x in jax.random.split(KEY, 64)]
+    )
+
+    def seconds(grammar: cj.Grammar) -> float:
+        return timed(lambda: np.asarray(grammar.log_ratio(pictures)))[1]
+
+    rounds = np.array([list(map(seconds, grammars)) for _ in range(11)])[1:]
+    report("log_ratio, times as long", rounds[:, 1] / rounds[:, 0], np.median, target="3")
+
+
 def bench_check_digit(data: Path, out: Path) -> None:
     for rate in (3.0, 4.0):
         plain, rule = codes(rate), cj.Constraint("code", attribute=checks, target=[0, 1])
         fit, seconds = timed(inference.perturb, plain, [rule])
         report(f"rate {rate}: perturbing, s", seconds)
         keys = jax.random.split(KEY, PICTURES)
-        scenes = [fit.model.sample(key, (24, 80), {"code": 1}) for key in keys]
+        scenes = [fit.model.sample(key, (24, 80), {"code": 1}, overhang=False) for key in keys]
         for name, grammar in (("plain", plain), ("checked", fit.model)):
             right = [
                 inference.parse(grammar, picture, n_objects=1).objects[0].text

@@ -93,7 +93,7 @@ def grammars(max_parts: int = 3) -> st.SearchStrategy[Grammar]:
 
 
 def check_theorem_4(
-    backbone: Backbone,
+    backbone: Backbone | Grammar,
     constraints: Iterable[Constraint],
     rule: Rule = "scaling",
     *,
@@ -102,8 +102,10 @@ def check_theorem_4(
     """Assert that a rule never raises KL(witness, P), and ends at a law that meets the constraints.
 
     Args:
-        backbone: P0, the law to start from.
-        constraints: Constraints for which `inference.witness` succeeds, as those of `systems` are.
+        backbone: P0, the law to start from. For a `Grammar`, the witness is the law of its subtrees
+            that "scaling" ends at.
+        constraints: Constraints for which `inference.witness` succeeds, as those of `systems` are;
+            or for a grammar, any that it can meet.
         rule: As in `inference.perturb`: a name, or a function from log P(a | G) and r(a) to
             log-factors. Both are flat, and padded with cells of probability 0.
         max_steps: The most sweeps.
@@ -115,7 +117,7 @@ def check_theorem_4(
         AssertionError: KL rose, or the rule did not converge.
     """
     listed = list(constraints)
-    witness = inference.witness(backbone, listed)
+    witness = None if isinstance(backbone, Grammar) else inference.witness(backbone, listed)
     with warnings.catch_warnings(action="ignore", category=inference.FitWarning):
         fit = inference.perturb(backbone, listed, rule, witness=witness, max_steps=max_steps)
     if not fit.converged:

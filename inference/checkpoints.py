@@ -12,6 +12,7 @@ from jax.experimental import multihost_utils
 
 from compjax.io import storage
 from compjax.io.atomic import PathLike
+from compjax.io.migrations import UNRECORDED
 
 # A front end is learned anew when a fit resumes, perhaps by another machine or another release.
 _FRONT_END_TOLERANCE = 1e-3
@@ -57,7 +58,8 @@ class CheckpointFile:
             what = type(found).__name__
             raise ValueError(f"{self.path}: holds a {what}, not a checkpoint of this kind of fit")
         ours, theirs = dict(self.blank.fingerprints), dict(found.fingerprints)
-        changed = [name for name in ours | theirs if ours.get(name) != theirs.get(name)]
+        names = [name for name in ours | theirs if theirs.get(name) != UNRECORDED]
+        changed = [name for name in names if ours.get(name) != theirs.get(name)]
         if not _same_front_end(*(getattr(x, "front_end", None) for x in (self.blank, found))):
             changed.append("front_end")
         if changed:

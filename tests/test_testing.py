@@ -47,3 +47,14 @@ def test_every_system_has_a_witness(system):
 def test_grammars_have_one_object_whose_parts_keep_their_whole_weight(grammar):
     assert repr(grammar).endswith("objects: object)")
     assert grammar.weights == pytest.approx({"first": 1, "second": 1})
+
+
+@pytest.mark.slow
+@settings(max_examples=2)
+@given(testing.grammars(max_parts=2))
+def test_a_grammar_holds_a_rule_to_the_theorem(grammar):
+    rules = [cj.Constraint("either", attribute=lambda x: x[""].choice, target=[0.97, 0.03])]
+    fit = testing.check_theorem_4(grammar, rules, half_step)
+    np.testing.assert_allclose(fit.laws_after[0], [0.97, 0.03], atol=1e-5)
+    with pytest.raises(AssertionError, match=r"KL.*rose"):
+        testing.check_theorem_4(grammar, rules, lambda *x: 5 * scaling(*x))

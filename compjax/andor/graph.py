@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -24,13 +24,21 @@ from compjax.andor.rules import (
 )
 from compjax.bricks import Backbone, Brick
 from compjax.bricks.backbone import as_shape
-from compjax.io.schema import check_finite, check_length, check_shape, check_shapes
+from compjax.core.pytrees import register_unchecked
+from compjax.io.schema import (
+    check_finite,
+    check_laws,
+    check_length,
+    check_range,
+    check_shape,
+    check_shapes,
+)
 from compjax.io.storage import storable
 from compjax.io.validation import check_key, size_text, whole_number
 
 
 @storable("and_or_graph")
-@jax.tree_util.register_dataclass
+@register_unchecked("names", "branches", "shape")
 @dataclass(frozen=True, eq=False)
 class AndOrGraph:
     """Nodes that are each an OR of branches, where a branch is an AND of nodes and terminals.
@@ -54,9 +62,14 @@ class AndOrGraph:
     weights: tuple[Float[Array, " branch"], ...]
     foreground_noise: Float[Array, ""]
     background_noise: Float[Array, ""]
-    names: tuple[str, ...] = field(metadata={"static": True})
-    branches: tuple[tuple[Branch, ...], ...] = field(metadata={"static": True})
-    shape: tuple[int, ...] = field(metadata={"static": True})
+    names: tuple[str, ...]
+    branches: tuple[tuple[Branch, ...], ...]
+    shape: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        check_laws(self, "weights")
+        for name in ("foreground_noise", "background_noise"):
+            check_range(name, getattr(self, name), 0, 1)
 
     @classmethod
     def from_rules(

@@ -10,13 +10,14 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from compjax.andor.bits import NOISE_FLOOR, add_noise, check_bits, check_noise, check_weights
 from compjax.bricks.backbone import as_shape
-from compjax.io.schema import check_finite, check_shapes
+from compjax.core.pytrees import register_unchecked
+from compjax.io.schema import check_finite, check_laws, check_range, check_shapes
 from compjax.io.storage import storable
 from compjax.io.validation import check_key, refuse_masks, size_text
 
 
 @storable("bernoulli_mixture")
-@jax.tree_util.register_dataclass
+@register_unchecked()
 @dataclass(frozen=True, eq=False)
 class BernoulliMixture:
     """A mixture of binary templates, seen through noise.
@@ -37,6 +38,10 @@ class BernoulliMixture:
     templates: Float[Array, "template *shape"]
     weights: Float[Array, " template"]
     noise: Float[Array, ""]
+
+    def __post_init__(self) -> None:
+        check_laws(self, "weights")
+        check_range("noise", self.noise, 0, 1)
 
     @classmethod
     def from_templates(

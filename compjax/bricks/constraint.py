@@ -9,10 +9,11 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Int, PRNGKeyArray
 
 from compjax.bricks.backbone import Backbone, observed
-from compjax.bricks.brick import Probabilities, as_law
+from compjax.bricks.binning import Bins, is_distribution
+from compjax.bricks.brick import as_law
 from compjax.bricks.graph import Graph
 from compjax.bricks.markov import map_rows
 from compjax.bricks.population import populate
@@ -24,6 +25,7 @@ OUTSIDE_EVENT = -1
 OUT_OF_RANGE = -2
 
 MAX_CELLS = 10_000_000  # So that one wild value of an attribute cannot ask for a huge table.
+_UNBINNED = Bins((), ())  # Under these an attribute keeps its real values, to choose bins by.
 
 
 @jax.tree_util.register_pytree_node_class
@@ -36,19 +38,21 @@ class Constraint:
         state: The on-state that the brick has in the event G. By default G is that it is on.
         attribute: A JAX function of one interpretation, which it reads as `x[name]`, for the brick
             and its descendants only. It returns an index into `target`: an integer or a Boolean, or
-            a tuple or vector of them. Bin a continuous quantity. In a grammar, `x["role"]` or
-            `x["role/role"]` has `.present`, `.choice`, `.template`, `.offset`, `.scale` and
-            `.rotation`.
-        target: r(a), with an axis for each index. It sums to 1, and may be traced.
+            a tuple or vector of them. In a grammar, `x["role"]` or `x["role/role"]` has `.present`,
+            `.choice`, `.template`, `.offset`, `.scale` and `.rotation`.
+        target: r(a), with an axis for each index. It sums to 1, and may be traced. Or a NumPyro
+            distribution, for an attribute that returns up to three real numbers. The perturbed
+            model's constraint then has `bins`, and as its target their masses.
     """
 
     brick: str
     state: int | None
     attribute: Attribute
-    target: Float[np.ndarray | Array, "*value"]
+    target: Any
+    bins: Bins | None
 
     def __init__(
-        self, brick: str, state: int | None = None, *, attribute: Attribute, target: Probabilities
+        self, brick: str, state: int | None = None, *, attribute: Attribute, target: Any
     ) -> None:
         if state is not None and not (isinstance(state, Integral) and state >= 1):
             raise ValueError(
@@ -58,8 +62,10 @@ class Constraint:
         vars(self).update(brick=brick, state=state and int(state), attribute=attribute)
         if not callable(attribute):
             raise TypeError(f"constraint on {self.event}: attribute must be a function")
-        vars(self).update(target=as_law(target, f"constraint on {self.event}: target"))
-        if not self.target.ndim:
+        if not is_distribution(target):
+            target = as_law(target, f"constraint on {self.event}: target")
+        vars(self).update(target=target, bins=None)
+        if not (is_distribution(target) or target.ndim):
             raise ValueError(f"constraint on {self.event}: target must list probabilities")
 
     @classmethod
@@ -95,13 +101,12 @@ class Constraint:
         if not 0 <= pseudocount < np.inf:
             raise ValueError(f"pseudocount must be 0 or more, not {pseudocount}")
         if isinstance(backbone, Backbone):
-            rows = observed(backbone, examples), populate(backbone, [brick], key, draws).states
-            seen, possible = (_values_in_event(backbone.graph, draft, x) for x in rows)
+            seen = _values_in_event(backbone.graph, draft, observed(backbone, examples))
         else:
-            seen, possible = backbone._attribute_values(draft, examples, key, draws)
+            seen = backbone._observed_values(draft, examples)
         if not len(seen):
             raise ValueError(f"constraint on {draft.event}: no example shows that event")
-        allowed = np.vstack([seen, possible])
+        allowed = np.vstack([seen, _possible_values(backbone, draft, key, draws)])
         shape = allowed.max(axis=0) + 1
         if allowed.min() < 0 or shape.prod(dtype=float) > MAX_CELLS:
             raise ValueError(
@@ -113,15 +118,61 @@ class Constraint:
         np.add.at(counts, tuple(seen.T), 1)
         return cls(brick, state, attribute=attribute, target=counts / counts.sum())
 
+    def with_target(self, target: Any) -> Self:
+        """The same constraint with another target.
+
+        Args:
+            target: A table in the shape of the old one; or if it has `bins`, a distribution. It may
+                be traced.
+
+        Returns:
+            The new constraint.
+        """
+        where = f"constraint on {self.event}"
+        if self.bins and is_distribution(target):
+            target = self.bins.masses(target, where)
+        law = as_law(target, f"{where}: target")
+        if not is_distribution(self.target) and law.shape != self.target.shape:
+            raise ValueError(
+                f"{where}: target must have shape {self.target.shape}, not {law.shape}"
+            )
+        return self.tree_unflatten(self.tree_flatten()[1], [law])
+
+    def binned(self, prior: Any, key: PRNGKeyArray | None = None, draws: int | None = None) -> Self:
+        """The same with a table as its target, in bins for all that `prior` allows."""
+        if not is_distribution(self.target):
+            return self
+        static = self.brick, self.state, self.attribute
+        unbinned = self.tree_unflatten((*static, _UNBINNED), [np.ones(1)])
+        with jax.ensure_compile_time_eval():
+            values = _possible_values(prior, unbinned, key, draws)
+        try:
+            bins = Bins.of(values, self.target)
+        except ValueError as error:
+            raise ValueError(f"constraint on {self.event}: {error}") from None
+        return self.tree_unflatten((*static, bins), [self.target]).with_target(self.target)
+
+    def stored(self) -> tuple[Any, ...]:
+        """All of it that a file can keep, which is all but the attribute."""
+        return (self.brick, self.state, self.target, *(self.bins or ()))
+
+    @classmethod
+    def restored(cls, stored: Sequence[Any], attribute: Attribute) -> Self:
+        """The inverse of `stored`."""
+        brick, state, target, *bins = stored
+        return cls.tree_unflatten(
+            (brick, state, attribute, Bins(*bins) if bins else None), [target]
+        )
+
     def tree_flatten(self) -> tuple[tuple[Any], tuple[Any, ...]]:
         """The pytree protocol: the target is the one leaf."""
-        return (self.target,), (self.brick, self.state, self.attribute)
+        return (self.target,), (self.brick, self.state, self.attribute, self.bins)
 
     @classmethod
     def tree_unflatten(cls, static: Sequence[Any], leaves: Sequence[Any]) -> Self:
         """The pytree protocol."""
         constraint = object.__new__(cls)
-        names = ("brick", "state", "attribute", "target")
+        names = ("brick", "state", "attribute", "bins", "target")
         vars(constraint).update(zip(names, (*static, *leaves), strict=True))
         return constraint
 
@@ -131,6 +182,8 @@ class Constraint:
         return repr(self.brick) + ("" if self.state is None else f" in state {self.state}")
 
     def __repr__(self) -> str:
+        if is_distribution(self.target):
+            return f"Constraint(on {self.event}, target {type(self.target).__name__})"
         return f"Constraint(on {self.event}, target of shape {np.shape(self.target)})"
 
 
@@ -170,10 +223,14 @@ def indices(constraint: Constraint, x: Any) -> Int[Array, " index"]:
             f"{where}: the attribute must be a JAX function; "
             "use jnp.where in place of `if`, and index jnp arrays in place of lists"
         ) from error
+    if constraint.bins is not None:
+        reals = jnp.ravel(value).astype(float)
+        return reals if constraint.bins == _UNBINNED else constraint.bins.bin_of(reals)
     if jnp.issubdtype(value.dtype, jnp.inexact) or value.ndim > 1:
         raise ValueError(
             f"{where}: the attribute must give an integer or a vector of them, not "
-            f"{value.dtype} of shape {value.shape}; jnp.digitize bins a continuous quantity"
+            f"{value.dtype} of shape {value.shape}; "
+            "for a continuous quantity, give a NumPyro distribution as the target"
         )
     return jnp.atleast_1d(value).astype(int)
 
@@ -183,6 +240,15 @@ def _attribute_values(
     graph: Graph, constraint: Constraint, x: Int[Array, "row brick"]
 ) -> Int[Array, "row index"]:
     return jax.vmap(partial(attribute_value, graph, constraint))(x)
+
+
+def _possible_values(
+    prior: Any, constraint: Constraint, key: PRNGKeyArray | None, draws: int | None
+) -> np.ndarray:
+    if not isinstance(prior, Backbone):
+        return prior._possible_values(constraint, key, draws)
+    states = populate(prior, [constraint.brick], key, draws).states
+    return _values_in_event(prior.graph, constraint, states)
 
 
 def _values_in_event(graph: Graph, constraint: Constraint, x: Any) -> Int[np.ndarray, "row index"]:

@@ -93,12 +93,12 @@ def one_pass(
     Returns:
         The prior after the last step.
     """
-    new = as_constraints(constraints)
     backbone, old, tables = (
         (prior.backbone, prior.constraints, prior.log_factors)
         if isinstance(prior, PerturbedPrior)
         else (prior, (), ())
     )
+    new = as_constraints(constraints, backbone, key, draws)
     table = tabulate(backbone, old + new, key=key, draws=draws)
     log_factors = pack([*tables, *[jnp.zeros(1)] * len(new)], table.targets.shape[1])
     rest = slice(len(old), None)
@@ -128,7 +128,7 @@ def product_form(
         The normalised prior. The product itself does not sum to 1, and its total is the result's
         normaliser.
     """
-    constraints = as_constraints(constraints)
+    constraints = as_constraints(constraints, backbone, key, draws)
     table = tabulate(backbone, constraints, key=key, draws=draws)
     log_laws = table.log_laws(table.log_weights)
     check_support(constraints, log_laws, table.exact)
@@ -160,15 +160,17 @@ def limit_form(
     Returns:
         The prior after the last sweep.
     """
-    constraints, step = as_constraints(constraints), as_step(rule)
+    constraints, step = as_constraints(constraints, backbone, key, draws), as_step(rule)
     sweeps = whole_number("sweeps", sweeps, least=0)
     table = tabulate(backbone, constraints, key=key, draws=draws)
     check_support(constraints, table.log_laws(table.log_weights), table.exact)
-    return normalised(backbone, constraints, _sweeps(table, step, sweeps), table)
+    return normalised(backbone, constraints, swept(table, step, sweeps), table)
 
 
 @partial(jax.jit, static_argnames=("rule", "count"))
-def _sweeps(table: Tabulation, rule: Step, count: int) -> Float[Array, "constraint cell"]:
+def swept(table: Tabulation, rule: Step, count: int) -> Float[Array, "constraint cell"]:
+    """The log-factors after some sweeps."""
+
     @jax.checkpoint  # The way back then keeps only the tables of each sweep, and not every row.
     def sweep(log_factors: Array, _: None) -> tuple[Array, None]:
         steps, _ = _steps(table.perturbed(log_factors), table.cells, table.targets, rule)

@@ -143,7 +143,7 @@ class PerturbedPrior:
         graph = self.backbone.graph
         probes, _ = self._draws(jax.random.key(0), min(PROBES, row_limit(graph)))
         return {field.name: getattr(self, field.name) for field in fields(self)} | {
-            "constraints": tuple((c.brick, c.state, c.target) for c in self.constraints),
+            "constraints": tuple(constraint.stored() for constraint in self.constraints),
             "probes": probes.astype(np.min_scalar_type(graph.n_states.max())),
             "probe_cells": cells(graph, self.constraints, probes),
         }
@@ -152,13 +152,8 @@ class PerturbedPrior:
     def _from_fields(cls, saved: dict[str, Any], supplied: Supplied) -> Self:
         attributes = supplied.attributes
         probes, expected = saved.pop("probes"), saved.pop("probe_cells")
-        functions = match_attributes(attributes, [brick for brick, _, _ in saved["constraints"]])
-        constraints = tuple(
-            Constraint.tree_unflatten((brick, state, function), [target])
-            for (brick, state, target), function in zip(
-                saved["constraints"], functions, strict=True
-            )
-        )
+        functions = match_attributes(attributes, [brick for brick, *_ in saved["constraints"]])
+        constraints = tuple(map(Constraint.restored, saved["constraints"], functions))
         saved["constraints"] = constraints
         prior = cls(**saved)
         check_shape("probes", probes, (len(probes), len(prior.names)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -103,7 +103,7 @@ def tabulate(
     """
     if not isinstance(backbone, Backbone):
         raise TypeError(f"backbone must be a Backbone, not a {type(backbone).__name__}")
-    constraints = as_constraints(constraints)
+    constraints = as_constraints(constraints, backbone, key, draws)
     watched = [constraint.brick for constraint in constraints]
     states, log_weights, exact = populate(backbone, watched, key, draws)
     found = cells(backbone.graph, constraints, states)
@@ -123,12 +123,17 @@ def tabulate(
     return Tabulation(states, log_weights, found, pack(targets, size), exact)
 
 
-def as_constraints(constraints: Iterable[Constraint]) -> tuple[Constraint, ...]:
-    """A user's constraints as a tuple."""
+def as_constraints(
+    constraints: Iterable[Constraint],
+    prior: Any,
+    key: PRNGKeyArray | None = None,
+    draws: int | None = None,
+) -> tuple[Constraint, ...]:
+    """A user's constraints on a backbone or a grammar as a tuple, with tables as targets."""
     listed = (constraints,) if isinstance(constraints, Constraint) else tuple(constraints)
     if not all(isinstance(constraint, Constraint) for constraint in listed):
         raise TypeError("constraints must be a list of Constraints")
-    return listed
+    return tuple(constraint.binned(prior, key, draws) for constraint in listed)
 
 
 def check_support(

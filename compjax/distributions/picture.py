@@ -28,18 +28,19 @@ class ObjectPicture(Distribution):
     the same front end and null can be compared on the same pictures, as by `arviz.loo`.
 
     Args:
-        grammar: A `Grammar` with no constraints. It may be built inside a model, from sampled
-            presences, weights and spreads.
+        grammar: A `Grammar`. It may be built inside a model, from sampled presences, weights,
+            spreads, covariances and targets.
         shape: The picture's rows and columns, and perhaps channels.
         scales: The sizes that the object may have, relative to the grammar's own.
         rotations: Its angles in degrees anticlockwise, or "any".
         mirror: Whether it may be mirrored.
+        draws: As in `Grammar.log_ratio`. By default the density is exact wherever it can be.
         validate_args: Whether NumPyro checks arguments and values; by default, its global setting.
     """
 
     arg_constraints: ClassVar[dict[str, Any]] = {}
     pytree_data_fields = ("grammar",)
-    pytree_aux_fields = ("scales", "rotations", "mirror")
+    pytree_aux_fields = ("scales", "rotations", "mirror", "draws")
     has_rsample = False  # NumPyro would infer the opposite from the empty `arg_constraints`.
 
     def __init__(
@@ -50,18 +51,18 @@ class ObjectPicture(Distribution):
         *,
         rotations: Rotations = (0.0,),
         mirror: bool = False,
+        draws: int | None = None,
         validate_args: bool | None = None,
     ) -> None:
         if not isinstance(grammar, Grammar):
             hint = "; pass its .grammar" if hasattr(grammar, "grammar") else ""
             raise TypeError(f"a {type(grammar).__name__} is no Grammar{hint}")
-        if grammar.constraints:
-            raise ValueError("the density leaves out constraints; pass Grammar(grammar.kinds)")
         if len(shape) not in (2, 3):
             raise ValueError(f"shape must be rows, columns and perhaps channels, not {shape}")
         grammar.poses(scales, rotations, mirror)  # Refuses bad ones now.
         self.grammar, self.scales, self.mirror = grammar, tuple(map(float, scales)), bool(mirror)
         self.rotations = rotations if isinstance(rotations, str) else tuple(map(float, rotations))
+        self.draws = draws
         event = tuple(whole_number("each side of shape", side) for side in shape)
         super().__init__(_batch_shape(grammar), event, validate_args=validate_args)
 
@@ -107,7 +108,7 @@ class ObjectPicture(Distribution):
         return self._score(self.grammar, pictures)
 
     def _score(self, grammar: Grammar, pictures: Array) -> Array:
-        poses: Any = {"rotations": self.rotations, "mirror": self.mirror}
+        poses: Any = {"rotations": self.rotations, "mirror": self.mirror, "draws": self.draws}
         found = grammar.log_ratio(pictures.reshape(-1, *self.event_shape), self.scales, **poses)
         return found.reshape(pictures.shape[: -self.event_dim])
 

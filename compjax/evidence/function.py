@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from compjax.core.free import Free
 from compjax.core.functions import as_pytree, name_of, recognised
 from compjax.core.logs import IMPOSSIBLE
 from compjax.core.pytrees import register_unchecked
@@ -106,6 +107,17 @@ class Evidence(WindowEvidence):
                 f"but gives shape {found.shape}"
             )
         return jnp.where(self.takes_mask | visible.all(), jnp.maximum(found.ravel(), IMPOSSIBLE), 0)
+
+    def freed(self) -> Free:
+        """See `BaseEvidence`. Its parameters that are floats are taken to be free already."""
+        leaves, structure = jax.tree.flatten(self.function)
+        is_float = [jnp.issubdtype(jnp.result_type(x), jnp.floating) for x in leaves]
+
+        def rebuild(free: Mapping[int, Array]) -> Any:
+            own = [free.get(index, leaf) for index, leaf in enumerate(leaves)]
+            return self.replaced(function=jax.tree.unflatten(structure, own))
+
+        return Free({i: jnp.asarray(x) for i, x in enumerate(leaves) if is_float[i]}, rebuild)
 
     def probe(self) -> Float[np.ndarray, "range window"]:
         """A fingerprint of the function: its values on noise in each range that pictures have."""

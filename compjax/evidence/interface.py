@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from compjax.core.free import Free
 from compjax.templates import PoseGrid, TemplateMixture
 from compjax.templates.scoring import Posed
 
@@ -50,6 +51,10 @@ class BaseEvidence(ABC):
     @property
     def mixture(self) -> TemplateMixture | None:
         """The generative model by which it is sampled and has an M-step, if it has one."""
+        return None
+
+    def freed(self) -> Free | None:
+        """What a terminal holds, as free parameters; or None if an optimiser must leave it."""
         return None
 
     def replaced(self, **fields: Any) -> Self:

@@ -1,14 +1,14 @@
 """Evidence from a discriminative learner: margins that are calibrated as log-ratios."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from compjax.core.pytrees import register_unchecked
 from compjax.evidence.interface import CorrelationEvidence, by_template
-from compjax.io.schema import check_finite, check_shapes
+from compjax.io.schema import check_finite, check_laws, check_shapes
 from compjax.io.storage import storable
 from compjax.io.validation import size_text
 from compjax.templates import PoseGrid
@@ -18,7 +18,7 @@ NEAR_ONE = 0.999  # Correlations are clipped here, where atanh is still finite.
 
 
 @storable("margins")
-@jax.tree_util.register_dataclass
+@register_unchecked("curvature")
 @dataclass(frozen=True, eq=False)
 class Margins(CorrelationEvidence):
     """Templates that were trained to tell a thing from its background, with calibrated scores.
@@ -44,10 +44,13 @@ class Margins(CorrelationEvidence):
     gains: Float[Array, " template"]
     biases: Float[Array, " template"]
     front_end: Any = None
-    curvature: float = field(default=0.0, metadata={"static": True})
+    curvature: float = 0.0
 
     poses = property(lambda self: PoseGrid(self.templates.shape[-3:-1]))
     channels = property(lambda self: self.templates.shape[-1])
+
+    def __post_init__(self) -> None:
+        check_laws(self, "weights")
 
     def posed(self) -> Posed:
         """See `CorrelationEvidence`."""

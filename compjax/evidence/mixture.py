@@ -1,6 +1,7 @@
 """The thesis's template mixture as evidence: a law of the correlation, against a null."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import jax
@@ -8,9 +9,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from compjax.core.compiling import computed_once
+from compjax.core.free import Free, fields, law, positive
 from compjax.evidence.interface import CorrelationEvidence, as_evidence, by_template
 from compjax.templates import TemplateMixture
 from compjax.templates.nulls import KERNELS, NULLS, log_ratio_to_null
+from compjax.templates.parameters import normalise_templates
 from compjax.templates.scanning import log_state_prior, pose_centred
 from compjax.templates.scoring import Posed
 
@@ -35,11 +38,23 @@ class MixtureEvidence(CorrelationEvidence):
     @property
     def log_prior(self) -> Float[Array, "*member pose template"]:
         """See `BaseEvidence`."""
-        return (jax.vmap(log_state_prior) if self.batch_shape else log_state_prior)(self.model)
+        found = (jax.vmap(log_state_prior) if self.batch_shape else log_state_prior)(self.model)
+        return jax.nn.log_softmax(found, axis=(-2, -1))  # A gradient step cannot add to their sum.
 
-    def replaced(self, **fields: Any) -> Self:
+    def replaced(self, **changes: Any) -> Self:
         """See `BaseEvidence`."""
-        return type(self)(replace(self.model, **fields))
+        return type(self)(replace(self.model, **changes))
+
+    def freed(self) -> Free:
+        """See `BaseEvidence`."""
+        model = self.model
+        odds = ("weights", "scale_weights", "rotation_weights")
+        return fields(
+            model,
+            templates=Free(model.templates, partial(normalise_templates, poses=model.poses)),
+            law=fields(model.law, **{name: positive(x) for name, x in vars(model.law).items()}),
+            **{name: law(getattr(model, name), axis=-1) for name in odds},
+        )
 
     def posed(self) -> Posed:
         """See `CorrelationEvidence`."""

@@ -8,6 +8,8 @@ from typing import Any
 
 Fields = dict[str, Any]
 
+UNRECORDED = "unrecorded"  # In place of a checksum that a file's release did not keep.
+
 
 def migrated(type_name: str, fields: Fields, version: int) -> Fields:
     """The encoded fields of one value in a file of `version`, as the newest format has them."""
@@ -22,12 +24,16 @@ def _without_front_end_checksum(fields: Fields) -> Fields:
     return fields | {"fingerprints": [x for x in fields["fingerprints"] if x[0] != "front_end"]}
 
 
+def _with_unknown_constraints(fields: Fields) -> Fields:
+    return fields | {"fingerprints": [*fields["fingerprints"], ["constraints", UNRECORDED]]}
+
+
 def _with_states(fields: Fields) -> Fields:
     return {"states" if name == "climbs" else name: value for name, value in fields.items()}
 
 
 def _with_conventions(fields: Fields) -> Fields:
-    return {"conventions": {"type": "conventions", "fields": {}}} | fields
+    return {"conventions": {"type": "conventions", "fields": {"weights_by_object": False}}} | fields
 
 
 # The first version that needs no such step, the type that it applies to, and the step.
@@ -35,4 +41,5 @@ _MIGRATIONS = (
     (2, "template_checkpoint", _without_front_end_checksum),
     (3, "template_checkpoint", _with_states),
     (3, "grammar", _with_conventions),
+    (3, "grammar_checkpoint", _with_unknown_constraints),
 )

@@ -3,6 +3,7 @@
 from compjax.scenes.grammar import Grammar
 from compjax.scenes.results.nodes import Node, Parse
 from compjax.scenes.results.tracks import Track, Tracks
+from compjax.scenes.stacking import stack
 from compjax.scenes.writing.conventions import Conventions
 from compjax.scenes.writing.kinds import Choice, Composition, Part, Terminal
 from compjax.scenes.writing.motion import Motion
@@ -19,4 +20,5 @@ __all__ = [
     "Terminal",
     "Track",
     "Tracks",
+    "stack",
 ]

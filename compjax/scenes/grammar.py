@@ -1,7 +1,7 @@
 """A grammar: the prior over scenes."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -9,34 +9,41 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from compjax.bricks import Backbone, Constraint
-from compjax.core.compiling import stage
 from compjax.core.images import Images
-from compjax.core.logs import IMPOSSIBLE
 from compjax.core.poses import Pose
 from compjax.front_ends.base import AbstractFrontEnd
 from compjax.io.storage import Supplied, storable
-from compjax.scenes.chart.inside import inside_pass
+from compjax.io.validation import whole_number
 from compjax.scenes.chart.lattice import Lattice, Rotations, lay_out, searched_poses
-from compjax.scenes.chart.pictures import Seen, as_batches, on_lattice, prepared
-from compjax.scenes.chart.terminals import score_terminals
-from compjax.scenes.constraints.constraining import attribute_values, restored, stored_fields
+from compjax.scenes.chart.layouts import Summation
+from compjax.scenes.chart.pictures import as_batches, prepared
+from compjax.scenes.constraints.constraining import (
+    observed_values,
+    possible_values,
+    restored,
+    stored_fields,
+)
 from compjax.scenes.constraints.factors import Factors, symbol_bounds
+from compjax.scenes.constraints.limits import USUAL_SWEEPS
 from compjax.scenes.constraints.unrolling import unroll
+from compjax.scenes.constraints.updating import obeying, redrafted
 from compjax.scenes.drawing.films import sample_film
 from compjax.scenes.drawing.sampling import sample_scene
+from compjax.scenes.freeing import unconstrained
+from compjax.scenes.likelihood import log_ratios
 from compjax.scenes.results.nodes import Parse
 from compjax.scenes.results.tracks import Tracks
 from compjax.scenes.results.translator import Translator
 from compjax.scenes.writing.conventions import USUAL, Conventions
-from compjax.scenes.writing.kinds import Composition, Kind, terminals_of, untraced
+from compjax.scenes.writing.kinds import Composition, Kind, terminals_of
 from compjax.scenes.writing.motion import Motion, checked_motion
-from compjax.scenes.writing.symbols import Symbol, compile_symbols, reaches
-from compjax.scenes.writing.tables import Tables, tabulate
+from compjax.scenes.writing.symbols import Symbol, reaches
+from compjax.scenes.writing.tables import Geometry, Tables, tabulate
 from compjax.scenes.writing.viewer import Viewer, viewer_of
-from compjax.scenes.writing.weights import UsualOverlap, usual_overlaps
+from compjax.scenes.writing.weights import Structure, structure_of
 
 
 @storable("grammar")
@@ -50,9 +57,9 @@ class Grammar:
     parents may name the same brick.
 
     It is a pytree whose leaves are the numbers of its `kinds`. Its structure is static: the names,
-    each part's window of places, and each terminal's weight. `Grammar(grammar.kinds)` works those
-    out afresh, as after a step of gradient ascent. In a NumPyro model, it may be built from sampled
-    presences, weights and spreads, if parts with such spreads have a `reach`.
+    each part's window of places, and each terminal's weight. For an optimiser, use
+    `unconstrained`. In a NumPyro model, it may be built from sampled presences, weights, spreads
+    and covariances, if parts with such spreads have a `reach`.
 
     Args:
         kinds: Each `Terminal`, `Composition` or `Choice`, by name.
@@ -64,16 +71,41 @@ class Grammar:
     """
 
     kinds: Mapping[str, Kind]
-    symbols: tuple[Symbol, ...]
-    overlaps: tuple[UsualOverlap, ...]
+    structure: Structure
     factors: Factors | None
-    conventions: Conventions
+    geometry: Geometry | None
 
     def __init__(self, kinds: Mapping[str, Kind], conventions: Conventions = USUAL) -> None:
-        plain = {name: untraced(name, kind) for name, kind in kinds.items()}
-        vars(self).update(kinds=dict(kinds), symbols=compile_symbols(plain), factors=None)
-        overlaps = usual_overlaps(plain, self.symbols, self.stride, conventions.area_exponent)
-        vars(self).update(overlaps=overlaps, conventions=conventions)
+        vars(self).update(vars(self.assembled(structure_of(kinds, conventions), kinds)))
+
+    @classmethod
+    def assembled(
+        cls,
+        structure: Structure,
+        kinds: Any,
+        factors: Factors | None = None,
+        geometry: Geometry | None = None,
+    ) -> Self:
+        """One from its fields, unchecked. A `geometry` overrides that of the structure."""
+        grammar = object.__new__(cls)
+        if isinstance(kinds, Mapping):  # JAX sorts a dict by its keys.
+            kinds = {name: kinds[name] for name in structure.names}
+        vars(grammar).update(kinds=kinds, structure=structure, factors=factors, geometry=geometry)
+        return grammar
+
+    def with_factors(self, factors: Factors) -> Self:
+        """The same with other factors, for the same constraints."""
+        return self.assembled(self.structure, self.kinds, factors, self.geometry)
+
+    @property
+    def symbols(self) -> tuple[Symbol, ...]:
+        """Its kinds at each pose that they can have as parts."""
+        return self.structure.symbols
+
+    @property
+    def conventions(self) -> Conventions:
+        """The numbers that its kinds leave unsaid."""
+        return self.structure.conventions
 
     @property
     def constraints(self) -> tuple[Constraint, ...]:
@@ -97,9 +129,12 @@ class Grammar:
 
     @property
     def weights(self) -> dict[str, float]:
-        """What each terminal kind's log-ratio is multiplied by, for its usual overlap."""
-        pairs = zip(self.symbols, self.overlaps, strict=True)
-        return {symbol.name: usual.weight for symbol, usual in pairs if not symbol.edges}
+        """What each terminal kind's log-ratio is multiplied by, for its usual overlap.
+
+        Where objects share a kind, each has a weight of its own, and this is the first one's.
+        """
+        pairs = zip(self.symbols, self.structure.overlaps, strict=True)
+        return {x.name: usual.weight for x, usual in pairs if x.is_plain and not x.edges}
 
     def log_ratio(
         self,
@@ -108,13 +143,14 @@ class Grammar:
         *,
         rotations: Rotations = (0.0,),
         mirror: bool = False,
-    ) -> Float[Array, " picture"]:
+        draws: int | None = None,
+        with_error: bool = False,
+    ) -> Any:
         """The evidence that each picture holds one object somewhere. It works under `jax.grad`.
 
-        It is the log of the mean, over the root's poses and the kinds of object, of the likelihood
-        ratio summed over subtrees, and has no `p_on`. Each part counts with its own law of place.
-        So it is exact unless a `covariance` correlates the parts, of which it takes the diagonal,
-        or parts can overlap by much more than they usually do. It leaves out `constraints`.
+        It is the mean of the likelihood ratio over the object's kinds, poses and trees, under the
+        prior with its constraints and correlations, and has no `p_on`. It is exact if what those
+        read can be listed, and otherwise an estimate from fixed random numbers.
 
         Args:
             pictures: An array with a leading batch axis, or a list of arrays of different sizes.
@@ -122,20 +158,64 @@ class Grammar:
             scales: The sizes that the object may have, relative to the grammar's own.
             rotations: Its angles in degrees anticlockwise, or "any".
             mirror: Whether it may be mirrored.
+            draws: Estimate it from this many trees. By default 256, if it cannot be exact.
+            with_error: Whether to give each one's standard error too, which is 0 if it is exact.
 
         Returns:
-            log P(picture | one object) - log P(picture | background), for each picture.
+            log P(picture | one object) - log P(picture | background), for each picture; or with
+            `with_error`, those and their standard errors.
         """
+        summation = Summation.of(self.symbols, self.tables)
+        if draws is not None:
+            summation = Summation(draws=whole_number("draws", draws))
         poses, indices, found = self.poses(scales, rotations, mirror), [], []
         for own, batch in as_batches(pictures, self.viewer):
             lattice = self.lattice(batch.shape[1:3], poses, exact=True)
+            seen = prepared(self.viewer, batch, exact=True)
             indices.append(own)
-            found.append(
-                _log_ratios(self.tables, prepared(self.viewer, batch, exact=True), lattice)
-            )
-        if len(found) == 1:
-            return found[0]
-        return jnp.concatenate(found)[np.argsort(np.concatenate(indices))]
+            found.append(log_ratios(self.tables, seen, lattice, summation=summation))
+        if len(found) > 1:
+            order = np.argsort(np.concatenate(indices))
+            found = [jax.tree.map(lambda *x: jnp.concatenate(x)[order], *found)]
+        return found[0] if with_error else found[0][0]
+
+    def with_targets(
+        self,
+        targets: Sequence[Any] | None = None,
+        kinds: Mapping[str, Kind] | None = None,
+        *,
+        sweeps: int = USUAL_SWEEPS,
+    ) -> Self:
+        """Change the targets of its constraints, or its other numbers, and meet the targets again.
+
+        Any of them may be traced, as when they have priors in NumPyro. It takes a fixed number of
+        sweeps under the rule "scaling", so that `jax.grad` applies, and asserts nothing.
+
+        Args:
+            targets: One for each constraint: a table, or a distribution where the first was one.
+                By default they stay.
+            kinds: Some of its kinds by name, with other numbers.
+            sweeps: Take twice the `steps` that `inference.perturb` needed.
+
+        Returns:
+            The grammar that obeys them.
+        """
+        draft = redrafted(self, {**self.kinds, **(kinds or {})}, targets)
+        return obeying(draft, whole_number("sweeps", sweeps))
+
+    def unconstrained(self) -> tuple[Any, Callable[[Any], Self]]:
+        """Its numbers as free parameters, for optax or any other optimiser.
+
+        They are its offsets, spreads, covariances, presences, weights and targets, its mixtures'
+        templates and laws, and the parameters of an `Evidence`. A presence of 1 and a target of 0
+        stay so. Each reach is fixed, and an offset stays within it of where it is now, or does not
+        move if some constraint reads offsets. Under a trace, the weights for overlap stay too.
+
+        Returns:
+            A pytree of arrays, and a function from any finite such pytree to a valid grammar that
+            obeys its constraints.
+        """
+        return unconstrained(self)
 
     def unperturbed(self) -> Self:
         """Drop the perturbations, to leave the Markov backbone P0.
@@ -161,11 +241,12 @@ class Grammar:
         scales: Sequence[float] = (1.0,),
         rotations: Rotations = (0.0,),
         mirror: bool = False,
+        overhang: bool = True,
     ) -> tuple[np.ndarray, Parse]:
         """Draw a picture and its true parse, from the model that `inference.parse` scores.
 
-        Every root lies wholly inside the picture, and clear of the others while there is room. The
-        background is white noise. Under a front end the picture is one of cells.
+        The centre of every brick lies in the picture, and roots keep clear of each other while
+        there is room. The background is white noise. Under a front end the picture is one of cells.
 
         Args:
             key: The source of randomness.
@@ -175,12 +256,13 @@ class Grammar:
             scales: The sizes to draw from.
             rotations: The angles to draw from, or "any".
             mirror: Whether to mirror half of the roots.
+            overhang: Whether boxes may cross the picture's edge, as they may under the prior.
 
         Returns:
             The picture, and the parse that made it.
         """
         poses = self.poses(scales, rotations, mirror)
-        return sample_scene(key, self.tables, self.translator, size, objects or {}, poses)
+        return sample_scene(key, self.tables, self.translator, size, objects or {}, poses, overhang)
 
     def sample_film(
         self,
@@ -248,12 +330,16 @@ class Grammar:
         if self.constraints:
             raise ValueError("a grammar with constraints cannot be unrolled")
         cells = (size[0] // self.stride, size[1] // self.stride)
-        return unroll(self.kinds, self.symbols, self.tables, cells)
+        # Objects that share a kind must name the same bricks, however they weigh them.
+        shared = type(self)(self.kinds, replace(self.conventions, weights_by_object=False))
+        return unroll(self.kinds, shared.symbols, shared.tables, cells)
 
     @cached_property
     def tables(self) -> Tables:
         """The grammar as the engine takes it."""
-        tables: Any = tabulate(self.kinds, self.symbols, self.overlaps, self.conventions)
+        tables: Any = tabulate(self.kinds, self.structure)
+        if self.geometry is not None:
+            tables = self.geometry.imposed(tables)
         if self.factors is None:
             return tables
         bounds = symbol_bounds(self.factors, self.symbols, tables.symbols.kind)
@@ -285,26 +371,23 @@ class Grammar:
 
     def tree_flatten_with_keys(self) -> tuple[list[Any], Any]:
         """JAX's protocol."""
-        names = ("kinds", "factors")
-        structure = tuple(self.kinds), self.symbols, self.overlaps, self.conventions
-        return [(jax.tree_util.GetAttrKey(x), getattr(self, x)) for x in names], structure
+        names = ("kinds", "factors", "geometry")
+        return [(jax.tree_util.GetAttrKey(x), getattr(self, x)) for x in names], self.structure
 
     @classmethod
     def tree_unflatten(cls, structure: Any, leaves: Any) -> Self:
         """JAX's protocol."""
-        names, symbols, overlaps, conventions = structure
-        kinds, factors = leaves
-        grammar = object.__new__(cls)
-        if isinstance(kinds, dict):  # JAX sorts a dict by its keys.
-            kinds = {name: kinds[name] for name in names}
-        vars(grammar).update(kinds=kinds, symbols=symbols, overlaps=overlaps)
-        vars(grammar).update(factors=factors, conventions=conventions)
-        return grammar
+        return cls.assembled(structure, *leaves)
 
-    def _attribute_values(self, *request: Any) -> tuple[np.ndarray, np.ndarray]:
-        return attribute_values(self, *request)
+    def _observed_values(self, *request: Any) -> np.ndarray:
+        return observed_values(self, *request)
+
+    def _possible_values(self, *request: Any) -> np.ndarray:
+        return possible_values(self, *request)
 
     def _to_fields(self) -> dict[str, Any]:
+        if self.geometry is not None:
+            raise ValueError("a stack of grammars cannot be saved; save each of them")
         kinds = tuple(self.kinds.items())
         return {"kinds": kinds, "conventions": self.conventions, **stored_fields(self.factors)}
 
@@ -318,17 +401,3 @@ class Grammar:
         listing = ", ".join(objects[:6]) + ", ..." * (len(objects) > 6)
         obeys = f"; constraints: {len(self.constraints)}" * bool(self.constraints)
         return f"Grammar({len(self.kinds)} kinds; objects: {listing}{obeys})"
-
-
-@stage("arrays")
-def _log_ratios(tables: Tables, pictures: Seen, lattice: Lattice) -> Float[Array, " picture"]:
-    """For each picture, the log of the mean of the sum-product chart over objects and poses."""
-    counted = tables.symbols.is_object[:, None, None, None] & lattice.valid[None]
-
-    def one(picture: Seen) -> Array:
-        evidence = score_terminals(tables, on_lattice(tables.front_end, picture, lattice), lattice)
-        chart = inside_pass(tables, lattice, evidence.log_ratio, best=False, p_on=False)
-        total = jax.nn.logsumexp(jnp.where(counted, chart.inside, IMPOSSIBLE))
-        return total - jnp.log(jnp.maximum(counted.sum(), 1))
-
-    return jax.vmap(one)(pictures)

@@ -21,8 +21,15 @@ from compjax.core.images import (
     image_sizes,
     indexable,
 )
-from compjax.core.pytrees import take
-from compjax.io.schema import check_finite, check_length, check_shape, check_shapes
+from compjax.core.pytrees import register_unchecked, take
+from compjax.io.schema import (
+    check_finite,
+    check_laws,
+    check_length,
+    check_range,
+    check_shape,
+    check_shapes,
+)
 from compjax.io.storage import storable
 from compjax.io.validation import check_key, refuse_masks, size_text
 from compjax.templates import frames
@@ -44,7 +51,7 @@ from compjax.templates.scoring import log_joints
 
 
 @storable("template_mixture")
-@jax.tree_util.register_dataclass
+@register_unchecked("poses", "null")
 @dataclass(frozen=True, eq=False)
 class TemplateMixture(MixtureParameters):
     """A mixture model of images that each hold one template, at some place, scale and rotation.
@@ -70,6 +77,10 @@ class TemplateMixture(MixtureParameters):
         flat: The flat component of a background model, or None.
         bending: The prior on the field that bends a template in each image, or None if it is rigid.
     """
+
+    def __post_init__(self) -> None:
+        check_laws(self, "weights", "scale_weights", "rotation_weights")
+        check_range("each parameter of the law", self.law, 0, np.inf)
 
     @classmethod
     def from_templates(

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Float
 
-from compjax.inference.grammars.expectation import Counts
+from compjax.inference.grammars.counts import Counts
 from compjax.inference.grammars.maximisation import has_m_step
 from compjax.io.schema import check_shapes
 from compjax.io.storage import storable
@@ -27,6 +27,8 @@ class GrammarCheckpoint:
         objective: That of each model so far.
         counts: The arrays of the `Counts` under the last model, or of their running average.
         ending: The `Status` with which the fit ended, or None while more steps could help.
+        targets: Those of the constraints, for each model of `history`.
+        perturbation_counts: The last two fields of the `Counts`. Format 2 has none.
     """
 
     fingerprints: tuple[tuple[str, str], ...]
@@ -34,18 +36,25 @@ class GrammarCheckpoint:
     objective: Float[np.ndarray, " step"] = field(default_factory=lambda: np.zeros(0, np.float32))
     counts: tuple[Any, ...] = ()
     ending: int | None = None
+    targets: tuple[tuple[Any, ...], ...] = ()
+    perturbation_counts: tuple[Any, ...] = ()
 
     @property
     def steps(self) -> int:
         """The number of steps that led to the last model; -1 until the start has been scored."""
         return len(self.objective) - 1
 
-    def advanced(self, grammar: Grammar, objective: float, counts: Any, keep_history: bool) -> Self:
+    def advanced(
+        self, grammar: Grammar, objective: float, counts: Counts, keep_history: bool
+    ) -> Self:
         """The state with one more model."""
         earlier = self.history if keep_history else ()
         history = (*earlier, with_front_end(tuple(grammar.kinds.items()), None))
         trace = np.array([*np.asarray(self.objective), objective])
-        return replace(self, history=history, objective=trace, counts=tuple(counts))
+        own = tuple(np.asarray(constraint.target) for constraint in grammar.constraints)
+        targets = (*(self.targets if keep_history else ()), own)
+        found: Any = {"counts": counts.leaves, "perturbation_counts": tuple(counts[-2:])}
+        return replace(self, history=history, objective=trace, targets=targets, **found)
 
     def _check_stored(self) -> None:
         check_shapes(self, objective=(np.size(self.objective),))

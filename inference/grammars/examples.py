@@ -1,7 +1,7 @@
 """Pictures and their labels as examples that hold one object each, in batches of a few shapes."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -27,7 +27,7 @@ class Example(NamedTuple):
     Attributes:
         picture: The position of its picture among the caller's, or `PADDING`.
         seen: Its pixels or features, as `on_lattice` takes them.
-        query: The grammar, cut down to the trees that agree with its text and points.
+        query: The grammar, cut down to the trees that agree with its text and points, if any.
         box: The top, left, height and width within which the object's centre lies.
         points: The row and column of each marked part, and a last row of NaN.
     """
@@ -35,7 +35,7 @@ class Example(NamedTuple):
     picture: Int[Array, ""]
     seen: Any
     lattice: Lattice
-    query: Query
+    query: Query | None
     box: Float[Array, " 4"]
     points: Float[Array, "point 2"]
 
@@ -57,6 +57,7 @@ class Examples:
         pictures: Checked, and with a channel axis.
         windows: The rows and columns of its picture that each label's object can reach.
         features: If the front end is not local, its result for each picture.
+        are_drawn: Whether the boxes are draws from the posterior of whole scenes, and not marks.
     """
 
     grammar: Grammar
@@ -66,6 +67,7 @@ class Examples:
     queries: Sequence[Query]
     windows: Int[np.ndarray, "example corner axis"]
     features: Sequence[Any]
+    are_drawn: bool = False
 
     @classmethod
     def of(
@@ -108,6 +110,17 @@ class Examples:
                 yield _padded_stack(waiting.pop(alike), length)
         yield from (_padded_stack(rest, length) for rest in waiting.values())
 
+    def blanks(self, chosen: Sequence[int]) -> Iterator[tuple[Lattice, int]]:
+        """The lattice of each size of picture whose edge limits some examples, and their number.
+
+        Where an object is marked, its place is given, and the edge has no say in that.
+        """
+        labels = (self.labels[index] for index in chosen)
+        limited = (x for x in labels if self.are_drawn or not len(_marked_places(x)))
+        one_size = len({x.shape for x in self.pictures}) == 1
+        for shape, count in Counter(self.pictures[x.picture].shape[:2] for x in limited).items():
+            yield self.grammar.lattice(shape, self.poses, one_size), count
+
     def _example(self, index: int, exact: bool) -> Example:
         label, (first, last), grammar = self.labels[index], self.windows[index], self.grammar
         if self.features:
@@ -118,7 +131,9 @@ class Examples:
         lattice = grammar.lattice((last - first).tolist(), self.poses, exact)
         box, points = label.box - [*first, 0, 0], np.vstack([label.points, [np.nan] * 2]) - first
         arrays: Any = {"picture": np.array(label.picture), "box": box, "points": points}
-        return Example(seen=take(seen, 0), lattice=lattice, query=self.queries[index], **arrays)
+        is_labelled = label.text is not None or np.isfinite(label.points).any()
+        query = self.queries[index] if is_labelled else None
+        return Example(seen=take(seen, 0), lattice=lattice, query=query, **arrays)
 
 
 def _padded_stack(examples: list[Example], length: int) -> Example:

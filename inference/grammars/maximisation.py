@@ -1,11 +1,10 @@
 """The M-step for a grammar: better kinds from the expected counts, with no look at the pictures.
 
-Each choice and each optional part has a Dirichlet prior: a pseudocount of 1, spread evenly over its
-outcomes. Templates have the prior that they have in `fit_templates`.
+Templates have the prior that they have in `fit_templates`.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,16 +13,25 @@ import numpy as np
 
 from compjax.core.compiling import stage
 from compjax.core.pytrees import take
-from compjax.inference.grammars.expectation import Counts, TemplateSums
+from compjax.inference.grammars.counts import Counts, expected_counts
+from compjax.inference.grammars.leaves import TemplateSums
 from compjax.inference.grammars.placement import placed_compositions
+from compjax.inference.grammars.probabilities import (
+    Laws,
+    best_laws,
+    log_constraints,
+    with_probabilities,
+)
 from compjax.inference.templates import maximisation as mixtures
 from compjax.scenes import Choice, Grammar, Terminal
+from compjax.scenes.constraints.limits import Blocks
 from compjax.scenes.writing.kinds import Kind
 from compjax.scenes.writing.tables import Tables
 from compjax.templates.mixture import TemplateMixture
 from compjax.templates.parameters import normalise_templates
 
-LEARNABLE = ("offsets", "spreads", "presences", "weights", "templates")
+USUALLY_LEARNED = ("offsets", "spreads", "presences", "weights", "templates")
+LEARNABLE = (*USUALLY_LEARNED, "correlations", "targets", "p_on")
 
 
 def has_m_step(kind: Kind) -> bool:
@@ -31,10 +39,12 @@ def has_m_step(kind: Kind) -> bool:
     return isinstance(kind, Terminal) and kind.evidence.mixture is not None
 
 
-def log_prior(kinds: Mapping[str, Any], learn: Collection[str]) -> float:
+def log_prior(
+    kinds: Mapping[str, Any], learn: Collection[str], targets: Sequence[Any] = ()
+) -> float:
     """The prior's part of the objective."""
     total = 0.0
-    laws: list[Any] = []
+    laws: list[Any] = [x[x > 0] for x in targets if "targets" in learn]
     for kind in kinds.values():
         if has_m_step(kind) and "templates" in learn:
             total += float(_mixture_prior(replace(kind.templates, front_end=None)))
@@ -55,63 +65,48 @@ def m_step(
     tables: Tables,
     counts: Counts,
     learn: Collection[str],
-    step_size: float,
-) -> dict[str, Kind]:
-    """The next kinds. Probabilities are maximised exactly; places and templates take a step.
+) -> Callable[[float, float], tuple[dict[str, Kind], tuple[Any, ...]]]:
+    """The next kinds and targets, as a function of the share of their step that they take.
 
     Args:
         start: Where the fit began. It says which parts have a reach of their own.
         grammar: The grammar under which the counts were taken, and `tables` are its.
         counts: The result of the E-step.
         learn: Which of `LEARNABLE` may change.
-        step_size: The share of their step that places and templates take, from 0 to 1.
 
     Returns:
-        The kinds, in their order.
+        A function of the shares for places and templates, and for probabilities, from 0 to 1.
     """
-    kinds: dict[str, Any] = dict(grammar.kinds)
-    if step_size and {"offsets", "spreads"} & set(learn):
-        kinds |= placed_compositions(start, grammar, tables, counts, learn, step_size)
-    for (name, index), (taken, skipped) in _edge_counts(grammar, counts).items():
-        kinds[name] = _with_probabilities(kinds[name], index, taken, skipped, learn)
-    for name, sums in _sums_by_kind(grammar, counts).items():
-        model = kinds[name].templates
-        moved = jax.device_get(_maximise_mixture(replace(model, front_end=None), sums, step_size))
-        kinds[name] = replace(kinds[name], templates=replace(moved, front_end=model.front_end))
-    return kinds
+    now = Laws(grammar.tables.edges.probability, tuple(x.target for x in grammar.constraints))
+    best, of_places = best_laws(grammar, tables, counts, learn), counts
+    moves = bool({"offsets", "spreads", "correlations"} & set(learn))
+    if moves and tables.factors and tables.factors.reads_offsets:
+        blocks = Blocks.of(list(grammar.kinds), grammar.symbols, grammar.tables)
+        origins = start.tables.edges.middle
+        of_places = counts.plus(_through_factors(tables, origins, counts.factors, blocks=blocks), 1)
+
+    def taken(step_size: float, law_step_size: float) -> tuple[dict[str, Kind], tuple[Any, ...]]:
+        kinds: dict[str, Any] = dict(grammar.kinds)
+        if step_size and moves:
+            kinds |= placed_compositions(start, grammar, tables, of_places, learn, step_size)
+        for name, sums in _sums_by_kind(grammar, counts).items():
+            model = kinds[name].templates
+            moved = jax.device_get(
+                _maximise_mixture(replace(model, front_end=None), sums, step_size)
+            )
+            kinds[name] = replace(kinds[name], templates=replace(moved, front_end=model.front_end))
+        laws = jax.tree.map(lambda old, new: old + law_step_size * (new - old), now, best)
+        return with_probabilities(kinds, grammar, laws.edges, learn), laws.targets
+
+    return taken
 
 
-def _edge_counts(grammar: Grammar, counts: Counts) -> dict[tuple[str, int | None], Any]:
-    """How often each edge of each kind, or of each part's poses, is taken and skipped."""
-    found: dict[Any, Any] = defaultdict(float)
-    both = np.array([counts.present, counts.absent], float)
-    for symbol, first in zip(grammar.symbols, grammar.tables.symbols.first_edge, strict=True):
-        if symbol.edges:
-            own = slice(first, first + len(symbol.edges))
-            found[symbol.poses_of or (symbol.name, None)] += both[:, own]
-    return found
-
-
-def _with_probabilities(
-    kind: Any, index: int | None, taken: np.ndarray, skipped: np.ndarray, learn: Collection[str]
-) -> Kind:
-    """A kind with new weights or presences; or with `index`, those of that part's poses."""
-
-    def smoothed(counts: np.ndarray) -> Any:
-        return (counts + 1 / len(counts)) / (counts.sum() + 1)
-
-    if isinstance(kind, Choice):
-        return replace(kind, weights=smoothed(taken)) if "weights" in learn else kind
-    parts = list(kind.parts)
-    if index is None and "presences" in learn:
-        for rank, uses in enumerate(np.column_stack([taken, skipped])):
-            if parts[rank].presence < 1:
-                parts[rank] = replace(parts[rank], presence=smoothed(uses)[0])
-    elif index is not None and "weights" in learn:
-        by_pose = taken.reshape(len(parts[index].scales), -1)
-        sizes, angles = smoothed(by_pose.sum(axis=1)), smoothed(by_pose.sum(axis=0))
-        parts[index] = replace(parts[index], scale_weights=sizes, rotation_weights=angles)
-    return replace(kind, parts=parts)
+@stage("glue", static=("blocks",))
+def _through_factors(tables: Tables, origins: Any, slopes: Any, blocks: Blocks) -> Counts:
+    """Where parts move, the factors move against them. This is the slope of that, as counts."""
+    return expected_counts(
+        tables, origins, lambda own, _: log_constraints(own, tables, slopes, blocks)
+    )
 
 
 def _sums_by_kind(grammar: Grammar, counts: Counts) -> dict[str, TemplateSums]:

@@ -12,10 +12,17 @@ from jaxtyping import Array, Float, Int
 
 from compjax.core.compiling import stage
 from compjax.core.pytrees import take
-from compjax.inference.grammars.expectation import Counts
+from compjax.inference.grammars.correlations import fitted_gaussian, joint_kinds
+from compjax.inference.grammars.counts import Counts
 from compjax.scenes import Composition, Grammar
-from compjax.scenes.chart.inside import axis_law
-from compjax.scenes.writing.symbols import LATTICE_VARIANCE, MAX_REACH, reaches, spreads
+from compjax.scenes.chart.rules import axis_law
+from compjax.scenes.writing.symbols import (
+    LATTICE_VARIANCE,
+    MAX_REACH,
+    correlations_of,
+    reaches,
+    spreads,
+)
 from compjax.scenes.writing.tables import Tables
 
 _LEAST_SPREAD = 0.05  # Cells. Below this, the lattice's own rounding is all that there is.
@@ -39,7 +46,7 @@ def placed_compositions(
     learn: Collection[str],
     step_size: float,
 ) -> dict[str, Composition]:
-    """The compositions with new offsets and spreads. The arguments are those of `m_step`."""
+    """The compositions with new offsets, spreads and correlations. See `m_step`."""
     wholes = {name: x for name, x in grammar.kinds.items() if isinstance(x, Composition)}
     if not wholes:
         return {}
@@ -59,12 +66,22 @@ def placed_compositions(
     edges = [(x, rank) for x in grammar.symbols for rank in range(len(x.edges))]
     part = np.array([rows[x.name].start + rank if x.form == "and" else -1 for x, rank in edges])
     matrices, origins = np.array([x.matrix for x, _ in edges]), start.tables.edges.middle
-    found = _maximise_places(
-        tables, counts._replace(templates=()), origins, part, matrices, now, low, high
-    )
+    joint = joint_kinds(grammar)
+    found: Any = jax.tree.map(np.array, now)
+    if len(joint) < len(wholes):
+        plain = replace(tables, factors=None), Counts(*counts[:5])
+        found = _maximise_places(*plain, origins, part, matrices, now, low, high)
+        found = jax.tree.map(lambda x: np.array(x, float), found)
+    correlations = {name: correlations_of(kind) for name, kind in wholes.items()}
+    for name in joint:
+        own, old = rows[name], correlations[name]
+        places = take((now, low, high), own)
+        *best, new = fitted_gaussian(grammar, name, counts, origins, places, learn)
+        found.shift[own], found.log_spread[own] = best
+        correlations[name] = old + step_size * (new - old) * ("correlations" in learn)
 
-    shifts = step_size * (np.asarray(found.shift, float) - now.shift)
-    growths = step_size * (np.asarray(found.log_spread, float) - now.log_spread)
+    shifts = step_size * (found.shift - now.shift)
+    growths = step_size * (found.log_spread - now.log_spread)
     learns_spread = (reach > 0) & ("spreads" in learn)
     new_spread = np.where(learns_spread, np.exp(now.log_spread + growths), spread)
     # A window never shrinks, since the trees that it lost would lower the likelihood.
@@ -78,7 +95,9 @@ def placed_compositions(
             drift = moved / grammar.stride + shifts[own].mean(axis=0)
             shifts[own] -= drift * is_smooth[own].all(axis=0)
     in_pixels = np.stack([shifts, new_spread, new_reach], axis=1) * grammar.stride
-    return {name: _moved(kind, in_pixels[rows[name]]) for name, kind in wholes.items()}
+    return {
+        name: _moved(x, in_pixels[rows[name]], correlations[name]) for name, x in wholes.items()
+    }
 
 
 def _bounds(
@@ -105,18 +124,17 @@ def _unanchored(grammar: Grammar) -> list[str]:
     return [x.name for x in grammar.symbols if x.is_object and x.form == "and"]
 
 
-def _moved(kind: Composition, rows: Float[np.ndarray, "part field 2"]) -> Composition:
-    """With each part's shift, spread and reach. A covariance keeps its correlations."""
+def _moved(
+    kind: Composition, rows: Float[np.ndarray, "part field 2"], correlations: np.ndarray
+) -> Composition:
+    """With each part's shift, spread and reach."""
     parts = [
         replace(part, at=part.at + shift, spread=spread, reach=reach.round(6))
         for part, (shift, spread, reach) in zip(kind.parts, rows, strict=True)
     ]
     if kind.covariance is None:
         return replace(kind, parts=parts)
-    before, after = spreads(kind).ravel(), rows[:, 1].ravel()
-    growth = after / np.where(before > 0, before, 1)
-    covariance = np.asarray(kind.covariance) * np.outer(growth, growth)
-    np.fill_diagonal(covariance, after**2)
+    covariance = correlations * np.outer(rows[:, 1], rows[:, 1])
     return replace(kind, parts=parts, covariance=covariance.astype(jnp.result_type(float)))
 
 
@@ -132,7 +150,7 @@ def _maximise_places(
     high: Places,
 ) -> Places:
     """Projected gradient ascent: a Gaussian that is cut to a window of cells has no closed form."""
-    edges, n = tables.edges, counts.present[:, None]
+    edges, n = tables.edges, jnp.maximum(counts.present, 0)[:, None]
     centers = counts.moments[:, 0] / jnp.maximum(n, 1e-12)
     scatter = counts.moments[:, 1] - n * centers**2
 

@@ -42,7 +42,7 @@ def witness(
     Raises:
         ValueError: The construction fails. The message names the brick.
     """
-    constraints = as_constraints(constraints)
+    constraints = as_constraints(constraints, backbone)
     table = tabulate(backbone, constraints)
     check_support(constraints, table.log_laws(table.log_weights), exact=True)
     return construct(backbone, constraints, table)

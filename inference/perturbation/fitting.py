@@ -81,11 +81,14 @@ def perturb(
         >>> print(f"{(left == right)[on > 0].mean():.1f}")
         0.8
     """
-    constraints = as_constraints(constraints)
+    constraints = as_constraints(constraints, backbone, key, draws)
     tolerance = default_tolerance() if tolerance is None else tolerance
     as_step(rule)
     if is_traced(backbone, constraints):
-        raise TypeError("perturb cannot be traced; use perturbation_loop under jit or vmap")
+        raise TypeError(
+            "perturb cannot be traced; use perturbation_loop under jit or vmap, or for a grammar, "
+            "perturb it once and call its with_targets"
+        )
     if not tolerance >= 0:
         raise ValueError(f"tolerance must be 0 or more, not {tolerance}")
     max_steps = whole_number("max_steps", max_steps, least=0)
@@ -119,7 +122,7 @@ def _perturb_backbone(
     depth = backbone.graph.generation[[backbone.index(x.brick) for x in constraints]]
     run = partial(run, order=_sweep_order(order, depth))
     check, chosen = _choose_witness(witness, backbone, constraints, table)
-    result, check = _checked_run(run, table, constraints, check, chosen)
+    result, check = checked_run(run, table, constraints, check, chosen)
     feasible = check != "none" or (
         table.exact and is_provably_feasible(backbone, constraints, table)
     )
@@ -156,7 +159,7 @@ def _perturb_grammar(
     heights = {symbol.name: symbol.depth for symbol in grammar.symbols if symbol.is_plain}
     turns = np.argsort(_sweep_order(order, np.array([-heights[x.brick] for x in constraints])))
     run = partial(run, order=np.argsort([turns[use.constraint] for use in uses], kind="stable"))
-    result, check = _checked_run(run, table, rows.constraints, "limit", np.zeros(len(table.states)))
+    result, check = checked_run(run, table, rows.constraints, "limit", np.zeros(len(table.states)))
     model = rows.perturbed(result.log_factors)
     if not table.exact and key is not None:
         table = tabulate_grammar(grammar, constraints, jax.random.fold_in(key, 1), draws).table
@@ -179,7 +182,7 @@ def _perturb_grammar(
     return fit, check != "none"
 
 
-def _checked_run(
+def checked_run(
     run: partial,
     table: Tabulation,
     constraints: Sequence[Constraint],
@@ -188,7 +191,9 @@ def _checked_run(
 ) -> tuple[Perturbation, Check]:
     """The loop under the assertion of Theorem 4. It runs twice if it must find its own witness."""
     tolerance = run.keywords["tolerance"]
-    result = run(table, jnp.asarray(witness, float), witness_error=tolerance)
+    # A rule of the user's own might end anywhere, so it cannot supply its own witness.
+    first = {"rule": "scaling"} if check == "limit" and callable(run.keywords.get("rule")) else {}
+    result = run(table, jnp.asarray(witness, float), witness_error=tolerance, **first)
     if check == "limit":
         check = "limit" if result.status == Status.CONVERGED else "none"
         error = float(result.residuals.max(initial=tolerance))

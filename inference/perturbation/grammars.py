@@ -5,21 +5,23 @@ in the rows of its own block, so one run of the loop fits every block.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
-from scipy import special
 
 from compjax.bricks import Constraint, Tabulation
-from compjax.bricks.constraint import OUT_OF_RANGE, OUTSIDE_EVENT
+from compjax.bricks.constraint import OUT_OF_RANGE
 from compjax.bricks.prior import PROBES
 from compjax.bricks.tabulation import pack
 from compjax.scenes import Grammar
-from compjax.scenes.constraints.constraining import constrained
-from compjax.scenes.constraints.factors import cell_at, read_use
+from compjax.scenes.constraints.constraining import constrained, with_automata
+from compjax.scenes.constraints.factors import block_cells, read_use
+from compjax.scenes.constraints.limits import with_tables
 from compjax.scenes.constraints.population import Subtrees, subtrees_of
 
 
@@ -41,24 +43,9 @@ class GrammarRows(NamedTuple):
 
     def perturbed(self, log_factors: Float[Array, "table cell"]) -> Grammar:
         """The grammar with these factors, scaled so that no kind becomes commoner or rarer."""
-        factors, blocks = self.draft.factors, np.asarray(self.table.states)[:, 0]
-        before = np.asarray(self.table.log_weights, np.float64)
-        after = np.asarray(self.table.perturbed(log_factors), np.float64)
-        log_means, log_bounds = np.zeros((2, len(self.draft.kinds)))
-        for block in self.subtrees:
-            own = (blocks == block) & np.isfinite(before)
-            log_means[block] = special.logsumexp(after[own]) - special.logsumexp(before[own])
-            log_bounds[block] = (after[own] - before[own]).max() - log_means[block]
-        pairs = zip(np.asarray(log_factors), self.constraints, strict=True)
-        return constrained(
-            self.draft,
-            factors.constraints,
-            factors.reads,
-            log_tables=tuple(row[: constraint.target.size] for row, constraint in pairs),
-            log_means=log_means,
-            log_bounds=log_bounds,
-            probes=self._probes(),
-        )
+        factors = jax.device_get(with_tables(self.draft.factors, self.table, log_factors))
+        own = replace(factors, constraints=self.draft.constraints, probes=self._probes())
+        return with_automata(self.draft.with_factors(own))
 
     def _probes(self) -> tuple[tuple[np.ndarray, ...], ...]:
         """Some of what each attribute reads, by which `load` can tell if it is the same one."""
@@ -83,16 +70,10 @@ def tabulate_grammar(
     tables, uses = draft.tables, draft.tables.factors.uses
     subtrees, cells, log_weights = {}, [], []
     for block in dict.fromkeys(use.block for use in uses):
-
-        def cells_of(tree: Any, block: int = block) -> Array:
-            own = [
-                cell_at(tables, tree, jnp.array(0), x) if x.block == block else OUTSIDE_EVENT
-                for x in uses
-            ]
-            return jnp.array(own)
-
         subtrees[block] = subtrees_of(draft.kinds, draft.symbols, tables, block, key, draws)
-        own_cells, own_weights = subtrees[block].each(tables, cells_of)
+        own_cells, own_weights = subtrees[block].each(
+            tables, partial(block_cells, tables, block=block)
+        )
         cells.append(own_cells)
         log_weights.append(own_weights)
     found, own = np.concatenate(cells).T, tuple(constraints[use.constraint] for use in uses)

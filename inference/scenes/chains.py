@@ -1,7 +1,7 @@
 """Running the sampler on one picture, with code that is compiled once for many."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +10,18 @@ from jaxtyping import Array, PRNGKeyArray
 from numpyro.infer import MCMC
 
 from compjax.core.compiling import stage
+from compjax.core.images import Picture
+from compjax.core.poses import Pose
 from compjax.core.pytrees import take
 from compjax.inference.scenes.moves import ParseMoves, ParseState, Target
 from compjax.inference.scenes.regions import Regions, make_regions, visit_law
+from compjax.inference.scenes.search import search_evidence, search_limits, with_enough_capacity
 from compjax.io.progress import progress_bar
+from compjax.scenes import Grammar
 from compjax.scenes.chart.inside import Chart, inside_pass
 from compjax.scenes.chart.lattice import Lattice
+from compjax.scenes.chart.pictures import Seen
+from compjax.scenes.survey import survey
 from compjax.scenes.writing.tables import Tables
 
 MAX_SLOTS = 8192
@@ -82,6 +88,48 @@ class ParseMCMC(MCMC):
         )
         self.record(joined)
         return True
+
+
+class Run(NamedTuple):
+    """What the chains of one picture ran on, and the best roots, from which they started."""
+
+    shape: tuple[int, ...]
+    lattice: Lattice
+    seen: Seen
+    chart: Chart
+    best: Any
+
+
+class _Best(NamedTuple):
+    """The best roots, with the two fields of `Parses` that `with_enough_capacity` reads."""
+
+    roots: Any
+    complete: bool
+    n_objects: int
+
+
+def run_chains(
+    key: PRNGKeyArray,
+    mcmc: ParseMCMC,
+    grammar: Grammar,
+    image: Picture,
+    poses: tuple[Pose, ...],
+    threshold: float = 0.0,
+    n_objects: int | None = None,
+) -> Run:
+    """Find a picture's best parse, and run `mcmc` from it. The rest is as in `sample_parses`."""
+    tables, (shape, lattice, seen, evidence) = grammar.tables, survey(grammar, image, poses)
+
+    def search(max_objects: int, threshold: float, n_objects: int | None) -> _Best:
+        least, count = take(search_limits(threshold, n_objects, 1), 0)
+        found = search_evidence(tables, lattice, evidence, least, count, max_objects)
+        roots, complete = jax.device_get(found)
+        return _Best(roots, complete, roots.on[:max_objects].sum())
+
+    best = with_enough_capacity(search, threshold=threshold, n_objects=n_objects).roots
+    target = make_target(tables, lattice, evidence.log_ratio, counted=n_objects is not None)
+    mcmc.run(key, target, init_params=(best.posed.tree, best.on, best.gain))
+    return Run(shape, lattice, seen, target.chart, best)
 
 
 def make_target(tables: Tables, lattice: Lattice, log_ratio: Array, counted: bool) -> Target:

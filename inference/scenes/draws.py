@@ -80,13 +80,16 @@ class Draws:
             "mirrored": level[:, 2],
         }
 
-    def matching(self, node: Node) -> tuple[Int[np.ndarray, " match"], Float[np.ndarray, " match"]]:
-        """The rows of `nodes` that are the same thing as `node`, and the share of box in common."""
+    def matching(
+        self, node: Node, rows: np.ndarray | None = None
+    ) -> tuple[Int[np.ndarray, " match"], Float[np.ndarray, " match"]]:
+        """Which of some rows, or of all, are the same thing as `node`; and the box they share."""
         table = self.nodes
         extent = next(x.extent for x in self.grammar.symbols if x.name == node.kind)
         size = np.multiply(extent, self.grammar.stride)
         reach = (1 - _LEAST_SHARED) * size.max() * node.scale * _MOST_GROWTH
-        rows = np.array(self._places.query_ball_point(node.center, reach), int)
+        if rows is None:
+            rows = np.array(self._places.query_ball_point(node.center, reach), int)
         rows = rows[table["kind"][rows] == node.kind]
         growth = table["scale"][rows] / node.scale
         gaps = np.column_stack([table["row"][rows], table["column"][rows]]) - node.center
@@ -94,6 +97,15 @@ class Draws:
         shared = np.maximum(1 - gaps / (node.scale * np.sqrt(growth))[:, None], 0).prod(axis=1)
         same = (shared >= _LEAST_SHARED - 1e-6) & (np.abs(np.log(growth)) <= np.log(_MOST_GROWTH))
         return rows[same], shared[same]
+
+    def filling(self, wholes: Int[np.ndarray, " whole"], role: str) -> Int[np.ndarray, " part"]:
+        """The rows of `nodes` that fill one role of some others, where it is filled."""
+        names, keys, order = self._roles
+        if role not in names or not len(keys):
+            return wholes[:0]
+        wanted = wholes * len(names) + names[role]
+        found = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
+        return order[found[keys[found] == wanted]]
 
     def text(self, row: int) -> str:
         """What a row of `nodes` reads as."""
@@ -109,6 +121,46 @@ class Draws:
             return texts[templates[index]] if texts else ""
 
         return below(self.nodes["index"][row])
+
+    @cached_property
+    def _roles(self) -> tuple[dict[str, int], np.ndarray, np.ndarray]:
+        """Each role's number; and for the rows in some order, their wholes and roles as one key."""
+        trees, symbols = self.roots.posed.tree, self.grammar.symbols
+        tree, index = self.nodes["tree"], self.nodes["index"]
+        roles = [edge.role for symbol in symbols for edge in symbol.edges] or [""]
+        names = {x: number for number, x in enumerate({*roles, *self.grammar.kinds})}
+        is_and, is_hidden, has_views = np.array(
+            [
+                (
+                    x.form == "and",
+                    bool(x.poses_of),
+                    getattr(self.grammar.kinds[x.name], "views", False),
+                )
+                for x in symbols
+            ]
+        ).T
+        has_views &= ~is_hidden
+
+        # An OR over poses or templates has no node, so its child takes its place.
+        own = index
+        while (climbs := (own > 0) & is_hidden[trees.symbol[tree, trees.parent[tree, own]]]).any():
+            own = np.where(climbs, trees.parent[tree, own], own)
+        whole = trees.parent[tree, own]
+        by_edge = np.array([names[x] for x in roles])[trees.edge[tree, own]]
+        by_kind = np.array([names[x.name] for x in symbols])[trees.symbol[tree, index]]
+        role = np.where(is_and[trees.symbol[tree, whole]], by_edge, by_kind)
+        is_part = (own > 0) & ~has_views[trees.symbol[tree, whole]]
+        # A view's parts are those of its choice.
+        while (
+            climbs := (whole > 0) & has_views[trees.symbol[tree, trees.parent[tree, whole]]]
+        ).any():
+            whole = np.where(climbs, trees.parent[tree, whole], whole)
+
+        row = np.zeros(trees.symbol.shape, int)
+        row[tree, index] = np.arange(len(tree))
+        keys = np.where(is_part, row[tree, whole] * len(names) + role, -1)
+        order = np.argsort(keys)
+        return names, keys[order], order
 
     @cached_property
     def _places(self) -> KDTree:

@@ -79,7 +79,8 @@ def find_peaks(
         old_heights, old_roots = so_far
         is_object, odds = symbols.is_object[symbol], chart.odds(symbol)
         # The chart takes correlated parts as independent, so a tree may score above it.
-        upper_bound = odds + symbols.correlation[symbol] + symbols.log_bound[symbol]
+        upper_bound = odds + symbols.correlation[symbol]
+        upper_bound += 0 if chart.is_guided else symbols.log_bound[symbol]
         passes = upper_bound > jnp.where(is_object, threshold, 0)
         wanted = is_peak(odds) & possible(odds) & (passes | (is_object & (n_objects > 0)))
         heights = jnp.where(wanted, upper_bound, IMPOSSIBLE).ravel()
@@ -121,9 +122,9 @@ def search_peaks(chart: Chart, peaks: Peaks, *, keep: int, beam: int | None = No
         starts = place[None] + _AROUND
         if beam is not None:  # The others start off the lattice, and so give way at once.
             starts = jnp.full((beam, 2), -1).at[0].set(place)
-        if chart.tables.factors is None:
+        if chart.tables.factors is None or chart.is_guided:
             trees = best_trees(chart, peaks.symbol[rank], level, starts)
-        else:  # The chart knows no constraints, so they get many trees to choose among.
+        else:  # Constraints that are too large for the chart get many trees to choose among.
             wide = jnp.full((max(len(starts), _CONSTRAINED_BEAM), 2), -1)
             root = chart, peaks.symbol[rank], level
             moved = best_trees(*root, wide.at[: len(starts)].set(starts))

@@ -6,28 +6,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
 from numpyro import diagnostics
 
 from compjax.core.images import Picture
-from compjax.core.pytrees import take
 from compjax.core.randomness import host_generator
 from compjax.inference.fit import FitWarning
-from compjax.inference.scenes.chains import ParseMCMC, make_target
+from compjax.inference.scenes.chains import ParseMCMC, run_chains
 from compjax.inference.scenes.draws import Draws, posed_draws
 from compjax.inference.scenes.search import (
     as_parse,
-    search_evidence,
-    search_limits,
-    with_enough_capacity,
 )
 from compjax.io.lazy import LazySequence
 from compjax.io.validation import whole_number
 from compjax.scenes import Grammar, Node, Parse
 from compjax.scenes.chart.lattice import Rotations
-from compjax.scenes.survey import survey
 
 # Rivals and readings that are rarer than these are left out, to keep the lists short.
 _LEAST_PROBABILITY = 0.01
@@ -43,8 +37,10 @@ _POSE = ("row", "column", "scale", "rotation", "mirrored")
 class ParsePosterior:
     """The best parse with a probability on each node, and the evidence that the chains mixed.
 
-    A node counts as present in a draw if an on brick of its kind, of between half and twice its
-    size, lies so near that boxes of one size would overlap by half (intersection over union).
+    A root counts as present in a draw if an on brick of its kind, of between half and twice its
+    size, lies so near that boxes of one size would overlap by half (intersection over union). A
+    part must be as near, and fill that role of that whole. One that the best parse leaves missing
+    counts as present wherever it fills its role.
 
     Attributes:
         parse: The best parse.
@@ -72,8 +68,9 @@ class ParsePosterior:
         """Convert the draws for ArviZ, which must be installed.
 
         The variables along the coordinate `node` are `present`; the node's `row`, `column`,
-        `scale`, `rotation` and `mirrored`, which are NaN where it is absent; and its `reading`, an
-        index into `readings`, or else -1.
+        `scale`, `rotation` and `mirrored`; and its `reading`, an index into `readings`, or else -1.
+        The law of a pose is that given presence: draws that lack the node repeat those that have
+        it, and only if none has is it NaN.
 
         Returns:
             ArviZ's record of the draws of `n_objects`, `log_posterior` and the nodes' variables.
@@ -140,31 +137,13 @@ def sample_parses(
         >>> print(f"{posterior.parse.objects[0].probability:.1f}")
         1.0
     """
-    rng, tables = host_generator(key), grammar.tables
+    rng = host_generator(key)
     chains, draws = whole_number("chains", chains), whole_number("draws", draws, least=4)
     mcmc, poses = ParseMCMC(chains, draws, progress), grammar.poses(scales, rotations, mirror)
-    shape, lattice, seen, evidence = survey(grammar, image, poses)
-
-    def search(max_objects: int, threshold: float, n_objects: int | None) -> _Best:
-        least, count = take(search_limits(threshold, n_objects, 1), 0)
-        found = search_evidence(tables, lattice, evidence, least, count, max_objects)
-        roots, complete = jax.device_get(found)
-        return _Best(roots, complete, roots.on[:max_objects].sum())
-
-    best = with_enough_capacity(search, threshold=threshold, n_objects=n_objects).roots
-    target = make_target(tables, lattice, evidence.log_ratio, counted=n_objects is not None)
-    mcmc.run(key, target, init_params=(best.posed.tree, best.on, best.gain))
-    trees = posed_draws(rng, target.chart, seen, mcmc.get_samples())
-    drawn = Draws(grammar, poses, shape, chains * draws, *trees)
-    return _summary(mcmc, as_parse(grammar, best, poses, shape), drawn)
-
-
-class _Best(NamedTuple):
-    """The best roots, with the two fields of `Parses` that `with_enough_capacity` reads."""
-
-    roots: Any
-    complete: bool
-    n_objects: int
+    run = run_chains(key, mcmc, grammar, image, poses, threshold, n_objects)
+    trees = posed_draws(rng, run.chart, run.seen, mcmc.get_samples())
+    drawn = Draws(grammar, poses, run.shape, chains * draws, *trees)
+    return _summary(mcmc, as_parse(grammar, run.best, poses, run.shape), drawn)
 
 
 def _summary(mcmc: ParseMCMC, best: Parse, draws: Draws) -> ParsePosterior:
@@ -172,19 +151,17 @@ def _summary(mcmc: ParseMCMC, best: Parse, draws: Draws) -> ParsePosterior:
     roots = draws.roots.posed.tree.symbol[:, 0]
     is_object = np.asarray(draws.grammar.tables.symbols.is_object)[roots]
     matches = _Matches(draws, rows={}, texts={})
-    known = [
-        matches.annotated(x, f"{x.kind} {i}") for i, x in enumerate((*best.objects, *best.clutter))
-    ]
+    known = [matches.root(x, f"{x.kind} {i}") for i, x in enumerate((*best.objects, *best.clutter))]
     unlisted = _rivals(draws, best.objects, is_object)
     rivals = [
-        matches.annotated(x, f"{x.kind} {i}", rows)
-        for i, (x, rows) in enumerate(unlisted, len(known))
+        matches.root(x, f"{x.kind} {i}", rows) for i, (x, rows) in enumerate(unlisted, len(known))
     ]
 
     rows = np.array(list(matches.rows.values()), int).reshape(-1, draws.count).T
     readings = tuple(sorted({text for texts in matches.texts.values() for text in texts} - {""}))
     codes = {text: code for code, text in enumerate(readings)}
-    samples = {name: np.append(draws.nodes[name], [np.nan])[rows] for name in _POSE}
+    filled = np.array([_filled(own) for own in rows.T], int).reshape(-1, draws.count).T
+    samples = {name: np.append(draws.nodes[name], [np.nan])[filled] for name in _POSE}
     samples |= {"present": (rows >= 0).astype(int), "reading": np.full(rows.shape, -1)}
     for column, name in enumerate(matches.rows):
         if name in matches.texts:
@@ -209,6 +186,18 @@ def _summary(mcmc: ParseMCMC, best: Parse, draws: Draws) -> ParsePosterior:
     )
 
 
+def _filled(rows: Int[np.ndarray, " draw"]) -> Int[np.ndarray, " draw"]:
+    """Each -1 takes a row of the others, evenly and in order, which keeps their law and mixing."""
+    found, gaps = rows[rows >= 0], np.flatnonzero(rows < 0)
+    if not len(found):
+        return rows
+    filled = rows.copy()
+    filled[gaps] = found[
+        ((np.arange(len(gaps)) + 0.5) * len(found) // max(len(gaps), 1)).astype(int)
+    ]
+    return filled
+
+
 class _Matches(NamedTuple):
     """For each named node and each draw: its row of `draws.nodes` or -1, and its text there."""
 
@@ -216,13 +205,13 @@ class _Matches(NamedTuple):
     rows: dict[str, Int[np.ndarray, " draw"]]
     texts: dict[str, list[str]]
 
-    def annotated(self, node: Node, name: str, among: np.ndarray | None = None) -> Node:
-        """A node and its parts, with their probabilities. It may match only rows `among` these."""
-        if not node.present:
-            return node
+    def root(self, node: Node, name: str, among: np.ndarray | None = None) -> Node:
+        """A root and its parts, with their probabilities. It may match only rows `among` these."""
         rows, shared = self.draws.matching(node)
         rows = rows[np.argsort(shared)]  # The closest is written last.
-        rows = rows if among is None else rows[np.isin(rows, among)]
+        return self._annotated(node, name, rows if among is None else rows[np.isin(rows, among)])
+
+    def _annotated(self, node: Node, name: str, rows: np.ndarray) -> Node:
         own = self.rows[name] = np.full(self.draws.count, -1)
         own[self.draws.draw[self.draws.nodes["tree"][rows]]] = rows
         alternatives: Mapping[str, float] | None = None
@@ -231,7 +220,11 @@ class _Matches(NamedTuple):
             counts = Counter(filter(None, self.texts[name]))
             shares = ((text, count / counts.total()) for text, count in counts.most_common())
             alternatives = {text: share for text, share in shares if share >= _LEAST_ALTERNATIVE}
-        parts = {role: self.annotated(part, f"{name}/{role}") for role, part in node.parts.items()}
+        parts = {}
+        for role, part in node.parts.items():
+            filling = self.draws.filling(own[own >= 0], role)
+            filling = self.draws.matching(part, filling)[0] if part.present else filling
+            parts[role] = self._annotated(part, f"{name}/{role}", filling)
         return replace(
             node, parts=parts, probability=float(np.mean(own >= 0)), alternatives=alternatives
         )

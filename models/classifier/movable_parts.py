@@ -17,7 +17,7 @@ from compjax.core.pytrees import take
 from compjax.io.schema import check_shapes
 from compjax.io.storage import storable
 from compjax.scenes import Grammar
-from compjax.scenes.chart.inside import message, rule_of
+from compjax.scenes.chart.rules import message, rule_of
 from compjax.scenes.writing.tables import Edges
 from compjax.templates import TemplateMixture
 from compjax.templates.projection import centred_bank
@@ -70,7 +70,7 @@ def score_crops(
         bank, posed = centred_bank(model.poses), pose_centred(model)
         first = middle + edge.middle - reach - bank.centers[0].astype(int)
         windows = cells[:, *map(slice, first, first + 2 * reach + bank.frame)]
-        weight = grammar.overlaps[edge.child].weight
+        weight = grammar.structure.overlaps[edge.child].weight
         score = partial(_part_scores, model, posed, weight, edge, reach=grammar.tables.reach)
         scores[grammar.symbols[edge.parent].name] += in_chunks(score, windows, 8 * windows[0].size)
     return scores

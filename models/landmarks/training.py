@@ -39,6 +39,7 @@ from compjax.models.scene_model import SceneModel, gallery_of
 from compjax.scenes import Choice, Composition, Grammar, Part, Terminal
 from compjax.scenes.chart.lattice import Rotations, count_turns, searched_poses
 from compjax.scenes.chart.subtrees import log_usual_layout
+from compjax.scenes.writing.symbols import correlations_of, spreads
 
 # The side of a point's window: in cells, and in root-mean-square radii of the object's points.
 # A wider window tells points apart better, and shares more pixels with its neighbours.
@@ -205,14 +206,26 @@ def _refined_by_em(
     """A few steps of EM on the layouts, from a sample of the marked objects.
 
     The parser finds points at places a little unlike those of Procrustes analysis. Presences are
-    not learned, since people label a hidden point too.
+    not learned, since people label a hidden point too. Each point's spread is fitted by itself,
+    and the correlations, which come from all the objects, are put back afterwards.
     """
+    wholes = {name: x for name, x in grammar.kinds.items() if isinstance(x, Composition)}
+    apart = {
+        name: replace(
+            x,
+            parts=[
+                replace(part, spread=own) for part, own in zip(x.parts, spreads(x), strict=True)
+            ],
+            covariance=None,
+        )
+        for name, x in wholes.items()
+    }
     pictures = np.unique(objects.picture[:: math.ceil(len(objects.picture) / _EM_OBJECTS)])
     most_each = _EM_OBJECTS // len(pictures)
     places = [objects.places[objects.picture == x][:most_each] for x in pictures]
     fit = fit_grammar(
         key,
-        grammar,
+        grammar.with_targets(kinds=apart),
         [gallery.pictures[x] for x in pictures],
         scales,
         points={name: [x[:, index] for x in places] for index, name in enumerate(names)},
@@ -220,7 +233,11 @@ def _refined_by_em(
         max_steps=_EM_STEPS,
         progress=progress,
     )
-    return fit.model
+    kinds: dict[str, Any] = dict(fit.model.kinds)
+    for name, whole in wholes.items():
+        covariance = correlations_of(whole) * np.outer(*[spreads(kinds[name])] * 2)
+        kinds[name] = replace(kinds[name], covariance=covariance.astype(np.float32))
+    return Grammar(kinds)
 
 
 def _lone_point(objects: Objects, radius: float) -> Layouts:

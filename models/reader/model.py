@@ -152,8 +152,8 @@ class Reader:
         Returns:
             The constrained reader.
         """
-        key, constraints = check_key(key), as_constraints(constraints)
         grammar = self.spelling or spelling_grammar(self.alphabet, self.formats)
+        constraints = as_constraints(constraints, grammar, check_key(key))
         for constraint in constraints:
             if constraint.brick not in self.formats:
                 raise ValueError(f"a constraint must name one of the formats {self.formats}")

@@ -14,7 +14,12 @@ from release.record import STOPPED_AT
 
 import compjax as cj
 from compjax import inference
+from compjax.core.poses import Pose
+from compjax.inference.grammars.examples import Examples
+from compjax.inference.grammars.expectation import blank_counts
 from compjax.inference.templates import checkpoints, settings
+from compjax.scenes.chart.layouts import Summation
+from compjax.scenes.writing.symbols import spreads
 from compjax.templates import FrontEnd, PoseGrid
 
 FIRST, SECOND = RECORDS = release_0_1.RECORD, release_c345498.RECORD
@@ -73,7 +78,27 @@ def test_a_stored_model_gives_the_same_answers(record, name):
     released = record.released(name)
     if name == "tracker":  # Its parts have gained a spread, where the release stated none.
         assert not released.pop("last frame: spread").size
+    if name == "posed_grammar":  # The next test has it.
+        del released["log_ratio"]
     assert_as_released(record.ask(name), released, record.questions[name].rounding)
+
+
+def log_share_inside(grammar, size):
+    """That of the layouts which stay in a picture. The releases gave the others no density."""
+    lattice, tables = grammar.lattice(size, (Pose(),), exact=True), grammar.tables
+    return float(
+        blank_counts(tables, tables.edges.middle, lattice, summation=Summation()).log_ratio
+    )
+
+
+@pytest.mark.slow
+def test_a_released_log_ratio_is_that_without_the_correlations_and_the_edge():
+    grammar, pictures = SECOND.load("posed_grammar"), SECOND.inputs["numbers"]
+    number = grammar.kinds["number"]
+    parts = [replace(x, spread=y) for x, y in zip(number.parts, spreads(number), strict=True)]
+    markov = grammar.with_targets(kinds={"number": replace(number, parts=parts, covariance=None)})
+    found = {"log_ratio": markov.log_ratio(pictures) + log_share_inside(markov, pictures.shape[1:])}
+    assert_as_released(found, {"log_ratio": SECOND.released("posed_grammar")["log_ratio"]}, 5e-4)
 
 
 @pytest.mark.parametrize("name", release_0_1.OBJECTS)
@@ -96,13 +121,24 @@ def test_a_stored_model_finds_the_same_objects(name):
 
 
 @each("fits")
-def test_a_half_finished_fit_ends_as_it_would_have(record, name, tmp_path):
+def test_a_half_finished_fit_ends_as_it_would_have(record, name, tmp_path, monkeypatch):
+    # A grammar's objective now allows for the picture's edge. The next test resumes with that.
+    monkeypatch.setattr(Examples, "blanks", lambda *_: ())
     checkpoint = copy_of(name, tmp_path, record)
     assert cj.load(checkpoint).steps == STOPPED_AT
     # In two calls, so that the second reads what today's code made of the released file.
     record.carry_on(name, checkpoint, STOPPED_AT + 1)
     answers = record.carry_on(name, checkpoint)
     assert_as_released(answers, record.released(name), record.fits[name].rounding)
+
+
+@pytest.mark.slow
+def test_a_grammar_s_fit_carries_on_under_the_likelihood_of_today(tmp_path):
+    objective = SECOND.carry_on("grammar", copy_of("grammar", tmp_path, SECOND))["objective"]
+    released, pictures = SECOND.released("grammar")["objective"], SECOND.inputs["pairs"]
+    lift = -log_share_inside(SECOND.load("rough_grammar"), pictures.shape[1:])
+    np.testing.assert_allclose(objective[: STOPPED_AT + 1], released[: STOPPED_AT + 1])
+    np.testing.assert_allclose((objective - released)[STOPPED_AT + 1 :], lift, rtol=0.5)
 
 
 @pytest.mark.parametrize(("value", "resumes"), [(0, True), (1, False)])

@@ -1,16 +1,24 @@
-"""The inside pass: dynamic programming over the Markov part of a grammar. It sees no pictures."""
+"""The inside pass: dynamic programming over a grammar and its constraints. It sees no pictures."""
 
-import functools
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+import numpy as np
+from jaxtyping import Array, Float, Int
 
-from compjax.core.compiling import computed_once
-from compjax.core.logs import IMPOSSIBLE, safe_log
+from compjax.bricks.tabulation import look_up
+from compjax.core.logs import IMPOSSIBLE
+from compjax.core.pytrees import take
+from compjax.scenes.chart.automata import Automata, Split
 from compjax.scenes.chart.lattice import Lattice
-from compjax.scenes.writing.tables import Edges, Tables, log_scale_share
+from compjax.scenes.chart.rules import Rules, apply_rule, rules_of
+from compjax.scenes.chart.splits import joint_maps, plain_split, state_maps
+from compjax.scenes.writing.tables import Tables, log_scale_share
+
+# Automata guide the growth of trees unless a state has more transitions, or their maps more values.
+_MOST_FAN, _MOST_VALUES = 256, 2**29
 
 
 class Chart(NamedTuple):
@@ -18,12 +26,18 @@ class Chart(NamedTuple):
 
     Attributes:
         inside: For each symbol and cell, the best or the summed log-ratio of its subtrees. A
-            terminal's is its own times its weight.
+            terminal's is its own times its weight. If the chart `is_guided`, the states of the
+            automata follow.
     """
 
     tables: Tables
     lattice: Lattice
     inside: Float[Array, "symbol tile side side"]
+
+    @property
+    def is_guided(self) -> bool:
+        """Whether it counts the grammar's constraints."""
+        return len(self.inside) > len(self.tables.symbols.weight)
 
     def at(self, symbol: Array, level: Array, place: Int[Array, "*batch 2"]) -> Array:
         """`inside` at some cells of one level."""
@@ -37,6 +51,7 @@ class Chart(NamedTuple):
         """The prior log-odds of a root. None is looked for in a picture that is smaller than it."""
         size = self.lattice.levels.size[level] // self.lattice.stride
         fits = (self.tables.symbols.extent[symbol] - 1 <= size).all()
+        fits &= jnp.isin(symbol, self.tables.roots)  # A copy has its kind's `p_on`, but is no root.
         spread, scale = self.tables.symbols.scale_spread[symbol], self.lattice.levels.scale[level]
         odds = self.tables.log_priors(self.lattice.turns)[0][symbol]
         return jnp.where(
@@ -50,51 +65,6 @@ class Chart(NamedTuple):
         return jnp.maximum(self.inside[symbol] + log_root[:, None, None], IMPOSSIBLE)
 
 
-class Rules(NamedTuple):
-    """Edges as the inside pass takes them: children before parents, with laws as logarithms.
-
-    The slope of a log-ratio in any of these logarithms is an expected count: the outside pass.
-
-    Attributes:
-        rank: The edge's position among its parent's.
-        is_or: Whether the parent takes one of its edges, and not all.
-        middle: The offset of the middle of the child's window.
-        log_rows: The law of the child's row in that window; and `log_columns` likewise.
-        log_present: That of taking the edge, and `log_absent` that of leaving its role empty.
-    """
-
-    parent: Int[Array, " edge"]
-    child: Int[Array, " edge"]
-    rank: Int[Array, " edge"]
-    is_or: Bool[Array, " edge"]
-    middle: Int[Array, "edge 2"]
-    log_rows: Float[Array, "edge row_step"]
-    log_columns: Float[Array, "edge column_step"]
-    log_present: Float[Array, " edge"]
-    log_absent: Float[Array, " edge"]
-
-
-def rule_of(edge: Edges, reach: tuple[int, ...]) -> Rules:
-    """One edge as a rule, with room for a window of `reach`."""
-    is_or = edge.alternatives > 0
-    return Rules(
-        parent=edge.parent,
-        child=edge.child,
-        rank=edge.rank,
-        is_or=is_or,
-        middle=edge.middle,
-        log_rows=axis_law(edge, 0, reach[0]),
-        log_columns=axis_law(edge, 1, reach[1]),
-        log_present=safe_log(edge.probability),
-        log_absent=jnp.where(is_or, IMPOSSIBLE, safe_log(1 - edge.probability)),
-    )
-
-
-def rules_of(tables: Tables) -> Rules:
-    """All of a grammar's edges as rules."""
-    return jax.vmap(lambda edge: rule_of(edge, tables.reach))(tables.edges)
-
-
 def inside_pass(
     tables: Tables,
     lattice: Lattice,
@@ -102,11 +72,13 @@ def inside_pass(
     *,
     best: bool,
     p_on: bool = True,
+    layouts: Mapping[int, Any] | None = None,
+    log_classes: Mapping[int, Array] | None = None,
 ) -> Chart:
     """The inside pass, max-product or sum-product, which fills the chart from the terminals up.
 
-    Parts are taken as independent, each under its marginal law of place. Overlap beyond the usual
-    and the user's constraints are left out.
+    Overlap beyond the usual is left out. Without `layouts`, each part has its marginal law of
+    place, and constraints count if their automata are small enough to guide the growth of trees.
 
     Args:
         tables: The grammar.
@@ -114,6 +86,8 @@ def inside_pass(
         log_ratio: Each terminal's evidence, l(s).
         best: Take the best subtree (max-product), and not the sum over all (sum-product).
         p_on: Count the backbone's factor 1 / (1 - p_on) for each brick that is named.
+        layouts: For an exact sum, the result of `Summation.layouts`. No tree can then be grown.
+        log_classes: What to use in place of `log_class_factors`.
 
     Returns:
         The chart.
@@ -124,33 +98,96 @@ def inside_pass(
     rules, log_named = rules_of(tables), tables.log_priors(lattice.turns)[1] * p_on
     rules = rules._replace(log_present=rules.log_present + log_named[rules.child])
 
-    def step(inside: Array, rule: Rules) -> tuple[Array, None]:
-        return apply_rule(lattice, inside, rule, inside[rule.child], best), None
+    def with_rules(inside: Array, edges: slice) -> Array:
+        def step(inside: Array, rule: Rules) -> tuple[Array, None]:
+            return apply_rule(lattice, inside, rule, inside[rule.child], best), None
 
-    return Chart(tables, lattice, jax.lax.scan(step, inside, rules)[0])
+        own = take(rules, edges)
+        return jax.lax.scan(step, inside, own)[0] if len(own.child) else inside
+
+    automata = tables.factors and tables.factors.automata
+    guides = layouts is None and bool(automata) and _can_guide(automata, inside[0].size)
+    automata = automata if guides or layouts is not None else None
+    log_classes = log_classes or (log_class_factors(tables) if automata else {})
+    heads: list[Array] = []
+    tails: list[Array] = []
+    done = 0
+    for symbol, (first, count, splits) in _special_symbols(automata, layouts or {}).items():
+        inside = with_rules(inside, slice(done, first))
+        for split, own_first in splits:
+            pool = jnp.concatenate([inside, *heads])
+            own, reaches = take((rules, tables.edges.reach), slice(own_first, None))
+            log_finals = jnp.zeros(1) if split.cells is None else log_classes[symbol]
+            first_states, *later = _through(
+                lattice, pool, split, own, reaches, log_finals, best, layouts
+            )
+            if symbol in log_classes:
+                heads.append(first_states)
+                tails += later
+        inside, done = inside.at[symbol].set(first_states[0]), first + count
+    inside = with_rules(inside, slice(done, None))
+    return Chart(tables, lattice, jnp.concatenate([inside, *heads, *tails]) if guides else inside)
 
 
-def apply_rule(
+def _can_guide(automata: Automata, n_cells: int) -> bool:
+    return automata.fan <= _MOST_FAN and automata.n_states * max(n_cells, 2**17) <= _MOST_VALUES
+
+
+def _special_symbols(automata: Automata | None, layouts: Mapping[int, Any]) -> dict[int, Any]:
+    """The symbols that plain rules cannot sum, in order: their edges, and the splits for each."""
+    found = {
+        symbol: (first, len(children), [(plain_split(symbol, children), first)])
+        for symbol, (first, children, _) in layouts.items()
+    }
+    waiting = []
+    for split in automata.splits if automata else ():
+        first, after = automata.first_edge[split.symbol : split.symbol + 2]  # type: ignore[union-attr]
+        waiting.append((split, first))
+        if split.cells is not None:
+            found[split.symbol], waiting = (first, after - first, waiting), []
+    return dict(sorted(found.items()))
+
+
+def _through(
     lattice: Lattice,
-    inside: Float[Array, "symbol tile side side"],
-    rule: Rules,
-    child: Float[Array, "tile side side"],
+    pool: Float[Array, "map tile side side"],
+    split: Split,
+    rules: Rules,
+    reaches: Int[Array, "edge 2"],
+    log_finals: Float[Array, " class"],
     best: bool,
-) -> Float[Array, "symbol tile side side"]:
-    """`inside`, with the message from one `child` map joined to the scores of its parent."""
-    reach = len(rule.log_rows) // 2, len(rule.log_columns) // 2
+    layouts: Mapping[int, Any] | None,
+) -> list[Float[Array, "state tile side side"]]:
+    """The maps of a split's states, layer by layer; with `layouts`, only of its first states."""
 
-    def update(level: Array, corner: Array, so_far: Array) -> Array:
-        rows, columns = (
-            corner[axis] + rule.middle[axis] + jnp.arange(-most, lattice.side + most)
-            for axis, most in enumerate(reach)
-        )
-        added = message(rule, lattice.read(child, level, rows, columns, IMPOSSIBLE), best)
-        joined = jnp.where(rule.is_or, _reduce([so_far, added], best), so_far + added)
-        total = jnp.maximum(jnp.where(rule.rank == 0, added, joined), IMPOSSIBLE)
-        return jnp.where(lattice.holds(level, lattice.cells_of(corner)), total, IMPOSSIBLE)
+    def of_tile(level: Array, corner: Array) -> list[Array]:
+        def read(maps: np.ndarray, offset: Array, margin: tuple[int, ...]) -> Array:
+            rows, columns = (
+                corner[axis] + offset[axis] + jnp.arange(-most, lattice.side + most)
+                for axis, most in enumerate(margin)
+            )
+            return jax.vmap(lambda x: lattice.read(x, level, rows, columns, IMPOSSIBLE))(pool[maps])
 
-    return inside.at[rule.parent].set(lattice.map(jax.vmap(update), inside[rule.parent]))
+        if layouts and split.symbol in layouts:
+            found = [joint_maps(split, rules, layouts[split.symbol][2], read, log_finals)]
+        else:
+            found = state_maps(split, rules, reaches, read, log_finals, best)
+        held = lattice.holds(level, lattice.cells_of(corner))[None]
+        wanted = found if layouts is None else found[:1]
+        return [jnp.where(held, x.reshape(-1, *held.shape[1:]), IMPOSSIBLE) for x in wanted]
+
+    return [x.swapaxes(0, 1) for x in lattice.map(jax.vmap(of_tile))]
+
+
+def log_class_factors(tables: Tables) -> dict[int, Float[Array, " class"]]:
+    """By the symbol at each block's root, what constraints add to each class of its subtrees."""
+    factors, found = tables.factors, {}
+    for split in factors.automata.roots:
+        pairs = zip(factors.log_tables, jnp.asarray(split.cells).T, strict=True)
+        total = sum(look_up(jnp.asarray(table), cells) for table, cells in pairs)
+        log_mean = jnp.asarray(factors.log_means)[tables.symbols.kind[split.symbol]]
+        found[split.symbol] = jnp.maximum(total - log_mean, IMPOSSIBLE)
+    return found
 
 
 def weighted(tables: Tables, log_ratio: Array) -> Float[Array, "symbol tile side side"]:
@@ -158,37 +195,3 @@ def weighted(tables: Tables, log_ratio: Array) -> Float[Array, "symbol tile side
     weights = tables.symbols.weight[: len(log_ratio), None, None, None]
     others = jnp.zeros((len(tables.symbols.weight) - len(log_ratio), *log_ratio.shape[1:]))
     return jnp.concatenate([weights * log_ratio, others])
-
-
-def message(
-    rule: Rules, around: Float[Array, "wide_row wide_column"], best: bool
-) -> Float[Array, "row column"]:
-    """What one child adds to its parent at each cell: a convolution in the log domain.
-
-    `around` holds the child's scores, with a margin of the window's reach. The law of its place is
-    separable, so rows and then columns are reduced. The role may also be left empty.
-    """
-    for axis, log_probs in enumerate((rule.log_rows, rule.log_columns)):
-        count = around.shape[axis] - len(log_probs) + 1
-        shifted = [
-            jax.lax.slice_in_dim(around, step, step + count, axis=axis) + log_probs[step]
-            for step in range(len(log_probs))
-        ]
-        around = computed_once(_reduce(shifted, best))
-    return _reduce([around + rule.log_present, rule.log_absent], best)
-
-
-def axis_law(edge: Edges, axis: int, most: int) -> Float[Array, " step"]:
-    """The log-law of a part's row or column, at each step from -`most` to `most` off its middle."""
-    steps = jnp.arange(-most, most + 1)
-    log_density = -0.5 * (steps + edge.middle[axis] - edge.mean[axis]) ** 2 / edge.variance[axis]
-    return jax.nn.log_softmax(jnp.where(abs(steps) <= edge.reach[axis], log_density, IMPOSSIBLE))
-
-
-def _reduce(terms: list[Array], best: bool) -> Array:
-    """The maximum, or log-sum-exp. Scores span hundreds of nats, so each cell has its own shift."""
-    top = functools.reduce(jnp.maximum, terms)
-    if best or len(terms) == 1:
-        return top
-    top = jax.lax.stop_gradient(top)
-    return top + jnp.log(sum(jnp.exp(term - top) for term in terms))

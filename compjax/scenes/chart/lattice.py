@@ -160,6 +160,25 @@ class Lattice:
         return jnp.where(self._on_grid(level, rows, columns) & (tile >= 0), index, -1)
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Unbounded(Lattice):
+    """A blank picture with no edge. All its cells are alike, so a map has one value."""
+
+    @classmethod
+    def blank(cls) -> "Unbounded":
+        """The only one."""
+        levels = levels_about(np.zeros((1, 2)), np.eye(2)[None], stride=1, side=1)
+        return jax.tree.map(jnp.asarray, cls(**vars(squares(levels, 1, (1, 1), 1, 1, chunk=1))))
+
+    def holds(self, level: Array, place: Int[Array, "*batch 2"]) -> Bool[Array, "*batch"]:
+        """Every cell."""
+        return jnp.ones(place.shape[:-1], bool)
+
+    def _index(self, level: Array, rows: Array, columns: Array) -> Array:
+        return 0 * (rows + columns)
+
+
 def searched_poses(
     scales: Sequence[float], rotations: Rotations, mirror: bool, radius: float = 0.0
 ) -> tuple[Pose, ...]:

@@ -14,7 +14,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from compjax.core.compiling import stage
 from compjax.core.logs import IMPOSSIBLE, possible, safe_log
 from compjax.core.pytrees import take
-from compjax.scenes.chart.inside import Chart
+from compjax.scenes.chart.automata import ABSENT, EITHER, NONE, PRESENT
+from compjax.scenes.chart.inside import Chart, log_class_factors
 from compjax.scenes.writing.tables import Tables
 
 MISSING = -1
@@ -30,6 +31,7 @@ class Tree(NamedTuple):
         parent: The node that names it, or -1.
         edge: The edge that leads to it; for an alternative, the first of its parent's.
         log_prior: The log-probability of its choice, given the choices before it.
+        transition: Where automata guided its growth, which of its state's transitions it took.
     """
 
     level: Int[Array, ""]
@@ -38,32 +40,43 @@ class Tree(NamedTuple):
     parent: Int[Array, " node"]
     edge: Int[Array, " node"]
     log_prior: Float[Array, " node"]
+    transition: Int[Array, " node"]
 
 
 class _Growing(NamedTuple):
-    """A tree with `size` nodes so far, and a Gaussian over the offsets of the current siblings."""
+    """A tree with `size` nodes so far, and a Gaussian over the offsets of the current siblings.
+
+    `state` is the map of the automaton's state at each role, or `NONE` where nothing reads it.
+    """
 
     tree: Tree
     size: Int[Array, ""]
     mean: Float[Array, " coordinate"]
     covariance: Float[Array, "coordinate coordinate"]
+    state: Int[Array, " node"]
 
 
-class _Choices(NamedTuple):
+class Choices(NamedTuple):
     """The ways to fill one role, the last of which is to leave it empty.
 
     Attributes:
         log_prior: That of each, given the siblings before it.
         log_marginal: That under the part's own law of place, as the chart takes it.
+        inside: The chart's score for what fills the role.
+        ahead: Under automata, its score for the later roles of the same parent.
+        step: Under automata, the transition, the first state below, and that of the next role.
     """
 
     symbol: Int[Array, " choice"]
     place: Int[Array, "choice 2"]
     log_prior: Float[Array, " choice"]
     log_marginal: Float[Array, " choice"]
+    inside: Any = None
+    ahead: Any = None
+    step: Any = None
 
 
-def bare_root(tables: Tables, symbol: Array, level: Array, place: Array) -> Tree:
+def bare_root(tables: Tables, symbol: Any, level: Any, place: Array) -> Tree:
     """A root whose roles are still to be filled. For a terminal, that is its whole tree."""
     return _start(tables, symbol, level, place).tree
 
@@ -79,14 +92,15 @@ def best_trees(
     """
     tables, log_named = chart.tables, chart.tables.log_priors(chart.lattice.turns)[1]
 
-    def expand(growing: _Growing, node: Array) -> tuple[_Growing, _Choices, Array]:
+    def expand(growing: _Growing, node: Array) -> tuple[_Growing, Choices, Array]:
         """The choices for a role, and by how much each would change the tree's estimate."""
         growing, choices = _choices(tables, log_named, growing, node)
-        inside = _inside(chart, level, choices)
-        heuristic = jnp.max(choices.log_marginal + inside)
+        choices = _scored(chart, growing, node, choices)
+        inside = choices.inside
+        heuristic = jnp.max(choices.log_marginal + inside + choices.ahead)
         if tables.crowds:
             inside -= jnp.maximum(inside, 0) * _crowding(tables, growing.tree, node, choices)
-        gains = choices.log_prior + inside - heuristic
+        gains = choices.log_prior + inside + choices.ahead - heuristic
         if varied:
             best = jnp.argmax(gains[:-1])
             moved = (choices.symbol == choices.symbol[best]) & (jnp.arange(len(gains)) != best)
@@ -97,12 +111,12 @@ def best_trees(
         node, beam, estimates = state
         beam, choices, gains = jax.vmap(expand, (0, None))(beam, node)
         estimates, picked = jax.lax.top_k((estimates[:, None] + gains).ravel(), len(places))
-        source, choice = jnp.divmod(picked, tables.choices)
+        source, choice = jnp.divmod(picked, gains.shape[1])
         beam = take(beam, source)
         chosen = take(choices, (source, choice))
         return node + 1, jax.vmap(lambda x, y: _fill(tables, x, node, y))(beam, chosen), estimates
 
-    beam = jax.vmap(lambda place: _start(tables, symbol, level, place))(places)
+    beam = jax.vmap(lambda place: _start(tables, symbol, level, place, chart))(places)
     start = (1, beam, chart.at(symbol, level, places))
     _, beam, estimates = jax.lax.while_loop(lambda x: x[0] < x[1].size.max(), step, start)
     dead = jnp.where(possible(estimates), 0, IMPOSSIBLE)
@@ -118,13 +132,14 @@ def draw_tree(
     Without a chart it follows the prior.
     """
     uniforms = jax.random.uniform(key, (tables.nodes,))
+    return _grow(tables, chart, root, lambda node, _, law: quantile(law, uniforms[node]))
 
-    def pick(node: Array, choices: _Choices, log_probs: Array) -> Array:
-        running = jnp.cumsum(jnp.exp(log_probs))
-        drawn = jnp.sum(running <= uniforms[node] * running[-1])
-        return jnp.where(log_probs[drawn] > IMPOSSIBLE / 2, drawn, log_probs.argmax())
 
-    return _grow(tables, chart, root, pick)
+def quantile(log_probs: Float[Array, " choice"], uniform: Array) -> Int[Array, ""]:
+    """The choice that a uniform number draws. Rounding never makes it an impossible one."""
+    running = jnp.cumsum(jnp.exp(log_probs))
+    drawn = jnp.sum(running <= uniform * running[-1])
+    return jnp.where(log_probs[drawn] > IMPOSSIBLE / 2, drawn, log_probs.argmax())
 
 
 def retrace(tables: Tables, chart: Chart | None, given: Tree) -> tuple[Tree, Float[Array, ""]]:
@@ -133,9 +148,11 @@ def retrace(tables: Tables, chart: Chart | None, given: Tree) -> tuple[Tree, Flo
     Where the grammar does not allow those, the tree's `log_prior` is impossible.
     """
 
-    def pick(node: Array, choices: _Choices, log_probs: Array) -> Array:
+    def pick(node: Array, choices: Choices, log_probs: Array) -> Array:
         same = choices.symbol == given.symbol[node]
         same &= (choices.place == given.place[node][None]).all(axis=1) | (choices.symbol < 0)
+        if choices.step is not None:
+            same &= choices.step[:, 0] == given.transition[node]
         return jnp.where(same, choices.log_prior, -jnp.inf).argmax()
 
     tree, log_proposal = _grow(tables, chart, given, pick)
@@ -144,17 +161,31 @@ def retrace(tables: Tables, chart: Chart | None, given: Tree) -> tuple[Tree, Flo
     return tree._replace(log_prior=jnp.where(agrees, tree.log_prior, IMPOSSIBLE)), log_proposal
 
 
-def unfold(tables: Tables, symbol: int, carry: Any, pick: Callable[..., Any]) -> tuple[Tree, Any]:
-    """A tree whose roles are filled by `pick(carry, tree, node, log_priors) -> (carry, choice)`."""
+def log_prior_of(tables: Tables, tree: Tree) -> Float[Array, ""]:
+    """The log-probability of a tree's choices, with no factor. Unlike a draw, it has a gradient."""
+
+    def fill(growing: _Growing, node: Array) -> tuple[_Growing, Array]:
+        growing, choices = _choices(tables, jnp.zeros_like(tables.symbols.weight), growing, node)
+        same = (choices.place == tree.place[node][None]).all(axis=1) | (choices.symbol < 0)
+        same &= choices.symbol == tree.symbol[node]
+        chosen = take(choices, jnp.where(same, choices.log_prior, -jnp.inf).argmax())
+        return _fill(tables, growing, node, chosen), chosen.log_prior
+
+    start = _start(tables, tree.symbol[0], tree.level, tree.place[0])
+    return jax.lax.scan(fill, start, jnp.arange(1, tables.nodes))[1].sum()
+
+
+def unfold(tables: Tables, root: Tree, carry: Any, pick: Callable[..., Any]) -> tuple[Tree, Any]:
+    """A tree whose roles are filled by `pick(carry, tree, node, choices) -> (carry, choice)`."""
 
     def step(state: Any) -> Any:
         node, growing, carry = state
         growing, choices = _choices(tables, jnp.zeros_like(tables.symbols.weight), growing, node)
-        carry, choice = pick(carry, growing.tree, node, choices.log_prior)
+        carry, choice = pick(carry, growing.tree, node, choices)
         chosen = take(choices, choice)
         return node + 1, _fill(tables, growing, node, chosen), carry
 
-    start = (1, _start(tables, symbol, 0, jnp.zeros(2, int)), carry)
+    start = (1, _start(tables, root.symbol[0], root.level, root.place[0]), carry)
     _, grown, carry = jax.lax.while_loop(lambda x: x[0] < x[1].size, step, start)
     return grown.tree, carry
 
@@ -191,18 +222,23 @@ def _grow(
     def step(state: Any) -> Any:
         node, growing, log_proposal = state
         growing, choices = _choices(tables, log_named, growing, node)
-        inside = 0 if chart is None else _inside(chart, root.level, choices)
-        log_probs = jax.nn.log_softmax(choices.log_prior + inside)
+        log_odds = choices.log_prior
+        if chart is not None:
+            choices = _scored(chart, growing, node, choices)
+            log_odds = choices.log_prior + choices.inside + choices.ahead
+        log_probs = jax.nn.log_softmax(log_odds)
         choice = pick(node, choices, log_probs)
         chosen = take(choices, choice)
         return node + 1, _fill(tables, growing, node, chosen), log_proposal + log_probs[choice]
 
-    start = (1, _start(tables, root.symbol[0], root.level, root.place[0]), jnp.zeros(()))
+    start = (1, _start(tables, root.symbol[0], root.level, root.place[0], chart), jnp.zeros(()))
     _, grown, log_proposal = jax.lax.while_loop(lambda x: x[0] < x[1].size, step, start)
     return grown.tree, log_proposal
 
 
-def _start(tables: Tables, symbol: Any, level: Any, place: Array) -> _Growing:
+def _start(
+    tables: Tables, symbol: Any, level: Any, place: Array, chart: Chart | None = None
+) -> _Growing:
     none, side = jnp.full(tables.nodes, MISSING), 0
     if tables.covariances is not None:
         side = tables.covariances.shape[-1]
@@ -213,10 +249,18 @@ def _start(tables: Tables, symbol: Any, level: Any, place: Array) -> _Growing:
         parent=none,
         edge=none * 0,
         log_prior=jnp.zeros(tables.nodes),
+        transition=none * 0,
     )
     blank = _Growing(
-        tree, size=jnp.array(1), mean=jnp.zeros(side), covariance=jnp.zeros((side, side))
+        tree,
+        size=jnp.array(1),
+        mean=jnp.zeros(side),
+        covariance=jnp.zeros((side, side)),
+        state=none,
     )
+    if chart is not None and chart.is_guided:
+        entry = jnp.asarray(tables.factors.automata.guide.entry)[symbol]
+        blank = blank._replace(state=jnp.where(jnp.arange(tables.nodes) == 1, entry, NONE))
     return _put_node(tables, blank, 0, symbol, place, 0.0)
 
 
@@ -240,7 +284,7 @@ def _put_node(
 
 def _choices(
     tables: Tables, log_named: Array, growing: _Growing, node: Array
-) -> tuple[_Growing, _Choices]:
+) -> tuple[_Growing, Choices]:
     """The choices for the role at `node`: an OR's alternatives, or the cells of a part's window.
 
     Past the last node, the only one is to stay empty. At the first part of a whole, `growing` takes
@@ -276,11 +320,15 @@ def _choices(
         )
         pair = 2 * edge.rank + jnp.arange(2)
         log_prior = law(growing.mean[pair], growing.covariance[pair][:, pair])
+    if (probes := edge.probes) is not None:
+        moved = sum(probes.of_steps(steps[:, x] - edge.middle[x], x) for x in (0, 1))
+        there = edges.probes.present[taken] + jnp.where(is_or, 0, moved)
+        log_prior += jnp.where(placed, there, probes.absent * waiting)
     places = tree.place[tree.parent[node]][None] + offsets
-    return growing, _Choices(symbol, jnp.where(placed[:, None], places, 0), log_prior, log_marginal)
+    return growing, Choices(symbol, jnp.where(placed[:, None], places, 0), log_prior, log_marginal)
 
 
-def _fill(tables: Tables, growing: _Growing, node: Array, chosen: _Choices) -> _Growing:
+def _fill(tables: Tables, growing: _Growing, node: Array, chosen: Choices) -> _Growing:
     """Make a choice, and condition the later siblings' offsets on it, by a Kalman update.
 
     The 2x2 inverse is written out. A missing part has a gain of 0, and so changes nothing.
@@ -301,14 +349,47 @@ def _fill(tables: Tables, growing: _Growing, node: Array, chosen: _Choices) -> _
             mean=growing.mean + gains[0] * innovation[0] + gains[1] * innovation[1],
             covariance=growing.covariance - explained,
         )
+    if chosen.step is not None:
+        nodes, (transition, below, following) = jnp.arange(tables.nodes), chosen.step
+        state = jnp.where((nodes == node + 1) & (following != NONE), following, growing.state)
+        state = jnp.where((nodes == growing.size) & (chosen.symbol >= 0), below, state)
+        taken = jnp.where(nodes == node, transition, growing.tree.transition)
+        growing = growing._replace(tree=growing.tree._replace(transition=taken), state=state)
     return _put_node(tables, growing, node, chosen.symbol, chosen.place, chosen.log_prior)
 
 
-def _inside(chart: Chart, level: Array, choices: _Choices) -> Float[Array, " choice"]:
-    return jnp.where(choices.symbol >= 0, chart.at(choices.symbol, level, choices.place), 0)
+def _scored(chart: Chart, growing: _Growing, node: Array, choices: Choices) -> Choices:
+    """The choices with the chart's scores. Under automata there is one for each transition too."""
+    tables, tree = chart.tables, growing.tree
+    if not chart.is_guided:
+        inside = jnp.where(
+            choices.symbol >= 0, chart.at(choices.symbol, tree.level, choices.place), 0
+        )
+        return choices._replace(inside=inside, ahead=jnp.zeros_like(inside))
+    automata, n_symbols = tables.factors.automata, len(tables.symbols.weight)
+    guide, is_free = jax.tree.map(jnp.asarray, automata.guide), growing.state[node] == NONE
+    row = jnp.where(is_free, -1, growing.state[node] - n_symbols)
+    transition, index = jnp.indices((automata.fan, tables.choices)).reshape(2, -1)
+    wanted, child, following, final = (x[row, transition] for x in guide[:4])
+    choices = take(choices, index)
+    there = choices.symbol >= 0
+    allowed = jnp.where(there, (wanted == index) | (wanted == PRESENT), wanted == ABSENT)
+    allowed = (allowed | (wanted == EITHER)) & jnp.where(is_free, transition == 0, child != NONE)
+
+    child = jnp.where(is_free, choices.symbol, child)
+    below = jnp.where(child >= n_symbols, child, guide.entry[choices.symbol])
+    log_finals = jnp.concatenate([*log_class_factors(tables).values(), jnp.zeros(1)])
+    later = chart.at(following, tree.level, tree.place[tree.parent[node]])
+    return choices._replace(
+        inside=jnp.where(there, chart.at(child, tree.level, choices.place), 0),
+        ahead=jnp.where(
+            allowed, jnp.where(following == NONE, log_finals[final], later), IMPOSSIBLE
+        ),
+        step=jnp.stack([transition, below, following], axis=1),
+    )
 
 
-def _crowding(tables: Tables, tree: Tree, node: Array, choices: _Choices) -> Array:
+def _crowding(tables: Tables, tree: Tree, node: Array, choices: Choices) -> Array:
     """About the share of its evidence that each choice would lose to the nodes before it."""
     symbols = tables.symbols
 

@@ -127,19 +127,30 @@ class Route(NamedTuple):
 
 
 def route(
-    kinds: Mapping[str, Any], split: Collection[str], stride: int, name: str, path: Path
+    kinds: Mapping[str, Any],
+    split: Collection[str],
+    stride: int,
+    name: str,
+    path: Path,
+    field: str = "present",
 ) -> Route:
-    """The way along `path` from a kind, where the terminals in `split` have ORs of templates."""
+    """The way along `path` from a kind, where the terminals in `split` have ORs of templates.
+
+    It is static, so it leaves out each `at` that cannot bear on `field`, and learning may move.
+    """
+    may_miss = False
     steps, numbers = [], {name: number for number, name in enumerate(kinds)}
     for role in path:
         roles = roles_of(kinds[name])
         part = roles[role]
         scale, rotation = _usual_pose(part)
+        may_miss |= isinstance(kinds[name], Choice) or part.presence < 1
+        at = part.at if may_miss and field == "offset" else 0.0
         step = Step(
             rank=list(roles).index(role) if isinstance(kinds[name], Composition) else 0,
             kind=numbers[part.kind],
             hidden_ors=(len(part.scales) * len(part.rotations) > 1) + (part.kind in split),
-            at=tuple((np.full(2, part.at) / stride).tolist()),
+            at=tuple((np.full(2, at) / stride).tolist()),
             scale=scale,
             rotation=rotation,
         )

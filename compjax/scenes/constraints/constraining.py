@@ -4,16 +4,18 @@
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Int, PRNGKeyArray
+from jaxtyping import Int, PRNGKeyArray, Shaped
 
 from compjax.bricks import Constraint
 from compjax.bricks.prior import match_attributes
+from compjax.scenes.chart.subtrees import Tree
 from compjax.scenes.constraints.attributes import read_node, reads_of
 from compjax.scenes.constraints.factors import (
     Factors,
@@ -24,43 +26,65 @@ from compjax.scenes.constraints.factors import (
     uses_of,
 )
 from compjax.scenes.constraints.population import subtrees_of
+from compjax.scenes.constraints.splitting import compile_automata
 from compjax.scenes.results.nodes import Node, Parse
-from compjax.scenes.writing.symbols import compile_symbols
-from compjax.scenes.writing.weights import usual_overlaps
+from compjax.scenes.writing.kinds import untraced
+from compjax.scenes.writing.weights import structure_of
 
 _STORED = ("log_tables", "log_means", "log_bounds", "probes")
 
 
 def constrained(
-    grammar: Any, constraints: Sequence[Constraint], reads: Any = None, **arrays: Any
+    grammar: Any,
+    constraints: Sequence[Constraint],
+    reads: Any = None,
+    weighed_as: Mapping[str, Any] | None = None,
 ) -> Any:
-    """A grammar with these constraints in place of its own.
+    """A grammar with these constraints in place of its own, and every factor 1.
 
     Args:
         grammar: Its kinds are kept.
         constraints: The new ones.
         reads: What each reads, if that is known.
-        **arrays: Those of `Factors`. By default every factor is 1.
+        weighed_as: As in `structure_of`.
     """
-    kinds, stride = grammar.kinds, grammar.stride
+    kinds, stride = {name: untraced(name, x) for name, x in grammar.kinds.items()}, grammar.stride
     reads = reads or [reads_of(kinds, constraint) for constraint in constraints]
-    uses, zeros = uses_of(kinds, constraints, reads, stride), np.zeros(len(kinds))
-    flat = tuple(np.zeros(constraints[use.constraint].target.size) for use in uses)
-    arrays = arrays or {"log_tables": flat, "log_means": zeros, "log_bounds": zeros, "probes": ()}
-    factors = Factors(tuple(constraints), **arrays, uses=uses, stride=stride)
-    symbols = compile_symbols(kinds, split_terminals(kinds, constraints, reads))
-    overlaps = usual_overlaps(kinds, symbols, stride, grammar.conventions.area_exponent)
-    structure = tuple(kinds), symbols, overlaps, grammar.conventions
-    return grammar.tree_unflatten(structure, (dict(kinds), factors))
+    uses = uses_of(kinds, constraints, reads, stride)
+    zeros: Any = np.zeros(len(kinds))
+    flat: Any = tuple(np.zeros(constraints[use.constraint].target.size) for use in uses)
+    factors = Factors(tuple(constraints), flat, zeros, zeros, (), uses, stride)
+    split = split_terminals(kinds, constraints, reads)
+    structure = structure_of(kinds, grammar.conventions, split, weighed_as)
+    return grammar.assembled(structure, grammar.kinds, factors)
 
 
-def attribute_values(
-    grammar: Any, constraint: Constraint, examples: Any, key: PRNGKeyArray | None, draws: int | None
-) -> tuple[Int[np.ndarray, "example index"], Int[np.ndarray, "row index"]]:
-    """For `Constraint.from_examples`: the attribute in some parses or nodes, and all it can be."""
+def with_automata(grammar: Any) -> Any:
+    """A result of `constrained` whose chart counts its constraints, if they can be listed."""
+    automata = compile_automata(grammar.kinds, grammar.symbols, grammar.tables)
+    return grammar.with_factors(replace(grammar.factors, automata=automata))
+
+
+def possible_values(
+    grammar: Any, constraint: Constraint, key: PRNGKeyArray | None, draws: int | None
+) -> Shaped[np.ndarray, "row index"]:
+    """A constraint's attribute on every subtree of its kind, or on draws."""
     draft = constrained(grammar, [constraint])
     tables, (use,), (reads,) = draft.tables, draft.factors.uses, draft.factors.reads
-    attribute = partial(evaluate, constraint, reads)
+
+    def attribute(tree: Tree) -> Any:
+        return evaluate(constraint, reads, read_use(tables, tree, jnp.array(0), use)[1])
+
+    subtrees = subtrees_of(draft.kinds, draft.symbols, tables, use.block, key, draws)
+    (every, holds), _ = subtrees.each(tables, attribute)
+    return every[holds]
+
+
+def observed_values(
+    grammar: Any, constraint: Constraint, examples: Any
+) -> Int[np.ndarray, "example index"]:
+    """A constraint's attribute in some parses or nodes."""
+    reads = reads_of(grammar.kinds, constraint)
     roots: list[Node] = []
     for example in [examples] if isinstance(examples, Parse | Node) else examples:
         roots += [*example.objects, *example.clutter] if isinstance(example, Parse) else [example]
@@ -71,14 +95,12 @@ def attribute_values(
         if x.present and x.kind == constraint.brick
     ]
     if not nodes or not reads:
-        return np.zeros((0, 1), int), np.zeros((0, 1), int)
-    values = [np.array([read_node(draft.kinds, *x, read) for x in nodes]) for read in reads]
-    seen, in_state = jax.device_get(jax.vmap(attribute)(jax.tree.map(jnp.asarray, values)))
-    subtrees = subtrees_of(draft.kinds, draft.symbols, tables, use.block, key, draws)
-    (every, holds), _ = subtrees.each(
-        tables, lambda tree: attribute(read_use(tables, tree, jnp.array(0), use)[1])
-    )
-    return seen[in_state], every[holds]
+        return np.zeros((0, 1), int)
+    values = [
+        jnp.asarray(np.array([read_node(grammar.kinds, *x, y) for x in nodes])) for y in reads
+    ]
+    seen, in_state = jax.device_get(jax.vmap(partial(evaluate, constraint, reads))(values))
+    return seen[in_state]
 
 
 def stored_fields(factors: Factors | None) -> dict[str, Any]:
@@ -86,7 +108,7 @@ def stored_fields(factors: Factors | None) -> dict[str, Any]:
     if factors is None:
         return {}
     return {
-        "constraints": tuple((x.brick, x.state, x.target) for x in factors.constraints),
+        "constraints": tuple(x.stored() for x in factors.constraints),
         "reads": tuple(factors.reads),
         "probe_cells": probe_cells(factors),
         **{name: getattr(factors, name) for name in _STORED},
@@ -97,12 +119,10 @@ def restored(plain: Any, fields: Mapping[str, Any], attributes: Any) -> Any:
     """A grammar with the constraints of its file, and the functions that `load` was given."""
     if not (saved := fields.get("constraints")):
         return plain
-    functions = match_attributes(attributes, [brick for brick, _, _ in saved])
-    constraints = [
-        Constraint.tree_unflatten((brick, state, function), [target])
-        for (brick, state, target), function in zip(saved, functions, strict=True)
-    ]
-    grammar = constrained(plain, constraints, fields["reads"], **{x: fields[x] for x in _STORED})
+    functions = match_attributes(attributes, [brick for brick, *_ in saved])
+    constraints = list(map(Constraint.restored, saved, functions))
+    grammar = constrained(plain, constraints, fields["reads"])
+    grammar = grammar.with_factors(replace(grammar.factors, **{x: fields[x] for x in _STORED}))
     sizes = [constraints[use.constraint].target.size for use in grammar.factors.uses]
     arrays = (*fields["log_tables"], fields["log_means"], fields["log_bounds"])
     if list(map(np.shape, arrays)) != [(n,) for n in (*sizes, *[len(plain.kinds)] * 2)]:
@@ -113,4 +133,4 @@ def restored(plain: Any, fields: Mapping[str, Any], attributes: Any) -> Any:
             raise ValueError(
                 f"the attribute for {changed[0]} is not the one that it was saved with"
             )
-    return grammar
+    return grammar if attributes is False else with_automata(grammar)

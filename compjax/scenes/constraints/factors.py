@@ -14,9 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from compjax.bricks.constraint import Constraint, cell_of, indices
+from compjax.bricks.constraint import OUTSIDE_EVENT, Constraint, cell_of, indices
 from compjax.bricks.tabulation import look_up
 from compjax.core.logs import IMPOSSIBLE
+from compjax.scenes.chart.automata import Automata
 from compjax.scenes.chart.subtrees import Tree
 from compjax.scenes.constraints.attributes import (
     Descendants,
@@ -66,6 +67,7 @@ class Factors:
         probes: For each constraint, some values of what it reads, to know its attribute by.
         uses: The places of the tables.
         stride: The side of a cell, in pixels.
+        automata: By which the chart counts them; None if they read too much, or cannot be run.
     """
 
     constraints: tuple[Constraint, ...]
@@ -75,12 +77,18 @@ class Factors:
     probes: tuple[tuple[Array, ...], ...]
     uses: tuple[Use, ...] = field(metadata={"static": True})
     stride: int = field(metadata={"static": True})
+    automata: Automata | None = field(default=None, metadata={"static": True})
 
     @property
     def reads(self) -> list[tuple[Read, ...]]:
         """What each constraint reads."""
         own = {x.constraint: tuple(read for read, _ in x.reads) for x in self.uses}
         return [own[index] for index in range(len(self.constraints))]
+
+    @property
+    def reads_offsets(self) -> bool:
+        """Whether the factors depend on where parts lie."""
+        return any(field == "offset" for own in self.reads for _, field in own)
 
 
 def split_terminals(
@@ -104,7 +112,7 @@ def uses_of(
     """The tables that some constraints need, in the order of the constraints."""
     split, uses = split_terminals(kinds, constraints, reads), []
     for index, (constraint, own) in enumerate(zip(constraints, reads, strict=True)):
-        routes = tuple((x, route(kinds, split, stride, constraint.brick, x[0])) for x in own)
+        routes = tuple((x, route(kinds, split, stride, constraint.brick, *x)) for x in own)
         for top in dict.fromkeys(x.brick for x in constraints):
             for path in _paths(kinds, top, constraint.brick):
                 way = route(kinds, split, stride, top, path)
@@ -164,6 +172,13 @@ def cell_at(tables: Tables, tree: Tree, node: Array, use: Use) -> Int[Array, ""]
     present, values = read_use(tables, tree, node, use)
     value, in_state = evaluate(constraint, [read for read, _ in use.reads], values)
     return cell_of(constraint, value, present & in_state)
+
+
+def block_cells(tables: Tables, tree: Tree, block: int) -> Int[Array, " use"]:
+    """`cell_at` for every use, where the tree's root has the kind of `block`."""
+    uses, root = tables.factors.uses, jnp.array(0)
+    own = (cell_at(tables, tree, root, x) if x.block == block else OUTSIDE_EVENT for x in uses)
+    return jnp.array(list(own))
 
 
 def log_factor(tables: Tables, tree: Tree) -> Float[Array, ""]:

@@ -19,7 +19,7 @@ from compjax.bricks.enumeration import MAX_INTERPRETATIONS
 from compjax.bricks.population import DEFAULT_DRAWS
 from compjax.core.chunking import map_in_chunks
 from compjax.io.validation import check_key
-from compjax.scenes.chart.subtrees import Tree, bare_root, draw_tree, unfold
+from compjax.scenes.chart.subtrees import Choices, Tree, bare_root, draw_tree, unfold
 from compjax.scenes.constraints.attributes import Path
 from compjax.scenes.constraints.factors import Use
 from compjax.scenes.writing.symbols import TEMPLATES, Symbol, plain_symbols
@@ -57,13 +57,8 @@ def subtrees_of(
     name, tables = list(kinds)[block], jax.tree.map(jnp.asarray, tables)
     root = plain_symbols(symbols)[name]
     if draws is None:
-        needs = _needs([use for use in tables.factors.uses if use.block == block])
-        lister = _Lister(kinds, symbols, needs, tables.choices)
-        state = lister.state(root, ())
-        if lister.sizes[state] <= MAX_INTERPRETATIONS:
-            listing = lister.arrays()
-            size = lister.sizes[state]
-            return Subtrees(partial(_unrank, tables, listing, root, state), size, exact=True)
+        if (listed := listed_subtrees(kinds, symbols, tables, block, root)[1]) is not None:
+            return listed
         if key is None:
             raise ValueError(
                 f"the constraints on {name!r} tell apart over {MAX_INTERPRETATIONS:,} subtrees; "
@@ -81,6 +76,19 @@ def subtrees_of(
         return tree, jnp.array(-np.log(count), float)
 
     return Subtrees(drawn, int(count), exact=False)
+
+
+def listed_subtrees(
+    kinds: Mapping[str, Any], symbols: Sequence[Symbol], tables: Tables, block: int, root: int
+) -> tuple["Lister", Subtrees | None]:
+    """The subtrees of one symbol of a block's kind, or None if they are too many to list."""
+    needs = _needs([use for use in tables.factors.uses if use.block == block])
+    lister = Lister(kinds, symbols, needs, tables.choices)
+    state = lister.state(root, ())
+    if (size := lister.sizes[state]) > MAX_INTERPRETATIONS:
+        return lister, None
+    row = partial(_unrank, jax.tree.map(jnp.asarray, tables), lister.arrays(), root, state)
+    return lister, Subtrees(row, size, exact=True)
 
 
 def _needs(uses: Sequence[Use]) -> Mapping[Path, set[str]]:
@@ -125,7 +133,7 @@ class _Slot(NamedTuple):
     pooled: bool
 
 
-class _Lister:
+class Lister:
     """Counts the subtrees below each state, in Python's integers, which cannot overflow."""
 
     def __init__(self, kinds: Any, symbols: Sequence[Symbol], needs: Any, choices: int) -> None:
@@ -146,9 +154,18 @@ class _Lister:
             self.first_slots.append(len(self.slots))
             for options, pooled in slots:
                 self.slots.append(_Slot(size, options, pooled))
-                size *= sum(self.sizes[state] for state in options.values())
+                size *= self.size_of(self.slots[-1])
             self.sizes.append(size)
         return self.known[number, path]
+
+    def slots_of(self, state: int) -> list[_Slot]:
+        """Those of a state, in the order of its roles."""
+        first, after = (*self.first_slots, len(self.slots))[state : state + 2]
+        return self.slots[first:after] if state else []
+
+    def size_of(self, slot: _Slot) -> int:
+        """The number of ways to fill a slot."""
+        return sum(self.sizes[state] for state in slot.options.values())
 
     def _or(self, symbol: Symbol, path: Path) -> tuple[dict[int, int], bool]:
         need = "choice"
@@ -193,8 +210,8 @@ def _unrank(
 ) -> tuple[Tree, Array]:
     """The subtree whose mixed-radix number is `row`, and the log-probability of all like it."""
 
-    def pick(carry: Any, tree: Tree, node: Array, log_priors: Array) -> tuple[Any, Array]:
-        states, numbers, log_weight = carry
+    def pick(carry: Any, tree: Tree, node: Array, choices: Choices) -> tuple[Any, Array]:
+        (states, numbers, log_weight), log_priors = carry, choices.log_prior
         above, rank = states[tree.parent[node]], tables.edges.rank[tree.edge[node]]
         slot = jnp.where(above > 0, listing.first_slot[above] + rank, 0)
         counts = listing.counts[slot]
@@ -210,5 +227,7 @@ def _unrank(
 
     zeros = jnp.zeros(tables.nodes, int)
     start = zeros.at[0].set(state), zeros.at[0].set(row), jnp.zeros(())
-    tree, (*_, log_weight) = unfold(tables, root, start, pick)
+    tree, (*_, log_weight) = unfold(
+        tables, bare_root(tables, jnp.array(root), 0, jnp.zeros(2, int)), start, pick
+    )
     return tree, log_weight

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -33,6 +33,18 @@ _PLACES = 2**14  # Cells looked at for each layout.
 _CROWDED_TRIES = 256  # Of the cells that fit, so many are checked for being clear of other roots.
 
 
+class _Proposal(NamedTuple):
+    """A tree at a level's first cell, some random cells at which it fits, and its box at each.
+
+    `first_fits` says whether the first cell that was tried is among them.
+    """
+
+    drawn: Any
+    places: np.ndarray
+    boxes: np.ndarray
+    first_fits: bool
+
+
 @dataclass(frozen=True)
 class Canvas:
     """White noise, in which each terminal's window is given a correlation drawn from its law.
@@ -40,6 +52,7 @@ class Canvas:
     Attributes:
         values: The picture so far, as (row, column, channel). Under a front end they are cells.
         taken: Whether each pixel lies in the box of a root.
+        overhang: Whether a tree need only have its bricks' centres in the picture, not their boxes.
     """
 
     rng: np.random.Generator
@@ -49,6 +62,7 @@ class Canvas:
     poses: tuple[Pose, ...]
     values: np.ndarray
     taken: np.ndarray
+    overhang: bool = True
 
     @classmethod
     def of_noise(
@@ -90,20 +104,23 @@ class Canvas:
 
     def add(self, symbol: int, count: int) -> Node:
         """One of `count` roots that were asked for, clear of the others if there is room."""
-        for _ in range(_LAYOUTS if self.cells.any() else 0):
-            tree, places, boxes = self._propose(symbol, _PLACES)
-            if len(places) and (len(places) >= count or self.cells.min() > _PLACES):
-                clear = (i for i, box in enumerate(boxes[:_CROWDED_TRIES]) if self._is_clear(box))
-                index = next(clear, 0)
-                return self._paint(tree, places[index], boxes[index])
+        failures = 0
+        while failures < _LAYOUTS and self._can_hold(symbol):
+            found = self._propose(symbol)
+            has_room = len(found.places) >= (1 if self.cells.min() > _PLACES else count)
+            # Under the prior, a layout is as common as the cells at which it fits.
+            if has_room and (found.first_fits or not self.overhang):
+                index = self._first_clear(found.boxes) or 0
+                return self._paint(found.drawn, found.places[index], found.boxes[index])
+            failures = 0 if has_room else failures + 1
         name, size = self.translator.symbols[symbol].name, size_text(self.taken.shape)
         raise ValueError(f"{size} has no room for {count} of {name!r}")
 
     def add_by_chance(self, symbol: int) -> Node | None:
-        """A root at a random cell, unless it would leave the picture or lie on another."""
-        tree, places, boxes = self._propose(symbol, 1)
-        if len(places) and self._is_clear(boxes[0]):
-            return self._paint(tree, places[0], boxes[0])
+        """A root, unless at a random cell it would leave the picture. It moves clear of others."""
+        found = self._propose(symbol)
+        if found.first_fits and (index := self._first_clear(found.boxes)) is not None:
+            return self._paint(found.drawn, found.places[index], found.boxes[index])
         return None
 
     def add_at(self, kind: str, level: int, center: np.ndarray) -> Node:
@@ -122,29 +139,44 @@ class Canvas:
         placed = jax.device_get(_posed(self.tables, self.lattice, tree, state))
         return self.translator.node(placed, self.poses[level])
 
-    def _propose(self, symbol: int, count: int) -> tuple[Any, np.ndarray, np.ndarray]:
-        """A tree at the first cell of a level; some cells that keep it inside; its box at each."""
+    def _can_hold(self, symbol: int) -> bool:
+        """Whether a search would look for it at some level."""
+        sizes = self.lattice.levels.size[: len(self.poses)] // self.lattice.stride
+        fits = (self.tables.symbols.extent[symbol] - 1 <= sizes).all(axis=1)
+        return bool(self.cells[fits | (not self.overhang)].any())
+
+    def _propose(self, symbol: int) -> _Proposal:
         weights = self.level_weights(symbol)
         level = self.rng.choice(len(self.poses), p=weights / weights.sum())
         drawn = draw_from_prior(self._seed(), self.tables, symbol, level)
-        node = self._node(*drawn, level)
-        boxes = np.array([part.box for _, part in node.walk()])
+        boxes = np.array([part.box for _, part in self._node(*drawn, level).walk()])
         box = np.concatenate([boxes[:, :2].min(axis=0), (boxes[:, :2] + boxes[:, 2:]).max(axis=0)])
-        cells = self.rng.choice(self.cells[level], min(count, self.cells[level]), replace=False)
-        levels, stride = self.lattice.levels, self.lattice.stride
+        cells = self.rng.choice(self.cells[level], min(_PLACES, self.cells[level]), replace=False)
+        levels, stride, shape = self.lattice.levels, self.lattice.stride, self.taken.shape
         places = np.column_stack(np.divmod(cells, levels.size[level, 1] // stride))
-        moved = box + np.tile(places @ levels.matrix[level].T * stride, 2)
-        inside = ((moved[:, :2] > -1e-3) & (moved[:, 2:] < np.add(self.taken.shape, 1e-3))).all(1)
-        return jax.device_get(drawn), places[inside], np.rint(moved[inside]).astype(int)
+        shifts = places @ levels.matrix[level].T * stride
+        moved, (tree, _) = box + np.tile(shifts, 2), (drawn := jax.device_get(drawn))
+        fits = ((moved[:, :2] > -1e-3) & (moved[:, 2:] < np.add(shape, 1e-3))).all(axis=1)
+        if self.overhang:  # As in `Lattice.holds`.
+            own = tree.place[tree.symbol >= 0]
+            centers = (own + 0.5) * stride @ levels.matrix[level].T + levels.origin[level]
+            fits = (shifts + centers.min(axis=0) > 0) & (shifts + centers.max(axis=0) < shape)
+            fits &= places + own.min(axis=0) >= 0
+            fits = (fits & (places + own.max(axis=0) < levels.size[level] // stride)).all(axis=1)
+        return _Proposal(drawn, places[fits], np.rint(moved[fits]).astype(int), bool(fits[0]))
 
-    def _is_clear(self, box: np.ndarray) -> bool:
-        return not self.taken[box[0] : box[2], box[1] : box[3]].any()
+    def _under(self, box: np.ndarray) -> np.ndarray:
+        return self.taken[*map(slice, *np.maximum(box, 0).reshape(2, 2))]
+
+    def _first_clear(self, boxes: np.ndarray) -> int | None:
+        each = enumerate(boxes[:_CROWDED_TRIES])
+        return next((index for index, box in each if not self._under(box).any()), None)
 
     def _paint(self, drawn: Any, place: np.ndarray, box: np.ndarray) -> Node:
         """Move a drawn tree to `place`, paint its terminals, and mark `box` as taken."""
         tree, state = drawn
         tree = tree._replace(place=(tree.place + place) * (tree.symbol >= 0)[:, None])
-        self.taken[box[0] : box[2], box[1] : box[3]] = True
+        self._under(box)[:] = True
         starts = self.tables.group_starts
         for node in np.flatnonzero((tree.symbol >= 0) & (tree.symbol < self.tables.n_terminals)):
             group = int(np.searchsorted(starts, tree.symbol[node], "right")) - 1

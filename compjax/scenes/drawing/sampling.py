@@ -1,6 +1,7 @@
 """Drawing scenes from the model that the engine scores."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from compjax.core.compiling import stage
+from compjax.core.logs import possible
 from compjax.core.poses import Pose
 from compjax.core.randomness import host_generator
 from compjax.io.validation import whole_number
@@ -16,6 +18,7 @@ from compjax.scenes.chart.lattice import Lattice
 from compjax.scenes.chart.subtrees import Tree
 from compjax.scenes.drawing.canvas import Canvas
 from compjax.scenes.drawing.painting import draw_from_prior, terminal_pattern, with_correlation
+from compjax.scenes.likelihood import log_roots
 from compjax.scenes.results.nodes import Parse
 from compjax.scenes.results.translator import Translator
 from compjax.scenes.writing.symbols import plain_symbols
@@ -31,10 +34,13 @@ def sample_scene(
     size: tuple[int, int],
     objects: Mapping[str, int],
     poses: tuple[Pose, ...],
+    overhang: bool,
 ) -> tuple[np.ndarray, Parse]:
     """See `Grammar.sample`."""
     rng, symbols = host_generator(key), translator.symbols
-    canvas = Canvas.of_noise(rng, tables, translator, size, poses, objects)
+    canvas = replace(
+        Canvas.of_noise(rng, tables, translator, size, poses, objects), overhang=overhang
+    )
     lattice = canvas.lattice
     numbers = plain_symbols(symbols)
     roots = []
@@ -42,7 +48,7 @@ def sample_scene(
         for _ in range(whole_number(name, count, 0)):
             roots.append(canvas.add(numbers[name], count))
     for number, symbol in reversed(list(enumerate(symbols))):
-        if symbol.may_be_root and symbol.name not in objects:
+        if symbol.is_root and symbol.name not in objects:
             chance = tables.symbols.p_on[number] / lattice.turns
             tries = range(rng.binomial(round(canvas.level_weights(number).sum()), float(chance)))
             roots += filter(None, (canvas.add_by_chance(number) for _ in tries))
@@ -55,20 +61,21 @@ def sample_scene(
 def draw_picture(key: PRNGKeyArray, tables: Tables, lattice: Lattice, shape: tuple) -> Array:
     """White noise of (row, column, channel) with one object, as `Grammar.log_ratio` scores it.
 
-    Unlike `sample_scene` it is pure, and lets parts overhang the edge. It is NaN if none fits.
+    Unlike `sample_scene` it is pure. It is NaN if none fits.
     """
     noise_key, object_key, paint_key = jax.random.split(key, 3)
-    valid = lattice.valid
+    roots = log_roots(tables, lattice, lattice.valid)
+    running = jnp.cumsum(jnp.exp(roots).ravel())
 
     def attempt(tries: Array) -> tuple[Array, Array, Tree, Array]:
-        kind_key, cell_key, seed_key = jax.random.split(jax.random.fold_in(object_key, tries), 3)
-        symbol = jax.random.categorical(kind_key, jnp.log(tables.symbols.is_object * 1.0))
-        level, place = lattice.locate(
-            jax.random.categorical(cell_key, jnp.log(valid.ravel() * 1.0))
-        )
+        root_key, seed_key = jax.random.split(jax.random.fold_in(object_key, tries))
+        root = jnp.searchsorted(running, (1 - jax.random.uniform(root_key)) * running[-1])
+        symbol, cell = jnp.divmod(root, roots[0].size)
+        level, place = lattice.locate(cell)
         tree, state = draw_from_prior(jax.random.bits(seed_key), tables, symbol, level)
         tree = tree._replace(place=tree.place + place[None])
-        return tries + 1, jnp.all(lattice.holds(level, tree.place) | (tree.symbol < 0)), tree, state
+        fits = jnp.all(lattice.holds(level, tree.place) | (tree.symbol < 0))
+        return tries + 1, fits & possible(roots.ravel()[root]), tree, state
 
     _, fits, tree, state = jax.lax.while_loop(
         lambda x: ~x[1] & (x[0] < _MAX_TRIES), lambda x: attempt(x[0]), attempt(jnp.array(0))

@@ -36,7 +36,7 @@ class Node:
         template: For a terminal, the most probable template.
         present: False for a part that is hidden or missing. It is put where it would be expected.
         probability: Its posterior probability, in a parse from `inference.sample_parses` or a
-            reader.
+            reader. For a missing part, it is that of its being there after all.
         alternatives: In such a parse, what a node with a text may read as, likeliest first, each
             with its probability.
         rotation: Degrees anticlockwise.
@@ -101,7 +101,12 @@ class Node:
     def __repr__(self) -> str:
         where = "({:.1f}, {:.1f})".format(*self.center)
         if not self.present:
-            return f"{self.kind} missing, expected at {where}"
+            doubt = (
+                ""
+                if self.probability is None
+                else f", there with probability {self.probability:.3f}"
+            )
+            return f"{self.kind} missing, expected at {where}{doubt}"
         text = "" if self.text is None else f" {self.text!r}"
         sure = "" if self.probability is None else f", probability {self.probability:.3f}"
         if self.rotation:

@@ -11,8 +11,9 @@ from compjax.core.compiling import stage
 from compjax.core.peaks import parabola_peak
 from compjax.core.poses import Pose, transform
 from compjax.core.pytrees import take
-from compjax.scenes.chart.inside import Chart, axis_law
+from compjax.scenes.chart.inside import Chart
 from compjax.scenes.chart.lattice import Lattice
+from compjax.scenes.chart.rules import axis_law
 from compjax.scenes.chart.subtrees import Tree
 from compjax.scenes.writing.symbols import LATTICE_VARIANCE
 from compjax.scenes.writing.tables import Tables

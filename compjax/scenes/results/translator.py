@@ -90,7 +90,7 @@ class Translator:
             queue += [(*pair, link) for pair in self._children(symbol, node, pose)]
         unused: Any = np.zeros(capacity, int)
         given: Any = {"level": np.asarray(level), "symbol": symbols, "place": places}
-        return Tree(**given, parent=unused, edge=unused, log_prior=unused * 0.0)
+        return Tree(**given, parent=unused, edge=unused, log_prior=unused * 0.0, transition=unused)
 
     def _has_views(self, symbol: Symbol) -> bool:
         return symbol.form == "or" and not symbol.poses_of and self.kinds[symbol.name].views

@@ -20,12 +20,15 @@ class Conventions:
             piece of it that is hidden.
         least_scale_share: The least share of its `p_on` that a `scale_spread` leaves a root, since
             whoever asks for a size far from the usual has reason to expect it.
+        weights_by_object: Whether each object weighs its own parts for their overlap. Otherwise a
+            part that several objects share has one weight, which is the mean of theirs.
     """
 
     p_on: float = 1e-6
     overlap_allowance: float = 2.0
     area_exponent: float = 2.0
     least_scale_share: float = 0.02
+    weights_by_object: bool = True
 
     def _check_stored(self) -> None:
         check_finite(self)

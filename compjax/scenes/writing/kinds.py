@@ -197,7 +197,7 @@ def untraced(name: str, kind: Any) -> Any:
             raise ValueError(f"kind {name!r}: `at` fixes a part's window, and cannot be traced")
         if part.reach is None and is_traced(part.spread, kind.covariance):
             raise ValueError(f"kind {name!r}: a part with a traced spread needs a `reach`")
-    covariance = None if is_traced(kind.covariance) else kind.covariance
+    covariance = np.eye(2 * len(kind.parts)) if is_traced(kind.covariance) else kind.covariance
     return with_stand_ins(
         replace(kind, parts=list(map(with_stand_ins, kind.parts)), covariance=covariance)
     )

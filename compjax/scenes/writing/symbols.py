@@ -38,6 +38,7 @@ class Edge:
     role: str
     middle: tuple[int, ...] = (0, 0)
     reach: tuple[int, ...] = (0, 0)
+    is_optional: bool = False
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,8 @@ class Symbol:
         terminals: The most terminals in one.
         depth: The number of generations below it.
         correlation: About how many nats the joint law of its parts can add to their own laws.
+        is_joint: Whether that law is no product of laws of single rows and columns.
+        is_copy: Whether it repeats an earlier symbol, for an object with other weights.
     """
 
     name: str
@@ -80,11 +83,19 @@ class Symbol:
     terminals: int = 1
     depth: int = 0
     correlation: float = 0.0
+    is_joint: bool = False
+    is_copy: bool = False
 
     @property
     def is_plain(self) -> bool:
         """Whether it is its kind as that was written, upright and at scale 1."""
-        return (self.scale, self.rotation, self.poses_of, self.template) == (1, 0, None, -1)
+        form = self.scale, self.rotation, self.poses_of, self.template
+        return form == (1, 0, None, -1) and not self.is_copy
+
+    @property
+    def is_root(self) -> bool:
+        """Whether it stands for its kind where nothing names that."""
+        return self.may_be_root and not self.is_copy
 
     @property
     def matrix(self) -> Float[np.ndarray, "2 2"]:
@@ -135,7 +146,7 @@ def layout(
     at = xp.stack([xp.broadcast_to(xp.asarray(part.at), (2,)) for part in kind.parts])
     turn = np.kron(np.eye(len(at)), matrix / stride)
     with jax.default_matmul_precision("highest"):
-        mean, covariance = turn @ at.ravel(), turn @ _covariance(kind, xp) @ turn.T
+        mean, covariance = turn @ at.ravel(), turn @ covariance_of(kind, xp) @ turn.T
     return mean.reshape(-1, 2), covariance + LATTICE_VARIANCE * np.eye(len(turn))
 
 
@@ -159,7 +170,15 @@ def probabilities(kinds: Mapping[str, Any], symbol: Symbol, xp: ModuleType = np)
 
 def spreads(kind: Composition) -> Float[np.ndarray, "part 2"]:
     """The standard deviation of each part's row and column, in pixels."""
-    return np.sqrt(np.diag(_covariance(kind, np))).reshape(-1, 2)
+    return np.sqrt(np.diag(covariance_of(kind))).reshape(-1, 2)
+
+
+def correlations_of(kind: Composition) -> Float[np.ndarray, "coordinate coordinate"]:
+    """Those of the row and column of each part in turn."""
+    sizes = spreads(kind).ravel()
+    found = covariance_of(kind) / np.maximum(np.outer(sizes, sizes), np.finfo(float).tiny)
+    np.fill_diagonal(found, 1)
+    return found
 
 
 def reaches(kind: Composition) -> Float[np.ndarray, "part 2"]:
@@ -168,7 +187,8 @@ def reaches(kind: Composition) -> Float[np.ndarray, "part 2"]:
     return np.array([3 * own if x.reach is None else np.full(2, x.reach) for x, own in pairs])
 
 
-def _covariance(kind: Composition, xp: ModuleType) -> Any:
+def covariance_of(kind: Composition, xp: ModuleType = np) -> Any:
+    """That of the row and column of each part in turn, in pixels."""
     if kind.covariance is not None:
         return xp.asarray(kind.covariance)
     given = xp.stack([xp.broadcast_to(xp.asarray(part.spread), (2,)) for part in kind.parts])
@@ -261,7 +281,13 @@ class _Builder:
             limit = MAX_REACH * self.stride
             raise ValueError(f"a part's reach is over the limit of {limit} pixels")
         edges = tuple(
-            Edge(number, part.role or part.kind, tuple(map(int, middle)), tuple(map(int, own)))
+            Edge(
+                number,
+                part.role or part.kind,
+                tuple(map(int, middle)),
+                tuple(map(int, own)),
+                bool(part.presence < 1),
+            )
             for number, part, middle, own in zip(numbers, kind.parts, middles, reach, strict=True)
         )
         extent = tuple(self._extent(kind, children).tolist())
@@ -271,7 +297,11 @@ class _Builder:
         symbol = _with_totals(symbol, children)
         # The total correlation of a Gaussian: how much lower its entropy is than its marginals'.
         own = (np.log(np.diag(covariance)).sum() - np.linalg.slogdet(covariance)[1]) / 2
-        return replace(symbol, correlation=symbol.correlation + round(float(own), 3))
+        is_oblique = rotation % 90 != 0 and any(np.ndim(part.spread) for part in kind.parts)
+        is_joint = bool(kind.covariance is not None or is_oblique)
+        return replace(
+            symbol, correlation=symbol.correlation + round(float(own), 3), is_joint=is_joint
+        )
 
     def _part(self, part: Part, whose: tuple[str, int], scale: float, rotation: float) -> int:
         """What fills a role: its kind at its one pose, or else an OR over its poses."""

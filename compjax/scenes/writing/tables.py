@@ -19,7 +19,7 @@ from compjax.scenes.writing.conventions import USUAL, Conventions
 from compjax.scenes.writing.kinds import terminals_of
 from compjax.scenes.writing.symbols import Edge, Symbol, layout, p_on, probabilities
 from compjax.scenes.writing.viewer import viewer_of
-from compjax.scenes.writing.weights import UsualOverlap
+from compjax.scenes.writing.weights import Structure, UsualOverlap
 
 
 def _static() -> Any:
@@ -68,6 +68,7 @@ class Edges(NamedTuple):
         mean: The usual offset of the child's cell from its parent's.
         variance: That offset's variance along each axis.
         layout: Which of the joint covariances is its parent's.
+        probes: For an E-step, terms of 0 whose slopes are expected counts.
     """
 
     parent: Int[Array, " edge"]
@@ -80,6 +81,50 @@ class Edges(NamedTuple):
     mean: Float[Array, "edge 2"]
     variance: Float[Array, "edge 2"]
     layout: Int[Array, " edge"]
+    probes: Any = None
+
+
+class Probes(NamedTuple):
+    """What an edge adds to a tree's log-prior, where a *step* leads from its window's middle.
+
+    Attributes:
+        present: If it is taken.
+        absent: If its role is left empty.
+        moments: For each power of its child's step along each axis.
+    """
+
+    present: Float[Array, " edge"]
+    absent: Float[Array, " edge"]
+    moments: Float[Array, "edge power axis"]
+
+    def of_steps(self, steps: Int[Array, " step"], axis: int) -> Float[Array, " step"]:
+        """What one edge adds for some steps along an axis."""
+        return self.moments[0, axis] * steps + self.moments[1, axis] * steps**2
+
+
+class Geometry(NamedTuple):
+    """What a grammar's structure fixes in its tables, as leaves. All are floats, for `jax.grad`."""
+
+    middle: Float[Array, "edge 2"]
+    reach: Float[Array, "edge 2"]
+    extent: Float[Array, "symbol 2"]
+    upright_extent: Float[Array, "symbol 2"]
+    weight: Float[Array, " symbol"]
+    allowance: Float[Array, " symbol"]
+    correlation: Float[Array, " symbol"]
+
+    @classmethod
+    def of(cls, tables: "Tables") -> "Geometry":
+        """That of some tables."""
+        fields = tables.symbols._asdict() | tables.edges._asdict()
+        return cls._make(fields[name] * 1.0 for name in cls._fields)
+
+    def imposed(self, tables: "Tables") -> "Tables":
+        """Tables with this in place of their own."""
+        own = jax.lax.stop_gradient(self)._asdict()
+        windows = {name: jnp.asarray(own.pop(name)).astype(int) for name in ("middle", "reach")}
+        edges, symbols = tables.edges._replace(**windows), tables.symbols._replace(**own)
+        return replace(tables, edges=edges, symbols=symbols, crowds=tables.terminals > 1)
 
 
 @jax.tree_util.register_dataclass
@@ -164,20 +209,21 @@ def log_scale_share(spread: ArrayLike, scale: ArrayLike, conventions: Convention
     return jnp.where(given, jnp.maximum(student, np.log(conventions.least_scale_share)), 0)
 
 
-def tabulate(
-    kinds: Mapping[str, Any],
-    symbols: Sequence[Symbol],
-    usual: Sequence[UsualOverlap],
-    conventions: Conventions,
-) -> Tables:
+def tabulate(kinds: Mapping[str, Any], structure: Structure) -> Tables:
     """Stack a grammar's numbers. Unless some are traced, NumPy does it, and nothing compiles."""
+    _, symbols, usual, conventions = structure
     xp, viewer = jnp if is_traced(*kinds.values()) else np, viewer_of(terminals_of(kinds))
     edges, covariances = _edges(kinds, symbols, viewer.stride, xp)
     correlated = any(
         x.form == "and" and (kinds[x.name].covariance is not None or x.rotation) for x in symbols
     )
+    if xp is np and not (valid := is_probability(edges.probability)).all():
+        raise ValueError(
+            f"kind {symbols[edges.parent[valid.argmin()]].name!r} has a probability of "
+            f"{edges.probability[valid.argmin()]:g}; step on `grammar.unconstrained()` instead"
+        )
     stacked = _symbols(kinds, symbols, usual, conventions, xp)
-    roots = [number for number, symbol in enumerate(symbols) if symbol.may_be_root]
+    roots = [number for number, symbol in enumerate(symbols) if symbol.is_root]
     terminals = max(symbol.terminals for symbol in symbols)
     return Tables(
         front_end=viewer.front_end,
@@ -194,6 +240,11 @@ def tabulate(
         crowds=terminals > 1 and bool((stacked.allowance[stacked.is_point] < 1).any()),
         conventions=conventions,
     )
+
+
+def is_probability(values: Any) -> Any:
+    """Whether each is from 0 to 1."""
+    return (values >= 0) & (values <= 1)
 
 
 def _groups(kinds: Mapping[str, Any], symbols: Sequence[Symbol], xp: ModuleType) -> Any:

@@ -1,13 +1,17 @@
 """The fixed weight of each terminal's evidence, for its usual overlap with its siblings."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from compjax.scenes.writing.symbols import Symbol, layout, probabilities
+from compjax.scenes.writing.conventions import Conventions
+from compjax.scenes.writing.kinds import terminals_of, untraced
+from compjax.scenes.writing.symbols import Symbol, compile_symbols, layout, probabilities
+from compjax.scenes.writing.viewer import viewer_of
 
 _MOST_ROLES = 32  # Nested choices would multiply them without end.
 
@@ -27,27 +31,98 @@ class UsualOverlap(NamedTuple):
     cover: float = 0.0
 
 
-def usual_overlaps(
-    kinds: Mapping[str, Any], symbols: Sequence[Symbol], stride: int, exponent: float
-) -> tuple[UsualOverlap, ...]:
-    """For each symbol, the mean over the roles that its kind fills. An OR takes its likeliest."""
-    boxes: list[Boxes] = []
+class Structure(NamedTuple):
+    """All that is static in a grammar, with an entry of `overlaps` for each symbol."""
+
+    names: tuple[str, ...]
+    symbols: tuple[Symbol, ...]
+    overlaps: tuple[UsualOverlap, ...]
+    conventions: Conventions
+
+
+def structure_of(
+    kinds: Mapping[str, Any],
+    conventions: Conventions,
+    split: Collection[str] = (),
+    weighed_as: Mapping[str, Any] | None = None,
+) -> Structure:
+    """Work out a grammar's structure. Its numbers may be traced.
+
+    Args:
+        kinds: Its kinds.
+        conventions: Its conventions.
+        split: As in `compile_symbols`.
+        weighed_as: The same kinds with other numbers, whose overlaps are to hold.
+    """
+    plain = {name: untraced(name, kind) for name, kind in kinds.items()}
+    symbols, usual = compile_symbols(plain, split), weighed_as or plain
+    objects = [number for number, symbol in enumerate(symbols) if symbol.is_object]
+    families = [[x] for x in objects] if conventions.weights_by_object else [objects]
+    below = [_descendants(symbols, roots) for roots in families]
+    found = [_usual_overlaps(usual, symbols, own, conventions.area_exponent) for own in below]
+    return Structure(tuple(kinds), *_with_copies(symbols, below, found), conventions)
+
+
+def _descendants(symbols: Sequence[Symbol], roots: Sequence[int]) -> list[int]:
+    """Some symbols and all below them, children first."""
+    found, waiting = set(roots), list(roots)
+    for number in waiting:
+        children = {edge.child for edge in symbols[number].edges} - found
+        found |= children
+        waiting += children
+    return sorted(found)
+
+
+def _with_copies(
+    symbols: Sequence[Symbol], families: list[list[int]], usual: list[dict[str, UsualOverlap]]
+) -> tuple[tuple[Symbol, ...], tuple[UsualOverlap, ...]]:
+    """Each symbol once for each way in which the families that have it weigh its terminals."""
+    # A version is a terminal's overlap, or else the version of each child.
+    versions: list[dict[Any, int]] = [{} for _ in symbols]
+    for family, own in zip(families, usual, strict=True):
+        taken: dict[int, int] = {}
+        for number in family:
+            symbol, known = symbols[number], versions[number]
+            version = tuple(taken[edge.child] for edge in symbol.edges) or own[symbol.name]
+            taken[number] = known.setdefault(version, len(known))
+    first = {name: overlap for own in usual[::-1] for name, overlap in own.items()}
+    starts = np.cumsum([0, *(max(len(x), 1) for x in versions)]).tolist()
+    copies, overlaps = [], []
+    for symbol, known in zip(symbols, versions, strict=True):
+        unnamed = (0,) * len(symbol.edges) or first.get(symbol.name, UsualOverlap())
+        for index, version in enumerate(known or [unnamed]):
+            pairs = zip(symbol.edges, version, strict=False)
+            edges = tuple(replace(edge, child=starts[edge.child] + own) for edge, own in pairs)
+            copies.append(replace(symbol, edges=edges, is_copy=index > 0))
+            overlaps.append(UsualOverlap() if edges else UsualOverlap(*version))
+    return tuple(copies), tuple(overlaps)
+
+
+def _usual_overlaps(
+    kinds: Mapping[str, Any], symbols: Sequence[Symbol], family: list[int], exponent: float
+) -> dict[str, UsualOverlap]:
+    """For each terminal kind of a family, the mean over its roles. An OR takes its likeliest."""
+    own = {symbols[x].name: kinds[symbols[x].name] for x in family}
+    stride = viewer_of(terminals_of(own)).stride
+    boxes: dict[int, Boxes] = {}
     offsets: dict[int, np.ndarray] = {}
-    for number, symbol in enumerate(symbols):
-        if symbol.form == "and":
+    for number in family:
+        if (symbol := symbols[number]).form == "and":
             offsets[number] = np.tile(layout(kinds[symbol.name], symbol.matrix, stride)[0], 2)
             pairs = zip(symbol.edges, offsets[number], strict=True)
-            boxes.append(np.concatenate([boxes[edge.child] + at for edge, at in pairs]))
+            boxes[number] = np.concatenate([boxes[edge.child] + at for edge, at in pairs])
         elif symbol.form == "or":
-            boxes.append(boxes[symbol.edges[probabilities(kinds, symbol).argmax()].child])
+            boxes[number] = boxes[symbol.edges[probabilities(kinds, symbol).argmax()].child]
         else:
-            boxes.append(np.concatenate([-symbol.upright_extent, symbol.upright_extent])[None] / 2)
+            boxes[number] = (
+                np.concatenate([-symbol.upright_extent, symbol.upright_extent])[None] / 2
+            )
 
     # From the top down, each symbol learns of the boxes around it, in each of its roles.
     surroundings: dict[int, list[Boxes]] = defaultdict(list)
     found: dict[str, list[UsualOverlap]] = defaultdict(list)
-    for number, symbol in reversed(list(enumerate(symbols))):
-        roles = surroundings[number]
+    for number in family[::-1]:
+        symbol, roles = symbols[number], surroundings[number]
         fullest = max(roles, key=len, default=np.zeros((0, 4)))
         if symbol.form == "and":
             pairs = zip(symbol.edges, offsets[number], strict=True)
@@ -62,9 +137,8 @@ def usual_overlaps(
             found[symbol.name] += [
                 share_among(boxes[number][0], others, exponent) for others in roles
             ]
-    return tuple(
-        UsualOverlap(*np.mean(found[x.name] or [UsualOverlap()], axis=0).tolist()) for x in symbols
-    )
+    means = {name: np.mean(x or [UsualOverlap()], axis=0) for name, x in found.items()}
+    return {name: UsualOverlap(*mean.tolist()) for name, mean in means.items()}
 
 
 def share_among(box: Float[np.ndarray, " 4"], others: Boxes, exponent: float) -> UsualOverlap:

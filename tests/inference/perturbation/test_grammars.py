@@ -146,7 +146,7 @@ def test_attributes_are_passed_again_at_load(tmp_path):
         ("number", lambda x: x["ones"].present, ValueError, "no part 'ones'; it has 'tens'"),
         ("number", lambda x: x["tens"].template, ValueError, "'digit' is no Terminal"),
         ("number", lambda x: x["tens"] == x["units"], TypeError, "compare a field"),
-        ("number", lambda x: x["tens"].offset[0], ValueError, "digitize"),
+        ("number", lambda x: x["tens"].offset[0], ValueError, "NumPyro distribution"),
         ("number", lambda x: x["tens"].choice, ValueError, "no index.*missing part"),
     ],
 )

@@ -48,11 +48,15 @@ def test_the_best_parse_is_no_worse_than_any_tree_or_the_truth(seed):
     assert rescored == pytest.approx(found.log_posterior, abs=1e-3)
 
 
-def test_the_log_ratio_is_the_mean_over_places_of_the_sum_over_layouts():
+def test_the_log_ratio_is_the_mean_over_the_places_and_layouts_that_fit():
     grammar = tiny_scenes.couples(correlation=0)
     pictures = np.array([sampled(seed, seed % 2)[0] for seed in range(4)])
     sums = [special.logsumexp(scene_twin.trees(grammar, "couple", x)) for x in pictures]
-    expected = np.subtract(sums, np.log(np.prod(SIZE)))
+    table = scene_twin.trees(grammar, "couple", pictures[0])
+    log_probs = np.array([x for *_, x in scene_twin.layouts(grammar.kinds["couple"])])
+    expected = np.subtract(
+        sums, special.logsumexp(log_probs, b=np.isfinite(table).sum(axis=(1, 2)))
+    )
     np.testing.assert_allclose(grammar.log_ratio(pictures), expected, atol=2e-3)
 
 

@@ -26,7 +26,7 @@ def pose(node):
 def test_sampled_objects_lie_inside_and_are_found_once_at_their_pose():
     right, seen = [], set()
     for key in jax.random.split(jax.random.key(0), 20):
-        picture, truth = GRAMMAR.sample(key, SIZE, {"face": 1}, **SEARCH)
+        picture, truth = GRAMMAR.sample(key, SIZE, {"face": 1}, overhang=False, **SEARCH)
         (true,), found = truth.objects, inference.parse(GRAMMAR, picture, **SEARCH).objects
         corner, size = np.split(np.array(true.box), 2)
         assert (corner > -1e-3).all()
@@ -72,7 +72,8 @@ def test_scales_that_are_octaves_apart_score_as_they_do_alone():
     picture, _ = GRAMMAR.sample(jax.random.key(0), (70, 70), {"face": 1}, scales=(1.0,))
     together, alone = (GRAMMAR.log_ratio(picture[None], x)[0] for x in ((1, 2.5), (1,)))
     assert alone > 20
-    assert together - alone == pytest.approx(np.log(70**2 / (70**2 + 28**2)), abs=1e-2)
+    near, far = ((side - 12) * (side - 14) for side in (70, 28))  # The places where its parts fit.
+    assert together - alone == pytest.approx(np.log(near / (near + far)), abs=1e-2)
 
 
 def test_format_2_keeps_the_poses_of_parts():

@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4
 
-.PHONY: demo test test-slow examples lint docs bench
+.PHONY: demo test test-slow test-long examples lint docs bench
 
 demo: $(VENV)/.base
 	$(BIN)/compjax demo --out out/demo
@@ -15,6 +15,9 @@ test: $(VENV)/.dev
 
 test-slow: $(VENV)/.dev
 	$(PYTEST) --dist loadgroup -m slow
+
+test-long: $(VENV)/.dev
+	$(PYTEST) --dist loadgroup -m long
 
 examples: $(VENV)/.dev
 	$(PYTEST) -m examples $(ONLY)

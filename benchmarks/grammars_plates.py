@@ -68,15 +68,12 @@ def bench_perturbations(data: Path, out: Path) -> None:
     fit = partial(inference.fit_grammar, KEY, scales=SCALES, progress=False)
     report("training crops", len(texts))
     report("test crops", len(truths))
-    markov = None
     for name, more in MODELS.items():
         options = {"texts": texts, "learn": MARKOV + more, "max_steps": 8}
         fitted, seconds = timed(fit, start(reader, "targets" in more), pictures, **options)
         report(f"{name}: s", seconds)
         held_out = fit(fitted.model, unseen, texts=truths, learn=(), max_steps=0).objective[0]
-        markov = markov or held_out
-        if more:
-            report(f"{name}: nats gained", held_out - markov)
+        report(f"{name}: held-out log-ratio", held_out)
         read = [
             inference.parse(fitted.model, x, SCALES, n_objects=1).objects[0].text for x in unseen
         ]

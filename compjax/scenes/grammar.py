@@ -12,8 +12,9 @@ import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from compjax.bricks import Backbone, Constraint
-from compjax.core.images import Images
+from compjax.core.images import ImageError, Images
 from compjax.core.poses import Pose
+from compjax.core.pytrees import is_traced
 from compjax.front_ends.base import AbstractFrontEnd
 from compjax.io.storage import Supplied, storable
 from compjax.io.validation import whole_number
@@ -33,7 +34,7 @@ from compjax.scenes.constraints.updating import obeying, redrafted
 from compjax.scenes.drawing.films import sample_film
 from compjax.scenes.drawing.sampling import sample_scene
 from compjax.scenes.freeing import unconstrained
-from compjax.scenes.likelihood import log_ratios
+from compjax.scenes.likelihood import NO_DRAW_OBEYS, log_ratios
 from compjax.scenes.results.nodes import Parse
 from compjax.scenes.results.tracks import Tracks
 from compjax.scenes.results.translator import Translator
@@ -131,7 +132,8 @@ class Grammar:
     def weights(self) -> dict[str, float]:
         """What each terminal kind's log-ratio is multiplied by, for its usual overlap.
 
-        Where objects share a kind, each has a weight of its own, and this is the first one's.
+        Where objects share a kind, each has a weight of its own, and this is the least,
+        which clutter has.
         """
         pairs = zip(self.symbols, self.structure.overlaps, strict=True)
         return {x.name: usual.weight for x, usual in pairs if x.is_plain and not x.edges}
@@ -177,7 +179,10 @@ class Grammar:
         if len(found) > 1:
             order = np.argsort(np.concatenate(indices))
             found = [jax.tree.map(lambda *x: jnp.concatenate(x)[order], *found)]
-        return found[0] if with_error else found[0][0]
+        values, errors = found[0]
+        if summation.draws and not with_error and not is_traced(errors) and np.isinf(errors).any():
+            raise ImageError(int(np.argmax(errors)), f"{NO_DRAW_OBEYS}; ask for more draws")
+        return (values, errors) if with_error else values
 
     def with_targets(
         self,
@@ -200,6 +205,10 @@ class Grammar:
         Returns:
             The grammar that obeys them.
         """
+        if unknown := [name for name in kinds or {} if name not in self.kinds]:
+            raise ValueError(f"the grammar has no kind {unknown[0]!r}")
+        if targets is not None and not hasattr(targets, "__len__"):
+            raise ValueError("targets must be a list, with one for each constraint")
         draft = redrafted(self, {**self.kinds, **(kinds or {})}, targets)
         return obeying(draft, whole_number("sweeps", sweeps))
 
@@ -387,7 +396,10 @@ class Grammar:
 
     def _to_fields(self) -> dict[str, Any]:
         if self.geometry is not None:
-            raise ValueError("a stack of grammars cannot be saved; save each of them")
+            raise ValueError(
+                "a grammar from `stack`, or from `rebuild` under jit, cannot be saved; "
+                "save each of a stack's, or call `rebuild` outside jit"
+            )
         kinds = tuple(self.kinds.items())
         return {"kinds": kinds, "conventions": self.conventions, **stored_fields(self.factors)}
 

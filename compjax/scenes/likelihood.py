@@ -24,6 +24,8 @@ from compjax.scenes.writing.tables import Tables, is_probability, log_scale_shar
 
 Maps = Float[Array, "map tile side side"]
 
+NO_DRAW_OBEYS = "no tree that was drawn obeys the constraints, which read too much to be listed"
+
 _BLANK_DRAWS = 16  # Times those of a picture, since all pictures of a size share the blank's error.
 
 
@@ -31,7 +33,10 @@ _BLANK_DRAWS = 16  # Times those of a picture, since all pictures of a size shar
 def log_ratios(
     tables: Tables, pictures: Seen, lattice: Lattice, summation: Summation
 ) -> tuple[Float[Array, " picture"], Float[Array, " picture"]]:
-    """Each of a batch from `prepared`: its log-ratio, and the standard error of that."""
+    """Each of a batch from `prepared`: its log-ratio, and the standard error of that.
+
+    They are NaN and infinite where no draw obeyed the constraints.
+    """
 
     def evidence(picture: Seen) -> Array:
         seen = on_lattice(tables.front_end, picture, lattice)
@@ -45,8 +50,9 @@ def log_ratios(
         both, zeros = total(jnp.concatenate([maps, blank_maps(tables, lattice)[None]]))
         totals, blank, variances, variance = both[:-1], both[-1], zeros[:-1], zeros[-1]
     found = jnp.where(possible(totals), totals - blank, IMPOSSIBLE)
-    found *= jnp.where(is_probability(tables.edges.probability).all(), 1, jnp.nan)
-    return found, jnp.sqrt(jax.lax.stop_gradient(variances + variance))
+    errors = jnp.sqrt(jax.lax.stop_gradient(variances + variance))
+    is_known = is_probability(tables.edges.probability).all() & ~jnp.isinf(errors)
+    return found * jnp.where(is_known, 1, jnp.nan), errors
 
 
 def log_blank(tables: Tables, lattice: Lattice, summation: Summation) -> tuple[Array, Array]:
@@ -135,4 +141,5 @@ def estimate(
     log_weights += roots.ravel()[drawn] - log_proposals[drawn]
     log_weights = jnp.where(possible(scores.max()), log_weights, IMPOSSIBLE)
     variance = jnp.maximum(jnp.square(jax.nn.softmax(log_weights)).sum() - 1 / draws, 0)
-    return jax.nn.logsumexp(log_weights) - jnp.log(draws), variance
+    all_failed = possible(scores.max()) & ~possible(log_weights.max())
+    return jax.nn.logsumexp(log_weights) - jnp.log(draws), jnp.where(all_failed, jnp.inf, variance)

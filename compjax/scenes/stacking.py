@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from compjax.scenes.constraints.constraining import with_parts_apart
 from compjax.scenes.grammar import Grammar
 from compjax.scenes.writing.kinds import Choice, Composition
 from compjax.scenes.writing.symbols import Symbol, covariance_of, p_on, reaches
@@ -41,6 +42,8 @@ def stack(grammars: Iterable[Grammar]) -> Grammar:
     listed = list(grammars)
     if not listed or not all(isinstance(x, Grammar) for x in listed):
         raise ValueError("stack takes a list of one or more Grammars")
+    if any(_graph(x) != _graph(listed[0]) for x in listed):  # Overlaps may be all that differs.
+        listed = list(map(with_parts_apart, listed))
     first = listed[0]
     if any(_graph(x) != _graph(first) for x in listed):
         raise ValueError("grammars must have the same kinds and roles, in one order, to be stacked")

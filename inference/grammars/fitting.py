@@ -32,6 +32,11 @@ from compjax.scenes.constraints.updating import redrafted
 from compjax.scenes.writing.symbols import covariance_of
 
 _STEPS_A_DRAW = 3  # Of EM for the other numbers, before the objects of the scenes are drawn again.
+_FAILURES = {
+    Status.NOT_FINITE: "the objective was not finite",
+    Status.NOT_MONOTONE: "the objective fell",
+    Status.STALLED: "no factors met the targets",
+}
 
 
 def fit_grammar(
@@ -151,10 +156,9 @@ def _run(
             bar.update(state.steps - bar.n)
 
     status = Status.MAX_STEPS if state.ending is None else Status(state.ending)
-    if status in (Status.NOT_FINITE, Status.NOT_MONOTONE):
-        what = "fell" if status == Status.NOT_MONOTONE else "was not finite"
+    if status in _FAILURES:
         message = (
-            f"the objective {what} at step {state.steps + 1}, so the grammar before it was kept"
+            f"{_FAILURES[status]} at step {state.steps + 1}, so the grammar before it was kept"
         )
         warnings.warn(message, FitWarning, stacklevel=3)
     models = tuple(em.grammar_of(state, index, final=True) for index in range(len(state.history)))

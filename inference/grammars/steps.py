@@ -28,6 +28,7 @@ from compjax.scenes.chart.lattice import Unbounded
 from compjax.scenes.chart.layouts import Summation
 from compjax.scenes.constraints.limits import Blocks, weighed_subtrees, with_tables
 from compjax.scenes.constraints.updating import redrafted
+from compjax.scenes.likelihood import NO_DRAW_OBEYS
 from compjax.scenes.writing.kinds import terminals_of
 from compjax.scenes.writing.tables import Tables
 
@@ -90,11 +91,15 @@ class EM:
         counts = Counts.from_leaves(state.counts, state.perturbation_counts)
         stepped = m_step(self.start, grammar, self._tables(grammar), counts, self.learn)
         rounding = _ROUNDINGS * np.finfo(counts.log_ratio.dtype).eps * max(abs(last), 1)
-        gain = -np.inf
-        for sizes in _STEP_SIZES:
+        gain, unmet = -np.inf, 0
+        # With no probability to learn, a step that leaves the places would pass for convergence.
+        learns_laws = bool({"presences", "weights", "targets"} & set(self.learn))
+        tried = [sizes for sizes in _STEP_SIZES if sizes[0] or learns_laws]
+        for sizes in tried:
             try:
                 candidate = self._evaluated(state, self._built(*stepped(*sizes)))
             except Unmet:  # A window has moved off a value that a target needs.
+                unmet += 1
                 continue
             gain = candidate.objective[-1] - last
             if self.batch_size is not None and np.isfinite(gain):
@@ -105,10 +110,19 @@ class EM:
                 return replace(candidate, ending=int(Status.CONVERGED) if settled else None)
             if -gain <= rounding:
                 break
-        # An estimate from draws is rough, so near its top every step may lose a little.
-        is_top = is_perturbed or -gain <= max(rounding, self.tolerance * abs(last))
+        if unmet == len(tried):
+            return replace(state, ending=int(Status.STALLED))
+        is_top = self._is_rough(grammar) or -gain <= max(rounding, self.tolerance * abs(last))
         ending = Status.CONVERGED if is_top else Status.NOT_MONOTONE
         return replace(state, ending=int(ending if np.isfinite(gain) else Status.NOT_FINITE))
+
+    def _is_rough(self, grammar: Grammar) -> bool:
+        """Whether every step may lose a little near the top.
+
+        So it is for an estimate from draws, and for a joint law, whose M-step ignores its windows.
+        """
+        is_drawn = Summation.of(grammar.symbols, grammar.tables).draws or self.examples.queries
+        return bool(joint_kinds(grammar) or (grammar.constraints and is_drawn))
 
     def _built(self, kinds: Any, targets: Any, final: bool = False) -> Grammar:
         """The grammar with these numbers, whose factors come from Theorem 4's checked loop.
@@ -172,6 +186,7 @@ class EM:
             counts, log_ratios = jax.tree.map(lambda x: np.asarray(x, float), found)
             if (step == 0 or self.batch_size) and not possible(log_ratios).all():
                 cause = "no object of the grammar fits in it, at these poses and with its marks"
+                cause += f"; or {NO_DRAW_OBEYS}" * bool(grammar.constraints and summation.draws)
                 raise ImageError(int(pictures[possible(log_ratios).argmin()]), cause)
             total = counts if total is None else jax.tree.map(np.add, total, counts)
         assert total is not None

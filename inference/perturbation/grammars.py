@@ -20,9 +20,10 @@ from compjax.bricks.prior import PROBES
 from compjax.bricks.tabulation import pack
 from compjax.scenes import Grammar
 from compjax.scenes.constraints.constraining import constrained, with_automata
-from compjax.scenes.constraints.factors import block_cells, read_use
+from compjax.scenes.constraints.factors import as_floats, block_cells, read_use
 from compjax.scenes.constraints.limits import with_tables
 from compjax.scenes.constraints.population import Subtrees, subtrees_of
+from compjax.scenes.writing.symbols import plain_symbols
 
 
 class GrammarRows(NamedTuple):
@@ -45,7 +46,11 @@ class GrammarRows(NamedTuple):
         """The grammar with these factors, scaled so that no kind becomes commoner or rarer."""
         factors = jax.device_get(with_tables(self.draft.factors, self.table, log_factors))
         own = replace(factors, constraints=self.draft.constraints, probes=self._probes())
-        return with_automata(self.draft.with_factors(own))
+        cells, blocks = np.asarray(self.table.cells).T, np.asarray(self.table.states)[:, 0]
+        roots, names = plain_symbols(self.draft.symbols), list(self.draft.kinds)
+        exact = [block for block, subtrees in self.subtrees.items() if subtrees.exact]
+        listed = {roots[names[block]]: cells[blocks == block] for block in exact}
+        return with_automata(self.draft.with_factors(own), listed)
 
     def _probes(self) -> tuple[tuple[np.ndarray, ...], ...]:
         """Some of what each attribute reads, by which `load` can tell if it is the same one."""
@@ -59,7 +64,7 @@ class GrammarRows(NamedTuple):
                 return {x.constraint: read_use(tables, tree, jnp.array(0), x)[1] for x in uses}
 
             found |= subtrees.each(tables, values, rows)[0]
-        return tuple(found[index] for index in sorted(found))
+        return as_floats(tuple(found[index] for index in sorted(found)))
 
 
 def tabulate_grammar(

@@ -70,7 +70,8 @@ class ParsePosterior:
         The variables along the coordinate `node` are `present`; the node's `row`, `column`,
         `scale`, `rotation` and `mirrored`; and its `reading`, an index into `readings`, or else -1.
         The law of a pose is that given presence: draws that lack the node repeat those that have
-        it, and only if none has is it NaN.
+        it, and only if none has is it NaN. The repeats flatter a pose's R-hat and effective sample
+        size, so judge mixing by `present`. ArviZ gives NaN for those of a constant.
 
         Returns:
             ArviZ's record of the draws of `n_objects`, `log_posterior` and the nodes' variables.
@@ -187,7 +188,7 @@ def _summary(mcmc: ParseMCMC, best: Parse, draws: Draws) -> ParsePosterior:
 
 
 def _filled(rows: Int[np.ndarray, " draw"]) -> Int[np.ndarray, " draw"]:
-    """Each -1 takes a row of the others, evenly and in order, which keeps their law and mixing."""
+    """Each -1 takes a row of the others, evenly and in order, which keeps their law."""
     found, gaps = rows[rows >= 0], np.flatnonzero(rows < 0)
     if not len(found):
         return rows

@@ -17,6 +17,7 @@ from scipy import special, stats
 import compjax as cj
 from compjax import inference
 from compjax.distributions import ObjectPicture
+from compjax.scenes.constraints import splitting
 
 SIZE = (6, 30)
 MARKS = np.random.default_rng(0).normal(size=(11, 1, 5, 5))
@@ -66,34 +67,71 @@ def constrained(seed, correlated, inner):
     rng = np.random.default_rng(seed)
     rules = [("word", ends, 3), ("pair", inner, {same: 2, leans: 4}[inner])]
     rules = [cj.Constraint(x, attribute=y, target=rng.dirichlet([9] * n)) for x, y, n in rules]
-    grammar = inference.perturb(nested(rng, correlated), rules).model
+    return inference.perturb(nested(rng, correlated), rules).model, noisy_marks(rng)
+
+
+def noisy_marks(rng):
     picture = rng.normal(size=SIZE)
     for column in rng.choice([3, 11, 22], 2, replace=False):
         picture[:5, column : column + 5] += MARKS[rng.integers(2), 0]
-    return grammar, picture
+    return picture
 
 
-CASES = pytest.mark.parametrize(("correlated", "inner"), [(0, same), (0, leans), (1, leans)])
+CASES = pytest.mark.parametrize(("correlated", "inner"), [(0, same), (1, leans)])
 
 
-@CASES
-@settings(max_examples=3)
-@given(seed=st.integers(0, 10_000))
-def test_the_log_ratio_is_the_sum_over_every_tree(seed, correlated, inner):
-    grammar, picture = constrained(seed, correlated, inner)
+@st.composite
+def small_grammars(draw):
+    """Two levels of two parts, some of them optional, and a random rule on each level."""
+    rng = np.random.default_rng(draw(st.integers(0, 10_000)))
+    kinds = dict(nested(rng, correlated=draw(st.booleans())).kinds)
+    for name in ("pair", "word"):
+        optional = draw(st.integers(0, 1))
+        pairs = enumerate(kinds[name].parts)
+        parts = [replace(x, presence=0.7 if rank == optional else 1) for rank, x in pairs]
+        kinds[name] = replace(kinds[name], parts=parts)
+
+    def rule(kind, paths):
+        first, second = draw(st.permutations(paths))
+        table = rng.integers(2, size=(3, 3))
+        table[1, 1:] = 0, 1  # Both values can occur.
+
+        def attribute(x):
+            return jnp.asarray(table)[x[first].choice + 1, x[second].choice + 1]
+
+        return cj.Constraint(kind, attribute=attribute, target=rng.dirichlet([30, 30]))
+
+    rules = [rule("word", ["c", draw(st.sampled_from(["pair/a", "pair/b"]))])]
+    rules.append(rule("pair", ["a", "b"]))
+    return inference.perturb(cj.Grammar(kinds), rules).model, noisy_marks(rng)
+
+
+def assert_is_the_sum(grammar, picture):
     (found,), (error,) = grammar.log_ratio([picture], with_error=True)
     assert found == pytest.approx(listed_twin.log_ratio(grammar, "word", picture), abs=1e-3)
     assert error == 0
 
 
+@pytest.mark.slow
+@settings(max_examples=5)
+@given(small_grammars())
+def test_the_log_ratio_is_the_sum_over_every_tree(case):
+    assert_is_the_sum(*case)
+
+
+@pytest.mark.parametrize("correlated", [0, pytest.param(1, marks=pytest.mark.slow)])
+def test_so_it_is_where_a_rule_reads_an_offset(correlated):
+    assert_is_the_sum(*constrained(0, correlated, leans))
+
+
+@pytest.mark.slow
 def test_correlations_count_without_constraints():
-    grammar, picture = nested(np.random.default_rng(0), True), constrained(0, True, same)[1]
-    expected = listed_twin.log_ratio(grammar, "word", picture)
-    assert grammar.log_ratio([picture])[0] == pytest.approx(expected, abs=1e-3)
+    rng = np.random.default_rng(0)
+    assert_is_the_sum(nested(rng, True), noisy_marks(rng))
 
 
 @CASES
-@pytest.mark.slow
+@pytest.mark.long
 def test_an_estimate_lies_within_its_error(correlated, inner):
     grammar, _ = constrained(1, correlated, inner)
     pictures = np.random.default_rng(0).normal(size=(20, *SIZE))
@@ -103,7 +141,7 @@ def test_an_estimate_lies_within_its_error(correlated, inner):
     assert errors.max() < 0.3 if correlated else errors.max() < 1e-3
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("draws", [None, 4096])
 def test_the_gradient_agrees_with_a_difference(draws):
     grammar, picture = constrained(2, True, leans)
@@ -139,30 +177,49 @@ def test_the_best_parse_and_the_draws_follow_the_list(correlated, inner, key):
     assert posterior.mcmc.get_samples()["log_posterior"].mean() == pytest.approx(expected, abs=0.2)
 
 
-@pytest.mark.slow
-def test_a_check_digit_of_base_11_mends_a_clear_misprint(key):
-    """Every likely reading breaks the rule, and each digit has one mend."""
+def misprinted_code(length):
+    """Digits with a check digit of base 11, and a clear picture that breaks the rule."""
     kinds = {f"mark {index}": mark(index, 12.0) for index in range(11)}
     kinds |= {"digit": cj.Choice(list(kinds)[:10]), "check": cj.Choice(list(kinds))}
-    parts = [
-        cj.Part("check" if x == 5 else "digit", (0, 7 * x - 18), reach=1, role=str(x))
-        for x in range(6)
-    ]
+    names = enumerate(["digit"] * length + ["check"])
+    parts = [cj.Part(name, (0, 7 * x - 18), reach=1, role=str(x)) for x, name in names]
 
     def rule(x):
-        return sum((place + 1) * x[str(place)].choice for place in range(6)) % 11 == 0
+        return sum((place + 1) * x[str(place)].choice for place in range(length + 1)) % 11 == 0
 
     plain = cj.Grammar(kinds | {"code": cj.Composition(parts)})
     grammar = inference.perturb(plain, [cj.Constraint("code", attribute=rule, target=[0, 1])]).model
-    picture = 0.4 * np.random.default_rng(0).normal(size=(9, 42))
-    for place, digit in enumerate([3, 1, 4, 1, 5, 9]):
-        picture[2:7, 7 * place + 1 : 7 * place + 6] += MARKS[digit, 0]
+    picture = 0.2 * np.random.default_rng(0).normal(size=(9, 7 * length + 7))
+    for place, digit in enumerate("3141592"[: length + 1]):
+        picture[2:7, 7 * place + 1 : 7 * place + 6] += MARKS[int(digit), 0]
+    return grammar, picture
+
+
+@pytest.mark.long
+def test_a_check_digit_of_base_11_mends_a_clear_misprint_of_six_digits(key):
+    grammar, picture = misprinted_code(6)
     posterior = inference.sample_parses(key, grammar, picture, progress=False)
     texts = [draw.objects[0].text for draw in posterior.draws[::10]]
     for text in {*texts, posterior.parse.objects[0].text}:
         assert sum((i + 1) * "0123456789X".index(x) for i, x in enumerate(text)) % 11 == 0
-        assert sum(a != b for a, b in zip(text, "314159", strict=True)) == 1
+        assert sum(a != b for a, b in zip(text, "3141592", strict=True)) == 1
     assert len(set(texts)) > 1
+
+
+@pytest.mark.long
+def test_an_estimate_from_no_lawful_draw_is_refused(monkeypatch):
+    monkeypatch.setattr(splitting, "MAX_TRANSITIONS", 0)
+    grammar, picture = misprinted_code(2)
+    with pytest.raises(ValueError, match="no tree that was drawn obeys"):
+        grammar.log_ratio([picture], draws=8)
+    assert np.isinf(grammar.log_ratio([picture], draws=8, with_error=True)[1])
+
+
+@pytest.mark.long
+def test_a_constrained_grammar_has_a_gradient_of_its_own():
+    grammar, picture = constrained(0, False, same)
+    slopes = jax.grad(lambda x: x.log_ratio(picture[None])[0])(grammar)
+    assert abs(slopes.kinds["pair"].parts[1].presence) > 1e-3
 
 
 def test_the_manual_reproduces_the_log_ratio():
@@ -214,6 +271,43 @@ def test_an_unrelated_kind_that_shares_a_part_changes_no_score():
 
 
 @pytest.mark.slow
+def test_a_shared_part_does_not_beat_the_object_that_weighs_it_less():
+    outline = np.random.default_rng(0).normal(size=(1, 9, 9))
+    law = cj.templates.ExponentialLaw(jnp.asarray(9.0))
+    kinds = {"b": mark(1, 9.0)} | {
+        name: cj.Terminal(cj.TemplateMixture.from_templates(x, law=law))
+        for name, x in (("a", outline), ("c", outline[:, 2:7, 2:7]))
+    }
+    kinds["face"] = cj.Composition([cj.Part("a", reach=0), cj.Part("c", reach=1, presence=0.8)])
+    other = {"other": cj.Composition([cj.Part("a", reach=0), cj.Part("b", (0, 12), reach=1)])}
+    picture = 0.3 * np.random.default_rng(1).normal(size=(15, 30))
+    picture[3:12, 3:12] += outline[0]
+    (alone,), (joined,) = (
+        inference.parse(cj.Grammar(x), picture).objects for x in (kinds, kinds | other)
+    )
+    assert (joined.kind, joined.score) == ("face", pytest.approx(alone.score, abs=1e-3))
+
+
+@pytest.mark.long
+def test_objects_that_overlap_a_shared_part_differently_are_stacked():
+    def grammar(gap):
+        kinds = {x: mark(i) for i, x in enumerate("abc")}
+        for name, at in (("b", 8), ("c", gap)):
+            kinds[f"a{name}"] = cj.Composition(
+                [cj.Part("a", reach=0), cj.Part(name, (0, at), presence=0.5)]
+            )
+        rule = cj.Constraint("ab", attribute=has_b, target=[0.2, 0.8])
+        return inference.perturb(cj.Grammar(kinds), [rule]).model
+
+    def has_b(x):
+        return x["b"].present
+
+    grammars, pictures = [grammar(8), grammar(2)], np.random.default_rng(0).normal(size=(3, *SIZE))
+    found = jax.vmap(lambda x: x.log_ratio(pictures))(cj.scenes.stack(grammars))
+    np.testing.assert_allclose(found, [x.log_ratio(pictures) for x in grammars], atol=1e-3)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("correlated", [False, True])
 def test_a_stack_scores_as_each_grammar_does(correlated):
     def pair(gap, reach, presence, rho):
@@ -234,10 +328,10 @@ def test_grammars_of_other_kinds_are_not_stacked():
         cj.scenes.stack([cj.Grammar({"a": mark(0)}), cj.Grammar({"b": mark(0)})])
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("inner", [same, leans])
-def test_free_parameters_give_valid_grammars_and_true_gradients(inner):
-    grammar, picture = constrained(4, True, inner)
+@pytest.mark.long
+@CASES
+def test_free_parameters_give_valid_grammars_and_true_gradients(correlated, inner):
+    grammar, picture = constrained(4, correlated, inner)
     free, rebuild = grammar.unconstrained()
     rng, score = np.random.default_rng(0), jax.jit(lambda x: rebuild(x).log_ratio(picture[None])[0])
     assert score(free) == pytest.approx(float(grammar.log_ratio([picture])[0]), abs=1e-3)
@@ -255,8 +349,8 @@ def test_free_parameters_give_valid_grammars_and_true_gradients(inner):
         listed_twin.log_ratio(near, "word", picture), abs=2e-3
     )
     for step in (30.0, 1e30):
-        far = rebuild(moved(step))
-        assert np.isfinite(cj.Grammar(far.kinds).log_ratio([picture])).all()
+        assert np.isfinite(score(moved(step)))
+        cj.Grammar(rebuild(moved(step)).kinds)  # It checks every number.
 
 
 def test_invalid_probabilities_are_refused():

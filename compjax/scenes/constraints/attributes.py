@@ -60,6 +60,11 @@ class _Descendant:
         raise TypeError("compare a field of a part, such as x[role].choice, and not the part")
 
 
+def field_type(field: str) -> np.dtype:
+    """The type of a descendant's field."""
+    return jnp.result_type(_FIELDS[field])
+
+
 def roles_of(kind: Any) -> dict[str, Part]:
     """A kind's children by their names in a parse. An alternative is a part at its own place."""
     if isinstance(kind, Composition):

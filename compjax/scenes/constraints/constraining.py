@@ -19,6 +19,7 @@ from compjax.scenes.chart.subtrees import Tree
 from compjax.scenes.constraints.attributes import read_node, reads_of
 from compjax.scenes.constraints.factors import (
     Factors,
+    as_floats,
     evaluate,
     probe_cells,
     read_use,
@@ -59,10 +60,19 @@ def constrained(
     return grammar.assembled(structure, grammar.kinds, factors)
 
 
-def with_automata(grammar: Any) -> Any:
-    """A result of `constrained` whose chart counts its constraints, if they can be listed."""
-    automata = compile_automata(grammar.kinds, grammar.symbols, grammar.tables)
+def with_automata(grammar: Any, listed: Mapping[int, np.ndarray] | None = None) -> Any:
+    """A result of `constrained` whose chart counts its constraints. See `compile_automata`."""
+    automata = compile_automata(grammar.kinds, grammar.symbols, grammar.tables, listed or {})
     return grammar.with_factors(replace(grammar.factors, automata=automata))
+
+
+def with_parts_apart(grammar: Any) -> Any:
+    """The same prior, with a copy of each part for each object that has it."""
+    factors, kinds = grammar.factors, grammar.kinds
+    split = split_terminals(kinds, factors.constraints, factors.reads) if factors else ()
+    structure = structure_of(kinds, grammar.conventions, split, apart=True)
+    apart = grammar.assembled(structure, kinds, factors and replace(factors, automata=None))
+    return with_automata(apart) if factors and factors.automata else apart
 
 
 def possible_values(
@@ -122,7 +132,8 @@ def restored(plain: Any, fields: Mapping[str, Any], attributes: Any) -> Any:
     functions = match_attributes(attributes, [brick for brick, *_ in saved])
     constraints = list(map(Constraint.restored, saved, functions))
     grammar = constrained(plain, constraints, fields["reads"])
-    grammar = grammar.with_factors(replace(grammar.factors, **{x: fields[x] for x in _STORED}))
+    stored = {name: fields[name] for name in _STORED} | {"probes": as_floats(fields["probes"])}
+    grammar = grammar.with_factors(replace(grammar.factors, **stored))
     sizes = [constraints[use.constraint].target.size for use in grammar.factors.uses]
     arrays = (*fields["log_tables"], fields["log_means"], fields["log_bounds"])
     if list(map(np.shape, arrays)) != [(n,) for n in (*sizes, *[len(plain.kinds)] * 2)]:

@@ -24,6 +24,7 @@ from compjax.scenes.constraints.attributes import (
     Path,
     Read,
     Route,
+    field_type,
     follow,
     kind_at,
     placed_node,
@@ -214,6 +215,11 @@ def symbol_bounds(factors: Factors, symbols: Sequence[Symbol], kind: np.ndarray)
     return xp.asarray(bounds)
 
 
+def as_floats(probes: Any) -> Any:
+    """Probes as leaves that `jax.grad` accepts."""
+    return jax.tree.map(lambda x: np.asarray(x, jnp.result_type(float)), probes)
+
+
 def probe_cells(factors: Factors) -> tuple[Int[np.ndarray, " probe"], ...]:
     """Where each constraint's attribute puts its probes."""
 
@@ -221,6 +227,7 @@ def probe_cells(factors: Factors) -> tuple[Int[np.ndarray, " probe"], ...]:
         def one(*own: Array) -> Array:
             return cell_of(constraint, *evaluate(constraint, reads, own))
 
-        return np.asarray(jax.vmap(one)(*map(jnp.asarray, values)) if values else one()[None])
+        typed = [jnp.asarray(x, field_type(y)) for x, (_, y) in zip(values, reads, strict=True)]
+        return np.asarray(jax.vmap(one)(*typed) if values else one()[None])
 
     return tuple(map(cells, factors.constraints, factors.reads, factors.probes))

@@ -15,7 +15,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
-from compjax.bricks.enumeration import MAX_INTERPRETATIONS
 from compjax.bricks.population import DEFAULT_DRAWS
 from compjax.core.chunking import map_in_chunks
 from compjax.io.validation import check_key
@@ -24,6 +23,8 @@ from compjax.scenes.constraints.attributes import Path
 from compjax.scenes.constraints.factors import Use
 from compjax.scenes.writing.symbols import TEMPLATES, Symbol, plain_symbols
 from compjax.scenes.writing.tables import Tables
+
+MAX_SUBTREES = 12_000_000  # Six digits and a check digit. Listing them takes about a gigabyte.
 
 
 class Subtrees(NamedTuple):
@@ -61,14 +62,14 @@ def subtrees_of(
             return listed
         if key is None:
             raise ValueError(
-                f"the constraints on {name!r} tell apart over {MAX_INTERPRETATIONS:,} subtrees; "
+                f"the constraints on {name!r} tell apart over {MAX_SUBTREES:,} subtrees; "
                 "pass key=jax.random.key(0) to work on draws instead"
             )
     if key is None:
         raise ValueError("draws need a key, such as key=jax.random.key(0)")
     count, own_key = DEFAULT_DRAWS if draws is None else draws, check_key(key)
-    if not isinstance(count, Integral) or not 1 <= count <= MAX_INTERPRETATIONS:
-        raise ValueError(f"draws must be from 1 to {MAX_INTERPRETATIONS:,}, not {draws}")
+    if not isinstance(count, Integral) or not 1 <= count <= MAX_SUBTREES:
+        raise ValueError(f"draws must be from 1 to {MAX_SUBTREES:,}, not {draws}")
 
     def drawn(row: Array) -> tuple[Tree, Array]:
         start = bare_root(tables, jnp.array(root), jnp.array(0), jnp.zeros(2, int))
@@ -85,7 +86,7 @@ def listed_subtrees(
     needs = _needs([use for use in tables.factors.uses if use.block == block])
     lister = Lister(kinds, symbols, needs, tables.choices)
     state = lister.state(root, ())
-    if (size := lister.sizes[state]) > MAX_INTERPRETATIONS:
+    if (size := lister.sizes[state]) > MAX_SUBTREES:
         return lister, None
     row = partial(_unrank, jax.tree.map(jnp.asarray, tables), lister.arrays(), root, state)
     return lister, Subtrees(row, size, exact=True)

@@ -29,9 +29,15 @@ class _TooLarge(Exception):
 
 
 def compile_automata(
-    kinds: Mapping[str, Any], symbols: Sequence[Symbol], tables: Tables
+    kinds: Mapping[str, Any],
+    symbols: Sequence[Symbol],
+    tables: Tables,
+    listed: Mapping[int, Int[np.ndarray, "subtree use"]],
 ) -> Automata | None:
-    """Those of a grammar's constraints; or None if what they read is too much to list."""
+    """Those of a grammar's constraints; or None if what they read is too much to list.
+
+    `listed` has, for some symbols, the `block_cells` of every subtree, which are slow to find.
+    """
     uses, names, splitter = tables.factors.uses, list(kinds), _Splitter(symbols)
     for number, symbol in enumerate(symbols):
         block = names.index(symbol.name)
@@ -40,9 +46,9 @@ def compile_automata(
         lister, subtrees = listed_subtrees(kinds, symbols, tables, block, number)
         if subtrees is None:
             return None
-        cells, labels = _distinct(
-            subtrees.each(tables, partial(block_cells, tables, block=block))[0]
-        )
+        if (every := listed.get(number)) is None:
+            every, _ = subtrees.each(tables, partial(block_cells, tables, block=block))
+        cells, labels = _distinct(every)
         try:
             splitter.split(lister, number, (), labels, cells)
         except _TooLarge:

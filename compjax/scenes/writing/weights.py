@@ -45,6 +45,7 @@ def structure_of(
     conventions: Conventions,
     split: Collection[str] = (),
     weighed_as: Mapping[str, Any] | None = None,
+    apart: bool = False,
 ) -> Structure:
     """Work out a grammar's structure. Its numbers may be traced.
 
@@ -53,6 +54,8 @@ def structure_of(
         conventions: Its conventions.
         split: As in `compile_symbols`.
         weighed_as: The same kinds with other numbers, whose overlaps are to hold.
+        apart: Whether objects have copies of their own even where they weigh a part alike, so that
+            the number of symbols does not depend on any offset.
     """
     plain = {name: untraced(name, kind) for name, kind in kinds.items()}
     symbols, usual = compile_symbols(plain, split), weighed_as or plain
@@ -60,7 +63,14 @@ def structure_of(
     families = [[x] for x in objects] if conventions.weights_by_object else [objects]
     below = [_descendants(symbols, roots) for roots in families]
     found = [_usual_overlaps(usual, symbols, own, conventions.area_exponent) for own in below]
-    return Structure(tuple(kinds), *_with_copies(symbols, below, found), conventions)
+    # Clutter is the first family. It has each kind's least weight, so no part beats its object.
+    least: dict[str, UsualOverlap] = {}
+    for own in found:
+        least |= {name: min(x, least.get(name, x)) for name, x in own.items()}
+    parts = [(number, x) for number, x in enumerate(symbols) if not x.is_object]
+    loose = [number for number, x in parts if apart or x.may_be_root or not x.edges]
+    copies = _with_copies(symbols, [_descendants(symbols, loose), *below], [least, *found], apart)
+    return Structure(tuple(kinds), *copies, conventions)
 
 
 def _descendants(symbols: Sequence[Symbol], roots: Sequence[int]) -> list[int]:
@@ -74,23 +84,26 @@ def _descendants(symbols: Sequence[Symbol], roots: Sequence[int]) -> list[int]:
 
 
 def _with_copies(
-    symbols: Sequence[Symbol], families: list[list[int]], usual: list[dict[str, UsualOverlap]]
+    symbols: Sequence[Symbol],
+    families: list[list[int]],
+    usual: list[dict[str, UsualOverlap]],
+    apart: bool,
 ) -> tuple[tuple[Symbol, ...], tuple[UsualOverlap, ...]]:
     """Each symbol once for each way in which the families that have it weigh its terminals."""
-    # A version is a terminal's overlap, or else the version of each child.
+    # A version has an owner, and a terminal's overlap or else the version of each child.
     versions: list[dict[Any, int]] = [{} for _ in symbols]
-    for family, own in zip(families, usual, strict=True):
+    for owner, (family, own) in enumerate(zip(families, usual, strict=True)):
         taken: dict[int, int] = {}
         for number in family:
             symbol, known = symbols[number], versions[number]
-            version = tuple(taken[edge.child] for edge in symbol.edges) or own[symbol.name]
+            below = tuple(taken[edge.child] for edge in symbol.edges)
+            version = owner * apart, below or own.get(symbol.name, UsualOverlap())
             taken[number] = known.setdefault(version, len(known))
-    first = {name: overlap for own in usual[::-1] for name, overlap in own.items()}
     starts = np.cumsum([0, *(max(len(x), 1) for x in versions)]).tolist()
     copies, overlaps = [], []
     for symbol, known in zip(symbols, versions, strict=True):
-        unnamed = (0,) * len(symbol.edges) or first.get(symbol.name, UsualOverlap())
-        for index, version in enumerate(known or [unnamed]):
+        unnamed = 0, (0,) * len(symbol.edges)
+        for index, (_, version) in enumerate(known or [unnamed]):
             pairs = zip(symbol.edges, version, strict=False)
             edges = tuple(replace(edge, child=starts[edge.child] + own) for edge, own in pairs)
             copies.append(replace(symbol, edges=edges, is_copy=index > 0))

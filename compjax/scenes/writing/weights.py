@@ -90,15 +90,15 @@ def _with_copies(
     apart: bool,
 ) -> tuple[tuple[Symbol, ...], tuple[UsualOverlap, ...]]:
     """Each symbol once for each way in which the families that have it weigh its terminals."""
-    # A version has an owner, and a terminal's overlap or else the version of each child.
+    # A version is a terminal's overlap, or else the version of each child.
     versions: list[dict[Any, int]] = [{} for _ in symbols]
     for owner, (family, own) in enumerate(zip(families, usual, strict=True)):
         taken: dict[int, int] = {}
         for number in family:
             symbol, known = symbols[number], versions[number]
             below = tuple(taken[edge.child] for edge in symbol.edges)
-            version = owner * apart, below or own.get(symbol.name, UsualOverlap())
-            taken[number] = known.setdefault(version, len(known))
+            key = owner * apart, below or own.get(symbol.name, UsualOverlap())
+            taken[number] = known.setdefault(key, len(known))
     starts = np.cumsum([0, *(max(len(x), 1) for x in versions)]).tolist()
     copies, overlaps = [], []
     for symbol, known in zip(symbols, versions, strict=True):

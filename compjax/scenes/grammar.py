@@ -254,8 +254,9 @@ class Grammar:
     ) -> tuple[np.ndarray, Parse]:
         """Draw a picture and its true parse, from the model that `inference.parse` scores.
 
-        The centre of every brick lies in the picture, and roots keep clear of each other while
-        there is room. The background is white noise. Under a front end the picture is one of cells.
+        The centre of every brick lies in the picture. Roots that are asked for keep clear of each
+        other while there is room, and those that come by chance may overlap by up to half. The
+        background is white noise. Under a front end the picture is one of cells.
 
         Args:
             key: The source of randomness.

@@ -391,3 +391,11 @@ def test_a_continuous_attribute_follows_its_distribution(key, tmp_path):
     np.testing.assert_allclose(traced(13.3), grammar.log_ratio(noise), atol=1e-3)
     with pytest.raises(ValueError, match=r"0% of its mass .* from 5.5 to 18.5"):
         grammar.with_targets([dist.Normal(40.0, 1.0)])
+
+
+def test_roots_that_come_by_chance_may_touch_but_not_coincide(key):
+    grammar = cj.Grammar({"a": replace(mark(0), p_on=0.01)})
+    centers = np.array([x.center for x in grammar.sample(key, (100, 100))[1].objects])
+    shared = np.maximum(5 - np.abs(centers[:, None] - centers), 0).prod(axis=-1)
+    inside = ((centers > 2) & (centers < 97)).all(axis=1)
+    assert 0 < np.triu(shared, 1)[inside][:, inside].max() <= 25 / 2

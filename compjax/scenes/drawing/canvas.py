@@ -117,10 +117,13 @@ class Canvas:
         raise ValueError(f"{size} has no room for {count} of {name!r}")
 
     def add_by_chance(self, symbol: int) -> Node | None:
-        """A root, unless at a random cell it would leave the picture. It moves clear of others."""
+        """A root at a random cell, unless it would leave the picture or lie mostly under others.
+
+        To move it clear instead would make lone roots commoner than the prior has them.
+        """
         found = self._propose(symbol)
-        if found.first_fits and (index := self._first_clear(found.boxes)) is not None:
-            return self._paint(found.drawn, found.places[index], found.boxes[index])
+        if found.first_fits and self._under(found.boxes[0]).mean() <= 0.5:
+            return self._paint(found.drawn, found.places[0], found.boxes[0])
         return None
 
     def add_at(self, kind: str, level: int, center: np.ndarray) -> Node:

@@ -59,6 +59,7 @@ def drawn(grammar, size, count=1000):
 def fitted(start, pictures, learn, **options):
     fit = inference.fit_grammar(jax.random.key(0), start, pictures, learn=learn, **options)
     assert fit.converged
+    assert (np.diff(fit.objective) >= 0).all()
     assert fit.objective[-1] > fit.objective[0]
     return fit
 

@@ -1,6 +1,7 @@
 """Scenes: kinds of bricks, repeated over a lattice of poses."""
 
 from compjax.scenes.grammar import Grammar
+from compjax.scenes.results.counts import Count
 from compjax.scenes.results.nodes import Node, Parse
 from compjax.scenes.results.tracks import Track, Tracks
 from compjax.scenes.stacking import stack
@@ -12,6 +13,7 @@ __all__ = [
     "Choice",
     "Composition",
     "Conventions",
+    "Count",
     "Grammar",
     "Motion",
     "Node",

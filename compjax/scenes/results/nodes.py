@@ -5,12 +5,14 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from jaxtyping import ArrayLike, Float, UInt8
+from jaxtyping import ArrayLike, Float, Int32, UInt8
 
 from compjax.core.poses import rotation_matrix
+from compjax.scenes.results.counts import Count
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -35,8 +37,8 @@ class Node:
         text: What its terminals read as, in order, or None.
         template: For a terminal, the most probable template.
         present: False for a part that is hidden or missing. It is put where it would be expected.
-        probability: Its posterior probability, in a parse from `inference.sample_parses` or a
-            reader. For a missing part, it is that of its being there after all.
+        probability: Its posterior probability, in a parse from `inference.sample_parses`, a
+            detector or a reader. For a missing part, it is that of its being there after all.
         alternatives: In such a parse, what a node with a text may read as, likeliest first, each
             with its probability.
         rotation: Degrees anticlockwise.
@@ -47,6 +49,8 @@ class Node:
         view: For a `Choice` among views, the one that was taken.
         spread: For a part that is a terminal or is missing, how far off its centre may be: the
             root-mean-square distance in pixels under the posterior, given its whole's pose.
+        visible: For a detector's object, the share of it that is neither hidden nor outside the
+            picture.
     """
 
     kind: str
@@ -66,6 +70,7 @@ class Node:
     refinement: tuple[float, ...] = (0.0, 0.0, 1.0, 0.0)
     view: str | None = None
     spread: float | None = None
+    visible: float | None = None
 
     @property
     def corners(self) -> Float[np.ndarray, "4 2"]:
@@ -138,6 +143,8 @@ class Parse:
         shape: The picture's rows and columns.
         log_posterior: Against the interpretation in which everything is background.
         turns: The number of angles and mirror images that were searched, which share each `p_on`.
+        owners: The `masks`, if the model found each object's outline; or else None.
+        expected: The `count`, if the model gave one; or else None.
     """
 
     objects: tuple[Node, ...]
@@ -145,29 +152,68 @@ class Parse:
     shape: tuple[int, ...]
     log_posterior: float = 0.0
     turns: int = 1
+    owners: Int32[np.ndarray, "row column"] | None = None
+    expected: Count | None = None
+
+    def __post_init__(self) -> None:
+        if self.owners is None:
+            return
+        owners = np.asarray(self.owners, np.int32)
+        if owners.shape != tuple(self.shape):
+            raise ValueError(f"owners has shape {owners.shape}, but the picture has {self.shape}")
+        if owners.min(initial=0) < 0 or owners.max(initial=0) > len(self.objects):
+            raise ValueError(f"owners must be from 0 to {len(self.objects)}, the number of objects")
+        object.__setattr__(self, "owners", owners)
+
+    @cached_property
+    def masks(self) -> Int32[np.ndarray, "row column"]:
+        """Which object each pixel belongs to: k is `objects[k - 1]`, and 0 is none.
+
+        Without `owners`, each object fills its `corners`, and the better one lies in front.
+        """
+        if self.owners is not None:
+            return self.owners
+        masks = np.zeros(self.shape, np.int32)
+        for number in range(len(self.objects), 0, -1):
+            masks[*_pixels_under(self.objects[number - 1], self.shape).T] = number
+        return masks
+
+    @cached_property
+    def count(self) -> Count:
+        """How many objects the picture holds, with a 90% interval.
+
+        Without `expected`, the `objects` are taken as independent, and one that has no
+        `probability` has the sigmoid of its score.
+        """
+        return self.expected or Count.of([probability_of(node) for node in self.objects])
 
     def labels(self) -> UInt8[np.ndarray, "row column"]:
         """Label each pixel as object, clutter or background.
 
         Returns:
             For each pixel, 2 under a terminal of an object, 1 under one of clutter, or else 0.
+            Any pixel that `owners` gives to an object is 2.
         """
         labels = np.full(self.shape, BACKGROUND, np.uint8)
         for label, roots in ((CLUTTER, self.clutter), (OBJECT, self.objects)):
             for node in (node for root in roots for _, node in root.walk()):
                 if node.template is not None:
                     labels[*_pixels_under(node, self.shape).T] = label
+        if self.owners is not None:
+            labels[self.owners > 0] = OBJECT
         return labels
 
     def to_dict(self) -> dict[str, Any]:
         """The parse as plain numbers and text, with floats rounded to four decimals.
 
         Returns:
-            Its `shape`, `log_posterior`, `objects` and `clutter`, with each node's `to_dict`.
+            Its `shape`, `log_posterior`, `count`, `objects` and `clutter`, with each node's
+            `to_dict`.
         """
         return {
             "shape": list(self.shape),
             "log_posterior": _rounded(self.log_posterior),
+            "count": _rounded(vars(self.count)),
             "objects": [node.to_dict() for node in self.objects],
             "clutter": [node.to_dict() for node in self.clutter],
         }
@@ -207,6 +253,13 @@ class Parse:
         printer.text("\n".join([repr(self), *trees, *[f"and {rest:,} more"] * bool(rest)]))
 
 
+def probability_of(node: Node) -> float:
+    """An object's probability, or failing that the one that its score stands for."""
+    if node.probability is None:
+        return float(np.exp(-np.logaddexp(0, -node.score)))
+    return min(node.probability, 1.0)  # A sum of weights may be rounded past 1.
+
+
 def box_around(
     center: Sequence[float] | np.ndarray, size: Sequence[float] | np.ndarray, rotation: float = 0.0
 ) -> tuple[float, ...]:
@@ -220,6 +273,8 @@ def _pixels_under(node: Node, shape: tuple[int, ...]) -> np.ndarray:
     first, last = np.clip([corners.min(axis=0), corners.max(axis=0) + 1], 0, shape).astype(int)
     pixels = np.indices(last - first).reshape(2, -1).T + first
     sides = corners[[1, 3]] - corners[0]
+    if not sides.any(axis=1).all():
+        return pixels[:0]
     along = (pixels - corners[0]) @ sides.T / np.square(sides).sum(axis=1) + 1e-6
     return pixels[((along >= 0) & (along < 1)).all(axis=1)]
 

@@ -58,6 +58,16 @@ class SceneModel:
         return self.grammar.front_end
 
     @property
+    def kinds(self) -> tuple[str, ...]:
+        """What its objects may be called."""
+        return object_kinds(self.grammar)
+
+    @property
+    def color(self) -> bool:
+        """Whether pictures should be read in colour for it."""
+        return sees_color(self.grammar)
+
+    @property
     def points(self) -> tuple[str, ...]:
         """The names of its landmarks. A detector has none: its objects have boxes of their own."""
         wholes = [x for x in self.grammar.kinds.values() if isinstance(x, Composition)]
@@ -174,9 +184,9 @@ def _swapped(model: SceneModel, node: Node) -> Node:
     return replace(node, parts=parts)
 
 
-def object_kinds(grammar: Grammar) -> list[str]:
+def object_kinds(grammar: Grammar) -> tuple[str, ...]:
     """What a grammar's objects may be called."""
-    return list(dict.fromkeys(x.name for x in grammar.symbols if x.is_object))
+    return tuple(dict.fromkeys(x.name for x in grammar.symbols if x.is_object))
 
 
 def parts_by_role(node: Node) -> dict[str, Node]:

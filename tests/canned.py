@@ -25,8 +25,19 @@ def node(kind, score, top, left, side=10, **points):
     return Node(kind, float(score), (top, left, side, side), center, 1.0, parts)
 
 
-def install(monkeypatch, objects, kinds, points=()):
-    """Write m.cjx, and pictures/N.png for each list of `objects`, which the model then finds."""
+def triangles(objects):
+    """Their label image. The later lies in front, so a weak object takes a strong one's pixels."""
+    owners = np.zeros(SHAPE, int)
+    for number, (top, left, side, _) in enumerate((x.box for x in objects), start=1):
+        owners[top : top + side, left : left + side][np.tri(side, dtype=bool)] = number
+    return owners
+
+
+def install(monkeypatch, objects, kinds, points=(), outlined=False):
+    """Write m.cjx, and pictures/N.png for each list of `objects`, which the model then finds.
+
+    If `outlined`, an object owns the lower left half of its square, with the diagonal.
+    """
     Path("pictures").mkdir()
     for index in range(len(objects)):
         Image.new("L", SHAPE[::-1], index).save(f"pictures/{index}.png")
@@ -36,7 +47,7 @@ def install(monkeypatch, objects, kinds, points=()):
     def parse(_, picture, scales=None, threshold=0, n_objects=None, **__):
         own = objects[round(float(picture.mean()) * 255)]
         kept = own[:n_objects] if n_objects else [x for x in own if x.score > threshold]
-        return Parse(tuple(kept), (), SHAPE)
+        return Parse(tuple(kept), (), SHAPE, owners=triangles(kept) if outlined else None)
 
     def parse_batch(grammar, block, **options):
         return [parse(grammar, picture, **options) for picture in block]

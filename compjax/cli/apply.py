@@ -1,6 +1,7 @@
 """`compjax classify` and `compjax parse`."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -8,15 +9,19 @@ import jax
 import numpy as np
 import typer
 
+from compjax import plots
 from compjax.cli import results
-from compjax.cli.object_table import object_table
+from compjax.cli.object_table import measure_table, object_table
 from compjax.cli.searching import (
-    PICTURES_AT_ONCE,
+    OBJECT_MODELS,
     Angles,
+    MaskFolder,
     Mirrored,
+    ObjectModel,
     OverlayFolder,
     Scales,
     Threshold,
+    kind_names,
     load_ready,
     parse_all,
     parse_stream,
@@ -27,12 +32,11 @@ from compjax.cli.searching import (
 from compjax.commands.arguments import ModelFile, Quiet, Seed, Sources
 from compjax.commands.destinations import check_destinations
 from compjax.commands.output import name_from
-from compjax.commands.overlays import Overlays, an_overlay_in, without_overlays
+from compjax.commands.picture_outputs import PictureOutputs, outputs_in, without_results
 from compjax.commands.resuming import Resume, resumable
 from compjax.commands.streaming import ImageStream
 from compjax.models import Classifier, Reader, SceneModel
 from compjax.models.classifier.model import image_form
-from compjax.models.scene_model import object_kinds
 from compjax.scenes import Parse, Terminal
 
 
@@ -74,6 +78,7 @@ def parse(
         Path | None, typer.Option(help="For --format coco: the COCO file whose ids to use.")
     ] = None,
     overlays: OverlayFolder = None,
+    masks: MaskFolder = None,
     scales: Scales = None,
     rotations: Angles = None,
     mirror: Mirrored = None,
@@ -89,23 +94,23 @@ def parse(
     quiet: Quiet = False,
 ) -> None:
     """Find the objects and their parts in each picture, as JSON Lines, CSV or COCO results."""
-    sources = without_overlays(sources)
+    sources = without_results(sources)
     inputs = [model_file, annotations, *sources]
-    check_destinations(out, an_overlay_in(overlays), inputs=inputs)
+    check_destinations(out, *outputs_in(overlays, masks), inputs=inputs)
     if probabilities and threshold:
         raise ValueError("--threshold does not go with --probabilities")
     if annotations and format != "coco":
         raise ValueError("--annotations gives the ids for --format coco, and goes only with that")
-    model = load_ready(model_file, SceneModel, Reader)
+    model = load_ready(model_file, *OBJECT_MODELS, Reader)
     options: Any = search_flags(scales, rotations, mirror, threshold) | {"n_objects": n_objects}
-    points = point_names(model)
-    ids = results.CocoIds.read(annotations, object_kinds(model.grammar), points)
+    kinds, points = kind_names(model), point_names(model)
+    ids = results.CocoIds.read(annotations, kinds, points)
 
-    def parses(pictures: ImageStream) -> Iterator[tuple[str, Parse]]:
-        drawings = Overlays(overlays, pictures, [*inputs, out])
+    def parses(pictures: ImageStream) -> results.Parses:
+        files = PictureOutputs(overlays, masks, pictures, [*inputs, out])
         for name, picture, found in _parsed(model, pictures, options, probabilities, seed):
-            yield name, found
-            drawings.write(name, found.draw, picture)
+            yield name, picture, found
+            files.write(name, picture, found, partial(plots.parse, found, kinds=kinds))
 
     with resumable(context, out, inputs) as run:
         pictures = ImageStream(sources, 2, sees_color(model), 1, quiet, run)
@@ -113,25 +118,25 @@ def parse(
             results.write_coco(pictures, parses(pictures), ids, points)
         elif format == "csv" or (format is None and out and out.suffix.lower() == ".csv"):
             extras = _extra_columns(model, probabilities)
-            for name, found in parses(pictures):
-                run.write_rows(object_table(name_from(out, name), found.objects, points, extras))
+            for name, picture, found in parses(pictures):
+                table = object_table(name_from(out, name), found.objects, points, extras)
+                run.write_rows(table | measure_table(found, picture))
         else:
             results.write_lines(run, parses(pictures))
     pictures.finish()
 
 
 def _parsed(
-    model: SceneModel | Reader, pictures: ImageStream, options: Any, probabilities: bool, seed: int
+    model: ObjectModel | Reader, pictures: ImageStream, options: Any, probabilities: bool, seed: int
 ) -> Iterator[tuple[str, np.ndarray, Parse]]:
-    if isinstance(model, Reader):  # It always gives probabilities.
-        return parse_stream(pictures, lambda picture: model.parse(picture, **options))
-    if probabilities:
+    if probabilities and not isinstance(model, Reader):  # A reader always gives them.
         key, sampling = jax.random.key(seed), options | {"progress": False}
-        return parse_stream(pictures, lambda x: model.posterior(key, x, **sampling).parse)
-    pictures.block_length = PICTURES_AT_ONCE
+        return parse_stream(pictures, lambda _, x: model.posterior(key, x, **sampling).parse)
     return parse_all(model, pictures, options)
 
 
-def _extra_columns(model: SceneModel | Reader, probabilities: bool) -> list[str]:
-    reads = any(isinstance(x, Terminal) and x.texts for x in model.grammar.kinds.values())
+def _extra_columns(model: ObjectModel | Reader, probabilities: bool) -> list[str]:
+    """What stands beside the score."""
+    kinds = model.grammar.kinds.values() if isinstance(model, SceneModel | Reader) else ()
+    reads = any(isinstance(x, Terminal) and x.texts for x in kinds)
     return ["text"] * reads + ["probability"] * (probabilities or isinstance(model, Reader))

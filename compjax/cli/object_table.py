@@ -3,9 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from compjax.cli.measures import region_measures
 from compjax.io.annotations.columns import BOX_COLUMNS
 from compjax.models.scene_model import parts_by_role
-from compjax.scenes import Node
+from compjax.scenes import Node, Parse
+from compjax.scenes.results.nodes import probability_of
 
 _DECIMALS = 2  # Of a pixel.
 
@@ -32,6 +36,19 @@ def object_table(
     rows = [_cells(node, points, extras) for node in objects] or [[None] * len(header)]
     columns = map(list, zip(*rows, strict=True))
     return {"file": [file] * len(rows), **dict(zip(header, columns, strict=True))}
+
+
+def measure_table(found: Parse, picture: np.ndarray) -> dict[str, list[Any]]:
+    """More columns for the same rows: each object's number, how sure it is, and its mask's size."""
+    columns: dict[str, list[Any]] = {
+        "number": list(range(1, len(found.objects) + 1)),
+        "probability": list(map(probability_of, found.objects)),
+        "visible": [node.visible for node in found.objects],
+    }
+    for name, values in region_measures(found.masks, len(found.objects), picture).items():
+        rounded = values if name == "mean_intensity" else values.round(_DECIMALS) + 0
+        columns[name] = [None if np.isnan(x) else x for x in rounded.tolist()]
+    return {name: cells or [None] for name, cells in columns.items()}
 
 
 def _cells(node: Node, points: Sequence[str], extras: Sequence[str]) -> list[Any]:

@@ -1,6 +1,7 @@
 """Parses as JSON Lines and as COCO results."""
 
 import json
+import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,17 +17,19 @@ from compjax.io.annotations.coco import is_coco, read_coco
 from compjax.io.annotations.faults import interpreting
 from compjax.io.annotations.frames import HALF_PIXEL, Frame, Size
 from compjax.io.cells import valid_text
+from compjax.io.run_lengths import run_lengths
+from compjax.io.samples import MAX_PIXELS
 from compjax.models.scene_model import parts_by_role
 from compjax.scenes import Node, Parse
 
-Parses = Iterable[tuple[str, Parse]]
+Parses = Iterable[tuple[str, np.ndarray, Parse]]
 
 _UNLABELLED, _HIDDEN, _VISIBLE = range(3)  # COCO's flags for a keypoint.
 
 
 def write_lines(run: Run, parses: Parses) -> None:
     """A line of JSON for each picture."""
-    for name, found in parses:
+    for name, _, found in parses:
         run.write(json.dumps({"file": valid_text(name), **found.to_dict()}) + "\n")
 
 
@@ -93,7 +96,7 @@ def _categories(document: Any, kinds: Sequence[str], points: Sequence[str]) -> d
 def write_coco(pictures: ImageStream, parses: Parses, ids: CocoIds, points: Sequence[str]) -> None:
     """One JSON list of every object of a stream. A picture that has no id is skipped."""
     run = pictures.run
-    for number, (name, found) in enumerate(parses, start=pictures.done + 1):
+    for number, (name, _, found) in enumerate(parses, start=pictures.done + 1):
         if (image := ids.image(name, number)) is None:
             pictures.skip(f"{name}: is not one of the images of {ids.path}")
             continue
@@ -103,9 +106,16 @@ def write_coco(pictures: ImageStream, parses: Parses, ids: CocoIds, points: Sequ
         except ValueError:
             pictures.skip(f"{name}: has another aspect than {ids.path} states")
             continue
-        for node in found.objects:
+        masks: list[dict[str, Any]] = [{}] * len(found.objects)
+        if found.owners is not None:
+            if frame.size != size and math.prod(frame.size) > MAX_PIXELS:
+                pictures.skip(f"{name}: has over {MAX_PIXELS:,} pixels, as {ids.path} states it")
+                continue
+            runs = run_lengths(frame.image(found.owners), len(found.objects))
+            masks = [{"segmentation": x} for x in runs]
+        for node, mask in zip(found.objects, masks, strict=True):
             result = {"image_id": image, "file_name": valid_text(name)}
-            result |= _coco_result(node, ids.categories[node.kind], points, frame)
+            result |= _coco_result(node, ids.categories[node.kind], points, frame) | mask
             run.write((",\n" if run.written else "[") + json.dumps(result))
     run.write("]\n" if run.written else "[]\n")
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 import typer
@@ -12,11 +12,15 @@ from compjax.commands.arguments import load_model, parse_numbers, parse_rotation
 from compjax.commands.streaming import ImageStream
 from compjax.inference.scenes.parsing import parse_batch
 from compjax.models import Reader, SceneModel, Tracker, scene_model
-from compjax.models.scene_model import search_options, with_names_swapped
+from compjax.models.scene_model import object_kinds, search_options, with_names_swapped
 from compjax.scenes import Grammar, Parse
 from compjax.templates import ImageError
 
 PICTURES_AT_ONCE = 16
+
+# A model that parses and tracks, and has `kinds`, `points` and `color`.
+ObjectModel: TypeAlias = SceneModel
+OBJECT_MODELS = (SceneModel,)
 
 Scales = Annotated[
     str | None, typer.Option(help="Sizes to look for, such as 1,1.2. [default: the model's]")
@@ -35,6 +39,10 @@ Mirrored = Annotated[
 Threshold = Annotated[float, typer.Option(help="The least score of an object.")]
 OverlayFolder = Annotated[
     Path | None, typer.Option(help="A folder for each picture with what was found in it.")
+]
+MaskFolder = Annotated[
+    Path | None,
+    typer.Option(help="A folder for each picture's label image, in which k is its kth object."),
 ]
 
 
@@ -60,51 +68,58 @@ def load_ready(path: Path, *kinds: type) -> Any:
     return model
 
 
-def sees_color(model: SceneModel | Reader | Tracker | Grammar) -> bool:
+def sees_color(model: ObjectModel | Reader | Tracker | Grammar) -> bool:
     """Whether pictures should be read in colour for a model."""
-    return scene_model.sees_color(model if isinstance(model, Grammar) else model.grammar)
+    own = model.grammar if isinstance(model, Reader | Tracker) else model
+    return scene_model.sees_color(own) if isinstance(own, Grammar) else own.color
 
 
-def point_names(model: SceneModel | Reader) -> tuple[str, ...]:
-    """The names of its objects' points. A detector and a reader have none."""
-    return model.points if isinstance(model, SceneModel) else ()
+def kind_names(model: ObjectModel | Reader) -> tuple[str, ...]:
+    """What its objects may be called."""
+    return object_kinds(model.grammar) if isinstance(model, Reader) else model.kinds
+
+
+def point_names(model: ObjectModel | Reader | Tracker | Grammar) -> tuple[str, ...]:
+    """The names of its objects' points. Only landmarks have any."""
+    return model.points if isinstance(model, OBJECT_MODELS) else ()
 
 
 def parse_stream(
     pictures: ImageStream,
-    parse_one: Callable[[np.ndarray], Parse],
+    parse_one: Callable[[str, np.ndarray], Parse],
     parse_many: Callable[[list[np.ndarray]], list[Parse]] | None = None,
 ) -> Iterator[tuple[str, np.ndarray, Parse]]:
-    """The name, the pixels and the parse of each picture that can be parsed."""
+    """The name, the pixels and `parse_one` of those two, for each picture that can be parsed."""
 
-    def parse_block(block: list[np.ndarray]) -> list[Parse]:
+    def parse_block(names: list[str], block: list[np.ndarray]) -> list[Parse]:
         if parse_many:
             with suppress(ValueError):  # Taken one at a time, the faulty picture shows itself.
                 return parse_many(block)
-        return [
-            _parse_or_image_error(index, parse_one, picture) for index, picture in enumerate(block)
-        ]
+        parses: list[Parse] = []
+        for name, picture in zip(names, block, strict=True):
+            try:
+                parses.append(parse_one(name, picture))
+            except ValueError as error:  # With its index, the stream can skip the picture.
+                raise ImageError(len(parses), str(error)) from error
+        return parses
 
-    return (x for block in pictures.results(parse_block) for x in zip(*block, strict=True))
+    return (x for block in pictures.named_results(parse_block) for x in zip(*block, strict=True))
 
 
 def parse_all(
-    model: SceneModel, pictures: ImageStream, options: dict[str, Any]
+    model: ObjectModel | Reader, pictures: ImageStream, options: dict[str, Any]
 ) -> Iterator[tuple[str, np.ndarray, Parse]]:
-    """`parse_stream` for a scene model, which takes pictures of one size together."""
+    """`parse_stream` by the model's `parse`. A scene model takes pictures of one size together."""
+
+    def parse_one(_: str, picture: np.ndarray) -> Parse:
+        return model.parse(picture, **options)
+
+    if not isinstance(model, SceneModel):
+        return parse_stream(pictures, parse_one)
 
     def parse_many(block: list[np.ndarray]) -> list[Parse]:
         found = parse_batch(model.grammar, block, **search_options(model, **options))
         return [with_names_swapped(model, parse) for parse in found]
 
-    return parse_stream(pictures, lambda picture: model.parse(picture, **options), parse_many)
-
-
-def _parse_or_image_error(
-    index: int, parse_one: Callable[[np.ndarray], Parse], picture: np.ndarray
-) -> Parse:
-    """Parse a block's picture. A fault is raised with its index, so that the stream skips it."""
-    try:
-        return parse_one(picture)
-    except ValueError as error:
-        raise ImageError(index, str(error)) from error
+    pictures.block_length = PICTURES_AT_ONCE
+    return parse_stream(pictures, parse_one, parse_many)

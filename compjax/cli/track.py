@@ -11,11 +11,13 @@ import typer
 
 from compjax import io, models, plots
 from compjax.cli.searching import (
+    OBJECT_MODELS,
     Angles,
     Mirrored,
     Scales,
     Threshold,
     load_ready,
+    point_names,
     search_flags,
     sees_color,
 )
@@ -88,8 +90,8 @@ def track(
     search = {name: value for name, value in search.items() if value or name == "mirror"}
     if box is None and front_end:
         raise ValueError("--front-end goes with --box; a model has its own")
-    model = None if box else load_ready(files[0], models.SceneModel, models.Tracker, Grammar)
-    if search and not isinstance(model, models.SceneModel | Grammar):
+    model = None if box else load_ready(files[0], *OBJECT_MODELS, models.Tracker, Grammar)
+    if search and not isinstance(model, (*OBJECT_MODELS, Grammar)):
         flag = next(iter(search)).replace("_", "-")
         raise ValueError(f"--{flag} is for a detector or landmarks, and not for one marked object")
 
@@ -100,11 +102,10 @@ def track(
     if model is None:
         marked = parse_box("--box", box or "", str(files[0]), frames[0].shape[:2])
         model = models.fit_tracker(
-            jax.random.key(0), frames[0], marked, **fit_options(front_end, None, False)
+            jax.random.key(0), frames[0], marked, **fit_options(front_end, None, None)
         )
     follow: Any = partial(model.track, progress=not quiet, **search)
-    points = model.points if isinstance(model, models.SceneModel) else ()
-    as_text = partial(table_text, layout=layout, first=chosen.start, points=points)
+    as_text = partial(table_text, layout=layout, first=chosen.start, points=point_names(model))
 
     store = None
     try:

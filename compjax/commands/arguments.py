@@ -33,6 +33,20 @@ Rotations = Annotated[
     ),
 ]
 Mirror = Annotated[bool, typer.Option("--mirror", help="Allow mirror images too.")]
+ChosenRotations = Annotated[
+    str | None,
+    typer.Option(
+        help="Degrees anticlockwise: a list such as -10,0,10, a range as 0:360:10, or any. "
+        "[default: chosen by held-out examples]"
+    ),
+]
+ChosenMirror = Annotated[
+    bool | None,
+    typer.Option(
+        "--mirror/--no-mirror",
+        help="Whether to allow mirror images. [default: chosen by held-out examples]",
+    ),
+]
 FrontEndName = Annotated[
     str | None,
     typer.Option(
@@ -95,13 +109,15 @@ def parse_box(option: str, text: str, name: str, shape: Sequence[int]) -> list[f
     return box
 
 
-def fit_options(front_end: str | None, rotations: str | None, mirror: bool) -> dict[str, Any]:
+def fit_options(
+    front_end: str | None, rotations: str | None, mirror: bool | None
+) -> dict[str, Any]:
     """The arguments of a zoo model's fit, for those of these flags that were given."""
     if front_end not in (None, *FRONT_ENDS):
         raise ValueError(f"--front-end {front_end!r} is none of {', '.join(FRONT_ENDS)}")
     options: dict[str, Any] = {"front_end": front_end} if front_end else {}
     options |= {"rotations": parse_rotations(rotations)} if rotations else {}
-    return options | ({"mirror": True} if mirror else {})
+    return options | ({} if mirror is None else {"mirror": mirror})
 
 
 def load_model(path: Path, *kinds: type) -> Any:

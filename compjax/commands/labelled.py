@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 import typer
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from compjax import io
 from compjax.commands.output import note
@@ -65,6 +65,7 @@ class Boxed(NamedTuple):
         boxes: Those of its objects.
         labels: The class of each.
         difficult: Which are marked as difficult.
+        numbers: What marks each in the picture's masks, as `by_picture` gives them.
         crowds: The boxes of its crowds.
         crowd_labels: The class of each.
     """
@@ -72,6 +73,7 @@ class Boxed(NamedTuple):
     boxes: Float[np.ndarray, "object 4"]
     labels: np.ndarray
     difficult: Bool[np.ndarray, " object"]
+    numbers: Int[np.ndarray, " object"]
     crowds: Float[np.ndarray, "crowd 4"]
     crowd_labels: np.ndarray
 
@@ -85,9 +87,20 @@ class Boxed(NamedTuple):
         objects = np.isin(self.labels, list(labels))
         crowds = np.array([x in (None, *labels) for x in self.crowd_labels], bool)
         return Boxed(
-            *(x[objects] for x in (self.boxes, self.labels, self.difficult)),
+            *(x[objects] for x in (self.boxes, self.labels, self.difficult, self.numbers)),
             *(x[crowds] for x in (self.crowds, self.crowd_labels)),
         )
+
+    def own_masks(
+        self, masks: Int[np.ndarray, "row column"] | None
+    ) -> Int[np.ndarray, "row column"] | None:
+        """The picture's masks, renumbered so that k marks the kth box; None if no box has one."""
+        if masks is None:
+            return None
+        renumbered = np.zeros(max(masks.max(), self.numbers.max(initial=0)) + 1, np.int32)
+        renumbered[self.numbers] = np.arange(1, len(self.numbers) + 1)
+        own = renumbered[masks]
+        return own if own.any() else None
 
 
 def boxes_in(rows: io.Annotations) -> list[Boxed]:
@@ -98,7 +111,8 @@ def boxes_in(rows: io.Annotations) -> list[Boxed]:
         has_box = np.isfinite(boxes).all(axis=1)
         objects = boxes[has_box], np.array(labels, object)[has_box], difficult[has_box]
         regions = np.reshape([x.box for x in crowds], (-1, 4))
-        boxed.append(Boxed(*objects, regions, np.array([x.label for x in crowds], object)))
+        numbers, classes = np.flatnonzero(has_box) + 1, np.array([x.label for x in crowds], object)
+        boxed.append(Boxed(*objects, numbers, regions, classes))
     if not any(len(own.boxes) for own in boxed):
         raise ValueError(f"{rows.path}: has no boxes, in columns such as xmin, ymin, xmax, ymax")
     return boxed

@@ -80,6 +80,12 @@ class ImageStream:
 
         If none is left at all, the command ends here, before its output replaces a file.
         """
+        return self.named_results(lambda _, images: apply(images))
+
+    def named_results(
+        self, apply: Callable[[list[str], list], Any]
+    ) -> Iterator[tuple[list[str], list, Any]]:
+        """`results`, with `apply(names, images)`."""
         bar = progress_bar(unit=" images", initial=self.done, delay=_BAR_DELAY, show=not self.quiet)
         passed, done, reported = self._passed, self.done, len(self.faults)
         with bar:
@@ -134,13 +140,13 @@ class ImageStream:
         tqdm.write(f"compjax: {fault}", file=sys.stderr)
 
     def _applied(
-        self, apply: Callable[[list], Any], names: list[str], images: list
+        self, apply: Callable[[list[str], list], Any], names: list[str], images: list
     ) -> Iterator[tuple[list[str], list, Any]]:
         """A block with a fault goes on in halves, so that many faults do not each redo it all."""
         if not images:
             return
         try:
-            result = apply(images)
+            result = apply(names, images)
         except ImageError as error:
             self.skip(f"{names.pop(error.index)}: {error.cause}")
             del images[error.index]

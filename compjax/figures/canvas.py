@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import ArrayLike, Float
+from matplotlib import patheffects
 from matplotlib.axes import Axes
 
 from compjax.core.images import Picture, one_picture
 from compjax.io.conversion import as_image
 
 ACCENT = "#e4572e"
+TRUTH = "#3fd0ff"  # For what a user marked. It is told from orange by every kind of colour vision.
+HALO = [patheffects.withStroke(linewidth=2, foreground="black", alpha=0.8)]
 
 _GAP, _CAPTION = 0.12, 0.3  # The room between cells and for a caption, in a cell's shorter side.
 _SERIES_ASPECT = 0.55  # The height of a series' cell, over its width.

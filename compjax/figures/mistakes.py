@@ -1,25 +1,20 @@
-"""Results beside the truth: a sheet of a model's mistakes, and boxes over a crowded picture."""
+"""Results beside the truth: a sheet of a model's mistakes."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int
-from matplotlib import patheffects
 from matplotlib.axes import Axes
-from matplotlib.collections import PolyCollection
 from matplotlib.lines import Line2D
 
-from compjax.core.images import Picture
-from compjax.figures.canvas import ACCENT, as_picture, axes, backdrop
+from compjax.figures.canvas import ACCENT, HALO, TRUTH, as_picture
+from compjax.figures.outlines import box_outlines
 
-_TRUTH = "#3fd0ff"  # Told from orange by every kind of colour vision.
 _COLUMNS, _PANEL_INCHES = 4, 2.6
 _CONTEXT = 1.8  # The side of a panel, over that of what it is about.
 _CAPTION_LETTERS = 38
-_HALO = [patheffects.withStroke(linewidth=2.5, foreground="black", alpha=0.6)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,29 +71,11 @@ def mistake_sheet(
         lines = [_shortened(line) for line in (*caption.splitlines(), name)]
         ax.set_title("\n".join(lines), size=8.5, parse_math=False)
     if any(ax.collections or ax.lines for ax in grid.flat):
-        keys = [Line2D([], [], color=color, linewidth=3) for color in (_TRUTH, ACCENT)]
+        keys = [Line2D([], [], color=color, linewidth=3) for color in (TRUTH, ACCENT)]
         figure.legend(
             keys, ["labelled", "found"], loc="outside lower center", ncols=2, frameon=False
         )
     return grid.flat[0]
-
-
-def found_boxes(
-    image: Picture,
-    outlines: Float[ArrayLike, "object 4 2"],
-    marked: Float[ArrayLike, "box 4"],
-    title: str,
-) -> Axes:
-    """A picture with each object's corners joined in orange, and the user's own boxes in blue."""
-    picture = backdrop(image)
-    rows, columns = picture.shape[:2]
-    ax = axes(None, (9, min(9 * rows / columns, 12) + 0.4))
-    ax.imshow(picture)
-    ax.set(xticks=[], yticks=[], autoscale_on=False)
-    ax.set_title(title, parse_math=False)
-    _outline(ax, np.reshape(outlines, (-1, 4, 2)), ACCENT)
-    _outline(ax, _corners(marked), _TRUTH)
-    return ax
 
 
 def _panel(ax: Axes, mistake: Mistake, image: np.ndarray) -> None:
@@ -110,19 +87,19 @@ def _panel(ax: Axes, mistake: Mistake, image: np.ndarray) -> None:
         ax.set(xlim=(left, right), ylim=(bottom, top))
     found, truth = np.asarray(mistake.found.points), np.asarray(mistake.truth.points)
     for pair in zip(found, truth, strict=False):
-        ax.plot(*np.transpose(pair)[::-1], color="white", linewidth=0.8, path_effects=_HALO)
-    for marks, color in ((mistake.truth, _TRUTH), (mistake.found, ACCENT)):
+        ax.plot(*np.transpose(pair)[::-1], color="white", linewidth=0.8, path_effects=HALO)
+    for marks, color in ((mistake.truth, TRUTH), (mistake.found, ACCENT)):
         if np.size(marks.boxes):
             boxes = np.reshape(marks.boxes, (-1, 4))
             is_subject = [np.array_equal(box, mistake.focus) for box in boxes]  # type: ignore[arg-type]
-            _outline(ax, _corners(boxes), color, np.where(is_subject, 3, 0.9))
+            box_outlines(ax, boxes, color, np.where(is_subject, 3, 0.9))
         if np.size(marks.points):
             ax.plot(*np.transpose(marks.points)[::-1], "o", color=color, mec="black", mew=0.5, ms=5)
         if marks.regions is not None and np.ptp(marks.regions):
             for label in np.unique(marks.regions)[1:]:
                 ax.contour(marks.regions == label, [0.5], colors=color, linewidths=1.2)
     for name, (row, column) in zip(mistake.point_names, truth, strict=False):
-        style = {"color": "white", "size": 7, "path_effects": _HALO, "parse_math": False}
+        style = {"color": "white", "size": 7, "path_effects": HALO, "parse_math": False}
         text = ax.annotate(name, (column, row), (4, 3), textcoords="offset points", **style)  # type: ignore[arg-type]
         text.set_in_layout(False)
 
@@ -132,18 +109,6 @@ def _window(box: np.ndarray, shape: tuple[int, ...]) -> Float[np.ndarray, "axis 
     sides = np.minimum(_CONTEXT * max(box[2:].max(), 1), shape)
     starts = np.clip(box[:2] + (box[2:] - sides) / 2, 0, shape - sides) - 0.5
     return np.column_stack([starts, starts + sides])
-
-
-def _corners(boxes: ArrayLike) -> Float[np.ndarray, "box 4 2"]:
-    own = np.reshape(boxes, (-1, 1, 4))
-    return own[..., :2] + own[..., 2:] * [(0, 0), (0, 1), (1, 1), (1, 0)] - 0.5
-
-
-def _outline(ax: Axes, corners: Float[np.ndarray, "box 4 2"], color: str, width: Any = 1.5) -> None:
-    outlines = list(corners[..., ::-1])
-    ax.add_collection(
-        PolyCollection(outlines, facecolors="none", edgecolors=color, linewidths=width)
-    )
 
 
 def _shortened(line: str) -> str:

@@ -4,12 +4,16 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from PIL import Image
+from PIL import ExifTags, Image
 
+from compjax.io.label_images import SOFTWARE
 from compjax.io.pictures import PICTURE_SUFFIXES
 from compjax.io.stacks import stack_format
 
-_OVERLAY_NAME = re.compile(r".+\.parse\d*\.png")
+OVERLAY, MASKS = "parse", "masks"  # What follows a picture's name in those of its results.
+
+_RESULT_NAME = re.compile(rf"(.+)\.({OVERLAY}|{MASKS})\d*\.(?:png|tif)")
+_WRITERS = {OVERLAY: "Matplotlib", MASKS: SOFTWARE}
 # Other programs use these endings too, so such a file is read only where it is named.
 _AMBIGUOUS_SUFFIXES = (".map", ".rec", ".st")
 
@@ -21,7 +25,7 @@ def images_in(folder: Path) -> list[Path]:
         for path in visible_in(folder)
         if (is_picture(path) or stack_format(path))
         and path.suffix.lower() not in _AMBIGUOUS_SUFFIXES
-        and not (path.is_dir() or is_overlay(path))
+        and not (path.is_dir() or stem_of_result(path))
     ]
     if not files:
         has_subfolders = any(path.is_dir() for path in visible_in(folder))
@@ -63,12 +67,17 @@ def is_picture(path: Path) -> bool:
     return path.suffix.lower() in PICTURE_SUFFIXES
 
 
-def is_overlay(path: Path) -> bool:
-    """Whether `compjax parse` drew this file. A user's own picture may have such a name too."""
-    if not _OVERLAY_NAME.fullmatch(path.name):
-        return False
+def stem_of_result(path: Path) -> str | None:
+    """If `parse` or `find` wrote this overlay or label image, what it calls its picture.
+
+    A user's own picture may have such a name too, so the file must also say what made it.
+    """
+    if not (named := _RESULT_NAME.fullmatch(path.name)):
+        return None
     try:
-        with Image.open(path, formats=["PNG"]) as picture:
-            return str(picture.info.get("Software")).startswith("Matplotlib")
+        with Image.open(path, formats=["PNG", "TIFF"]) as picture:
+            tags = picture.getexif() if picture.format == "TIFF" else Image.Exif()
+            writer = tags.get(ExifTags.Base.Software, picture.info.get("Software"))
     except (OSError, ValueError, Image.DecompressionBombError):
-        return False
+        return None
+    return named[1] if str(writer).startswith(_WRITERS[named[2]]) else None

@@ -6,7 +6,14 @@ from typing import Annotated, Any
 import typer
 
 from compjax import io, models
-from compjax.commands.arguments import FrontEndName, Mirror, Quiet, Rotations, Seed, fit_options
+from compjax.commands.arguments import (
+    ChosenMirror,
+    ChosenRotations,
+    FrontEndName,
+    Quiet,
+    Seed,
+    fit_options,
+)
 from compjax.commands.destinations import check_destinations
 from compjax.commands.labelled import (
     FORMATS,
@@ -33,7 +40,7 @@ def detector(
         ),
     ] = None,
     annotations: Annotated[
-        Path | None, typer.Option(help=f"Whole pictures with boxes: {FORMATS}.")
+        Path | None, typer.Option(help=f"Whole pictures with boxes or masks: {FORMATS}.")
     ] = None,
     folder: Folder = None,
     split: Split = None,
@@ -45,8 +52,8 @@ def detector(
         typer.Option("--exhaustive/--not-exhaustive", help="Whether every object has its box."),
     ] = True,
     front_end: FrontEndName = None,
-    rotations: Rotations = "0",
-    mirror: Mirror = False,
+    rotations: ChosenRotations = None,
+    mirror: ChosenMirror = None,
     background: Photos = None,
     kind: Annotated[
         str, typer.Option(help="What a parse calls the object, in place of any labels.")

@@ -13,7 +13,7 @@ from compjax.commands.output import counted
 from compjax.figures.mistakes import Marks, Mistake
 from compjax.io.annotations.queries import lengths_in, object_rows
 from compjax.models import metrics
-from compjax.models.scene_model import SceneModel, parts_by_role, sees_color
+from compjax.models.scene_model import SceneModel, parts_by_role
 from compjax.scenes import Node
 
 _SHARE_OF_SIZE = 0.1  # The usual tolerance for the percentage of correct keypoints.
@@ -34,7 +34,7 @@ def evaluate_points(
     names, truth = _shared_points(rows, model.points)
     labelled = np.isfinite(truth).any(axis=(1, 2))
     groups = [[i for i in own if labelled[i]] for own in object_rows(rows)]
-    pictures = rows.by_picture(color=sees_color(model.grammar))
+    pictures = rows.by_picture(color=model.color)
     tolerance, rule = (
         (np.full(len(truth), within), f"{within:g} px") if within else _tolerances(rows, truth)
     )

@@ -19,7 +19,7 @@ from PIL import Image
 
 import compjax as cj
 from compjax import models
-from compjax.cli import apply
+from compjax.cli import searching
 from compjax.commands import streaming
 from compjax.commands.journal import Journal
 
@@ -43,7 +43,7 @@ def _inputs_in_short_blocks(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     canned.install(monkeypatch, [[node("cat", 9, n, n)] * (n % 3) for n in range(7)], ["cat"])
     Path("pictures/4.png").write_bytes(b"damaged")
-    monkeypatch.setattr(apply, "PICTURES_AT_ONCE", 2)
+    monkeypatch.setattr(searching, "PICTURES_AT_ONCE", 2)
     monkeypatch.setattr(streaming, "_BLOCK_VALUES", 2 * IMAGES[0].size)
     monkeypatch.setattr(models, "fit_detector", lambda *_, **__: cj.load("m.cjx"))
     monkeypatch.setattr(models.Atlas, "segment", lambda _, x: np.argsort(np.asarray(x)))
@@ -104,6 +104,17 @@ def test_a_resumed_run_ends_as_an_unbroken_one(command, stopped, monkeypatch, na
     assert (resumed[:2], outputs()) == ((status, printed), whole)
     assert resumed[2].splitlines()[-1:] == errors.splitlines()[-1:] or not errors
     assert 0 < len(read) < n_read - 1
+
+
+def test_label_images_of_one_name_keep_apart_after_a_stop(command, stopped):
+    line = "parse m.cjx pictures pictures --out out/r.csv --masks out/masks"
+    command(*line.split())
+    whole = outputs()
+    assert {"out/masks/6.png.masks.png", "out/masks/6.png.masks2.png"} <= whole.keys()
+    shutil.rmtree("out")
+    stopped(line, 4, "kill")
+    command(*line.split(), "--resume")
+    assert outputs() == whole
 
 
 def test_the_partial_table_has_whole_pictures_and_reads_as_annotations(stopped):

@@ -1,6 +1,7 @@
 """What the commands hand to the zoo's fits, and what `find` makes of a detector's answers."""
 
 import csv
+import shutil
 from pathlib import Path
 
 import canned
@@ -80,8 +81,37 @@ def test_find_counts_each_marked_object_once(command, fit):
         [x["file"][9], x["top"], x["score"], x["marked"]] for x in csv.DictReader(output.split())
     ]
     assert [",".join(row) for row in rows] == ["0,10,5,1", "0,0,,1", "0,30,8,0", "1,,,", "2,10,2,0"]
-    assert "pictures/0.png: 3 objects, with the 2 marked" in errors
+    assert "pictures/0.png: 3 objects, with the 2 marked; probably 3 in all" in errors
+    assert "pictures/2.png: 1 object; probably 0 to 1 in all" in errors
     assert errors.endswith("4 objects in 3 pictures\n")
+    assert not {"unlike", "rotations", "mirror"} & fit.keys()
+
+
+def test_find_takes_marks_in_several_pictures(command, fit):
+    marks = "--like 2.png:40,1,8,9 --like 0,0,9,9 --unlike ./pictures/0.png:30,60,10,10"
+    line = f"find pictures {marks} --unlike 1.png:1,2,3,4 --no-mirror --masks m --overlays m"
+    status, output, _ = command(*line.split())
+    assert (status, fit["pictures"], fit["mirror"]) == (0, [2, 0, 1], False)
+    assert [x.tolist() for x in fit["boxes"]] == [[[40, 1, 8, 9]], [[0, 0, 9, 9]], []]
+    assert [x.tolist() for x in fit["unlike"]] == [[], [[30, 60, 10, 10]], [[1, 2, 3, 4]]]
+    columns = ("top", "number", "marked", "area")
+    rows = [",".join(map(x.get, columns)) for x in csv.DictReader(output.split())]
+    assert rows == ["0,1,1,81", "11,2,0,100", ",,,", "40,1,1,72", "10,2,0,100"]
+    assert len(list(Path("m").iterdir())) == 6
+
+
+def test_a_bare_name_must_mean_one_picture(command):
+    shutil.copytree("pictures", "more")
+    errors = command("find", "pictures", "more", "--like", "1.png:1,1,9,9")[2]
+    assert "may mean pictures/1.png or more/1.png" in errors
+
+
+def test_a_detectors_poses_are_left_to_the_fit_unless_given(command, fit):
+    line = "train detector --annotations t.csv --split train --out new.cjx"
+    command(*line.split())
+    assert not {"rotations", "mirror", "masks"} & fit.keys()
+    command(*line.split(), "--no-mirror", "--rotations", 0)
+    assert (fit["mirror"], fit["rotations"]) == (False, (0,))
 
 
 @pytest.mark.parametrize(
@@ -92,6 +122,9 @@ def test_find_counts_each_marked_object_once(command, fit):
         ("find pictures --like 80,2,9,9", "0.png: --like 80,2,9,9 (top, left, height, width) lies"),
         ("find pictures --like 1,2,9,9 --save-model pictures/1.png", "would be overwritten"),
         ("find pictures --like 1,2,9,9 --front-end dino", "'dino' is none of pixels"),
+        ("find pictures --like 7.png:1,2,9,9", "7.png: is not one of the pictures to search"),
+        ("find pictures --like 1,2,9,9 --unlike 1.png:80,2,9,9", "1.png: --unlike 80,2,9,9 (top"),
+        ("find pictures --like 1,2,9,9 --masks new", "the folder of another output"),
         ("train detector", "either crops, or --annotations"),
         ("train detector pictures --split train", "need --annotations"),
         ("train detector --annotations t.csv --split test --label dog", "no box is labelled 'dog'"),

@@ -1,6 +1,8 @@
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
+import pytest
 import twin
 
 import compjax as cj
@@ -25,7 +27,51 @@ def test_a_parse_is_drawn_where_it_lies():
     assert drawn.keys() == {face, eye, ear, clutter}
     assert [box for box, patch in drawn.items() if patch.get_linestyle() == "--"] == [ear]
     assert len({drawn[box].get_edgecolor() for box in (face, eye, clutter)}) == 3
-    assert [text.get_text() for text in ax.texts] == ["face  3.0"]
+    assert [text.get_text() for text in ax.texts] == ["1: face  3.0"]
+
+
+def outlined(owners, kinds):
+    return Parse(tuple(node(kind, 0, 0, 1) for kind in kinds), (), owners.shape, owners=owners)
+
+
+def test_outlines_are_the_edges_of_pixels_in_a_colour_for_each_class():
+    owners = np.zeros((30, 40), int)
+    owners[:4, :6], owners[:4, 6:9], owners[20:25, 30:] = 1, 2, 3
+    picture = np.random.default_rng(0).random((30, 40, 3))
+    ax = plots.parse(outlined(owners, ["_a", "_a", "$b^$"]), picture, kinds=["c", "_a", "$b^$"])
+    ax.figure.canvas.draw()
+    np.testing.assert_allclose(ax.images[0].get_array(), picture, atol=0.01)
+    assert [x.get_text() for x in ax.get_legend().get_texts()] == ["_a (2)", "$b^$ (1)"]
+    a, b = (x.get_paths()[0].vertices.reshape(-1, 2, 2) for x in ax.collections[:2])
+    assert np.abs(a[:, 1] - a[:, 0]).sum() == 2 * 9 + 3 * 4
+    assert set(map(tuple, b.reshape(-1, 2))) == {(x, y) for x in (29.5, 39.5) for y in (19.5, 24.5)}
+    alone = plots.parse(outlined(owners // 3, ["$b^$"]), picture, kinds=["c", "_a", "$b^$"])
+    colors = [tuple(x.get_edgecolor()[0]) for x in (*ax.collections[:2], alone.collections[0])]
+    assert colors[0] != colors[1] == colors[2]
+
+
+@pytest.mark.parametrize(("count", "side", "pitch"), [(1, 30, 30), (3, 8, 11), (7, 40, 90)])
+def test_numbers_lie_beside_their_objects_and_cover_nothing(count, side, pitch):
+    tile = np.pad(np.ones((side, side), int), (0, pitch - side))
+    owners = np.kron(np.arange(1, count**2 + 1).reshape(count, count), tile)
+    ax = plots.parse(outlined(owners, ["a"] * count**2), owners)
+    ax.figure.canvas.draw()
+    assert [x.get_text() for x in ax.texts] == [str(k + 1) for k in range(count**2)]
+    boxes = [x.get_window_extent().padded(-1) for x in ax.texts]
+    assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))
+    pixels = ax.transData.transform(np.argwhere(owners)[:, ::-1])
+    for number, box in enumerate(boxes, start=1):
+        assert not box.count_contains(pixels)
+        assert ax.figure.bbox.count_contains(box.corners()) == 4
+        distances = np.linalg.norm(pixels - box.corners().mean(axis=0), axis=1)
+        assert distances[owners[owners > 0] == number].min() < 3 * box.height
+
+
+def test_a_parse_with_nothing_visible_can_be_drawn():
+    for kinds in ([], ["hidden"]):
+        ax = plots.parse(outlined(np.zeros((9, 9), int), kinds), np.eye(9))
+        ax.figure.canvas.draw()
+        assert not ax.texts
 
 
 def test_each_terminal_shows_its_templates_under_its_name():

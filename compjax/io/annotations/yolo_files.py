@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from compjax.io.annotations.faults import interpreting
-from compjax.io.folders import files_under, is_overlay, is_picture
+from compjax.io.folders import files_under, is_picture, stem_of_result
 
 _SPLITS = ("train", "val", "test")
 _PICTURE_FOLDERS = ("images", "JPEGImages", "Images")
@@ -87,7 +87,7 @@ def root_of(labels: Path) -> Path | None:
 
 
 def _is_source(path: Path) -> bool:
-    return is_picture(path) and not is_overlay(path)
+    return is_picture(path) and not stem_of_result(path)
 
 
 def _labels_of(picture: Path) -> Path:

@@ -1,5 +1,6 @@
 """How many objects a picture holds, and how sure that is."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -25,7 +26,7 @@ class Count:
     high: int
 
     @classmethod
-    def of(cls, probabilities: Float[ArrayLike, " object"]) -> Self:
+    def of(cls, probabilities: Float[ArrayLike, " object"] | Sequence[float]) -> Self:
         """Count objects that are each there or not, independently.
 
         Args:

@@ -1,8 +1,11 @@
-"""The usual figures of merit, for boxes, points and segmentations."""
+"""The usual figures of merit, for boxes, masks, points and segmentations."""
+
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int
 from scipy.optimize import linear_sum_assignment
+from scipy.spatial import KDTree
 
 Boxes = Float[ArrayLike, "box 4"]
 Detections = tuple[Boxes, Float[ArrayLike, " box"]]
@@ -15,10 +18,20 @@ def box_overlaps(
     a: Float[ArrayLike, "n 4"], b: Float[ArrayLike, "m 4"]
 ) -> Float[np.ndarray, "n m"]:
     """The intersection over union of each pair of (top, left, height, width)."""
+    return _overlaps(_boxes(a)[:, None], _boxes(b)[None])
+
+
+def touching_boxes(a: Boxes, b: Boxes) -> list[dict[int, float]]:
+    """`box_overlaps` without the cost of its zeros: for each of `a`, by rising index in `b`."""
     first, second = _boxes(a), _boxes(b)
-    shared = _intersections(first, second)
-    union = first[:, 2:].prod(axis=1)[:, None] + second[:, 2:].prod(axis=1)[None] - shared
-    return np.divide(shared, union, out=np.zeros_like(shared), where=union > 0)
+    # Of two boxes that touch, the middle of one is within the longer side of the other's.
+    pairs = {*_near(first, second), *((i, j) for j, i in _near(second, first))}
+    own, other = np.array(sorted(pairs), int).reshape(-1, 2).T
+    touching: list[dict[int, float]] = [{} for _ in first]
+    for i, j, overlap in zip(own, other, _overlaps(first[own], second[other]), strict=True):
+        if overlap > 0:
+            touching[i][int(j)] = float(overlap)
+    return touching
 
 
 def match_boxes(
@@ -39,12 +52,17 @@ def match_boxes(
         Each detection's true box; `IGNORED` if that is difficult; or `UNMATCHED` if it overlaps
         none enough, or that one was claimed already.
     """
-    overlaps = box_overlaps(found[0], truth)
-    is_difficult = np.broadcast_to(difficult, overlaps.shape[1])
-    matches = np.full(len(overlaps), UNMATCHED)
+    touching = touching_boxes(found[0], truth)
+    is_difficult = np.broadcast_to(difficult, len(_boxes(truth)))
+    matches, claimed = np.full(len(touching), UNMATCHED), set()
     for index in _best_first(found):
-        if (overlaps[index] >= overlap).any() and (best := overlaps[index].argmax()) not in matches:
-            matches[index] = IGNORED if is_difficult[best] else best
+        own = touching[index]
+        if own and own[best := max(own, key=own.__getitem__)] >= overlap:
+            if is_difficult[best]:
+                matches[index] = IGNORED
+            elif best not in claimed:
+                matches[index] = best
+                claimed.add(best)
     return matches
 
 
@@ -63,15 +81,67 @@ def match_boxes_as_coco(
         Each detection's true box. Failing that it is `IGNORED` if a crowd covers `overlap` of its
         area, and otherwise `UNMATCHED`.
     """
-    boxes, overlaps = _boxes(found[0]), box_overlaps(found[0], truth)
-    covered = _intersections(boxes, _boxes(crowds)).max(axis=1, initial=0)
+    boxes, touching = _boxes(found[0]), touching_boxes(found[0], truth)
+    covered = _intersections(boxes[:, None], _boxes(crowds)[None]).max(axis=1, initial=0)
     in_crowd = (covered > 0) & (covered >= overlap * boxes[:, 2:].prod(axis=1))
-    matches = np.where(in_crowd, IGNORED, UNMATCHED)
+    matches, claimed = np.where(in_crowd, IGNORED, UNMATCHED), set()
     for index in _best_first(found):
-        if (most := overlaps[index].max(initial=-1)) >= overlap:
-            matches[index] = np.flatnonzero(overlaps[index] == most)[-1]  # As COCO breaks a tie.
-            overlaps[:, matches[index]] = -1
+        if free := [
+            (x, j) for j, x in touching[index].items() if x >= overlap and j not in claimed
+        ]:
+            matches[index] = best = max(free)[1]  # COCO gives a tie to the last.
+            claimed.add(best)
     return matches
+
+
+class MaskMatches(NamedTuple):
+    """The objects of two label images that are taken for the same.
+
+    Attributes:
+        found: The label of each match in the one.
+        truth: Its label in the other.
+        overlaps: Its intersection over union.
+        f1: Twice the matches over the objects of both images; NaN if neither has any.
+    """
+
+    found: Int[np.ndarray, " match"]
+    truth: Int[np.ndarray, " match"]
+    overlaps: Float[np.ndarray, " match"]
+    f1: float
+
+
+def match_masks(
+    found: Int[ArrayLike, "row column"], truth: Int[ArrayLike, "row column"], overlap: float = 0.5
+) -> MaskMatches:
+    """Pair the objects of two label images one to one, from the greatest overlap down.
+
+    Args:
+        found: Whole numbers, of which each but 0 marks one object.
+        truth: The same for the true objects.
+        overlap: The least intersection over union of a match.
+
+    Returns:
+        The matches, best first, and their F1 score.
+    """
+    one, other = np.asarray(found), np.asarray(truth)
+    if one.shape != other.shape:
+        raise ValueError(f"the masks have shape {one.shape}, but the true ones have {other.shape}")
+    labels, areas = np.unique(one[one != 0], return_counts=True)
+    true_labels, true_areas = np.unique(other[other != 0], return_counts=True)
+    both, base = (one != 0) & (other != 0), max(len(true_labels), 1)
+    codes = np.searchsorted(labels, one[both]) * base + np.searchsorted(true_labels, other[both])
+    pairs, shared = np.unique(codes, return_counts=True)
+    own, true = np.divmod(pairs, base)
+    overlaps = shared / (areas[own] + true_areas[true] - shared)
+
+    kept, is_free, true_is_free = [], np.ones(len(labels), bool), np.ones(base, bool)
+    for pair in np.argsort(-overlaps, kind="stable")[: np.count_nonzero(overlaps >= overlap)]:
+        if is_free[own[pair]] and true_is_free[true[pair]]:
+            is_free[own[pair]] = true_is_free[true[pair]] = False
+            kept.append(pair)
+    total = len(labels) + len(true_labels)
+    f1 = 2 * len(kept) / total if total else np.nan
+    return MaskMatches(labels[own[kept]], true_labels[true[kept]], overlaps[kept], f1)
 
 
 def ranked_precision(
@@ -143,10 +213,24 @@ def _best_first(found: Detections) -> Int[np.ndarray, " box"]:
     return np.argsort(-scores, kind="stable")
 
 
+def _near(a: Float[np.ndarray, "n 4"], b: Float[np.ndarray, "m 4"]) -> list[tuple[int, int]]:
+    """The pairs in which the middle of `b`'s box is within the longer side of that of `a`'s."""
+    middles, others = (x[:, :2] + x[:, 2:] / 2 for x in (a, b))
+    found = KDTree(others).query_ball_point(middles, a[:, 2:].max(axis=1), p=np.inf)
+    return [(i, j) for i, own in enumerate(found) for j in own]
+
+
+def _overlaps(
+    first: Float[np.ndarray, "*#pair 4"], second: Float[np.ndarray, "*#pair 4"]
+) -> Float[np.ndarray, "*pair"]:
+    shared = _intersections(first, second)
+    union = first[..., 2:].prod(axis=-1) + second[..., 2:].prod(axis=-1) - shared
+    return np.divide(shared, union, out=np.zeros_like(shared), where=union > 0)
+
+
 def _intersections(
-    a: Float[np.ndarray, "n 4"], b: Float[np.ndarray, "m 4"]
-) -> Float[np.ndarray, "n m"]:
-    first, second = a[:, None], b[None]
+    first: Float[np.ndarray, "*#pair 4"], second: Float[np.ndarray, "*#pair 4"]
+) -> Float[np.ndarray, "*pair"]:
     starts = np.maximum(first[..., :2], second[..., :2])
     ends = np.minimum(first[..., :2] + first[..., 2:], second[..., :2] + second[..., 2:])
     return np.maximum(ends - starts, 0).prod(axis=-1)

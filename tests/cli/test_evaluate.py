@@ -66,6 +66,9 @@ def test_a_detector(figures, captions, monkeypatch):
     assert rows["all"][:4] == [4, 0.778, 0.5, 0.5]
     assert "Average precision 0.778" in output
     assert "no such class: bird" in output
+    error = sum(1 / (1 + np.exp([9, 5, 4, 3])))
+    assert f"Count: off by 0.0 a picture, or {error / 4:.1%} of the objects" in output
+    assert "within its 90% interval in 2 of 2 pictures" in output
     assert captions == [
         "False cat, score 5.0\nnothing is labelled here",
         "Missed cat\nits score is only -2.0",
@@ -74,6 +77,32 @@ def test_a_detector(figures, captions, monkeypatch):
     assert Path("m.mistakes.png").is_file()
     assert figures("m.cjx", "t.csv", "--threshold", -3)[1]["cat"][::3] == [4, 0.5]
     assert figures("m.cjx", "t.csv", "--overlap", 0.9)[1]["cat"][1] == 0.083
+
+
+def test_a_detectors_masks(command, monkeypatch):
+    squares = [("cat", 0, 0), ("cat", 0, 20), ("cat", 0, 40), ("dog", 0, 60), ("cat", 20, 0)]
+    squares += [("cat", 20, 20), ("cat", 20, 40)]
+    truth = [node(kind, 9, top, left) for kind, top, left in squares]
+    # Right; one column off; with the box right and the mask not; of the wrong class; two that are
+    # not judged; and under the threshold, one over the first. The last true one is missed.
+    found = [truth[0], node("cat", 8, 0, 21), truth[2], node("cat", 7, 0, 60), *truth[4:6]]
+    objects = [[*found, node("cat", -2, 0, 0)], [node("dog", 5, 0, 0)]]
+    canned.install(monkeypatch, objects, ["cat", "dog"], outlined=True)
+    masks = canned.triangles(truth)
+    masks[:10, 40:50] = 3 * np.tri(10, dtype=int).T
+    Image.fromarray(masks.astype(np.uint8)).save("masks.png")
+    lines = ["file,label,top,left,height,width,mask,instance,difficult", "pictures/1.png"]
+    lines += [
+        f"pictures/0.png,{kind},{top},{left},10,10,{'masks.png' * (k != 5)},{k},{int(k == 6)}"
+        for k, (kind, top, left) in enumerate(squares, start=1)
+    ]
+    Path("t.csv").write_text("\n".join(lines))
+    output, overlap = command("evaluate", "m.cjx", "t.csv", "--out", "r.csv")[1], (1 + 45 / 65) / 2
+    table = np.genfromtxt("r.csv", delimiter=",", names=True)
+    np.testing.assert_allclose(table["mask_f1"], [2 * 2 / (4 + 4), 0, 2 * 2 / (5 + 5)])
+    np.testing.assert_allclose(table["mask_overlap"], [overlap, np.nan, overlap], atol=1e-6)
+    assert f"Masks: F1 score 0.400; a match overlaps by {overlap:.3f}" in output
+    assert "Count: off by 1.0 a picture; within its 90% interval in 0 of 1 picture" in output
 
 
 @pytest.mark.parametrize(

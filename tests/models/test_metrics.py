@@ -17,6 +17,42 @@ def test_overlaps_are_those_of_painted_boxes():
     assert metrics.box_overlaps([[1, 1, 0, 0]], [[1, 1, 0, 0]]) == 0
 
 
+def test_touching_boxes_are_the_overlaps_that_are_not_zero():
+    rng = np.random.default_rng(0)
+    a, b = (np.hstack([rng.random((n, 2)) * 99, rng.lognormal(1, 1.5, (n, 2))]) for n in (70, 90))
+    dense = [{j: x for j, x in enumerate(row) if x} for row in metrics.box_overlaps(a, b)]
+    assert metrics.touching_boxes(a, b) == dense
+    assert (metrics.touching_boxes([], b), metrics.touching_boxes(a[:1], [])) == ([], [{}])
+
+
+@pytest.mark.parametrize("overlap", [0.1, 0.3, 0.5])
+def test_masks_are_matched_as_by_comparing_every_pair(overlap):
+    rng = np.random.default_rng(1)
+    truth = np.repeat(np.arange(30) * 1000, rng.integers(3, 30, 30))[None]
+    found = np.repeat(rng.permutation(40), rng.integers(3, 30, 40))[None, : truth.size]
+    own, true = np.unique(found[found > 0]), np.unique(truth)[1:]
+    pairs = [
+        (np.sum((found == i) & (truth == j)) / np.sum((found == i) | (truth == j)), i, j)
+        for i in own
+        for j in true
+    ]
+    expected = []
+    for share, i, j in sorted(pairs, key=lambda x: -x[0]):
+        if share >= overlap and all(i != x[0] and j != x[1] for x in expected):
+            expected.append((i, j, share))
+    matches = metrics.match_masks(found, truth, overlap)
+    assert list(zip(*matches[:3], strict=True)) == expected != []
+    assert matches.f1 == 2 * len(expected) / (len(own) + len(true))
+
+
+def test_masks_at_the_edges_of_matching():
+    assert metrics.match_masks([[1, 2]], [[7, 7]]).f1 == 2 / 3  # Both halves overlap by 0.5.
+    assert metrics.match_masks([[1, 2]], [[0, 0]]).f1 == 0
+    assert np.isnan(metrics.match_masks([[0]], [[0]]).f1)
+    with pytest.raises(ValueError, match="have shape"):
+        metrics.match_masks([[1, 2]], [[1]])
+
+
 def square(left):
     return [0, left, 10, 10]
 

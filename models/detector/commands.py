@@ -72,9 +72,12 @@ def detector(
         rows = read_rows(annotations, folder, split)
         check_destinations(out, inputs=[background, *files_behind(rows)])
         marked = _of_classes(annotations, boxes_in(rows), labels)
-        names, pictures = picture_names(rows), list(rows.by_picture(color=True).pictures)
+        found = rows.by_picture(color=True)
+        names, pictures = picture_names(rows), list(found.pictures)
         options |= {"boxes": [x.boxes for x in marked], "ignore": [x.ignored for x in marked]}
         options |= {"exhaustive": exhaustive}
+        masks = [own.own_masks(x) for own, x in zip(marked, found.masks, strict=True)]
+        options |= {"masks": masks} if any(x is not None for x in masks) else {}
         if not _was_given(context, "kind"):
             options |= {"labels": [x.labels.tolist() for x in marked]}
         options |= {"n_parts": parts} if _was_given(context, "parts") else {}

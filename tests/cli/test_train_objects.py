@@ -8,6 +8,7 @@ import canned
 import numpy as np
 import pytest
 from canned import node
+from PIL import Image
 
 import compjax as cj
 
@@ -104,6 +105,15 @@ def test_a_bare_name_must_mean_one_picture(command):
     shutil.copytree("pictures", "more")
     errors = command("find", "pictures", "more", "--like", "1.png:1,1,9,9")[2]
     assert "may mean pictures/1.png or more/1.png" in errors
+
+
+def test_a_detector_gets_the_masks_of_the_boxes_that_it_learns(command, fit):
+    Image.fromarray(np.tile(np.uint8([0, 9, 8, 0]), (60, 25))).save("masks.png")
+    rows = ["0.png,dog,0,0,9,9,masks.png,9", "0.png,cat,0,0,9,9,masks.png,8", "1.png,cat,0,0,9,9"]
+    Path("t.csv").write_text("\n".join(["file,label,x,y,w,h,mask,instance", *rows]))
+    line = "train detector --annotations t.csv --images pictures --label cat --out new.cjx"
+    assert command(*line.split())[0] == 0
+    assert (fit["masks"][0][0, :4].tolist(), fit["masks"][1]) == ([0, 0, 1, 0], None)
 
 
 def test_a_detectors_poses_are_left_to_the_fit_unless_given(command, fit):

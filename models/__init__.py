@@ -4,7 +4,7 @@ from compjax.models import animals, roc
 from compjax.models.atlas import Atlas, fit_atlas
 from compjax.models.background import Background, fit_background
 from compjax.models.classifier import Classifier, fit_classifier, half_splits
-from compjax.models.detector import fit_detector
+from compjax.models.detector import Detector, fit_detector
 from compjax.models.landmarks import fit_landmarks
 from compjax.models.reader import Reader, fit_reader
 from compjax.models.scene_model import SceneModel
@@ -15,6 +15,7 @@ __all__ = [
     "Atlas",
     "Background",
     "Classifier",
+    "Detector",
     "DigitStrings",
     "Reader",
     "SceneModel",

@@ -53,6 +53,15 @@ def spans(count: int, length: int) -> Iterator[slice]:
     return (slice(start, min(start + length, count)) for start in range(0, count, length))
 
 
+def in_batches(function: Callable[[Any], Any], rows: Any, length: int) -> Any:
+    """On the host, a compiled function of `length` rows, applied to any number of them."""
+    count, found = len(jax.tree.leaves(rows)[0]), []
+    for span in spans(max(count, 1), length):
+        batch = padded_rows(jax.tree.map(lambda x, span=span: x[span], rows), length)
+        found.append(jax.device_get(function(batch)))
+    return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:count], *found)
+
+
 def in_chunks(function: Callable[[Any], Any], rows: Any, values_each: int) -> Any:
     """On the host, a compiled function of one chunk of rows, applied to any number of them.
 
@@ -64,12 +73,7 @@ def in_chunks(function: Callable[[Any], Any], rows: Any, values_each: int) -> An
     Returns:
         The rows of results, in NumPy.
     """
-    count, length = len(jax.tree.leaves(rows)[0]), chunk_length(values_each)
-    found = []
-    for span in spans(max(count, 1), length):
-        chunk = padded_rows(jax.tree.map(lambda x, span=span: x[span], rows), length)
-        found.append(jax.device_get(function(chunk)))
-    return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:count], *found)
+    return in_batches(function, rows, chunk_length(values_each))
 
 
 def map_in_chunks(function: Callable[[Any], Any], rows: Any, values_each: int) -> Any:

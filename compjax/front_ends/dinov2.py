@@ -3,7 +3,7 @@
 import functools
 import math
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -25,6 +25,7 @@ _SOURCE = Pretrained("dinov2", "facebook/dinov2-small", "ed25f3a31f01632728cabb0
 _PATCH, _CHANNELS, _HEADS, _EPSILON = 14, 384, 6, 1e-6
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
+_CLOSE_DEPTH = 9
 _MOST_PATCHES = 64  # Along a side.
 _LEAST_PADDED = 256  # Smaller pictures share one program, since resizing them costs so little.
 
@@ -95,6 +96,16 @@ class Dinov2(Network):
         canvas = tuple(padded_length(n, least) for n in grid)
         patches = _patches(padded, size, grid, canvas, self.tokens)
         return _transformer(weights, patches, grid), grid
+
+    def with_patches(self, tokens: int) -> "Dinov2":
+        """The same network, cutting a picture into at most so many patches."""
+        return replace(self, tokens=tokens)
+
+    def close_up(
+        self, crops: Float[ArrayLike, "crop side side 3"]
+    ) -> Float[Array, "crop row column 384"]:
+        """The ninth layer's tokens of small squares in 0..1. It keeps more of shape than the last."""
+        return _close_up(_weights(self.checksum), crops)
 
     def _check_stored(self) -> None:
         if not re.fullmatch("[0-9a-f]{64}", self.checksum):
@@ -203,14 +214,35 @@ def _patches(
     resized = einsum("icw,jw->icj", einsum("ih,hwc->icw", down, padded), across)
     rows, columns = jnp.divmod(jnp.arange(tokens), grid[1])
     cut = resized.reshape(canvas[0], _PATCH, 3, canvas[1], _PATCH).transpose(0, 3, 2, 1, 4)
+    return _normalised(cut.at[rows, columns].get(mode="clip"))
+
+
+def _normalised(patches: Float[Array, "token 3 pixel pixel"]) -> Float[Array, "token pixel"]:
     mean, deviation = (np.array(x, np.float32).reshape(1, 3, 1, 1) for x in (_MEAN, _DEVIATION))
-    return ((cut.at[rows, columns].get(mode="clip") - mean) / deviation).reshape(tokens, -1)
+    return ((patches - mean) / deviation).reshape(len(patches), -1)
+
+
+@jax.jit
+def _close_up(weights: _Weights, crops: Array) -> Float[Array, "crop row column channel"]:
+    count, side = len(crops), crops.shape[1] // _PATCH
+    cut = crops.clip(0, 1).reshape(count, side, _PATCH, side, _PATCH, 3).transpose(0, 1, 3, 5, 2, 4)
+    patches = _normalised(cut.reshape(-1, 3, _PATCH, _PATCH)).reshape(count, side**2, -1)
+    early = weights._replace(layers=jax.tree.map(lambda x: x[:_CLOSE_DEPTH], weights.layers))
+    found = jax.vmap(lambda x: _encoded(early, x, jnp.array([side, side])))(patches)
+    return found.reshape(count, side, side, -1)
 
 
 @jax.jit
 def _transformer(
     weights: _Weights, patches: Float[Array, "token pixel"], grid: Int[Array, " 2"]
 ) -> Float[Array, "64 64 channel"]:
+    rows, columns = (jnp.minimum(jnp.arange(_MOST_PATCHES), n - 1) for n in grid)
+    return _encoded(weights, patches, grid)[rows[:, None] * grid[1] + columns[None]]
+
+
+def _encoded(
+    weights: _Weights, patches: Float[Array, "token pixel"], grid: Int[Array, " 2"]
+) -> Float[Array, "token channel"]:
     """The forward pass. Tokens past the end of the grid are hidden from attention."""
     index = jnp.arange(len(patches))
     down, across = (_bicubic(len(weights.positions), n) for n in grid)
@@ -228,9 +260,7 @@ def _transformer(
         return x + _affine(layer.contract, hidden), None
 
     x, _ = jax.lax.scan(block, x, weights.layers)
-    x = _standardised(x[1:]) * weights.gain[None] + weights.offset[None]
-    rows, columns = (jnp.minimum(jnp.arange(_MOST_PATCHES), n - 1) for n in grid)
-    return x[rows[:, None] * grid[1] + columns[None]]
+    return _standardised(x[1:]) * weights.gain[None] + weights.offset[None]
 
 
 def _attention(

@@ -31,6 +31,14 @@ class Network(ABC):
         """The network that cuts a picture into at most so many patches."""
 
     @abstractmethod
+    def with_patches(self, tokens: int) -> Self:
+        """The same network with another number of patches."""
+
+    @abstractmethod
+    def close_up(self, crops: Float[ArrayLike, "crop side side 3"]) -> Array:
+        """A grid of features for each of some small squares in 0..1, of 14 pixels to a patch."""
+
+    @abstractmethod
     def read_weights(self) -> None:
         """Read its weights now, and raise if they are missing or wrong."""
 

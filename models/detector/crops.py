@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
+from numpy.lib.stride_tricks import sliding_window_view
 
 from compjax import inference
 from compjax.core.images import Images, as_seen
@@ -20,7 +21,6 @@ from compjax.front_ends.registry import FrontEndOption
 from compjax.inference.templates.calibration import calibrate_on_cells
 from compjax.inference.templates.front_ends import background_pictures
 from compjax.io.progress import progress_bar
-from compjax.models.detector.outlines import strongest_windows
 from compjax.scenes import Composition, Grammar, Part, Terminal
 from compjax.templates import BetaLaw
 from compjax.templates.frames import crop
@@ -71,7 +71,7 @@ def grammar_from_crops(
         side = min(round(np.sqrt(_PART_SHARE * shape.prod())), shape.min())
         padded = np.pad(cells, [(0, 0), (_REACH, _REACH), (_REACH, _REACH), (0, 0)])
         energy = np.einsum("t,trck->rc", outline.templates.weights, outline.templates.pixels**2)
-        for corner in strongest_windows(energy, side, n_parts):
+        for corner in _strongest_windows(energy, side, n_parts):
             bar.update()
             windows = padded[:, *map(slice, corner, corner + side + 2 * _REACH)]
             terminal, moves = learner.learn(jax.random.fold_in(key, len(offsets)), windows, _REACH)
@@ -87,6 +87,19 @@ def grammar_from_crops(
     covariance = _layout_covariance(places, front.stride)
     whole = Composition(parts, covariance=covariance, size=tuple(size))
     return Grammar({**dict(zip(names, terminals, strict=True)), kind: whole})
+
+
+def _strongest_windows(energy: np.ndarray, side: int, count: int) -> Int[np.ndarray, "part 2"]:
+    """Place square parts greedily where the templates' energy is highest, and give their corners.
+
+    Each damps `energy` under it, in place, so that the next overlaps it only where that pays.
+    """
+    corners = []
+    for _ in range(count):
+        sums = sliding_window_view(energy, (side, side)).sum(axis=(2, 3))
+        corners.append(np.array(np.unravel_index(sums.argmax(), sums.shape)))
+        energy[*map(slice, corners[-1], corners[-1] + side)] /= 4
+    return np.array(corners)
 
 
 def _front_end(option: FrontEndOption, cell: float, background: Images | None) -> AbstractFrontEnd:

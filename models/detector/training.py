@@ -1,38 +1,32 @@
-"""Objects of one or more classes, learned from boxes in whole pictures or from crops."""
+"""Objects of one or more classes, learned from boxes or masks in whole pictures, or from crops."""
 
+import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import ArrayLike, Float, PRNGKeyArray
+from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
 
 from compjax.core.images import Images
-from compjax.core.pytrees import take
 from compjax.core.randomness import host_generator
-from compjax.front_ends.registry import FrontEndOption, is_pretrained
-from compjax.inference.parts.choosing import choose_front_end
-from compjax.inference.parts.ignored import checked_regions
-from compjax.inference.parts.training import TrainingSet
+from compjax.front_ends.base import AbstractFrontEnd, Recipe, has_color
+from compjax.front_ends.registry import FrontEndOption, is_fitted, is_pretrained, resolve
+from compjax.inference.fit import FitWarning
+from compjax.inference.voting.fitting import STEPS, fit_voter
+from compjax.inference.voting.marks import Poses
 from compjax.io.progress import progress_bar
 from compjax.io.validation import size_text, whole_number
-from compjax.models.detector import boxes as boxing
+from compjax.models.detector.boxes import gathered
 from compjax.models.detector.crops import grammar_from_crops
-from compjax.models.detector.outlines import class_kinds
-from compjax.models.detector.planner import BoxPlanner
+from compjax.models.detector.model import Detector
+from compjax.models.detector.quality import Quality
 from compjax.models.scene_model import SceneModel, gallery_of
-from compjax.scenes import Grammar
 from compjax.scenes.chart.lattice import Rotations, searched_poses
 from compjax.templates import ImageError
 
-MAX_CLASSES = 64
-
-# These trade the time of a fit against what it sees. Each outline has up to `_VIEWS` jittered
-# copies of its boxes, and fewer where many outlines share `_ALL_VIEWS`.
-_VIEWS, _ALL_VIEWS, _BACKDROP_TILES = 256, 768, 320
-_TRIAL_VIEWS, _TRIAL_TILES = 96, 64  # Fewer, since each candidate front end is trained on these.
-_HEADING_RADIUS = 8  # In cells: with any rotation, boxes are then aligned in steps of 15 degrees.
-_CHANNELS = 16  # Of a function's features. With more, a few examples are learned by heart.
-_PARTS_OF_A_CROP = 6
+_PARTS_OF_A_CROP, _LEAST_CROP = 6, 8
+_UPRIGHT, _QUARTER_TURNS = (0.0,), (0.0, 90.0, 180.0, 270.0)
 
 
 def fit_detector(
@@ -42,41 +36,49 @@ def fit_detector(
     *,
     boxes: Sequence[Float[ArrayLike, "box 4"]] | None = None,
     labels: Sequence[Sequence[str]] | None = None,
+    masks: Sequence[Int[ArrayLike, "row column"] | None] | None = None,
+    unlike: Sequence[Float[ArrayLike, "other 4"]] | None = None,
     ignore: Sequence[Float[ArrayLike, "region 4"]] | None = None,
     front_end: FrontEndOption = None,
-    rotations: Rotations = (0.0,),
-    mirror: bool = False,
+    rotations: Rotations | None = None,
+    mirror: bool | None = None,
     exhaustive: bool = True,
     n_parts: int | None = None,
     kind: str = "object",
     progress: bool = True,
-) -> SceneModel:
-    """Learn to find objects in whole pictures, from a few that are boxed or cropped.
+) -> Detector | SceneModel:
+    """Learn to find objects in whole pictures, from a few that are boxed, outlined or cropped.
 
-    Each class is a choice among outlines of several aspects, each a mixture of templates, with
-    smaller parts that may move a little or be hidden. All are trained against what they mistake in
-    the rest of the pictures. Scale 1 is the median size of a class.
+    Small parts, which all classes and the background share, vote for the objects that they lie in.
+    A second look judges each proposal, and marks that were held out set what its score means.
 
     Args:
         key: The source of randomness.
-        crops: Whole pictures, in colour or grey; or without `boxes`, crops that the object fills.
+        crops: Whole pictures, in colour or grey; or without `boxes` and `masks`, crops that the
+            object fills.
         background: Pictures without the objects. For crops, by default the built-in photographs.
         boxes: For each picture, the top, left, height and width of each object. There may be none.
         labels: For each picture, the class of each box. It becomes text.
+        masks: For each picture, an image of whole numbers in which k marks its kth box, or None.
+            Without `boxes`, each number above 0 is an object, in rising order.
+        unlike: For each picture, boxes of other things that it should not take for objects.
         ignore: For each picture, boxes that are no background for any class, such as crowds. One
             that is also among `boxes`, as a difficult object is, is no example either.
         front_end: A name or a function as `inference.fit_front_end` takes, or a front end. By
-            default it is the built-in one that does best on held-out boxes; for crops, gradients.
-        rotations: The angles that an object may have, in degrees anticlockwise, or "any".
-        mirror: Whether it may be mirrored.
+            default held-out marks choose between DINOv2 and fine cells alone; for crops, gradients.
+        rotations: The angles that an object may have, in degrees anticlockwise, or "any". By
+            default held-out marks choose between upright and quarter turns; crops are upright.
+        mirror: Whether it may be mirrored. By default held-out marks choose; crops are not.
         exhaustive: False if the pictures may hold objects that have no box.
-        n_parts: How many parts a class has. By default a class from boxes has a few if they help
-            on held-out examples, and one from crops has six.
+        n_parts: For crops, how many parts the object has; by default six.
         kind: What a parse calls the objects, if there are no `labels`.
-        progress: Show a progress bar on standard error.
+        progress: Show a progress bar, and at the end the held-out quality, on standard error.
 
     Returns:
-        The model, which by default looks at the sizes, angles and mirrorings of its training.
+        A `Detector`; or from crops, a `SceneModel` that looks at their size.
+
+    Raises:
+        ValueError: The marks are unusable, or the model cannot find them again. It says why.
 
     Examples:
         >>> key, (digits, labels) = jax.random.key(0), cj.datasets.digits()
@@ -87,59 +89,98 @@ def fit_detector(
         >>> [node.kind for node in detector.parse(scene, scales=(0.85, 1, 1.15)).objects]
         ['pair']
     """
-    rng = host_generator(key)
-    poses = searched_poses((1.0,), rotations, mirror, _HEADING_RADIUS)
-    n_parts = None if n_parts is None else whole_number("n_parts", n_parts, 0)
-    gallery, count = gallery_of(crops, background, front_end, needs_background=boxes is None)
-    sizes = gallery.sizes[:count]
-    if boxes is None:
-        if labels is not None:
-            raise ValueError("labels name boxes, so they need `boxes`")
-        if ignore is not None:
-            raise ValueError("ignore marks regions of whole pictures, so it needs `boxes`")
-        boxes = _boxes_of_crops(sizes)
+    searched_poses((1.0,), _UPRIGHT if rotations is None else rotations, bool(mirror))
+    n_parts = _PARTS_OF_A_CROP if n_parts is None else whole_number("n_parts", n_parts, 0)
+    given: Any = {
+        "boxes": boxes,
+        "labels": labels,
+        "masks": masks,
+        "ignore": ignore,
+        "unlike": unlike,
+    }
+    from_crops = boxes is None and masks is None
+    gallery, count = gallery_of(crops, background, front_end, needs_background=from_crops)
+    pictures, sizes = gallery.pictures, [x.shape[:2] for x in gallery.pictures]
+    if from_crops:
+        given["boxes"] = _boxes_of_crops(np.array(sizes[:count]), given)
         if not is_pretrained(front_end):  # A network's features hold in a crop as in a scene.
-            n_parts = _PARTS_OF_A_CROP if n_parts is None else n_parts
-            examples, photos = gallery.pictures[:count], gallery.pictures[count:]
+            examples, photos = pictures[:count], pictures[count:]
             grammar = grammar_from_crops(key, examples, photos, front_end, n_parts, kind, progress)
-            return SceneModel(grammar, scales=(1.0,), rotations=rotations, mirror=mirror)
-    every = boxing.checked_boxes(boxes, labels, sizes, kind)
-    ignored = checked_regions(ignore, count)
-    wanted = take(every, boxing.not_ignored(every, ignored))
-    used = boxing.thinned(rng, take(wanted, boxing.large_enough(wanted)))
-    if len(set(used.label)) > MAX_CLASSES:
-        raise ValueError(f"{len(set(used.label))} classes are over the limit of {MAX_CLASSES}")
+            return SceneModel(
+                grammar,
+                (1.0,),
+                rotations=_UPRIGHT if rotations is None else rotations,
+                mirror=bool(mirror),
+            )
+    marks, kinds = gathered(sizes[:count], kind, **given)
+    marks += [marks[0]._replace(**_NO_MARKS)] * (len(pictures) - count)
 
-    posed = boxing.pose_boxes(gallery, used, poses)
-    planner = BoxPlanner.of(rng, gallery, every, ignored, posed, front_end, rotations, mirror)
-    names = sorted(set(used.label))
-    classes = {name: [x for x in planner.outlines if x.label == name] for name in names}
-    with progress_bar(desc="front end, classes", total=1 + len(classes), show=progress) as bar:
-        commonest = [max(own, key=lambda x: x.share) for own in classes.values()]
-        trial = planner.plan(commonest, _TRIAL_VIEWS, _TRIAL_TILES, exhaustive)
-        front, losses = choose_front_end(rng, front_end, gallery, trial, planner.stride, _CHANNELS)
-        n_views = int(np.clip(_ALL_VIEWS // len(planner.outlines), _TRIAL_VIEWS, _VIEWS))
-        plan = planner.plan(planner.outlines, n_views, _BACKDROP_TILES, exhaustive)
-        training_set = TrainingSet.of(plan, gallery, front)
-        kinds: dict[str, Any] = {}
-        bar.update()
-        for label, outlines in classes.items():
-            prefix = f"{label}, " * (len(classes) > 1)
-            own = class_kinds(rng, training_set, front, outlines, n_parts, prefix)
-            if clash := (own.keys() - {label}) & classes.keys():
-                raise ValueError(f"{clash.pop()!r} is the name of a part; choose another kind")
-            kinds |= own | {label: planner.with_scale_prior(label, own[label])}
-            bar.update()
-    scales = tuple(dict.fromkeys(pose.scale for pose in planner.poses))
-    return SceneModel(
-        Grammar(kinds), scales, rotations=rotations, mirror=mirror, losses=tuple(losses.items())
+    color = has_color(pictures[:count])
+    fronts = _front_ends(front_end, color)
+    color &= fronts[0].color
+    with progress_bar(desc="votes, looks, outlines", total=STEPS, show=progress) as bar:
+        choices = _pose_choices(rotations, mirror)
+        fitted = fit_voter(
+            host_generator(key), pictures, marks, fronts, choices, color, exhaustive, bar.update
+        )
+    quality = Quality.of(fitted, exhaustive)
+    _check_learned(quality)
+    losses = tuple(fitted.losses.items()) if len(fronts) > 1 else ()
+    model = Detector(fitted.voter, kinds, *fitted.poses, quality, losses)
+    if progress:
+        print(model, file=sys.stderr)
+    return model
+
+
+_NO_MARKS: Any = {
+    "boxes": np.zeros((0, 4)),
+    "classes": np.zeros(0, int),
+    "ignored": np.zeros((0, 4)),
+    "unlike": np.zeros((0, 4)),
+    "mask": None,
+}
+
+
+def _front_ends(option: FrontEndOption, color: bool) -> list[AbstractFrontEnd]:
+    """The one that was asked for; or DINOv2, if its weights can be had, and fine cells alone."""
+    if option is not None:
+        front = resolve(option, color)
+        return [front if is_fitted(option) else front.sized(Recipe(1))]
+    built_in = resolve("color gradients" if color else "gradients")
+    try:
+        return [resolve("dinov2").sized(Recipe(1)), built_in]
+    except OSError as error:
+        warnings.warn(
+            f"learning with the built-in front end alone: {error}", FitWarning, stacklevel=3
+        )
+        return [built_in]
+
+
+def _pose_choices(rotations: Rotations | None, mirror: bool | None) -> list[Poses]:
+    """What the user has left open, from the fewest poses to the most."""
+    if rotations is not None and not isinstance(rotations, str):
+        rotations = tuple(np.ravel(np.asarray(rotations, float)).tolist())
+    ladder = (_UPRIGHT, False), (_UPRIGHT, True), (_QUARTER_TURNS, True)
+    chosen: Any = (
+        Poses(a if rotations is None else rotations, b if mirror is None else bool(mirror))
+        for a, b in ladder
     )
+    return list(dict.fromkeys(chosen))
 
 
-def _boxes_of_crops(sizes: np.ndarray) -> list[np.ndarray]:
+def _check_learned(quality: Quality) -> None:
+    if quality.proposed == 0:
+        raise ValueError("the model cannot find its own examples")
+
+
+def _boxes_of_crops(sizes: np.ndarray, given: dict[str, Any]) -> list[np.ndarray]:
     """For each crop, the one box that fills it."""
-    if sizes.min() < boxing.LEAST_SIDE:
+    if given["labels"] is not None:
+        raise ValueError("labels name boxes, so they need `boxes`")
+    for name in ("ignore", "unlike"):
+        if given[name] is not None:
+            raise ValueError(f"{name} marks regions of whole pictures, so it needs `boxes`")
+    if sizes.min() < _LEAST_CROP:
         index = int(sizes.min(axis=1).argmin())
-        cause = f"{size_text(sizes[index])} is under {boxing.LEAST_SIDE} pixels a side"
-        raise ImageError(index, cause)
+        raise ImageError(index, f"{size_text(sizes[index])} is under {_LEAST_CROP} pixels a side")
     return [np.array([[0, 0, *size]]) for size in sizes]

@@ -1,0 +1,1 @@
+"""Shared parts that vote: the one learner of boxes, classes and outlines."""

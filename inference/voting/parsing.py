@@ -1,0 +1,129 @@
+"""A search's candidates as a parse: objects with outlines, probabilities and visible shares."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.special import expit
+
+from compjax.core.boxes import best_matches, centers, clipped, sides
+from compjax.core.pytrees import take
+from compjax.inference.scenes.ownership import owners
+from compjax.inference.voting import hiding
+from compjax.inference.voting.finding import Candidates, joined, second_look
+from compjax.inference.voting.looks import STEPS
+from compjax.inference.voting.outlines import claims
+from compjax.inference.voting.voter import Search, Voter
+from compjax.scenes import Count, Node, Parse
+
+_LOOSELY_SAME = 0.3  # The overlap of a box that was drawn by hand with the model's own.
+_SURE = 20.0  # The score of an object that the user has marked.
+_AT_EDGE = 0.05  # A box that ends within this share of its size from an edge is cut off by it.
+
+
+def as_parse(
+    voter: Voter,
+    found: Search,
+    kinds: Sequence[str],
+    threshold: float,
+    n_objects: int | None,
+    like: Float[np.ndarray, "box 4"],
+    unlike: Float[np.ndarray, "other 4"],
+) -> Parse:
+    """The objects of a search.
+
+    Args:
+        voter: What searched.
+        found: Its candidates.
+        kinds: The name of each class.
+        threshold: The least score of an object.
+        n_objects: If it is given, so many of the best are taken, whatever they score.
+        like: Boxes that are known to be objects. They come first.
+        unlike: Boxes that are known not to be.
+    """
+    scene, candidates, log_odds = found.scene, found.candidates, found.log_odds
+    unknown = best_matches(candidates.boxes, like)[1] < _LOOSELY_SAME
+    unknown &= best_matches(candidates.boxes, unlike)[1] < _LOOSELY_SAME
+    candidates, log_odds = take((candidates, log_odds), unknown)
+    scores = voter.odds.of_classes(candidates, log_odds)
+    order = np.argsort(-scores, kind="stable")
+    kept = (
+        order[scores[order] > threshold]
+        if n_objects is None
+        else order[: max(n_objects - len(like), 0)]
+    )
+    chosen, scores = take((candidates, scores), kept)
+    if len(like):
+        marked = second_look(
+            voter.look,
+            voter.cells,
+            scene,
+            (like, np.ones(len(like))),
+            found.zoom,
+            voter.votes.edges,
+        )
+        chosen, scores = joined(
+            [(marked._replace(boxes=like), np.full(len(like), _SURE)), (chosen, scores)]
+        )
+
+    classes, shape = chosen.classes.argmax(axis=1), (int(scene.size[0]), int(scene.size[1]))
+    n_sure = len(scores) if n_objects else int(np.sum(scores > 0))
+    labels, kept_shares = owners(
+        shape, claims(voter.outlines, scene, chosen.boxes, classes), n_sure
+    )
+    usual = np.array(voter.sizes.usual)[classes] * found.zoom
+    visible = _visible(chosen, usual, scene.size, kept_shares, voter.odds.p_hidden)
+    scales = sides(chosen.boxes) / np.sqrt(usual.prod(axis=1)) * found.zoom
+    rows = zip(
+        classes.tolist(),
+        scores.tolist(),
+        chosen.boxes,
+        scales.tolist(),
+        visible.tolist(),
+        strict=True,
+    )
+    objects = tuple(_node(kinds[index], *rest) for index, *rest in rows)
+    count = (
+        voter.odds.count(log_odds, len(like))
+        if n_objects is None
+        else Count(float(n_objects), n_objects, n_objects)
+    )
+    return Parse(
+        objects, (), shape, float(scores[len(like) :].sum()), owners=labels, expected=count
+    )
+
+
+def _node(kind: str, score: float, box: np.ndarray, scale: float, visible: float) -> Node:
+    center, size = tuple((centers(box) - 0.5).tolist()), tuple(box[2:].tolist())
+    probability = 1.0 if score == _SURE else float(expit(score))
+    return Node(
+        kind,
+        score,
+        tuple(box.tolist()),
+        center,
+        scale,
+        {},
+        probability=probability,
+        size=size,
+        visible=visible,
+    )
+
+
+def _visible(
+    objects: Candidates,
+    usual: Float[np.ndarray, "object 2"],
+    size: Int[np.ndarray, " 2"],
+    kept: np.ndarray,
+    p_hidden: float,
+) -> Float[np.ndarray, " object"]:
+    """The share of each that is in the picture, and is neither covered nor another's."""
+    boxes = objects.boxes
+    places = centers(boxes)[:, None] + STEPS * boxes[:, None, 2:]
+    weights = hiding.CELL_WEIGHTS * ((places > 0) & (places < size)).all(axis=-1) + 1e-9
+    seen = np.average(hiding.p_seen(objects.cells, p_hidden), axis=1, weights=weights)
+    # A thing that an edge cuts off is taken to have the usual aspect of its class.
+    within, margin = clipped(boxes, size), _AT_EDGE * boxes[:, 2:]
+    cut = (within[:, :2] <= margin) | (within[:, :2] + within[:, 2:] >= size - margin)
+    growth = np.where(cut.all(axis=1), 1, np.where(cut, 0, within[:, 2:] / usual).max(axis=1))
+    whole = np.maximum(boxes[:, 2:], cut * growth[:, None] * usual)
+    return np.minimum(seen, kept).clip(0, 1) * (within[:, 2:] / whole).prod(axis=1)

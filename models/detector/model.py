@@ -1,0 +1,156 @@
+"""The detector: objects of one or more classes, with outlines, probabilities and a count."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import ArrayLike, Float
+
+from compjax.core.images import Picture, check_picture
+from compjax.core.poses import Pose
+from compjax.front_ends.base import has_color
+from compjax.inference.voting.parsing import as_parse
+from compjax.inference.voting.voter import Search, Voter, search
+from compjax.io.schema import check_length
+from compjax.io.storage import storable
+from compjax.io.validation import whole_number
+from compjax.models.detector.boxes import checked_boxes
+from compjax.models.detector.quality import Quality
+from compjax.scenes import Parse
+from compjax.scenes.chart.lattice import Rotations, searched_poses
+
+_ANY_STEP = 30  # Degrees between the views for any rotation. The words bear half of that.
+
+
+@storable("detector")
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Detector:
+    """Objects made of shared parts. `fit_detector` makes one.
+
+    Attributes:
+        voter: The parts, their votes, and the calibration.
+        kinds: The names of its classes.
+        rotations: The angles that it has learned, in degrees anticlockwise, or "any".
+        mirror: Whether it has learned mirror images.
+        quality: How well it does on marks that it had not seen.
+        losses: If its front end was chosen, the name of each candidate and its held-out loss.
+    """
+
+    voter: Voter
+    kinds: tuple[str, ...] = field(metadata={"static": True})
+    rotations: Rotations = field(metadata={"static": True})
+    mirror: bool = field(metadata={"static": True})
+    quality: Quality = field(metadata={"static": True})
+    losses: tuple[tuple[str, float], ...] = field(default=(), metadata={"static": True})
+
+    @property
+    def front_end(self) -> Any:
+        """The front end that pictures pass through."""
+        return self.voter.front_end
+
+    @property
+    def color(self) -> bool:
+        """Whether pictures should be read in colour for it."""
+        return self.voter.color
+
+    @property
+    def points(self) -> tuple[str, ...]:
+        """The names of its landmarks: none."""
+        return ()
+
+    def parse(
+        self,
+        image: Picture,
+        scales: Sequence[float] | None = None,
+        *,
+        threshold: float = 0.0,
+        rotations: Rotations | None = None,
+        mirror: bool | None = None,
+        n_objects: int | None = None,
+        like: Float[ArrayLike, "box 4"] | None = None,
+        unlike: Float[ArrayLike, "other 4"] | None = None,
+    ) -> Parse:
+        """Find the objects in a picture.
+
+        Args:
+            image: Rows and columns, and perhaps channels.
+            scales: Factors on the range of sizes that it has learned. By default it tries the
+                picture as more of the same world, and as the same view at another resolution.
+            threshold: The least score, which is the log-odds of being such an object. At 0 it
+                keeps those that are likelier than not, and below 0 it finds more.
+            rotations: Angles to look at besides those that it has learned, in degrees
+                anticlockwise, or "any". Each costs one more search.
+            mirror: Whether to look at mirror images, if it has not learned them.
+            n_objects: The number of objects, if it is known. So many of the best candidates are
+                taken, whatever they score.
+            like: Boxes that are known to be objects. They come first, with a probability of 1.
+            unlike: Boxes that are known not to be.
+
+        Returns:
+            The objects, best first, with their `masks` and their `count`.
+
+        Raises:
+            ValueError: The picture is unusable, or is grey where the model needs colour.
+        """
+        if not math.isfinite(threshold):
+            raise ValueError(f"threshold must be a finite number, not {threshold}")
+        n_objects = None if n_objects is None else whole_number("n_objects", n_objects, 0)
+        found = self._search(image, scales, rotations, mirror)
+        known = (
+            checked_boxes(x, found.scene.size, name)
+            for name, x in (("like", like), ("unlike", unlike))
+        )
+        return as_parse(self.voter, found, self.kinds, threshold, n_objects, *known)
+
+    def _search(
+        self,
+        image: Picture,
+        scales: Sequence[float] | None,
+        rotations: Rotations | None,
+        mirror: bool | None,
+    ) -> Search:
+        picture, scales = check_picture(
+            filled(image), (1.0,) if scales is None else scales, channels="color"
+        )
+        if self.voter.needs_color and np.ptp(picture) > 0 and not has_color([picture]):
+            raise ValueError(
+                "the picture is grey, and the model needs colour; fit one to grey pictures"
+            )
+        return search(self.voter, picture, self._views(scales, rotations, mirror))
+
+    def _views(
+        self, scales: Sequence[float], rotations: Rotations | None, mirror: bool | None
+    ) -> Sequence[Pose]:
+        """The poses that were asked for, without the turns that it knows already."""
+        if isinstance(rotations, str) and rotations == "any":
+            rotations = range(0, 360, _ANY_STEP)
+        asked = searched_poses(
+            scales, (0,) if rotations is None else rotations, bool(mirror) and not self.mirror
+        )
+
+        def is_learned(angle: float) -> bool:
+            return isinstance(self.rotations, str) or angle % 360 in np.mod(self.rotations, 360)
+
+        return [x._replace(rotation=0.0) if is_learned(x.rotation) else x for x in asked]
+
+    def _check_stored(self) -> None:
+        check_length("kinds", self.kinds, len(self.voter.sizes.usual))
+        searched_poses((1.0,), self.rotations, self.mirror)
+
+    def __repr__(self) -> str:
+        kinds = ", ".join(self.kinds) if len(self.kinds) <= 4 else f"{len(self.kinds)} classes"
+        poses = ", turned" * (self.rotations != (0,)) + ", mirrored" * self.mirror
+        chosen = " (chosen)" * bool(self.losses)
+        return f"Detector({kinds}{poses}, front end {self.front_end.name}{chosen}; {self.quality})"
+
+
+def filled(image: Any) -> Any:
+    """A picture whose masked pixels, if it has any, have its usual colour, and so show nothing."""
+    if not np.ma.isMaskedArray(image):
+        return image
+    usual = np.ma.filled(np.ma.median(image, axis=(0, 1)), 0)
+    return np.where(np.ma.getmaskarray(image), usual, image.data).astype(image.dtype)

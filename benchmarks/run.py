@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 import traceback
+from fnmatch import fnmatchcase
 from importlib import import_module
 from pathlib import Path
 
@@ -61,21 +62,25 @@ def main() -> None:
     known = benchmarks()
     parser = argparse.ArgumentParser(description=__doc__, epilog=f"Names: {', '.join(known)}")
     parser.add_argument("data", type=Path, help="the folder that docs/benchmarks.md describes")
-    parser.add_argument("names", nargs="*", help="FILE or FILE.NAME; by default, all")
+    parser.add_argument("names", nargs="*", help="FILE, FILE.NAME or a pattern; by default, all")
+    parser.add_argument(
+        "--skip", default="", metavar="PATTERN", help="leave out such as '*.peers*'"
+    )
     parser.add_argument("--out", type=Path, default=Path("out/benchmarks"), help="for pictures")
     options = parser.parse_args()
     chosen = []
     for name in options.names or known:
-        matching = [x for x in known if name in (x, x.partition(".")[0])]
+        matching = [x for x in known if fnmatchcase(x, name) or x.partition(".")[0] == name]
         chosen += matching or parser.error(f"no benchmark is called {name}; --help lists them")
     options.out.mkdir(parents=True, exist_ok=True)
 
     os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)  # Times include compilation.
     failed = []
-    for name in dict.fromkeys(chosen):
+    for name in dict.fromkeys(x for x in chosen if not fnmatchcase(x, options.skip)):
         print(f"\n{name}", flush=True)
         try:
-            table.update(common.in_new_process(measure, name, options.data, options.out))
+            rows = common.in_new_process(measure, name, options.data, options.out)
+            table.update(rows, known=benchmarks())
         except Exception:  # Hours of other benchmarks should not be lost to one missing peer.
             traceback.print_exc()
             failed.append(name)

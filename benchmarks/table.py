@@ -5,7 +5,7 @@ A page quotes a row by a comment straight after the number, as in `93.1%<!--FILE
 
 import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -21,10 +21,11 @@ def read(path: Path = TABLE) -> list[Row]:
         return list(csv.DictReader(file))
 
 
-def update(rows: Sequence[Row], path: Path = TABLE) -> None:
-    """Put the rows of some benchmarks in place of their older ones, and keep the rest."""
+def update(rows: Sequence[Row], path: Path = TABLE, known: Collection[str] | None = None) -> None:
+    """Put some benchmarks' rows in place of their older ones; keep the rest that are `known`."""
     measured = {row["benchmark"] for row in rows}
     kept = [row for row in read(path) if row["benchmark"] not in measured]
+    kept = [row for row in kept if known is None or row["benchmark"] in known]
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
         writer.writeheader()

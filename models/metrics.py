@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int
 from scipy.optimize import linear_sum_assignment
-from scipy.spatial import KDTree
+
+from compjax.core.boxes import intersections, overlapping, overlaps
 
 Boxes = Float[ArrayLike, "box 4"]
 Detections = tuple[Boxes, Float[ArrayLike, " box"]]
@@ -18,19 +19,14 @@ def box_overlaps(
     a: Float[ArrayLike, "n 4"], b: Float[ArrayLike, "m 4"]
 ) -> Float[np.ndarray, "n m"]:
     """The intersection over union of each pair of (top, left, height, width)."""
-    return _overlaps(_boxes(a)[:, None], _boxes(b)[None])
+    return overlaps(_boxes(a)[:, None], _boxes(b)[None])
 
 
 def touching_boxes(a: Boxes, b: Boxes) -> list[dict[int, float]]:
     """`box_overlaps` without the cost of its zeros: for each of `a`, by rising index in `b`."""
-    first, second = _boxes(a), _boxes(b)
-    # Of two boxes that touch, the middle of one is within the longer side of the other's.
-    pairs = {*_near(first, second), *((i, j) for j, i in _near(second, first))}
-    own, other = np.array(sorted(pairs), int).reshape(-1, 2).T
-    touching: list[dict[int, float]] = [{} for _ in first]
-    for i, j, overlap in zip(own, other, _overlaps(first[own], second[other]), strict=True):
-        if overlap > 0:
-            touching[i][int(j)] = float(overlap)
+    touching: list[dict[int, float]] = [{} for _ in _boxes(a)]
+    for i, j, overlap in zip(*overlapping(_boxes(a), _boxes(b)), strict=True):
+        touching[i][int(j)] = float(overlap)
     return touching
 
 
@@ -82,7 +78,7 @@ def match_boxes_as_coco(
         area, and otherwise `UNMATCHED`.
     """
     boxes, touching = _boxes(found[0]), touching_boxes(found[0], truth)
-    covered = _intersections(boxes[:, None], _boxes(crowds)[None]).max(axis=1, initial=0)
+    covered = intersections(boxes[:, None], _boxes(crowds)[None]).max(axis=1, initial=0)
     in_crowd = (covered > 0) & (covered >= overlap * boxes[:, 2:].prod(axis=1))
     matches, claimed = np.where(in_crowd, IGNORED, UNMATCHED), set()
     for index in _best_first(found):
@@ -132,16 +128,16 @@ def match_masks(
     codes = np.searchsorted(labels, one[both]) * base + np.searchsorted(true_labels, other[both])
     pairs, shared = np.unique(codes, return_counts=True)
     own, true = np.divmod(pairs, base)
-    overlaps = shared / (areas[own] + true_areas[true] - shared)
+    ratios = shared / (areas[own] + true_areas[true] - shared)
 
     kept, is_free, true_is_free = [], np.ones(len(labels), bool), np.ones(base, bool)
-    for pair in np.argsort(-overlaps, kind="stable")[: np.count_nonzero(overlaps >= overlap)]:
+    for pair in np.argsort(-ratios, kind="stable")[: np.count_nonzero(ratios >= overlap)]:
         if is_free[own[pair]] and true_is_free[true[pair]]:
             is_free[own[pair]] = true_is_free[true[pair]] = False
             kept.append(pair)
     total = len(labels) + len(true_labels)
     f1 = 2 * len(kept) / total if total else np.nan
-    return MaskMatches(labels[own[kept]], true_labels[true[kept]], overlaps[kept], f1)
+    return MaskMatches(labels[own[kept]], true_labels[true[kept]], ratios[kept], f1)
 
 
 def ranked_precision(
@@ -211,29 +207,6 @@ def _best_first(found: Detections) -> Int[np.ndarray, " box"]:
     if len(scores) != count:
         raise ValueError(f"there are {len(scores)} scores for {count} boxes")
     return np.argsort(-scores, kind="stable")
-
-
-def _near(a: Float[np.ndarray, "n 4"], b: Float[np.ndarray, "m 4"]) -> list[tuple[int, int]]:
-    """The pairs in which the middle of `b`'s box is within the longer side of that of `a`'s."""
-    middles, others = (x[:, :2] + x[:, 2:] / 2 for x in (a, b))
-    found = KDTree(others).query_ball_point(middles, a[:, 2:].max(axis=1), p=np.inf)
-    return [(i, j) for i, own in enumerate(found) for j in own]
-
-
-def _overlaps(
-    first: Float[np.ndarray, "*#pair 4"], second: Float[np.ndarray, "*#pair 4"]
-) -> Float[np.ndarray, "*pair"]:
-    shared = _intersections(first, second)
-    union = first[..., 2:].prod(axis=-1) + second[..., 2:].prod(axis=-1) - shared
-    return np.divide(shared, union, out=np.zeros_like(shared), where=union > 0)
-
-
-def _intersections(
-    first: Float[np.ndarray, "*#pair 4"], second: Float[np.ndarray, "*#pair 4"]
-) -> Float[np.ndarray, "*pair"]:
-    starts = np.maximum(first[..., :2], second[..., :2])
-    ends = np.minimum(first[..., :2] + first[..., 2:], second[..., :2] + second[..., 2:])
-    return np.maximum(ends - starts, 0).prod(axis=-1)
 
 
 def _boxes(boxes: ArrayLike) -> Float[np.ndarray, "box 4"]:

@@ -4,7 +4,6 @@ Each template is trained several times at once: without each fold of the example
 The last is kept, and the others say how it will score on pictures that it has not seen.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -98,7 +97,6 @@ def learn_templates(
     backdrop: Negatives,
     n_templates: int = 1,
     rounds: int = ROUNDS,
-    suspects: Callable[[SVMs], np.ndarray] | None = None,
 ) -> SVMs:
     """Hard-negative mining: train against random windows, and then against the highest peaks.
 
@@ -108,8 +106,6 @@ def learn_templates(
         backdrop: Where it is not.
         n_templates: The number of clusters of examples, each of which gets a template.
         rounds: How many times to train. Each later round adds the mistakes of the one before.
-        suspects: Given the templates so far, the windows of the backdrop that may show the thing
-            though it is not marked there. They are not taken as negatives.
 
     Returns:
         The templates.
@@ -133,13 +129,12 @@ def learn_templates(
         rows[first : first + len(new)] = unit_rows(cut)
 
         costs = np.zeros((FOLDS + 1, n_templates, len(rows)), np.float32)
-        kept = _trained_on(backdrop.fold[mined // clear[0].size]) * clear.flat[mined]
+        kept = _trained_on(backdrop.fold[mined // clear[0].size])
         costs[..., :count] = example_costs
         costs[..., count : count + len(mined)] = _NEGATIVE_COST * kept[:, None]
         weights = np.asarray(fit_svms(rows, signs, costs.reshape(-1, len(rows)), weights))
         svms = _as_svms(weights.reshape(FOLDS + 1, n_templates, -1), shape)
         if rounds_left:
-            clear = backdrop.clear if suspects is None else backdrop.clear & ~suspects(svms)
             margins = svms.of_tiles(backdrop.cells, np.full(len(clear), FOLDS))
             priority, wanted = peaks(margins, clear), _HARD_NEGATIVES
     return svms

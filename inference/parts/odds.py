@@ -28,17 +28,12 @@ class Odds(NamedTuple):
     offset: float
     loss: float
 
-    def scaled(self, factor: float, added: float = 0.0) -> "Odds":
-        """The odds whose log-ratios are `factor` times these, and then `added` more."""
-        return self._replace(slope=factor * self.slope, offset=factor * self.offset + added)
-
 
 def fit_odds(
     examples: Float[np.ndarray, " view"],
     background: Float[np.ndarray, " window"],
     n_examples: int,
     rarity: float,
-    known: tuple[np.ndarray, np.ndarray] | None = None,
 ) -> Odds:
     """Platt scaling: logistic regression on held-out margins, with the classes at their real odds.
 
@@ -48,15 +43,12 @@ def fit_odds(
         n_examples: How many distinct things the views show. Each class is allowed half a mistake
             more than was seen, so that a few examples cannot give certainty.
         rarity: The number of places in a search for each that holds the thing.
-        known: Log-odds to add to the line's as they are, for the examples and the background.
 
     Returns:
         The line, and its loss.
     """
-    known = known or (np.zeros_like(examples), np.zeros_like(background))
-    rows, shares = _subsample(background, known[1])
+    rows, shares = _subsample(background)
     margins = np.concatenate([examples, background[rows]]).astype(float)
-    added = np.concatenate([known[0], known[1][rows]])
     own = np.concatenate([np.full(len(examples), 1 / len(examples)), np.zeros(len(rows))])
     other = np.concatenate([np.zeros(len(examples)), shares])
     smoothing = 0.5 / (n_examples + 2)
@@ -65,7 +57,7 @@ def fit_odds(
     def loss(
         line: np.ndarray, positive: np.ndarray, negative: np.ndarray
     ) -> tuple[float, np.ndarray]:
-        logits = line[0] * margins + line[1] + added
+        logits = line[0] * margins + line[1]
         errors = (positive + negative) * special.expit(logits) - positive
         total = positive @ np.logaddexp(0, -logits) + negative @ np.logaddexp(0, logits)
         return total, np.array([errors @ margins, errors.sum()])
@@ -77,12 +69,11 @@ def fit_odds(
     return Odds(slope=line[0], offset=line[1] + np.log(rarity), loss=unsmoothed_loss)
 
 
-def _subsample(*scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A few windows and the share that each stands for: the highest by any score, and a sample."""
-    count = len(scores[0])
+def _subsample(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A few windows and the share that each stands for: the highest, and a sample."""
+    count = len(scores)
     is_high = np.zeros(count, bool)
-    for own in scores:
-        is_high[np.argpartition(-own, min(_KEPT, count) - 1)[:_KEPT]] = True
+    is_high[np.argpartition(-scores, min(_KEPT, count) - 1)[:_KEPT]] = True
     rest = np.flatnonzero(~is_high)
     sample = rest[:: max(len(rest) // _KEPT, 1)]
     weights = np.repeat([1, len(rest) / max(len(sample), 1)], [is_high.sum(), len(sample)])

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy import ndimage
 
 from compjax.front_ends.base import AbstractFrontEnd
 from compjax.inference.parts.learning import (
@@ -20,10 +19,6 @@ from compjax.inference.parts.learning import (
 )
 from compjax.inference.parts.odds import Odds, fit_odds, peak_breadth
 from compjax.inference.parts.tiles import Cells, Gallery, Tiles, cut_windows
-
-# An unmarked window may show the thing if it scores above this quantile of the examples. A lower
-# one would spare more unmarked things, and more true mistakes with them.
-_SUSPECT_QUANTILE = 0.1
 
 
 class TerminalSpec(NamedTuple):
@@ -54,7 +49,6 @@ class Plan(NamedTuple):
         mark: The marked thing in each.
         backdrop: Tiles from anywhere.
         specs: The terminals to train, by name.
-        exhaustive: False if the backdrop may hold things that are not marked.
     """
 
     side: int
@@ -62,7 +56,6 @@ class Plan(NamedTuple):
     mark: Int[np.ndarray, " view"]
     backdrop: Tiles
     specs: Mapping[str, TerminalSpec]
-    exhaustive: bool = True
 
 
 class TrainedTerminal(NamedTuple):
@@ -70,17 +63,11 @@ class TrainedTerminal(NamedTuple):
 
     Attributes:
         breadth: The number of places over which the odds of one of its peaks are spread.
-        false_positive_rate: That of the background's places, at its median example's score.
     """
 
     svms: SVMs
     odds: Odds
     breadth: float
-    false_positive_rate: float
-
-    def log_ratios(self, cells: Cells, folds: np.ndarray) -> Float[np.ndarray, "tile row column"]:
-        """Those of every window of some tiles, each held out."""
-        return self.odds.slope * self.svms.of_tiles(cells, folds) + self.odds.offset
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,25 +112,13 @@ class TrainingSet:
             raise ValueError("the pictures show nothing but what is marked; give a `background`")
         windows = cut_windows(self.views, spec.view, spec.corner, spec.shape)
         marks, folds = self.plan.mark[spec.view], self.folds_of(spec)
-        examples = Examples(windows, marks, folds)
-
-        def suspects(svms: SVMs) -> np.ndarray:
-            """Windows at or beside one that scores as the marked things do."""
-            least = np.quantile(svms.of_windows(examples.windows, folds), _SUSPECT_QUANTILE)
-            alike = svms.of_tiles(self.backdrop, self.backdrop_folds) > least
-            near = ndimage.maximum_filter(alike, (1, *(2 * (np.array(spec.shape) // 4) + 1)))
-            return near & (spec.clear & ~near).any()  # Something must be background.
-
         backdrop = Negatives(self.backdrop, self.backdrop_folds, spec.clear)
-        find_suspects = None if self.plan.exhaustive else suspects
-        svms = learn_templates(rng, examples, backdrop, spec.n_templates, rounds, find_suspects)
-        clear = spec.clear if find_suspects is None else spec.clear & ~find_suspects(svms)
+        examples = Examples(windows, marks, folds)
+        svms = learn_templates(rng, examples, backdrop, spec.n_templates, rounds)
         margins = svms.of_tiles(self.backdrop, self.backdrop_folds)
-        held_out = svms.of_windows(examples.windows, folds)
-        odds = fit_odds(held_out, margins[clear], len(np.unique(marks)), spec.rarity)
-        false_positive_rate = np.sum(margins[clear] > np.median(held_out)) / max(clear.sum(), 1)
-        breadth = peak_breadth(odds.slope * margins, clear)
-        return TrainedTerminal(svms, odds, breadth, float(false_positive_rate))
+        held_out = svms.of_windows(windows, folds)
+        odds = fit_odds(held_out, margins[spec.clear], len(np.unique(marks)), spec.rarity)
+        return TrainedTerminal(svms, odds, peak_breadth(odds.slope * margins, spec.clear))
 
 
 def two_at_a_time(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:

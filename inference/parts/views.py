@@ -120,11 +120,6 @@ def tile_side(window: int) -> int:
     return 8 * math.ceil((window + 10) / 8)
 
 
-def size_spread(log_sizes: np.ndarray) -> float:
-    """The deviation of some log-sizes from 0, as if one more had been twice the usual size."""
-    return math.sqrt((np.square(log_sizes).sum() + math.log(2) ** 2) / (len(log_sizes) + 1))
-
-
 def scales_covering(sizes: np.ndarray) -> tuple[float, ...]:
     """Steps of size that cover nearly all of these, and what more things like them would have."""
     steps = np.log(sizes) / math.log(SCALE_STEP)

@@ -45,7 +45,7 @@ from compjax.scenes.writing.symbols import correlations_of, spreads
 # A wider window tells points apart better, and shares more pixels with its neighbours.
 _PART_CELLS, _PART_RADII = 11, 2.2
 _NETWORK_CELLS = 3  # The side under a network, whose cells have wide receptive fields.
-_CHANNELS = 128  # Of a function's features. Points differ in more ways than a box from its ground.
+_CHANNELS = 128  # Of a function's features.
 # These trade the time of a fit against what it sees. An object has two views, within these bounds.
 _VIEWS, _MOST_VIEWS, _BACKDROP_TILES = 384, 2048, 256
 _TRIAL_POINTS, _TRIAL_VIEWS, _TRIAL_TILES = 3, 128, 64  # Each candidate front end learns these.

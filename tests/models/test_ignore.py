@@ -1,4 +1,4 @@
-"""Which windows a fit takes for background. Each fit is stopped once it has its first plan."""
+"""Which windows landmarks take for background. Each fit is stopped at its first plan."""
 
 import jax
 import numpy as np
@@ -8,7 +8,6 @@ from compjax import models
 from compjax.inference.parts.views import window_offsets
 
 PICTURES = list(np.random.default_rng(0).random((2, 120, 200)))
-BOXES = [[[10, 10, 30, 30]], [[10, 10, 30, 30], [70, 20, 30, 30]]]
 POINTS = {"a": [[(20, 20)], [(20, 20)]], "b": [[(20, 36)], [(20, 36)]]}
 CROWD = [[[30, 100, 80, 90]], []]
 
@@ -43,11 +42,8 @@ def count_in_crowd(places):
     return np.sum((rows > 30) & (rows < 109) & (columns > 100) & (columns < 189))
 
 
-@pytest.mark.parametrize(
-    ("fit", "marks"),
-    [(models.fit_detector, {"boxes": BOXES}), (models.fit_landmarks, {"points": POINTS})],
-)
-def test_an_ignored_region_is_no_background(plan_of, fit, marks):
+def test_an_ignored_region_is_no_background(plan_of):
+    fit, marks = models.fit_landmarks, {"points": POINTS}
     without, plan = plan_of(fit, **marks), plan_of(fit, **marks, ignore=CROWD)
     assert count_in_crowd(negatives(without, 0)) > 100
     assert count_in_crowd(negatives(plan, 0)) == 0
@@ -56,12 +52,6 @@ def test_an_ignored_region_is_no_background(plan_of, fit, marks):
         plan_of(fit, **marks, ignore=CROWD[:1])
     with pytest.raises(ValueError, match=r"image 1.* boxes to ignore"):
         plan_of(fit, **marks, ignore=[[], [1, 2, 3]])
-
-
-def test_an_ignored_box_is_no_example(plan_of):
-    assert plan_of(models.fit_detector, boxes=BOXES).views.center[:, 0].max() > 70
-    plan = plan_of(models.fit_detector, boxes=BOXES, ignore=[[], BOXES[1][1:]])
-    assert plan.views.center[:, 0].max() < 40
 
 
 def test_an_object_without_points_may_be_anywhere(plan_of):

@@ -24,13 +24,13 @@ from compjax.scenes import Grammar, Node, Parse
 from compjax.scenes.chart.lattice import Rotations
 
 # Rivals and readings that are rarer than these are left out, to keep the lists short.
-_LEAST_PROBABILITY = 0.01
+LEAST_PROBABILITY = 0.01
 _LEAST_ALTERNATIVE = 0.001
 _MAX_R_HAT = 1.1  # The customary bound.
 # A few draws that differ from all the rest raise R-hat, but move no probability. So a warning also
 # needs two chains whose probabilities differ by more than this.
 _LEAST_DISAGREEMENT = 0.1
-_POSE = ("row", "column", "scale", "rotation", "mirrored")
+POSE = ("row", "column", "scale", "rotation", "mirrored")
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +41,8 @@ class ParsePosterior:
     size, lies so near that boxes of one size would overlap by half (intersection over union). A
     part must be as near, and fill that role of that whole. One that the best parse leaves missing
     counts as present wherever it fills its role.
+
+    The draws of a `models.Detector` are exact and independent, so their R-hat is 1.
 
     Attributes:
         parse: The best parse.
@@ -78,7 +80,7 @@ class ParsePosterior:
         """
         import arviz
 
-        dims = {name: ["node"] for name in ("present", "reading", *_POSE)}
+        dims = {name: ["node"] for name in ("present", "reading", *POSE)}
         labels = {"coords": {"node": list(self.names)}, "dims": dims}
         return arviz.from_numpyro(self.mcmc, log_likelihood=False, **labels)
 
@@ -90,7 +92,7 @@ class ParsePosterior:
             self.names, self.probability, self.r_hat, self.ess, strict=True
         ):
             if not name.startswith(f"{root}/"):
-                root, likely = name, p >= _LEAST_PROBABILITY
+                root, likely = name, p >= LEAST_PROBABILITY
             mixing = "    constant" if np.isnan(r_hat) else f"{r_hat:5.2f} {ess:6.0f}"
             if likely:
                 lines.append(f"{name:<{width}}  {p:11.3f}  {mixing}")
@@ -162,7 +164,7 @@ def _summary(mcmc: ParseMCMC, best: Parse, draws: Draws) -> ParsePosterior:
     readings = tuple(sorted({text for texts in matches.texts.values() for text in texts} - {""}))
     codes = {text: code for code, text in enumerate(readings)}
     filled = np.array([_filled(own) for own in rows.T], int).reshape(-1, draws.count).T
-    samples = {name: np.append(draws.nodes[name], [np.nan])[filled] for name in _POSE}
+    samples = {name: np.append(draws.nodes[name], [np.nan])[filled] for name in POSE}
     samples |= {"present": (rows >= 0).astype(int), "reading": np.full(rows.shape, -1)}
     for column, name in enumerate(matches.rows):
         if name in matches.texts:
@@ -249,7 +251,7 @@ def _rivals(
             rows = rows[free[rows]]
             free[rows] = False
             probability = len(np.unique(draws.draw[table["tree"][rows]])) / draws.count
-            if probability >= _LEAST_PROBABILITY:
+            if probability >= LEAST_PROBABILITY:
                 found.append((probability, node, rows))
     return [(node, rows) for _, node, rows in sorted(found, key=lambda x: -x[0])]
 

@@ -16,7 +16,6 @@ from compjax.io.progress import progress_bar
 from compjax.io.validation import size_text
 from compjax.io.video import Frames, read_frames
 from compjax.scenes import Tracks
-from compjax.scenes.writing.viewer import Viewer
 
 _JITTER = 0.25  # An interval within this share of the usual one is the usual one, badly stamped.
 
@@ -55,7 +54,7 @@ class Store(Protocol):
 
 def track_film(
     frames: Images,
-    viewer: Viewer,
+    channels: Channels,
     searcher_for: Callable[[np.ndarray], Searcher],
     progress: bool,
     store: Store | None,
@@ -64,12 +63,11 @@ def track_film(
 
     Args:
         frames: The film. With a `store` it cannot be an iterator.
-        viewer: Says which channels the frames need.
+        channels: Those that the frames need.
         searcher_for: Makes the searcher, given the first frame.
         progress: Show a progress bar.
         store: Where to keep the work. The frames that it already holds are not searched.
     """
-    channels = viewer.image_channels
     if isinstance(frames, str | os.PathLike):
         frames = read_frames(frames, color=channels in (3, "color"))
     times = frames.times if isinstance(frames, Frames) else None

@@ -19,11 +19,12 @@ from compjax.inference.tracking.detection import detect
 from compjax.inference.tracking.filtering import filter_step
 from compjax.inference.tracking.smoothing import HYPOTHESES, tracks_of
 from compjax.inference.tracking.state import (
+    FIRST_SLOTS,
     HIDDEN,
     LEAST_EXISTENCE,
-    MAX_OBJECTS,
     Beliefs,
     Detections,
+    check_room,
 )
 from compjax.inference.tracking.windows import Windows
 from compjax.scenes import Node, Tracks
@@ -33,7 +34,6 @@ from compjax.scenes.chart.subtrees import Tree
 from compjax.scenes.results.poses import PosedTree
 from compjax.scenes.writing.motion import Motion, expected_poses
 
-_FIRST_CAPACITY = 8  # Slots for objects. They double when they run out, and each size is compiled.
 _PEAKS_PER_OBJECT, _MOST_PEAKS = 256, 2**15  # Room for a chart's peaks: at first, and at most.
 _LEAST_GATED_WEIGHT = 1e-3  # The least share of its slot with which a hypothesis gets a gate.
 _GATES_PER_OBJECT = 2  # More would follow more hypotheses, but each is searched in every frame.
@@ -84,7 +84,7 @@ class GatedSearch:
 
     def blank(self) -> tuple[_State, _Frame]:
         """The state before the first frame, and a frame with no detections."""
-        return _State(Beliefs.empty(self.n_objects or _FIRST_CAPACITY, HYPOTHESES)), _no_finds()
+        return _State(Beliefs.empty(self.n_objects or FIRST_SLOTS, HYPOTHESES)), _no_finds()
 
     def begin(self, picture: np.ndarray) -> tuple[_State, _Frame]:
         """Search the first frame."""
@@ -177,7 +177,7 @@ class GatedSearch:
         is_first = state.n_peaks == 0
         while True:
             slots = len(beliefs.log_gone)
-            capacity = padded_length(slots, _FIRST_CAPACITY)
+            capacity = padded_length(slots, FIRST_SLOTS)
             n_peaks = max(n_peaks, _PEAKS_PER_OBJECT * capacity)
             found = side_by_side(detect, grammar.tables, lattice, seen, *limits, capacity, n_peaks)
             detections, posed, complete, n_found, p_unlisted = jax.device_get(found)
@@ -202,8 +202,7 @@ class GatedSearch:
 
 def _with_more_slots(beliefs: Any, wanted: int) -> Any:
     slots = len(beliefs.log_gone)
-    if max(slots + 1, wanted) > MAX_OBJECTS:
-        raise ValueError(f"the film has over {MAX_OBJECTS} objects at once; raise the threshold")
+    check_room(max(slots + 1, wanted))
     more = Beliefs.empty(max(2 * slots, 1 << (wanted - 1).bit_length()) - slots, HYPOTHESES)
     return jax.tree.map(lambda *x: np.concatenate(x), beliefs, more)
 

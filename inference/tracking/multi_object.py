@@ -4,22 +4,18 @@
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from compjax.core.images import Images, check_picture
 from compjax.inference.tracking.frames import Store, track_film
 from compjax.inference.tracking.gating import GatedSearch
-from compjax.inference.tracking.state import MAX_OBJECTS
+from compjax.inference.tracking.settings import Settings
 from compjax.inference.tracking.windows import Windows
-from compjax.io.validation import whole_number
 from compjax.scenes import Grammar
 from compjax.scenes.chart.lattice import Rotations
 from compjax.scenes.results.tracks import Tracks
-from compjax.scenes.writing.motion import Motion, checked_motion
-
-_P_JUMP = 1e-3  # With it, an object keeps its name across a cut or some dropped frames.
+from compjax.scenes.writing.motion import Motion
 
 
 def track(
@@ -71,35 +67,14 @@ def track(
         >>> track.centers[[0, -1]].round().tolist()
         [[20.0, 14.0], [20.0, 52.0]]
     """
-    if not np.isfinite(threshold):
-        raise ValueError(f"threshold must be a finite number, not {threshold}")
-    if n_objects is not None and whole_number("n_objects", n_objects) > MAX_OBJECTS:
-        raise ValueError(f"{n_objects:,} objects are over the limit of {MAX_OBJECTS:,}")
-    whole_number("search_every", search_every)
-    given, poses = motion and checked_motion(motion), grammar.poses(scales, rotations, mirror)
+    settings = Settings.checked(threshold, n_objects, motion, search_every)
+    poses = grammar.poses(scales, rotations, mirror)
 
     def searcher_for(first: np.ndarray) -> GatedSearch:
         check_picture(first, scales, channels=first.shape[-1])  # For the limits on size.
         windows = Windows(grammar, poses, grammar.lattice(first.shape[:2], poses))
-        guess = given or _initial_motion(windows)
-        if n_objects is not None:
-            guess = replace(guess, p_leave=0.0, p_jump=guess.p_jump or _P_JUMP)
-        return GatedSearch(windows, guess, float(threshold), n_objects, search_every, not given)
+        size = windows.size * grammar.stride * float(np.median([pose.scale for pose in poses]))
+        guess = settings.first_motion(size, grammar.stride)
+        return GatedSearch(windows, guess, settings.threshold, n_objects, search_every, not motion)
 
-    return track_film(frames, grammar.viewer, searcher_for, progress, store)
-
-
-def _initial_motion(windows: Windows) -> Motion:
-    """A first guess, in proportion to the objects' size. It is loose enough for most films."""
-    stride = windows.grammar.stride
-    size = windows.size * stride * float(np.median([pose.scale for pose in windows.poses]))
-    return Motion(
-        acceleration=0.04 * size,
-        drift=0.02 * size,
-        jitter=0.5 * stride,
-        speed=0.15 * size,
-        persistence=0.95,
-        growth=0.02,
-        turn=5.0,
-        p_jump=_P_JUMP,
-    )
+    return track_film(frames, grammar.viewer.image_channels, searcher_for, progress, store)

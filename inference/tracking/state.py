@@ -11,6 +11,13 @@ from compjax.core.logs import IMPOSSIBLE
 HIDDEN, UNLISTED = -1, -2
 LEAST_EXISTENCE = 1e-3  # Below this probability, an object gives up its slot, or gets none.
 MAX_OBJECTS = 512  # At once. A slot is used again after its object has left.
+FIRST_SLOTS = 8  # They double when they run out, and each number is compiled.
+
+
+def check_room(n_objects: int) -> None:
+    """Refuse a frame with more objects than the filter can follow."""
+    if n_objects > MAX_OBJECTS:
+        raise ValueError(f"the film has over {MAX_OBJECTS} objects at once; raise the threshold")
 
 
 class Detections(NamedTuple):

@@ -3,15 +3,22 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import ArrayLike, Float
+from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
-from compjax.core.images import Picture, check_picture
+from compjax.core.images import Images, Picture, check_picture
 from compjax.core.poses import Pose
+from compjax.core.randomness import host_generator
 from compjax.front_ends.base import has_color
+from compjax.inference.scenes.independent import independent_posterior
+from compjax.inference.scenes.uncertainty import ParsePosterior
+from compjax.inference.tracking.frames import Store, track_film
+from compjax.inference.tracking.settings import Settings
+from compjax.inference.tracking.whole_frames import WholeSearch
 from compjax.inference.voting.parsing import as_parse
 from compjax.inference.voting.voter import Search, Voter, search
 from compjax.io.schema import check_length
@@ -19,7 +26,7 @@ from compjax.io.storage import storable
 from compjax.io.validation import whole_number
 from compjax.models.detector.boxes import checked_boxes
 from compjax.models.detector.quality import Quality
-from compjax.scenes import Parse
+from compjax.scenes import Motion, Parse, Tracks
 from compjax.scenes.chart.lattice import Rotations, searched_poses
 
 _ANY_STEP = 30  # Degrees between the views for any rotation. The words bear half of that.
@@ -96,15 +103,101 @@ class Detector:
         Raises:
             ValueError: The picture is unusable, or is grey where the model needs colour.
         """
-        if not math.isfinite(threshold):
-            raise ValueError(f"threshold must be a finite number, not {threshold}")
-        n_objects = None if n_objects is None else whole_number("n_objects", n_objects, 0)
+        n_objects = _checked_limits(threshold, n_objects)
         found = self._search(image, scales, rotations, mirror)
         known = (
             checked_boxes(x, found.scene.size, name)
             for name, x in (("like", like), ("unlike", unlike))
         )
         return as_parse(self.voter, found, self.kinds, threshold, n_objects, *known)
+
+    def posterior(
+        self,
+        key: PRNGKeyArray,
+        image: Picture,
+        scales: Sequence[float] | None = None,
+        *,
+        chains: int = 4,
+        draws: int = 500,
+        progress: bool = True,
+        rotations: Rotations | None = None,
+        mirror: bool | None = None,
+        n_objects: int | None = None,
+        threshold: float = 0.0,
+    ) -> ParsePosterior:
+        """Find the best parse of a picture, its rivals, and draws of which objects are there.
+
+        Each candidate is there with its calibrated probability, so the draws are exact.
+
+        Args:
+            key: The source of randomness.
+            image: Rows and columns, and perhaps channels.
+            scales: As for `parse`.
+            chains: How many sets of draws to make, for ArviZ.
+            draws: How many in each.
+            progress: Unused, since the draws are quick. Other models' posteriors take it.
+            rotations: As for `parse`.
+            mirror: Likewise.
+            n_objects: The number of objects, if it is known. Every draw then has so many, and a
+                probability is the share of the draws that hold the object.
+            threshold: That of `parse`, for the best parse. It changes no probability.
+
+        Returns:
+            The best parse and its rivals, and the draws.
+        """
+        rng, n_objects = host_generator(key), _checked_limits(threshold, n_objects)
+        found, none = self._search(image, scales, rotations, mirror), np.zeros((0, 4))
+        best = as_parse(self.voter, found, self.kinds, threshold, n_objects, none, none)
+        every = as_parse(self.voter, found, self.kinds, -np.inf, None, none, none)
+        return independent_posterior(rng, best, every, chains, draws, n_objects is not None)
+
+    def track(
+        self,
+        frames: Images,
+        scales: Sequence[float] | None = None,
+        *,
+        rotations: Rotations | None = None,
+        mirror: bool | None = None,
+        threshold: float = 0.0,
+        n_objects: int | None = None,
+        motion: Motion | None = None,
+        search_every: int = 1,
+        progress: bool = True,
+        store: Store | None = None,
+    ) -> Tracks:
+        """Follow its objects through a film, as they enter, cross, hide and leave.
+
+        Args:
+            frames: Pictures of one size, such as those of `io.read_frames`; or a path for that.
+            scales: As for `parse`.
+            rotations: Likewise.
+            mirror: Likewise.
+            threshold: The least score with which an object starts a track. It is then followed
+                through frames in which it scores less.
+            n_objects: The number of objects, if it is known. They are there from the first frame
+                to the last, though they may hide.
+            motion: How they move. By default it is learned from the film.
+            search_every: The most frames between searches for newcomers. Any number is met, since
+                every frame is searched whole.
+            progress: Show a progress bar on standard error.
+            store: Where `compjax track` keeps the finished frames, for `--resume`.
+
+        Returns:
+            The tracks, best first, and the motion.
+
+        Raises:
+            ValueError: A setting or a frame is unusable. The message names it.
+        """
+        settings = Settings.checked(threshold, n_objects, motion, search_every)
+        parse = partial(self.parse, scales=scales, rotations=rotations, mirror=mirror)
+
+        def searcher_for(first: np.ndarray) -> WholeSearch:
+            # Faulty poses are refused here, so that no frame is blamed for them.
+            _, own = check_picture(first, (1.0,) if scales is None else scales, channels="color")
+            self._views(own, rotations, mirror)
+            return WholeSearch(parse, self.kinds, first.shape[:2], settings)
+
+        return track_film(frames, "color" if self.color else None, searcher_for, progress, store)
 
     def _search(
         self,
@@ -146,6 +239,12 @@ class Detector:
         poses = ", turned" * (self.rotations != (0,)) + ", mirrored" * self.mirror
         chosen = " (chosen)" * bool(self.losses)
         return f"Detector({kinds}{poses}, front end {self.front_end.name}{chosen}; {self.quality})"
+
+
+def _checked_limits(threshold: float, n_objects: int | None) -> int | None:
+    if not math.isfinite(threshold):
+        raise ValueError(f"threshold must be a finite number, not {threshold}")
+    return None if n_objects is None else whole_number("n_objects", n_objects, 0)
 
 
 def filled(image: Any) -> Any:

@@ -72,7 +72,7 @@ class Tracker:
             seen = self.appearance, self.front_end, tables
             return MarkedSearch(*seen, self.box, self.kind, size, self.following)
 
-        return track_film(frames, grammar.viewer, searcher_for, progress, store)
+        return track_film(frames, grammar.viewer.image_channels, searcher_for, progress, store)
 
     def _check_stored(self) -> None:
         check_shapes(self, box=(4,))

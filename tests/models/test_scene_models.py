@@ -1,6 +1,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 import staged
@@ -11,6 +12,11 @@ from compjax import models
 from compjax.models.landmarks.training import _compose
 
 PICTURES, POINTS = staged.examples(16)
+
+
+@pytest.fixture(scope="module")
+def from_crops():
+    return models.fit_detector(jax.random.key(0), staged.crops(16), n_parts=2, progress=False)
 
 
 def test_landmarks_are_found_in_new_pictures(landmarks):
@@ -75,25 +81,25 @@ def test_a_threshold_moves_an_object_to_the_rivals_with_its_probability(key, lan
 
 
 @pytest.mark.slow
-def test_the_detector_finds_objects_at_other_scales(detector):
+def test_the_detector_finds_objects_at_other_scales(from_crops):
     found = []
     for seed in range(100, 110):
         picture, truth = staged.stage(seed, (110, 130), scale=1.5)
-        for best in detector.parse(picture, scales=(1, 1.22, 1.5, 1.8)).objects:
+        for best in from_crops.parse(picture, scales=(1, 1.22, 1.5, 1.8)).objects:
             gap = np.hypot(*(best.center - (truth["zero"] + truth["seven"]) / 2))
             assert best.box[2:] == pytest.approx((28 * best.scale, 56 * best.scale))
             found.append(gap < 6 and best.scale > 1)
     assert 8 <= sum(found) <= len(found) <= 10
 
 
-def test_parts_may_be_clutter_but_an_outline_may_not(detector):
-    found = detector.parse(staged.stage(100)[0], threshold=1e4)
+def test_parts_may_be_clutter_but_an_outline_may_not(from_crops):
+    found = from_crops.parse(staged.stage(100)[0], threshold=1e4)
     assert not found.objects
     assert {node.kind for node in found.clutter} == {"part 1", "part 2"}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["landmarks", "detector"])
+@pytest.mark.parametrize("name", ["landmarks", "from_crops"])
 def test_blank_and_tiny_pictures_hold_no_object(name, request):
     model, picture = request.getfixturevalue(name), staged.stage(100)[0]
     assert model.parse(np.full((80, 90), 7)).objects == model.parse(picture[:12]).objects == ()

@@ -1,13 +1,16 @@
-import staged
+import shapes
 
 import zoo
 from compjax import models
 
-IMAGE = staged.stage(100)[0]
+LABELS = ["red", "blue", "red"]
+IMAGE = shapes.discs(50, LABELS)[0]
 
 
 def fit(key):
-    return models.fit_detector(key, staged.crops(16), n_parts=2, progress=False)
+    pictures, boxes = zip(*(shapes.discs(seed, LABELS) for seed in range(4)), strict=True)
+    options = {"front_end": "color", "rotations": (0,), "mirror": False, "progress": False}
+    return models.fit_detector(key, pictures, boxes=boxes, labels=[LABELS] * 4, **options)
 
 
 def score(model, image):

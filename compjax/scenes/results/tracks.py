@@ -149,8 +149,8 @@ def hidden_at(node: Node, center: Sequence[float] | np.ndarray) -> Node:
         box = (*(own.box[:2] + shift).tolist(), *own.box[2:])
         parts = {role: moved(part) for role, part in own.parts.items()}
         center = tuple((own.center + shift).tolist())
-        return replace(
-            own, box=box, center=center, parts=parts, present=False, score=0.0, spread=None
-        )
+        unseen: Any = {"present": False, "score": 0.0, "spread": None, "probability": None}
+        unseen["visible"] = None if own.visible is None else 0.0
+        return replace(own, box=box, center=center, parts=parts, **unseen)
 
     return moved(node)

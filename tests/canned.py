@@ -36,7 +36,8 @@ def triangles(objects):
 def install(monkeypatch, objects, kinds, points=(), outlined=False):
     """Write m.cjx, and pictures/N.png for each list of `objects`, which the model then finds.
 
-    If `outlined`, an object owns the lower left half of its square, with the diagonal.
+    Boxes that are `like` come first. If `outlined`, an object owns the lower left half of its
+    square, with the diagonal.
     """
     Path("pictures").mkdir()
     for index in range(len(objects)):
@@ -44,9 +45,11 @@ def install(monkeypatch, objects, kinds, points=(), outlined=False):
     blob = cj.TemplateMixture.from_templates(np.eye(4, dtype=np.float32)[None])
     cj.save("m.cjx", SceneModel(cj.Grammar({x: cj.Terminal(blob) for x in kinds}), (1.0,)))
 
-    def parse(_, picture, scales=None, threshold=0, n_objects=None, **__):
+    def parse(_, picture, scales=None, threshold=0, n_objects=None, like=(), **__):
         own = objects[round(float(picture.mean()) * 255)]
         kept = own[:n_objects] if n_objects else [x for x in own if x.score > threshold]
+        marked = [node(kinds[0], 20, *box[:3]) for box in like]
+        kept = [replace(x, probability=1.0) for x in marked] + kept
         return Parse(tuple(kept), (), SHAPE, owners=triangles(kept) if outlined else None)
 
     def parse_batch(grammar, block, **options):

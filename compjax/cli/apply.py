@@ -87,7 +87,11 @@ def parse(
         int | None, typer.Option(min=0, help="The number of objects in each picture, if known.")
     ] = None,
     probabilities: Annotated[
-        bool, typer.Option("--probabilities", help="Add each node's probability, by MCMC. Slow.")
+        bool,
+        typer.Option(
+            "--probabilities",
+            help="Add each node's probability, by MCMC. Slow. A detector from boxes needs none.",
+        ),
     ] = False,
     seed: Seed = 0,
     resume: Resume = False,

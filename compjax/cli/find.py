@@ -1,7 +1,6 @@
 """`compjax find`."""
 
 import sys
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -39,9 +38,8 @@ from compjax.commands.resuming import Resume, resumable
 from compjax.commands.streaming import ImageStream
 from compjax.io.cells import valid_text
 from compjax.io.storage import to_bytes
-from compjax.models.metrics import box_overlaps
 from compjax.plots.parses import marked_parse
-from compjax.scenes import Node, Parse
+from compjax.scenes import Parse
 
 _MODEL = "detector.cjx"
 _BOX = "[FILE:]TOP,LEFT,HEIGHT,WIDTH"
@@ -100,7 +98,7 @@ def find(
 
         def parse_one(name: str, picture: np.ndarray) -> Parse:
             own = marks.get(name, Marks())
-            return _with_marked(model.parse(picture, **search), own, kind)
+            return model.parse(picture, like=own.like, unlike=own.unlike, **search)
 
         pictures = ImageStream(sources, 2, model.color, 1, quiet, run)
         files = PictureOutputs(overlays, masks, pictures, [*sources, out, save_model])
@@ -126,20 +124,3 @@ def _count_text(found: Parse, n_marked: int) -> str:
     marked = f", with the {n_marked} marked" if n_marked else ""
     likely = f"{low:,}" if low == high else f"{low:,} to {high:,}"
     return f"{counted(len(found.objects), 'object')}{marked}; probably {likely} in all"
-
-
-def _with_marked(found: Parse, marks: Marks, kind: str) -> Parse:
-    """The marked objects and then the others, less those that lie at any mark.
-
-    A marked one keeps the user's box. It has the score of the model's match, if there is one.
-    """
-    boxes = np.array([x.box for x in found.objects])
-    overlaps = box_overlaps(np.vstack([marks.like, marks.unlike]), boxes)
-    same = overlaps >= 0.3  # That of a box that was drawn loosely with the model's own.
-    own = []
-    for index, box in enumerate(marks.like):
-        score: Any = found.objects[overlaps[index].argmax()].score if same[index].any() else None
-        center = tuple((box[:2] + (box[2:] - 1) / 2).tolist())
-        own.append(Node(kind, score, tuple(box.tolist()), center, 1.0, {}, probability=1.0))
-    others = [x for x, column in zip(found.objects, same.T, strict=True) if not column.any()]
-    return replace(found, objects=(*own, *others), owners=None, expected=None)

@@ -11,7 +11,7 @@ import typer
 from compjax.commands.arguments import load_model, parse_numbers, parse_rotations
 from compjax.commands.streaming import ImageStream
 from compjax.inference.scenes.parsing import parse_batch
-from compjax.models import Reader, SceneModel, Tracker, scene_model
+from compjax.models import Detector, Reader, SceneModel, Tracker, scene_model
 from compjax.models.scene_model import object_kinds, search_options, with_names_swapped
 from compjax.scenes import Grammar, Parse
 from compjax.templates import ImageError
@@ -19,8 +19,8 @@ from compjax.templates import ImageError
 PICTURES_AT_ONCE = 16
 
 # A model that parses and tracks, and has `kinds`, `points` and `color`.
-ObjectModel: TypeAlias = SceneModel
-OBJECT_MODELS = (SceneModel,)
+ObjectModel: TypeAlias = Detector | SceneModel
+OBJECT_MODELS = (Detector, SceneModel)
 
 Scales = Annotated[
     str | None, typer.Option(help="Sizes to look for, such as 1,1.2. [default: the model's]")

@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Annotated, Any
 
+import jax
 import typer
 
-from compjax import io, models
+from compjax import io, models, save
 from compjax.commands.arguments import (
     ChosenMirror,
     ChosenRotations,
@@ -13,6 +14,7 @@ from compjax.commands.arguments import (
     Quiet,
     Seed,
     fit_options,
+    naming,
 )
 from compjax.commands.destinations import check_destinations
 from compjax.commands.labelled import (
@@ -25,7 +27,7 @@ from compjax.commands.labelled import (
     read_rows,
 )
 from compjax.commands.registry import train
-from compjax.commands.training import Out, Photos, fit_and_save, read_photos
+from compjax.commands.training import Out, Photos, read_photos
 from compjax.io.annotations.rows import files_behind
 
 
@@ -58,13 +60,11 @@ def detector(
     kind: Annotated[
         str, typer.Option(help="What a parse calls the object, in place of any labels.")
     ] = "object",
-    parts: Annotated[
-        int, typer.Option(help="How many parts to find. With boxes, it is chosen unless given.")
-    ] = 6,
+    parts: Annotated[int, typer.Option(help="For crops: how many parts the object has.")] = 6,
     seed: Seed = 0,
     quiet: Quiet = False,
 ) -> None:
-    """Learn to find objects, from whole pictures with boxes, or from crops."""
+    """Learn to find objects, from whole pictures with boxes or masks, or from crops."""
     options = fit_options(front_end, rotations, mirror)
     options |= {"kind": kind, "progress": not quiet}
     pictures: Any
@@ -80,7 +80,6 @@ def detector(
         options |= {"masks": masks} if any(x is not None for x in masks) else {}
         if not _was_given(context, "kind"):
             options |= {"labels": [x.labels.tolist() for x in marked]}
-        options |= {"n_parts": parts} if _was_given(context, "parts") else {}
     elif sources and not annotations:
         if folder or split or labels or not exhaustive:
             raise ValueError("--images, --split, --label and --not-exhaustive need --annotations")
@@ -90,7 +89,11 @@ def detector(
     else:
         raise ValueError("give either crops, or --annotations with the boxes of whole pictures")
     photos = read_photos(background, color=True)
-    fit_and_save(models.fit_detector, out, seed, names, pictures, photos, **options)
+    with naming(names):
+        model = models.fit_detector(jax.random.key(seed), pictures, photos, **options)
+    save(out, model)
+    if quiet or not isinstance(model, models.Detector):  # Or else the fit has just said it.
+        print(f"{out}: {model!r}")
 
 
 def _was_given(context: typer.Context, parameter: str) -> bool:

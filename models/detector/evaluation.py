@@ -14,6 +14,7 @@ from compjax.commands.output import counted
 from compjax.figures.mistakes import Marks, Mistake
 from compjax.io.annotations.queries import is_from_coco
 from compjax.models import metrics
+from compjax.models.detector.model import Detector
 from compjax.models.detector.tallies import MaskTally, count_line, mask_figures, tally_masks
 from compjax.models.scene_model import SceneModel
 from compjax.scenes import Count, Node
@@ -39,7 +40,11 @@ class _Outcome(NamedTuple):
 
 
 def evaluate_boxes(
-    model: SceneModel, rows: io.Annotations, options: dict[str, Any], overlap: float, quiet: bool
+    model: Detector | SceneModel,
+    rows: io.Annotations,
+    options: dict[str, Any],
+    overlap: float,
+    quiet: bool,
 ) -> Report:
     """Average precision; and the precision, recall, count and masks of what `parse` reports."""
     truth, unknown = _known_classes(rows, model.kinds)

@@ -51,7 +51,12 @@ def test_a_detector_gets_each_pictures_boxes(command, fit):
     assert options == [True, "color", "any", True, None]
     command(*line.split(), "--label", "cat", "--kind", "pet", "--not-exhaustive", "--parts", 6)
     assert list(map(len, fit["boxes"])) == [1, 0, 0]
-    assert [fit.get(x) for x in ("labels", "kind", "exhaustive", "n_parts")] == [None, "pet", 0, 6]
+    assert [fit.get(x) for x in ("labels", "kind", "exhaustive", "n_parts")] == [
+        None,
+        "pet",
+        0,
+        None,
+    ]
 
 
 @pytest.mark.filterwarnings("always:.*never labelled")
@@ -73,31 +78,35 @@ def test_a_classifier_from_a_table(command, fit):
     assert [fit[x] for x in ("method", "n_templates", "shape")] == ["whole", None, (9, 8)]
 
 
-def test_find_counts_each_marked_object_once(command, fit):
-    status, output, errors = command(
-        "find", "pictures", "--like", "10,20,10,10", "--like", "0,0,9,9"
-    )
+def test_find_lists_the_marked_objects_first(command, fit):
+    status, output, errors = command("find", "pictures", "--like", "45,5,9,9", "--like", "0,0,9,9")
     assert (status, fit["pictures"], fit["exhaustive"]) == (0, [0], False)
-    rows = [
-        [x["file"][9], x["top"], x["score"], x["marked"]] for x in csv.DictReader(output.split())
-    ]
-    assert [",".join(row) for row in rows] == ["0,10,5,1", "0,0,,1", "0,30,8,0", "1,,,", "2,10,2,0"]
-    assert "pictures/0.png: 3 objects, with the 2 marked; probably 3 in all" in errors
+    rows = [f"{x['file'][9]},{x['top']},{x['marked']}" for x in csv.DictReader(output.split())]
+    assert rows == ["0,45,1", "0,0,1", "0,30,0", "0,11,0", "1,,", "2,10,0"]
+    assert "pictures/0.png: 4 objects, with the 2 marked; probably 4 in all" in errors
     assert "pictures/2.png: 1 object; probably 0 to 1 in all" in errors
-    assert errors.endswith("4 objects in 3 pictures\n")
+    assert errors.endswith("5 objects in 3 pictures\n")
     assert not {"unlike", "rotations", "mirror"} & fit.keys()
 
 
-def test_find_takes_marks_in_several_pictures(command, fit):
-    marks = "--like 2.png:40,1,8,9 --like 0,0,9,9 --unlike ./pictures/0.png:30,60,10,10"
+def test_find_takes_marks_in_several_pictures(command, fit, monkeypatch):
+    parse, unlikes = cj.models.SceneModel.parse, []
+
+    def noting(*arguments, unlike, **options):
+        unlikes.append(unlike.tolist())
+        return parse(*arguments, **options)
+
+    monkeypatch.setattr(cj.models.SceneModel, "parse", noting)
+    marks = "--like 2.png:40,1,8,8 --like 0,0,9,9 --unlike ./pictures/0.png:45,5,10,10"
     line = f"find pictures {marks} --unlike 1.png:1,2,3,4 --no-mirror --masks m --overlays m"
     status, output, _ = command(*line.split())
     assert (status, fit["pictures"], fit["mirror"]) == (0, [2, 0, 1], False)
-    assert [x.tolist() for x in fit["boxes"]] == [[[40, 1, 8, 9]], [[0, 0, 9, 9]], []]
-    assert [x.tolist() for x in fit["unlike"]] == [[], [[30, 60, 10, 10]], [[1, 2, 3, 4]]]
+    assert [x.tolist() for x in fit["boxes"]] == [[[40, 1, 8, 8]], [[0, 0, 9, 9]], []]
+    assert [x.tolist() for x in fit["unlike"]] == [[], [[45, 5, 10, 10]], [[1, 2, 3, 4]]]
+    assert unlikes == [[[45, 5, 10, 10]], [[1, 2, 3, 4]], []]
     columns = ("top", "number", "marked", "area")
     rows = [",".join(map(x.get, columns)) for x in csv.DictReader(output.split())]
-    assert rows == ["0,1,1,81", "11,2,0,100", ",,,", "40,1,1,72", "10,2,0,100"]
+    assert rows == ["0,1,1,81", "30,2,0,100", "11,3,0,100", ",,,", "40,1,1,64", "10,2,0,100"]
     assert len(list(Path("m").iterdir())) == 6
 
 

@@ -183,14 +183,14 @@ def rough_grammar():
 
 def class_detector():
     pictures, boxes = zip(*(shapes.discs(seed, COLORS) for seed in range(6)), strict=True)
-    return models.fit_detector(KEY, pictures, boxes=boxes, labels=[COLORS] * 6, n_parts=0, **QUIET)
+    return models.fit_detector(KEY, pictures, boxes=boxes, labels=[COLORS] * 6, **QUIET)
 
 
 def turning_detector():
     angles = [0, 0, 0, 40, 100, 160, 215, 290]
     drawn = [shapes.letters(seed, [(x, seed in (4, 6))]) for seed, x in enumerate(angles)]
     pictures, boxes, _ = zip(*drawn, strict=True)
-    options = {"rotations": "any", "mirror": True, "front_end": "gradients", "n_parts": 2}
+    options = {"rotations": "any", "mirror": True, "front_end": "gradients"}
     return models.fit_detector(KEY, pictures, boxes=boxes, **options, **QUIET)
 
 

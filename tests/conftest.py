@@ -5,6 +5,7 @@ from pathlib import Path
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".jax_cache"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
+import huggingface_hub.constants
 import jax
 import matplotlib
 import pytest
@@ -38,6 +39,39 @@ def pytest_collection_modifyitems(items):
     for item in items:
         group = "zoo" if item.path.is_relative_to(zoo) else item.nodeid.partition("::")[0]
         item.add_marker(pytest.mark.xdist_group(group))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def hub_settings(tmp_path_factory):
+    """Hides the model hub and its cache, from child processes too; and gives its real settings.
+
+    So a default fit has the built-in front end, on every machine.
+    """
+    hidden = {"HF_HUB_OFFLINE": True, "HF_HUB_CACHE": str(tmp_path_factory.mktemp("hub"))}
+    real = {name: getattr(huggingface_hub.constants, name) for name in hidden}
+    real_folder = os.environ.get("COMPJAX_DINOV2", "")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("COMPJAX_DINOV2", raising=False)
+        for name, value in hidden.items():
+            patch.setattr(huggingface_hub.constants, name, value)
+            patch.setenv(name, str(value))
+        yield real, real_folder
+
+
+@pytest.fixture
+def real_weights(hub_settings, monkeypatch):
+    """For a `slow` test that needs DINOv2's own weights, which it may download."""
+    from compjax.front_ends import dinov2
+    from compjax.io import pretrained
+
+    settings, folder = hub_settings
+    for name, value in settings.items():
+        monkeypatch.setattr(huggingface_hub.constants, name, value)
+    monkeypatch.setenv("COMPJAX_DINOV2", folder)
+    pretrained._fetched.cache_clear()
+    yield
+    pretrained._fetched.cache_clear()
+    dinov2._weights.cache_clear()
 
 
 @pytest.fixture

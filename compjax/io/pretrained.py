@@ -1,9 +1,10 @@
 """Pretrained weights, as safetensors from the model hub or from a folder that the user names."""
 
+import functools
 import hashlib
 import os
+import sys
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +14,16 @@ import safetensors.numpy
 _FILE = "model.safetensors"
 
 
+class DownloadError(OSError):
+    """The weights are not cached, and the hub cannot give them. A wrong folder is another error."""
+
+
 @dataclass(frozen=True)
 class Pretrained:
     """Where a network's weights come from. These are constants: no model file names one.
 
     Attributes:
-        name: The front end's name, which is also its extra's.
+        name: The front end's name.
         repository: Its name on the model hub.
         revision: The commit to fetch. A branch would move, and stored models refuse other weights.
     """
@@ -59,26 +64,38 @@ class Pretrained:
         return path
 
     def _from_hub(self) -> Path:
-        if find_spec("huggingface_hub") is None:
-            raise ValueError(
-                f"the {self.name} front end downloads its weights with huggingface_hub: "
-                f"pip install 'compjax[{self.name}]', or {self._by_hand()}"
-            )
-        from huggingface_hub import hf_hub_download
-
-        try:  # For a commit that is in its cache, the client asks the hub nothing.
-            return Path(hf_hub_download(self.repository, _FILE, revision=self.revision))
-        except Exception as error:  # The hub lets its HTTP client's own errors through.
-            raise OSError(
-                f"cannot download the weights of {self.repository} ({type(error).__name__}). "
-                f"Try again with a network, or {self._by_hand()}"
-            ) from error
+        found = _fetched(self)
+        if isinstance(found, Exception):
+            raise DownloadError(
+                f"cannot download the weights of {self.repository} ({type(found).__name__}). "
+                f"Start again with a network, or {self._by_hand()}"
+            ) from found
+        return found
 
     def _by_hand(self) -> str:
         return (
             f"copy {_FILE} from https://huggingface.co/{self.repository}/tree/{self.revision} "
             f"into a folder, and set {self.variable} to that folder"
         )
+
+
+@functools.cache
+def _fetched(source: Pretrained) -> Path | Exception:
+    """The weights' file in the hub's cache, or why there is none. A process tries only once."""
+    import huggingface_hub as hub
+
+    file, revision = (source.repository, _FILE), source.revision
+    if isinstance(cached := hub.try_to_load_from_cache(*file, revision=revision), str):
+        return Path(cached)
+    try:
+        # Asked first, since with no network a download would go on retrying.
+        url = hub.hf_hub_url(*file, revision=revision)
+        size = hub.get_hf_file_metadata(url, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT).size
+        what = f"the weights of {source.repository}" + (f" ({size / 1e6:.0f} MB)" if size else "")
+        print(f"downloading {what} to {hub.constants.HF_HUB_CACHE}", file=sys.stderr)
+        return Path(hub.hf_hub_download(*file, revision=revision))
+    except Exception as error:  # The hub lets its HTTP client's own errors through.
+        return error
 
 
 def _sha256(path: Path) -> str:

@@ -15,6 +15,7 @@ from compjax.front_ends.registry import FrontEndOption, is_fitted, is_pretrained
 from compjax.inference.fit import FitWarning
 from compjax.inference.voting.fitting import STEPS, fit_voter
 from compjax.inference.voting.marks import Poses
+from compjax.io.pretrained import DownloadError
 from compjax.io.progress import progress_bar
 from compjax.io.validation import size_text, whole_number
 from compjax.models.detector.boxes import gathered
@@ -149,7 +150,7 @@ def _front_ends(option: FrontEndOption, color: bool) -> list[AbstractFrontEnd]:
     built_in = resolve("color gradients" if color else "gradients")
     try:
         return [resolve("dinov2").sized(Recipe(1)), built_in]
-    except OSError as error:
+    except DownloadError as error:
         warnings.warn(
             f"learning with the built-in front end alone: {error}", FitWarning, stacklevel=3
         )

@@ -1,6 +1,7 @@
 import hashlib
 import json
-import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import huggingface_hub.constants
 import jax
@@ -14,7 +15,7 @@ from scipy import special
 import compjax as cj
 from compjax.front_ends import dinov2
 from compjax.front_ends.dinov2 import Dinov2, patch_grid
-from compjax.io import storage
+from compjax.io import pretrained, storage
 
 TOKENS = 12
 REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
@@ -164,24 +165,18 @@ def test_bad_settings_are_refused(tmp_path):
 def test_missing_weights_come_with_the_way_to_get_them(tmp_path, monkeypatch):
     by_hand = r"copy model\.safetensors from .*facebook/dinov2-small.* set COMPJAX_DINOV2"
     monkeypatch.setenv("COMPJAX_DINOV2", str(tmp_path))
-    with pytest.raises(OSError, match=f"no such file; {by_hand}"):
+    with pytest.raises(FileNotFoundError, match=f"no such file; {by_hand}"):
         Dinov2.pretrained()
     monkeypatch.delenv("COMPJAX_DINOV2")
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
-    with pytest.raises(OSError, match=f"with a network, or {by_hand}"):
-        Dinov2.pretrained()
-    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    with pytest.raises(ValueError, match=rf"pip install 'compjax\[dinov2\]', or {by_hand}"):
+    with pytest.raises(pretrained.DownloadError, match=f"with a network, or {by_hand}"):
         Dinov2.pretrained()
 
 
 @pytest.fixture
 def hub_cache(tmp_path, monkeypatch):
     """Puts a file in an offline client's cache, as that of a commit which `main` now names."""
-    monkeypatch.delenv("COMPJAX_DINOV2", raising=False)
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    pretrained._fetched.cache_clear()
     root = tmp_path / "models--facebook--dinov2-small"
 
     def add(commit, contents):
@@ -192,7 +187,8 @@ def hub_cache(tmp_path, monkeypatch):
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (root / name).write_bytes(data)
 
-    return add
+    yield add
+    pretrained._fetched.cache_clear()
 
 
 def test_the_cached_revision_is_used_offline_when_main_has_moved_on(hub_cache):
@@ -201,18 +197,63 @@ def test_the_cached_revision_is_used_offline_when_main_has_moved_on(hub_cache):
     assert Dinov2.pretrained().checksum == hashlib.sha256(b"released").hexdigest()
 
 
-def test_a_newer_main_does_not_stand_in_for_the_revision(hub_cache, tmp_path, monkeypatch):
+def test_a_newer_main_does_not_stand_in_for_the_revision(hub_cache):
     hub_cache("f" * 40, b"newer")
     with pytest.raises(OSError, match=f"cannot download .*/tree/{REVISION}"):
         Dinov2.pretrained()
 
-    def download(repository, name, revision="main"):
-        (tmp_path / name).write_text(f"{repository} at {revision}")
-        return tmp_path / name
 
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    expected = hashlib.sha256(f"facebook/dinov2-small at {REVISION}".encode()).hexdigest()
-    assert Dinov2.pretrained().checksum == expected
+@pytest.fixture
+def hub(hub_cache, monkeypatch):
+    """A hub on this machine. It notes each request, and hangs up if it has no `weights`."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def answer(self):
+            server.asked.append(self.path)
+            if server.weights:
+                self.send_response(200)
+                self.send_header("X-Repo-Commit", REVISION)
+                self.send_header("ETag", '"abc"')
+                self.send_header("Content-Length", len(server.weights))
+                self.end_headers()
+                self.wfile.write(server.weights * (self.command == "GET"))
+
+        do_HEAD = do_GET = answer
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.asked, server.weights = [], None
+        url = f"http://127.0.0.1:{server.server_port}/{{repo_id}}/resolve/{{revision}}/{{filename}}"
+        monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", url)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        huggingface_hub.close_session()
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+    huggingface_hub.close_session()
+
+
+def test_only_the_first_use_downloads_and_it_says_so(hub, tmp_path, capsys):
+    hub.weights = bytes(2_000_000)
+    assert Dinov2.pretrained().checksum == hashlib.sha256(hub.weights).hexdigest()
+    said = f"downloading the weights of facebook/dinov2-small (2 MB) to {tmp_path}\n"
+    assert capsys.readouterr().err.startswith(said)
+    assert f"/facebook/dinov2-small/resolve/{REVISION}/model.safetensors" in hub.asked
+    pretrained._fetched.cache_clear()  # As in a new process.
+    hub.asked.clear()
+    Dinov2.pretrained()
+    assert (hub.asked, capsys.readouterr().err) == ([], "")
+
+
+def test_a_hub_that_does_not_answer_is_asked_once(hub, capsys):
+    for _ in range(2):
+        with pytest.raises(pretrained.DownloadError):
+            Dinov2.pretrained()
+    assert (len(hub.asked), capsys.readouterr().err) == (1, "")
 
 
 def waves():
@@ -233,7 +274,7 @@ REFERENCE = {
 
 
 @pytest.mark.slow
-def test_the_real_weights_give_the_reference_implementations_tokens():
+def test_the_real_weights_give_the_reference_implementations_tokens(real_weights):
     network = Dinov2.pretrained()
     assert network == RECORD.load("dinov2")  # The weights are those that the release fetched.
     values, grid = network.planes(waves())

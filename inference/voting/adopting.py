@@ -1,24 +1,51 @@
 """Pictures in which only some objects are marked: the rest are found, and adopted as examples."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from compjax.core.boxes import best_matches
 from compjax.inference.voting.finding import Candidates
 from compjax.inference.voting.marks import Marks
-from compjax.inference.voting.odds import prior_odds
+from compjax.inference.voting.odds import Odds, Outcome, prior_odds
 
 ROUNDS = 2
-_ADOPTED, _DOUBTFUL = 0.5, -1.5
+_ADOPTED, _DOUBTFUL = -0.3, -2.5
 _SAME = 0.3
+_MANY_MARKS, _MAY_FAIL = 30, 0.1
+_USUAL_LOG_ODDS, _TRUST, _SHIFTS = 3.0, 0.6, (-1.2, 1.8)
+
+
+def odds_from_marks(marks: Sequence[Marks], candidates: Sequence[Candidates]) -> Odds:
+    """The prior odds, moved so that held-out marks score as objects usually do."""
+    scores = []
+    for own, other in zip(marks, candidates, strict=True):
+        match, overlap = best_matches(own.boxes, other.boxes)
+        log_odds = np.append(prior_odds().of_objects(other), 0)
+        scores.append(np.where(overlap > _SAME, log_odds[match], -np.inf))
+    shortfall = _USUAL_LOG_ODDS - np.quantile(np.concatenate(scores), 0.5, method="higher")
+    return prior_odds().shifted(np.clip(_TRUST * shortfall, *_SHIFTS))
+
+
+def are_mostly_marked(marks: Sequence[Marks], grown: Sequence[Marks]) -> bool:
+    """Whether many marks outnumber what was adopted. They then teach more than a guess can."""
+    count, with_adopted = (sum(len(x.boxes) for x in own) for own in (marks, grown))
+    return count >= _MANY_MARKS and with_adopted < 2 * count
+
+
+def generous(odds: Odds, outcomes: Sequence[Outcome]) -> Odds:
+    """Odds of being marked, raised to those of being an object: most held-out marks then pass."""
+    scores = np.concatenate([odds.of_objects(x.candidates)[x.match >= 0] for x in outcomes])
+    shift = np.clip(-np.quantile(scores, _MAY_FAIL), 0, 3) if len(scores) else 0.0
+    return replace(odds.shifted(shift), ratio=1.0)
 
 
 def adopted(marks: Sequence[Marks], candidates: Sequence[Candidates]) -> list[Marks]:
     """The marks with the sure candidates as further objects, and the doubtful ones ignored."""
-    found = []
+    found, odds = [], odds_from_marks(marks, candidates)
     for own, other in zip(marks, candidates, strict=True):
-        log_odds = prior_odds().of_objects(other)
+        log_odds = odds.of_objects(other)
         free = best_matches(other.boxes, np.vstack([own.boxes, own.unlike]))[1] < _SAME
         sure, doubtful = (
             free & (log_odds > _ADOPTED),

@@ -47,6 +47,15 @@ def describe(
     return unit(tokens), fine
 
 
+def thumbnail(pixels: Float[Array, "tile pixel pixel 3"]) -> Float[Array, "tile feature"]:
+    """Brightness and colour at twice the resolution of the cells, less their mean."""
+    colors = einsum("tijc,oc->tijo", _pooled(pixels, PIXELS_PER_CELL // 2), _OPPONENTS)
+    window = np.sin(np.pi * (np.arange(colors.shape[1]) + 0.5) / colors.shape[1]) ** 0.5
+    window = np.outer(window, window).astype(np.float32)[None, :, :, None]
+    colors -= jnp.sum(colors * window, axis=(1, 2), keepdims=True) / window.sum()
+    return unit((colors * window).reshape(len(colors), -1))
+
+
 def detail(fine: Float[Array, "... cell 9"], edges: Any) -> Float[Array, "... cell*9"]:
     """A window of fine cells, whatever its contrast. Gradients count if `edges` is 1."""
     gradients, colors = fine[..., :ORIENTATIONS], fine[..., ORIENTATIONS:]

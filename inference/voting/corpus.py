@@ -8,20 +8,18 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array
 
-from compjax.core.boxes import sides
 from compjax.front_ends.base import AbstractFrontEnd
 from compjax.front_ends.function import FunctionFrontEnd
 from compjax.inference.voting.cells import principal_axes, projected
+from compjax.inference.voting.finding import Candidates
 from compjax.inference.voting.marks import Folds, Marks
-from compjax.inference.voting.scene import PATCHES, Scene, features_at, levelled, scene_of
+from compjax.inference.voting.scene import Scene, blank_of, features_at, levelled, scene_of
+from compjax.inference.voting.sizes import Sizes
 from compjax.inference.voting.votes import TILE, Tile, cells_in, tiles
 
-_PATCHES_ACROSS = 6  # A smallish object should span so many patches, if time allows.
-_FEWEST_PATCHES = 676
 _CHANNELS, _WHITENING = 96, 0.35
 _TOKENS_TO_WHITEN = 8000
 _SCENES_KEPT, _TILES_KEPT = 24, 256  # About 400 MB, and 250 MB.
-_FEW_MARKS = 20  # So few do not show how much sizes vary.
 
 
 class Corpus:
@@ -29,8 +27,9 @@ class Corpus:
 
     Attributes:
         front: The front end, fitted to them.
-        patch: The side of a network's patch, in the pixels of a usual picture.
-        sides: The least and greatest side of an object that is looked for, likewise.
+        sizes: Those of the pictures and the marks.
+        blank: How `levelled` knows an empty picture.
+        has_tokens: Whether the front end is a network or a function.
         edges: Whether the front end has gradients.
     """
 
@@ -41,21 +40,13 @@ class Corpus:
         front: AbstractFrontEnd,
         color: bool,
     ) -> None:
-        self.pictures, self.marks, self.color = pictures, list(marks), color
-        self.folds = Folds.of(marks)
-        own_sides = np.concatenate([sides(x.boxes) / x.zoom for x in marks])
-        room = 1.5 if len(own_sides) < _FEW_MARKS else 1.1
-        self.sides = float(np.quantile(own_sides, 0.03)) / room, float(own_sides.max()) * room * 1.2
-        area = np.median(
-            [x.shape[0] * x.shape[1] / y.zoom**2 for x, y in zip(pictures, marks, strict=True)]
-        )
-        patches = area / (np.quantile(own_sides, 0.3) / _PATCHES_ACROSS) ** 2
-        # However large the picture, a small object should span a patch.
-        most = max(PATCHES[-1], area / max(self.sides[0] * room, 14) ** 2)
-        self.patch = float(np.sqrt(area / np.clip(patches, _FEWEST_PATCHES, most)))
-        self.edges = isinstance(front, FunctionFrontEnd) or front.orientations > 0
+        self.pictures, self.color, self.folds = pictures, color, Folds.of(marks)
+        self.sizes, self.marks = Sizes.of([x.shape[:2] for x in pictures], marks)
+        self.blank = blank_of([x for x, own in zip(pictures, marks, strict=True) if len(own.boxes)])
+        self.has_tokens = isinstance(front, FunctionFrontEnd)
+        self.edges = self.has_tokens or front.orientations > 0
         self._features = [
-            features_at(front, self.pixels(i), self.patch * x.zoom) for i, x in enumerate(marks)
+            features_at(front, self.pixels(x), self.patch(x)) for x in range(len(self))
         ]
         self.front = self._fitted(front) if isinstance(front, FunctionFrontEnd) else front
         self.scene = functools.lru_cache(_SCENES_KEPT)(self._scene)
@@ -71,12 +62,25 @@ class Corpus:
 
     def pixels(self, index: int) -> np.ndarray:
         """A picture, `levelled`."""
-        return levelled(self.pictures[index], self.color)
+        return levelled(self.pictures[index], self.color, self.blank)
+
+    def patch(self, index: int) -> float:
+        """The side of a network's patch in a picture."""
+        return self.sizes.patch_in(self.pictures[index].shape, self.marks[index].zoom)
+
+    def searched(self, index: int) -> np.ndarray:
+        """The least and the greatest side of an object that is looked for in a picture."""
+        return np.multiply(self.sizes.searched, self.marks[index].zoom)
+
+    def selected(self, candidates: Sequence[Candidates]) -> list[Candidates]:
+        """`Sizes.selected` for each picture."""
+        each = zip(candidates, self.pictures, self.marks, strict=True)
+        return [self.sizes.selected(x, picture.shape, marks.zoom) for x, picture, marks in each]
 
     def tiles(self, index: int) -> list[Tile]:
         """Those that cover a picture."""
         size = np.array(self.pictures[index].shape[:2])
-        return list(tiles(size, *np.multiply(self.sides, self.marks[index].zoom)))
+        return list(tiles(size, *self.searched(index)))
 
     def cells(self, index: int, number: int, tile: Tile, basis: Any) -> Array:
         """The features of a picture's tile. `basis` must be the same in every call."""
@@ -98,7 +102,9 @@ class Corpus:
         each = _TOKENS_TO_WHITEN // (2 * len(self)) + 1
         rows = np.concatenate([x[:: len(x) // each + 1] for x in self._tokens() if len(x)])
         mean, projection = principal_axes(rows, _CHANNELS, _WHITENING)
-        return replace(front, mean=mean, projection=projection, stride=max(round(self.patch), 1))
+        return replace(
+            front, mean=mean, projection=projection, stride=max(round(self.sizes.patch), 1)
+        )
 
     def _tokens(self) -> Iterator[np.ndarray]:
         for features, picture, marks in zip(self._features, self.pictures, self.marks, strict=True):

@@ -54,7 +54,7 @@ class Candidates(NamedTuple):
         """The best of each group that is one thing, best first."""
         return take(self, distinct(self.boxes, self.rank, SAME_OBJECT)[0])
 
-    def cues(self, p_hidden: float) -> Float[np.ndarray, "candidate 6"]:
+    def cues(self, p_hidden: float) -> Float[np.ndarray, "candidate 7"]:
         """What the log-odds of `selected` candidates are linear in.
 
         A cell that a better object owns has a ratio of 1.
@@ -62,7 +62,15 @@ class Candidates(NamedTuple):
         owned, nested = covered(self.boxes, expit(8 * (self.rank - 0.4)), STEPS)
         own_evidence = ((1 - owned) * hiding.evidence(self.cells, p_hidden)) @ hiding.CELL_WEIGHTS
         looks = self.vote.clip(max=1.2), self.score, self.close
-        return np.column_stack([np.ones(len(nested)), *looks, own_evidence / 4, nested])
+        return np.column_stack(
+            [
+                np.ones(len(nested)),
+                *looks,
+                own_evidence / 4,
+                nested,
+                (owned @ hiding.CELL_WEIGHTS) ** 2,
+            ]
+        )
 
 
 def second_look(

@@ -6,27 +6,26 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from scipy.special import log_expit
+from scipy.special import expit
 
-from compjax.core.boxes import clipped, sides
 from compjax.front_ends.base import AbstractFrontEnd, has_color
 from compjax.inference.voting import adopting, training
 from compjax.inference.voting.corpus import Corpus
 from compjax.inference.voting.finding import CLOSE_LOOKS, Candidates
-from compjax.inference.voting.learning_outlines import learn_outlines
+from compjax.inference.voting.learning_outlines import learn_outlines, with_pull
 from compjax.inference.voting.looks import Look, frames_of, judge, see
 from compjax.inference.voting.marks import Marks, Poses
 from compjax.inference.voting.odds import Odds, Outcome, calibrate, class_sharpness, prior_odds
+from compjax.inference.voting.outlines import Outlines, tightened
 from compjax.inference.voting.scene import features_at, levelled, scene_of
-from compjax.inference.voting.voter import Sizes, Voter, tidied
+from compjax.inference.voting.voter import Voter
 
 STEPS = 5  # How often `fit_voter` reports progress.
 
-_OVERHANG = 0.02  # Boxes may overhang if this share of those in training does.
-_UNSEEN = (
-    1.0  # With no mark to hold out, a new object is taken to score so much less than one seen.
-)
-_FRONT_END_MARGIN = 0.03
+# With no mark to hold out, a new object is taken to score so much less than the one that was seen:
+# a little, or much if its tokens may come from another picture.
+_UNSEEN = 0.5, 2.2
+_FRONT_END_MARGIN = 0.04
 _GREY_PICTURES, _KEPT_IN_GREY = 3, 0.65
 
 
@@ -62,74 +61,101 @@ def fit_voter(
         exhaustive: Whether every object is marked.
         step: Called `STEPS` times.
     """
-    marks, picture_sides, with_frame = _with_zooms(pictures, marks)
-    tried = []
-    for front in fronts:
-        corpus = Corpus(pictures, marks, front, color)
-        words = training.draw_words(rng, corpus, choices[-1])
-        tried.append((training.learn_votes(rng, corpus, marks, words, choices), corpus))
-    losses = {corpus.front.name: first.loss for first, corpus in tried}
-    first, corpus = min(tried, key=lambda x: x[0].loss + _FRONT_END_MARGIN * (x is not tried[0]))
-    del tried
-    step()
-
-    sizes = _sizes(corpus, picture_sides, with_frame)
-
-    def tidy(found: Sequence[Candidates]) -> list[Candidates]:
-        return [
-            tidied(x, y.shape[:2], sizes.overhang) for x, y in zip(found, pictures, strict=True)
-        ]
-
-    proposals = training.held_out_proposals(corpus, first.votes)
+    corpus, first, losses = _choose(
+        rng, [Corpus(pictures, marks, x, color) for x in fronts], choices
+    )
     step()
     look, cells, candidates = training.learn_second_look(
-        rng, corpus, marks, proposals, first.poses, exhaustive
+        rng, corpus, corpus.marks, first, exhaustive
     )
-    for _ in range(0 if exhaustive else adopting.ROUNDS):
-        grown = adopting.adopted(marks, tidy(candidates))
+    step()
+    as_marked = exhaustive
+    for done in range(0 if exhaustive else adopting.ROUNDS):
+        grown = adopting.adopted(corpus.marks, corpus.selected(candidates))
+        if as_marked := not done and adopting.are_mostly_marked(corpus.marks, grown):
+            look, cells, candidates = training.learn_second_look(rng, corpus, corpus.marks, first, True)
+            break
         first = training.learn_votes(rng, corpus, grown, first.dictionary, [first.poses])
-        proposals = training.held_out_proposals(corpus, first.votes)
-        look, cells, candidates = training.learn_second_look(
-            rng, corpus, grown, proposals, first.poses, True
-        )
+        look, cells, candidates = training.learn_second_look(rng, corpus, grown, first, True)
+    outlines = learn_outlines(rng, corpus, len(corpus.sizes.usual))
     step()
 
-    held_out, close = corpus.folds.count > 1, None
-    outcomes = list(map(Outcome.of, tidy(candidates), marks))
-    if exhaustive and held_out:
-        odds = calibrate(outcomes)
-        if (
-            corpus.front.is_pretrained
-            and np.median([len(x.boxes) for x in marks]) < CLOSE_LOOKS / 2
-        ):
-            closer, candidates = training.learn_close_look(rng, corpus, candidates, first.poses)
-            after = list(map(Outcome.of, tidy(candidates), marks))
-            if _gain(other := calibrate(after), after) > _gain(odds, outcomes):
-                close, odds, outcomes = _whole(closer), other, after
-    else:
-        odds = replace(prior_odds(_UNSEEN * exhaustive), sharpness=class_sharpness(outcomes))
+    ending, close = _ending(corpus, outlines, candidates, as_marked), None
+    is_sparse = np.median([len(x.boxes) for x in marks]) < CLOSE_LOOKS / 2
+    if as_marked and corpus.folds.count > 1 and corpus.front.is_pretrained and is_sparse:
+        closer, candidates = training.learn_close_look(rng, corpus, candidates, first.poses)
+        if (other := _ending(corpus, outlines, candidates, as_marked)).gain > ending.gain:
+            ending, close = other, _whole(closer)
     step()
-    outlines = learn_outlines(rng, corpus, len(sizes.usual))
     voter = Voter(
-        corpus.front,
-        color,
-        color and _needs_color(corpus, look),
-        sizes,
-        _whole(first.votes),
-        _whole(look),
-        close,
-        cells[-1:],
-        odds,
-        outlines,
+        front_end=corpus.front,
+        color=color,
+        needs_color=color and _needs_color(corpus, look),
+        blank=corpus.blank,
+        sizes=corpus.sizes,
+        votes=_whole(first.votes),
+        look=_whole(look),
+        close=close,
+        cells=cells[-1:],  # type: ignore[arg-type]
+        odds=ending.odds if exhaustive == as_marked else adopting.generous(ending.odds, ending.outcomes),
+        outlines=ending.outlines,
     )
+    voter = jax.tree.map(lambda x: jax.device_put(x) if isinstance(x, np.ndarray) else x, voter)
     step()
-    return Fitted(
-        jax.tree.map(lambda x: jax.device_put(x) if isinstance(x, np.ndarray) else x, voter),
-        first.poses,
-        losses,
-        outcomes,
-        held_out,
-    )
+    return Fitted(voter, first.poses, losses, ending.outcomes, corpus.folds.count > 1)
+
+
+def _choose(
+    rng: np.random.Generator, corpora: Sequence[Corpus], choices: Sequence[Poses]
+) -> tuple[Corpus, training.FirstLook, dict[str, float]]:
+    """The front end whose first look is best, that look, and each one's loss."""
+    looks = []
+    for corpus in corpora:
+        words = training.draw_words(rng, corpus, choices[-1])
+        looks.append(training.learn_votes(rng, corpus, corpus.marks, words, choices))
+        choices = [looks[0].poses]
+    losses = np.array([x.loss for x in looks])
+    # One mark cannot tell, and a network is the likelier to know others of its kind.
+    margin = _FRONT_END_MARGIN if corpora[0].folds.count > 1 else np.inf
+    best = int(np.argmin([losses[0], *(losses[1:] + margin)]))
+    names = (x.front.name for x in corpora)
+    return corpora[best], looks[best], dict(zip(names, losses.tolist(), strict=True))
+
+
+class _Ending(NamedTuple):
+    """The last steps of a search, and what they make of the held-out candidates."""
+
+    outlines: Outlines
+    odds: Odds
+    outcomes: list[Outcome]
+
+    @property
+    def gain(self) -> float:
+        """The fall in the Brier score, from that of finding nothing."""
+        total = 0.0
+        for candidates, match, counts, marks in self.outcomes:
+            chances = expit(self.odds.of_classes(candidates, self.odds.of_objects(candidates)))
+            right = np.append(marks.classes, -1)[match] == candidates.classes.argmax(axis=1)
+            total += np.sum(counts * chances * (2 * right - chances))
+        return total
+
+
+def _ending(
+    corpus: Corpus, outlines: Outlines, candidates: Sequence[Candidates], exhaustive: bool
+) -> _Ending:
+    found, held_out = corpus.selected(candidates), corpus.folds.count > 1
+    if exhaustive and held_out:
+        outlines = with_pull(outlines, corpus, found)
+    elif exhaustive and any(x.mask is not None for x in corpus.marks):
+        outlines = replace(outlines, pull=1.0)  # One mask says more than one box can.
+    found = corpus.selected([tightened(outlines, corpus.scene(i), x) for i, x in enumerate(found)])
+    outcomes = list(map(Outcome.of, found, corpus.marks))
+    if not held_out:
+        return _Ending(outlines, prior_odds().shifted(_UNSEEN[corpus.has_tokens and exhaustive]), outcomes)
+    if exhaustive:
+        return _Ending(outlines, calibrate(outcomes), outcomes)
+    odds = adopting.odds_from_marks(corpus.marks, found)
+    return _Ending(outlines, replace(odds, sharpness=class_sharpness(outcomes)), outcomes)
 
 
 def _needs_color(corpus: Corpus, look: Look) -> bool:
@@ -141,7 +167,7 @@ def _needs_color(corpus: Corpus, look: Look) -> bool:
     for index in marked[:: -(-len(marked) // _GREY_PICTURES)]:
         own, pixels = corpus.marks[index], levelled(corpus.pictures[index], color=False)
         grey = scene_of(
-            corpus.front, pixels, features_at(corpus.front, pixels, corpus.patch * own.zoom)
+            corpus.front, pixels, features_at(corpus.front, pixels, corpus.patch(index))
         )
         for column, scene in enumerate((grey, corpus.scene(index))):
             said = judge(
@@ -154,44 +180,3 @@ def _needs_color(corpus: Corpus, look: Look) -> bool:
 def _whole(learned: Any) -> Any:
     """Without the readouts of the folds."""
     return replace(learned, readouts=np.asarray(learned.readouts)[-1:])
-
-
-def _gain(odds: Odds, outcomes: Sequence[Outcome]) -> float:
-    """The fall in the Brier score of the held-out objects, from that of finding nothing."""
-    total = 0.0
-    for candidates, match, counts, marks in outcomes:
-        chances = np.exp(log_expit(odds.of_classes(candidates, odds.of_objects(candidates))))
-        right = np.append(marks.classes, -1)[match] == candidates.classes.argmax(axis=1)
-        total += np.sum(counts * chances * (2 * right - chances))
-    return total
-
-
-def _with_zooms(
-    pictures: Sequence[np.ndarray], marks: Sequence[Marks]
-) -> tuple[list[Marks], Any, bool]:
-    """Measure objects against their pictures, if their sizes vary less so than in pixels."""
-    picture_sides = np.sqrt([x.shape[0] * x.shape[1] for x in pictures])
-    least, usual, most = np.quantile(picture_sides, [0, 0.5, 1]).tolist()
-    logs = np.log(np.concatenate([sides(x.boxes) for x in marks]))
-    zooms = picture_sides / usual
-    with_frame = bool(
-        np.var(logs - np.log(zooms).repeat([len(x.boxes) for x in marks])) < 0.98 * logs.var()
-    )
-    zoomed = [
-        x._replace(zoom=float(zoom) if with_frame else 1.0)
-        for x, zoom in zip(marks, zooms, strict=True)
-    ]
-    return zoomed, (least, usual, most), with_frame
-
-
-def _sizes(corpus: Corpus, picture_sides: Any, with_frame: bool) -> Sizes:
-    marks = corpus.marks
-    own = np.vstack([x.boxes[:, 2:] / x.zoom for x in marks])
-    classes = np.concatenate([x.classes for x in marks])
-    usual = tuple(
-        tuple(np.median(own[classes == x], axis=0).tolist()) for x in range(classes.max() + 1)
-    )
-    pairs = zip(marks, corpus.pictures, strict=True)
-    cut = np.vstack([x.boxes[:, 2:] - clipped(x.boxes, y.shape[:2])[:, 2:] for x, y in pairs])
-    overhang = bool(np.mean(cut.max(axis=1) > 1.5) > _OVERHANG)
-    return Sizes(picture_sides, with_frame, corpus.sides, usual, corpus.patch, overhang)  # type: ignore[arg-type]

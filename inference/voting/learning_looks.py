@@ -29,10 +29,15 @@ _JITTER = 0.12
 _COVERED = 0.25  # The share of the copies of which something hides a part.
 _CLOSE_CHANNELS, _CLOSE_WHITENING = 96, 0.3
 # For the score, the box and the class: the weight of each of `blocks_of`; and the penalty.
-_BLOCK_WEIGHTS = (
-    (0.3, 0.7, 1.0, 0.25, 0.15, 0.5, 1.2, 1.0, 0.25),
-    (0.0, 0.0, 1.0, 0.5, 0.0, 0.5, 0.0, 1.0, 0.5),
-    (0.7, 0.3, 0.05, 0.0, 0.15, 0.05, 0.5, 0.05, 0.0),
+_WITH_TOKENS = (
+    (0.3, 0.7, 1.0, 0.25, 0.15, 0.4, 0.2, 1.2, 1.0, 0.25),
+    (0.0, 0.0, 1.0, 0.5, 0.0, 0.4, 0.2, 0.0, 1.0, 0.5),
+    (0.7, 0.3, 0.05, 0.0, 0.15, 0.05, 0.0, 0.5, 0.05, 0.0),
+)
+_WITHOUT_TOKENS = (
+    (0.1, 0.1, 0.3, 0.25, 0.05, 0.8, 0.6),
+    (0.0, 0.0, 0.3, 0.5, 0.0, 0.8, 0.6),
+    (0.7, 0.3, 0.2, 0.1, 0.3, 0.5, 0.5),
 )
 _PENALTIES = (0.5, 0.5, 0.2)
 _SHARPNESS = 1.0
@@ -102,6 +107,7 @@ def fit_look(
     lessons: Lessons,
     shape: tuple[int, int, int],
     edges: bool,
+    has_tokens: bool,
 ) -> Look:
     """The look for some frames. `shape` holds the numbers of folds, words and classes."""
     n_folds, n_words, n_classes = shape
@@ -127,7 +133,12 @@ def fit_look(
         (lessons.move, overlap > _MOVABLE),
         (np.eye(n_classes)[lessons.label], named),
     )
-    gains = np.stack([block_gains(lengths, x[: len(lengths)], _SHARPNESS) for x in _BLOCK_WEIGHTS])
+    gains = np.stack(
+        [
+            block_gains(lengths, x[: len(lengths)], _SHARPNESS)
+            for x in (_WITH_TOKENS if has_tokens else _WITHOUT_TOKENS)
+        ]
+    )
     readouts = []
     for own, (targets, taught), penalty in zip(gains, heads, _PENALTIES, strict=True):
         if len(readouts) == 2 and n_classes == 1:

@@ -1,19 +1,31 @@
 """Learning outlines from masks, and where there are none, by EM on what is inside the boxes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit
 
-from compjax.core.boxes import centered, overlapping
+from compjax.core.boxes import best_matches, centered, overlapping, overlaps
 from compjax.core.chunking import in_batches
+from compjax.core.pytrees import take
 from compjax.inference.voting.corpus import Corpus
+from compjax.inference.voting.finding import Candidates
 from compjax.inference.voting.looks import INNER, SIDE, frames_of
 from compjax.inference.voting.marks import Marks
-from compjax.inference.voting.outlines import DENSITY, POINTS, STEPS, Outlines, beliefs, ellipse
+from compjax.inference.voting.outlines import (
+    DENSITY,
+    POINTS,
+    STEPS,
+    Outlines,
+    beliefs,
+    ellipse,
+    tightened,
+)
 
 _MOST_OBJECTS = 320
+_PULLS, _NEAR, _LEAST_GAIN = (0.35, 0.65, 1.0), 0.25, 0.01
 _ROUNDS = 4
 _PENALTY = 0.003  # For each sample.
 _ELLIPSES = 3  # A class's shape is the mean of its masks and of so many ellipses.
@@ -57,6 +69,20 @@ def learn_outlines(rng: np.random.Generator, corpus: Corpus, n_classes: int) -> 
         )
         outlines = Outlines(shapes, np.linalg.solve(gram, cross).astype(np.float32))
     return outlines
+
+
+def with_pull(outlines: Outlines, corpus: Corpus, candidates: Sequence[Candidates]) -> Outlines:
+    """Outlines with the pull under which some held-out candidates overlap their marks most."""
+    gains = []
+    for index, (found, marks) in enumerate(zip(candidates, corpus.marks, strict=True)):
+        match, overlap = best_matches(found.boxes, marks.boxes)
+        near = np.flatnonzero(overlap > _NEAR)
+        near = near[np.unique(match[near], return_index=True)[1]][:_MOST_OBJECTS]
+        own, truth = take(found, near), marks.boxes[match[near]]
+        moves = tightened(replace(outlines, pull=1.0), corpus.scene(index), own).boxes - own.boxes
+        gains.append([overlaps(own.boxes + x * moves, truth) - overlap[near] for x in _PULLS])
+    means = np.hstack(gains).sum(axis=1) / corpus.n_marks
+    return replace(outlines, pull=_PULLS[means.argmax()] if means.max() > _LEAST_GAIN else 0.0)
 
 
 def _inside(corpus: Corpus, outlines: Outlines, sample: _Sample) -> np.ndarray:

@@ -19,10 +19,12 @@ from compjax.inference.voting.votes import CELLS_ACROSS, Tile, Votes, cells_in
 
 _COPY = 6  # The cells each way in a posed copy of an example.
 _COPIES_AT_ONCE = 16
+_STRETCH = 0.1
 _OCTAVES = 1.15  # A cell is central for objects that are within so many of its own size.
 _LEVELS_EACH = 4  # So many levels see an object. Its copies share their weight.
 _DETAIL_AXES, _DETAIL_WHITENING = 64, 0.25
-_BLOCK_WEIGHTS = (0.5, 0.45, 0.3, 0.5, 0.6)  # Content, two rings, likeness and detail.
+# Content, two rings, likeness and detail. Without tokens, content is mere colour, and says less.
+_WITH_TOKENS, _WITHOUT_TOKENS = (0.5, 0.45, 0.3, 0.5, 0.6), (0.1, 0.1, 0.1, 0.5, 1.0)
 _SHARPNESS = 0.6
 _PENALTY, _BOX_PENALTY = 0.8, 0.3
 _NEAR_WEIGHT, _FAR_WEIGHT = 0.4, 2000.0  # Of a cell that is near a mark; of all a picture's others.
@@ -61,7 +63,9 @@ class Dictionary(NamedTuple):
     edges: bool
 
     @classmethod
-    def of(cls, rng: np.random.Generator, raw: Examples, count: int, edges: bool) -> "Dictionary":
+    def of(
+        cls, rng: np.random.Generator, raw: Examples, count: int, edges: bool, has_tokens: bool
+    ) -> "Dictionary":
         """Words drawn from some raw cells, most of them from within the objects."""
         mean, axes = principal_axes(raw.cells[-1], _DETAIL_AXES, _DETAIL_WHITENING)
         central = raw.targets[:, 0] + 1e-9
@@ -71,7 +75,9 @@ class Dictionary(NamedTuple):
         drawn = rng.choice(len(chances), count, len(chances) < count, chances / chances.sum())
         words = projected(take(raw.cells, drawn), mean, axes)
         lengths = [x.shape[1] for x in raw.cells[:-1]] + [_DETAIL_AXES]
-        ridge = Ridge.of(words, block_gains(lengths, _BLOCK_WEIGHTS, _SHARPNESS))
+        ridge = Ridge.of(
+            words, block_gains(lengths, _WITH_TOKENS if has_tokens else _WITHOUT_TOKENS, _SHARPNESS)
+        )
         return cls(*jax.device_put((mean, axes)), ridge, edges)
 
     def statistics(self, examples: Iterator[Examples], n_folds: int) -> Statistics:
@@ -90,6 +96,7 @@ class Dictionary(NamedTuple):
         usual = max(
             float(np.sum(centrality[:-1] * statistics.centrality.cross)) / statistics.square, 0.02
         )
+        usual = float(usual)
         words, gains, _ = self.ridge
         return Votes(
             self.mean, self.axes, words, gains, self.ridge.readouts(weights), usual, self.edges
@@ -123,7 +130,7 @@ def copies(
         own, scene = marks[index], scene_at(index)
         boxes = own.boxes[shown]
         cell = sides(boxes) / CELLS_ACROSS * 2 ** rng.uniform(-1.1, 1.1, len(shown))
-        stretch = np.exp(rng.normal(0, 0.05, (len(shown), 1, 1)) * [1, -1])
+        stretch = np.exp(rng.normal(0, _STRETCH, (len(shown), 1, 1)) * [1, -1])
         middles = centers(boxes) + rng.normal(0, 0.15, (len(shown), 2)) * boxes[:, 2:]
         frames = Frames(middles, poses.draw(rng, len(shown)) * cell[:, None, None] * stretch)
         places = frames.places(grid(_COPY)).reshape(-1, 2)

@@ -12,7 +12,7 @@ from compjax.core.boxes import centered, centers
 from compjax.core.chunking import in_batches
 from compjax.core.matching import einsum
 from compjax.core.mipmap import Frames, grid
-from compjax.inference.voting.cells import describe, detail
+from compjax.inference.voting.cells import describe, detail, thumbnail
 from compjax.inference.voting.ridge import responses, unit
 from compjax.inference.voting.scene import Scene
 from compjax.io.schema import check_finite, check_shapes
@@ -62,6 +62,7 @@ class Sight(NamedTuple):
 
     content: Float[Array, "frame 7 7 channel"]
     fine: Float[Array, "frame 7 7 9"]
+    thumbnail: Float[Array, "frame feature"]
     log_size: Float[Array, "frame 2"]
     close: Float[Array, "frame 7 7 token"] | None = None
 
@@ -145,6 +146,7 @@ def blocks_of(sight: Sight, edges: float, close_mean: Any, close_axes: Any) -> l
         size,
         detail(sight.fine.reshape(count, SIDE**2, -1), edges),
     ]
+    blocks.append(sight.thumbnail)
     if sight.close is None:
         return blocks
     close = einsum("nijt,tc->nijc", sight.close - close_mean[None, None, None], close_axes)
@@ -158,7 +160,9 @@ def standardised(blocks: list[Array], mean: Array) -> Float[Array, "frame featur
     return jnp.hstack([unit(x - own[None]) for x, own in zip(blocks, means, strict=True)])
 
 
-_described = jax.jit(describe)
+@jax.jit
+def _described(pixels: Array, tokens: Array | None) -> tuple[Array, ...]:
+    return *describe(pixels, tokens), thumbnail(pixels)
 
 
 @jax.jit

@@ -22,8 +22,8 @@ P_HIDDEN = 0.2
 
 _RIGHT = 0.5  # The overlap of a match.
 # The prior on the weights of `Candidates.cues`, which is all that one or two marks leave.
-_WEIGHTS = np.array([-4.3, 2.0, 4.0, 4.0, 0.0, -3.0])
-_DEVIATIONS = np.array([2.0, 1.2, 1.5, 1.5, 1.0, 2.0])
+_WEIGHTS = np.array([-4.3, 2.0, 4.0, 4.0, 0.0, -2.0, -4.0])
+_DEVIATIONS = np.array([2.0, 1.2, 1.5, 1.5, 1.0, 2.0, 2.5])
 _SHARPNESS, _SPREAD = 8.0, 0.15
 _PRIOR_OBJECTS, _PRIOR_PICTURES = (
     10,
@@ -46,8 +46,8 @@ class Odds:
         spread: The deviation of that ratio from picture to picture, as a share of it.
     """
 
-    weights: Float[Array, " 6"] | np.ndarray
-    p_hidden: float = P_HIDDEN
+    weights: Float[Array, " 7"] | np.ndarray
+    p_hidden: float
     sharpness: float = _SHARPNESS
     ratio: float = 1.0
     spread: float = _SPREAD
@@ -72,6 +72,10 @@ class Odds:
         low, high = max(round(mean - reach), 0), round(mean + reach)
         return Count(float(known + mean), known + min(low, round(mean)), known + high)
 
+    def shifted(self, shift: float) -> "Odds":
+        """These odds with `shift` added to every log-odds."""
+        return replace(self, weights=(self.weights + shift * np.eye(len(_WEIGHTS))[0]).astype("f"))
+
     def _check_stored(self) -> None:
         check_finite(self)
         check_shapes(self, weights=_WEIGHTS.shape)
@@ -79,9 +83,9 @@ class Odds:
         check_range("ratio and spread", (self.ratio, self.spread), 0, 100)
 
 
-def prior_odds(shift: float = 0.0) -> Odds:
-    """The odds before any calibration, with `shift` added to every log-odds."""
-    return Odds((_WEIGHTS + shift * np.eye(len(_WEIGHTS))[0]).astype(np.float32))
+def prior_odds() -> Odds:
+    """The odds before any calibration."""
+    return Odds(_WEIGHTS.astype(np.float32), P_HIDDEN)
 
 
 class Outcome(NamedTuple):
@@ -101,9 +105,9 @@ class Outcome(NamedTuple):
         return cls(candidates, match, (match >= 0) | ~marks.ignores(candidates.boxes), marks)
 
 
-def calibrate(outcomes: Sequence[Outcome], p_hidden: float = P_HIDDEN) -> Odds:
+def calibrate(outcomes: Sequence[Outcome]) -> Odds:
     """The odds for some held-out pictures in which every object is marked."""
-    cues = np.concatenate([x.candidates.cues(p_hidden)[x.counts] for x in outcomes])
+    cues = np.concatenate([x.candidates.cues(P_HIDDEN)[x.counts] for x in outcomes])
     signs = np.concatenate([np.where(x.match >= 0, 1, -1)[x.counts] for x in outcomes])
 
     def cost(weights: np.ndarray) -> tuple[float, np.ndarray]:
@@ -112,7 +116,7 @@ def calibrate(outcomes: Sequence[Outcome], p_hidden: float = P_HIDDEN) -> Odds:
         return departure @ departure / 2 - log_expit(margins).sum(), slope
 
     weights = minimize(cost, _WEIGHTS, jac=True).x.astype(np.float32)
-    odds = Odds(weights, p_hidden, class_sharpness(outcomes))
+    odds = Odds(weights, P_HIDDEN, class_sharpness(outcomes))
     chances = [expit(odds.of_objects(x.candidates))[x.counts] for x in outcomes]
     found, true = np.array(
         [(x.sum(), len(y.marks.boxes)) for x, y in zip(chances, outcomes, strict=True)]

@@ -10,14 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from compjax.core.boxes import centers
 from compjax.core.chunking import in_batches, spans
 from compjax.core.matching import einsum
 from compjax.core.mipmap import Frames, grid
 from compjax.inference.scenes.ownership import Claim
+from compjax.inference.voting.finding import Candidates
 from compjax.inference.voting.looks import INNER, SIDE, frames_of
 from compjax.inference.voting.ridge import unit
 from compjax.inference.voting.scene import Scene
-from compjax.io.schema import check_finite, check_shapes
+from compjax.io.schema import check_finite, check_range, check_shapes
 from compjax.io.storage import storable
 
 DENSITY = 4  # Samples along a cell of the second look, for tokens and for a small object's pixels.
@@ -28,12 +30,13 @@ _FINE_DENSITY, _LARGE = 16, 48  # An object with a longer side than this has mor
 _BATCHES = {DENSITY: 32, _FINE_DENSITY: 2}
 _ROUNDS = 3
 _BANDWIDTH = 0.03  # Colours that differ by this share of a frame's variance fall in different bins.
-# The gains of the shape, of what tokens say, of their contrast and of colour: for an object that
+# The gains of the shape, of what tokens say, of their contrast and of colour; and the cost of each
+# box's length beyond the box. They are for an object that
 # spans at most the first of `_SPANS` in tokens, and for one that spans at least the second.
-_GAINS = np.array([(1.0, 1.5, 1.5, 2.3), (0.15, 6.0, 1.0, 1.4)], np.float32)
+_GAINS = np.array([(1.0, 1.5, 1.5, 2.3, 40), (0.1, 6.0, 2.0, 1.8, 10)], np.float32)
 _SPANS = 2.0, 12.0
-_OUTSIDE_COST = 40.0  # In nats for each box's length beyond the box.
 _AT_ONCE = 1024
+_PLAUSIBLE = 0.15
 
 
 @storable("outlines")
@@ -46,19 +49,22 @@ class Outlines:
         shapes: For each class, the log-odds of being inside, over a box and a fifth more each side.
         inside: From a token and a constant to about 1 inside an object, and -1 around it. It is
             None without tokens.
+        pull: From 0 to 1, how far a box moves to the one around its outline.
     """
 
     shapes: Float[Array, "class 28 28"]
     inside: Float[Array, " channel+1"] | None
+    pull: float = 0.0
 
     def _check_stored(self) -> None:
         check_finite(self)
         check_shapes(self, shapes=(len(self.shapes), POINTS, POINTS))
+        check_range("pull", self.pull, 0, 1)
 
 
 def ellipse() -> Float[np.ndarray, "28 28"]:
-    """The shape of a thing of which only the box is known."""
-    return np.clip(4 * (1 - np.linalg.norm(2 * STEPS, axis=1)) - 0.3, -4, 2).reshape(POINTS, POINTS)
+    """The shape of a thing of which only the box is known. It is a little fuller than an ellipse."""
+    return np.clip(4 * (1 - np.linalg.norm(2 * STEPS, axis=1)) + 0.6, -4, 2).reshape(POINTS, POINTS)
 
 
 def beliefs(
@@ -85,6 +91,31 @@ def beliefs(
     )
 
 
+def tightened(outlines: Outlines, scene: Scene, candidates: Candidates) -> Candidates:
+    """Candidates, of which the plausible ones have had their boxes pulled to their outlines."""
+    boxes, plausible = candidates.boxes.copy(), candidates.rank > _PLAUSIBLE
+    if not (outlines.pull and plausible.any()):
+        return candidates
+    own, classes = boxes[plausible], candidates.classes[plausible].argmax(axis=1)
+    for _ in range(2):  # An outline reaches only a fifth beyond its box.
+        inside = beliefs(outlines, scene, frames_of(own), classes) > 0
+        edges = np.stack([_extent(inside.sum(axis=x)) for x in (2, 1)], axis=-1)
+        first, last = centers(own) + edges * own[:, 2:]
+        own = np.where(inside.any(axis=(1, 2))[:, None], np.hstack([first, last - first]), own)
+    boxes[plausible] += outlines.pull * (own - boxes[plausible])
+    return candidates._replace(boxes=boxes)
+
+
+def _extent(counts: Int[np.ndarray, "frame 28"]) -> Float[np.ndarray, "2 frame"]:
+    """The steps to both ends of the run of rows that holds the most of an outline."""
+    runs, rows = np.cumsum(counts == 0, axis=1), np.arange(len(counts))
+    sums = np.zeros((len(counts), POINTS + 1))
+    np.add.at(sums, (rows[:, None], runs), counts)
+    within = (runs == sums.argmax(axis=1)[:, None]) & (counts > 0)
+    ends = np.array([within.argmax(axis=1), POINTS - within[:, ::-1].argmax(axis=1)])
+    return (ends - POINTS / 2) / (INNER * DENSITY)
+
+
 def claims(
     outlines: Outlines,
     scene: Scene,
@@ -106,8 +137,8 @@ def claims(
 
 def _on_pixels(log_odds: np.ndarray, box: np.ndarray, size: np.ndarray) -> Claim:
     """Interpolate a frame's samples at the pixels of its box and a little more."""
-    first = np.clip(box[:2] - 0.08 * box[2:], 0, size - 1).astype(int)
-    last = np.clip(np.ceil(box[:2] + 1.08 * box[2:]), first + 1, size).astype(int)
+    first = np.clip(box[:2] - 0.18 * box[2:], 0, size - 1).astype(int)
+    last = np.clip(np.ceil(box[:2] + 1.18 * box[2:]), first + 1, size).astype(int)
     count = len(log_odds)
     for axis in (0, 1):
         steps = (np.arange(first[axis], last[axis]) + 0.5 - box[axis]) / box[2 + axis] - 0.5
@@ -123,10 +154,10 @@ def _on_pixels(log_odds: np.ndarray, box: np.ndarray, size: np.ndarray) -> Claim
 def _beliefs(
     pixels: Array, tokens: Array | None, shape: Array, gains: Array, inside: Array | None
 ) -> Array:
-    shape_gain, token_gain, contrast_gain, color_gain = gains
+    shape_gain, token_gain, contrast_gain, color_gain, beyond_cost = gains
     count = len(pixels)
     beyond = (np.abs(grid(count)).max(axis=1) / count * SIDE / INNER - 0.5).clip(0)
-    outside_cost = (_OUTSIDE_COST * beyond).reshape(count, count).astype(np.float32)
+    outside_cost = beyond_cost * beyond.reshape(count, count).astype(np.float32)
     prior = shape * shape_gain
     if tokens is not None and inside is not None:
         prior += token_gain * (einsum("ijc,c->ij", tokens, inside[:-1]) + inside[-1])

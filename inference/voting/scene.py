@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import math
 from collections import OrderedDict
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ PIXELS_PER_CELL = 4  # Samples along a cell's side.
 
 _SLACK = 1.25  # A picture that wants this many times the most patches is still taken in one piece.
 _PIECE, _RIM = 32, 3  # In patches: a piece of a larger picture, and what is dropped at its cuts.
+_CLEAN = 24  # A picture whose range is so many times its noise counts as having none.
 _LOG_FLOOR = 0.02  # Of the range of brightness. Noise below it would dominate a logarithm.
 _REMEMBERED_BYTES = 2**27
 _remembered: OrderedDict[Any, np.ndarray] = OrderedDict()
@@ -60,13 +62,37 @@ class Scene(NamedTuple):
         return self.sample(self.pixels, frames, side, PIXELS_PER_CELL), tokens
 
 
-def levelled(picture: np.ndarray, color: bool) -> Float[np.ndarray, "row column 3"]:
-    """A picture stretched over about 0..1. The range is that of blocks, so a hot pixel is damped."""
-    pixels = as_rgb(np.asarray(picture, float))
+def levelled(
+    picture: np.ndarray, color: bool, blank: tuple[float, float] = (0, 0)
+) -> Float[np.ndarray, "row column 3"]:
+    """A picture stretched over about 0..1. The range is that of blocks, so a hot pixel is damped.
+
+    Args:
+        picture: Checked pixels.
+        color: Whether to keep its colour.
+        blank: From `blank_of`. It keeps the noise of an empty picture from being stretched.
+    """
+    pixels = as_rgb(np.asarray(picture, np.result_type(picture, np.float32)))
     pixels = pixels if color else pixels.mean(axis=-1, keepdims=True).repeat(3, axis=-1)
-    blocks = halved(halved(pixels))
-    low, high = blocks.min(), blocks.max()
-    return ((pixels - low) / (high - low or 1)).astype(np.float32)
+    low, middle, high, noise = _levels(pixels)
+    if high - low < (span := blank[0] * noise) or high == low:
+        return ((pixels - middle) / (span or 1) + blank[1]).astype(np.float32)
+    return ((pixels - low) / (high - low)).astype(np.float32)
+
+
+def blank_of(pictures: Sequence[np.ndarray]) -> tuple[float, float]:
+    """The range, in units of its noise, under which a picture is fainter than these; and their level."""
+    low, middle, high, noise = np.array([_levels(as_rgb(np.asarray(x, float))) for x in pictures]).T
+    span = np.maximum(high - low, np.finfo(float).tiny)
+    ratios = span / np.maximum(noise, span / _CLEAN)
+    return float(ratios.min() / 2), float(np.median((middle - low) / span))
+
+
+def _levels(pixels: np.ndarray) -> tuple[float, float, float, float]:
+    """The least, median and greatest of the means of blocks, and the usual step between pixels."""
+    blocks, rows = halved(halved(pixels)), pixels[:: len(pixels) // 32 + 1]
+    noise = np.median(np.abs(np.diff(rows, axis=1, prepend=rows[:, :1])))
+    return blocks.min(), np.median(blocks), blocks.max(), noise
 
 
 def scene_of(front: AbstractFrontEnd, pixels: np.ndarray, features: np.ndarray | None) -> Scene:

@@ -42,7 +42,7 @@ class Effort(NamedTuple):
 FEW, MANY = (256, 128, 192, 3072), (1024, 1024, 768, 30_000)
 _SAMPLED_COPIES, _SAMPLED_PICTURES = 160, 10
 _SPREADS = (0.04, 0.08, 0.12, 0.2, 0.4)
-_POSE_MARGIN = 0.01  # Turned copies must lower the loss by this, since they blur the second look.
+_TURN_MARGIN, _MIRROR_MARGIN = 0.01, 0.01  # In the held-out loss.
 _CLOSE_COPIES = 400
 _MOST_PROPOSALS = 3000  # To learn from, over all pictures.
 
@@ -62,9 +62,9 @@ def draw_words(rng: np.random.Generator, corpus: Corpus, poses: Poses) -> first.
     count = min(_SAMPLED_COPIES, effort.words // 4)
     cells = list(first.copies(rng, corpus.scene, corpus.marks, corpus.folds, poses, count, raw))
     for index in rng.permutation(len(corpus))[:_SAMPLED_PICTURES].tolist():
-        sizes = np.multiply(corpus.sides, corpus.marks[index].zoom)
+        sizes = corpus.searched(index)
         cells.append(first.anywhere(rng, corpus.scene(index), sizes, corpus.edges))
-    return first.Dictionary.of(rng, joined(cells), effort.words, corpus.edges)
+    return first.Dictionary.of(rng, joined(cells), effort.words, corpus.edges, corpus.has_tokens)
 
 
 def learn_votes(
@@ -98,10 +98,14 @@ def learn_votes(
         as_marked = tried[0][2] if tried else statistics
         tried.append((first.held_out_loss(weights, as_marked), poses, statistics, weights))
 
-    loss, poses, statistics, weights = min(
-        tried, key=lambda x: x[0] + _POSE_MARGIN * (x[1].rotations != (0,))
-    )
+    loss, poses, statistics, weights = min(tried, key=lambda x: x[0] + _bias(x[1], folds.count > 1))
     return FirstLook(dictionary, dictionary.votes(statistics, weights), poses, loss)
+
+
+def _bias(poses: Poses, held_out: bool) -> float:
+    """Most things may be mirrored, and few turned. A mark that judges itself cannot tell."""
+    turned = poses.rotations != (0,)
+    return (_TURN_MARGIN * turned - _MIRROR_MARGIN * poses.mirror) * (1 if held_out else 100)
 
 
 def held_out_proposals(corpus: Corpus, votes: Votes) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -145,7 +149,12 @@ def learn_look(
     n_classes = 1 + max(x.classes.max(initial=0) for x in marks)
     sight, lessons = joined(seen)
     look = second.fit_look(
-        rng, sight, lessons, (corpus.folds.count, effort.words, n_classes), corpus.edges
+        rng,
+        sight,
+        lessons,
+        (corpus.folds.count, effort.words, n_classes),
+        corpus.edges,
+        corpus.has_tokens,
     )
     return look, [x for x, _ in seen], lessons
 
@@ -154,11 +163,11 @@ def learn_second_look(
     rng: np.random.Generator,
     corpus: Corpus,
     marks: Sequence[Marks],
-    proposals: Sequence[Any],
-    poses: Poses,
-    exhaustive: bool = True,
+    first_look: FirstLook,
+    exhaustive: bool,
 ) -> tuple[Look, np.ndarray, list[Candidates]]:
     """The second look, the discriminants of its cells, and each picture's held-out candidates."""
+    proposals, poses = held_out_proposals(corpus, first_look.votes), first_look.poses
     wanted = np.array([30 + 3 * len(x.boxes) for x in marks])
     wanted = np.ceil(wanted * min(_MOST_PROPOSALS / wanted.sum(), 1)).astype(int)
     proposed = []

@@ -238,7 +238,7 @@ class Detector:
         kinds = ", ".join(self.kinds) if len(self.kinds) <= 4 else f"{len(self.kinds)} classes"
         poses = ", turned" * (self.rotations != (0,)) + ", mirrored" * self.mirror
         chosen = " (chosen)" * bool(self.losses)
-        return f"Detector({kinds}{poses}, front end {self.front_end.name}{chosen}; {self.quality})"
+        return f"Detector({kinds}{poses}, front end {self.front_end.name}{chosen})"
 
 
 def _checked_limits(threshold: float, n_objects: int | None) -> int | None:

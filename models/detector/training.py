@@ -20,6 +20,7 @@ from compjax.io.progress import progress_bar
 from compjax.io.validation import size_text, whole_number
 from compjax.models.detector.boxes import gathered
 from compjax.models.detector.crops import grammar_from_crops
+from compjax.models.detector.diagnosis import check_learned
 from compjax.models.detector.model import Detector
 from compjax.models.detector.quality import Quality
 from compjax.models.scene_model import SceneModel, gallery_of
@@ -66,7 +67,8 @@ def fit_detector(
         ignore: For each picture, boxes that are no background for any class, such as crowds. One
             that is also among `boxes`, as a difficult object is, is no example either.
         front_end: A name or a function as `inference.fit_front_end` takes, or a front end. By
-            default held-out marks choose between DINOv2 and fine cells alone; for crops, gradients.
+            default held-out marks choose between DINOv2, if its weights can be had, and fine cells
+            alone. For crops it is gradients.
         rotations: The angles that an object may have, in degrees anticlockwise, or "any". By
             default held-out marks choose between upright and quarter turns; crops are upright.
         mirror: Whether it may be mirrored. By default held-out marks choose; crops are not.
@@ -125,11 +127,11 @@ def fit_detector(
             host_generator(key), pictures, marks, fronts, choices, color, exhaustive, bar.update
         )
     quality = Quality.of(fitted, exhaustive)
-    _check_learned(quality)
     losses = tuple(fitted.losses.items()) if len(fronts) > 1 else ()
     model = Detector(fitted.voter, kinds, *fitted.poses, quality, losses)
+    check_learned(model, pictures, marks, exhaustive)
     if progress:
-        print(model, file=sys.stderr)
+        print(f"{model}: {quality}", file=sys.stderr)
     return model
 
 
@@ -167,11 +169,6 @@ def _pose_choices(rotations: Rotations | None, mirror: bool | None) -> list[Pose
         for a, b in ladder
     )
     return list(dict.fromkeys(chosen))
-
-
-def _check_learned(quality: Quality) -> None:
-    if quality.proposed == 0:
-        raise ValueError("the model cannot find its own examples")
 
 
 def _boxes_of_crops(sizes: np.ndarray, given: dict[str, Any]) -> list[np.ndarray]:

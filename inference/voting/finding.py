@@ -18,7 +18,7 @@ from compjax.inference.voting.votes import FoldAt
 
 FLOOR = 0.15  # The least centrality that votes, as a share of the usual one.
 SAME_OBJECT = 0.45  # The overlap from which two candidates are one thing.
-CLOSE_LOOKS = 40  # For a usual picture. Each costs 15 ms on two cores.
+CLOSE_LOOKS = 32  # For a usual picture. Each costs 15 ms on two cores.
 
 _AT_ONCE = 4096
 _VOTE_SHARE = 0.25

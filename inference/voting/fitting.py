@@ -81,7 +81,7 @@ def fit_voter(
     step()
 
     ending, close = _ending(corpus, outlines, candidates, as_marked), None
-    is_sparse = np.median([len(x.boxes) for x in marks]) < CLOSE_LOOKS / 2
+    is_sparse = np.median([len(x.boxes) for x in marks]) < 0.6 * CLOSE_LOOKS
     if as_marked and corpus.folds.count > 1 and corpus.front.is_pretrained and is_sparse:
         closer, candidates = training.learn_close_look(rng, corpus, candidates, first.poses)
         if (other := _ending(corpus, outlines, candidates, as_marked)).gain > ending.gain:

@@ -21,13 +21,14 @@ _COPY = 6  # The cells each way in a posed copy of an example.
 _COPIES_AT_ONCE = 16
 _STRETCH = 0.1
 _OCTAVES = 1.15  # A cell is central for objects that are within so many of its own size.
-_LEVELS_EACH = 4  # So many levels see an object. Its copies share their weight.
+_LEVELS_EACH = 3.5  # So many levels see an object. Its copies share their weight.
 _DETAIL_AXES, _DETAIL_WHITENING = 64, 0.25
 # Content, two rings, likeness and detail. Without tokens, content is mere colour, and says less.
 _WITH_TOKENS, _WITHOUT_TOKENS = (0.5, 0.45, 0.3, 0.5, 0.6), (0.1, 0.1, 0.1, 0.5, 1.0)
 _SHARPNESS = 0.6
 _PENALTY, _BOX_PENALTY = 0.8, 0.3
 _NEAR_WEIGHT, _FAR_WEIGHT = 0.4, 2000.0  # Of a cell that is near a mark; of all a picture's others.
+_TILES_SAMPLED, _TRIED_FOR_EACH = 32, 6  # For the background: of a picture, and for a cell.
 _UNLIKE_WEIGHT = 4.0
 _WORDS_ON_OBJECTS = 0.7
 
@@ -179,14 +180,18 @@ def background(
     # Coarse levels have few cells, and would hardly be seen in a fair sample.
     share = inside * cell**0.6
     share *= 1 / share.sum()
-    tried = np.flatnonzero(rng.random(len(share)) < 8 * count * share)
+    of_tiles = np.minimum(_TILES_SAMPLED * share.reshape(len(tiles), -1).sum(axis=1), 1)
+    is_open = (rng.random(len(tiles)) < of_tiles).repeat(len(tiles[0].places))
+    of_tiles = of_tiles.repeat(len(tiles[0].places))
+    of_cells = np.minimum(_TRIED_FOR_EACH * count * share / of_tiles, 1)
+    tried = np.flatnonzero(is_open & (rng.random(len(share)) < of_cells))
     targets, near = _targets(marks, places[tried], cell[tried, None, None] * np.eye(2))
     weights = np.where(np.isnan(near), _FAR_WEIGHT * share[tried], near * (targets[:, 0] == 0))
-    weights /= np.minimum(8 * count * share[tried], 1)
+    weights /= (of_tiles * of_cells)[tried]
     chances = np.minimum(count * np.sqrt(weights) / max(np.sqrt(weights).sum(), 1e-9), 1)
     kept = rng.random(len(tried)) < chances
     tile, within = np.divmod(tried[kept], len(tiles[0].places))
-    cells = [np.asarray(cells_of(x))[within[tile == x]] for x in np.unique(np.append(tile, 0))]
+    cells = [np.asarray(cells_of(x))[within[tile == x]] for x in np.unique(tile).tolist() or [0]]
     folds = fold_at(places[tried[kept]])
     return Examples(np.concatenate(cells), targets[kept], weights[kept] / chances[kept], folds)
 

@@ -39,11 +39,11 @@ class Effort(NamedTuple):
         return cls(*FEW) if corpus.n_marks < 16 and len(corpus) < 3 else cls(*MANY)
 
 
-FEW, MANY = (256, 128, 192, 3072), (1024, 1024, 768, 30_000)
+FEW, MANY = (256, 128, 192, 3072), (768, 1024, 768, 30_000)
 _SAMPLED_COPIES, _SAMPLED_PICTURES = 160, 10
 _SPREADS = (0.04, 0.08, 0.12, 0.2, 0.4)
 _TURN_MARGIN, _MIRROR_MARGIN = 0.01, 0.01  # In the held-out loss.
-_CLOSE_COPIES = 400
+_CLOSE_COPIES = 360
 _MOST_PROPOSALS = 3000  # To learn from, over all pictures.
 
 

@@ -22,9 +22,9 @@ from compjax.io.storage import storable
 CELLS_ACROSS = 4.2  # An object is looked for at the level where its side has about so many cells.
 TILE = 24
 
-_LEVEL_STEP = math.sqrt(2)
+_LEVEL_STEP = 1.65
 _LEAST_CELL = 1.0  # In pixels.
-_OF_NEIGHBOURS = 0.7  # A cell votes if it has this share of the centrality of its best neighbour.
+_OF_NEIGHBOURS = 0.75  # A cell votes if it has this share of the centrality of its best neighbour.
 _SAME_OBJECT = 0.45  # The overlap from which two votes agree.
 
 # From the places of some cells to the index of the readout that each is to use.
@@ -74,7 +74,7 @@ class Tile(NamedTuple):
 
 def tiles(size: np.ndarray, smallest: float, largest: float) -> Iterator[Tile]:
     """The tiles that cover a picture at every level, for objects with sides between two lengths."""
-    cell = max(smallest / CELLS_ACROSS, _LEAST_CELL)
+    cell = max(1.1 * smallest / CELLS_ACROSS, _LEAST_CELL)
     top = max(min(largest, 1.2 * math.sqrt(size.prod())) / CELLS_ACROSS * _LEVEL_STEP**0.5, cell)
     while cell <= top:
         shape = np.maximum(np.rint(size / cell), 1)

@@ -53,7 +53,7 @@ def thumbnail(pixels: Float[Array, "tile pixel pixel 3"]) -> Float[Array, "tile 
     window = np.sin(np.pi * (np.arange(colors.shape[1]) + 0.5) / colors.shape[1]) ** 0.5
     window = np.outer(window, window).astype(np.float32)[None, :, :, None]
     colors -= jnp.sum(colors * window, axis=(1, 2), keepdims=True) / window.sum()
-    return unit((colors * window).reshape(len(colors), -1))
+    return (colors * window).reshape(len(colors), -1)
 
 
 def detail(fine: Float[Array, "... cell 9"], edges: Any) -> Float[Array, "... cell*9"]:

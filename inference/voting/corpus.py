@@ -17,7 +17,7 @@ from compjax.inference.voting.scene import Scene, blank_of, features_at, levelle
 from compjax.inference.voting.sizes import Sizes
 from compjax.inference.voting.votes import TILE, Tile, cells_in, tiles
 
-_CHANNELS, _WHITENING = 96, 0.35
+_CHANNELS, _WHITENING = 96, 0.3
 _TOKENS_TO_WHITEN = 8000
 _SCENES_KEPT, _TILES_KEPT = 24, 256  # About 400 MB, and 250 MB.
 

@@ -73,7 +73,9 @@ def fit_voter(
     for done in range(0 if exhaustive else adopting.ROUNDS):
         grown = adopting.adopted(corpus.marks, corpus.selected(candidates))
         if as_marked := not done and adopting.are_mostly_marked(corpus.marks, grown):
-            look, cells, candidates = training.learn_second_look(rng, corpus, corpus.marks, first, True)
+            look, cells, candidates = training.learn_second_look(
+                rng, corpus, corpus.marks, first, True
+            )
             break
         first = training.learn_votes(rng, corpus, grown, first.dictionary, [first.poses])
         look, cells, candidates = training.learn_second_look(rng, corpus, grown, first, True)
@@ -97,7 +99,9 @@ def fit_voter(
         look=_whole(look),
         close=close,
         cells=cells[-1:],  # type: ignore[arg-type]
-        odds=ending.odds if exhaustive == as_marked else adopting.generous(ending.odds, ending.outcomes),
+        odds=ending.odds
+        if exhaustive == as_marked
+        else adopting.generous(ending.odds, ending.outcomes),
         outlines=ending.outlines,
     )
     voter = jax.tree.map(lambda x: jax.device_put(x) if isinstance(x, np.ndarray) else x, voter)
@@ -151,7 +155,9 @@ def _ending(
     found = corpus.selected([tightened(outlines, corpus.scene(i), x) for i, x in enumerate(found)])
     outcomes = list(map(Outcome.of, found, corpus.marks))
     if not held_out:
-        return _Ending(outlines, prior_odds().shifted(_UNSEEN[corpus.has_tokens and exhaustive]), outcomes)
+        return _Ending(
+            outlines, prior_odds().shifted(_UNSEEN[corpus.has_tokens and exhaustive]), outcomes
+        )
     if exhaustive:
         return _Ending(outlines, calibrate(outcomes), outcomes)
     odds = adopting.odds_from_marks(corpus.marks, found)

@@ -10,6 +10,7 @@ from compjax.core.boxes import best_matches, centered, centers, turned_sizes
 from compjax.core.chunking import in_batches
 from compjax.core.mipmap import Frames, grid
 from compjax.inference.voting.cells import principal_axes
+from compjax.inference.voting.corpus import Corpus
 from compjax.inference.voting.looks import (
     BATCH,
     INNER,
@@ -30,14 +31,14 @@ _COVERED = 0.25  # The share of the copies of which something hides a part.
 _CLOSE_CHANNELS, _CLOSE_WHITENING = 96, 0.3
 # For the score, the box and the class: the weight of each of `blocks_of`; and the penalty.
 _WITH_TOKENS = (
-    (0.3, 0.7, 1.0, 0.25, 0.15, 0.4, 0.2, 1.2, 1.0, 0.25),
-    (0.0, 0.0, 1.0, 0.5, 0.0, 0.4, 0.2, 0.0, 1.0, 0.5),
-    (0.7, 0.3, 0.05, 0.0, 0.15, 0.05, 0.0, 0.5, 0.05, 0.0),
+    (0.3, 0.7, 1.0, 0.25, 0.15, 0.4, 0.2, 0.05, 1.2, 1.0, 0.25),
+    (0.0, 0.0, 1.0, 0.5, 0.0, 0.4, 0.2, 0.0, 0.0, 1.0, 0.5),
+    (1.0, 0.05, 0.0, 0.0, 0.15, 0.05, 0.0, 0.0, 0.1, 0.0, 0.0),
 )
 _WITHOUT_TOKENS = (
-    (0.1, 0.1, 0.3, 0.25, 0.05, 0.8, 0.6),
-    (0.0, 0.0, 0.3, 0.5, 0.0, 0.8, 0.6),
-    (0.7, 0.3, 0.2, 0.1, 0.3, 0.5, 0.5),
+    (0.1, 0.1, 0.3, 0.25, 0.05, 0.8, 0.6, 0.15),
+    (0.0, 0.0, 0.3, 0.5, 0.0, 0.8, 0.6, 0.0),
+    (0.7, 0.3, 0.2, 0.1, 0.3, 0.5, 0.5, 0.1),
 )
 _PENALTIES = (0.5, 0.5, 0.2)
 _SHARPNESS = 1.0
@@ -102,15 +103,10 @@ def covers_for(
 
 
 def fit_look(
-    rng: np.random.Generator,
-    sight: Sight,
-    lessons: Lessons,
-    shape: tuple[int, int, int],
-    edges: bool,
-    has_tokens: bool,
+    rng: np.random.Generator, corpus: Corpus, sight: Sight, lessons: Lessons, n_words: int
 ) -> Look:
-    """The look for some frames. `shape` holds the numbers of folds, words and classes."""
-    n_folds, n_words, n_classes = shape
+    """The look for some frames of a corpus."""
+    n_folds, n_classes, edges = corpus.folds.count, len(corpus.sizes.usual), corpus.edges
     close: Any = None, None
     if sight.close is not None:
         tokens = sight.close.reshape(-1, sight.close.shape[-1])
@@ -119,7 +115,10 @@ def fit_look(
         )
     blocks = in_batches(lambda x: blocks_of(x, float(edges), *close), sight, BATCH)
     mean, lengths = np.hstack([x.mean(axis=0) for x in blocks]), [x.shape[1] for x in blocks]
-    features = in_batches(lambda x: standardised(x, mean), blocks, BATCH)
+    scales = np.ones_like(mean)
+    if corpus.has_tokens:
+        scales[: lengths[0]] /= np.linalg.norm(corpus.front.projection, axis=0) + 1e-12
+    features = in_batches(lambda x: standardised(x, mean, scales), blocks, BATCH)
 
     overlap, count = lessons.overlap, len(features)
     named = overlap > _NAMABLE
@@ -136,7 +135,7 @@ def fit_look(
     gains = np.stack(
         [
             block_gains(lengths, x[: len(lengths)], _SHARPNESS)
-            for x in (_WITH_TOKENS if has_tokens else _WITHOUT_TOKENS)
+            for x in (_WITH_TOKENS if corpus.has_tokens else _WITHOUT_TOKENS)
         ]
     )
     readouts = []
@@ -148,4 +147,6 @@ def fit_look(
         moments = ridge.blank(n_folds, targets.shape[1])
         ridge.add(moments, features, targets, lessons.weight * taught, lessons.fold)
         readouts.append(ridge.readouts(solve(moments, penalty)))
-    return Look(*jax.device_put((mean, words, gains, np.concatenate(readouts, axis=-1), *close)))
+    return Look(
+        *jax.device_put((mean, scales, words, gains, np.concatenate(readouts, axis=-1), *close))
+    )

@@ -24,7 +24,7 @@ BATCH, CLOSE_BATCH = 64, 8
 
 _PIXELS_PER_PATCH = 14
 _LAYOUT_CHANNELS = 20
-_SIZE_WAVE = 1.2  # Sizes that differ by a factor of 3.7 are as unrelated as any.
+_SIZE_WAVE, _CONTRAST_WAVE = 1.2, 0.7  # Radians to a factor of e.
 
 
 @storable("look")
@@ -35,6 +35,7 @@ class Look:
 
     Attributes:
         mean: Of the features.
+        scales: Factors on them. They undo the whitening of the core, which would blur classes.
         words: Whole examples, and mistakes.
         gains: How much each feature counts towards the score, the box and the class.
         readouts: From responses to the score, the box's move, and each class. In training there is
@@ -44,6 +45,7 @@ class Look:
     """
 
     mean: Float[Array, " feature"]
+    scales: Float[Array, " feature"]
     words: Float[Array, "word feature"]
     gains: Float[Array, "3 feature"]
     readouts: Float[Array, "fold word output"]
@@ -53,7 +55,7 @@ class Look:
     def _check_stored(self) -> None:
         check_finite(self)
         n_words, n_features = np.shape(self.words)
-        check_shapes(self, mean=(n_features,), gains=(3, n_features))
+        check_shapes(self, mean=(n_features,), scales=(n_features,), gains=(3, n_features))
         check_shapes(self, readouts=(1, n_words, np.shape(self.readouts)[-1]))
 
 
@@ -132,7 +134,11 @@ def judge(
 
 @jax.jit
 def blocks_of(sight: Sight, edges: float, close_mean: Any, close_axes: Any) -> list[Array]:
-    """The core, the mean, the layout and the likeness to the core; size; detail; the same up close."""
+    """The features of some frames, in blocks.
+
+    They are the core, the mean, the layout and the likeness to the core; the size, the detail, the
+    thumbnail and its contrast; and for a close look, its own mean, layout and likeness.
+    """
     count = len(sight.content)
 
     def summaries(content: Array) -> list[Array]:
@@ -140,13 +146,14 @@ def blocks_of(sight: Sight, edges: float, close_mean: Any, close_axes: Any) -> l
         layout = unit(content[..., :_LAYOUT_CHANNELS]).reshape(count, -1)
         return [core, mean, layout, einsum("nijc,nc->nij", content, unit(core)).reshape(count, -1)]
 
-    size = jnp.hstack([wave(_SIZE_WAVE * sight.log_size) for wave in (jnp.cos, jnp.sin)])
+    size = _waves(_SIZE_WAVE * sight.log_size)
     blocks = [
         *summaries(sight.content),
         size,
         detail(sight.fine.reshape(count, SIDE**2, -1), edges),
     ]
-    blocks.append(sight.thumbnail)
+    log_contrast = jnp.log(jnp.mean(sight.thumbnail**2, axis=1, keepdims=True) + 1e-6) / 2
+    blocks += [unit(sight.thumbnail), _waves(_CONTRAST_WAVE * log_contrast)]
     if sight.close is None:
         return blocks
     close = einsum("nijt,tc->nijc", sight.close - close_mean[None, None, None], close_axes)
@@ -154,10 +161,16 @@ def blocks_of(sight: Sight, edges: float, close_mean: Any, close_axes: Any) -> l
 
 
 @jax.jit
-def standardised(blocks: list[Array], mean: Array) -> Float[Array, "frame feature"]:
-    """Blocks side by side, each less its mean and of length one."""
-    means = jnp.split(mean, np.cumsum([x.shape[1] for x in blocks])[:-1])
-    return jnp.hstack([unit(x - own[None]) for x, own in zip(blocks, means, strict=True)])
+def standardised(blocks: list[Array], mean: Array, scales: Array) -> Float[Array, "frame feature"]:
+    """Blocks side by side, each less its mean, scaled, and of length one."""
+    centred = (jnp.hstack(blocks) - mean[None]) * scales[None]
+    ends = np.cumsum([x.shape[1] for x in blocks])
+    return jnp.hstack([unit(x) for x in jnp.split(centred, ends[:-1], axis=1)])
+
+
+def _waves(phases: Array) -> Array:
+    """Numbers as features whose correlation falls with their difference."""
+    return jnp.hstack([jnp.cos(phases), jnp.sin(phases)])
 
 
 @jax.jit
@@ -167,7 +180,9 @@ def _described(pixels: Array, tokens: Array | None) -> tuple[Array, ...]:
 
 @jax.jit
 def _said(look: Look, sight: Sight, edges: float) -> Float[Array, "frame fold output"]:
-    features = standardised(blocks_of(sight, edges, look.close_mean, look.close_axes), look.mean)
+    features = standardised(
+        blocks_of(sight, edges, look.close_mean, look.close_axes), look.mean, look.scales
+    )
     heads = zip(look.gains, jnp.split(look.readouts, [1, 5], axis=-1), strict=True)
     said = [einsum("nw,fwo->nfo", responses(features, look.words, x), own) for x, own in heads]
     return jnp.concatenate(said, axis=-1)

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import expit
 
-from compjax.core.boxes import best_matches, centers, clipped, sides
+from compjax.core.boxes import best_matches, centers, sides
 from compjax.core.pytrees import take
 from compjax.inference.scenes.ownership import owners
 from compjax.inference.voting import hiding
@@ -18,7 +18,6 @@ from compjax.scenes import Count, Node, Parse
 
 _LOOSELY_SAME = 0.3  # The overlap of a box that was drawn by hand with the model's own.
 _SURE = 20.0  # The score of an object that the user has marked.
-_AT_EDGE = 0.05  # A box that ends within this share of its size from an edge is cut off by it.
 
 
 def as_parse(
@@ -71,9 +70,9 @@ def as_parse(
     labels, kept_shares = owners(
         shape, claims(voter.outlines, scene, chosen.boxes, classes), n_sure
     )
-    usual = np.array(voter.sizes.usual)[classes] * found.zoom
-    visible = _visible(chosen, usual, scene.size, kept_shares, voter.odds.p_hidden)
-    scales = sides(chosen.boxes) / np.sqrt(usual.prod(axis=1)) * found.zoom
+    visible = np.minimum(_unhidden(chosen, scene.size, voter.odds.p_hidden), kept_shares).clip(0, 1)
+    visible *= voter.sizes.completeness(chosen.boxes, classes, shape)
+    scales = sides(chosen.boxes) / np.sqrt(np.prod(voter.sizes.usual, axis=1))[classes]
     rows = zip(
         classes.tolist(),
         scores.tolist(),
@@ -109,21 +108,8 @@ def _node(kind: str, score: float, box: np.ndarray, scale: float, visible: float
     )
 
 
-def _visible(
-    objects: Candidates,
-    usual: Float[np.ndarray, "object 2"],
-    size: Int[np.ndarray, " 2"],
-    kept: np.ndarray,
-    p_hidden: float,
-) -> Float[np.ndarray, " object"]:
-    """The share of each that is in the picture, and is neither covered nor another's."""
-    boxes = objects.boxes
-    places = centers(boxes)[:, None] + STEPS * boxes[:, None, 2:]
+def _unhidden(objects: Candidates, size: Int[np.ndarray, " 2"], p_hidden: float) -> np.ndarray:
+    """The expected share of each one's cells in the picture that nothing covers."""
+    places = centers(objects.boxes)[:, None] + STEPS * objects.boxes[:, None, 2:]
     weights = hiding.CELL_WEIGHTS * ((places > 0) & (places < size)).all(axis=-1) + 1e-9
-    seen = np.average(hiding.p_seen(objects.cells, p_hidden), axis=1, weights=weights)
-    # A thing that an edge cuts off is taken to have the usual aspect of its class.
-    within, margin = clipped(boxes, size), _AT_EDGE * boxes[:, 2:]
-    cut = (within[:, :2] <= margin) | (within[:, :2] + within[:, 2:] >= size - margin)
-    growth = np.where(cut.all(axis=1), 1, np.where(cut, 0, within[:, 2:] / usual).max(axis=1))
-    whole = np.maximum(boxes[:, 2:], cut * growth[:, None] * usual)
-    return np.minimum(seen, kept).clip(0, 1) * (within[:, 2:] / whole).prod(axis=1)
+    return np.average(hiding.p_seen(objects.cells, p_hidden), axis=1, weights=weights)

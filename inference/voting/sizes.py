@@ -18,6 +18,7 @@ from compjax.io.storage import storable
 
 _OTHER_ZOOM = 1.4  # A second reading of a picture's size is tried if it differs by this factor.
 _LEAST_SEEN = 7  # In pixels. A reading that makes every class smaller than this is not tried.
+_AT_EDGE = 0.05  # A box that ends within this share of its size from an edge is cut off by it.
 _OVERHANG = 0.02  # Boxes may overhang if this share of the marks do.
 _ALL_ALIKE = 0.02  # Marks whose log-sizes deviate less are one standard box, put around points.
 _UNSEEN_SPREAD = 0.3  # Over the number of marks, this is added to the deviation that they show.
@@ -38,6 +39,7 @@ class Sizes:
         searched: The least and the greatest side of an object that is looked for.
         lengths: The least and the greatest height or width of a box.
         usual: The height and width of each class.
+        aspect_slack: For each class, how far the log of a whole box's aspect may be from that.
         patch: The side of a network's patch.
         overhang: Whether a box may reach past the edge of its picture.
     """
@@ -47,6 +49,7 @@ class Sizes:
     searched: tuple[float, ...]
     lengths: tuple[float, ...]
     usual: tuple[tuple[float, ...], ...]
+    aspect_slack: tuple[float, ...]
     patch: float
     overhang: bool
 
@@ -70,7 +73,11 @@ class Sizes:
             np.quantile(own_sides, 0.3) / _PATCHES_ACROSS, math.sqrt(area / _FEWEST_PATCHES)
         )
         classes = np.concatenate([x.classes for x in marks])
-        usual = [np.median(own[classes == x, 2:], axis=0) for x in range(classes.max() + 1)]
+        by_class = [own[classes == x, 2:] for x in range(classes.max() + 1)]
+        usual = [np.median(x, axis=0) for x in by_class]
+        slack = [
+            2 * np.log(x[:, 0] / x[:, 1]).std() + 0.08 + _UNSEEN_SPREAD / len(x) for x in by_class
+        ]
         cut = boxes[:, 2:] - clipped(boxes, np.repeat(shapes, counts, axis=0))[:, 2:]
         is_standard = len(own) > 2 and spread < _ALL_ALIKE
         found = cls(
@@ -79,6 +86,7 @@ class Sizes:
             searched=tuple(map(float, searched)),
             lengths=(float(own[:, 2:].min() / room), float(own[:, 2:].max() * room)),
             usual=tuple(tuple(x.tolist()) for x in usual),
+            aspect_slack=tuple(map(float, slack)),
             patch=float(max(patch, _LEAST_PATCH)),
             overhang=bool(is_standard or np.mean(cut.max(axis=1) > 1.5) > _OVERHANG),
         )
@@ -118,7 +126,26 @@ class Sizes:
         candidates = candidates._replace(boxes=whole if self.overhang else within)
         return take(candidates, within[:, 2:].min(axis=1) >= 1).selected()
 
+    def completeness(
+        self, boxes: np.ndarray, classes: np.ndarray, shape: Sequence[int]
+    ) -> np.ndarray:
+        """The share of each object that its box holds within the picture.
+
+        A box is taken to lack something if it is narrower than its class ever is, or if an edge
+        cuts it and it is narrower than usual.
+        """
+        size, usual = np.array(shape[:2]), np.array(self.usual)[classes]
+        within, margin = clipped(boxes, size), _AT_EDGE * boxes[:, 2:]
+        cut = (within[:, :2] <= margin) | (within[:, :2] + within[:, 2:] >= size - margin)
+        growth = within[:, 2:] / usual
+        shortfall = (
+            np.log(growth[:, ::-1] / growth) - ~cut * np.array(self.aspect_slack)[classes, None]
+        )
+        whole = np.maximum(boxes[:, 2:], within[:, 2:] * np.exp(shortfall))
+        return (within[:, 2:] / whole).prod(axis=1)
+
     def _check_stored(self) -> None:
         check_shapes(self, pictures=(3,), searched=(2,), lengths=(2,), usual=(len(self.usual), 2))
+        check_shapes(self, aspect_slack=(len(self.usual),))
         for name in ("pictures", "searched", "usual", "patch"):
             check_range(name, np.asarray(getattr(self, name), float), 0.1, 1e6)

@@ -42,7 +42,7 @@ class Effort(NamedTuple):
 FEW, MANY = (256, 128, 192, 3072), (768, 1024, 768, 30_000)
 _SAMPLED_COPIES, _SAMPLED_PICTURES = 160, 10
 _SPREADS = (0.04, 0.08, 0.12, 0.2, 0.4)
-_TURN_MARGIN, _MIRROR_MARGIN = 0.01, 0.01  # In the held-out loss.
+_TURN_MARGIN, _MIRROR_MARGIN = 0.004, 0.01  # In the held-out loss.
 _CLOSE_COPIES = 360
 _MOST_PROPOSALS = 3000  # To learn from, over all pictures.
 
@@ -146,16 +146,8 @@ def learn_look(
             fold=corpus.folds.at(index, centers(boxes)), whole=~covers[1].any(axis=(1, 2))
         )
         seen.append((see(scene, frames, own.zoom, network, covers), lessons))
-    n_classes = 1 + max(x.classes.max(initial=0) for x in marks)
     sight, lessons = joined(seen)
-    look = second.fit_look(
-        rng,
-        sight,
-        lessons,
-        (corpus.folds.count, effort.words, n_classes),
-        corpus.edges,
-        corpus.has_tokens,
-    )
+    look = second.fit_look(rng, corpus, sight, lessons, effort.words)
     return look, [x for x, _ in seen], lessons
 
 
@@ -215,11 +207,11 @@ def learn_close_look(
 def _anywhere(
     rng: np.random.Generator, corpus: Corpus, index: int, marks: Sequence[Marks]
 ) -> np.ndarray:
-    """Boxes of the marks' sizes at random places, which are hardly ever an object's."""
+    """Boxes of about the marks' sizes at random places, which are hardly ever an object's."""
     count = max(128 // len(corpus), 4)
     sizes = (
         rng.choice(np.vstack([x.boxes[:, 2:] / x.zoom for x in marks]), count) * marks[index].zoom
     )
     return second.disturbed(
-        rng, np.hstack([rng.random((count, 2)) * corpus.scene(index).size - sizes / 2, sizes]), 0.2
+        rng, np.hstack([rng.random((count, 2)) * corpus.scene(index).size - sizes / 2, sizes]), 0.4
     )

@@ -29,6 +29,7 @@ from compjax.inference.voting.votes import Votes, features_of, propose
 from compjax.io.schema import check_length, check_shapes
 from compjax.io.storage import storable
 
+_SURE = 1.0  # The log-odds from which an object speaks for a reading of its picture's size.
 _TO_PREFER = 1.3  # The finer reading must find so much more, since it has more to mistake.
 
 
@@ -87,7 +88,9 @@ def search(voter: Voter, picture: np.ndarray, poses: Sequence[Pose]) -> Search:
     """
     pixels = levelled(picture, voter.color, voter.blank)
     found = [_at_zoom(voter, pixels, zoom, poses) for zoom in voter.sizes.zooms(picture.shape)]
-    gains = [np.logaddexp(0, x.log_odds[x.log_odds > -1]).sum() for x in found]
+    gains = [x.log_odds[x.log_odds > _SURE].sum() for x in found]
+    if not any(gains):  # Where both readings find next to nothing, neither is to add to it.
+        return min(found, key=lambda x: np.logaddexp(0, x.log_odds).sum())
     return found[-1] if gains[-1] > _TO_PREFER * gains[0] else found[0]
 
 

@@ -20,7 +20,7 @@ def without_hiding() -> Iterator[None]:
     """No cell is taken to be hidden, and no copy in training is covered."""
     with (
         mock.patch("compjax.inference.voting.odds.P_HIDDEN", 0.0),
-        mock.patch("compjax.inference.voting.learning_looks._COVERED", 0.0),
+        mock.patch("compjax.inference.voting.learning.lessons._COVERED", 0.0),
     ):
         yield
 

@@ -104,7 +104,7 @@ class Dinov2(Network):
     def close_up(
         self, crops: Float[ArrayLike, "crop side side 3"]
     ) -> Float[Array, "crop row column 384"]:
-        """The ninth layer's tokens of small squares in 0..1. It keeps more of shape than the last."""
+        """The ninth layer's tokens of small squares in 0..1. They show shape better."""
         return _close_up(_weights(self.checksum), crops)
 
     def _check_stored(self) -> None:

@@ -77,10 +77,11 @@ def owners(
             threshold takes nothing from them but the one pixel that every object keeps.
 
     Returns:
-        The number of each pixel's owner from 1, or 0; and the share of its claim that each has kept.
+        The number of each pixel's owner from 1, or 0; and the share of each claim that is kept.
     """
     labels, strongest = np.zeros(shape, np.int32), np.zeros(shape, np.float32)
-    claimed, seats = [], {}
+    claimed: list[int] = []
+    seats: dict[tuple[int, ...], int] = {}  # The one pixel that each object keeps.
     for number, (corner, log_odds) in enumerate(claims, start=1):
         block = tuple(map(slice, corner, corner + log_odds.shape))
         won = (
@@ -89,7 +90,7 @@ def owners(
             else (log_odds > 0) & (labels[block] == 0)
         )
         labels[block][won], strongest[block][won] = number, log_odds[won]
-        claimed.append(max(np.count_nonzero(log_odds > 0), 1))
+        claimed.append(max(int(np.sum(log_odds > 0)), 1))
         free = log_odds.copy()
         for _ in range(free.size):
             best = np.unravel_index(free.argmax(), free.shape)
@@ -98,4 +99,4 @@ def owners(
             free[best] = -np.inf
     for seat, number in seats.items():
         labels[seat] = number
-    return labels, np.bincount(labels.ravel(), minlength=len(claimed) + 1)[1:] / claimed
+    return labels, np.bincount(labels.ravel(), minlength=len(claimed) + 1)[1:] / np.array(claimed)

@@ -50,8 +50,8 @@ def describe(
 def thumbnail(pixels: Float[Array, "tile pixel pixel 3"]) -> Float[Array, "tile feature"]:
     """Brightness and colour at twice the resolution of the cells, less their mean."""
     colors = einsum("tijc,oc->tijo", _pooled(pixels, PIXELS_PER_CELL // 2), _OPPONENTS)
-    window = np.sin(np.pi * (np.arange(colors.shape[1]) + 0.5) / colors.shape[1]) ** 0.5
-    window = np.outer(window, window).astype(np.float32)[None, :, :, None]
+    taper = np.sin(np.pi * (np.arange(colors.shape[1]) + 0.5) / colors.shape[1]) ** 0.5
+    window = np.outer(taper, taper).astype(np.float32)[None, :, :, None]
     colors -= jnp.sum(colors * window, axis=(1, 2), keepdims=True) / window.sum()
     return (colors * window).reshape(len(colors), -1)
 

@@ -1,4 +1,4 @@
-"""Cells that may be hidden: each of an object's cells gives evidence, and costs a bounded amount."""
+"""Cells that may be hidden: each gives evidence for its object, and costs a bounded amount."""
 
 import numpy as np
 from jaxtyping import Bool, Float, Int

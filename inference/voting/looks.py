@@ -70,7 +70,7 @@ class Sight(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """What a look says of some proposals: from about 0 to 1, how right each is; and of each class."""
+    """What a look says of some proposals: how right each is, and of what class, in about 0..1."""
 
     score: Float[np.ndarray, " proposal"]
     boxes: Float[np.ndarray, "proposal 4"]
@@ -116,7 +116,8 @@ def see(
         return network.close_up(crops)
 
     log_size = np.log(np.linalg.norm(frames.matrix, axis=1) / zoom).astype(np.float32)
-    sight = Sight(*in_batches(plain, (frames, covers), BATCH), log_size)
+    content, fine, small = in_batches(plain, (frames, covers), BATCH)
+    sight = Sight(content, fine, small, log_size)
     return sight._replace(close=network and in_batches(close, (frames, covers), CLOSE_BATCH))
 
 

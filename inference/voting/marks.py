@@ -1,7 +1,8 @@
 """What a user has marked in some pictures, and how it is divided into folds."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -43,7 +44,8 @@ class Marks(NamedTuple):
         return np.isin(np.arange(len(boxes)), own[within])
 
 
-class Folds(NamedTuple):
+@dataclass(frozen=True)
+class Folds:
     """The fold of every place: that of the nearest of its picture's anchors."""
 
     count: int
@@ -77,7 +79,7 @@ class Folds(NamedTuple):
 class Poses(NamedTuple):
     """The angles in degrees that an object may have, and whether it may be mirrored."""
 
-    rotations: tuple[float, ...] | str
+    rotations: tuple[float, ...] | Literal["any"]
     mirror: bool
 
     def draw(self, rng: np.random.Generator, count: int) -> Float[np.ndarray, "copy 2 2"]:
@@ -92,7 +94,7 @@ class Poses(NamedTuple):
 
 
 def share_out(rng: np.random.Generator, marks: Sequence[Marks], total: int) -> list[np.ndarray]:
-    """For each picture, which box each of its copies shows. Rare classes get more than their share."""
+    """For each picture, which box each of its copies shows. Rare classes are favoured."""
     classes = np.concatenate([x.classes for x in marks])
     shares = np.bincount(classes)[classes] ** -0.5
     edges = np.floor(total * shares.cumsum() / shares.sum() + rng.random()).astype(int)

@@ -63,7 +63,7 @@ class Outlines:
 
 
 def ellipse() -> Float[np.ndarray, "28 28"]:
-    """The shape of a thing of which only the box is known. It is a little fuller than an ellipse."""
+    """The shape of a thing of which only the box is known: a little fuller than an ellipse."""
     return np.clip(4 * (1 - np.linalg.norm(2 * STEPS, axis=1)) + 0.6, -4, 2).reshape(POINTS, POINTS)
 
 
@@ -101,7 +101,7 @@ def tightened(outlines: Outlines, scene: Scene, candidates: Candidates) -> Candi
         inside = beliefs(outlines, scene, frames_of(own), classes) > 0
         edges = np.stack([_extent(inside.sum(axis=x)) for x in (2, 1)], axis=-1)
         first, last = centers(own) + edges * own[:, 2:]
-        own = np.where(inside.any(axis=(1, 2))[:, None], np.hstack([first, last - first]), own)
+        own = np.where(inside.sum(axis=(1, 2))[:, None] > 0, np.hstack([first, last - first]), own)
     boxes[plausible] += outlines.pull * (own - boxes[plausible])
     return candidates._replace(boxes=boxes)
 
@@ -122,9 +122,10 @@ def claims(
     boxes: Float[np.ndarray, "box 4"],
     classes: Int[np.ndarray, " box"],
 ) -> Iterator[Claim]:
-    """Each object's claim on the picture's pixels, in order. Every box must reach into the picture."""
+    """Each object's claim on the pixels, in order. Every box must reach into the picture."""
     for span in spans(len(boxes), _AT_ONCE):
-        own, found = boxes[span], {}
+        own = boxes[span]
+        found: dict[int, np.ndarray] = {}
         large = own[:, 2:].max(axis=1) > _LARGE
         for density, chosen in ((DENSITY, ~large), (_FINE_DENSITY, large)):
             if chosen.any():
@@ -188,7 +189,7 @@ def _beliefs(
 
 
 def _contrast(tokens: Array, within: Array) -> Array:
-    """From -1 for tokens like the mean of those outside this object, to 1 for those like its own."""
+    """From -1 for tokens like those outside this object, to 1 for those like its own."""
     own, other = (einsum("ij,ijc->c", x / (x.sum() + 1e-3), tokens) for x in (within, 1 - within))
     gap = own - other
     along = einsum("ijc,c->ij", tokens, gap) - jnp.sum(gap * (own + other)) / 2

@@ -47,10 +47,6 @@ class Moments(NamedTuple):
     gram: Float[np.ndarray, "fold word word"]
     cross: Float[np.ndarray, "fold word output"]
 
-    def plus(self, other: Self, weight: float = 1.0) -> Self:
-        """The statistics of these examples and of others."""
-        return type(self)(self.gram + weight * other.gram, self.cross + weight * other.cross)
-
     def loss(self, weights: Float[np.ndarray, "fold word output"]) -> float:
         """Each fold's squared error under its own weights, less that of predicting zero."""
         return float(np.sum(weights * (self.gram @ weights - 2 * self.cross)))
@@ -71,7 +67,7 @@ class Ridge(NamedTuple):
     @classmethod
     def of(cls, words: ArrayLike, gains: ArrayLike) -> Self:
         """The regression on some words."""
-        return cls(*jax.device_put((words, gains)), _whitener(words, gains))
+        return cls(jnp.asarray(words), jnp.asarray(gains), _whitener(words, gains))
 
     def blank(self, n_folds: int, n_outputs: int) -> Moments:
         """The statistics of no examples."""

@@ -81,7 +81,7 @@ def levelled(
 
 
 def blank_of(pictures: Sequence[np.ndarray]) -> tuple[float, float]:
-    """The range, in units of its noise, under which a picture is fainter than these; and their level."""
+    """The range over the noise under which a picture is fainter than these; and their level."""
     low, middle, high, noise = np.array([_levels(as_rgb(np.asarray(x, float))) for x in pictures]).T
     span = np.maximum(high - low, np.finfo(float).tiny)
     ratios = span / np.maximum(noise, span / _CLEAN)
@@ -130,7 +130,7 @@ def nearest_patches(wanted: float) -> int:
 
 def _tokens(network: Any, pixels: np.ndarray) -> np.ndarray:
     """The last few pictures' tokens are remembered, so that one more mark costs no forward pass."""
-    key = network, pixels.shape, hashlib.blake2b(np.ascontiguousarray(pixels)).digest()
+    key = network, pixels.shape, hashlib.blake2b(pixels.tobytes()).digest()
     if key not in _remembered:
         _remembered[key] = FeatureMap(*network.planes(pixels.clip(0, 1))).unpadded().copy()
     _remembered.move_to_end(key)
@@ -167,4 +167,6 @@ def _resized(tokens: np.ndarray, rows: int, columns: int) -> np.ndarray:
     if tokens.shape[:2] == (rows, columns):
         return tokens
     planes = (Image.fromarray(x) for x in tokens.transpose(2, 0, 1))
-    return np.dstack([x.resize((columns, rows), Image.Resampling.BILINEAR) for x in planes])
+    return np.dstack(
+        [np.array(x.resize((columns, rows), Image.Resampling.BILINEAR)) for x in planes]
+    )

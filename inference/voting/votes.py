@@ -1,4 +1,4 @@
-"""The first look: every cell, at every size, says how central it is in an object, and where that is."""
+"""The first look: each cell at each size says how central it is in an object, and gives its box."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -64,7 +64,7 @@ class Votes:
 
 
 class Tile(NamedTuple):
-    """`TILE` cells each way at one level: their middles, their side, and which are in the picture."""
+    """`TILE` cells each way at one level: their middles, their side, and which are inside."""
 
     places: Float[np.ndarray, "cell 2"]
     cell: float

@@ -19,7 +19,7 @@ LEAST_SIDE = 4  # The root of a box's area, in pixels.
 def checked_boxes(
     given: ArrayLike | None, size: Any, name: str = "boxes"
 ) -> Float[np.ndarray, "box 4"]:
-    """One picture's top, left, height and width of each box, or an error that says what is wrong."""
+    """One picture's top, left, height and width of each box, or an error that says why not."""
     boxes = np.asarray(() if given is None else given, float)
     boxes = boxes.reshape(-1, 4) if boxes.size in (0, 4) else boxes
     name = name if "boxes" in name else f"boxes for {name}"
@@ -91,7 +91,7 @@ def _marks(
     boxes, ignored = checked_boxes(boxes, size), checked_boxes(ignore, size, "boxes to ignore")
     if mask is not None and mask.max() > len(boxes):
         raise ValueError(
-            f"its mask has the number {mask.max()}, but it has {len(boxes)} boxes; k marks the kth box"
+            f"its mask has the number {mask.max()}, but it has only {len(boxes)} boxes"
         )
     labels = kind if labels is None else labels
     labels = [labels] * len(boxes) if np.ndim(labels) == 0 else labels

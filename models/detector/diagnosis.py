@@ -17,7 +17,7 @@ _SMALL = 8
 def check_learned(
     model: Detector, pictures: Sequence[np.ndarray], marks: Sequence[Marks], exhaustive: bool
 ) -> None:
-    """Raise a `ValueError` if a model finds none of its marks, held out or even as it has seen them."""
+    """Raise a `ValueError` if a model finds none of its marks, held out or even once seen."""
     quality, marked = (
         model.quality,
         [(x, y) for x, y in zip(pictures, marks, strict=True) if len(y.boxes)],

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from compjax.inference.voting.fitting import Fitted
+from compjax.inference.voting.learning.fitting import Fitted
 from compjax.io.storage import storable
 from compjax.models.metrics import ranked_precision
 
@@ -13,7 +13,7 @@ from compjax.models.metrics import ranked_precision
 @storable("quality")
 @dataclass(frozen=True)
 class Quality:
-    """Each mark is judged by what was learned without it, and without its picture if there are many.
+    """Each mark is judged by what was learned without it, and if there are many, its picture.
 
     Attributes:
         n_marks: How many were judged.

@@ -13,7 +13,7 @@ from compjax.core.randomness import host_generator
 from compjax.front_ends.base import AbstractFrontEnd, Recipe, has_color
 from compjax.front_ends.registry import FrontEndOption, is_fitted, is_pretrained, resolve
 from compjax.inference.fit import FitWarning
-from compjax.inference.voting.fitting import STEPS, fit_voter
+from compjax.inference.voting.learning.fitting import STEPS, fit_voter
 from compjax.inference.voting.marks import Poses
 from compjax.io.pretrained import DownloadError
 from compjax.io.progress import progress_bar
@@ -128,7 +128,9 @@ def fit_detector(
         )
     quality = Quality.of(fitted, exhaustive)
     losses = tuple(fitted.losses.items()) if len(fronts) > 1 else ()
-    model = Detector(fitted.voter, kinds, *fitted.poses, quality, losses)
+    model = Detector(
+        fitted.voter, kinds, fitted.poses.rotations, fitted.poses.mirror, quality, losses
+    )
     check_learned(model, pictures, marks, exhaustive)
     if progress:
         print(f"{model}: {quality}", file=sys.stderr)

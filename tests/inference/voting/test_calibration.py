@@ -5,8 +5,8 @@ from scipy.special import expit, softmax
 
 from compjax.inference.voting import hiding
 from compjax.inference.voting.finding import Candidates
+from compjax.inference.voting.learning.calibration import Outcome, calibrate
 from compjax.inference.voting.marks import Folds, Marks
-from compjax.inference.voting.odds import Outcome, calibrate
 
 NONE = np.zeros((0, 4))
 

@@ -4,14 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from scipy.special import expit, logit
 
 from compjax.core.boxes import best_matches, centered, overlapping, overlaps
 from compjax.core.chunking import in_batches
 from compjax.core.pytrees import take
-from compjax.inference.voting.corpus import Corpus
 from compjax.inference.voting.finding import Candidates
+from compjax.inference.voting.learning.corpus import Corpus
 from compjax.inference.voting.looks import INNER, SIDE, frames_of
 from compjax.inference.voting.marks import Marks
 from compjax.inference.voting.outlines import (
@@ -32,7 +33,7 @@ _ELLIPSES = 3  # A class's shape is the mean of its masks and of so many ellipse
 
 
 class _Sample(NamedTuple):
-    """Some objects of one picture. `truth` is NaN without a mask; `others` is where other objects are."""
+    """Some objects of a picture. `truth` is NaN without a mask; `others` marks their neighbours."""
 
     picture: int
     boxes: np.ndarray
@@ -59,15 +60,15 @@ def learn_outlines(rng: np.random.Generator, corpus: Corpus, n_classes: int) -> 
         return outlines
     tokens = [_tokens(corpus, x) for x in samples]
     weights = [~x.others.ravel() for x in samples]
-    gram = sum((x * own[:, None]).T @ x for x, own in zip(tokens, weights, strict=True))
-    gram += _PENALTY * sum(map(np.sum, weights)) * np.diag([1.0] * (len(gram) - 1) + [1e-3])
+    gram: Any = sum((x * own[:, None]).T @ x for x, own in zip(tokens, weights, strict=True))
+    gram += _PENALTY * sum(map(np.sum, weights)) * np.diag(np.append(np.ones(len(gram) - 1), 1e-3))
     for _ in range(1 if masked.all() else _ROUNDS):
         inside = [_inside(corpus, outlines, x).ravel() for x in samples]
         cross = sum(
             (own * (2 * y - 1)).astype("f") @ x
             for x, y, own in zip(tokens, inside, weights, strict=True)
         )
-        outlines = Outlines(shapes, np.linalg.solve(gram, cross).astype(np.float32))
+        outlines = Outlines(shapes, jnp.asarray(np.linalg.solve(gram, cross), np.float32))
     return outlines
 
 

@@ -7,13 +7,15 @@ import numpy as np
 
 from compjax.core.boxes import best_matches
 from compjax.inference.voting.finding import Candidates
+from compjax.inference.voting.learning.calibration import Outcome
 from compjax.inference.voting.marks import Marks
-from compjax.inference.voting.odds import Odds, Outcome, prior_odds
+from compjax.inference.voting.odds import Odds, prior_odds
 
 ROUNDS = 2
-_ADOPTED, _DOUBTFUL = -0.3, -2.5
-_SAME = 0.3
+_ADOPTED, _DOUBTFUL = -0.3, -2.5  # In log-odds.
+_SAME = 0.3  # The overlap from which a candidate is a mark.
 _MANY_MARKS, _MAY_FAIL = 30, 0.1
+# A few marks are a noisy guide, so the odds move only part of the way, and within bounds.
 _USUAL_LOG_ODDS, _TRUST, _SHIFTS = 3.0, 0.6, (-1.2, 1.8)
 
 

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Array
@@ -20,6 +20,20 @@ from compjax.inference.voting.votes import TILE, Tile, cells_in, tiles
 _CHANNELS, _WHITENING = 96, 0.3
 _TOKENS_TO_WHITEN = 8000
 _SCENES_KEPT, _TILES_KEPT = 24, 256  # About 400 MB, and 250 MB.
+
+
+class Effort(NamedTuple):
+    """How much is learned from: words, posed copies for each look, and cells of the background."""
+
+    words: int
+    copies: int
+    second_copies: int
+    cells: int
+
+
+# A few marks in a picture or two call for little, and must be answered at once.
+_FEW_MARKS, _FEW_PICTURES = 15, 2
+_LITTLE, _MUCH = Effort(256, 128, 192, 3072), Effort(768, 1024, 768, 30_000)
 
 
 class Corpus:
@@ -48,7 +62,7 @@ class Corpus:
         self._features = [
             features_at(front, self.pixels(x), self.patch(x)) for x in range(len(self))
         ]
-        self.front = self._fitted(front) if isinstance(front, FunctionFrontEnd) else front
+        self.front: Any = self._fitted(front) if isinstance(front, FunctionFrontEnd) else front
         self.scene = functools.lru_cache(_SCENES_KEPT)(self._scene)
         self._cells: dict[Any, Array] = {}
 
@@ -59,6 +73,11 @@ class Corpus:
     def n_marks(self) -> int:
         """The number of marked objects."""
         return sum(len(x.boxes) for x in self.marks)
+
+    @property
+    def effort(self) -> Effort:
+        """How much to learn from."""
+        return _LITTLE if self.n_marks <= _FEW_MARKS and len(self) <= _FEW_PICTURES else _MUCH
 
     def pixels(self, index: int) -> np.ndarray:
         """A picture, `levelled`."""

@@ -1,4 +1,4 @@
-"""Learning a second look, from held-out proposals and from disturbed copies of the marks."""
+"""What frames teach a look, and the look that is fitted to them."""
 
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from compjax.core.boxes import best_matches, centered, centers, turned_sizes
 from compjax.core.chunking import in_batches
 from compjax.core.mipmap import Frames, grid
 from compjax.inference.voting.cells import principal_axes
-from compjax.inference.voting.corpus import Corpus
+from compjax.inference.voting.learning.corpus import Corpus
 from compjax.inference.voting.looks import (
     BATCH,
     INNER,
@@ -26,7 +26,6 @@ from compjax.inference.voting.ridge import Ridge, block_gains, solve
 
 _WRONG, _RIGHT = 0.35, 0.75  # The overlaps between which the score should rise from 0 to 1.
 _MOVABLE, _NAMABLE = 0.3, 0.45  # Those from which a frame teaches the box, and the class.
-_JITTER = 0.12
 _COVERED = 0.25  # The share of the copies of which something hides a part.
 _CLOSE_CHANNELS, _CLOSE_WHITENING = 96, 0.3
 # For the score, the box and the class: the weight of each of `blocks_of`; and the penalty.
@@ -49,7 +48,7 @@ class Lessons(NamedTuple):
 
     Attributes:
         overlap: Of each with its nearest mark.
-        move: To that mark, in its own frame: the offset in units of its box, and the log-ratio of size.
+        move: To that mark, in its own frame: the offset over its size, and the log-ratio of size.
         label: That mark's class.
         weight: How much it counts.
         whole: Whether nothing was put in front of it.
@@ -63,7 +62,7 @@ class Lessons(NamedTuple):
     whole: Bool[np.ndarray, " frame"]
 
 
-def disturbed(rng: np.random.Generator, boxes: np.ndarray, spread: Any = _JITTER) -> np.ndarray:
+def disturbed(rng: np.random.Generator, boxes: np.ndarray, spread: Any) -> np.ndarray:
     """Boxes that are a little off in place and size."""
     shift, stretch = rng.normal(0, 1, (2, len(boxes), 2)) * spread
     growth = rng.normal(0, 1, (len(boxes), 1)) * spread
@@ -75,7 +74,7 @@ def disturbed(rng: np.random.Generator, boxes: np.ndarray, spread: Any = _JITTER
 def posed(
     rng: np.random.Generator, boxes: np.ndarray, poses: Poses, n_upright: int, marks: Marks
 ) -> tuple[Frames, Lessons]:
-    """The frames of some boxes, all but the first `n_upright` in random poses; and their lessons."""
+    """The frames of some boxes, in random poses after the first `n_upright`; and their lessons."""
     turns = poses.draw(rng, len(boxes))
     turns[:n_upright] = np.eye(2)
     inverse = turns.swapaxes(1, 2)
@@ -102,14 +101,13 @@ def covers_for(
     return Frames(rng.random((count, 2)) * size, frames.matrix), hidden.reshape(count, SIDE, SIDE)
 
 
-def fit_look(
-    rng: np.random.Generator, corpus: Corpus, sight: Sight, lessons: Lessons, n_words: int
-) -> Look:
+def fit_look(rng: np.random.Generator, corpus: Corpus, sight: Sight, lessons: Lessons) -> Look:
     """The look for some frames of a corpus."""
     n_folds, n_classes, edges = corpus.folds.count, len(corpus.sizes.usual), corpus.edges
+    n_words = corpus.effort.words
     close: Any = None, None
     if sight.close is not None:
-        tokens = sight.close.reshape(-1, sight.close.shape[-1])
+        tokens = np.asarray(sight.close).reshape(-1, sight.close.shape[-1])
         close = principal_axes(
             tokens[:: len(tokens) // 8000 + 1], _CLOSE_CHANNELS, _CLOSE_WHITENING
         )
@@ -138,7 +136,7 @@ def fit_look(
             for x in (_WITH_TOKENS if corpus.has_tokens else _WITHOUT_TOKENS)
         ]
     )
-    readouts = []
+    readouts: list[np.ndarray] = []
     for own, (targets, taught), penalty in zip(gains, heads, _PENALTIES, strict=True):
         if len(readouts) == 2 and n_classes == 1:
             readouts.append(np.zeros_like(readouts[0]))

@@ -9,13 +9,16 @@ import numpy as np
 from scipy.special import expit
 
 from compjax.front_ends.base import AbstractFrontEnd, has_color
-from compjax.inference.voting import adopting, training
-from compjax.inference.voting.corpus import Corpus
 from compjax.inference.voting.finding import CLOSE_LOOKS, Candidates
-from compjax.inference.voting.learning_outlines import learn_outlines, with_pull
+from compjax.inference.voting.learning import adopting
+from compjax.inference.voting.learning.calibration import Outcome, calibrate, class_sharpness
+from compjax.inference.voting.learning.corpus import Corpus
+from compjax.inference.voting.learning.first_look import FirstLook, draw_words, learn_votes
+from compjax.inference.voting.learning.outlines import learn_outlines, with_pull
+from compjax.inference.voting.learning.second_look import learn_close_look, learn_second_look
 from compjax.inference.voting.looks import Look, frames_of, judge, see
 from compjax.inference.voting.marks import Marks, Poses
-from compjax.inference.voting.odds import Odds, Outcome, calibrate, class_sharpness, prior_odds
+from compjax.inference.voting.odds import Odds, prior_odds
 from compjax.inference.voting.outlines import Outlines, tightened
 from compjax.inference.voting.scene import features_at, levelled, scene_of
 from compjax.inference.voting.voter import Voter
@@ -30,7 +33,7 @@ _GREY_PICTURES, _KEPT_IN_GREY = 3, 0.65
 
 
 class Fitted(NamedTuple):
-    """A voter, its poses, each front end's held-out loss, and each picture's held-out candidates."""
+    """A voter, its poses, each front end's held-out loss, and the held-out candidates."""
 
     voter: Voter
     poses: Poses
@@ -65,27 +68,23 @@ def fit_voter(
         rng, [Corpus(pictures, marks, x, color) for x in fronts], choices
     )
     step()
-    look, cells, candidates = training.learn_second_look(
-        rng, corpus, corpus.marks, first, exhaustive
-    )
+    look, cells, candidates = learn_second_look(rng, corpus, corpus.marks, first, exhaustive)
     step()
     as_marked = exhaustive
     for done in range(0 if exhaustive else adopting.ROUNDS):
         grown = adopting.adopted(corpus.marks, corpus.selected(candidates))
         if as_marked := not done and adopting.are_mostly_marked(corpus.marks, grown):
-            look, cells, candidates = training.learn_second_look(
-                rng, corpus, corpus.marks, first, True
-            )
+            look, cells, candidates = learn_second_look(rng, corpus, corpus.marks, first, True)
             break
-        first = training.learn_votes(rng, corpus, grown, first.dictionary, [first.poses])
-        look, cells, candidates = training.learn_second_look(rng, corpus, grown, first, True)
+        first = learn_votes(rng, corpus, grown, first.dictionary, [first.poses])
+        look, cells, candidates = learn_second_look(rng, corpus, grown, first, True)
     outlines = learn_outlines(rng, corpus, len(corpus.sizes.usual))
     step()
 
     ending, close = _ending(corpus, outlines, candidates, as_marked), None
     is_sparse = np.median([len(x.boxes) for x in marks]) < 0.6 * CLOSE_LOOKS
     if as_marked and corpus.folds.count > 1 and corpus.front.is_pretrained and is_sparse:
-        closer, candidates = training.learn_close_look(rng, corpus, candidates, first.poses)
+        closer, candidates = learn_close_look(rng, corpus, candidates, first.poses)
         if (other := _ending(corpus, outlines, candidates, as_marked)).gain > ending.gain:
             ending, close = other, _whole(closer)
     step()
@@ -98,7 +97,7 @@ def fit_voter(
         votes=_whole(first.votes),
         look=_whole(look),
         close=close,
-        cells=cells[-1:],  # type: ignore[arg-type]
+        cells=jax.device_put(cells[-1:]),
         odds=ending.odds
         if exhaustive == as_marked
         else adopting.generous(ending.odds, ending.outcomes),
@@ -111,12 +110,12 @@ def fit_voter(
 
 def _choose(
     rng: np.random.Generator, corpora: Sequence[Corpus], choices: Sequence[Poses]
-) -> tuple[Corpus, training.FirstLook, dict[str, float]]:
+) -> tuple[Corpus, FirstLook, dict[str, float]]:
     """The front end whose first look is best, that look, and each one's loss."""
     looks = []
     for corpus in corpora:
-        words = training.draw_words(rng, corpus, choices[-1])
-        looks.append(training.learn_votes(rng, corpus, corpus.marks, words, choices))
+        words = draw_words(rng, corpus, choices[-1])
+        looks.append(learn_votes(rng, corpus, corpus.marks, words, choices))
         choices = [looks[0].poses]
     losses = np.array([x.loss for x in looks])
     # One mark cannot tell, and a network is the likelier to know others of its kind.

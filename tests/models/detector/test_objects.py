@@ -89,7 +89,7 @@ def test_noise_alone_holds_nothing(detector, size):
 def test_a_lower_threshold_only_adds_objects(detector):
     faint = PICTURE.copy()
     faint[:, 64:] = 0.5 + (faint[:, 64:] - 0.5).clip(-0.06, 0.06)
-    sure, more = detector.parse(faint), detector.parse(faint, threshold=-9)
+    sure, more = detector.parse(faint, threshold=3), detector.parse(faint, threshold=-9)
     assert len(more.objects) > len(sure.objects) > 0
     assert np.array_equal(boxes_of(more)[: len(sure.objects)], boxes_of(sure))
     assert more.count == sure.count

@@ -85,7 +85,7 @@ def as_parse(
     count = (
         voter.odds.count(log_odds, len(like))
         if n_objects is None
-        else Count(float(n_objects), n_objects, n_objects)
+        else Count(float(len(objects)), len(objects), len(objects))
     )
     return Parse(
         objects, (), shape, float(scores[len(like) :].sum()), owners=labels, expected=count

@@ -57,7 +57,8 @@ class Sizes:
     def of(cls, shapes: Any, marks: Sequence[Marks]) -> tuple[Self, list[Marks]]:
         """Those of some pictures' rows and columns and marks; and the marks with their zooms."""
         picture_sides = np.sqrt(np.prod(shapes, axis=1))
-        usual_side, counts = np.median(picture_sides), [len(x.boxes) for x in marks]
+        counts = np.array([len(x.boxes) for x in marks])
+        usual_side = np.median(picture_sides[counts > 0])
         boxes, zooms = np.vstack([x.boxes for x in marks]), picture_sides / usual_side
         logs = np.log(sides(boxes))
         with_frame = bool(np.var(logs - np.log(zooms).repeat(counts)) < 0.98 * logs.var())
@@ -68,7 +69,7 @@ class Sizes:
         reach = np.clip(room, 1.1, 1.1 + 4 / max(len(own), 10))
         searched = np.quantile(own_sides, 0.03) / reach, own_sides.max() * reach * 1.2
 
-        area = np.median(picture_sides / zooms) ** 2
+        area = usual_side**2
         patch = min(
             np.quantile(own_sides, 0.3) / _PATCHES_ACROSS, math.sqrt(area / _FEWEST_PATCHES)
         )
@@ -81,7 +82,7 @@ class Sizes:
         cut = boxes[:, 2:] - clipped(boxes, np.repeat(shapes, counts, axis=0))[:, 2:]
         is_standard = len(own) > 2 and spread < _ALL_ALIKE
         found = cls(
-            pictures=tuple(np.quantile(picture_sides, [0, 0.5, 1]).tolist()),
+            pictures=tuple(np.quantile(picture_sides[counts > 0], [0, 0.5, 1]).tolist()),
             with_frame=with_frame,
             searched=tuple(map(float, searched)),
             lengths=(float(own[:, 2:].min() / room), float(own[:, 2:].max() * room)),

@@ -86,8 +86,10 @@ def search(voter: Voter, picture: np.ndarray, poses: Sequence[Pose]) -> Search:
         picture: Checked pixels, with a last axis of channels.
         poses: Views to search: sizes and turns of the objects, beyond those that it has learned.
     """
-    pixels = levelled(picture, voter.color, voter.blank)
-    found = [_at_zoom(voter, pixels, zoom, poses) for zoom in voter.sizes.zooms(picture.shape)]
+    zooms = voter.sizes.zooms(picture.shape)
+    least = voter.sizes.searched[0] * min(zooms) * min(x.scale for x in poses)
+    pixels = levelled(picture, voter.color, least, voter.blank)
+    found = [_at_zoom(voter, pixels, zoom, poses) for zoom in zooms]
     gains = [x.log_odds[x.log_odds > _SURE].sum() for x in found]
     if not any(gains):  # Where both readings find next to nothing, neither is to add to it.
         return min(found, key=lambda x: np.logaddexp(0, x.log_odds).sum())
@@ -110,7 +112,9 @@ def _at_zoom(voter: Voter, pixels: np.ndarray, zoom: float, poses: Sequence[Pose
         )
     candidates = sizes.selected(joined(found), pixels.shape, zoom)
     candidates = sizes.selected(tightened(voter.outlines, scene, candidates), pixels.shape, zoom)
-    return Search(scene, zoom, candidates, voter.odds.of_objects(candidates))
+    # The odds were calibrated for one view, and each further one has its own false alarms.
+    log_odds = voter.odds.of_objects(candidates) - math.log(len(found))
+    return Search(scene, zoom, candidates, log_odds)
 
 
 def _candidates(

@@ -8,11 +8,14 @@ import numpy as np
 from jaxtyping import ArrayLike, Float
 from scipy import ndimage
 
+from compjax.core.boxes import intersections, overlapping
 from compjax.inference.voting.marks import Marks
 from compjax.io.validation import size_text
 from compjax.templates import ImageError
 
+_FRAGMENT = 0.15  # A piece of a mask with less than this share of a usual one is no object.
 MAX_CLASSES = 64
+SAME_BOX = 0.8  # The overlap from which two marks are of one thing.
 LEAST_SIDE = 4  # The root of a box's area, in pixels.
 
 
@@ -32,6 +35,15 @@ def checked_boxes(
         cause = f"the box with top, left, height and width {box} is outside the picture"
         raise ValueError(f"{cause} of {size_text(size)}")
     return np.hstack([boxes[:, :2], boxes[:, 2:].clip(0.5)])
+
+
+def checked_unlike(given: ArrayLike | None, size: Any, like: np.ndarray) -> np.ndarray:
+    """`checked_boxes` for boxes of other things, none of which may be one of `like`."""
+    unlike = checked_boxes(given, size, "unlike")
+    if len(both := overlapping(unlike, like, SAME_BOX)[0]):
+        box = ", ".join(f"{x:g}" for x in unlike[both[0]])
+        raise ValueError(f"the box {box} is marked both as an object and as unlike one")
+    return unlike
 
 
 def gathered(
@@ -86,19 +98,23 @@ def _marks(
 ) -> Marks:
     """One picture's marks, with the names of its classes in place of their numbers."""
     mask = None if masks is None else _checked_mask(masks, size)
-    if boxes is None and mask is not None:
+    if boxes is None:
+        if mask is None:
+            raise ValueError("it has neither boxes nor a mask; give a mask of zeros if it is empty")
         mask, boxes = _with_boxes(mask)
     boxes, ignored = checked_boxes(boxes, size), checked_boxes(ignore, size, "boxes to ignore")
     if mask is not None and mask.max() > len(boxes):
         raise ValueError(
             f"its mask has the number {mask.max()}, but it has only {len(boxes)} boxes"
         )
+    if mask is not None:
+        _check_within(mask, boxes)
     labels = kind if labels is None else labels
     labels = [labels] * len(boxes) if np.ndim(labels) == 0 else labels
     if len(labels) != len(boxes):
         raise ValueError(f"it has {len(boxes)} boxes but {len(labels)} labels")
     names = np.array([*map(str, np.asarray(labels, object).tolist())], object)
-    marks = Marks(boxes, names, ignored, checked_boxes(unlike, size, "unlike"), mask)
+    marks = Marks(boxes, names, ignored, checked_unlike(unlike, size, boxes), mask)
     regions = set(map(tuple, ignored.round(3)))
     return _ignoring(marks, np.array([tuple(x) in regions for x in boxes.round(3)], bool))
 
@@ -119,8 +135,21 @@ def _checked_mask(given: ArrayLike, size: tuple[int, int]) -> np.ndarray:
 def _with_boxes(mask: np.ndarray) -> tuple[np.ndarray, list[tuple[int, ...]]]:
     """A mask numbered without gaps, and the box of each of its objects."""
     mask = np.searchsorted(np.union1d(mask, 0), mask)
+    if mask.max() == 1:  # A mask in black and white shows each object as a piece of its own.
+        pieces = ndimage.label(mask, np.ones((3, 3)))[0]
+        areas = np.bincount(pieces.ravel())[1:]
+        sizeable = np.append(False, areas >= _FRAGMENT * np.median(areas.repeat(areas)))
+        if sizeable.sum() > 1:
+            mask = (np.cumsum(sizeable) * sizeable)[pieces]
     blocks = ndimage.find_objects(mask)
     return mask, [(r.start, c.start, r.stop - r.start, c.stop - c.start) for r, c in blocks]
+
+
+def _check_within(mask: np.ndarray, boxes: np.ndarray) -> None:
+    for number, block in enumerate(ndimage.find_objects(mask), start=1):
+        own = block and [*(x.start for x in block), *(x.stop - x.start for x in block)]
+        if own and not intersections(np.array(own), boxes[number - 1]):
+            raise ValueError(f"number {number} of its mask lies outside its box number {number}")
 
 
 def _ignoring(marks: Marks, dropped: np.ndarray) -> Marks:

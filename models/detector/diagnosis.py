@@ -1,10 +1,12 @@
 """Refusing a detector that has learned nothing, with the likeliest reason."""
 
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
 
 from compjax.core.boxes import best_matches, sides
+from compjax.inference.fit import FitWarning
 from compjax.inference.voting.marks import Marks
 from compjax.models.detector.model import Detector
 
@@ -32,6 +34,9 @@ def check_learned(
     is_flat = all(_is_flat(picture, box) for picture, own in marked for box in own.boxes)
     is_hopeless = quality.n_marks >= _ENOUGH_MARKS and (quality.average_precision or 0) < _HOPELESS
     if not (is_flat or is_hopeless) and any(finds_one(*x) for x in marked[:_PICTURES_TRIED]):
+        if quality.held_out:
+            message = f"none of the {quality.n_marks} marks is found from the others"
+            warnings.warn(f"{message}, so do not trust the model; mark more", FitWarning, 3)
         return
     if is_flat:
         cause = "the pictures are blank in and around the boxes"

@@ -15,6 +15,7 @@ from compjax.core.poses import Pose
 from compjax.core.randomness import host_generator
 from compjax.front_ends.base import has_color
 from compjax.inference.scenes.independent import independent_posterior
+from compjax.inference.scenes.ownership import distinct
 from compjax.inference.scenes.uncertainty import ParsePosterior
 from compjax.inference.tracking.frames import Store, track_film
 from compjax.inference.tracking.settings import Settings
@@ -24,7 +25,7 @@ from compjax.inference.voting.voter import Search, Voter, search
 from compjax.io.schema import check_length
 from compjax.io.storage import storable
 from compjax.io.validation import whole_number
-from compjax.models.detector.boxes import checked_boxes
+from compjax.models.detector.boxes import SAME_BOX, checked_boxes, checked_unlike
 from compjax.models.detector.quality import Quality
 from compjax.scenes import Motion, Parse, Tracks
 from compjax.scenes.chart.lattice import Rotations, searched_poses
@@ -89,11 +90,11 @@ class Detector:
                 picture as more of the same world, and as the same view at another resolution.
             threshold: The least score, which is the log-odds of being such an object. At 0 it
                 keeps those that are likelier than not, and below 0 it finds more.
-            rotations: Angles to look at besides those that it has learned, in degrees
-                anticlockwise, or "any". Each costs one more search.
+            rotations: Angles by which the objects may be turned from those of training, in
+                degrees anticlockwise, or "any". Each that it has not learned costs a search.
             mirror: Whether to look at mirror images, if it has not learned them.
             n_objects: The number of objects, if it is known. So many of the best candidates are
-                taken, whatever they score.
+                taken, whatever they score; or all, if there are fewer.
             like: Boxes that are known to be objects. They come first, with a probability of 1.
             unlike: Boxes that are known not to be.
 
@@ -105,11 +106,14 @@ class Detector:
         """
         n_objects = _checked_limits(threshold, n_objects)
         found = self._search(image, scales, rotations, mirror)
-        known = (
-            checked_boxes(x, found.scene.size, name)
-            for name, x in (("like", like), ("unlike", unlike))
-        )
-        return as_parse(self.voter, found, self.kinds, threshold, n_objects, *known)
+        known = checked_boxes(like, found.scene.size, "like")
+        if len(known) and known[:, 2:].min() < 1:
+            raise ValueError("a box for like must be at least a pixel high and wide")
+        known = known[np.sort(distinct(known, np.zeros(len(known)), SAME_BOX)[0])]
+        if n_objects is not None and len(known) > n_objects:
+            raise ValueError(f"like has {len(known)} boxes, but n_objects is {n_objects}")
+        others = checked_unlike(unlike, found.scene.size, known)
+        return as_parse(self.voter, found, self.kinds, threshold, n_objects, known, others)
 
     def posterior(
         self,

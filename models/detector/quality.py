@@ -35,7 +35,7 @@ class Quality:
     @classmethod
     def of(cls, fitted: Fitted, exhaustive: bool) -> Self:
         """That of a fit's held-out candidates."""
-        odds, rows = fitted.voter.odds, []
+        odds, rows = fitted.odds, []
         for candidates, match, counts, marks in fitted.outcomes:
             scores, said = (
                 odds.of_classes(candidates, odds.of_objects(candidates)),

@@ -62,7 +62,8 @@ def fit_detector(
         boxes: For each picture, the top, left, height and width of each object. There may be none.
         labels: For each picture, the class of each box. It becomes text.
         masks: For each picture, an image of whole numbers in which k marks its kth box, or None.
-            Without `boxes`, each number above 0 is an object, in rising order.
+            Without `boxes`, each number above 0 is an object, in rising order; or if there is
+            only one number, each connected piece.
         unlike: For each picture, boxes of other things that it should not take for objects.
         ignore: For each picture, boxes that are no background for any class, such as crowds. One
             that is also among `boxes`, as a difficult object is, is no example either.
@@ -164,7 +165,8 @@ def _front_ends(option: FrontEndOption, color: bool) -> list[AbstractFrontEnd]:
 def _pose_choices(rotations: Rotations | None, mirror: bool | None) -> list[Poses]:
     """What the user has left open, from the fewest poses to the most."""
     if rotations is not None and not isinstance(rotations, str):
-        rotations = tuple(np.ravel(np.asarray(rotations, float)).tolist())
+        angles = np.ravel(np.asarray(rotations, float)).tolist()
+        rotations = tuple(angles if 0 in angles else [0.0, *angles])  # As they were marked.
     ladder = (_UPRIGHT, False), (_UPRIGHT, True), (_QUARTER_TURNS, True)
     chosen: Any = (
         Poses(a if rotations is None else rotations, b if mirror is None else bool(mirror))

@@ -56,7 +56,10 @@ class Corpus:
     ) -> None:
         self.pictures, self.color, self.folds = pictures, color, Folds.of(marks)
         self.sizes, self.marks = Sizes.of([x.shape[:2] for x in pictures], marks)
-        self.blank = blank_of([x for x, own in zip(pictures, marks, strict=True) if len(own.boxes)])
+        self.blank = blank_of(
+            [x for x, own in zip(pictures, marks, strict=True) if len(own.boxes)],
+            self.sizes.searched[0],
+        )
         self.has_tokens = isinstance(front, FunctionFrontEnd)
         self.edges = self.has_tokens or front.orientations > 0
         self._features = [
@@ -81,7 +84,7 @@ class Corpus:
 
     def pixels(self, index: int) -> np.ndarray:
         """A picture, `levelled`."""
-        return levelled(self.pictures[index], self.color, self.blank)
+        return levelled(self.pictures[index], self.color, self.searched(index)[0], self.blank)
 
     def patch(self, index: int) -> float:
         """The side of a network's patch in a picture."""

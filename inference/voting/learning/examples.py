@@ -63,7 +63,7 @@ def copies(
         targets, weights = _targets(own, places, frames.matrix.repeat(_COPY**2, axis=0))
         inside = ((places > 0) & (places < corpus.scene(index).size)).all(axis=1)
         weights = np.nan_to_num(weights, nan=_NEAR_WEIGHT) * weight * inside
-        folds = corpus.folds.at(index, centers(boxes)).repeat(_COPY**2)
+        folds = corpus.folds.at(index, places)
         yield Examples(_cells(corpus, index, frames, basis), targets, weights, folds)
 
 

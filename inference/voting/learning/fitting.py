@@ -33,12 +33,13 @@ _GREY_PICTURES, _KEPT_IN_GREY = 3, 0.65
 
 
 class Fitted(NamedTuple):
-    """A voter, its poses, each front end's held-out loss, and the held-out candidates."""
+    """A voter, its poses, each front end's loss, and the held-out candidates with their odds."""
 
     voter: Voter
     poses: Poses
     losses: dict[str, float]
     outcomes: list[Outcome]
+    odds: Odds
     held_out: bool
 
 
@@ -70,7 +71,7 @@ def fit_voter(
     step()
     look, cells, candidates = learn_second_look(rng, corpus, corpus.marks, first, exhaustive)
     step()
-    as_marked = exhaustive
+    as_marked, unaided = exhaustive, candidates
     for done in range(0 if exhaustive else adopting.ROUNDS):
         grown = adopting.adopted(corpus.marks, corpus.selected(candidates))
         if as_marked := not done and adopting.are_mostly_marked(corpus.marks, grown):
@@ -88,6 +89,9 @@ def fit_voter(
         if (other := _ending(corpus, outlines, candidates, as_marked)).gain > ending.gain:
             ending, close = other, _whole(closer)
     step()
+    odds = (
+        ending.odds if exhaustive == as_marked else adopting.generous(ending.odds, ending.outcomes)
+    )
     voter = Voter(
         front_end=corpus.front,
         color=color,
@@ -98,14 +102,14 @@ def fit_voter(
         look=_whole(look),
         close=close,
         cells=jax.device_put(cells[-1:]),
-        odds=ending.odds
-        if exhaustive == as_marked
-        else adopting.generous(ending.odds, ending.outcomes),
+        odds=odds,
         outlines=ending.outlines,
     )
     voter = jax.tree.map(lambda x: jax.device_put(x) if isinstance(x, np.ndarray) else x, voter)
     step()
-    return Fitted(voter, first.poses, losses, ending.outcomes, corpus.folds.count > 1)
+    # What was adopted resembles the marks that chose it, and would vouch for them.
+    judged = ending._replace(odds=odds) if as_marked else _ending(corpus, outlines, unaided, False)
+    return Fitted(voter, first.poses, losses, judged.outcomes, judged.odds, corpus.folds.count > 1)
 
 
 def _choose(
@@ -170,7 +174,10 @@ def _needs_color(corpus: Corpus, look: Look) -> bool:
         return False
     worth = np.zeros(2)
     for index in marked[:: -(-len(marked) // _GREY_PICTURES)]:
-        own, pixels = corpus.marks[index], levelled(corpus.pictures[index], color=False)
+        own, pixels = (
+            corpus.marks[index],
+            levelled(corpus.pictures[index], False, corpus.searched(index)[0]),
+        )
         grey = scene_of(
             corpus.front, pixels, features_at(corpus.front, pixels, corpus.patch(index))
         )

@@ -8,6 +8,8 @@ from scipy import ndimage
 from scipy.special import expit
 
 from compjax import models
+from compjax.inference import FitWarning
+from compjax.models.detector.boxes import gathered
 from compjax.models.metrics import box_overlaps, match_masks
 
 LABELS = ["red", "blue", "red", "blue", "red"]
@@ -165,3 +167,36 @@ def test_boxes_around_nothing_are_an_error_that_says_why(key, noise, cause):
     boxes = [np.hstack([rng.uniform(0, 100, (4, 2)), np.full((4, 2), 16)]) for _ in range(2)]
     with pytest.raises(ValueError, match=f"cannot find its own examples: .*{cause}"):
         models.fit_detector(key, noise * rng.random((2, 128, 128)), boxes=boxes, **QUICK)
+
+
+def test_a_hot_speck_changes_nothing_else(from_three):
+    picture, _, boxes, _ = spots(3, 4, 4)
+    picture[:2, :2] = 300
+    assert box_overlaps(boxes, boxes_of(from_three.parse(picture))).max(axis=1).min() > 0.6
+
+
+def test_a_few_marks_on_noise_are_not_vouched_for_by_what_they_adopted(key):
+    picture = ndimage.gaussian_filter(np.random.default_rng(0).random((140, 168)), 1.5)
+    boxes = [[(20, 30, 16, 16), (70, 100, 16, 16), (100, 40, 16, 16)]]
+    with pytest.warns(FitWarning, match="none of the 3 marks is found from the others"):
+        models.fit_detector(key, [picture], boxes=boxes, exhaustive=False, **QUICK)
+
+
+def test_known_boxes_count_once_and_must_agree(detector):
+    assert len(detector.parse(PICTURE, like=TRUTH[[0, 0]]).objects) == len(TRUTH)
+    with pytest.raises(ValueError, match="both as an object and as unlike"):
+        detector.parse(PICTURE, like=TRUTH[:1], unlike=TRUTH[:1])
+    with pytest.raises(ValueError, match="n_objects is 1"):
+        detector.parse(PICTURE, like=TRUTH[:2], n_objects=1)
+
+
+def test_masks_are_read_as_their_user_means_them():
+    _, labels, boxes, _ = spots(0, 2, 2)
+    for mask in (labels > 0, 255 * (labels > 0), 3 * labels):
+        (marks,), _ = gathered([labels.shape], "spot", masks=[mask])
+        assert len(marks.boxes) == 4
+        assert box_overlaps(marks.boxes, boxes).max(axis=0).min() > 0.8
+    with pytest.raises(ValueError, match="neither boxes nor a mask"):
+        gathered([labels.shape] * 2, "spot", masks=[labels, None])
+    with pytest.raises(ValueError, match="outside its box"):
+        gathered([labels.shape], "spot", masks=[labels], boxes=[boxes[::-1]])

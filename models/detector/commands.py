@@ -93,7 +93,7 @@ def detector(
         model = models.fit_detector(jax.random.key(seed), pictures, photos, **options)
     save(out, model)
     if quiet or not isinstance(model, models.Detector):  # Or else the fit has just said it.
-        print(f"{out}: {model!r}")
+        print(f"{out}: {model}")
 
 
 def _was_given(context: typer.Context, parameter: str) -> bool:

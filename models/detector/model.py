@@ -238,6 +238,9 @@ class Detector:
         check_length("kinds", self.kinds, len(self.voter.sizes.usual))
         searched_poses((1.0,), self.rotations, self.mirror)
 
+    def __str__(self) -> str:
+        return f"{self!r}: {self.quality}"
+
     def __repr__(self) -> str:
         kinds = ", ".join(self.kinds) if len(self.kinds) <= 4 else f"{len(self.kinds)} classes"
         poses = ", turned" * (self.rotations != (0,)) + ", mirrored" * self.mirror

@@ -134,7 +134,7 @@ def fit_detector(
     )
     check_learned(model, pictures, marks, exhaustive)
     if progress:
-        print(f"{model}: {quality}", file=sys.stderr)
+        print(model, file=sys.stderr)
     return model
 
 

@@ -66,7 +66,7 @@ def test_training_ends_by_saying_the_quality_once(run, flag):
     options = "--front-end color --rotations 0 --no-mirror"
     said = run(f"train detector --annotations t.csv --out new.cjx {options} {flag}")
     assert (said.err + said.out).count("held-out marks") == 1
-    assert (said.err + said.out).endswith(f"{cj.load('new.cjx').quality})\n")
+    assert (said.err + said.out).endswith(f"{cj.load('new.cjx').quality}\n")
 
 
 def test_find_counts_a_marked_object_once_and_drops_an_unlike_one(run, detector, monkeypatch):

@@ -16,8 +16,8 @@ from compjax.inference.voting.looks import STEPS, Look, frames_of, judge, see
 from compjax.inference.voting.scene import Scene
 from compjax.inference.voting.votes import FoldAt
 
-FLOOR = 0.15  # The least centrality that votes, as a share of the usual one.
-SAME_OBJECT = 0.45  # The overlap from which two candidates are one thing.
+FLOOR = 0.12  # The least centrality that votes, as a share of the usual one.
+SAME_OBJECT = 0.6  # The overlap from which two candidates are one thing.
 CLOSE_LOOKS = 32  # For a usual picture. Each costs 15 ms on two cores.
 
 _AT_ONCE = 4096

@@ -24,8 +24,8 @@ TILE = 24
 
 _LEVEL_STEP = 1.65
 _LEAST_CELL = 1.0  # In pixels.
-_OF_NEIGHBOURS = 0.75  # A cell votes if it has this share of the centrality of its best neighbour.
-_SAME_OBJECT = 0.45  # The overlap from which two votes agree.
+_OF_NEIGHBOURS = 0.5  # A cell votes if it has this share of the centrality of its best neighbour.
+_SAME_OBJECT = 0.55  # The overlap from which two votes agree.
 
 # From the places of some cells to the index of the readout that each is to use.
 FoldAt = Callable[[np.ndarray], np.ndarray]

@@ -13,7 +13,8 @@ from marked import Marked
 
 from compjax.front_ends.dinov2 import Dinov2
 from compjax.inference.voting.cells import principal_axes
-from compjax.inference.voting.scene import levelled, nearest_patches
+from compjax.inference.voting.exposure import Exposure
+from compjax.inference.voting.scene import nearest_patches
 
 Finder = Callable[[np.ndarray], Detections]
 Tokens = Callable[[np.ndarray], np.ndarray]
@@ -41,7 +42,7 @@ def dinov2_tokens(train: Marked) -> Tokens:
     def tokens(picture: np.ndarray) -> np.ndarray:
         key = hashlib.blake2b(np.ascontiguousarray(picture)).digest()
         if key not in known:
-            planes, (rows, columns) = network.planes(levelled(picture, True).clip(0, 1))
+            planes, (rows, columns) = network.planes(Exposure().levelled(picture, True).clip(0, 1))
             known[key] = np.asarray(planes)[:rows, :columns].copy()
         return known[key]
 

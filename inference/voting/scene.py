@@ -4,16 +4,13 @@ import hashlib
 import itertools
 import math
 from collections import OrderedDict
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Array, Float
 from PIL import Image
-from scipy import ndimage
 
-from compjax.core.images import as_rgb
-from compjax.core.mipmap import Frames, Mipmap, halved, windows
+from compjax.core.mipmap import Frames, Mipmap, windows
 from compjax.front_ends.base import AbstractFrontEnd, FeatureMap
 from compjax.front_ends.function import FunctionFrontEnd
 
@@ -23,8 +20,6 @@ PIXELS_PER_CELL = 4  # Samples along a cell's side.
 
 _SLACK = 1.25  # A picture that wants this many times the most patches is still taken in one piece.
 _PIECE, _RIM = 32, 3  # In patches: a piece of a larger picture, and what is dropped at its cuts.
-_CLEAN = 24  # A picture whose range is so many times its noise counts as having none.
-_HEADROOM = 1.0  # Beyond the range, for the peaks of small things.
 _LOG_FLOOR = 0.02  # Of the range of brightness. Noise below it would dominate a logarithm.
 _REMEMBERED_BYTES = 2**27
 _remembered: OrderedDict[Any, np.ndarray] = OrderedDict()
@@ -64,48 +59,8 @@ class Scene(NamedTuple):
         return self.sample(self.pixels, frames, side, PIXELS_PER_CELL), tokens
 
 
-def levelled(
-    picture: np.ndarray, color: bool, least: float = 8.0, blank: tuple[float, float] = (0, 0)
-) -> Float[np.ndarray, "row column 3"]:
-    """A picture stretched over about 0..1.
-
-    Args:
-        picture: Checked pixels.
-        color: Whether to keep its colour.
-        least: The side of the smallest object. Hot pixels and specks under it do not set the range.
-        blank: From `blank_of`. It keeps the noise of an empty picture from being stretched.
-    """
-    pixels = as_rgb(np.asarray(picture, np.result_type(picture, np.float32)))
-    pixels = pixels if color else pixels.mean(axis=-1, keepdims=True).repeat(3, axis=-1)
-    low, middle, high, noise = _levels(pixels, least)
-    if high - low < (span := blank[0] * noise) or high == low:
-        stretched = (pixels - middle) / (span or np.ptp(pixels) or 1) + blank[1]
-    else:
-        stretched = (pixels - low) / (high - low)
-    return stretched.clip(-_HEADROOM, 1 + _HEADROOM).astype(np.float32)
-
-
-def blank_of(pictures: Sequence[np.ndarray], least: float) -> tuple[float, float]:
-    """The range over the noise under which a picture is fainter than these; and their level."""
-    levels = [_levels(as_rgb(np.asarray(x, float)), least) for x in pictures]
-    low, middle, high, noise = np.transpose(levels)
-    span = np.maximum(high - low, 1e-300)
-    ratios = span / np.maximum(noise, span / _CLEAN)
-    return float(ratios.min() / 2), float(np.median((middle - low) / span))
-
-
-def _levels(pixels: np.ndarray, least: float) -> tuple[float, float, float, float]:
-    """The least, median and greatest value without specks, and the usual step between pixels."""
-    blocks, rows = pixels, pixels[:: len(pixels) // 32 + 1]
-    for _ in range(int(np.clip(math.log2(least / 2), 0, 2))):
-        blocks = halved(blocks)
-    blocks = ndimage.median_filter(blocks, (3, 3, 1), mode="mirror")
-    noise = np.median(np.abs(np.diff(rows, axis=1, prepend=rows[:, :1])))
-    return blocks.min(), np.median(blocks), blocks.max(), noise
-
-
 def scene_of(front: AbstractFrontEnd, pixels: np.ndarray, features: np.ndarray | None) -> Scene:
-    """The scene of some `levelled` pixels and their `features_at`."""
+    """The scene of some levelled pixels and their `features_at`."""
     size, tokens = np.array(pixels.shape[:2]), None
     if isinstance(front, FunctionFrontEnd) and features is not None:
         channels = (features - np.asarray(front.mean)) @ np.asarray(front.projection)

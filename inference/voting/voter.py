@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 
 from compjax.core.boxes import centered, centers, turned_sizes
 from compjax.core.poses import Pose, rotation_matrix
+from compjax.inference.voting.exposure import Exposure
 from compjax.inference.voting.finding import (
     CLOSE_LOOKS,
     FLOOR,
@@ -23,7 +24,7 @@ from compjax.inference.voting.finding import (
 from compjax.inference.voting.looks import INNER, Look, frames_of, judge, see
 from compjax.inference.voting.odds import Odds
 from compjax.inference.voting.outlines import Outlines, tightened
-from compjax.inference.voting.scene import Scene, features_at, levelled, scene_of
+from compjax.inference.voting.scene import Scene, features_at, scene_of
 from compjax.inference.voting.sizes import Sizes
 from compjax.inference.voting.votes import Votes, features_of, propose
 from compjax.io.schema import check_length, check_shapes
@@ -43,7 +44,6 @@ class Voter:
         front_end: What gives the tokens. A built-in one says which fine cells are used alone.
         color: Whether it sees colour.
         needs_color: Whether it fails to know its own examples in grey.
-        blank: How `levelled` knows an empty picture.
         votes: The first look.
         look: The second.
         close: The look for which the network sees each proposal by itself, if it helps.
@@ -53,7 +53,7 @@ class Voter:
     front_end: Any
     color: bool = field(metadata={"static": True})
     needs_color: bool = field(metadata={"static": True})
-    blank: tuple[float, float] = field(metadata={"static": True})
+    exposure: Exposure
     sizes: Sizes
     votes: Votes
     look: Look
@@ -63,7 +63,7 @@ class Voter:
     outlines: Outlines
 
     def _check_stored(self) -> None:
-        check_shapes(self, blank=(2,), cells=(1, INNER**2, np.shape(self.cells)[-1]))
+        check_shapes(self, cells=(1, INNER**2, np.shape(self.cells)[-1]))
         check_length("shapes", self.outlines.shapes, len(self.sizes.usual))
         for look in filter(None, (self.look, self.close)):
             check_length("a look's outputs", look.readouts[0, 0], 5 + len(self.sizes.usual))
@@ -88,7 +88,7 @@ def search(voter: Voter, picture: np.ndarray, poses: Sequence[Pose]) -> Search:
     """
     zooms = voter.sizes.zooms(picture.shape)
     least = voter.sizes.searched[0] * min(zooms) * min(x.scale for x in poses)
-    pixels = levelled(picture, voter.color, least, voter.blank)
+    pixels = voter.exposure.levelled(picture, voter.color, least)
     found = [_at_zoom(voter, pixels, zoom, poses) for zoom in zooms]
     gains = [x.log_odds[x.log_odds > _SURE].sum() for x in found]
     if not any(gains):  # Where both readings find next to nothing, neither is to add to it.

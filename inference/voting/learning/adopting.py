@@ -16,18 +16,23 @@ _ADOPTED, _DOUBTFUL = -0.3, -2.5  # In log-odds.
 _SAME = 0.3  # The overlap from which a candidate is a mark.
 _MANY_MARKS, _MAY_FAIL = 30, 0.1
 # A few marks are a noisy guide, so the odds move only part of the way, and within bounds.
-_USUAL_LOG_ODDS, _TRUST, _SHIFTS = 3.0, 0.6, (-1.2, 1.8)
+_USUAL_LOG_ODDS, _TRUST, _SHIFTS = 3.0, 0.6, (-0.7, 1.6)
+_MOST_GROWTH = 1.5
 
 
 def odds_from_marks(marks: Sequence[Marks], candidates: Sequence[Candidates]) -> Odds:
     """The prior odds, moved so that held-out marks score as objects usually do."""
+    each = [prior_odds().of_objects(x) for x in candidates]
     scores = []
-    for own, other in zip(marks, candidates, strict=True):
+    for own, other, log_odds in zip(marks, candidates, each, strict=True):
         match, overlap = best_matches(own.boxes, other.boxes)
-        log_odds = np.append(prior_odds().of_objects(other), 0)
-        scores.append(np.where(overlap > _SAME, log_odds[match], -np.inf))
-    shortfall = _USUAL_LOG_ODDS - np.quantile(np.concatenate(scores), 0.5, method="higher")
-    return prior_odds().shifted(np.clip(_TRUST * shortfall, *_SHIFTS))
+        scores.append(np.where(overlap > _SAME, np.append(log_odds, 0)[match], -np.inf))
+    of_marks, of_all = np.concatenate(scores), np.sort(np.concatenate(each))[::-1]
+    shortfall = _USUAL_LOG_ODDS - np.quantile(of_marks, 0.5, method="higher")
+    # A shift that multiplies the count has reached the background.
+    most = int(_MOST_GROWTH * np.sum(of_all > 0)) + 2 * len(of_marks)
+    ceiling = -of_all[most] if most < len(of_all) else np.inf
+    return prior_odds().shifted(np.clip(min(_TRUST * shortfall, ceiling), *_SHIFTS))
 
 
 def are_mostly_marked(marks: Sequence[Marks], grown: Sequence[Marks]) -> bool:

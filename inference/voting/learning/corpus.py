@@ -11,9 +11,10 @@ from jaxtyping import Array
 from compjax.front_ends.base import AbstractFrontEnd
 from compjax.front_ends.function import FunctionFrontEnd
 from compjax.inference.voting.cells import principal_axes, projected
+from compjax.inference.voting.exposure import Exposure
 from compjax.inference.voting.finding import Candidates
 from compjax.inference.voting.marks import Folds, Marks
-from compjax.inference.voting.scene import Scene, blank_of, features_at, levelled, scene_of
+from compjax.inference.voting.scene import Scene, features_at, scene_of
 from compjax.inference.voting.sizes import Sizes
 from compjax.inference.voting.votes import TILE, Tile, cells_in, tiles
 
@@ -42,7 +43,7 @@ class Corpus:
     Attributes:
         front: The front end, fitted to them.
         sizes: Those of the pictures and the marks.
-        blank: How `levelled` knows an empty picture.
+        exposure: The ranges of brightness that they have.
         has_tokens: Whether the front end is a network or a function.
         edges: Whether the front end has gradients.
     """
@@ -56,7 +57,7 @@ class Corpus:
     ) -> None:
         self.pictures, self.color, self.folds = pictures, color, Folds.of(marks)
         self.sizes, self.marks = Sizes.of([x.shape[:2] for x in pictures], marks)
-        self.blank = blank_of(
+        self.exposure = Exposure.of(
             [x for x, own in zip(pictures, marks, strict=True) if len(own.boxes)],
             self.sizes.searched[0],
         )
@@ -83,8 +84,8 @@ class Corpus:
         return _LITTLE if self.n_marks <= _FEW_MARKS and len(self) <= _FEW_PICTURES else _MUCH
 
     def pixels(self, index: int) -> np.ndarray:
-        """A picture, `levelled`."""
-        return levelled(self.pictures[index], self.color, self.searched(index)[0], self.blank)
+        """A picture, levelled."""
+        return self.exposure.levelled(self.pictures[index], self.color, self.searched(index)[0])
 
     def patch(self, index: int) -> float:
         """The side of a network's patch in a picture."""

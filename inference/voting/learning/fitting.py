@@ -20,7 +20,7 @@ from compjax.inference.voting.looks import Look, frames_of, judge, see
 from compjax.inference.voting.marks import Marks, Poses
 from compjax.inference.voting.odds import Odds, prior_odds
 from compjax.inference.voting.outlines import Outlines, tightened
-from compjax.inference.voting.scene import features_at, levelled, scene_of
+from compjax.inference.voting.scene import features_at, scene_of
 from compjax.inference.voting.voter import Voter
 
 STEPS = 5  # How often `fit_voter` reports progress.
@@ -96,7 +96,7 @@ def fit_voter(
         front_end=corpus.front,
         color=color,
         needs_color=color and _needs_color(corpus, look),
-        blank=corpus.blank,
+        exposure=corpus.exposure,
         sizes=corpus.sizes,
         votes=_whole(first.votes),
         look=_whole(look),
@@ -176,7 +176,7 @@ def _needs_color(corpus: Corpus, look: Look) -> bool:
     for index in marked[:: -(-len(marked) // _GREY_PICTURES)]:
         own, pixels = (
             corpus.marks[index],
-            levelled(corpus.pictures[index], False, corpus.searched(index)[0]),
+            corpus.exposure.levelled(corpus.pictures[index], False, corpus.searched(index)[0]),
         )
         grey = scene_of(
             corpus.front, pixels, features_at(corpus.front, pixels, corpus.patch(index))

@@ -16,7 +16,7 @@ _ADOPTED, _DOUBTFUL = -0.3, -2.5  # In log-odds.
 _SAME = 0.3  # The overlap from which a candidate is a mark.
 _MANY_MARKS, _MAY_FAIL = 30, 0.1
 # A few marks are a noisy guide, so the odds move only part of the way, and within bounds.
-_USUAL_LOG_ODDS, _TRUST, _SHIFTS = 3.0, 0.6, (-0.7, 1.6)
+_USUAL_LOG_ODDS, _TRUST, _SHIFTS = 3.0, 0.6, (-0.3, 1.6)
 _MOST_GROWTH = 1.5
 
 

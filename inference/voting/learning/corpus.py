@@ -24,17 +24,19 @@ _SCENES_KEPT, _TILES_KEPT = 24, 256  # About 400 MB, and 250 MB.
 
 
 class Effort(NamedTuple):
-    """How much is learned from: words, posed copies for each look, and cells of the background."""
+    """How much is learned from: words, posed copies for each look, and pieces of background."""
 
     words: int
     copies: int
     second_copies: int
     cells: int
+    random_boxes: int
 
 
-# A few marks in a picture or two call for little, and must be answered at once.
+# A few marks in a picture or two call for little, and must be answered at once. But they make
+# few proposals, so random boxes must show the second look what the background is.
 _FEW_MARKS, _FEW_PICTURES = 15, 2
-_LITTLE, _MUCH = Effort(256, 128, 192, 3072), Effort(768, 1024, 768, 30_000)
+_LITTLE, _MUCH = Effort(256, 128, 192, 3072, 1024), Effort(768, 1024, 768, 30_000, 192)
 
 
 class Corpus:

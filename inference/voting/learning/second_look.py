@@ -30,9 +30,10 @@ from compjax.inference.voting.looks import Look, Sight, judge, see
 from compjax.inference.voting.marks import Marks, Poses, share_out
 
 _SPREADS = (0.04, 0.08, 0.12, 0.2, 0.4)  # Copies range from right to clearly wrong.
+_RANDOM_SPREAD = 0.3
 _CLOSE_COPIES, _UNLIKE_COPIES = 360, 8
 _PROPOSALS, _FOR_EACH_MARK = 30, 3  # The best of a picture that are learned from.
-_MOST_PROPOSALS, _RANDOM_BOXES = 3000, 128  # Over all the pictures.
+_MOST_PROPOSALS = 3000  # Over all the pictures.
 # Where others may be unmarked, only proposals that overlap a mark so much are known to be wrong.
 _ABOUT_A_MARK = 0.15
 _ALIGNED, _APART = 0.6, 0.1  # The overlaps of frames whose cells are an object's, and are not.
@@ -115,7 +116,8 @@ def _best(boxes: np.ndarray, marks: Marks, exhaustive: bool) -> np.ndarray:
 
 def _anywhere(rng: np.random.Generator, corpus: Corpus, index: int) -> np.ndarray:
     """Boxes of about the marks' sizes at random places, which are hardly ever an object's."""
-    count = max(_RANDOM_BOXES // len(corpus), 4)
-    sizes = rng.choice(corpus.sizes.usual, count) * corpus.marks[index].zoom
+    count = max(corpus.effort.random_boxes // len(corpus), 4)
+    marked = np.vstack([x.boxes[:, 2:] / x.zoom for x in corpus.marks])
+    sizes = rng.choice(marked, count) * corpus.marks[index].zoom
     boxes = centered(rng.random((count, 2)) * corpus.scene(index).size, sizes)
-    return disturbed(rng, boxes, _SPREADS[-1])
+    return disturbed(rng, boxes, _RANDOM_SPREAD)

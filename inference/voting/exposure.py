@@ -15,7 +15,7 @@ from compjax.core.mipmap import halved
 from compjax.io.schema import check_range
 from compjax.io.storage import storable
 
-_CLEAN = 24  # A picture whose range is so many times its noise is as far from empty as any.
+_CLEAN = 12  # A picture whose range is so many times its noise is as far from empty as any.
 _UNBOUNDED = 1e6
 _SLACK = 1.2
 _HEADROOM = 1.0  # Beyond the range, for the peaks of small things.
@@ -48,7 +48,7 @@ class Exposure:
         to_noise, to_spread = (span / np.maximum(x, span / _UNBOUNDED) for x in (noise, spread))
         return cls(
             level=float(np.median((middle - low) / span)),
-            least=float(min(to_noise.min(), _CLEAN) / 2),
+            least=float(min(to_noise.min() / _SLACK, _CLEAN)),
             most=float(_SLACK * to_noise.max()),
             most_of_spread=float(_SLACK * to_spread.max()),
         )

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from compjax.models.metrics import box_overlaps
 
-STOPS = (150, 300, 600)  # The steps after which it is judged.
+STOPS = (300, 750, 1500)  # The steps after which it is judged.
 _BATCH, _WIDTH, _RATE = 3, 64, 3e-3
 _FINER = 2  # Outputs along the side of a token.
 _MOST_PEAKS, _SAME = 300, 0.45
@@ -51,7 +51,7 @@ def example(tokens: np.ndarray, shares: np.ndarray, classes: np.ndarray, n_class
 
 def network(n_channels: int, n_classes: int, usual: Tensor) -> nn.Module:
     """It starts by expecting few objects, of the `usual` log size."""
-    layers = [nn.Dropout(0.1), nn.Conv2d(n_channels, _WIDTH, 1)]
+    layers = [nn.GroupNorm(1, n_channels), nn.Dropout(0.1), nn.Conv2d(n_channels, _WIDTH, 1)]
     for step in (1, 2, 4):
         layers += [nn.GroupNorm(8, _WIDTH), nn.ReLU(), nn.Conv2d(_WIDTH, _WIDTH, 3, 1, step, step)]
     last = nn.Conv2d(_WIDTH, (n_classes + 4) * _FINER**2, 1)

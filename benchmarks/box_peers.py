@@ -49,14 +49,21 @@ def dinov2_tokens(train: Marked) -> Tokens:
     return tokens
 
 
-def whitened(tokens: Tokens, train: Marked, n_channels: int) -> Features:
+def whitened(tokens: Tokens, train: Marked, n_channels: int) -> Tokens:
     """Their principal axes, whitened in part and of unit length, as the detector has them."""
     sample = np.vstack([x.reshape(-1, x.shape[2]) for x in map(tokens, train.pictures)])
     mean, axes = map(np.asarray, principal_axes(sample, n_channels, _WHITENING))
 
-    def seen(picture: np.ndarray) -> Callable[[int, int], np.ndarray]:
+    def white(picture: np.ndarray) -> np.ndarray:
         values = ((tokens(picture) - mean) @ axes).astype(np.float32)
-        planes = cv2.split(values / np.linalg.norm(values, axis=-1, keepdims=True))
+        return values / np.linalg.norm(values, axis=-1, keepdims=True)
+
+    return white
+
+
+def at_any_size(tokens: Tokens) -> Features:
+    def seen(picture: np.ndarray) -> Callable[[int, int], np.ndarray]:
+        planes = cv2.split(tokens(picture))
         return lambda rows, columns: np.dstack(
             [cv2.resize(x, (columns, rows), interpolation=cv2.INTER_AREA) for x in planes]
         )
@@ -80,11 +87,11 @@ def on_dinov2(name: str, train: Marked, test: Marked, with_svm: bool = False) ->
     from box_head import heads  # PyTorch stays out of the processes in which we are timed.
 
     tokens = dinov2_tokens(train)
-    given = "Our tokens, mirrored examples; the best of three lengths of training on the test set"
-    report_best(f"{name}: head", heads(tokens, train), test, given)
+    given = "Our tokens, whitened; mirrored examples; the best of three stops on the test set"
+    report_best(f"{name}: head", heads(whitened(tokens, train, 128), train), test, given)
     if with_svm:
         settings = (16, 0.001), (16, 0.01), (64, 0.01)
-        forms = [(whitened(tokens, train, n_channels), cost) for n_channels, cost in settings]
+        forms = [(at_any_size(whitened(tokens, train, count)), cost) for count, cost in settings]
         given = "Our tokens, mirrored examples, hard negatives; the best of three on the test set"
         svm(f"{name}, DINOv2", train, test, forms, given, cells=36, aspects=3)
 

@@ -45,13 +45,13 @@ class Odds:
         """The log-odds that each of some selected candidates is an object."""
         return candidates.cues(self.p_hidden) @ np.asarray(self.weights, float)
 
-    def of_classes(self, candidates: Candidates, log_odds: np.ndarray) -> np.ndarray:
-        """The log-odds that each is an object of its likeliest class, given `of_objects`."""
-        log_share = log_softmax(self.sharpness * candidates.classes.astype(float), axis=1).max(
-            axis=1
-        )
+    def of_classes(
+        self, candidates: Candidates, log_odds: np.ndarray
+    ) -> Float[np.ndarray, "candidate class"]:
+        """The log-odds that each is an object of each class, given `of_objects`."""
+        log_share = log_softmax(self.sharpness * candidates.classes.astype(float), axis=1)
         with np.errstate(divide="ignore"):
-            return log_share - np.logaddexp(-log_odds, np.log(-np.expm1(log_share)))
+            return log_share - np.logaddexp(-log_odds[:, None], np.log(-np.expm1(log_share)))
 
     def count(self, log_odds: np.ndarray, known: int = 0) -> Count:
         """How many objects there are, given `of_objects`, and `known` others that are sure."""

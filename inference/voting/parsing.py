@@ -17,6 +17,7 @@ from compjax.inference.voting.voter import Search, Voter
 from compjax.scenes import Count, Node, Parse
 
 _LOOSELY_SAME = 0.3  # The overlap of a box that was drawn by hand with the model's own.
+_LEAST_RUNNER_UP = 0.02  # As a share of the probability of the likeliest class.
 _SURE = 20.0  # The score of an object that the user has marked.
 
 
@@ -28,6 +29,7 @@ def as_parse(
     n_objects: int | None,
     like: Float[np.ndarray, "box 4"],
     unlike: Float[np.ndarray, "other 4"],
+    runners_up: bool = False,
 ) -> Parse:
     """The objects of a search.
 
@@ -39,37 +41,32 @@ def as_parse(
         n_objects: If it is given, so many of the best are taken, whatever they score.
         like: Boxes that are known to be objects. They come first.
         unlike: Boxes that are known not to be.
+        runners_up: Whether a thing whose class is in doubt comes once for each class that passes.
     """
     scene, candidates, log_odds = found.scene, found.candidates, found.log_odds
     unknown = best_matches(candidates.boxes, like)[1] < _LOOSELY_SAME
     unknown &= best_matches(candidates.boxes, unlike)[1] < _LOOSELY_SAME
     candidates, log_odds = take((candidates, log_odds), unknown)
-    scores = voter.odds.of_classes(candidates, log_odds)
-    order = np.argsort(-scores, kind="stable")
-    kept = (
-        order[scores[order] > threshold]
-        if n_objects is None
-        else order[: max(n_objects - len(like), 0)]
+    which, classes, scores = _readings(
+        voter.odds.of_classes(candidates, log_odds), runners_up and n_objects is None
     )
-    chosen, scores = take((candidates, scores), kept)
+    n_kept = np.sum(scores > threshold) if n_objects is None else max(n_objects - len(like), 0)
+    which, classes, scores = take((which, classes, scores), slice(n_kept))
+    chosen = take(candidates, which)
     if len(like):
-        marked = second_look(
-            voter.look,
-            voter.cells,
-            scene,
-            (like, np.ones(len(like))),
-            found.zoom,
-            voter.votes.edges,
-        )
-        chosen, scores = joined(
-            [(marked._replace(boxes=like), np.full(len(like), _SURE)), (chosen, scores)]
-        )
+        proposals, edges = (like, np.ones(len(like))), voter.votes.edges
+        marked = second_look(voter.look, voter.cells, scene, proposals, found.zoom, edges)
+        numbers, sure = -1 - np.arange(len(like)), np.full(len(like), _SURE)
+        known = marked._replace(boxes=like), numbers, marked.classes.argmax(axis=1), sure
+        chosen, which, classes, scores = joined([known, (chosen, which, classes, scores)])
 
-    classes, shape = chosen.classes.argmax(axis=1), (int(scene.size[0]), int(scene.size[1]))
+    shape = int(scene.size[0]), int(scene.size[1])
     n_sure = len(scores) if n_objects else int(np.sum(scores > 0))
     labels, kept_shares = owners(
         shape, claims(voter.outlines, scene, chosen.boxes, classes), n_sure
     )
+    _, first, same = np.unique(which, return_index=True, return_inverse=True)
+    kept_shares = kept_shares[first][same]  # A thing does not hide itself under another name.
     visible = np.minimum(_unhidden(chosen, scene.size, voter.odds.p_hidden), kept_shares).clip(0, 1)
     visible *= voter.sizes.completeness(chosen.boxes, classes, shape)
     scales = sides(chosen.boxes) / np.sqrt(np.prod(voter.sizes.usual, axis=1))[classes]
@@ -90,6 +87,18 @@ def as_parse(
     return Parse(
         objects, (), shape, float(scores[len(like) :].sum()), owners=labels, expected=count
     )
+
+
+def _readings(
+    scores: Float[np.ndarray, "candidate class"], runners_up: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The candidate, the class and the score of each way to read some candidates, best first."""
+    is_reading = np.arange(scores.shape[1]) == scores.argmax(axis=1, keepdims=True)
+    if runners_up:
+        is_reading |= expit(scores) > _LEAST_RUNNER_UP * expit(scores.max(axis=1, keepdims=True))
+    which, classes = np.nonzero(is_reading)
+    order = np.argsort(-scores[is_reading], kind="stable")
+    return which[order], classes[order], scores[is_reading][order]
 
 
 def _node(kind: str, score: float, box: np.ndarray, scale: float, visible: float) -> Node:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import jax
@@ -89,7 +88,8 @@ class Detector:
             scales: Factors on the range of sizes that it has learned. By default it tries the
                 picture as more of the same world, and as the same view at another resolution.
             threshold: The least score, which is the log-odds of being such an object. At 0 it
-                keeps those that are likelier than not, and below 0 it finds more.
+                keeps those that are likelier than not. Below 0 it finds more, and a thing whose
+                class is in doubt comes once for each class that passes.
             rotations: Angles by which the objects may be turned from those of training, in
                 degrees anticlockwise, or "any". Each that it has not learned costs a search.
             mirror: Whether to look at mirror images, if it has not learned them.
@@ -113,7 +113,7 @@ class Detector:
         if n_objects is not None and len(known) > n_objects:
             raise ValueError(f"like has {len(known)} boxes, but n_objects is {n_objects}")
         others = checked_unlike(unlike, found.scene.size, known)
-        return as_parse(self.voter, found, self.kinds, threshold, n_objects, known, others)
+        return as_parse(self.voter, found, self.kinds, threshold, n_objects, known, others, True)
 
     def posterior(
         self,
@@ -193,7 +193,11 @@ class Detector:
             ValueError: A setting or a frame is unusable. The message names it.
         """
         settings = Settings.checked(threshold, n_objects, motion, search_every)
-        parse = partial(self.parse, scales=scales, rotations=rotations, mirror=mirror)
+        none = np.zeros((0, 4))
+
+        def parse(picture: np.ndarray, threshold: float, n_objects: int | None) -> Parse:
+            found = self._search(picture, scales, rotations, mirror)
+            return as_parse(self.voter, found, self.kinds, threshold, n_objects, none, none)
 
         def searcher_for(first: np.ndarray) -> WholeSearch:
             # Faulty poses are refused here, so that no frame is blamed for them.

@@ -38,7 +38,7 @@ class Quality:
         odds, rows = fitted.odds, []
         for candidates, match, counts, marks in fitted.outcomes:
             scores, said = (
-                odds.of_classes(candidates, odds.of_objects(candidates)),
+                odds.of_classes(candidates, odds.of_objects(candidates)).max(axis=1),
                 candidates.classes.argmax(axis=1),
             )
             rows.append([x[counts] for x in (scores, said, np.append(marks.classes, -1)[match])])

@@ -141,7 +141,8 @@ class _Ending(NamedTuple):
         """The fall in the Brier score, from that of finding nothing."""
         total = 0.0
         for candidates, match, counts, marks in self.outcomes:
-            chances = expit(self.odds.of_classes(candidates, self.odds.of_objects(candidates)))
+            scores = self.odds.of_classes(candidates, self.odds.of_objects(candidates))
+            chances = expit(scores.max(axis=1))
             right = np.append(marks.classes, -1)[match] == candidates.classes.argmax(axis=1)
             total += np.sum(counts * chances * (2 * right - chances))
         return total

@@ -43,7 +43,7 @@ def test_calibration_recovers_the_law_of_the_candidates_and_covers_the_counts():
     counts = zip(map(odds.count, log_odds), fresh, strict=True)
     assert 0.86 < np.mean([x.low <= len(y.marks.boxes) <= x.high for x, y in counts]) < 0.98
     share = softmax(odds.sharpness * fresh[0].candidates.classes, axis=1).max(axis=1)
-    joint = expit(odds.of_classes(fresh[0].candidates, log_odds[0]))
+    joint = expit(odds.of_classes(fresh[0].candidates, log_odds[0]).max(axis=1))
     assert np.allclose(joint, expit(log_odds[0]) * share)
 
 

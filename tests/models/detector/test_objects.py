@@ -1,5 +1,7 @@
 """What a detector says of its objects: outlines, hiding, counts, and the same at other sizes."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
@@ -97,8 +99,23 @@ def test_a_lower_threshold_only_adds_objects(detector):
     assert more.count == sure.count
 
 
+def test_a_thing_of_doubtful_class_comes_under_each_name_but_is_there_once(detector, key):
+    odds = replace(detector.voter.odds, sharpness=1.0)
+    unsure = replace(detector, voter=replace(detector.voter, odds=odds))
+    sure, parse = detector.parse(PICTURE), unsure.parse(PICTURE, threshold=-2)
+    assert len(parse.objects) == 10
+    for node in sure.objects:
+        first, second = (x for x in parse.objects if x.box == node.box)
+        assert first.kind == node.kind != second.kind
+        assert first.probability + second.probability == pytest.approx(node.probability, abs=0.01)
+        assert first.visible > 0.85 < second.visible
+    assert parse.count == sure.count
+    assert finds(unsure.parse(PICTURE, n_objects=5), TRUTH)
+    assert finds(unsure.posterior(key, PICTURE, threshold=-2).parse, TRUTH)
+
+
 def test_an_object_says_how_much_is_hidden_by_another_by_a_stranger_or_by_the_edge(detector):
-    centers = np.array([(25, 25), (25, 38), (70, 40), (50, 125), (70, 85)])
+    centers = np.array([(25, 25), (25, 40), (70, 40), (50, 125), (70, 85)])
     labels, picture = (
         disc_labels((96, 128), centers, [10] * 5),
         shapes.ground(np.random.default_rng(1), (96, 128)),

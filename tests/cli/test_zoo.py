@@ -83,10 +83,11 @@ def test_find_and_evaluate_its_detector(command):
     write("a.png", picture)
     like = [word for top, left in corners[:2] for word in ("--like", f"{top},{left},28,28")]
     options = ("--front-end", "pixels", "--save-model", "m.cjx", "--overlays", "drawn")
-    status, output, _ = command("find", "a.png", *like, *options)
+    status, output, _ = command("find", "a.png", *like, "--unlike", "56,42,28,28", *options)
     found, zeros = list(csv.DictReader(output.split())), corners[:4] + corners[5:]
     assert (status, len(list(Path("drawn").iterdir()))) == (0, 1)
-    best = [(float(x["top"]), float(x["left"])) for x in found[:5]]
+    best = [(float(x["top"]), float(x["left"])) for x in found]
+    assert len(best) == 5
     assert np.linalg.norm(np.array(best)[:, None] - zeros, axis=-1).min(axis=0).max() < 3
     Path("t.csv").write_text("file,y,x,h,w\n" + "".join(f"a.png,{y},{x},28,28\n" for y, x in zeros))
     assert "Average precision 1.000" in command("evaluate", "m.cjx", "t.csv")[1]

@@ -52,6 +52,8 @@ def _registered(monkeypatch):
     ]
 )
 def name(request):
+    if FRONT_ENDS.get(request.param, Details()).is_pretrained:
+        request.getfixturevalue("real_weights")
     return request.param
 
 

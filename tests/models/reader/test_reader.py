@@ -41,7 +41,7 @@ def test_characters_have_boxes_and_alternatives(reader):
         assert next(iter(node.alternatives)) == node.text == character
     assert best.probability > 0.9
     assert json.loads(found.to_json())["objects"][0]["parts"]["1"]["alternatives"]["K"] > 0.9
-    assert found.draw(picture).texts[0].get_text().startswith("KXT4729")
+    assert found.draw(picture).texts[0].get_text().startswith("1: KXT4729")
     assert not texts(reader, picture, scales=[1], threshold=best.score + 20)
 
 

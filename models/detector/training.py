@@ -19,6 +19,7 @@ from compjax.io.pretrained import DownloadError
 from compjax.io.progress import progress_bar
 from compjax.io.validation import size_text, whole_number
 from compjax.models.detector.boxes import gathered
+from compjax.models.detector.collages import collages
 from compjax.models.detector.crops import grammar_from_crops
 from compjax.models.detector.diagnosis import check_learned
 from compjax.models.detector.model import Detector
@@ -106,9 +107,9 @@ def fit_detector(
     gallery, count = gallery_of(crops, background, front_end, needs_background=from_crops)
     pictures, sizes = gallery.pictures, [x.shape[:2] for x in gallery.pictures]
     if from_crops:
-        given["boxes"] = _boxes_of_crops(np.array(sizes[:count]), given)
-        if not is_pretrained(front_end):  # A network's features hold in a crop as in a scene.
-            examples, photos = pictures[:count], pictures[count:]
+        _check_crops(np.array(sizes[:count]), given)
+        examples, photos = pictures[:count], pictures[count:]
+        if not is_pretrained(front_end):
             grammar = grammar_from_crops(key, examples, photos, front_end, n_parts, kind, progress)
             return SceneModel(
                 grammar,
@@ -116,6 +117,8 @@ def fit_detector(
                 rotations=_UPRIGHT if rotations is None else rotations,
                 mirror=bool(mirror),
             )
+        pictures, given["boxes"] = collages(host_generator(key), examples, photos)
+        sizes, count = [x.shape[:2] for x in pictures], len(pictures)
     marks, kinds = gathered(sizes[:count], kind, **given)
     marks += [marks[0]._replace(**_NO_MARKS)] * (len(pictures) - count)
 
@@ -175,8 +178,7 @@ def _pose_choices(rotations: Rotations | None, mirror: bool | None) -> list[Pose
     return list(dict.fromkeys(chosen))
 
 
-def _boxes_of_crops(sizes: np.ndarray, given: dict[str, Any]) -> list[np.ndarray]:
-    """For each crop, the one box that fills it."""
+def _check_crops(sizes: np.ndarray, given: dict[str, Any]) -> None:
     if given["labels"] is not None:
         raise ValueError("labels name boxes, so they need `boxes`")
     for name in ("ignore", "unlike"):
@@ -185,4 +187,3 @@ def _boxes_of_crops(sizes: np.ndarray, given: dict[str, Any]) -> list[np.ndarray
     if sizes.min() < _LEAST_CROP:
         index = int(sizes.min(axis=1).argmin())
         raise ImageError(index, f"{size_text(sizes[index])} is under {_LEAST_CROP} pixels a side")
-    return [np.array([[0, 0, *size]]) for size in sizes]

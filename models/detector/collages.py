@@ -6,15 +6,41 @@ import numpy as np
 from jaxtyping import Float
 from scipy import ndimage
 
+from compjax import datasets
 from compjax.core.images import as_rgb
 from compjax.front_ends.base import has_color, unit_range
+from compjax.inference.voting.marks import Marks
 
+_FILLING = 0.95  # A box with this share of each side of its picture makes the picture a crop.
 _EACH_WAY = 2  # Crops along a side of a collage.
 _FEWEST = 4  # A few crops are spread over so many collages, so that whole ones can be held out.
 _ROOM = 2  # The side of a crop's place, over the median crop's. A larger one is shrunk to fit.
 _SCRAPS = 10  # Pieces of background that are pasted too, so that a seam says nothing.
 _SAME_UNITS = 8  # Pictures whose brightest values differ by less are taken to share their units.
 _SEAM = 0.1  # What is pasted fades in over this share of its shorter side.
+
+
+def are_crops(pictures: Sequence[np.ndarray], marks: Sequence[Marks]) -> bool:
+    """Whether every marked picture is filled by its one box, and has no mask."""
+    return all(
+        len(own.boxes) == 1
+        and own.mask is None
+        and (own.boxes[0, 2:] >= _FILLING * np.array(picture.shape[:2])).all()
+        for picture, own in zip(pictures, marks, strict=True)
+        if len(own.boxes)
+    )
+
+
+def in_collages(
+    rng: np.random.Generator, pictures: Sequence[np.ndarray], marks: Sequence[Marks]
+) -> tuple[list[np.ndarray], list[Marks]]:
+    """Pictures that `are_crops`, pasted into the unmarked ones or the built-in photographs."""
+    crops = [x for x, own in zip(pictures, marks, strict=True) if len(own.boxes)]
+    photos = [x for x, own in zip(pictures, marks, strict=True) if not len(own.boxes)]
+    made, boxes = collages(rng, crops, photos or [x[..., None] for x in datasets.photos()])
+    ends, none = np.cumsum([len(x) for x in boxes]), np.zeros((0, 4))
+    classes = np.split(np.concatenate([x.classes for x in marks]), ends[:-1])
+    return made, [Marks(*own, none, none) for own in zip(boxes, classes, strict=True)]
 
 
 def collages(

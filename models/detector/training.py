@@ -19,7 +19,7 @@ from compjax.io.pretrained import DownloadError
 from compjax.io.progress import progress_bar
 from compjax.io.validation import size_text, whole_number
 from compjax.models.detector.boxes import gathered
-from compjax.models.detector.collages import collages
+from compjax.models.detector.collages import are_crops, in_collages
 from compjax.models.detector.crops import grammar_from_crops
 from compjax.models.detector.diagnosis import check_learned
 from compjax.models.detector.model import Detector
@@ -117,10 +117,12 @@ def fit_detector(
                 rotations=_UPRIGHT if rotations is None else rotations,
                 mirror=bool(mirror),
             )
-        pictures, given["boxes"] = collages(host_generator(key), examples, photos)
-        sizes, count = [x.shape[:2] for x in pictures], len(pictures)
+        given["boxes"] = [[(0, 0, *size)] for size in sizes[:count]]
     marks, kinds = gathered(sizes[:count], kind, **given)
     marks += [marks[0]._replace(**_NO_MARKS)] * (len(pictures) - count)
+    if are_crops(pictures, marks):
+        pictures, marks = in_collages(host_generator(key), pictures, marks)
+        count = len(pictures)
 
     color = has_color(pictures[:count])
     fronts = _front_ends(front_end, color)

@@ -33,3 +33,18 @@ def test_a_network_that_learned_from_crops_finds_them_in_a_scene(key, real_weigh
     found = np.array([node.box for node in model.parse(scene).objects])
     assert len(found) == 3
     assert box_overlaps(truth, found).max(axis=1).min() > 0.5
+
+
+def test_boxes_that_fill_their_pictures_keep_their_classes_and_are_found_in_a_scene(key):
+    labels = ["red", "blue"] * 8
+    picture, boxes = shapes.discs(1, labels, (160, 160))
+    crops = [picture[y : y + h, x : x + w] for y, x, h, w in np.rint(boxes).astype(int)]
+    ground = [shapes.ground(np.random.default_rng(0), (160, 160))]
+    marks = {"boxes": [[(0, 0, *x.shape[:2])] for x in crops], "labels": [[x] for x in labels]}
+    model = models.fit_detector(key, crops, ground, **marks, front_end="color", progress=False)
+    scene, truth = shapes.discs(2, labels[:3])
+    found = model.parse(scene).objects
+    overlaps = box_overlaps(truth, np.array([node.box for node in found]))
+    assert len(found) == 3
+    assert overlaps.max(axis=1).min() > 0.5
+    assert [found[x].kind for x in overlaps.argmax(axis=1)] == labels[:3]

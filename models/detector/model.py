@@ -113,7 +113,9 @@ class Detector:
         if n_objects is not None and len(known) > n_objects:
             raise ValueError(f"like has {len(known)} boxes, but n_objects is {n_objects}")
         others = checked_unlike(unlike, found.scene.size, known)
-        return as_parse(self.voter, found, self.kinds, threshold, n_objects, known, others, True)
+        return as_parse(
+            self.voter, found, self.kinds, threshold, n_objects, known, others, runners_up=True
+        )
 
     def posterior(
         self,

@@ -17,7 +17,7 @@ import compjax as cj
 from compjax import io, models, plots
 from compjax.cli.track_tables import Layout, table_text
 from compjax.models.metrics import box_overlaps
-from compjax.plots.films import drawn_frames
+from compjax.plots.drawn_films import drawn_frames
 from compjax.scenes import Motion
 from compjax.templates import ExponentialLaw
 

@@ -5,7 +5,7 @@ from compjax.models.atlas import Atlas, fit_atlas
 from compjax.models.background import Background, fit_background
 from compjax.models.classifier import Classifier, fit_classifier, half_splits
 from compjax.models.detector import Detector, fit_detector
-from compjax.models.landmarks import fit_landmarks
+from compjax.models.landmarks import Landmarks, fit_landmarks
 from compjax.models.reader import Reader, fit_reader
 from compjax.models.scene_model import SceneModel
 from compjax.models.strokes import DigitStrings, digit_strings
@@ -17,6 +17,7 @@ __all__ = [
     "Classifier",
     "Detector",
     "DigitStrings",
+    "Landmarks",
     "Reader",
     "SceneModel",
     "Tracker",

@@ -1,4 +1,4 @@
-"""The models of objects on the command line: a `Detector`, and a `SceneModel` of either use."""
+"""The models of objects on the command line: a `Detector`, `Landmarks` and a `SceneModel`."""
 
 from collections.abc import Sequence
 
@@ -13,6 +13,8 @@ from compjax.figures.canvas import as_picture, contact_sheet, even_columns
 from compjax.io.validation import size_text
 from compjax.models.detector import Detector
 from compjax.models.detector.evaluation import evaluate_boxes
+from compjax.models.landmarks import Landmarks
+from compjax.models.landmarks.drawing import draw_layout
 from compjax.models.landmarks.evaluation import evaluate_points
 from compjax.models.scene_model import SceneModel
 from compjax.scenes.chart.lattice import Rotations
@@ -20,6 +22,7 @@ from compjax.scenes.chart.lattice import Rotations
 _SHAPE_PIXELS, _MOST_COLUMNS = 112, 8
 
 draw.register(SceneModel, lambda model: draw(model.grammar))
+draw.register(Landmarks, draw_layout)
 
 
 @draw.register
@@ -40,6 +43,24 @@ def _describe_detector(model: Detector) -> str:
     for kind, size in zip(model.kinds, model.voter.sizes.usual, strict=True):
         lines.append(f"{kind} (usually {size_text([round(x) for x in size])} pixels)")
     lines += ["", *(_pose_lines(model.rotations, model.mirror) or ["looks for upright objects"])]
+    return "\n".join([*lines, *_choice_lines("loss", model.losses), str(model.quality)])
+
+
+@describe.register
+def _describe_landmarks(model: Landmarks) -> str:
+    lines = [
+        f"landmarks that see {'colour' if model.color else 'grey'}",
+        f"front end {model.front_end.name}",
+        "",
+    ]
+    lines += [
+        f"{model.kind} (usually {2 * model.placer.shape.unit:.0f} pixels across): {', '.join(model.points)}",
+        "",
+    ]
+    lines += _pose_lines(model.rotations, model.mirror, model.swap) or ["looks for upright objects"]
+    lines.append(
+        f"a point's probability is that of being visible and within {model.tolerance:g} pixels"
+    )
     return "\n".join([*lines, *_choice_lines("loss", model.losses), str(model.quality)])
 
 
@@ -66,8 +87,8 @@ def _choice_lines(measure: str, losses: Sequence[tuple[str, float]]) -> list[str
 
 
 @judge.register
-def _judge(model: Detector | SceneModel, job: Evaluation) -> Report:
-    if isinstance(model, SceneModel) and model.points:
+def _judge(model: Detector | Landmarks | SceneModel, job: Evaluation) -> Report:
+    if not isinstance(model, Detector) and model.points:
         rows, within = job.rows("landmarks", "--within"), job.flags.get("--within")
         return evaluate_points(model, rows, job.search, within, job.quiet)
     rows, overlap = job.rows("a detector", "--overlap"), job.flags.get("--overlap", 0.5)

@@ -1,4 +1,4 @@
-"""What the detector and the landmarks share: their pictures, and parsing with a grammar."""
+"""A grammar with the poses at which it looks: a detector from crops, or older files' landmarks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -8,11 +8,8 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from compjax import datasets, inference
-from compjax.core.images import Images, Picture, check_images
-from compjax.front_ends.registry import FrontEndOption, channels_for
-from compjax.inference.parts.tiles import Gallery
-from compjax.inference.templates.front_ends import naming_background
+from compjax import inference
+from compjax.core.images import Images, Picture
 from compjax.io.lazy import LazySequence
 from compjax.io.storage import storable
 from compjax.scenes import Composition, Grammar, Node, Parse, Tracks
@@ -28,8 +25,8 @@ class SceneModel:
     Attributes:
         grammar: The prior and the templates.
         scales: Sizes of the object, relative to its usual size in training.
-        leeway: How far under the threshold an object may score. A score counts one layout, and
-            so understates an object whose odds are spread over many, as those of crowded parts are.
+        log_layouts: What an object's other layouts add to the log-odds of its best one. It is
+            counted in the object's score.
         rotations: Its angles in degrees anticlockwise, or "any".
         mirror: Whether it may be mirrored.
         swap: Pairs of points that trade names in a mirrored object.
@@ -38,15 +35,17 @@ class SceneModel:
 
     grammar: Grammar
     scales: tuple[float, ...] = field(metadata={"static": True})
-    leeway: float = field(default=0.0, metadata={"static": True})
+    log_layouts: float = field(default=0.0, metadata={"static": True})
     rotations: Rotations = field(default=(0.0,), metadata={"static": True})
     mirror: bool = field(default=False, metadata={"static": True})
     swap: tuple[tuple[str, str], ...] = field(default=(), metadata={"static": True})
     losses: tuple[tuple[str, float], ...] = field(default=(), metadata={"static": True})
 
     def __post_init__(self) -> None:
-        if not 0 <= self.leeway < np.inf:
-            raise ValueError(f"leeway must be a finite number from 0 up, not {self.leeway}")
+        if not 0 <= self.log_layouts < np.inf:
+            raise ValueError(
+                f"log_layouts must be a finite number from 0 up, not {self.log_layouts}"
+            )
         searched_poses((1.0,), self.rotations, self.mirror)
         object.__setattr__(self, "scales", tuple(np.ravel(self.scales).tolist()))
         if not isinstance(self.rotations, str):
@@ -90,7 +89,7 @@ class SceneModel:
             image: Rows and columns, and perhaps channels.
             scales: The sizes to look for, relative to that in training; by default the model's own.
             threshold: What an object must gain over the background, and over its own parts as
-                clutter, before `leeway` is taken off. Below 0 it finds more.
+                clutter. Below 0 it finds more.
             rotations: The angles to look for, in degrees anticlockwise, or "any"; by default the
                 model's own.
             mirror: Whether to look for mirror images too; by default the model's own setting.
@@ -102,7 +101,7 @@ class SceneModel:
         """
         options: Any = {"rotations": rotations, "mirror": mirror, "n_objects": n_objects}
         search = search_options(self, scales, threshold=threshold, **options)
-        return with_names_swapped(self, inference.parse(self.grammar, image, **search))
+        return as_the_model_has_it(self, inference.parse(self.grammar, image, **search))
 
     def posterior(
         self,
@@ -124,11 +123,11 @@ class SceneModel:
         """
         search = search_options(self, scales, **options)
         found = inference.sample_parses(key, self.grammar, image, **search)
-        rivals = tuple(_swapped(self, node) for node in found.rivals)
+        rivals = tuple(_scored(self, node) for node in found.rivals)
         drawn = found.draws
-        draws = LazySequence(lambda x: with_names_swapped(self, drawn[x]), range(len(drawn)))
+        draws = LazySequence(lambda x: as_the_model_has_it(self, drawn[x]), range(len(drawn)))
         return replace(
-            found, parse=with_names_swapped(self, found.parse), rivals=rivals, draws=draws
+            found, parse=as_the_model_has_it(self, found.parse), rivals=rivals, draws=draws
         )
 
     def track(
@@ -164,19 +163,24 @@ class SceneModel:
 def search_options(
     model: SceneModel, scales: Sequence[float] | None, threshold: float = 0.0, **options: Any
 ) -> dict[str, Any]:
-    """A caller's options for the engine, with the model's own poses and leeway."""
+    """A caller's options for the engine, with the model's own poses."""
     given = {"scales": scales, **options}
     for name in ("scales", "rotations", "mirror"):
         given[name] = getattr(model, name) if given.get(name) is None else given[name]
-    return {**given, "threshold": threshold - model.leeway}
+    return {**given, "threshold": threshold - model.log_layouts}
 
 
-def with_names_swapped(model: SceneModel, parse: Parse) -> Parse:
-    """A parse by the model's grammar, with the left eye of a mirrored face called its right."""
-    return replace(parse, objects=tuple(_swapped(model, node) for node in parse.objects))
+def as_the_model_has_it(model: SceneModel, parse: Parse) -> Parse:
+    """A parse by the model's grammar, with its objects' full scores and their points' names."""
+    return replace(parse, objects=tuple(_scored(model, node) for node in parse.objects))
+
+
+def _scored(model: SceneModel, node: Node) -> Node:
+    return replace(_swapped(model, node), score=node.score + model.log_layouts)
 
 
 def _swapped(model: SceneModel, node: Node) -> Node:
+    """The left eye of a mirrored face is called its right."""
     if not (model.swap and node.mirrored):
         return node
     other = dict(model.swap) | {second: first for first, second in model.swap}
@@ -198,19 +202,3 @@ def parts_by_role(node: Node) -> dict[str, Node]:
 def sees_color(grammar: Grammar) -> bool:
     """Whether pictures should be read in colour for a grammar."""
     return grammar.front_end.color if grammar.front_end else grammar.viewer.channels == 3
-
-
-def gallery_of(
-    images: Images,
-    background: Images | None,
-    front_end: FrontEndOption,
-    needs_background: bool = False,
-) -> tuple[Gallery, int]:
-    """The marked pictures and then any background, checked; and the number of the former."""
-    channels = "color" if front_end is None else channels_for(front_end)
-    pictures = [np.asarray(x) for x in check_images(images, 2, channels)]
-    if background is None and not needs_background:
-        return Gallery(pictures), len(pictures)
-    with naming_background():
-        others = check_images(datasets.photos() if background is None else background, 2, channels)
-    return Gallery([*pictures, *map(np.asarray, others)]), len(pictures)

@@ -11,7 +11,7 @@ import typer
 
 from compjax import plots
 from compjax.cli import results
-from compjax.cli.object_table import measure_table, object_table
+from compjax.cli.object_table import measure_table, object_table, point_probabilities
 from compjax.cli.searching import (
     OBJECT_MODELS,
     Angles,
@@ -35,7 +35,7 @@ from compjax.commands.output import name_from
 from compjax.commands.picture_outputs import PictureOutputs, outputs_in, without_results
 from compjax.commands.resuming import Resume, resumable
 from compjax.commands.streaming import ImageStream
-from compjax.models import Classifier, Reader, SceneModel
+from compjax.models import Classifier, Landmarks, Reader, SceneModel
 from compjax.models.classifier.model import image_form
 from compjax.scenes import Parse, Terminal
 
@@ -124,7 +124,8 @@ def parse(
             extras = _extra_columns(model, probabilities)
             for name, picture, found in parses(pictures):
                 table = object_table(name_from(out, name), found.objects, points, extras)
-                run.write_rows(table | measure_table(found, picture))
+                graded = point_probabilities(found.objects, points * isinstance(model, Landmarks))
+                run.write_rows(table | measure_table(found, picture) | graded)
         else:
             results.write_lines(run, parses(pictures))
     pictures.finish()

@@ -54,7 +54,8 @@ def evaluate(
     within: Annotated[
         float | None,
         typer.Option(
-            help="For points: how near, in pixels. [default: a tenth of the object's size]"
+            help="For points: how near, in pixels. [default: a tenth of the object's size, or "
+            "if it is less, half the gap between neighbouring points]"
         ),
     ] = None,
     scales: Scales = None,

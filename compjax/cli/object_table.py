@@ -38,6 +38,14 @@ def object_table(
     return {"file": [file] * len(rows), **dict(zip(header, columns, strict=True))}
 
 
+def point_probabilities(objects: Sequence[Node], points: Sequence[str]) -> dict[str, list[Any]]:
+    """More columns for the same rows: that each point is visible, and where it is put."""
+    return {
+        f"{x}_probability": [node.parts[x].probability for node in objects] or [None]
+        for x in points
+    }
+
+
 def measure_table(found: Parse, picture: np.ndarray) -> dict[str, list[Any]]:
     """More columns for the same rows: each object's number, how sure it is, and its mask's size."""
     columns: dict[str, list[Any]] = {

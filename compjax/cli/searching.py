@@ -11,16 +11,16 @@ import typer
 from compjax.commands.arguments import load_model, parse_numbers, parse_rotations
 from compjax.commands.streaming import ImageStream
 from compjax.inference.scenes.parsing import parse_batch
-from compjax.models import Detector, Reader, SceneModel, Tracker, scene_model
-from compjax.models.scene_model import object_kinds, search_options, with_names_swapped
+from compjax.models import Detector, Landmarks, Reader, SceneModel, Tracker, scene_model
+from compjax.models.scene_model import as_the_model_has_it, object_kinds, search_options
 from compjax.scenes import Grammar, Parse
 from compjax.templates import ImageError
 
 PICTURES_AT_ONCE = 16
 
 # A model that parses and tracks, and has `kinds`, `points` and `color`.
-ObjectModel: TypeAlias = Detector | SceneModel
-OBJECT_MODELS = (Detector, SceneModel)
+ObjectModel: TypeAlias = Detector | Landmarks | SceneModel
+OBJECT_MODELS = (Detector, Landmarks, SceneModel)
 
 Scales = Annotated[
     str | None, typer.Option(help="Sizes to look for, such as 1,1.2. [default: the model's]")
@@ -119,7 +119,7 @@ def parse_all(
 
     def parse_many(block: list[np.ndarray]) -> list[Parse]:
         found = parse_batch(model.grammar, block, **search_options(model, **options))
-        return [with_names_swapped(model, parse) for parse in found]
+        return [as_the_model_has_it(model, parse) for parse in found]
 
     pictures.block_length = PICTURES_AT_ONCE
     return parse_stream(pictures, parse_one, parse_many)

@@ -28,8 +28,10 @@ from compjax.commands.destinations import check_destinations, check_picture_name
 from compjax.commands.output import counted, note, text_output, write_picture
 from compjax.commands.resuming import Resume, resumable
 from compjax.io.video.writer import check_video_name, write_video
-from compjax.plots.films import drawn_frames
+from compjax.plots.drawn_films import drawn_frames
 from compjax.scenes import Grammar
+
+_SHOWN_SWAPS = 5
 
 
 def track(
@@ -131,6 +133,15 @@ def track(
                 file.writelines(as_text(follow(finished, store=store)))
         raise
     print(f"{counted(len(found), 'track')} in {counted(len(frames), 'frame')}", file=sys.stderr)
+    doubts = [
+        (chosen.start + frame, index + 1, chance)
+        for index, x in enumerate(found)
+        for frame, chance in x.swaps().items()
+    ]
+    if doubts:
+        worst = sorted(sorted(doubts, key=lambda x: -x[2])[:_SHOWN_SWAPS])
+        listed = ", ".join(f"frame {a} (track {b}, {c:.0%})" for a, b, c in worst)
+        print(f"{counted(len(doubts), 'possible swap')}; check first {listed}", file=sys.stderr)
 
 
 def _parse_span(text: str, film: Path, n_frames: int) -> slice:

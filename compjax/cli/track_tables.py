@@ -10,8 +10,10 @@ import numpy as np
 from compjax.cli.object_table import in_pixels, object_table
 from compjax.io.cells import csv_line
 from compjax.scenes import Node, Tracks
+from compjax.scenes.results.tracks import point_names, probability_of_part
 
 _LINES_AT_ONCE = 256
+_LEAST_SWAP = 1e-4
 _CENTER = "center"  # The one body part of an object that has no parts.
 # With no number at all in its first row, pandas would take that row for part of the header.
 _ABSENT = [None, None, 0]
@@ -36,8 +38,7 @@ def table_text(
         first: The number in the whole film of their first frame.
         points: The model's parts, which get columns even if there is no track.
     """
-    nodes = (node for track in found for node in track.stay_nodes if node)
-    roles = list(dict.fromkeys(role for node in nodes for role in node.parts)) or list(points)
+    roles = point_names(found) or list(points)
     lines: Iterator[str]
     if layout == Layout.csv:
         lines = map(csv_line, _our_rows(found, first, roles))
@@ -51,9 +52,16 @@ def table_text(
 
 def _our_rows(found: Tracks, first: int, roles: list[str]) -> Iterator[Sequence[Any]]:
     """A row for each object in each frame, and only its number and time for a frame with none."""
+    swaps, graded = [x.swaps(_LEAST_SWAP) for x in found], point_names(found, graded=True)
     for frame, present in enumerate(found.by_frame()):
         columns = object_table("", [node for _, node, _ in present], roles)
         del columns["file"]
+        columns["p_swap"] = [swaps[index].get(frame, 0.0) for index, _, _ in present] or [None]
+        for role in graded:
+            each = [
+                probability_of_part(node.parts.get(role), chance) for _, node, chance in present
+            ]
+            columns[f"{role}_probability"] = each or [None]
         if frame == 0:
             yield ["frame", "time", "track", "probability", *columns]
         # As text, since six digits would not tell the frames of an hour's film apart.
@@ -97,7 +105,10 @@ def _points(node: Node, probability: float, roles: list[str]) -> list[Any]:
     """The x, y and likelihood of each role."""
     cells: list[Any] = []
     for part in map((node.parts or {_CENTER: node}).get, roles):
-        cells += [*in_pixels(*part.center[::-1]), probability * part.present] if part else _ABSENT
+        likelihood = (
+            probability * node.present if part is node else probability_of_part(part, probability)
+        )
+        cells += [*in_pixels(*part.center[::-1]), likelihood] if part else _ABSENT
     return cells
 
 

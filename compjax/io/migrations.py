@@ -36,10 +36,16 @@ def _with_conventions(fields: Fields) -> Fields:
     return {"conventions": {"type": "conventions", "fields": {"weights_by_object": False}}} | fields
 
 
+def _with_log_layouts(fields: Fields) -> Fields:
+    """What was taken off the threshold is added to the score."""
+    return {"log_layouts" if name == "leeway" else name: value for name, value in fields.items()}
+
+
 # The first version that needs no such step, the type that it applies to, and the step.
 _MIGRATIONS = (
     (2, "template_checkpoint", _without_front_end_checksum),
     (3, "template_checkpoint", _with_states),
     (3, "grammar", _with_conventions),
+    (3, "scene_model", _with_log_layouts),
     (3, "grammar_checkpoint", _with_unknown_constraints),
 )

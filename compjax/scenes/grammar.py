@@ -287,7 +287,7 @@ class Grammar:
         rotations: Rotations = (0.0,),
         mirror: bool = False,
     ) -> tuple[np.ndarray, Tracks]:
-        """Draw a film and its true tracks. Each frame draws its noise and all parts afresh.
+        """Draw a film and its true tracks. Each frame draws its noise afresh, and parts sway.
 
         Args:
             key: The source of randomness.

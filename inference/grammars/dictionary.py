@@ -19,8 +19,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from compjax.core.chunking import in_chunks
 from compjax.core.clustering import unit_rows
 from compjax.core.compiling import stage
-from compjax.inference.parts.margins import window_correlations
-from compjax.inference.parts.tiles import cut_windows
+from compjax.inference.grammars.windows import cut_windows, window_correlations
 from compjax.templates import ExponentialLaw, gaussian_null
 from compjax.templates.nulls import log_ratio_to_null
 

@@ -1,6 +1,7 @@
 """The posterior over objects that are each there or not, independently. It needs no MCMC."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -11,7 +12,7 @@ from compjax.inference.scenes.chains import ParseMCMC
 from compjax.inference.scenes.uncertainty import LEAST_PROBABILITY, POSE, ParsePosterior
 from compjax.io.lazy import LazySequence
 from compjax.io.validation import whole_number
-from compjax.scenes import Parse
+from compjax.scenes import Node, Parse
 
 
 def independent_posterior(
@@ -33,12 +34,21 @@ def independent_posterior(
     chances = present.mean(axis=0) if counted else expit(scores)
     listed = np.flatnonzero((np.arange(len(scores)) < n_best) | (chances >= LEAST_PROBABILITY))
     known = best.objects + every.objects[n_best:]
-    nodes = [replace(known[i], probability=float(chances[i])) for i in listed]
 
-    poses = np.reshape([(*x.center, x.scale, x.rotation, x.mirrored) for x in nodes], (-1, 5))
-    constants = dict(zip(POSE, poses.T, strict=True)) | {"reading": np.full(len(nodes), -1)}
+    # Each part is there with its own probability, given its object.
+    given = [{role: _given(x, part) for role, part in x.parts.items()} for x in every.objects]
+    shown = [
+        {role: present[:, i] & (rng.random(len(present)) < x) for role, x in own.items()}
+        for i, own in enumerate(given)
+    ]
+    nodes = [_with_chances(known[i], float(chances[i]), given[i]) for i in listed]
+    walked = [x for i, node in enumerate(nodes) for x in node.walk(f"{node.kind} {i}")]
+
+    poses = np.reshape([(*x.center, x.scale, x.rotation, x.mirrored) for _, x in walked], (-1, 5))
+    constants = dict(zip(POSE, poses.T, strict=True)) | {"reading": np.full(len(walked), -1)}
     samples = {name: np.broadcast_to(x, (*shape, len(x))) for name, x in constants.items()}
-    samples["present"] = present[:, listed].astype(np.int8).reshape(*shape, len(listed))
+    there = np.array([x for i in listed for x in (present[:, i], *shown[i].values())], np.int8)
+    samples["present"] = there.T.reshape(*shape, len(walked))
     samples["n_objects"] = present.sum(axis=1).reshape(shape)
     samples["log_posterior"] = np.reshape([scores[x].sum() for x in present], shape)
     record = ParseMCMC(*shape, progress=False)
@@ -46,21 +56,35 @@ def independent_posterior(
 
     def as_parse(draw: int) -> Parse:
         on = present[draw]
-        objects = tuple(every.objects[i] for i in np.flatnonzero(on))
-        owners = np.append(0, on * on.cumsum())[every.masks]
+        objects = tuple(_as_drawn(every.objects[i], shown[i], draw) for i in np.flatnonzero(on))
+        owners = None if every.owners is None else np.append(0, on * on.cumsum())[every.owners]
         return Parse(objects, (), every.shape, float(scores[on].sum()), owners=owners)
 
     r_hat = np.where(np.ptp(samples["present"], axis=(0, 1)) > 0, 1.0, np.nan)
     return ParsePosterior(
         parse=replace(best, objects=tuple(nodes[:n_best])),
         rivals=tuple(nodes[n_best:]),
-        names=tuple(f"{x.kind} {i}" for i, x in enumerate(nodes)),
-        probability=chances[listed],
+        names=tuple(name for name, _ in walked),
+        probability=np.array([x.probability for _, x in walked], float),
         r_hat=r_hat,
         ess=r_hat * len(present),
         mcmc=record,
         draws=LazySequence(as_parse, range(len(present))),
     )
+
+
+def _given(root: Any, part: Any) -> float:
+    return min(part.probability / max(root.probability, 1e-300), 1.0)
+
+
+def _with_chances(root: Node, chance: float, given: dict[str, float]) -> Node:
+    parts = {role: replace(x, probability=chance * given[role]) for role, x in root.parts.items()}
+    return replace(root, probability=chance, parts=parts)
+
+
+def _as_drawn(root: Node, shown: dict[str, np.ndarray], draw: int) -> Node:
+    parts = {role: replace(x, present=bool(shown[role][draw])) for role, x in root.parts.items()}
+    return replace(root, parts=parts)
 
 
 def _drawn(

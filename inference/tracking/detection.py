@@ -37,6 +37,7 @@ class Search(NamedTuple):
     """The detections of one search, and the tree behind each.
 
     Attributes:
+        score: The log-odds of each.
         complete: Whether all its peaks had room.
         n_objects: The number in its best parse.
         p_unlisted: An estimate of the chance that a visible object is at none of the detections.
@@ -44,6 +45,7 @@ class Search(NamedTuple):
 
     detections: Detections
     posed: PosedTree
+    score: Float[Array, " detection"]
     complete: Bool[Array, ""]
     n_objects: Int[Array, ""]
     p_unlisted: Float[Array, ""]
@@ -79,11 +81,11 @@ def detect(
         tables, lattice, evidence.log_ratio, threshold, n_faint, capacity=n_peaks
     )
     proposals = search_peaks(chart, peaks, keep=1)
-    trees, detections, *figures = _as_detections(
+    trees, detections, score, *figures = _as_detections(
         chart, evidence.log_ratio, proposals, threshold, n_objects, capacity
     )
     posed = likeliest_poses(chart, evidence.state, trees)
-    return Search(_at_centers(detections, posed), posed, proposals.complete, *figures)
+    return Search(_at_centers(detections, posed), posed, score, proposals.complete, *figures)
 
 
 @stage("glue")
@@ -99,14 +101,14 @@ def _as_detections(
     threshold: Array,
     n_objects: Array,
     capacity: int,
-) -> tuple[Tree, Detections, Array, Array]:
+) -> tuple[Tree, Detections, Array, Array, Array]:
     """Keep the best proposals, group them into sites, and score them against the best parse.
 
     A proposal that overlaps an object of the parse joins the site of that object, its *winner*, and
     may start a track. Its log-ratio loses the evidence that the rest of the parse explains.
 
     Returns:
-        The trees, their detections, and the `n_objects` and `p_unlisted` of `Search`.
+        The trees, their detections, and the `score`, `n_objects` and `p_unlisted` of `Search`.
     """
     tables, lattice, (trees, candidates, _) = chart.tables, chart.lattice, proposals
     is_object = tables.symbols.is_object[trees.symbol[:, 0]] & possible(candidates.score)
@@ -162,7 +164,8 @@ def _as_detections(
         log_birth=jnp.where(may_be_born, log_birth, IMPOSSIBLE),
         site=site,
     )
-    return own, detections, jnp.sum(on & is_object), _p_unlisted(sums, own, real, taken)
+    n_found = jnp.sum(on & is_object)
+    return own, detections, summed + log_root, n_found, _p_unlisted(sums, own, real, taken)
 
 
 def _rank_among_neighbours(centers: Float[Array, "tree 2"], radii: Array, scores: Array) -> Array:

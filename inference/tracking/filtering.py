@@ -27,6 +27,8 @@ from compjax.scenes.writing.motion import Motion, predict
 
 _P_FLIP = 1e-3  # That an object turns into its mirror image: about 7 nats of evidence pay for it.
 _P_EXIT = 0.5  # That one which is predicted outside the frame has gone. It may yet come back.
+_P_BEHIND = 0.7  # That one is unseen where another covers it: it is behind, or the two have merged.
+_COVER_GAIN = 1.5  # Boxes that share two thirds of a side count as covering all of it.
 
 
 @stage("loops")
@@ -53,7 +55,8 @@ def filter_step(
     predicted = beliefs._replace(mean=mean, covariance=covariance)
     log_birth = detections.log_birth + log_vacancy(grid, predicted, detections)
     detections = detections._replace(log_birth=log_birth)
-    transitions = jax.vmap(partial(_transitions, motion, grid, detections))(predicted)
+    cover = _cover(grid, predicted)
+    transitions = jax.vmap(partial(_transitions, motion, grid, detections))(predicted, cover)
 
     log_detected = logsumexp(jnp.logaddexp(transitions.near, transitions.jump), axis=1)
     log_missed = logsumexp(jnp.hstack([transitions.missed, transitions.leave]), axis=1)
@@ -106,7 +109,23 @@ class _Transitions(NamedTuple):
     leave: Float[Array, " state"]
 
 
-def _transitions(motion: Motion, grid: Grid, detections: Detections, slot: Beliefs) -> _Transitions:
+def _cover(grid: Grid, predicted: Beliefs) -> Float[Array, "slot hypothesis"]:
+    """From 0 to 1, how far each hypothesis lies under the likeliest place of a visible other."""
+    visible = jnp.exp(predicted.log_weight) * (predicted.detection != HIDDEN)
+    poses = predicted.mean[..., 0]
+    others = poses[jnp.arange(len(poses)), visible.argmax(axis=1)]
+    sizes = jnp.exp(poses[:, :, None, 2:3]) + jnp.exp(others[None, None, :, 2:3])
+    gaps = jnp.abs(poses[:, :, None, :2] - others[None, None, :, :2])
+    shares = jnp.clip(
+        _COVER_GAIN * (1 - gaps / (sizes * grid.reach[None, None, None] + 1e-9)), 0, 1
+    )
+    presence = visible.sum(axis=1)[None] * (1 - jnp.eye(len(poses)))
+    return jnp.max(shares.prod(axis=-1) * presence[:, None], axis=-1)
+
+
+def _transitions(
+    motion: Motion, grid: Grid, detections: Detections, slot: Beliefs, cover: Array
+) -> _Transitions:
     def log_move(mean: Array, covariance: Array, pose: Array) -> Array:
         noise, steps = measurement_noise(motion, grid, pose)
         log_kernel, widths, *_ = kalman_update(mean, covariance, pose, noise)
@@ -119,8 +138,10 @@ def _transitions(motion: Motion, grid: Grid, detections: Detections, slot: Belie
 
     was_visible, center = slot.detection != HIDDEN, slot.mean[:, :2, 0]
     outside = ((center < -0.5) | (center > grid.shape[None] - 0.5)).any(axis=1)
-    p_leave = jnp.where(outside & (motion.p_leave > 0), _P_EXIT, motion.p_leave * ~was_visible)
-    p_visible = jnp.where(was_visible, 1 - motion.p_hide, motion.p_show)
+    p_leave = jnp.where(
+        outside & (motion.p_leave > 0), _P_EXIT, motion.p_leave * ~was_visible * (1 - cover)
+    )
+    p_visible = jnp.where(was_visible, 1 - motion.p_hide, motion.p_show) * (1 - _P_BEHIND * cover)
     survives = slot.log_weight + safe_log(1 - p_leave)
     same_kind = slot.kind[:, None] == detections.kind[None]
     shows = jnp.where(same_kind, (survives + safe_log(p_visible))[:, None], IMPOSSIBLE)

@@ -13,11 +13,14 @@ from scipy import ndimage, special
 from compjax.core.poses import Pose
 from compjax.front_ends.base import AbstractFrontEnd
 from compjax.inference.tracking import single_object
-from compjax.inference.tracking.appearance import PARTS, Appearance
+from compjax.inference.tracking.appearance import PARTS, SIDE, Appearance
+from compjax.inference.tracking.assembling import tracks_of
 from compjax.inference.tracking.filtering import filter_step
+from compjax.inference.tracking.palette import Palette
 from compjax.inference.tracking.regions import view_frame
+from compjax.inference.tracking.settings import Settings
 from compjax.inference.tracking.single_object import FrameResult
-from compjax.inference.tracking.smoothing import HYPOTHESES, tracks_of
+from compjax.inference.tracking.smoothing import HYPOTHESES
 from compjax.inference.tracking.state import Beliefs, Detections, Grid
 from compjax.io.schema import check_finite
 from compjax.io.storage import storable
@@ -40,6 +43,10 @@ class Following:
             templates expect. There, the odds are even that the track has drifted.
         memory_width: The change in that share that is worth a nat.
         memory_frames: The deviation of the Gaussian under which it is smoothed.
+        color_gain: The nats for a box whose pixels all have the object's colours, against one with
+            none.
+        learns_every: While the object is sure, its pose and templates are refined in one of so many
+            frames, which takes most of the time.
     """
 
     acceleration: float = 0.06
@@ -54,6 +61,8 @@ class Following:
     even_memory: float = 0.25
     memory_width: float = 0.09
     memory_frames: float = 3.0
+    color_gain: float = 0.0
+    learns_every: int = 1
 
     def motion(self, size: float) -> Motion:
         """The first pass's motion, for an object with sides of about `size` pixels."""
@@ -64,7 +73,7 @@ class Following:
 
     def _check_stored(self) -> None:
         check_finite(self)
-        if not min(vars(self).values()) > 0:
+        if self.color_gain < 0 or not min((vars(self) | {"color_gain": 1}).values()) > 0:
             raise ValueError("its numbers must be above 0")
 
 
@@ -72,6 +81,7 @@ class _State(NamedTuple):
     """After the frame `number`, whose result was `last`."""
 
     appearance: Appearance
+    palette: Palette
     beliefs: Beliefs
     last: FrameResult
     number: int
@@ -92,14 +102,15 @@ class MarkedSearch:
 
     def blank(self) -> tuple[_State, FrameResult]:
         """The state before the first frame, and that frame's result."""
-        first = self._first
-        return _State(self.appearance, Beliefs.empty(1, HYPOTHESES), first, 0), first
+        first, palette = self._first, Palette(0.0, 0.0, *np.zeros((3, 2)))
+        return _State(self.appearance, palette, Beliefs.empty(1, HYPOTHESES), first, 0), first
 
     def begin(self, picture: np.ndarray) -> tuple[_State, FrameResult]:
         """The first frame needs no search."""
         state, first = self.blank()
         beliefs, _ = filter_step(self._motion, self._grid, state.beliefs, first.detections)
-        return state._replace(beliefs=jax.device_get(beliefs)), first
+        palette = Palette.of(picture, *pose_of(self.box))
+        return state._replace(palette=palette, beliefs=jax.device_get(beliefs)), first
 
     def advance(
         self, state: _State, pictures: list[np.ndarray], elapsed: list[float]
@@ -119,18 +130,23 @@ class MarkedSearch:
         def node_at(frame: int, row: int) -> Node:
             return _node(self.kind, film[frame], row, self.appearance.shape, self._first.form)
 
-        detections = [x.detections for x in film]
-        tracks = tracks_of(detections, elapsed, node_at, self._motion, self._grid, 1, learns=True)
+        def nodes(frames: np.ndarray, rows: np.ndarray, motion: Motion) -> list[Node]:
+            return list(map(node_at, frames, rows))
+
+        seen = [x.detections for x in film], None, elapsed
+        tracks = tracks_of(*seen, nodes, Settings(0.0, 1, None), self._motion, self._grid, 1)
         track = _with_drift_discounted(tracks[0], [x.memory for x in film], self)
         return replace(tracks, tracks=(track,))
 
     def _step(self, state: _State, picture: np.ndarray, elapsed: float) -> _State:
-        appearance, beliefs, last, number = state
+        appearance, palette, beliefs, last, number = state
         motion, form, shape = self._motion, last.form, appearance.shape
+        every = self.following.learns_every
         centers = single_object.squares_to_search(
             beliefs, last.detections, motion, form, appearance, self.size, number, elapsed
         )
-        after = single_object.track_frame(
+        colors = self.following.color_gain * palette.evidence(picture, centers, form, shape, SIDE)
+        appearance, beliefs, last, weight = single_object.track_frame(
             self.tables,
             motion,
             self._grid,
@@ -139,11 +155,18 @@ class MarkedSearch:
             beliefs,
             view_frame(self.front_end, picture, centers, form, shape),
             centers,
-            form,
             self._first.form,
             elapsed,
+            colors,
+            last,
+            every * (number % every == 0),
         )
-        return _State(*after, number + 1)
+        if weight:
+            row = beliefs.detection[
+                0, np.argmax(np.where(beliefs.detection[0] >= 0, beliefs.log_weight[0], -np.inf))
+            ]
+            palette = palette.updated(picture, last.detections.pose[row, :2], last.form, weight)
+        return _State(appearance, palette, beliefs, last, number + 1)
 
     @cached_property
     def _first(self) -> FrameResult:

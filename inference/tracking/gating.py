@@ -13,11 +13,16 @@ from jaxtyping import Float
 from compjax.core.chunking import padded_length
 from compjax.core.compiling import side_by_side
 from compjax.core.logs import IMPOSSIBLE, possible
+from compjax.core.mipmap import Frames
+from compjax.core.poses import Pose
 from compjax.core.pytrees import take
 from compjax.inference.scenes.selection import ANY_NUMBER
+from compjax.inference.tracking.assembling import tracks_of
 from compjax.inference.tracking.detection import detect
 from compjax.inference.tracking.filtering import filter_step
-from compjax.inference.tracking.smoothing import HYPOTHESES, tracks_of
+from compjax.inference.tracking.likeness import LENGTH, likenesses
+from compjax.inference.tracking.settings import Settings
+from compjax.inference.tracking.smoothing import HYPOTHESES
 from compjax.inference.tracking.state import (
     FIRST_SLOTS,
     HIDDEN,
@@ -43,17 +48,20 @@ _LEAST_LOG_WEIGHT = -20.0
 
 
 class _Frame(NamedTuple):
-    """What is kept of a frame: its pruned detections, and the tree behind each."""
+    """What is kept of a frame: its pruned detections, and each one's tree, score and likeness."""
 
     detections: Detections
     posed: Any
+    score: Float[np.ndarray, " detection"]
+    likeness: Float[np.ndarray, "detection feature"]
     p_unlisted: float = np.nan
 
 
 def _no_finds() -> _Frame:
     empty: Any = np.zeros(0)
     tree = Tree(*[empty] * len(Tree._fields))
-    return _Frame(Detections.none(0), PosedTree(tree, *[empty] * (len(PosedTree._fields) - 1)))
+    posed = PosedTree(tree, *[empty] * (len(PosedTree._fields) - 1))
+    return _Frame(Detections.none(0), posed, empty, np.zeros((0, LENGTH), "f"))
 
 
 class _State(NamedTuple):
@@ -77,10 +85,13 @@ class GatedSearch:
 
     windows: Windows
     motion: Motion
-    threshold: float
-    n_objects: int | None
+    settings: Settings
     block: int
-    learns_motion: bool
+
+    @property
+    def n_objects(self) -> int | None:
+        """Their number, if it is known."""
+        return self.settings.n_objects
 
     def blank(self) -> tuple[_State, _Frame]:
         """The state before the first frame, and a frame with no detections."""
@@ -117,12 +128,16 @@ class GatedSearch:
         def node_at(frame: int, row: int) -> Node:
             posed = take(film[frame].posed, row)
             node = self.windows.grammar.translator.node(posed, self.windows.poses[posed.tree.level])
-            return replace(node, score=float(film[frame].detections.log_ratio[row]))
+            return replace(node, score=float(film[frame].score[row]))
+
+        def nodes(frames: np.ndarray, rows: np.ndarray, motion: Motion) -> list[Node]:
+            return list(map(node_at, frames, rows))
 
         detections, slots = [x.detections for x in film], len(state.beliefs.log_gone)
         estimates = [x.p_unlisted for x in film if np.isfinite(x.p_unlisted)]
         grid = self.windows.grid._replace(p_unlisted=float(np.median(estimates or [0])))
-        return tracks_of(detections, elapsed, node_at, self.motion, grid, slots, self.learns_motion)
+        seen = detections, [x.likeness for x in film], elapsed
+        return tracks_of(*seen, nodes, self.settings, self.motion, grid, slots)
 
     def _search_whole(self, state: _State, picture: np.ndarray, elapsed: float) -> _Step:
         whole, gates = self.windows.whole, self._predictions(state.beliefs, elapsed)
@@ -135,18 +150,21 @@ class GatedSearch:
             return any(self.windows.covers(gate, pose, mirrored, margin=2) for gate in gates)
 
         visible = np.flatnonzero(_p_visible(beliefs) > 0.5).tolist()
-        strayed = not all(map(is_gated, visible)) and not _is_lost(state.beliefs)
+        strayed = not all(map(is_gated, visible))
         return step._replace(missed_by_gates=step.missed_by_gates or strayed)
 
     def _search_gates(self, state: _State, picture: np.ndarray, elapsed: float) -> _Step | None:
-        """A search of the gates alone, or None if the whole frame is needed."""
-        if _is_lost(state.beliefs) or elapsed > _LONGEST_GATED:
+        """A search of the gates alone, or None if the whole frame is needed.
+
+        It is when an object has just been lost, which may only have outrun its gate.
+        """
+        if elapsed > _LONGEST_GATED:
             return None
         if not (expected := self._predictions(state.beliefs, elapsed)):
             return _Step(state, _no_finds(), missed_by_gates=False)
         windows = self.windows.about(expected)
         step = windows and self._detect_and_filter(state, picture, elapsed, *windows)
-        return None if not step or _is_lost(step.state.beliefs) else step
+        return None if not step or _n_lost(step.state.beliefs) > _n_lost(state.beliefs) else step
 
     def _predictions(self, beliefs: Any, elapsed: float) -> list[tuple[np.ndarray, bool]]:
         """The pose and mirroring at the middle of each gate for the next frame."""
@@ -173,14 +191,14 @@ class GatedSearch:
         grammar, beliefs, n_peaks = self.windows.grammar, state.beliefs, state.n_peaks
         seen = take(prepared(grammar.viewer, picture[None]), 0)
         n_faint = 1 + np.sum(beliefs.log_gone < np.log1p(-LEAST_EXISTENCE)) + (self.n_objects or 0)
-        limits = self.threshold, np.int32(self.n_objects or ANY_NUMBER), np.int32(n_faint)
+        limits = self.settings.threshold, np.int32(self.n_objects or ANY_NUMBER), np.int32(n_faint)
         is_first = state.n_peaks == 0
         while True:
             slots = len(beliefs.log_gone)
             capacity = padded_length(slots, FIRST_SLOTS)
             n_peaks = max(n_peaks, _PEAKS_PER_OBJECT * capacity)
             found = side_by_side(detect, grammar.tables, lattice, seen, *limits, capacity, n_peaks)
-            detections, posed, complete, n_found, p_unlisted = jax.device_get(found)
+            detections, posed, score, complete, n_found, p_unlisted = jax.device_get(found)
             if not complete and n_peaks < _MOST_PEAKS:
                 n_peaks *= 4
                 continue
@@ -196,7 +214,10 @@ class GatedSearch:
         rows, detections = _prune_detections(detections, after)
         posed = take(posed._replace(tree=posed.tree._replace(level=levels[posed.tree.level])), rows)
         entered = np.any(trace.born & (after.log_gone < np.log(0.5)))
-        frame = _Frame(detections, posed, float(p_unlisted))
+        pose = detections.pose
+        matrices = Pose(np.exp(pose[:, 2]), pose[:, 3], detections.mirrored).matrix
+        looks = likenesses(picture, Frames(pose[:, :2] + 0.5, self.windows.grid.radius * matrices))
+        frame = _Frame(detections, posed, score[rows], looks, float(p_unlisted))
         return _Step(_State(after, n_peaks), frame, missed_by_gates=bool(entered))
 
 
@@ -211,9 +232,9 @@ def _p_visible(beliefs: Any) -> np.ndarray:
     return np.sum(np.exp(beliefs.log_weight) * (beliefs.detection != HIDDEN), axis=1)
 
 
-def _is_lost(beliefs: Any) -> bool:
-    """Whether some object is more likely hidden than visible or gone."""
-    return bool(np.any(1 - np.exp(beliefs.log_gone) - _p_visible(beliefs) > 0.5))
+def _n_lost(beliefs: Any) -> int:
+    """How many objects are more likely hidden than visible or gone."""
+    return int(np.sum(1 - np.exp(beliefs.log_gone) - _p_visible(beliefs) > 0.5))
 
 
 def _prune_detections(detections: Any, beliefs: Any) -> tuple[np.ndarray, Detections]:

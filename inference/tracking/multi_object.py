@@ -1,6 +1,6 @@
 """Multi-object tracking with a grammar as the detector.
 
-`gating.py` searches the frames, and `smoothing.py` makes the tracks.
+`gating.py` searches the frames, and `assembling.py` makes the tracks.
 """
 
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ def track(
 ) -> Tracks:
     """Follow any number of objects through a film, as they enter, cross, hide and leave.
 
-    Each frame is searched near the objects' predictions, and everywhere while one is lost.
+    Each frame is searched near the objects' predictions, and every few frames everywhere.
 
     Args:
         grammar: The prior over each frame.
@@ -75,6 +75,6 @@ def track(
         windows = Windows(grammar, poses, grammar.lattice(first.shape[:2], poses))
         size = windows.size * grammar.stride * float(np.median([pose.scale for pose in poses]))
         guess = settings.first_motion(size, grammar.stride)
-        return GatedSearch(windows, guess, settings.threshold, n_objects, search_every, not motion)
+        return GatedSearch(windows, guess, settings, search_every)
 
     return track_film(frames, grammar.viewer.image_channels, searcher_for, progress, store)

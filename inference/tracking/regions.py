@@ -69,7 +69,7 @@ def crop_to_squares(
 def view_frame(
     front: AbstractFrontEnd, picture: np.ndarray, centers: np.ndarray, form: np.ndarray, shape: Any
 ) -> FrameView:
-    """Prepare a frame. A network sees only the squares to search, so that its patches are fine."""
+    """Prepare a frame. The network of an older file sees only the squares to search."""
     pixels = planes_of(picture, front.color)
     if pixels.dtype != np.float32:  # A large offset would not survive the change of type.
         pixels = pixels - pixels.min().astype(float)

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from compjax.core.chunking import padded_rows
 from compjax.core.compiling import stage
 from compjax.core.logs import IMPOSSIBLE, possible
 from compjax.core.peaks import is_peak, parabola_peak
@@ -83,10 +84,12 @@ def track_frame(
     beliefs: Beliefs,
     frame: FrameView,
     centers: Float[np.ndarray, "square 2"],
-    form: Float[np.ndarray, " 3"],
     marked: Float[np.ndarray, " 3"],
     elapsed: float,
-) -> tuple[Appearance, Beliefs, FrameResult]:
+    colors: Float[np.ndarray, "square side side"],
+    last: FrameResult,
+    n_frames: int,
+) -> tuple[Appearance, Beliefs, FrameResult, float]:
     """Track the object through one frame, and learn from it as far as it is surely the object.
 
     Args:
@@ -98,15 +101,24 @@ def track_frame(
         beliefs: The filter's beliefs before this frame.
         frame: The new frame, as the front end sees it.
         centers: The middles of the squares to search.
-        form: The object's log-height, log-width and angle.
-        marked: Its log-height, log-width and angle in the marked frame.
+        marked: The object's log-height, log-width and angle in the marked frame.
         elapsed: The time since the frame before, in usual intervals.
+        colors: What the object's colours add to its log-ratio in each square.
+        last: What the frame before showed.
+        n_frames: How many frames this one is to be learned for. With 0, a sure object is only placed.
 
     Returns:
-        The appearance and the beliefs after this frame, and what it showed.
+        The appearance and the beliefs after this frame, what it showed, and how much was learned.
     """
+    form = last.form
     chart = _chart(tables, appearance, *frame.cells(centers, form[None], 2))
-    detections = _detect(chart, frame.corner, form, shape=frame.shape)
+    detections = _detect(
+        chart,
+        padded_rows(colors.astype(np.float32), SQUARES),
+        frame.corner,
+        form,
+        shape=frame.shape,
+    )
     # The usual interval stays a constant, since following magnifies any change in rounding.
     uneven = {} if elapsed == 1 else {"elapsed": elapsed}
     beliefs, _ = filter_step(motion, grid, beliefs, detections, **uneven)
@@ -115,7 +127,9 @@ def track_frame(
     row, p_visible = beliefs.detection[0, weights.argmax()], weights.max()
     weight = np.float32(p_visible * appearance.adaptation.on_target(detections.log_ratio[row]))
     if weight < appearance.adaptation.least_weight:
-        return appearance, beliefs, unrefined(detections, form, appearance, memory=0.0)
+        return appearance, beliefs, unrefined(detections, form, appearance, memory=0.0), 0.0
+    if not n_frames and last.memory and weight > appearance.adaptation.confident:
+        return appearance, beliefs, last._replace(detections=detections), 0.0
 
     # A line search along each of the steps, about the best detection.
     trials = form + np.vstack([np.zeros(3), _STEPS, -_STEPS])
@@ -128,11 +142,12 @@ def track_frame(
     )  # It keeps the area.
     form[:2] += (stretch, -stretch)
     form[:2] = np.clip(form[:2], np.log(LEAST_SIDE), np.log(2 * np.max(grid.shape)))
+    weight *= max(n_frames, 1)
     pose = np.array(detections.pose)
     pose[row, :2] = center + frame.corner
     learned, memory = _updated(first, appearance, frame.about(pose[row, :2], form), weight)
     found = FrameResult(detections._replace(pose=pose), form, parts, variances, float(memory))
-    return learned, beliefs, found
+    return learned, beliefs, found, float(weight)
 
 
 def squares_to_search(
@@ -205,10 +220,13 @@ def _chart(tables: Tables, appearance: Appearance, lattice: Lattice, cells: Arra
 
 
 @stage("loops", static=("shape",))
-def _detect(chart: Chart, corner: Array, form: Array, shape: tuple[int, int]) -> Detections:
+def _detect(
+    chart: Chart, colors: Array, corner: Array, form: Array, shape: tuple[int, int]
+) -> Detections:
     """The highest local maxima of the object's log-ratio in the searched squares."""
     lattice = chart.lattice
     odds = as_squares(jnp.where(lattice.used[:, None, None], chart.inside[-1], IMPOSSIBLE))
+    odds += colors
     # Near a square's edge, a template would hang over it.
     from_edge = np.minimum(np.arange(SIDE), np.arange(SIDE)[::-1])
     inner = np.outer(*(from_edge >= side // 2 - 1 for side in shape))[None]

@@ -1,10 +1,10 @@
-"""From each frame's detections to whole tracks, by forward-backward smoothing.
+"""From each frame's detections to paths, by forward-backward smoothing.
 
-The smoothing is over which hypothesis holds in each frame. The poses are those of the detections.
+The smoothing is over which hypothesis holds in each frame.
 """
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -16,18 +16,14 @@ from compjax.core.chunking import padded_length
 from compjax.core.compiling import stage
 from compjax.core.matching import einsum
 from compjax.inference.tracking.filtering import filter_frames
-from compjax.inference.tracking.noise import learn_motion
 from compjax.inference.tracking.state import (
     HIDDEN,
-    LEAST_EXISTENCE,
     MAX_OBJECTS,
     Beliefs,
     Detections,
     Grid,
     Trace,
 )
-from compjax.scenes import Node
-from compjax.scenes.results.tracks import Track, Tracks, hidden_at
 from compjax.scenes.writing.motion import Motion, is_lasting
 
 HYPOTHESES = 16  # For each object. More keep doubts open longer, and a trace grows as their square.
@@ -36,7 +32,6 @@ _BLOCK = 64  # Frames in one scan. All films share its program.
 _LEAST_CAPACITY = (
     32  # Rows of detections in a frame. It is padded to a power of 2, for few programs.
 )
-_ROUNDS = 2  # Of learning the motion. The paths hardly change after that.
 # A doubtful detection still places an object better than coasting does.
 _LEAST_P_DETECTED = 0.2
 
@@ -48,6 +43,7 @@ class Path(NamedTuple):
         visible: The smoothed chance that it is visible, and `exists` that it is there at all.
         detection: Its likeliest detection, or `HIDDEN`.
         center: The filter's place for it, under its likeliest hypothesis.
+        swap: The chance that from here on it is another object than before.
     """
 
     first: int
@@ -55,38 +51,7 @@ class Path(NamedTuple):
     exists: Float[np.ndarray, " frame"]
     detection: Int[np.ndarray, " frame"]
     center: Float[np.ndarray, "frame 2"]
-
-
-def tracks_of(
-    film: Sequence[Detections],
-    elapsed: Float[np.ndarray, " frame"],
-    node_at: Callable[[int, int], Node],
-    motion: Motion,
-    grid: Grid,
-    slots: int,
-    learns: bool,
-) -> Tracks:
-    """The tracks through some detections.
-
-    Args:
-        film: Each frame's detections, on the host and without spare rows.
-        elapsed: The time before each frame, in usual intervals.
-        node_at: The node for a frame and a row of its detections.
-        motion: The state equation, or the first guess at it.
-        grid: The lattice of poses.
-        slots: The most objects at once in the first pass.
-        learns: Whether to learn the motion.
-
-    Returns:
-        The tracks of objects that are probably visible in some frame, best first.
-    """
-    guess, paths = motion, list(smoothed_paths(film, elapsed, motion, grid, slots))
-    for _ in range(_ROUNDS if learns else 0):
-        measured = [_measurements(film, path) for path in paths]
-        motion = learn_motion(guess, grid, measured, [elapsed[path.first :] for path in paths])
-        paths = list(smoothed_paths(film, elapsed, motion, grid, slots))
-    tracks = sorted((_track(film, node_at, x) for x in paths), key=lambda track: -track.score)
-    return Tracks(tuple(tracks), len(film), tuple(map(int, grid.shape)), motion)
+    swap: Float[np.ndarray, " frame"]
 
 
 @stage("glue")
@@ -153,7 +118,7 @@ def smoothed_paths(
     for slot in range(slots):
         ends = [*np.flatnonzero(born[:, slot]).tolist(), len(film)]
         for first, last in itertools.pairwise(ends):
-            path = Path(first, *(x[first:last, slot] for x in columns))
+            path = Path(first, *(x[first:last, slot] for x in columns), np.zeros(last - first))
             if (path.detection == HIDDEN).all():  # It still needs a box, from where it began.
                 path.detection[0] = likeliest[first, slot]
             if is_lasting(motion) or path.visible.max() > 0.5:
@@ -177,40 +142,3 @@ def _path_columns(trace: Any, weights: Float[np.ndarray, "frame slot hypothesis"
     index = (*np.indices(best.shape), best)
     detection = np.where(is_shown, trace.detection[index], HIDDEN)
     return visible, weights.sum(axis=-1), detection, trace.center[index]
-
-
-def _measurements(film: Sequence[Detections], path: Path) -> tuple[np.ndarray, ...]:
-    """A path as `learn_motion` takes it, up to the last frame in which it is probably visible."""
-    rows = path.detection[: 1 + np.flatnonzero(path.visible > 0.5).max(initial=0)]
-    poses = [
-        film[path.first + i].pose[x] if x != HIDDEN else np.zeros(4) for i, x in enumerate(rows)
-    ]
-    return np.array(poses), rows != HIDDEN, path.visible[: len(rows)]
-
-
-def _track(film: Sequence[Detections], node_at: Callable[[int, int], Node], path: Path) -> Track:
-    """A path as a user sees it, with a node for each frame in which its object exists."""
-    rows = path.detection
-    seen = np.flatnonzero(rows != HIDDEN)
-    found = {i: node_at(path.first + i, rows[i]) for i in seen.tolist()}
-    # Between two detections a hidden object goes straight. After the last, the prediction stands.
-    steps, places = np.arange(len(rows)), np.transpose([x.center for x in found.values()])
-    centers = np.column_stack([np.interp(steps, seen, axis) for axis in places])
-    centers[seen[-1] + 1 :] = path.center[seen[-1] + 1 :]
-    latest = seen[np.maximum(np.searchsorted(seen, steps, "right") - 1, 0)]
-
-    has_node = (path.exists > 0.5) | (rows != HIDDEN)
-    first, last = np.flatnonzero(has_node | (path.visible > LEAST_EXISTENCE))[[0, -1]].tolist()
-    nodes = tuple(
-        (found.get(i) or hidden_at(found[latest[i]], centers[i])) if has_node[i] else None
-        for i in range(first, last + 1)
-    )
-    score = sum(path.visible[i] * film[path.first + i].log_ratio[rows[i]] for i in found)
-    return Track(
-        kind=found[seen[0]].kind,
-        stay_probability=path.visible[first : last + 1].astype(float),
-        stay_nodes=nodes,
-        score=float(score),
-        n_before=path.first + first,
-        n_after=len(film) - (path.first + last + 1),
-    )

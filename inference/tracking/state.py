@@ -65,6 +65,7 @@ class Grid(NamedTuple):
         n_poses: How many poses there are in a frame.
         p_unlisted: The probability that a visible object is at none of the detections.
         radius: About that of an object at scale 1, in pixels.
+        aspect: Its height over its width.
     """
 
     steps: Float[Array, " 4"]
@@ -72,6 +73,12 @@ class Grid(NamedTuple):
     n_poses: Float[Array, ""]
     p_unlisted: float = 0.0
     radius: float = 0.0
+    aspect: float = 1.0
+
+    @property
+    def reach(self) -> Any:
+        """From an object's middle to its sides, down and across."""
+        return self.radius * self.aspect ** np.array([0.5, -0.5])
 
 
 class Beliefs(NamedTuple):

@@ -1,10 +1,6 @@
-"""The first pass with a detector whose scores are calibrated: every frame is parsed whole.
+"""The first pass with a detector: every frame is parsed whole."""
 
-A score is log-odds, and the filter wants a log-ratio. So the prior odds of one place are taken
-off: the frame's expected number of objects, over its number of places.
-"""
-
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,118 +8,161 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import expit
 
-from compjax.core.boxes import centers, sides
-from compjax.core.chunking import padded_length
-from compjax.core.logs import IMPOSSIBLE
+from compjax.core.boxes import centered, centers
+from compjax.core.mipmap import Frames
 from compjax.core.pytrees import take
+from compjax.inference.tracking.candidates import FAINTEST, Candidates, n_kept, tracks_through
+from compjax.inference.tracking.likeness import likenesses
+from compjax.inference.tracking.series import lag_products, smoothed
 from compjax.inference.tracking.settings import Settings
-from compjax.inference.tracking.smoothing import tracks_of
-from compjax.inference.tracking.state import FIRST_SLOTS, Detections, Grid, check_room
-from compjax.scenes import Node, Parse, Tracks
+from compjax.inference.voting.sizes import best_reading, gain_of
+from compjax.scenes import Motion, Node, Parse, Tracks
 
-_FAINTEST = 4.0  # Nats below the threshold, down to which a candidate can carry a track on.
-_SPARE = 16  # A frame keeps so many faint candidates, and one more for each object.
-# Boxes lie on no lattice. These steps, in an object's side and in log-size, stand for their error.
-_PLACE_STEP, _SIZE_STEP = 0.1, 0.25
+_SURVEY_EVERY = 16  # Frames, until one shows a sure object.
+_LEAST_GROWTH = 0.01
 
 
 class _Frame(NamedTuple):
-    """What is kept of a frame: its candidates, best first."""
+    """What is kept of a frame."""
 
-    box: Float[np.ndarray, "candidate 4"]
-    kind: Int[np.ndarray, " candidate"]
-    score: Float[np.ndarray, " candidate"]
+    candidates: Candidates
     scale: Float[np.ndarray, " candidate"]
     visible: Float[np.ndarray, " candidate"]
 
 
+class _State(NamedTuple):
+    """The number of frames so far, and which reading of the objects' size holds, or -1."""
+
+    n_frames: int = 0
+    reading: int = -1
+
+
 @dataclass(frozen=True, eq=False)
 class WholeSearch:
-    """A `Searcher` for objects without parts. Its state is the number of frames so far.
+    """A `Searcher` for objects without parts.
 
     Attributes:
-        parse: From a picture, and a `threshold` or `n_objects`, to its objects, best first.
+        parse: From a picture, scales, a `threshold` and `n_objects` to its objects, best first.
         kinds: What they may be called.
         shape: The rows and columns of a frame.
+        readings: Scales to choose among, from the largest. A film's objects are often further off
+            than those of training, and the first frame that shows one surely decides.
     """
 
     parse: Callable[..., Parse]
     kinds: tuple[str, ...]
     shape: tuple[int, ...]
     settings: Settings
+    readings: Sequence[Any] = (None,)
     block: int = 1
 
-    def blank(self) -> tuple[int, _Frame]:
+    def blank(self) -> tuple[_State, _Frame]:
         """The state before the first frame, and a frame with no candidates."""
-        return 0, self._packed(())
+        return _State(), self._packed(np.zeros((1, 1, 1)), Parse((), (), (1, 1)))
 
-    def begin(self, picture: np.ndarray) -> tuple[int, _Frame]:
+    def begin(self, picture: np.ndarray) -> tuple[_State, _Frame]:
         """Search the first frame. Objects of a known number start there, whatever they score."""
-        return 1, self._search(picture, 0, self.settings.n_objects)
+        return self._search(_State(), picture, self.settings.n_objects)
 
     def advance(
-        self, state: int, pictures: list[np.ndarray], elapsed: list[float]
-    ) -> tuple[int, list[_Frame]]:
+        self, state: _State, pictures: list[np.ndarray], elapsed: list[float]
+    ) -> tuple[_State, list[_Frame]]:
         """Search some more frames, each by itself."""
-        return state + len(pictures), [self._search(x, i) for i, x in enumerate(pictures, state)]
+        found = []
+        for picture in pictures:
+            state, frame = self._search(state, picture)
+            found.append(frame)
+        return state, found
 
     def tracks(
-        self, state: int, film: list[_Frame], elapsed: Float[np.ndarray, " frame"]
+        self, state: _State, film: list[_Frame], elapsed: Float[np.ndarray, " frame"]
     ) -> Tracks:
         """Filter and smooth over the candidates of all the frames."""
-        threshold, n_objects, motion = self.settings
-        starts = [x.score > threshold for x in film]
-        if n_objects:
-            first = np.argmax([len(x.score) > 0 for x in film])
-            starts = [np.full(len(x.score), i == first) for i, x in enumerate(film)]
-        lengths = np.concatenate([sides(x.box[own]) for x, own in zip(film, starts, strict=True)])
-        size = float(np.median(lengths if len(lengths) else self.shape))
-        step = _PLACE_STEP * size
-        steps, shape = np.array([step, step, _SIZE_STEP, 0]), np.array(self.shape, float)
-        arrays: Any = {"steps": steps, "shape": shape, "n_poses": np.array(shape.prod() / step**2)}
-        grid = Grid(**arrays, radius=size / 2)
 
-        def node_at(frame: int, row: int) -> Node:
-            box, kind, score, scale, visible = (x.tolist() for x in take(film[frame], row))
-            center = tuple((centers(np.array(box)) - 0.5).tolist())
-            more: Any = {"probability": float(expit(score)), "size": tuple(box[2:])}
-            return Node(
-                self.kinds[kind], score, tuple(box), center, scale, {}, visible=visible, **more
+        def nodes(frames: np.ndarray, rows: np.ndarray, motion: Motion) -> list[Node]:
+            found = [take(film[x], row) for x, row in zip(frames, rows, strict=True)]
+            boxes = _steadied(
+                frames,
+                *(
+                    np.array([getattr(x.candidates, name) for x in found])
+                    for name in ("center", "size")
+                ),
+                motion,
             )
+            return list(map(self._node, found, boxes))
 
-        detections = [self._detections(*x, grid) for x in zip(film, starts, strict=True)]
-        slots = n_objects or padded_length(max(int(x.sum()) for x in starts), FIRST_SLOTS)
-        guess = self.settings.first_motion(size, step)
-        return tracks_of(detections, elapsed, node_at, guess, grid, slots, motion is None)
-
-    def _search(self, picture: np.ndarray, number: int, count: int | None = None) -> _Frame:
-        threshold, n_objects, _ = self.settings
-        try:
-            found = self.parse(picture, threshold=min(threshold, 0) - _FAINTEST, n_objects=count)
-        except ValueError as error:
-            raise ValueError(f"frame {number}: {error}") from None
-        check_room(n_objects or sum(x.score > threshold for x in found.objects))
-        n_likely = n_objects or sum(x.score > min(threshold, 0) for x in found.objects)
-        return self._packed(found.objects[: 2 * n_likely + _SPARE])
-
-    def _packed(self, nodes: tuple[Node, ...]) -> _Frame:
-        boxes = np.reshape([x.box for x in nodes], (-1, 4))
-        kinds = np.array([self.kinds.index(x.kind) for x in nodes], int)
-        return _Frame(
-            boxes, kinds, *np.reshape([(x.score, x.scale, x.visible) for x in nodes], (-1, 3)).T
+        return tracks_through(
+            [x.candidates for x in film], elapsed, nodes, self.shape, self.settings
         )
 
-    def _detections(self, frame: _Frame, may_start: np.ndarray, grid: Grid) -> Detections:
-        count = len(frame.score)
-        log_prior = np.log(max(expit(frame.score).sum(), 1) / grid.n_poses)
-        log_birth = log_prior - (0 if self.settings.n_objects else self.settings.threshold)
-        log_scale = np.log(sides(frame.box) / (2 * grid.radius))
-        fields: Any = {
-            "pose": np.column_stack([centers(frame.box) - 0.5, log_scale, np.zeros(count)]),
-            "mirrored": np.zeros(count, bool),
-            "kind": frame.kind,
-            "log_ratio": frame.score - log_prior,
-            "log_birth": np.where(may_start, log_birth, IMPOSSIBLE),
-            "site": np.arange(count),  # The detector has chosen among rivals already.
+    def _node(self, found: _Frame, box: np.ndarray) -> Node:
+        (score, kind, *_), center = found.candidates, tuple((centers(box) - 0.5).tolist())
+        more: Any = {
+            "probability": float(expit(score)),
+            "size": tuple(box[2:].tolist()),
+            "visible": float(found.visible),
         }
-        return Detections(**fields)
+        return Node(
+            self.kinds[kind],
+            float(score),
+            tuple(box.tolist()),
+            center,
+            float(found.scale),
+            {},
+            **more,
+        )
+
+    def _search(
+        self, state: _State, picture: np.ndarray, count: int | None = None
+    ) -> tuple[_State, _Frame]:
+        number, reading = state
+        surveys = reading < 0 and number % _SURVEY_EVERY == 0
+        least = min(self.settings.threshold, 0) - FAINTEST
+        try:
+            tried = self.readings if surveys else [self.readings[max(reading, 0)]]
+            parses = [self.parse(picture, x, threshold=least, n_objects=count) for x in tried]
+        except ValueError as error:
+            raise ValueError(f"frame {number}: {error}") from None
+        scores = [np.array([x.score for x in own.objects]) for own in parses]
+        if surveys and any(map(gain_of, scores)):
+            reading = best_reading(scores)
+        return _State(number + 1, reading), self._packed(picture, parses[max(reading, 0) * surveys])
+
+    def _packed(self, picture: np.ndarray, parse: Parse) -> _Frame:
+        nodes = parse.objects[: n_kept([x.score for x in parse.objects], self.settings)]
+        boxes = np.reshape([x.box for x in nodes], (-1, 4))
+        kinds = np.array([self.kinds.index(x.kind) for x in nodes], int)
+        score, scale, visible = np.reshape(
+            [(x.score, x.scale, x.visible) for x in nodes], (-1, 3)
+        ).T
+        looks = likenesses(
+            picture, Frames(centers(boxes), boxes[:, None, 2:] / 2 * np.eye(2)), parse.owners
+        )
+        return _Frame(
+            Candidates(score, kinds, centers(boxes) - 0.5, boxes[:, 2:], 0 * score, looks),
+            scale,
+            visible,
+        )
+
+
+def _steadied(
+    frames: Int[np.ndarray, " box"],
+    middles: Float[np.ndarray, "box 2"],
+    sizes: Float[np.ndarray, "box 2"],
+    motion: Motion,
+) -> Float[np.ndarray, "box 4"]:
+    """One object's boxes without their jitter."""
+    steps = frames - frames[0]
+    values, seen = np.zeros((steps[-1] + 1, 4)), np.zeros(steps[-1] + 1, bool)
+    values[steps], seen[steps] = np.hstack([middles, np.log(sizes)]), True
+    swerve = motion.acceleration**2 + 2 * motion.drift**2 + 1e-6
+    middles = smoothed(values[:, :2], seen / (motion.jitter**2 + 1e-6), (1, -2, 1), swerve)
+    # Jitter shows as a step that the next one takes back.
+    square, product = lag_products(
+        np.diff(values[:, 2:], axis=0, prepend=0), np.append(False, seen[1:] & seen[:-1])
+    )
+    jitter, growth = max(-product, 1e-9), max(square + 2 * product, _LEAST_GROWTH**2)
+    log_sizes = smoothed(
+        values[:, 2:], seen / jitter, (-1, 1), min(growth, motion.growth**2 + _LEAST_GROWTH**2)
+    )
+    return centered(middles[steps] + 0.5, np.exp(log_sizes[steps]))

@@ -53,13 +53,22 @@ class Folds:
     folds: Sequence[Int[np.ndarray, " anchor"]]
 
     @classmethod
-    def of(cls, marks: Sequence[Marks]) -> "Folds":
-        """Whole pictures, with each class's spread over the folds; or if they are few, marks."""
-        if sum(len(x.boxes) > 0 for x in marks) >= _FEWEST_PICTURES:
+    def of(cls, marks: Sequence[Marks], in_runs: bool = False) -> "Folds":
+        """Whole pictures, with each class's spread over the folds; or if they are few, marks.
+
+        `in_runs` keeps neighbours together instead, since a film's frames would vouch for theirs.
+        """
+        is_marked, anywhere = np.array([len(x.boxes) > 0 for x in marks]), KDTree(np.zeros((1, 2)))
+        if in_runs and is_marked.sum() >= _FEWEST_PICTURES:
+            count = min(int(is_marked.sum()), MOST_FOLDS)
+            runs = (is_marked.cumsum() - 1).clip(0) * count // is_marked.sum()
+            own = np.where(is_marked, runs, np.arange(len(marks)) % count)
+            return cls(count, [anywhere] * len(marks), list(own[:, None]))
+        if is_marked.sum() >= _FEWEST_PICTURES:
             sizes = np.bincount(np.concatenate([x.classes for x in marks]))
             rarest = [min(((sizes[c], c) for c in x.classes), default=(np.inf, 0)) for x in marks]
             order = sorted(range(len(marks)), key=rarest.__getitem__)
-            count, anywhere = min(len(marks), MOST_FOLDS), KDTree(np.zeros((1, 2)))
+            count = min(len(marks), MOST_FOLDS)
             return cls(count, [anywhere] * len(marks), list(np.argsort(order)[:, None] % count))
         places = [centers(x.boxes) if len(x.boxes) else np.zeros((1, 2)) for x in marks]
         starts = np.cumsum([0] + [len(x.boxes) for x in marks])

@@ -91,6 +91,14 @@ def beliefs(
     )
 
 
+def outline_by_color(pixels: Float[np.ndarray, "28 28 channel"]) -> Float[np.ndarray, "28 28"]:
+    """`beliefs` for one frame's pixels, when nothing is known of its object but the box."""
+    colors = np.broadcast_to(pixels, (1, POINTS, POINTS, 3)).astype(np.float32)
+    return np.asarray(_beliefs(colors, None, ellipse()[None].astype(np.float32), _GAINS[:1], None))[
+        0
+    ]
+
+
 def tightened(outlines: Outlines, scene: Scene, candidates: Candidates) -> Candidates:
     """Candidates, of which the plausible ones have had their boxes pulled to their outlines."""
     boxes, plausible = candidates.boxes.copy(), candidates.rank > _PLAUSIBLE

@@ -25,6 +25,9 @@ _UNSEEN_SPREAD = 0.3  # Over the number of marks, this is added to the deviation
 _PATCHES_ACROSS = 6  # A smallish object should span so many patches, if time allows.
 _FEWEST_PATCHES = 676  # Outlines need so many.
 _NATIVE_PATCH, _LEAST_PATCH = 14, 5  # In pixels. Enlarging more shows a network nothing new.
+_SURE = 1.0  # The log-odds from which an object speaks for a reading of its picture's size.
+_TO_PREFER = 1.3  # A finer reading must find so much more, since it has more to mistake.
+_FINER = 1 / 3  # For objects a quarter the size, this takes 2.5 times the patches, and not 16.
 
 
 @storable("sizes")
@@ -104,10 +107,15 @@ class Sizes:
             return [same_view if self.with_frame else same_pixels]
         return sorted([same_view, same_pixels], reverse=True)
 
-    def patch_in(self, shape: Sequence[int], zoom: float) -> float:
-        """The side of a patch in a picture. Only a large one gets more than the usual most."""
+    def patch_in(self, shape: Sequence[int], zoom: float, scale: float = 1.0) -> float:
+        """The side of a patch in a picture.
+
+        Only a large picture gets more patches than the usual most, and so does a search for
+        objects that are smaller by `scale`.
+        """
         affordable = math.sqrt(shape[0] * shape[1] / PATCHES[-1])
-        return max(self.patch * zoom, min(affordable, max(_NATIVE_PATCH, self.searched[0] * zoom)))
+        finest = min(affordable, max(_NATIVE_PATCH, self.searched[0] * zoom))
+        return max(self.patch * zoom, finest * min(scale, 1) ** _FINER)
 
     def scaled(self, scales: Sequence[float]) -> Self:
         """The sizes of a search for objects that are smaller or larger by some factors."""
@@ -150,3 +158,16 @@ class Sizes:
         check_shapes(self, aspect_slack=(len(self.usual),))
         for name in ("pictures", "searched", "usual", "patch"):
             check_range(name, np.asarray(getattr(self, name), float), 0.1, 1e6)
+
+
+def gain_of(log_odds: np.ndarray) -> float:
+    """How much the objects of one reading of a picture's size speak for it."""
+    return float(log_odds[log_odds > _SURE].sum())
+
+
+def best_reading(log_odds: Sequence[np.ndarray]) -> int:
+    """Which reading to believe, given the objects of each, from the coarsest to the finest."""
+    gains = np.array([gain_of(x) for x in log_odds])
+    if not gains.any():  # Where all find next to nothing, none is to add to it.
+        return int(np.argmin([np.logaddexp(0, x).sum() for x in log_odds]))
+    return int(np.argmax(gains / _TO_PREFER ** np.arange(len(gains))))

@@ -25,13 +25,10 @@ from compjax.inference.voting.looks import INNER, Look, frames_of, judge, see
 from compjax.inference.voting.odds import Odds
 from compjax.inference.voting.outlines import Outlines, tightened
 from compjax.inference.voting.scene import Scene, features_at, scene_of
-from compjax.inference.voting.sizes import Sizes
+from compjax.inference.voting.sizes import Sizes, best_reading
 from compjax.inference.voting.votes import Votes, features_of, propose
 from compjax.io.schema import check_length, check_shapes
 from compjax.io.storage import storable
-
-_SURE = 1.0  # The log-odds from which an object speaks for a reading of its picture's size.
-_TO_PREFER = 1.3  # The finer reading must find so much more, since it has more to mistake.
 
 
 @storable("voter")
@@ -90,16 +87,14 @@ def search(voter: Voter, picture: np.ndarray, poses: Sequence[Pose]) -> Search:
     least = voter.sizes.searched[0] * min(zooms) * min(x.scale for x in poses)
     pixels = voter.exposure.levelled(picture, voter.color, least)
     found = [_at_zoom(voter, pixels, zoom, poses) for zoom in zooms]
-    gains = [x.log_odds[x.log_odds > _SURE].sum() for x in found]
-    if not any(gains):  # Where both readings find next to nothing, neither is to add to it.
-        return min(found, key=lambda x: np.logaddexp(0, x.log_odds).sum())
-    return found[-1] if gains[-1] > _TO_PREFER * gains[0] else found[0]
+    return found[best_reading([x.log_odds for x in found])]
 
 
 def _at_zoom(voter: Voter, pixels: np.ndarray, zoom: float, poses: Sequence[Pose]) -> Search:
     scales, front = [x.scale for x in poses], voter.front_end
     sizes = voter.sizes.scaled(scales)
-    scene = scene_of(front, pixels, features_at(front, pixels, sizes.patch_in(pixels.shape, zoom)))
+    patch = sizes.patch_in(pixels.shape, zoom, min(scales))
+    scene = scene_of(front, pixels, features_at(front, pixels, patch))
     reach = sizes.searched[0] * zoom, sizes.searched[1] * zoom
     n_close = math.ceil(CLOSE_LOOKS * max(scene.size.prod() / (zoom * sizes.pictures[2]) ** 2, 1))
     found = []

@@ -51,16 +51,15 @@ def evaluate_boxes(
     marked, threshold = rows.by_picture(color=model.color), options["threshold"]
     pictures, as_coco = marked.pictures, is_from_coco(rows)
     search: Any = options | {"threshold": min(threshold, _LOW_THRESHOLD)}
-    least = threshold - (model.leeway if isinstance(model, SceneModel) else 0)
 
     def judge(index: int, picture: np.ndarray) -> tuple[_Outcome, Count, MaskTally | None]:
         found, own, tally = model.parse(picture, **search), truth[index], None
         outcome = _outcome(
-            found.objects, own, _matches(found.objects, own, overlap, as_coco), least
+            found.objects, own, _matches(found.objects, own, overlap, as_coco), threshold
         )
         masks = own.own_masks(marked.masks[index]) if found.owners is not None else None
         if masks is None:
-            passing = tuple(x for x in found.objects if x.score > least)
+            passing = tuple(x for x in found.objects if x.score > threshold)
             reported = replace(found, objects=passing, owners=None)
         else:  # The objects under the threshold have taken pixels from the others.
             reported = model.parse(picture, **options)

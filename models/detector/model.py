@@ -1,6 +1,5 @@
 """The detector: objects of one or more classes, with outlines, probabilities and a count."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,8 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
-from compjax.core.images import Images, Picture, check_picture
-from compjax.core.poses import Pose
+from compjax.core.images import Images, Picture
 from compjax.core.randomness import host_generator
 from compjax.front_ends.base import has_color
 from compjax.inference.scenes.independent import independent_posterior
@@ -23,13 +21,14 @@ from compjax.inference.voting.parsing import as_parse
 from compjax.inference.voting.voter import Search, Voter, search
 from compjax.io.schema import check_length
 from compjax.io.storage import storable
-from compjax.io.validation import whole_number
 from compjax.models.detector.boxes import SAME_BOX, checked_boxes, checked_unlike
 from compjax.models.detector.quality import Quality
+from compjax.models.searching import checked_limits, checked_search
 from compjax.scenes import Motion, Parse, Tracks
 from compjax.scenes.chart.lattice import Rotations, searched_poses
 
-_ANY_STEP = 30  # Degrees between the views for any rotation. The words bear half of that.
+# The scales at which a film is tried too, if its objects would then span so many pixels.
+_FURTHER_OFF, _LEAST_FURTHER_OFF = (0.5, 0.25), 40
 
 
 @storable("detector")
@@ -104,7 +103,7 @@ class Detector:
         Raises:
             ValueError: The picture is unusable, or is grey where the model needs colour.
         """
-        n_objects = _checked_limits(threshold, n_objects)
+        n_objects = checked_limits(threshold, n_objects)
         found = self._search(image, scales, rotations, mirror)
         known = checked_boxes(like, found.scene.size, "like")
         if len(known) and known[:, 2:].min() < 1:
@@ -151,7 +150,7 @@ class Detector:
         Returns:
             The best parse and its rivals, and the draws.
         """
-        rng, n_objects = host_generator(key), _checked_limits(threshold, n_objects)
+        rng, n_objects = host_generator(key), checked_limits(threshold, n_objects)
         found, none = self._search(image, scales, rotations, mirror), np.zeros((0, 4))
         best = as_parse(self.voter, found, self.kinds, threshold, n_objects, none, none)
         every = as_parse(self.voter, found, self.kinds, -np.inf, None, none, none)
@@ -175,8 +174,9 @@ class Detector:
 
         Args:
             frames: Pictures of one size, such as those of `io.read_frames`; or a path for that.
-            scales: As for `parse`.
-            rotations: Likewise.
+            scales: As for `parse`. By default it also tries objects of half and a quarter the size,
+                and keeps to the size at which it first finds one surely.
+            rotations: As for `parse`.
             mirror: Likewise.
             threshold: The least score with which an object starts a track. It is then followed
                 through frames in which it scores less.
@@ -197,15 +197,19 @@ class Detector:
         settings = Settings.checked(threshold, n_objects, motion, search_every)
         none = np.zeros((0, 4))
 
-        def parse(picture: np.ndarray, threshold: float, n_objects: int | None) -> Parse:
+        def parse(
+            picture: np.ndarray, scales: Any, threshold: float, n_objects: int | None
+        ) -> Parse:
             found = self._search(picture, scales, rotations, mirror)
             return as_parse(self.voter, found, self.kinds, threshold, n_objects, none, none)
 
         def searcher_for(first: np.ndarray) -> WholeSearch:
-            # Faulty poses are refused here, so that no frame is blamed for them.
-            _, own = check_picture(first, (1.0,) if scales is None else scales, channels="color")
-            self._views(own, rotations, mirror)
-            return WholeSearch(parse, self.kinds, first.shape[:2], settings)
+            checked_search(self, first, scales, rotations, mirror)  # So that no frame is blamed.
+            least = min(self.voter.sizes.zooms(first.shape)) * np.max(self.voter.sizes.usual)
+            further = [
+                (x,) for x in _FURTHER_OFF if x * least >= _LEAST_FURTHER_OFF and scales is None
+            ]
+            return WholeSearch(parse, self.kinds, first.shape[:2], settings, [scales, *further])
 
         return track_film(frames, "color" if self.color else None, searcher_for, progress, store)
 
@@ -216,29 +220,12 @@ class Detector:
         rotations: Rotations | None,
         mirror: bool | None,
     ) -> Search:
-        picture, scales = check_picture(
-            filled(image), (1.0,) if scales is None else scales, channels="color"
-        )
+        picture, views = checked_search(self, image, scales, rotations, mirror)
         if self.voter.needs_color and np.ptp(picture) > 0 and not has_color([picture]):
             raise ValueError(
                 "the picture is grey, and the model needs colour; fit one to grey pictures"
             )
-        return search(self.voter, picture, self._views(scales, rotations, mirror))
-
-    def _views(
-        self, scales: Sequence[float], rotations: Rotations | None, mirror: bool | None
-    ) -> Sequence[Pose]:
-        """The poses that were asked for, without the turns that it knows already."""
-        if isinstance(rotations, str) and rotations == "any":
-            rotations = range(0, 360, _ANY_STEP)
-        asked = searched_poses(
-            scales, (0,) if rotations is None else rotations, bool(mirror) and not self.mirror
-        )
-
-        def is_learned(angle: float) -> bool:
-            return isinstance(self.rotations, str) or angle % 360 in np.mod(self.rotations, 360)
-
-        return [x._replace(rotation=0.0) if is_learned(x.rotation) else x for x in asked]
+        return search(self.voter, picture, views)
 
     def _check_stored(self) -> None:
         check_length("kinds", self.kinds, len(self.voter.sizes.usual))
@@ -252,17 +239,3 @@ class Detector:
         poses = ", turned" * (self.rotations != (0,)) + ", mirrored" * self.mirror
         chosen = " (chosen)" * bool(self.losses)
         return f"Detector({kinds}{poses}, front end {self.front_end.name}{chosen})"
-
-
-def _checked_limits(threshold: float, n_objects: int | None) -> int | None:
-    if not math.isfinite(threshold):
-        raise ValueError(f"threshold must be a finite number, not {threshold}")
-    return None if n_objects is None else whole_number("n_objects", n_objects, 0)
-
-
-def filled(image: Any) -> Any:
-    """A picture whose masked pixels, if it has any, have its usual colour, and so show nothing."""
-    if not np.ma.isMaskedArray(image):
-        return image
-    usual = np.ma.filled(np.ma.median(image, axis=(0, 1)), 0)
-    return np.where(np.ma.getmaskarray(image), usual, image.data).astype(image.dtype)

@@ -1,7 +1,6 @@
 """Objects of one or more classes, learned from boxes or masks in whole pictures, or from crops."""
 
 import sys
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,12 +9,10 @@ from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
 
 from compjax.core.images import Images
 from compjax.core.randomness import host_generator
-from compjax.front_ends.base import AbstractFrontEnd, Recipe, has_color
-from compjax.front_ends.registry import FrontEndOption, is_fitted, is_pretrained, resolve
-from compjax.inference.fit import FitWarning
+from compjax.front_ends.base import has_color
+from compjax.front_ends.registry import FrontEndOption, is_pretrained
 from compjax.inference.voting.learning.fitting import STEPS, fit_voter
 from compjax.inference.voting.marks import Poses
-from compjax.io.pretrained import DownloadError
 from compjax.io.progress import progress_bar
 from compjax.io.validation import size_text, whole_number
 from compjax.models.detector.boxes import gathered
@@ -24,7 +21,8 @@ from compjax.models.detector.crops import grammar_from_crops
 from compjax.models.detector.diagnosis import check_learned
 from compjax.models.detector.model import Detector
 from compjax.models.detector.quality import Quality
-from compjax.models.scene_model import SceneModel, gallery_of
+from compjax.models.marked_pictures import checked_background, checked_pictures, front_ends_for
+from compjax.models.scene_model import SceneModel
 from compjax.scenes.chart.lattice import Rotations, searched_poses
 from compjax.templates import ImageError
 
@@ -104,8 +102,10 @@ def fit_detector(
         "unlike": unlike,
     }
     from_crops = boxes is None and masks is None
-    gallery, count = gallery_of(crops, background, front_end, needs_background=from_crops)
-    pictures, sizes = gallery.pictures, [x.shape[:2] for x in gallery.pictures]
+    count = len(pictures := checked_pictures(crops, front_end))
+    if from_crops or background is not None:
+        pictures += checked_background(background, front_end)
+    sizes = [x.shape[:2] for x in pictures]
     if from_crops:
         _check_crops(np.array(sizes[:count]), given)
         examples, photos = pictures[:count], pictures[count:]
@@ -125,7 +125,7 @@ def fit_detector(
         count = len(pictures)
 
     color = has_color(pictures[:count])
-    fronts = _front_ends(front_end, color)
+    fronts = front_ends_for(front_end, color)
     color &= fronts[0].color
     with progress_bar(desc="votes, looks, outlines", total=STEPS, show=progress) as bar:
         choices = _pose_choices(rotations, mirror)
@@ -150,21 +150,6 @@ _NO_MARKS: Any = {
     "unlike": np.zeros((0, 4)),
     "mask": None,
 }
-
-
-def _front_ends(option: FrontEndOption, color: bool) -> list[AbstractFrontEnd]:
-    """The one that was asked for; or DINOv2, if its weights can be had, and fine cells alone."""
-    if option is not None:
-        front = resolve(option, color)
-        return [front if is_fitted(option) else front.sized(Recipe(1))]
-    built_in = resolve("color gradients" if color else "gradients")
-    try:
-        return [resolve("dinov2").sized(Recipe(1)), built_in]
-    except DownloadError as error:
-        warnings.warn(
-            f"learning with the built-in front end alone: {error}", FitWarning, stacklevel=3
-        )
-        return [built_in]
 
 
 def _pose_choices(rotations: Rotations | None, mirror: bool | None) -> list[Poses]:

@@ -9,10 +9,10 @@ import typer
 
 from compjax import models
 from compjax.commands.arguments import (
+    ChosenMirror,
+    ChosenRotations,
     FrontEndName,
-    Mirror,
     Quiet,
-    Rotations,
     Seed,
     fit_options,
 )
@@ -39,8 +39,8 @@ def landmarks(
     folder: Folder = None,
     split: Split = None,
     front_end: FrontEndName = None,
-    rotations: Rotations = "0",
-    mirror: Mirror = False,
+    rotations: ChosenRotations = None,
+    mirror: ChosenMirror = None,
     swap: Annotated[
         list[str] | None,
         typer.Option(metavar="A,B", help="Two points that trade places in a mirror. May repeat."),
@@ -48,7 +48,13 @@ def landmarks(
     background: Photos = None,
     kind: Annotated[str, typer.Option(help="What a parse calls the object.")] = "object",
     part_size: Annotated[
-        float | None, typer.Option(help="The side of the window around a point, in pixels.")
+        float | None, typer.Option(help="For a lone point, the side in pixels of what it marks.")
+    ] = None,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(
+            help="A point's probability is that of lying within so many pixels. [default: three median errors]"
+        ),
     ] = None,
     seed: Seed = 0,
     quiet: Quiet = False,
@@ -69,7 +75,7 @@ def landmarks(
     groups = [[row for row in own if labelled[row]] for own in object_rows(rows)]
     used = [index for index, own in enumerate(groups) if own]
     pictures, names = list(subset(rows.by_picture(color=True).pictures, used)), picture_names(rows)
-    options |= {"kind": kind, "part_size": part_size, "progress": not quiet}
+    options |= {"kind": kind, "part_size": part_size, "tolerance": tolerance, "progress": not quiet}
     options["ignore"] = list(subset(without_points(rows, labelled), used))
     options["background"] = read_photos(background, color=True)
     marks = {name: [places[groups[i]] for i in used] for name, places in points.items()}
@@ -85,10 +91,12 @@ def _ever_labelled(table: Path, points: dict[str, np.ndarray]) -> dict[str, np.n
     return kept
 
 
-def _pairs(table: Path, swap: list[str], names: list[str], mirror: bool) -> list[tuple[str, str]]:
+def _pairs(
+    table: Path, swap: list[str], names: list[str], mirror: bool | None
+) -> list[tuple[str, str]]:
     """The names as the annotations spell them, which for a CSV table is in lower case."""
-    if not mirror:
-        raise ValueError("--swap goes with --mirror")
+    if mirror is False:
+        raise ValueError("--swap does not go with --no-mirror")
     spelling, pairs = {x.casefold(): x for x in names} | {x: x for x in names}, []
     for text in swap:
         pair = [

@@ -13,10 +13,12 @@ from compjax.commands.output import counted
 from compjax.figures.mistakes import Marks, Mistake
 from compjax.io.annotations.queries import lengths_in, object_rows
 from compjax.models import metrics
+from compjax.models.landmarks.model import Landmarks
 from compjax.models.scene_model import SceneModel, parts_by_role
 from compjax.scenes import Node
 
 _SHARE_OF_SIZE = 0.1  # The usual tolerance for the percentage of correct keypoints.
+_SURE = 0.9
 _MOST_NAMED = 3  # Points in a panel. More names would cover each other.
 _MOST_IGNORED = 100  # Objects found in one picture's crowds. COCO too looks no further.
 
@@ -24,7 +26,7 @@ Points = Float[np.ndarray, "object point 2"]
 
 
 def evaluate_points(
-    model: SceneModel,
+    model: Landmarks | SceneModel,
     rows: io.Annotations,
     options: dict[str, Any],
     within: float | None,
@@ -39,6 +41,7 @@ def evaluate_points(
         (np.full(len(truth), within), f"{within:g} px") if within else _tolerances(rows, truth)
     )
     found, errors = np.full_like(truth, np.nan), np.full(truth.shape[:2], np.nan)
+    chances = np.zeros(truth.shape[:2])
     passes, ignored = np.zeros(len(truth), bool), without_points(rows, labelled)
 
     def judge(index: int, picture: np.ndarray) -> None:
@@ -50,8 +53,15 @@ def evaluate_points(
             objects = _candidates(best, names, truth[own], tolerance[own], ignored[index])
             places = _places(objects, names)
             matches, errors[own] = metrics.match_points(places, truth[own])
+            if not objects:
+                errors[own] = np.where(np.isfinite(truth[own, :, 0]), np.inf, np.nan)
+                return
             found[own] = places[matches]
-            passes[own] = [objects[i].score > options["threshold"] - model.leeway for i in matches]
+            chances[own] = [
+                [parts_by_role(objects[i]).get(x, objects[i]).probability or 0 for x in names]
+                for i in matches
+            ]
+            passes[own] = [objects[i].score > options["threshold"] for i in matches]
 
     for_each(picture_names(rows), pictures.pictures, judge, quiet)
     table = [_figures(name, errors[:, [i]], tolerance) for i, name in enumerate(names)]
@@ -61,9 +71,22 @@ def evaluate_points(
         f"Each picture's number of objects was given. {passes.sum():,} of the {labelled.sum():,} "
         f"score above the threshold of {options['threshold']:g}",
     ]
+    if isinstance(model, Landmarks):
+        summary.append(_trust(chances[labelled], errors[labelled], model.tolerance))
     mistakes = worst_first(_mistakes(groups, names, found, truth, tolerance))
     header, files = ["point", "labelled", "found", "median_error"], pictures.files
     return Report(summary, header, table, mistakes, pictures.pictures, [x.name for x in files])
+
+
+def _trust(chances: np.ndarray, errors: np.ndarray, tolerance: float) -> str:
+    """How the points' probabilities compare with their being labelled, and within the tolerance."""
+    right, sure = np.nan_to_num(errors, nan=np.inf) <= tolerance, chances >= _SURE
+    text = f"Probabilities promise {chances.mean():.1%} of all points visible and within {tolerance:g} px, and {right.mean():.1%} are"
+    return text + (
+        f"; so are {right[sure].mean():.1%} of the {sure.sum():,} with {_SURE} or more"
+        if sure.any()
+        else ""
+    )
 
 
 def _candidates(
@@ -113,17 +136,26 @@ def _shared_points(rows: io.Annotations, known: Sequence[str]) -> tuple[list[str
 
 
 def _tolerances(rows: io.Annotations, truth: Points) -> tuple[Float[np.ndarray, " row"], str]:
-    """A tenth of each object's `size`, or of its box's longer side, or of its points' span."""
+    """A tenth of each object's `size`, or of its box's longer side, or of its points' span.
+
+    Unless a size is stated, it is at most half the usual gap from a point to its nearest, since a
+    point that is further off may be nearer to its neighbour's label.
+    """
     sides = np.full(len(truth), np.nan)
     for own, boxes in zip(object_rows(rows), rows.by_picture().boxes, strict=True):
         sides[own] = boxes[:, 2:].max(axis=1)
     stated = lengths_in(rows, "size") if "size" in rows.columns else sides * np.nan
     gaps = np.linalg.norm(truth[:, :, None] - truth[:, None], axis=-1)
     spans = np.nan_to_num(gaps).max(axis=(1, 2))
+    nearest = np.where(gaps > 0, gaps, np.inf).min(axis=2)
+    spacing = np.median(nearest[np.isfinite(nearest)]) / 2 if np.isfinite(nearest).any() else np.inf
     for sizes, what in ((stated, "stated size"), (sides, "box"), (spans, "span of points")):
         if (known := sizes > 0).any():
             tolerances = _SHARE_OF_SIZE * np.where(known, sizes, np.median(sizes[known]))
             usual = np.median(tolerances[known])
+            if sizes is not stated and spacing < usual:
+                rule = f"half the gap between neighbouring points (usually {spacing:.1f} px)"
+                return tolerances * spacing / usual, rule
             return tolerances, f"a tenth of the object's {what} (usually {usual:.1f} px)"
     raise ValueError(f"{rows.path}: its objects have no size; give a distance with --within")
 

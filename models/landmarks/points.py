@@ -1,5 +1,6 @@
 """Points that a user has marked, checked and gathered by object."""
 
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -70,8 +71,10 @@ def with_a_size(objects: Objects, names: Sequence[str]) -> Bool[np.ndarray, " ob
     return kept
 
 
-def partners_of(names: Sequence[str], swap: Sequence[Sequence[str]], mirror: bool) -> Any:
-    """Under `mirror`, the point that each one trades names with, or itself; otherwise None."""
+def partners_of(
+    names: Sequence[str], swap: Sequence[Sequence[str]], mirror: bool | None
+) -> tuple[int, ...]:
+    """The point that each one trades names with in a mirror, or itself."""
     listed = [name for pair in swap for name in pair]
     if any(isinstance(pair, str) or len(pair) != 2 for pair in swap):
         raise ValueError('swap must list pairs of names, such as [("left eye", "right eye")]')
@@ -79,10 +82,24 @@ def partners_of(names: Sequence[str], swap: Sequence[Sequence[str]], mirror: boo
         raise ValueError(f"swap names {unknown[0]!r}, which is none of the points")
     if len(set(listed)) < len(listed):
         raise ValueError("swap names a point twice")
-    if listed and not mirror:
-        raise ValueError("swap needs mirror=True")
+    if listed and mirror is not None and not mirror:
+        raise ValueError("swap needs mirror=True, or the default")
+    swap = swap or (_left_and_right(names) if mirror is None else ())
     other = {a: b for pair in swap for a, b in (pair, pair[::-1])}
-    return np.array([names.index(other.get(x, x)) for x in names]) if mirror else None
+    return tuple(names.index(other.get(x, x)) for x in names)
+
+
+def _left_and_right(names: Sequence[str]) -> list[tuple[str, str]]:
+    """The pairs of names that differ in one place, where the first has left or L."""
+    spelling, pairs = {x.casefold(): x for x in names}, {}
+    for name, own in spelling.items():
+        for side in re.finditer("left|l", name):
+            other = (
+                name[: side.start()] + ("right" if side[0] == "left" else "r") + name[side.end() :]
+            )
+            if other in spelling and not {own, spelling[other]} & {*pairs, *pairs.values()}:
+                pairs[own] = spelling[other]
+    return list(pairs.items())
 
 
 def _by_picture(name: str, values: Any, sizes: np.ndarray) -> list[Float[np.ndarray, "object 2"]]:

@@ -1,7 +1,7 @@
 """One object, marked by one box, followed through a film."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -10,9 +10,9 @@ from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from compjax.core.images import Images, Picture, check_picture
 from compjax.front_ends.base import AbstractFrontEnd, Recipe, Sample, has_color
-from compjax.front_ends.registry import FrontEndOption, build, channels_for
+from compjax.front_ends.registry import FrontEndOption, build, channels_for, is_pretrained
 from compjax.inference.tracking import single_object
-from compjax.inference.tracking.appearance import Appearance
+from compjax.inference.tracking.appearance import Adaptation, Appearance
 from compjax.inference.tracking.following import Following, MarkedSearch, pose_of
 from compjax.inference.tracking.frames import Store, track_film
 from compjax.inference.tracking.regions import crop_to_squares, view_frame
@@ -24,15 +24,17 @@ from compjax.scenes import Grammar, Tracks
 
 _SHAPES = ((12, 12), (16, 8), (8, 16))  # A box is stretched to the nearest, so few are compiled.
 # The surroundings whiten the templates, but s is normalised over the channels as they are weighted.
-# A network sees only the square about the object, so it needs few patches.
-_RECIPE = Recipe(stride=4, whitening="fixed", channels=24, patches=400)
+_RECIPE = Recipe(stride=4, whitening="fixed", channels=24)
+# Where these differ from the defaults, the defaults are what older files were made with.
+_FOLLOWING = Following(color_gain=90.0, learns_every=2)
+_ADAPTATION = Adaptation(step_gains=(0.9, 0.3, 0.9))
 
 
 @storable("tracker")
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Tracker:
-    """An outline and four parts, which adapt as they follow their object. `fit_tracker` makes one.
+    """An outline, its colours and four parts, which adapt as they follow their object. `fit_tracker` makes one.
 
     Attributes:
         appearance: The templates of the marked frame, and the statistics behind them.
@@ -98,8 +100,8 @@ def fit_tracker(
         key: The source of randomness. The fit happens to need none.
         frame: The film's first frame, in colour if it has any.
         box: The object's top, left, height and width.
-        front_end: A name or a function as `inference.fit_front_end` takes, or a front end. By
-            default gradients, with colour if the frame has it.
+        front_end: A name or a function as `inference.fit_front_end` takes, or a front end, but
+            no pretrained network. By default gradients, with colour if the frame has it.
         kind: What the track is called.
         progress: Accepted as by every fit. This one is too short for a bar.
 
@@ -119,6 +121,10 @@ def fit_tracker(
         True
     """
     check_key(key)
+    if is_pretrained(front_end):
+        raise ValueError(
+            "the tracker takes no pretrained network, which follows worse than its default; leave the front end out"
+        )
     channels = "color" if front_end is None else channels_for(front_end)
     picture, _ = check_picture(frame, (1.0,), channels=channels)
     marked = _check_box(box, picture.shape[:2])
@@ -130,9 +136,10 @@ def fit_tracker(
     front = build(front_end or usual, sample, _RECIPE)
     cells = view_frame(front, picture, center[None], form, shape).about(center, form)
     appearance = single_object.first_appearance(cells, shape=shape)
+    appearance = replace(appearance, adaptation=_ADAPTATION)
     if not np.sum(appearance.correlations) > 0:
         raise ValueError(f"the box {list(marked)} holds a flat patch, with nothing to follow")
-    return Tracker(appearance, front, marked, kind)
+    return Tracker(appearance, front, marked, kind, _FOLLOWING)
 
 
 def _check_box(box: Any, shape: tuple[int, ...]) -> tuple[float, ...]:

@@ -21,6 +21,7 @@ from compjax.scenes.drawing.painting import (
     terminal_pattern,
     with_correlation,
 )
+from compjax.scenes.drawing.swaying import swayed
 from compjax.scenes.results.nodes import Node
 from compjax.scenes.results.poses import posed
 from compjax.scenes.results.translator import Translator
@@ -126,14 +127,33 @@ class Canvas:
             return self._paint(found.drawn, found.places[0], found.boxes[0])
         return None
 
-    def add_at(self, kind: str, level: int, center: np.ndarray) -> Node:
-        """A root at the cell of a level that is nearest to `center`. It may overhang the edge."""
-        levels, symbols = self.lattice.levels, self.translator.symbols
-        symbol = plain_symbols(symbols)[kind]
+    def draw_parts(self, kind: str, level: int, before: Any, persistence: float) -> Any:
+        """A root's tree and templates at the origin: those from `before`, swayed a little.
+
+        Now and then, and always at a `persistence` of 0, they are drawn afresh, so that parts come
+        and go too.
+        """
+        if before is None or self.rng.random() < (1 - persistence) ** 2:
+            symbol = plain_symbols(self.translator.symbols)[kind]
+            return jax.device_get(
+                draw_from_prior(self._seed(), self.tables, symbol, np.int64(level))
+            )
+        tree, state = before
+        tree = tree._replace(level=np.asarray(level, tree.level.dtype))
+        if len(tree.symbol) > 1:
+            tree = swayed(self._seed(), self.tables, tree, np.float32(persistence))
+        return jax.device_get(tree), state
+
+    def add_at(self, drawn: Any, center: np.ndarray) -> Node:
+        """What `draw_parts` gave, at the cell nearest to `center`. It may overhang the edge."""
+        levels, level, root = (
+            self.lattice.levels,
+            drawn[0].level,
+            self.translator.symbols[drawn[0].symbol[0]],
+        )
         steps = np.linalg.solve(levels.matrix[level], center + 0.5 - levels.origin[level])
-        place = np.floor(steps / self.lattice.stride - symbols[symbol].center_offset).astype(int)
-        drawn = draw_from_prior(self._seed(), self.tables, symbol, np.int64(level))
-        return self._paint(jax.device_get(drawn), place, np.zeros(4, int))
+        place = np.floor(steps / self.lattice.stride - root.center_offset).astype(int)
+        return self._paint(drawn, place, np.zeros(4, int))
 
     def _seed(self) -> Any:
         return self.rng.integers(2**31)

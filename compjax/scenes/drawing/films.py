@@ -49,17 +49,19 @@ def sample_film(
 
     paths = [_path(rng, motion, x, poses, size) for x in np.asarray(starts, float)]
     frames, seen = [], [[] for _ in kinds]  # type: ignore[var-annotated]
+    parts: list[Any] = [None] * len(kinds)
     for _ in range(n_frames):
         # A hidden object is painted on a canvas that is thrown away, which still gives its node.
         frame, spare = (Canvas.of_noise(rng, tables, translator, size, poses, {}) for _ in range(2))
-        for kind, path, nodes in zip(kinds, paths, seen, strict=True):
+        for index, (kind, path, nodes) in enumerate(zip(kinds, paths, seen, strict=True)):
             level, center, visible = next(path, (0, None, False))
             if center is None:
                 continue
+            parts[index] = frame.draw_parts(kind, level, parts[index], motion.part_persistence)
             if visible:
-                nodes.append(frame.add_at(kind, level, center))
+                nodes.append(frame.add_at(parts[index], center))
             else:
-                node = spare.add_at(kind, level, center)
+                node = spare.add_at(parts[index], center)
                 nodes.append(hidden_at(node, node.center))
         frames.append(frame.picture)
     tracks = tuple(_track(*own, n_frames) for own in zip(kinds, seen, strict=True))

@@ -12,7 +12,7 @@ from compjax.io.lazy import LazySequence
 from compjax.scenes.results.nodes import Node
 from compjax.scenes.writing.motion import Motion
 
-_SHOWN_TRACKS = 10
+_SHOWN_TRACKS, _SHOWN_SWAPS = 10, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +26,7 @@ class Track:
         score: The sum of its log-ratios, each times the chance that it is visible.
         n_before: The number of the film's frames before its stay.
         n_after: The number after it.
+        stay_swap: `p_swap` in the frames of its stay; None if its identity is not in doubt.
     """
 
     kind: str
@@ -34,6 +35,7 @@ class Track:
     score: float = 0.0
     n_before: int = 0
     n_after: int = 0
+    stay_swap: Float[np.ndarray, " stay"] | None = None
 
     @property
     def stay(self) -> range:
@@ -44,6 +46,24 @@ class Track:
     def probability(self) -> Float[np.ndarray, " frame"]:
         """The chance that it is visible in each frame, given the whole film."""
         return np.pad(self.stay_probability, (self.n_before, self.n_after))
+
+    @property
+    def p_swap(self) -> Float[np.ndarray, " frame"]:
+        """For each frame, the chance that from there on it follows another object than before."""
+        own = np.zeros(len(self.stay)) if self.stay_swap is None else self.stay_swap
+        return np.pad(own, (self.n_before, self.n_after))
+
+    def swaps(self, least: float = 0.02) -> dict[int, float]:
+        """The frames to check, where it may have been swapped with another object.
+
+        Args:
+            least: The least probability that is worth a look.
+
+        Returns:
+            `p_swap` by frame, where it is at least that.
+        """
+        own = self.trimmed().p_swap
+        return {self.n_before + x: float(own[x]) for x in np.flatnonzero(own >= least).tolist()}
 
     @property
     def nodes(self) -> Sequence[Node | None]:
@@ -86,7 +106,12 @@ class Track:
     def __repr__(self) -> str:
         frames = [frame for frame, node in zip(self.stay, self.stay_nodes, strict=True) if node]
         span = f"frames {frames[0]} to {frames[-1]}" if frames else "no frames"
-        return f"Track({self.kind}, {span}, visible in {np.sum(self.stay_probability > 0.5)})"
+        swaps = list(map(str, self.swaps()))
+        listed = ", ".join(swaps[:_SHOWN_SWAPS] + ["..."] * (len(swaps) > _SHOWN_SWAPS))
+        doubt = f", may be swapped at {listed}" * bool(swaps)
+        return (
+            f"Track({self.kind}, {span}, visible in {np.sum(self.stay_probability > 0.5)}{doubt})"
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,3 +179,16 @@ def hidden_at(node: Node, center: Sequence[float] | np.ndarray) -> Node:
         return replace(own, box=box, center=center, parts=parts, **unseen)
 
     return moved(node)
+
+
+def point_names(found: Tracks, graded: bool = False) -> list[str]:
+    """The roles of the tracks' parts; if `graded`, of those alone that have a probability."""
+    parts = (x for own in found for node in own.stay_nodes if node for x in node.parts.items())
+    return list(dict.fromkeys(role for role, x in parts if x.probability is not None or not graded))
+
+
+def probability_of_part(part: Node | None, of_track: float) -> float:
+    """That a part is visible and where it is put, given its track's chance of being visible."""
+    if part is None:
+        return 0.0
+    return of_track * (part.present if part.probability is None else part.probability)

@@ -34,6 +34,8 @@ class Motion:
         p_show: That a hidden one is visible.
         p_leave: That a hidden one has gone for good. If it is above 0, so has one out of the frame.
         p_jump: That one turns up anywhere at all, as after a cut.
+        part_persistence: The share of a part's offset from its usual place in its whole that it
+            keeps from frame to frame. At 0, each frame has its parts afresh.
     """
 
     acceleration: float = 0.1
@@ -47,6 +49,7 @@ class Motion:
     p_show: float = 0.2
     p_leave: float = 0.02
     p_jump: float = 0.0
+    part_persistence: float = 0.9
 
     def __repr__(self) -> str:
         shown = {x.name: getattr(self, x.name) for x in fields(self)}
@@ -110,7 +113,7 @@ def checked_motion(motion: Motion) -> Motion:
     if not isinstance(motion, Motion):
         raise TypeError(f"motion must be a scenes.Motion, not a {type(motion).__name__}")
     for name, value in vars(motion).items():
-        is_share = name == "persistence" or name.startswith("p_")
+        is_share = name.endswith("persistence") or name.startswith("p_")
         if np.ndim(value) or not 0 <= value <= (1 if is_share else np.finfo(np.float32).max):
             allowed = "from 0 to 1" if is_share else "a finite number from 0 up"
             raise ValueError(f"a motion's {name} must be {allowed}, not {value}")

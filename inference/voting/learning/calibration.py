@@ -40,18 +40,26 @@ class Outcome(NamedTuple):
         return cls(candidates, match, (match >= 0) | ~marks.ignores(candidates.boxes), marks)
 
 
+def logistic_weights(
+    cues: np.ndarray, right: np.ndarray, prior: Any, deviations: Any
+) -> np.ndarray:
+    """Logistic regression, under a Gaussian prior on each weight."""
+    signs = np.where(right, 1, -1)
+
+    def cost(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        margins, departure = signs * (cues @ weights), (weights - prior) / deviations
+        slope = departure / deviations - cues.T @ (signs * expit(-margins))
+        return departure @ departure / 2 - log_expit(margins).sum(), slope
+
+    return minimize(cost, prior, jac=True).x.astype(np.float32)
+
+
 def calibrate(outcomes: Sequence[Outcome]) -> Odds:
     """The odds for some held-out pictures in which every object is marked."""
     prior = prior_odds()
     cues = np.concatenate([x.candidates.cues(prior.p_hidden)[x.counts] for x in outcomes])
-    signs = np.concatenate([np.where(x.match >= 0, 1, -1)[x.counts] for x in outcomes])
-
-    def cost(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        margins, departure = signs * (cues @ weights), (weights - prior.weights) / _DEVIATIONS
-        slope = departure / _DEVIATIONS - cues.T @ (signs * expit(-margins))
-        return departure @ departure / 2 - log_expit(margins).sum(), slope
-
-    weights = minimize(cost, prior.weights, jac=True).x.astype(np.float32)
+    right = np.concatenate([(x.match >= 0)[x.counts] for x in outcomes])
+    weights = logistic_weights(cues, right, prior.weights, _DEVIATIONS)
     odds = replace(prior, weights=weights, sharpness=class_sharpness(outcomes))
     chances = [expit(odds.of_objects(x.candidates))[x.counts] for x in outcomes]
     found, true = np.array(

@@ -1,5 +1,6 @@
 """Marked pictures as one front end sees them."""
 
+import copy
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -19,7 +20,7 @@ from compjax.inference.voting.sizes import Sizes
 from compjax.inference.voting.votes import TILE, Tile, cells_in, tiles
 
 _CHANNELS, _WHITENING = 96, 0.3
-_TOKENS_TO_WHITEN = 8000
+_TOKENS_TO_WHITEN, _PICTURES_TO_WHITEN = 8000, 24
 _SCENES_KEPT, _TILES_KEPT = 24, 256  # About 400 MB, and 250 MB.
 
 
@@ -56,8 +57,9 @@ class Corpus:
         marks: Sequence[Marks],
         front: AbstractFrontEnd,
         color: bool,
+        in_runs: bool = False,
     ) -> None:
-        self.pictures, self.color, self.folds = pictures, color, Folds.of(marks)
+        self.pictures, self.color, self.folds = pictures, color, Folds.of(marks, in_runs)
         self.sizes, self.marks = Sizes.of([x.shape[:2] for x in pictures], marks)
         self.exposure = Exposure.of(
             [x for x, own in zip(pictures, marks, strict=True) if len(own.boxes)],
@@ -65,10 +67,10 @@ class Corpus:
         )
         self.has_tokens = isinstance(front, FunctionFrontEnd)
         self.edges = self.has_tokens or front.orientations > 0
-        self._features = [
-            features_at(front, self.pixels(x), self.patch(x)) for x in range(len(self))
-        ]
-        self.front: Any = self._fitted(front) if isinstance(front, FunctionFrontEnd) else front
+        self.front: Any = front
+        self._features: list[list[Any]] = [[] for _ in pictures]  # Each is filled when it is asked.
+        if isinstance(front, FunctionFrontEnd):
+            self.front = self._fitted(front)
         self.scene = functools.lru_cache(_SCENES_KEPT)(self._scene)
         self._cells: dict[Any, Array] = {}
 
@@ -84,6 +86,30 @@ class Corpus:
     def effort(self) -> Effort:
         """How much to learn from."""
         return _LITTLE if self.n_marks <= _FEW_MARKS and len(self) <= _FEW_PICTURES else _MUCH
+
+    def spread_over(self, count: int) -> list[int]:
+        """At most so many of the marked pictures, and a quarter as many of the others."""
+        is_marked = np.array([len(x.boxes) > 0 for x in self.marks])
+        groups = (np.flatnonzero(is_marked), count), (np.flatnonzero(~is_marked), count // 4)
+        # Fewer of them are among more, so that a network need not see others.
+        return sorted(i for own, most in groups for i in _shuffled(own)[:most].tolist())
+
+    def subset(self, indices: Sequence[int]) -> "Corpus":
+        """Some of the pictures, with the same front end, sizes and folds."""
+        own = copy.copy(self)
+        own.pictures, own.marks, own._features, anchors, folds = (
+            [x[i] for i in indices]
+            for x in (
+                self.pictures,
+                self.marks,
+                self._features,
+                self.folds.anchors,
+                self.folds.folds,
+            )
+        )
+        own.folds, own._cells = Folds(self.folds.count, anchors, folds), {}
+        own.scene = functools.lru_cache(0)(lambda index: self.scene(indices[index]))
+        return own
 
     def pixels(self, index: int) -> np.ndarray:
         """A picture, levelled."""
@@ -120,23 +146,36 @@ class Corpus:
         return functools.partial(self.folds.at, index)
 
     def _scene(self, index: int) -> Scene:
-        return scene_of(self.front, self.pixels(index), self._features[index])
+        return scene_of(self.front, self.pixels(index), self._features_of(index))
+
+    def _features_of(self, index: int) -> Any:
+        if not (own := self._features[index]):
+            own.append(
+                self.has_tokens and features_at(self.front, self.pixels(index), self.patch(index))
+            )
+        return own[0] if self.has_tokens else None
 
     def _fitted(self, front: FunctionFrontEnd) -> FunctionFrontEnd:
         """Whiten the features in part, with as many from within the boxes as from anywhere."""
-        each = _TOKENS_TO_WHITEN // (2 * len(self)) + 1
-        rows = np.concatenate([x[:: len(x) // each + 1] for x in self._tokens() if len(x)])
+        some = self.spread_over(_PICTURES_TO_WHITEN)
+        each = _TOKENS_TO_WHITEN // (2 * len(some)) + 1
+        rows = np.concatenate([x[:: len(x) // each + 1] for x in self._tokens(some) if len(x)])
         mean, projection = principal_axes(rows, _CHANNELS, _WHITENING)
         return replace(
             front, mean=mean, projection=projection, stride=max(round(self.sizes.patch), 1)
         )
 
-    def _tokens(self) -> Iterator[np.ndarray]:
-        for features, picture, marks in zip(self._features, self.pictures, self.marks, strict=True):
-            grid: Any = features
+    def _tokens(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
+        for index in indices:
+            grid, picture, marks = self._features_of(index), self.pictures[index], self.marks[index]
             boxed = np.zeros(grid.shape[:2], bool)
             for box in marks.boxes * np.tile(np.divide(boxed.shape, picture.shape[:2]), 2):
                 boxed[
                     *map(slice, box[:2].clip(0).astype(int), np.ceil(box[:2] + box[2:]).astype(int))
                 ] = True
             yield from (grid.reshape(boxed.size, -1), grid[boxed])
+
+
+def _shuffled(values: np.ndarray) -> np.ndarray:
+    """In an order of which every beginning is evenly spread: by multiples of the golden ratio."""
+    return values[np.argsort(np.arange(len(values)) * (5**0.5 - 1) / 2 % 1)]

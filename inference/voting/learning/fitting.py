@@ -87,7 +87,7 @@ def fit_voter(
     if as_marked and corpus.folds.count > 1 and corpus.front.is_pretrained and is_sparse:
         closer, candidates = learn_close_look(rng, corpus, candidates, first.poses)
         if (other := _ending(corpus, outlines, candidates, as_marked)).gain > ending.gain:
-            ending, close = other, _whole(closer)
+            ending, close = other, without_folds(closer)
     step()
     odds = (
         ending.odds if exhaustive == as_marked else adopting.generous(ending.odds, ending.outcomes)
@@ -98,8 +98,8 @@ def fit_voter(
         needs_color=color and _needs_color(corpus, look),
         exposure=corpus.exposure,
         sizes=corpus.sizes,
-        votes=_whole(first.votes),
-        look=_whole(look),
+        votes=without_folds(first.votes),
+        look=without_folds(look),
         close=close,
         cells=jax.device_put(cells[-1:]),
         odds=odds,
@@ -190,6 +190,6 @@ def _needs_color(corpus: Corpus, look: Look) -> bool:
     return bool(worth[0] < _KEPT_IN_GREY * worth[1])
 
 
-def _whole(learned: Any) -> Any:
+def without_folds(learned: Any) -> Any:
     """Without the readouts of the folds."""
     return replace(learned, readouts=np.asarray(learned.readouts)[-1:])

@@ -1,1 +1,0 @@
-"""Learning terminals from marked pictures, whose unmarked rest is their background."""

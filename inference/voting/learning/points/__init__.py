@@ -1,0 +1,1 @@
+"""Learning where named points lie, and how sure to be of them."""

@@ -41,7 +41,10 @@ class Tracklet:
     def predict(self) -> None:
         self.mean[7] *= not self.lost_for
         own = np.append(noise(self.mean[3], 1 / 20, 1e-2), noise(self.mean[3], 1 / 160, 1e-5))
-        self.mean, self.covariance = STEP @ self.mean, STEP @ self.covariance @ STEP.T + np.diag(own)
+        self.mean, self.covariance = (
+            STEP @ self.mean,
+            STEP @ self.covariance @ STEP.T + np.diag(own),
+        )
         self.lost_for += 1
 
     def update(self, box: np.ndarray) -> None:
@@ -52,7 +55,9 @@ class Tracklet:
         self.is_confirmed, self.lost_for = True, 0
 
 
-def matched(tracks: list[Tracklet], boxes: np.ndarray, weights: np.ndarray, least: float) -> np.ndarray:
+def matched(
+    tracks: list[Tracklet], boxes: np.ndarray, weights: np.ndarray, least: float
+) -> np.ndarray:
     """Update the tracks that are matched, and say which boxes are left."""
     left = np.ones(len(boxes), bool)
     if tracks and len(boxes):
@@ -78,7 +83,11 @@ def byte_track(film: Sequence[tuple[np.ndarray, np.ndarray]], sure: float) -> np
         left = matched(new, boxes, chances, 0.3)
         for box in boxes[left & (chances > sure + 0.1)]:
             spread = np.append(noise(box[2], 1 / 10, 1e-2), noise(box[2], 1 / 16, 1e-5))
-            tracks.append(Tracklet(count := count + 1, np.pad(measured(box), (0, 4)), np.diag(spread), frame == 0))
+            tracks.append(
+                Tracklet(
+                    count := count + 1, np.pad(measured(box), (0, 4)), np.diag(spread), frame == 0
+                )
+            )
         tracks = [x for x in tracks if x.lost_for <= BUFFER * x.is_confirmed]
         rows += [(frame, x.number, *x.box) for x in tracks if x.is_confirmed and not x.lost_for]
     return np.reshape(rows, (-1, 6))

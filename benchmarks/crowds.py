@@ -35,8 +35,12 @@ def idf1(found: np.ndarray, truth: np.ndarray) -> float:
     shared = np.zeros([int(x[:, 1].max(initial=0)) + 1 for x in (found, truth)])
     for frame in np.unique(found[:, 0]):
         own, true = (x[x[:, 0] == frame] for x in (found, truth))
-        shared[np.ix_(*(x[:, 1].astype(int) for x in (own, true)))] += box_overlaps(own[:, 2:], true[:, 2:]) >= 0.5
-    return 2 * shared[linear_sum_assignment(shared, maximize=True)].sum() / (len(found) + len(truth))
+        shared[np.ix_(*(x[:, 1].astype(int) for x in (own, true)))] += (
+            box_overlaps(own[:, 2:], true[:, 2:]) >= 0.5
+        )
+    return (
+        2 * shared[linear_sum_assignment(shared, maximize=True)].sum() / (len(found) + len(truth))
+    )
 
 
 class Recorder:
@@ -57,7 +61,9 @@ def bench_people(data: Path, out: Path) -> None:
         truth = true_rows(data / f"crowds/{name}.csv")
         report(name, idf1(rows_of(tracks), truth), target="0.78")
         peer = max(idf1(byte_track(store.film, x), truth) for x in np.arange(2, 9) / 10)
-        report(f"{name}: ByteTrack", peer, given="Our detections, and its best threshold on this film")
+        report(
+            f"{name}: ByteTrack", peer, given="Our detections, and its best threshold on this film"
+        )
         report(f"{name}: a frame, s", seconds / len(frames))
         watch(name, tracks, frames, out)
 
@@ -78,9 +84,16 @@ def bench_flies(data: Path, out: Path) -> None:
     report("flies: tracks", len(tracks), target="2")
 
     judged, absent = np.arange(len(frames)) % 16 > 0, np.full((len(names), 2), np.nan)
-    found = np.array([[[y.center for y in x.parts.values()] if x else absent for x in own.nodes] for own in tracks])
+    found = np.array(
+        [
+            [[y.center for y in x.parts.values()] if x else absent for x in own.nodes]
+            for own in tracks
+        ]
+    )
     errors = np.linalg.norm(found[:, judged, None] - truth[judged], axis=-1)
     right = (errors <= 5).sum(axis=(1, 3))
     labelled = np.isfinite(truth[judged, ..., 0]).sum()
-    report("flies", right[linear_sum_assignment(right, maximize=True)].sum() / labelled, target="0.9")
+    report(
+        "flies", right[linear_sum_assignment(right, maximize=True)].sum() / labelled, target="0.9"
+    )
     watch("flies", tracks, frames, out)

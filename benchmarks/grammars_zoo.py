@@ -1,18 +1,14 @@
-"""Whether `fit_grammar` improves the layouts of the zoo's landmarks and detectors."""
+"""Whether `fit_grammar` improves the layouts of the zoo's detectors from crops."""
 
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from unittest import mock
 
-import numpy as np
 from common import report, timed
-from crops import faces
 from detection import equal_error
 from scenes_cars import KEY, judge, parser, read
-from scenes_faces import hidden, parts_found
 
-from compjax import inference, io, models
+from compjax import inference, models
 
 LAYOUT = ("offsets", "spreads", "weights")
 
@@ -28,18 +24,6 @@ def finished(name: str, model: models.SceneModel, pictures: list, **marks: objec
     )
     report(f"{name}: fit_grammar, s", seconds)
     return {"without": model, "with": replace(model, grammar=fit.model)}
-
-
-def bench_faces(data: Path, out: Path) -> None:
-    pictures, known = faces(data, "train")
-    points, held_out = ({x: y[own] for x, y in known.items()} for own in np.s_[:50, 600:])
-    photos = io.read_images(data / "bsds68").images
-    tests = {"whole": pictures[600:], "covered": hidden(pictures[600:], held_out, photos)}
-    with mock.patch("compjax.models.landmarks.training._MOST_POINTS_FOR_EM", 0):
-        model = models.fit_landmarks(KEY, pictures[:50], points)
-    for name, own in finished("faces", model, pictures[:50], points=points, max_steps=4).items():
-        for title, scenes in tests.items():
-            report(f"faces, {title}, {name}", parts_found(own, scenes, held_out))
 
 
 def bench_cars(data: Path, out: Path) -> None:

@@ -1,17 +1,23 @@
-"""Landmarks on birds through DINOv2, beside the nearest feature; and on mice at any heading."""
+"""Landmarks with the defaults: a mouse in a rig, birds beside the nearest feature, mice, faces."""
 
 import csv
+import itertools
+import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from common import pooled, remembering_features, report, timed
-from scipy import ndimage
+from crops import dense_points, faces
+from PIL import Image
+from scipy import ndimage, stats
 
-from compjax import io, models
+from compjax import io, models, plots
 from compjax.core.poses import rotation_matrix
 from compjax.front_ends.function import features_of
+from compjax.plots.drawn_films import drawn_frames
+from compjax.scenes import Tracks
 
 KEY = jax.random.key(0)
 
@@ -30,17 +36,23 @@ def read(folder: Path, split: str, count: int | None = None) -> tuple[Marked, li
     names = [column[:-2] for column in rows[0] if column.endswith("_x")]
     cells = [[[row[f"{name}_{axis}"] or "nan" for axis in "yx"] for name in names] for row in rows]
     pictures = [io.read_image(folder / row["file"], color=True) for row in rows]
-    tolerance = np.array([float(row.get("size", 100)) / 10 for row in rows])
-    return Marked(pictures, np.array(cells, float), tolerance), names
+    places, tolerance = (
+        np.array(cells, float),
+        np.array([float(row.get("size", 100)) / 10 for row in rows]),
+    )
+    if names[:2] == ["eye_l", "eye_r"]:
+        tolerance = np.linalg.norm(places[:, 0] - places[:, 1], axis=1) / 4
+    return Marked(pictures, places, tolerance), names
 
 
-def fit(name: str, train: Marked, names: list[str], **options: Any) -> models.SceneModel:
+def fit(name: str, train: Marked, names: list[str], **options: Any) -> models.Landmarks:
     points = dict(zip(names, train.places.swapaxes(0, 1), strict=True))
     model, seconds = timed(
         models.fit_landmarks, KEY, train.pictures, points, progress=False, **options
     )
     print(model)
-    report(f"{name}: training, s", seconds, target="120")
+    report(f"{name}: training, s", seconds, target="90")
+    report(f"{name}: tolerance", model.tolerance)
     return model
 
 
@@ -50,15 +62,44 @@ def count_within(found: Any, test: Marked, distances: np.ndarray) -> np.ndarray:
     return np.column_stack([(errors <= distances).sum(axis=1), np.isfinite(errors).sum(axis=1)])
 
 
-def judge(name: str, model: models.SceneModel, test: Marked, out: Path) -> None:
-    parses = [model.parse(picture, n_objects=1) for picture in test.pictures]
-    nodes = [list(parse.objects[0].parts.values()) for parse in parses]
-    found, spreads = (
-        np.array([[getattr(x, y) for x in own] for own in nodes]) for y in ("center", "spread")
+def area(pictures: list) -> float:
+    """Under the ROC curve of the points' probabilities, for right against wrong or hidden."""
+    chances, right = np.concatenate(pictures, axis=1)
+    both = chances[right > 0], chances[right == 0]
+    return (
+        stats.mannwhitneyu(*both).statistic / math.prod(map(len, both))
+        if all(map(len, both))
+        else np.nan
     )
-    report(name, count_within(found, test, test.tolerance[:, None]), pooled)
-    report(f"{name}: within two spreads", count_within(found, test, 2 * spreads), pooled)
+
+
+def gap(pictures: list) -> float:
+    """From the mean probability to the frequency in ten bins, each weighted by its points."""
+    chances, right = np.concatenate(pictures, axis=1)
+    return np.abs(np.bincount((10 * chances).astype(int), chances - right)).sum() / len(right)
+
+
+def judge(name: str, model: models.Landmarks, test: Marked, out: Path, target: str = "") -> None:
+    """The best object of each picture. Probabilities are judged at the model's own tolerance."""
+    parses, seconds = zip(*(timed(model.parse, x, n_objects=1) for x in test.pictures), strict=True)
+    nodes = [list(parse.objects[0].parts.values()) for parse in parses]
+    found, chances = (
+        np.array([[getattr(x, y) for x in own] for own in nodes]) for y in ("center", "probability")
+    )
+    report(name, count_within(found, test, test.tolerance[:, None]), pooled, target=target)
+    report(f"{name}: over the threshold", [x.objects[0].score > 0 for x in parses])
+    errors = np.linalg.norm(found - test.places, axis=-1)
+    stated = np.stack([chances, errors <= model.tolerance], axis=1)
+    report(f"{name}: area", stated, area)
+    report(f"{name}: gap", stated, gap)
+    report(f"{name}: a picture, s", seconds, np.median)
     parses[0].draw(test.pictures[0]).figure.savefig(out / f"{name}.png")
+
+
+def watch(name: str, tracks: Tracks, frames: Any, out: Path) -> None:
+    plots.tracks(tracks, frames[0]).figure.savefig(out / f"{name} paths.png")
+    drawn = itertools.islice(drawn_frames(tracks, frames), 10, 50, 15)
+    Image.fromarray(np.hstack(list(drawn))).save(out / f"{name} frames.png")
 
 
 def nearest_feature(function: Any, train: Marked, test: Marked) -> np.ndarray:
@@ -94,16 +135,61 @@ def turned(test: Marked) -> Marked:
 def bench_birds(data: Path, out: Path) -> None:
     test, names = read(data / "birds", "test")
     with remembering_features():
-        for count in (30, 5):
+        for count, target in ((30, "0.96"), (5, "0.93")):
             train, name = read(data / "birds", "train", count)[0], f"birds from {count}"
-            model = fit(name, train, names, front_end="dinov2", mirror=True)
-            judge(name, model, test, out)
+            model = fit(name, train, names)
+            judge(name, model, test, out, target)
             peer = nearest_feature(model.front_end.function, train, test)
             report(f"{name}: nearest feature", peer, pooled, given="The same DINOv2 features")
 
 
 def bench_mice(data: Path, out: Path) -> None:
     (train, names), (test, _) = (read(data / "mice", x) for x in ("train", "test"))
-    model = fit("mice", train, names, rotations="any")
-    judge("mice", model, test, out)
+    model = fit("mice", train, names)
+    judge("mice", model, test, out, "0.95")
     judge("mice, turned", model, turned(test), out)
+
+
+def bench_rig(data: Path, out: Path) -> None:
+    """A jump is a step of over 40 pixels to or from a frame in which the point has 0.9 or more."""
+    (train, names), (test, _) = (read(data / "mirror_mouse", x) for x in ("train", "test"))
+    frames = io.read_frames(data / "mirror_mouse/video.mp4", color=True)
+    for name, front_end, speed in (("rig", None, "1.5"), ("rig, built in", "gradients", "10")):
+        model = fit(name, train, names, front_end=front_end)
+        judge(name, model, test, out, "0.92")
+        model.track(train.pictures[:2], progress=False)  # For compilation.
+        tracks, seconds = timed(model.track, frames, progress=False)
+        report(f"{name}: frames a second", len(frames) / seconds, target=speed)
+        parts = [list(node.parts.values()) for node in tracks[0].nodes]
+        places, chances = (
+            np.array([[getattr(x, y) for x in own] for own in parts])
+            for y in ("center", "probability")
+        )
+        is_sure = np.maximum(chances[1:], chances[:-1]) >= 0.9
+        report(
+            f"{name}: jumps",
+            np.sum(is_sure & (np.linalg.norm(np.diff(places, axis=0), axis=-1) > 40)),
+            target="2",
+        )
+        watch(name, tracks, frames, out)
+
+
+def bench_faces(data: Path, out: Path) -> None:
+    test, names = read(data / "lfpw", "test")
+    photos = io.read_images(data / "bsds68").images[:20]
+    for count, target in ((50, "0.92"), (805, "0.97")):
+        name = f"faces from {count}"
+        model = fit(name, read(data / "lfpw", "train", count)[0], names)
+        judge(name, model, test, out, target)
+        report(f"{name}: false faces", sum(len(model.parse(x).objects) for x in photos))
+
+
+def bench_dense(data: Path, out: Path) -> None:
+    """The time for 4 points and for 68, with the built-in cells."""
+    pictures, known = faces(data, "train")
+    photos = io.read_images(data / "bsds68").images[:20]
+    for points in (known, dense_points(pictures, known)):
+        own, name = {x: places[:50] for x, places in points.items()}, f"{len(points)} points"
+        model, seconds = timed(models.fit_landmarks, KEY, pictures[:50], own, front_end="gradients")
+        report(f"{name}: training, s", seconds)
+        report(f"{name}: a photograph, s", [timed(model.parse, x)[1] for x in photos], np.median)

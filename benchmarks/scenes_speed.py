@@ -1,4 +1,4 @@
-"""The time and memory of parsing with a face model over five scales."""
+"""The time and memory of parsing with a grammar of faces over five scales."""
 
 import resource
 import statistics
@@ -12,6 +12,7 @@ from scipy import ndimage
 
 import compjax as cj
 from compjax import models
+from compjax.templates.frames import crop
 
 SCALES = (0.76, 0.87, 1, 1.15, 1.32)
 Figures = dict[str, float]
@@ -35,8 +36,15 @@ def usual_seconds(model: models.SceneModel, picture: np.ndarray) -> float:
 
 def train(data: Path, path: Path) -> Figures:
     pictures, known = faces(data, "train")
-    points = {name: places[:50] for name, places in known.items()}
-    cj.save(path, models.fit_landmarks(jax.random.key(0), pictures[:50], points, progress=False))
+    middles, eyes = (
+        np.mean(list(known.values()), axis=0),
+        np.linalg.norm(known["eye_l"] - known["eye_r"], axis=1),
+    )
+    crops = [
+        crop(x[..., None], (72, 72), at, 2.2 * gap / 72, 0)
+        for x, at, gap in zip(pictures[:50], middles, eyes, strict=False)
+    ]
+    cj.save(path, models.fit_detector(jax.random.key(0), crops, n_parts=4, progress=False))
     return {}
 
 

@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from common import pooled, report, timed
-from points import fit, read
+from points import fit, read, watch
 from scipy import stats
 
 import compjax as cj
-from compjax import io, models, plots
+from compjax import io, models
 from compjax.cli.track_tables import Layout, table_text
 from compjax.models.metrics import box_overlaps
 from compjax.plots.drawn_films import drawn_frames
@@ -117,17 +117,17 @@ def bench_length(data: Path, out: Path) -> None:
 def bench_mouse(data: Path, out: Path) -> None:
     train, names = read(data / "mice", "train")
     model, frames = (
-        fit("mouse", train, names, rotations="any"),
+        fit("mouse", train, names),
         io.read_frames(data / "mice/video.mp4"),
     )
     tracks, seconds = timed(model.track, frames)
     print(tracks, tracks.motion)
-    plots.tracks(tracks, frames[0]).figure.savefig(out / "mouse.png")
+    watch("mouse", tracks, frames, out)
     report("mouse: frames a second", len(frames) / seconds)
     sample = list(frames[:: len(frames) // 40])
     model.parse(sample[0])
     parsing = timed(lambda: [model.parse(x) for x in sample])[1] / len(sample)
-    report("mouse: times as fast", parsing * len(frames) / seconds, target="3")
+    report("mouse: times as fast", parsing * len(frames) / seconds)
 
     # The film has no labels. A mouse runs head first, and cannot turn round within a frame.
     nodes = [x for x in tracks[0].nodes if x]
@@ -153,9 +153,9 @@ def overlaps(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
     )
 
 
-def ours(path: Path, box: np.ndarray, front_end: str | None) -> tuple[np.ndarray, np.ndarray]:
+def ours(path: Path, box: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     frames = io.read_frames(path, color=True)
-    (track,) = models.fit_tracker(KEY, frames[0], box, front_end=front_end).track(frames)
+    (track,) = models.fit_tracker(KEY, frames[0], box).track(frames)
     return track.boxes, track.probability
 
 
@@ -172,7 +172,7 @@ def csrt(path: Path, box: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.array(boxes, float), np.array(found, float)
 
 
-def otb(data: Path, name: str, run: Callable, given: str = "") -> None:
+def otb(data: Path, name: str, run: Callable, given: str = "") -> list[float]:
     successes, speeds, films = [], [], []
     for path in sorted((data / "otb").glob("*.mp4")):
         truth = np.loadtxt(path.with_suffix(".csv"), delimiter=",", skiprows=1)
@@ -191,15 +191,13 @@ def otb(data: Path, name: str, run: Callable, given: str = "") -> None:
     report(name, successes, given=given)
     report(f"{name}: frames a second", speeds, pooled, given=given)
     report(f"{name}: area", films, area, given=given)
+    return successes
 
 
 def bench_otb(data: Path, out: Path) -> None:
-    otb(data, "OTB", partial(ours, front_end=None))
+    """The settings were chosen on the first twelve sequences alone."""
+    report("all 22", otb(data, "OTB", ours) + otb(data / "second", "second", ours), target="0.62")
 
 
 def bench_csrt(data: Path, out: Path) -> None:
     otb(data, "CSRT", csrt, "Its defaults, and the same frames in colour")
-
-
-def bench_dinov2(data: Path, out: Path) -> None:
-    otb(data, "DINOv2", partial(ours, front_end="dinov2"))

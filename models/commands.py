@@ -54,7 +54,8 @@ def _describe_landmarks(model: Landmarks) -> str:
         "",
     ]
     lines += [
-        f"{model.kind} (usually {2 * model.placer.shape.unit:.0f} pixels across): {', '.join(model.points)}",
+        f"{model.kind} (usually {2 * model.placer.shape.unit:.0f} pixels across)",
+        ", ".join(model.points),
         "",
     ]
     lines += _pose_lines(model.rotations, model.mirror, model.swap) or ["looks for upright objects"]
@@ -88,7 +89,7 @@ def _choice_lines(measure: str, losses: Sequence[tuple[str, float]]) -> list[str
 
 @judge.register
 def _judge(model: Detector | Landmarks | SceneModel, job: Evaluation) -> Report:
-    if not isinstance(model, Detector) and model.points:
+    if isinstance(model, Landmarks) or (isinstance(model, SceneModel) and model.points):
         rows, within = job.rows("landmarks", "--within"), job.flags.get("--within")
         return evaluate_points(model, rows, job.search, within, job.quiet)
     rows, overlap = job.rows("a detector", "--overlap"), job.flags.get("--overlap", 0.5)

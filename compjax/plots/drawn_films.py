@@ -77,8 +77,8 @@ def _legend(pen: Any, size: tuple[int, int], present: _Present, names: list[str]
         left += length
     top = height - _LINE * (placed[-1][0] + 1 if placed else 0)
     pen.rectangle((0, top, width, height), (0, 0, 0, 110))
-    for line, left, text, color in placed:
-        pen.circle((left + 4, top + (line + 0.5) * _LINE), 3, color)
+    for line, left, text, fill in placed:
+        pen.circle((left + 4, top + (line + 0.5) * _LINE), 3, fill)
         pen.text((left + _LINE - 1, top + line * _LINE), text, "white")
 
 

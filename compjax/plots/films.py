@@ -60,6 +60,7 @@ def tracks(
     strip.set(xlim=span, ylim=(-0.05, 1.05), ylabel="P(visible)")
     keys = {}
     for index, track in enumerate(found):
+        ax.plot(*track.trimmed().centers.T[::-1], ":", color=track_color(index), linewidth=1)
         keys[f"{track.kind} {index + 1}"] = _path(
             ax, track.trimmed().centers, track.stay_probability, track_color(index), 1.5
         )
@@ -98,11 +99,10 @@ def _series(index: int, track: Track, names: list[str]) -> list[_Series]:
 
 
 def _path(ax: Axes, places: np.ndarray, probability: np.ndarray, color: Any, width: float) -> Any:
-    """Draw it, and return its line for the legend."""
+    """Draw it where it is probable, and return its line for the legend."""
     y, x = places.T
-    ax.plot(x, y, ":", color=color, linewidth=width / 1.5)
     (line,) = ax.plot(np.where(probability > 0.5, x, np.nan), y, color=color, linewidth=width)
-    first = np.flatnonzero(np.isfinite(x))[:1]
+    first = np.flatnonzero(np.isfinite(x) & (probability > 0.5))[:1]
     ax.plot(x[first], y[first], "o", color=color, markersize=4 * width)
     return line
 
@@ -113,7 +113,9 @@ def _probability(strip: Axes, track: Track, first_frame: int, color: Any) -> Non
     frames = first_frame + np.arange(track.stay.start - before, track.stay.stop + after)
     strip.plot(frames, np.pad(track.stay_probability, (before, after)), color=color, linewidth=1.2)
     if swaps := track.swaps():
-        strip.scatter(first_frame + np.array(list(swaps)), list(swaps.values()), 25, [color], "^")
+        strip.scatter(
+            first_frame + np.array(list(swaps)), list(swaps.values()), 25, color=color, marker="^"
+        )
 
 
 def _rows(ax: Axes, found: Tracks, series: list[_Series], names: list[str], span: Any) -> None:
@@ -124,7 +126,7 @@ def _rows(ax: Axes, found: Tracks, series: list[_Series], names: list[str], span
     ax.imshow(
         image.clip(0, 1),
         aspect="auto",
-        extent=(*span, len(series) - 0.5, -0.5),
+        extent=(span[0], span[1], len(series) - 0.5, -0.5),
         interpolation="nearest",
     )
     labels = [names[x.point] + f" {x.track + 1}" * (len(found) > 1) for x in series]

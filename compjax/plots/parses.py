@@ -19,6 +19,7 @@ from compjax.figures.canvas import (
     template_pictures,
 )
 from compjax.figures.captions import number_objects
+from compjax.figures.colors import point_color
 from compjax.figures.outlines import box_outlines, legend_below, mask_outlines
 from compjax.scenes import Grammar, Node, Parse, Terminal
 
@@ -37,7 +38,8 @@ def parse(
 
     With `owners`, objects have their outlines, in a colour for each class. Otherwise they are
     orange boxes. Parts are yellow and clutter is blue. A dashed part is missing, and stands where
-    it was expected. A circle is a part's `spread`.
+    it was expected. A circle is a part's `spread`. Landmarks have a colour each: a point is a disc
+    if it is likelier than not, a ring if it is doubtful, and a cross if it is hidden.
 
     Args:
         found: The parse.
@@ -111,7 +113,10 @@ def _draw_parse(
     for node in found.clutter:
         _box(ax, node, _CLUTTER, 0.6)
     for root in found.objects:
-        _parts(ax, root)
+        if _are_landmarks(root):
+            keys = {**keys, **_landmarks(ax, root)}
+        else:
+            _parts(ax, root)
     if found.owners is not None:
         keys = {**_outlines(ax, found, kinds), **keys}
     else:
@@ -139,6 +144,22 @@ def _outlines(ax: Axes, found: Parse, kinds: Sequence[str]) -> dict[str, tuple[s
 def _note(root: Node) -> str:
     sure = f"{root.score:.1f}" if root.probability is None else f"p = {root.probability:.2f}"
     return f"{root.text or root.kind}  {sure}"
+
+
+def _are_landmarks(root: Node) -> bool:
+    """Such points have a probability, and no template whose box could be drawn."""
+    return root.visible is not None and bool(root.parts)
+
+
+def _landmarks(ax: Axes, root: Node) -> dict[str, Any]:
+    """Draw an object's points, and return the legend's keys."""
+    keys = {}
+    for index, (name, part) in enumerate(root.parts.items()):
+        color, is_likely = point_color(index, len(root.parts)), (part.probability or 0) > 0.5
+        style: Any = {"color": color, "markerfacecolor": color if is_likely else "none"}
+        ax.plot(*part.center[::-1], "o" if part.present else "x", markersize=5, **style)
+        keys[name] = color, "-"
+    return keys if len(keys) <= _CROWD else {}
 
 
 def _parts(ax: Axes, root: Node) -> None:

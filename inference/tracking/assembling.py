@@ -63,8 +63,8 @@ def tracks_of(
         own = nodes(path.first + seen, path.detection[seen], motion)
         own, found = with_smooth_parts(seen, own, None if learns else motion.part_persistence)
         track = _track(film, path, dict(zip(seen.tolist(), own, strict=True)))
-        if not is_lasting(motion):
-            track = with_stillness_discounted(track, settings.threshold)
+        if likenesses is not None:
+            track = with_stillness_discounted(track, settings)
         if is_lasting(motion) or track.stay_probability.max() > 0.5:
             tracks.append(track)
             persistences += found

@@ -58,7 +58,7 @@ def tracks_through(
     turns: bool = False,
 ) -> Tracks:
     """Filter and smooth over the candidates of all the frames."""
-    threshold, n_objects, motion = settings
+    threshold, n_objects, _ = settings
     starts = [x.score > threshold for x in film]
     if n_objects:
         first = np.argmax([len(x.score) > 0 for x in film])
@@ -69,15 +69,15 @@ def tracks_through(
     step = _PLACE_STEP * side
     steps = np.array([step, step, _SIZE_STEP, _ANGLE_STEP * turns])
     n_poses = np.prod(shape) / step**2 * (360 / _ANGLE_STEP if turns else 1)
-    arrays: Any = steps, np.array(shape, float), np.array(n_poses)
-    grid = Grid(*arrays, _P_UNLISTED, side / 2, float(height / width))
+    arrays: Any = {"steps": steps, "shape": np.array(shape, float), "n_poses": np.array(n_poses)}
+    grid = Grid(**arrays, p_unlisted=_P_UNLISTED, radius=side / 2, aspect=float(height / width))
 
     def detections(frame: Candidates, may_start: Bool[np.ndarray, " candidate"]) -> Detections:
         count = len(frame.score)
         log_prior = np.log(max(expit(frame.score).sum(), 1) / n_poses)
         log_scale = np.log(frame.size.prod(axis=1) / side**2) / 2
         # A faint likeness lasts as an object does, so it gains little by being where it was.
-        trust = 1 if n_objects else np.minimum(2 * expit(frame.score - min(threshold, 0)), 1)
+        trust = np.minimum(2 * expit(frame.score + settings.benefit), 1)
         fields: Any = {
             "pose": np.column_stack([frame.center, log_scale, frame.rotation * turns]),
             "mirrored": np.zeros(count, bool),

@@ -27,8 +27,8 @@ from compjax.scenes.writing.motion import Motion, predict
 
 _P_FLIP = 1e-3  # That an object turns into its mirror image: about 7 nats of evidence pay for it.
 _P_EXIT = 0.5  # That one which is predicted outside the frame has gone. It may yet come back.
-_P_BEHIND = 0.7  # That one is unseen where another covers it: it is behind, or the two have merged.
-_COVER_GAIN = 1.5  # Boxes that share two thirds of a side count as covering all of it.
+_P_BEHIND = 0.9  # That one is unseen where another covers it: it is behind, or the two have merged.
+_COVERED = 0.7  # With this share of its box under another's, an object counts as covered.
 
 
 @stage("loops")
@@ -114,13 +114,12 @@ def _cover(grid: Grid, predicted: Beliefs) -> Float[Array, "slot hypothesis"]:
     visible = jnp.exp(predicted.log_weight) * (predicted.detection != HIDDEN)
     poses = predicted.mean[..., 0]
     others = poses[jnp.arange(len(poses)), visible.argmax(axis=1)]
-    sizes = jnp.exp(poses[:, :, None, 2:3]) + jnp.exp(others[None, None, :, 2:3])
+    own, other = jnp.exp(poses[:, :, None, 2:3]), jnp.exp(others[None, None, :, 2:3])
     gaps = jnp.abs(poses[:, :, None, :2] - others[None, None, :, :2])
-    shares = jnp.clip(
-        _COVER_GAIN * (1 - gaps / (sizes * grid.reach[None, None, None] + 1e-9)), 0, 1
-    )
-    presence = visible.sum(axis=1)[None] * (1 - jnp.eye(len(poses)))
-    return jnp.max(shares.prod(axis=-1) * presence[:, None], axis=-1)
+    shared = own + other - gaps / (grid.reach[None, None, None] + 1e-9)
+    shares = jnp.clip(shared / 2, 0, jnp.minimum(own, other)) / own
+    presence = visible.sum(axis=1)[None] * (1 - jnp.eye(len(poses))) * (grid.radius > 0)
+    return jnp.max(jnp.minimum(shares.prod(axis=-1) / _COVERED, 1) * presence[:, None], axis=-1)
 
 
 def _transitions(

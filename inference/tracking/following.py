@@ -165,7 +165,9 @@ class MarkedSearch:
             row = beliefs.detection[
                 0, np.argmax(np.where(beliefs.detection[0] >= 0, beliefs.log_weight[0], -np.inf))
             ]
-            palette = palette.updated(picture, last.detections.pose[row, :2], last.form, weight)
+            palette = palette.updated(
+                picture, np.asarray(last.detections.pose[row, :2]), last.form, weight
+            )
         return _State(appearance, palette, beliefs, last, number + 1)
 
     @cached_property

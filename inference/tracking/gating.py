@@ -214,7 +214,7 @@ class GatedSearch:
         rows, detections = _prune_detections(detections, after)
         posed = take(posed._replace(tree=posed.tree._replace(level=levels[posed.tree.level])), rows)
         entered = np.any(trace.born & (after.log_gone < np.log(0.5)))
-        pose = detections.pose
+        pose = np.asarray(detections.pose)
         matrices = Pose(np.exp(pose[:, 2]), pose[:, 3], detections.mirrored).matrix
         looks = likenesses(picture, Frames(pose[:, :2] + 0.5, self.windows.grid.radius * matrices))
         frame = _Frame(detections, posed, score[rows], looks, float(p_unlisted))

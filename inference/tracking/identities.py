@@ -73,7 +73,7 @@ def _by_motion(
     """The links that motion allows, with their log-odds against a new object."""
     order = np.argsort(pieces.first.frame)
     ranges = np.searchsorted(
-        pieces.first.frame[order], pieces.last.frame + [[1], [_LONGEST_GAP + 2]]
+        pieces.first.frame[order], np.add.outer([1, _LONGEST_GAP + 2], pieces.last.frame)
     )
     found = []
     for index, (start, end) in enumerate(ranges.T):

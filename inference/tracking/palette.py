@@ -71,7 +71,7 @@ class Palette(NamedTuple):
             cells, (1, 2 * shape[0], 2 * shape[1]), mode="nearest", origin=(0, -1, -1)
         )
         (own, around), ring = self.usual, (4 * wider - means) / 3
-        # More of its colours than the object has, within the box or around it, are something else's.
+        # More of its colours than are usual, within the box or around it, are something else's.
         excess = np.maximum(means - own, 0) + np.maximum(ring - around, 0)
         return np.minimum(means, own) - self.usual @ [_EVEN, 1 - _EVEN] - _EXCESS * excess
 
@@ -84,7 +84,10 @@ class Palette(NamedTuple):
         small = self._levelled(colors).reshape(POINTS, 2, POINTS, 2, -1).mean(axis=(1, 3))
         within = expit(outline_by_color(small)).repeat(2, 0).repeat(2, 1).ravel() * in_box
         own, other = self._bins(colors), self._bins(others)
-        inside, outside = (_histogram(*x, picture.shape[2]) for x in ((own, within), (other, None)))
+        inside, outside = (
+            _histogram(own, within, picture.shape[2]),
+            _histogram(other, None, picture.shape[2]),
+        )
         mixed = self._replace(
             inside=self.inside + rate * (inside - self.inside),
             outside=self.outside + rate * (outside - self.outside),

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from compjax.core.poses import Pose
-from compjax.inference.tracking.series import lag_products, smoothed
+from compjax.inference.tracking.series import smoothed
 from compjax.scenes import Node
 
 _FEWEST_FRAMES = 8  # In which a part must be seen, for its persistence to be learned.
@@ -28,10 +28,10 @@ def with_smooth_parts(
         The nodes; and each part's persistence, which is learned if none is given.
     """
     sightings = defaultdict(list)
-    for index, node in enumerate(nodes):
+    for number, node in enumerate(nodes):
         for path, part in node.walk():
             if part is not node and part.spread is not None:
-                sightings[path].append((index, *part.center, part.spread, part.present))
+                sightings[path].append((number, *part.center, part.spread, part.present))
     if not sightings:
         return list(nodes), []
     centers, scales = np.array([x.center for x in nodes]), np.array([x.scale for x in nodes])
@@ -65,12 +65,11 @@ def _states(
     mean = np.average(offsets, axis=0, weights=np.isfinite(variances))
     values, precisions = np.zeros((steps[-1] + 1, 2)), np.zeros(steps[-1] + 1)
     values[steps], precisions[steps] = offsets - mean, 1 / variances
-    square, product = lag_products(values, precisions > 0)
     # The error of measurement is no more than what changes from frame to frame.
     stated, both = 1 / np.median(precisions[precisions > 0]), (precisions[1:] * precisions[:-1]) > 0
     change = np.sum(np.diff(values, axis=0)[both] ** 2) / max(4 * both.sum(), 1) + _LEAST_VARIANCE
     noise = min(stated, 0.8 * change)
-    variance = max(square - noise, _LEAST_VARIANCE)
+    variance = max(np.mean((offsets - mean)[np.isfinite(variances)] ** 2) - noise, _LEAST_VARIANCE)
     if persistence is None:
         persistence = float(np.clip(1 - (change - noise) / variance, 0, _MOST_PERSISTENCE))
     kept = min(persistence, _MOST_PERSISTENCE)

@@ -1,7 +1,7 @@
 """Paths, cut into the pieces within which an object's identity is not in doubt."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -57,7 +57,7 @@ def cut(
     """Cut where an object hides; and where another that is near hides, shows, or is nearest."""
     seen = [np.flatnonzero(x.detection != HIDDEN) for x in paths]
 
-    def gathered(values: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def gathered(values: Any) -> list[np.ndarray]:
         return [
             np.array([values[x.first + i][x.detection[i]] for i in own])
             for x, own in zip(paths, seen, strict=True)
@@ -97,14 +97,14 @@ def cut(
                 )
             )
     path, kind, first, last, *rest = zip(*rows, strict=True)
-    both = (End(*map(np.array, zip(*x, strict=True))) for x in (first, last))
-    return Pieces(np.array(path), np.array(kind), *both, *map(np.array, rest))
+    start, end = (End(*map(np.array, zip(*x, strict=True))) for x in (first, last))
+    return Pieces(np.array(path), np.array(kind), start, end, *map(np.array, rest))
 
 
 def _meetings(
     frames: Sequence[np.ndarray], poses: Sequence[np.ndarray], grid: Grid
 ) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each path's detections: the gap to the nearest other, and whether one near hides or shows."""
+    """For each path's detections: the gap to the nearest other, and if one near hides or shows."""
     spans = [np.arange(x[0], x[-1] + 2) for x in frames]
     frame = np.concatenate(spans)
     pose = np.vstack(

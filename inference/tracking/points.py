@@ -31,7 +31,7 @@ from compjax.inference.voting.points.shapes import Alignment, as_complex, as_pai
 from compjax.scenes import Motion, Node, Tracks
 from compjax.scenes.chart.lattice import count_turns
 
-_FOLLOWED = -2.0  # Against the threshold: what scores more is looked for in the next frame.
+_FOLLOWED = -2.0  # What scores more is looked for in the next frame.
 _SAME = 0.3  # The overlap of an object's square with that in the frame before.
 
 
@@ -161,9 +161,9 @@ class PointSearch:
         return len(self._followed(figures, 0.0).center) if figures else 0
 
     def _followed(self, figures: Figures, margin: float = _FOLLOWED) -> Alignment:
-        """The rough look's frames about the figures that pass the threshold by a margin."""
+        """The rough look's frames about the figures whose scores pass a margin."""
         boxes, poses = take(
-            figures[:2], self.placer.log_odds(figures) > self.settings.threshold + margin
+            figures[:2], self.placer.log_odds(figures) > margin - self.settings.benefit
         )
         return Alignment(
             poses.center, boxes.factor * np.abs(poses.factor / boxes.factor), boxes.mirrored

@@ -1,10 +1,14 @@
 """Smoothing a series under a linear Gaussian state equation, in time linear in its length."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from scipy.linalg import solveh_banded
+
+# A leap is longer than usual steps would be by this share of the object's size, and so many more.
+_LEAP, _USUAL_STEPS = 0.3, 2
 
 
 def smoothed(
@@ -25,7 +29,7 @@ def smoothed(
     if count <= order or np.count_nonzero(precisions) < order:
         return values
     bands = np.zeros((order + 1, count))
-    for first, second in zip(*np.triu_indices(order + 1), strict=True):
+    for first, second in itertools.combinations_with_replacement(range(order + 1), 2):
         bands[second - first, first : first + count - order] += (
             taps[first] * taps[second] / variance
         )
@@ -33,8 +37,11 @@ def smoothed(
     return solveh_banded(bands, precisions[:, None] * values, lower=True)
 
 
-def lag_products(values: Float[np.ndarray, "frame axis"], seen: np.ndarray) -> tuple[float, float]:
-    """The mean square of a series about 0, and its mean product with the next frame's."""
-    both = seen[1:] & seen[:-1]
-    product = np.sum(values[1:][both] * values[:-1][both]) / max(values[1:][both].size, 1)
-    return float(np.sum(values[seen] ** 2) / max(values[seen].size, 1)), float(product)
+def runs_between_leaps(
+    frames: Int[np.ndarray, " sighting"], places: Float[np.ndarray, "sighting 2"]
+) -> list[np.ndarray]:
+    """The indices of an object's sightings, split where it leaps. `places` are in its sizes."""
+    steps, gaps = np.linalg.norm(np.diff(places, axis=0), axis=1), np.diff(frames)
+    usual = np.quantile(steps / gaps, 0.7) if len(steps) else 0
+    is_leap = steps > _LEAP + usual * (gaps + _USUAL_STEPS)
+    return np.split(np.arange(len(frames)), 1 + np.flatnonzero(is_leap))

@@ -8,6 +8,7 @@ from compjax.inference.tracking.state import MAX_OBJECTS
 from compjax.io.validation import whole_number
 from compjax.scenes.writing.motion import Motion, checked_motion
 
+_KNOWN = 2.0
 _P_JUMP = 1e-3  # With it, an object keeps its name across a cut or some dropped frames.
 
 
@@ -29,6 +30,11 @@ class Settings(NamedTuple):
             raise ValueError(f"{n_objects:,} objects are over the limit of {MAX_OBJECTS:,}")
         whole_number("search_every", search_every)
         return cls(float(threshold), n_objects, motion and checked_motion(motion))
+
+    @property
+    def benefit(self) -> float:
+        """The nats in favour of a doubtful thing: from a low threshold, and a known number."""
+        return -min(self.threshold, 0) + _KNOWN * bool(self.n_objects)
 
     def first_motion(self, size: float, stride: float) -> Motion:
         """The user's; or a loose guess, in proportion to the objects' size."""

@@ -105,7 +105,7 @@ def track_frame(
         elapsed: The time since the frame before, in usual intervals.
         colors: What the object's colours add to its log-ratio in each square.
         last: What the frame before showed.
-        n_frames: How many frames this one is to be learned for. With 0, a sure object is only placed.
+        n_frames: How many frames this one teaches for. With 0, a sure object is only placed.
 
     Returns:
         The appearance and the beliefs after this frame, what it showed, and how much was learned.

@@ -13,7 +13,7 @@ from compjax.core.mipmap import Frames
 from compjax.core.pytrees import take
 from compjax.inference.tracking.candidates import FAINTEST, Candidates, n_kept, tracks_through
 from compjax.inference.tracking.likeness import likenesses
-from compjax.inference.tracking.series import lag_products, smoothed
+from compjax.inference.tracking.series import runs_between_leaps, smoothed
 from compjax.inference.tracking.settings import Settings
 from compjax.inference.voting.sizes import best_reading, gain_of
 from compjax.scenes import Motion, Node, Parse, Tracks
@@ -81,14 +81,9 @@ class WholeSearch:
 
         def nodes(frames: np.ndarray, rows: np.ndarray, motion: Motion) -> list[Node]:
             found = [take(film[x], row) for x, row in zip(frames, rows, strict=True)]
-            boxes = _steadied(
-                frames,
-                *(
-                    np.array([getattr(x.candidates, name) for x in found])
-                    for name in ("center", "size")
-                ),
-                motion,
-            )
+            middles, sizes = np.stack([(x.candidates.center, x.candidates.size) for x in found], 1)
+            runs = runs_between_leaps(frames, middles / np.sqrt(np.median(sizes.prod(axis=1))))
+            boxes = np.vstack([_steadied(frames[x], middles[x], sizes[x], motion) for x in runs])
             return list(map(self._node, found, boxes))
 
         return tracks_through(
@@ -158,11 +153,10 @@ def _steadied(
     swerve = motion.acceleration**2 + 2 * motion.drift**2 + 1e-6
     middles = smoothed(values[:, :2], seen / (motion.jitter**2 + 1e-6), (1, -2, 1), swerve)
     # Jitter shows as a step that the next one takes back.
-    square, product = lag_products(
-        np.diff(values[:, 2:], axis=0, prepend=0), np.append(False, seen[1:] & seen[:-1])
-    )
+    changes = np.diff(values[:, 2:], axis=0)[seen[1:] & seen[:-1]]
+    square, product = (np.sum(x) / max(x.size, 1) for x in (changes**2, changes[1:] * changes[:-1]))
     jitter, growth = max(-product, 1e-9), max(square + 2 * product, _LEAST_GROWTH**2)
     log_sizes = smoothed(
         values[:, 2:], seen / jitter, (-1, 1), min(growth, motion.growth**2 + _LEAST_GROWTH**2)
     )
-    return centered(middles[steps] + 0.5, np.exp(log_sizes[steps]))
+    return centered(middles[steps] + 0.5, np.exp(log_sizes[steps])).round(6)

@@ -1,5 +1,6 @@
 """The features of a cell: what it shows, what lies around it, and the fine detail near it."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -59,14 +60,48 @@ def thumbnail(pixels: Float[Array, "tile pixel pixel 3"]) -> Float[Array, "tile 
 def detail(fine: Float[Array, "... cell 9"], edges: Any) -> Float[Array, "... cell*9"]:
     """A window of fine cells, whatever its contrast. Gradients count if `edges` is 1."""
     gradients, colors = fine[..., :ORIENTATIONS], fine[..., ORIENTATIONS:]
-    strength = ORIENTATIONS * gradients.mean(axis=(-2, -1), keepdims=True)
     colors -= colors.mean(axis=-2, keepdims=True)
-    contrast = jnp.sqrt(3 * jnp.mean(colors**2, axis=(-2, -1), keepdims=True))
-    blocks = (
-        2 * edges * jnp.sqrt(gradients / (strength + _NOISE)),
-        0.7 * colors / (contrast + _NOISE),
-    )
+    gradient, variance = (x.mean(axis=(-2, -1), keepdims=True) for x in (gradients, colors**2))
+    of_gradients, of_colors = _stretches(gradient, variance, edges)
+    blocks = of_gradients * jnp.sqrt(gradients), of_colors * colors
     return jnp.concatenate([x.reshape(*fine.shape[:-2], -1) for x in blocks], axis=-1)
+
+
+def detail_on_axes(
+    fine: Float[Array, "row column 9"], edges: Any, axes: Float[Array, "detail axis"]
+) -> Float[Array, "inner inner axis"]:
+    """The `detail` of every square window, times some axes, without making the windows."""
+    side = math.isqrt(len(axes) // fine.shape[-1])
+    gradients, colors = fine[..., :ORIENTATIONS], fine[..., ORIENTATIONS:]
+    colors -= colors.mean(axis=(0, 1), keepdims=True)  # Against rounding in the variance.
+
+    def means(values: Any) -> Any:
+        down: Any = sum(values[i : len(values) - side + 1 + i] for i in range(side))
+        return sum(down[:, i : down.shape[1] - side + 1 + i] for i in range(side)) / side**2
+
+    def correlated(values: Array, taps: Array) -> Array:
+        kernel, layout = taps.reshape(side, side, values.shape[-1], -1), ("NHWC", "HWIO", "NHWC")
+        return jax.lax.conv_general_dilated(
+            values[None], kernel, (1, 1), "VALID", None, None, layout, precision="highest"
+        )[0]
+
+    variance = (means(colors**2) - means(colors) ** 2).mean(axis=-1, keepdims=True).clip(0)
+    of_gradients, of_colors = _stretches(
+        means(gradients.mean(axis=-1, keepdims=True)), variance, edges
+    )
+    for_gradients, for_colors = jnp.split(axes, [side**2 * ORIENTATIONS])
+    for_colors = for_colors.reshape(side**2, 3, -1)
+    for_colors -= for_colors.mean(axis=0, keepdims=True)
+    return of_gradients * correlated(jnp.sqrt(gradients), for_gradients) + of_colors * correlated(
+        colors, for_colors
+    )
+
+
+def _stretches(gradient: Array, variance: Array, edges: Any) -> tuple[Array, Array]:
+    """The factors on a window's roots of gradients and on its colours, given the means there."""
+    return 2 * edges / jnp.sqrt(ORIENTATIONS * gradient + _NOISE), 0.7 / (
+        jnp.sqrt(3 * variance) + _NOISE
+    )
 
 
 @jax.jit

@@ -53,7 +53,8 @@ def landmarks(
     tolerance: Annotated[
         float | None,
         typer.Option(
-            help="A point's probability is that of lying within so many pixels. [default: three median errors]"
+            help="A point's probability is that of lying within so many pixels. "
+            "[default: three median errors]"
         ),
     ] = None,
     seed: Seed = 0,

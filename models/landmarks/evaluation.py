@@ -53,15 +53,11 @@ def evaluate_points(
             objects = _candidates(best, names, truth[own], tolerance[own], ignored[index])
             places = _places(objects, names)
             matches, errors[own] = metrics.match_points(places, truth[own])
-            if not objects:
-                errors[own] = np.where(np.isfinite(truth[own, :, 0]), np.inf, np.nan)
-                return
-            found[own] = places[matches]
-            chances[own] = [
-                [parts_by_role(objects[i]).get(x, objects[i]).probability or 0 for x in names]
-                for i in matches
-            ]
-            passes[own] = [objects[i].score > options["threshold"] for i in matches]
+            for row, match in zip(own, matches, strict=True):
+                if match != metrics.UNMATCHED:
+                    node, parts = objects[match], parts_by_role(objects[match])
+                    found[row], passes[row] = places[match], node.score > options["threshold"]
+                    chances[row] = [parts.get(x, node).probability or 0 for x in names]
 
     for_each(picture_names(rows), pictures.pictures, judge, quiet)
     table = [_figures(name, errors[:, [i]], tolerance) for i, name in enumerate(names)]
@@ -81,7 +77,8 @@ def evaluate_points(
 def _trust(chances: np.ndarray, errors: np.ndarray, tolerance: float) -> str:
     """How the points' probabilities compare with their being labelled, and within the tolerance."""
     right, sure = np.nan_to_num(errors, nan=np.inf) <= tolerance, chances >= _SURE
-    text = f"Probabilities promise {chances.mean():.1%} of all points visible and within {tolerance:g} px, and {right.mean():.1%} are"
+    text = f"Probabilities promise {chances.mean():.1%} of all points visible and "
+    text += f"within {tolerance:g} px, and {right.mean():.1%} are"
     return text + (
         f"; so are {right[sure].mean():.1%} of the {sure.sum():,} with {_SURE} or more"
         if sure.any()
@@ -171,6 +168,8 @@ def _mistakes(
     for index, row in ((index, row) for index, own in enumerate(groups) for row in own):
         known = np.isfinite(truth[row]).all(axis=1)
         errors = np.nan_to_num(np.linalg.norm(found[row] - truth[row], axis=1))
+        if np.isnan(found[row]).any():
+            yield np.inf, Mistake(index, "not found", Marks(), Marks(points=truth[row][known]))
         if not (wrong := errors > tolerance[row]).any():
             continue
         order = np.argsort(-errors)

@@ -91,7 +91,7 @@ def partners_of(
 
 def _left_and_right(names: Sequence[str]) -> list[tuple[str, str]]:
     """The pairs of names that differ in one place, where the first has left or L."""
-    spelling, pairs = {x.casefold(): x for x in names}, {}
+    spelling, pairs = {x.casefold(): x for x in names}, dict[str, str]()
     for name, own in spelling.items():
         for side in re.finditer("left|l", name):
             other = (

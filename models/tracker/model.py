@@ -26,7 +26,7 @@ _SHAPES = ((12, 12), (16, 8), (8, 16))  # A box is stretched to the nearest, so 
 # The surroundings whiten the templates, but s is normalised over the channels as they are weighted.
 _RECIPE = Recipe(stride=4, whitening="fixed", channels=24)
 # Where these differ from the defaults, the defaults are what older files were made with.
-_FOLLOWING = Following(color_gain=90.0, learns_every=2)
+_FOLLOWING = Following(drift=0.12, color_gain=140.0, learns_every=2)
 _ADAPTATION = Adaptation(step_gains=(0.9, 0.3, 0.9))
 
 
@@ -34,7 +34,7 @@ _ADAPTATION = Adaptation(step_gains=(0.9, 0.3, 0.9))
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Tracker:
-    """An outline, its colours and four parts, which adapt as they follow their object. `fit_tracker` makes one.
+    """An outline, its colours and four parts, which adapt as they go. `fit_tracker` makes one.
 
     Attributes:
         appearance: The templates of the marked frame, and the statistics behind them.
@@ -123,7 +123,8 @@ def fit_tracker(
     check_key(key)
     if is_pretrained(front_end):
         raise ValueError(
-            "the tracker takes no pretrained network, which follows worse than its default; leave the front end out"
+            "the tracker takes no pretrained network, which follows worse than its default; "
+            "leave the front end out"
         )
     channels = "color" if front_end is None else channels_for(front_end)
     picture, _ = check_picture(frame, (1.0,), channels=channels)

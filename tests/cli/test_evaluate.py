@@ -130,6 +130,18 @@ def test_landmarks(figures, captions, monkeypatch, header, cells, flags, found):
     assert captions[:1] == ["1 of 1 point missed\ntail by 7 px"] * (found < 1)
 
 
+def test_the_tolerance_suits_the_points_of_a_long_animal(figures, monkeypatch):
+    found = node("a", 9, 0, 0, eye=(10, 6), ear=(13, 5), tail=(10, 95))
+    canned.install(monkeypatch, [[found], []], ["a"], ("eye", "ear", "tail"))
+    header, row = "file,eye_x,eye_y,ear_x,ear_y,tail_x,tail_y", ".png,5,10,5,16,95,10"
+    Path("t.csv").write_text(f"{header}\n0{row}\n1{row}")
+    output, table = figures("m.cjx", "t.csv", "--images", "pictures", "--within", 2.9)
+    assert table["all"][:2] == [6, pytest.approx(2 / 6, abs=1e-3)]
+    output, _ = figures("m.cjx", "t.csv", "--images", "pictures")
+    assert "half the gap between neighbouring points (usually 3.0 px)" in output
+    assert "1 of the 2 score above" in output
+
+
 @pytest.mark.parametrize("truth", ["classes", "t.csv"])
 def test_a_classifier(figures, captions, monkeypatch, truth):
     levels = {"0/a.png": 10, "0/b.png": 70, "1/c.png": 80, "1/d.png": 10}

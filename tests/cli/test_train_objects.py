@@ -147,7 +147,7 @@ def test_a_detectors_poses_are_left_to_the_fit_unless_given(command, fit):
         ("train detector", "either crops, or --annotations"),
         ("train detector pictures --split train", "need --annotations"),
         ("train detector --annotations t.csv --split test --label dog", "no box is labelled 'dog'"),
-        ("train landmarks t.csv --split test --swap l,r", "--swap goes with --mirror"),
+        ("train landmarks t.csv --split test --no-mirror --swap l,r", "not go with --no-mirror"),
         ("train landmarks t.csv --split test --mirror --swap l,x", "is not two of its points"),
         (
             "train classifier t.csv --templates 2",

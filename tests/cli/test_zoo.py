@@ -1,14 +1,11 @@
 import csv
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import staged
 from PIL import Image
-
-import compjax as cj
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -55,9 +52,8 @@ def test_train_landmarks_and_parse(command):
     assert "100.0% of 2 points" in command("evaluate", "m.cjx", "found.csv", "--within", 0.1)[1]
     assert "zero, seven" in command("show", "m.cjx", "--plot", "m.png")[1]
     score = found["objects"][0]["score"]
-    cj.save("lenient.cjx", replace(cj.load("m.cjx"), leeway=score))
-    for model, count in (("m.cjx", 0), ("lenient.cjx", 1)):
-        output = command("parse", model, "new", "--threshold", score + 1)[1]
+    for threshold, count in ((score + 0.1, 0), (score - 0.1, 1)):
+        output = command("parse", "m.cjx", "new", "--threshold", threshold)[1]
         assert len(json.loads(output.splitlines()[0])["objects"]) == count
 
 

@@ -14,11 +14,19 @@ import compjax as cj
 from compjax import inference, models
 from compjax.cli import main
 from compjax.core.poses import Pose
-from compjax.front_ends.base import AbstractFrontEnd, FeatureMap, Recipe, Sample, unit_range
+from compjax.front_ends.base import (
+    AbstractFrontEnd,
+    FeatureMap,
+    Recipe,
+    Sample,
+    planes_of,
+    unit_range,
+)
 from compjax.front_ends.orientations import turn_channels
 from compjax.front_ends.registry import FRONT_ENDS, build
-from compjax.inference.parts.tiles import Gallery, Tiles
 from compjax.io import storage
+from compjax.scenes.chart.lattice import levels_about, squares
+from compjax.scenes.chart.pyramid import view
 from compjax.templates import FrontEnd
 
 QUIET = {"progress": False}
@@ -116,8 +124,10 @@ def test_the_channels_that_it_calls_directions_turn_with_the_picture(name):
 @pytest.mark.slow
 def test_a_search_sees_the_same_cells_at_the_upright_pose(front):
     picture = picture_for(front)
-    tiles = Tiles(np.zeros(1, int), np.full((1, 2), 31.5), 4 * np.eye(2)[None])
-    (seen,) = Gallery([np.atleast_3d(picture)]).cells(front, tiles, 16)
+    levels = levels_about(np.full((1, 2), 31.5), 4 * np.eye(2)[None], front.stride, 16)
+    lattice = squares(levels, 1, np.array(picture.shape[:2]), front.stride, 16, 1)
+    planes = planes_of(np.atleast_3d(picture), front.color).astype(np.float32)
+    (seen,) = view(front, front.project(front.features(planes)), lattice)
     # Features are pooled by a mipmap in a search, and otherwise by a triangle.
     least = 0.999 if front.is_local else 0.95
     assert np.corrcoef(seen.ravel(), front(picture).ravel())[0, 1] > least

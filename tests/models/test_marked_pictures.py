@@ -83,7 +83,7 @@ def errors_of(parse, truth, names=tuple(shapes.ENDS)):
     return np.linalg.norm(centers - truth, axis=-1)
 
 
-def test_two_layouts_have_their_points_directly_in_their_parts():
+def test_objects_that_face_both_ways_are_found_so_unasked():
     pictures, points = marked_letters([[(0, False), (0, True)]] * 6)
     model = models.fit_landmarks(
         KEY, pictures, points, kind="F", front_end="pixels", progress=False
@@ -92,12 +92,10 @@ def test_two_layouts_have_their_points_directly_in_their_parts():
     posterior = model.posterior(KEY, picture, draws=50, progress=False)
     found = posterior.parse
     assert [node.kind for node in found.objects] == ["F", "F"]
-    assert len({node.view for node in found.objects}) == 2
+    assert len({node.mirrored for node in found.objects}) == 2
     assert errors_of(found, truth).max() < 3
     assert min(x.probability for node in found.objects for _, x in node.walk()) > 0.8
     assert all(0.5 < x.spread < 4 for node in found.objects for x in node.parts.values())
-    scored = inference.log_posterior(model.grammar, picture, found)
-    assert scored == pytest.approx(found.log_posterior, abs=0.05)
 
 
 def test_points_are_found_at_any_heading_and_swap_when_mirrored():

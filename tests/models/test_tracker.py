@@ -9,6 +9,7 @@ from staged import PHOTOS
 import compjax as cj
 from compjax import models
 from compjax.inference.tracking.appearance import SIDE, Appearance
+from compjax.inference.tracking.palette import Palette
 from compjax.models.metrics import box_overlaps
 
 SAVED = Path(__file__).parents[1] / "fixtures" / "tracker_v2.cjx"
@@ -87,3 +88,23 @@ def test_format_2_holds_a_tracker():
 def test_a_bad_box_is_refused(key, box):
     with pytest.raises(ValueError, match="box"):
         models.fit_tracker(key, np.zeros((50, 50)), box)
+
+
+def test_a_network_is_refused(key):
+    with pytest.raises(ValueError, match="takes no pretrained network"):
+        models.fit_tracker(key, PHOTOS[0], (30, 90, 50, 44), front_end="dinov2")
+
+
+def test_the_palette_prefers_the_box_that_holds_the_objects_colours():
+    def picture(row, column):
+        pixels = np.random.default_rng(row).normal(0.5, 0.05, (96, 96, 3))
+        rows, columns = np.indices((96, 96))
+        pixels[np.hypot(rows - row, columns - column) < 11] += (0.3, -0.2, -0.2)
+        return pixels
+
+    center, form = np.full(2, 47.5), np.append(np.log([24, 24]), 0)
+    palette = Palette.of(picture(47, 47), center, form)
+    (evidence,) = palette.evidence(picture(57, 31), center[None], form, (12, 12), SIDE)
+    best = np.argwhere(evidence > evidence.max() - 0.02).mean(axis=0)
+    np.testing.assert_allclose(center + 2 * (best + 1 - SIDE / 2), (57, 31), atol=1.5)
+    assert evidence[5, 40] < -0.3 < 0.1 < evidence.max()

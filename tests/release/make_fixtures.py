@@ -201,7 +201,7 @@ def landmarks(poses, **options):
         flips, foot, top = np.array(poses)[..., 1:] > 0, points["foot"], points["top"]
         points |= {"foot": np.where(flips, top, foot), "top": np.where(flips, foot, top)}
     model = models.fit_landmarks(KEY, pictures, points, kind="F", **options, **QUIET)
-    assert model.leeway > 0
+    assert model.leeway > 0  # The release has one.
     return model
 
 

@@ -65,5 +65,8 @@ def parsed(model, pictures, **options):
         found = parse(model, picture, **options)
         assert found.objects
         own = nodes(found.objects) | {"log_posterior": found.log_posterior}
+        # The releases took this off the threshold, and left it out of an object's score.
+        is_root = ["/" not in x.split()[0] for x in own["nodes"]]
+        own["score"] = own["score"] - getattr(model, "log_layouts", 0) * np.array(is_root)
         answers |= named(f"picture {index}", own)
     return answers

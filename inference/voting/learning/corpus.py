@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -68,10 +68,10 @@ class Corpus:
         self.has_tokens = isinstance(front, FunctionFrontEnd)
         self.edges = self.has_tokens or front.orientations > 0
         self.front: Any = front
-        self._features: list[list[Any]] = [[] for _ in pictures]  # Each is filled when it is asked.
+        self._features: dict[int, Any] = {}
         if isinstance(front, FunctionFrontEnd):
             self.front = self._fitted(front)
-        self.scene = functools.lru_cache(_SCENES_KEPT)(self._scene)
+        self.scene: Callable[[int], Scene] = functools.lru_cache(_SCENES_KEPT)(self._scene)
         self._cells: dict[Any, Array] = {}
 
     def __len__(self) -> int:
@@ -96,19 +96,14 @@ class Corpus:
 
     def subset(self, indices: Sequence[int]) -> "Corpus":
         """Some of the pictures, with the same front end, sizes and folds."""
+
+        def some(values: Sequence[Any]) -> list[Any]:
+            return [values[x] for x in indices]
+
         own = copy.copy(self)
-        own.pictures, own.marks, own._features, anchors, folds = (
-            [x[i] for i in indices]
-            for x in (
-                self.pictures,
-                self.marks,
-                self._features,
-                self.folds.anchors,
-                self.folds.folds,
-            )
-        )
-        own.folds, own._cells = Folds(self.folds.count, anchors, folds), {}
-        own.scene = functools.lru_cache(0)(lambda index: self.scene(indices[index]))
+        own.pictures, own.marks, own._cells = some(self.pictures), some(self.marks), {}
+        own.folds = Folds(self.folds.count, some(self.folds.anchors), some(self.folds.folds))
+        own.scene = lambda index: self.scene(indices[index])
         return own
 
     def pixels(self, index: int) -> np.ndarray:
@@ -149,11 +144,10 @@ class Corpus:
         return scene_of(self.front, self.pixels(index), self._features_of(index))
 
     def _features_of(self, index: int) -> Any:
-        if not (own := self._features[index]):
-            own.append(
-                self.has_tokens and features_at(self.front, self.pixels(index), self.patch(index))
-            )
-        return own[0] if self.has_tokens else None
+        """They are made when they are asked for, since a network that loses sees few pictures."""
+        if self.has_tokens and index not in self._features:
+            self._features[index] = features_at(self.front, self.pixels(index), self.patch(index))
+        return self._features.get(index)
 
     def _fitted(self, front: FunctionFrontEnd) -> FunctionFrontEnd:
         """Whiten the features in part, with as many from within the boxes as from anywhere."""

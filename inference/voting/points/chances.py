@@ -39,7 +39,7 @@ class Modes(NamedTuple):
     def of(
         cls, spots: Spots, posterior: Float[np.ndarray, "object point spot"], cell: float
     ) -> "Modes":
-        """Take the spot with the most mass about it, and the mean there; and again with the rest."""
+        """Take the spot with the most mass about it, and the mean there; then the next."""
         between = np.abs(spots.places[..., None] - spots.places[..., None, :])
         kernel, found = np.exp(-((between / (_WIDTH * cell)) ** 2)), []
         for _ in range(MODES):

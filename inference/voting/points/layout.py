@@ -103,8 +103,9 @@ def sum_product(layout: Layout, terms: Terms) -> Float[Array, "point state"]:
         (child, parent), given_parent = edge
         return beliefs.at[child].set(einsum("cp,p->c", given_parent, beliefs[parent])), None
 
-    below, conditionals = jax.lax.scan(up, own, (layout.ends, pairs))
-    return jax.lax.scan(down, jax.nn.softmax(below), (layout.ends, conditionals), reverse=True)[0]
+    edges = jnp.asarray(layout.ends)
+    below, conditionals = jax.lax.scan(up, own, (edges, pairs))
+    return jax.lax.scan(down, jax.nn.softmax(below), (edges, conditionals), reverse=True)[0]
 
 
 def _log_student(gaps: Array, precision: Array) -> Array:

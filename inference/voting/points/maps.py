@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Complex, Float, Int
 
+from compjax.core.compiling import computed_once
 from compjax.core.matching import einsum
 from compjax.core.mipmap import grid
 from compjax.core.peaks import parabola_peak
 from compjax.core.pytrees import take
-from compjax.inference.voting.cells import describe, detail
+from compjax.inference.voting.cells import describe, detail, detail_on_axes
 from compjax.inference.voting.points.shapes import Alignment, as_complex
 from compjax.inference.voting.ridge import responses, unit
 from compjax.inference.voting.scene import PIXELS_PER_CELL, Scene
@@ -108,8 +109,8 @@ def spots_of(
         inside = within(scene, pose.in_picture(window.places)[0], abs(pose.factor[0]) * window.cell)
         found.append(_spots(cells, look.words, look.gains, look.readouts, fold, inside))
     shape = len(folds), look.readouts.shape[-1], SPOTS, 3
-    found = np.reshape(jax.device_get(found), shape)
-    return Spots(as_complex(found[..., :2]) * window.cell, found[..., 2].astype(float))
+    rows = np.reshape(jax.device_get(found), shape)
+    return Spots(as_complex(rows[..., :2]) * window.cell, rows[..., 2].astype(float))
 
 
 def within(scene: Scene, places: np.ndarray, margin: float) -> np.ndarray:
@@ -137,8 +138,11 @@ def blocks_of(
     pixels: list[Array], tokens: Array | None, edges: float, means: Any, axes: Any
 ) -> list[Array]:
     """Each cell's detail at every level, its content, a ring of that, and its place."""
-    levels = zip(details_of(pixels, edges), means, axes, strict=True)
-    blocks = [einsum("ijd,da->ija", x - mean[None, None], own) for x, mean, own in levels]
+    blocks = [
+        detail_on_axes(describe(x, None)[1][0], edges, own)
+        - einsum("d,da->a", mean, own)[None, None]
+        for x, mean, own in zip(pixels, means, axes, strict=True)
+    ]
     content, side = describe(pixels[1], tokens)[0][0], len(blocks[0])
 
     def at(down: int, across: int) -> Array:
@@ -166,7 +170,7 @@ def _spots(
 ) -> Float[Array, "point spot 3"]:
     """Steps from the middle, and heights."""
     side = round(len(cells) ** 0.5)
-    maps = einsum("cw,wp->pc", responses(cells, words, gains), readouts[fold])
+    maps = computed_once(einsum("cw,wp->cp", responses(cells, words, gains), readouts[fold])).T
     ranked = jnp.where(inside[None], maps, -1)
     heights, index = jax.lax.top_k(ranked, SPOTS)
     padded = jnp.pad(maps.reshape(-1, side, side), [(0, 0), (1, 1), (1, 1)], "reflect")
@@ -176,9 +180,9 @@ def _spots(
     def refined(own: Array, index: Array) -> Array:
         cell = jnp.stack(jnp.divmod(index, side))
         around, taps = jax.lax.dynamic_slice(own, cell, (3, 3)), np.array([1, 2, 1], np.float32)
-        profiles = jnp.stack(
+        before, here, after = jnp.stack(
             [jnp.sum(around * taps[None], axis=1), jnp.sum(around * taps[:, None], axis=0)], axis=1
         )
-        return cell + parabola_peak(*profiles, 0.5) - (side - 1) / 2
+        return cell + parabola_peak(before, here, after, 0.5) - (side - 1) / 2
 
     return jnp.dstack([refined(padded, index), heights.clip(0)])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -45,7 +45,12 @@ class Placed(NamedTuple):
             modes.spreads(cell) * units[:, None, None],
             visible,
         )
-        size, angle = np.log(units / placer.shape.unit), np.degrees(np.angle(poses.factor))
+        # The points that were found place the whole more steadily than the rough look did.
+        poses = placer.shape.aligned(places[..., 0], chances[..., 0], poses)
+        size, angle = (
+            np.log(np.abs(poses.factor) / placer.shape.unit),
+            np.degrees(np.angle(poses.factor)),
+        )
         return cls(
             placer.log_odds(figures) - math.log(n_views),
             np.column_stack([as_pairs(poses.center) - 0.5, size, angle]),
@@ -60,7 +65,7 @@ class Placed(NamedTuple):
         scores = np.log(chances + 1e-9) - np.log1p(1e-9 - chances)
         places, present = self.places[:, 0], self.visible > 0.5
         boxes = centered(places + 0.5, np.full(2, 2 * tolerance))
-        turned = {"rotation": float(self.pose[3]), "mirrored": bool(self.mirrored)}
+        turned: Any = {"rotation": float(self.pose[3]), "mirrored": bool(self.mirrored)}
         columns = scores, boxes, places, present, chances, self.spreads[:, 0]
         parts = {
             name: Node(

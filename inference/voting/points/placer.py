@@ -73,7 +73,8 @@ class Figures(NamedTuple):
             expit(OBJECT_WEIGHTS[0] + strength @ OBJECT_WEIGHTS[1:3]),
             np.zeros(len(places)),
         )
-        for own, better in zip(*overlapping(*[self.poses.squares] * 2)[:2], strict=True):
+        squares = self.poses.squares
+        for own, better in zip(*overlapping(squares, squares)[:2], strict=True):
             if better < own:
                 gaps = np.abs(places[own, :, None] - places[better]).min(axis=1)
                 taken = np.mean(gaps < _SHARED * abs(self.poses.factor[better]))
@@ -183,6 +184,12 @@ def everywhere(
         turn = np.exp(1j * math.radians(rotation)), mirrored
         frame = Alignment(*map(np.array, (as_complex(view.corner), *turn)))
         found.append(worth_a_look(propose(votes, cells, FLOOR), count).then(frame))
+    # Where too little has a vote, objects that are known to be there must still be put somewhere.
+    lacking = max(count - sum(len(x.center) for x in found), 0)
+    middles = as_complex(sighting.scene.size) * (np.arange(lacking) + 0.5) / max(lacking, 1)
+    found.append(
+        Alignment(middles, np.full(lacking, sighting.units[0], complex), np.zeros(lacking, bool))
+    )
     return about(placer, sighting, joined(found), count + _SPARE_POSES)
 
 

@@ -17,7 +17,7 @@ from compjax.io.storage import storable
 
 
 class Alignment(NamedTuple):
-    """Poses: a place in an object's own units is mirrored if at all, times `factor`, plus `center`."""
+    """Poses: a place in an object's units is mirrored if at all, times `factor`, plus `center`."""
 
     center: Complex[np.ndarray, "*object"]
     factor: Complex[np.ndarray, "*object"]
@@ -88,7 +88,7 @@ class Shape:
     ) -> Alignment:
         """The poses that fit some points, which have the shape's own names.
 
-        Where the points say little, size and angle stay near the `prior`'s, whose mirroring is kept.
+        Where the points say little, size and angle stay near the `prior`'s. Its mirroring is kept.
         """
         weights = (certainty + 1e-9) / np.asarray(self.variances)
         mean = as_complex(self.mean)
@@ -113,7 +113,8 @@ class Shape:
 
 def as_complex(pairs: Any) -> Complex[np.ndarray, "*place"]:
     """Rows and columns as complex numbers."""
-    return np.asarray(pairs, float) @ np.array([1, 1j])
+    own = np.asarray(pairs, float)
+    return own[..., 0] + 1j * own[..., 1]
 
 
 def as_pairs(places: Complex[np.ndarray, "*place"]) -> Float[np.ndarray, "*place 2"]:

@@ -7,6 +7,7 @@ from tiny_scenes import face, faces, painted
 import compjax as cj
 from compjax import plots
 from compjax.cli import main
+from compjax.inference.tracking.gating import GatedSearch
 from compjax.io import Frames
 from compjax.scenes import Motion
 
@@ -115,11 +116,12 @@ def test_the_command_writes_each_layout(story, tmp_path, monkeypatch):
     assert list(map(float, mot[0])) == pytest.approx([1, 1, 74, 21, 23, 21, 1, -1, -1, -1], abs=0.6)
     assert [row[1] for row in deeplabcut[:4]] == ["compjax", "individual1", "left", "x"]
     assert list(map(float, deeplabcut[4][:4])) == pytest.approx([0, 77, 24, 1], abs=0.6)
+    assert ours[0][-1] == "p_swap"
     drawn = cj.io.read_frames("a.mp4", color=True)
     assert len(drawn) == 20
-    assert (
-        np.ptp(drawn[0][15:45, 68:100], axis=-1).max() > 0.5 > np.ptp(drawn[0][60:], axis=-1).max()
-    )
+    colorful = np.ptp(drawn[0], axis=-1) > 0.5
+    on_face, on_nothing, on_legend = colorful[15:45, 68:100], colorful[60:104], colorful[108:]
+    assert (on_face.any(), on_nothing.any(), on_legend.any()) == (True, False, True)
 
 
 def test_a_sampled_film_follows_its_motion(key):
@@ -173,3 +175,13 @@ def test_a_bad_command_gets_one_line(line, message, tmp_path, monkeypatch, capsy
         main(["track", *line.split()])
     (error,) = capsys.readouterr().err.splitlines()
     assert message in error
+
+
+@pytest.mark.slow
+def test_a_lost_object_does_not_cost_a_whole_search_in_every_frame(monkeypatch):
+    wholes, search = [], GatedSearch._search_whole
+    monkeypatch.setattr(GatedSearch, "_search_whole", lambda *x: wholes.append(0) or search(*x))
+    film = [painted(SIZE, *face(30, 40 + t) * (not 10 <= t < 50)) for t in range(55)]
+    (track,) = faces().track(film, n_objects=1)
+    assert np.flatnonzero(track.probability < 0.5).tolist() == list(range(10, 50))
+    assert len(wholes) < 20

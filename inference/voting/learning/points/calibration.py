@@ -104,13 +104,9 @@ def calibrate(
         cues = np.hstack([cues, np.tile(np.eye(n_points), (len(units), 1))])
         deviations = np.append(_POINT_DEVIATIONS, [_BIAS_DEVIATION] * n_points)
         weights = logistic_weights(cues, (errors <= tolerance).ravel(), weights, deviations)
-    chances = Chances(
-        usual.astype("f"),
-        of_objects,
-        *np.split(weights, [len(POINT_WEIGHTS)]),
-        tolerance,
-        1 - 1 / (len(units) + _PRIOR_OBJECTS),
-    )
+    of_points, biases = np.split(weights, [len(POINT_WEIGHTS)])
+    ceiling = 1 - 1 / (len(units) + _PRIOR_OBJECTS)
+    chances = Chances(usual.astype("f"), of_objects, of_points, biases, tolerance, ceiling)
 
     log_odds, scores = of_figures @ of_objects, np.full(len(matched.marked.picture), -np.inf)
     scores[matched.match[is_object]] = log_odds[is_object]

@@ -45,6 +45,7 @@ STEPS = 5  # How often `fit_placer` reports progress.
 
 # The pictures that choose the front end, and those that teach the votes and judge the looks.
 _ON_TRIAL, _JUDGED = 24, 160
+_JUDGED_POINTS, _FEWEST_JUDGED = 4000, 4
 _BOX_ERROR, _POSE_ERROR, _LAYOUT_ERROR = 0.12, 0.07, 0.03  # In units, log-size and radians.
 _REACH, _ROUGH_REACH, _ROUGH_SIDE = 1.2, 1.3, 24
 _LEAST_CELL = 1.5  # In pixels.
@@ -69,7 +70,7 @@ _FINE, _FINE_WITH_TOKENS = _Effort(1024, 360, 56_000), _Effort(1536, 300, 50_000
 
 
 class Fitted(NamedTuple):
-    """A placer, each front end's loss, and what it made of marks; `held_out` if it had not seen them."""
+    """A placer, each front end's loss, and what it made of marks that may be `held_out`."""
 
     placer: Placer
     losses: dict[str, float]
@@ -103,7 +104,8 @@ def fit_placer(
         rng, [Corpus(pictures, marks, x, color, in_runs=True) for x in fronts], marked
     )
     step()
-    judged = whole.spread_over(_JUDGED)
+    each = marked.places.size / len(np.unique(marked.picture))
+    judged = whole.spread_over(int(np.clip(_JUDGED_POINTS / each, _FEWEST_JUDGED, _JUDGED)))
     corpus, some = whole.subset(judged), marked.within(judged)
     zooms = np.array([x.zoom for x in whole.marks])
     unit = np.median(np.abs(marked.aligned.poses.factor) / zooms[marked.picture])
@@ -140,14 +142,18 @@ def fit_placer(
     )
 
     def matched() -> Matched:
-        each = (figures_of(layout, *x, y).selected() for x, y in zip(found, spots, strict=True))
+        each = (
+            figures_of(layout, a, b, c, y).selected()
+            for (a, b, c), y in zip(found, spots, strict=True)
+        )
         return Matched.of(list(each), corpus.marks, some)
 
     if held_out:
         layout = weighed(layout, matched(), cell)
     if not np.any((outcome := matched()).match >= 0):
         raise ValueError(
-            "the model finds none of the marked objects again; check that the points are (row, column), and lie on the same things in every picture"
+            "the model finds none of the marked objects again; check that the points are "
+            "(row, column), and lie on the same things in every picture"
         )
     chances, verdict = calibrate(outcome, cell, tolerance, held_out)
     learned = (

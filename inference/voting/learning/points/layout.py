@@ -1,4 +1,4 @@
-"""Learning the layout: Chow and Liu's tree, and the gains under which held-out points are likeliest."""
+"""Learning the layout: Chow and Liu's tree, and the gains that suit held-out points."""
 
 from dataclasses import replace
 
@@ -45,9 +45,8 @@ def learn_layout(shape: Shape, points: Complex[np.ndarray, "copy point"], n_obje
     deviations = np.sqrt(np.asarray(shape.variances, float))
     alike = 0.9 * np.exp(-np.sum((means[:, None] - means) ** 2, axis=-1) / (2 * _ALIKE**2))
     first, second = np.meshgrid(deviations, deviations, indexing="ij")
-    prior = np.moveaxis(
-        [[first**2, alike * first * second], [alike * first * second, second**2]], (0, 1), (2, 3)
-    )
+    shared = alike * first * second
+    prior = np.array([[first**2, shared], [shared, second**2]]).transpose(2, 3, 0, 1)
     worth = both * n_objects / len(points) + _PRIOR_OBJECTS
     joint = (seen + _PRIOR_OBJECTS * np.kron(prior, np.eye(2))) / worth[..., None, None]
     joint += _LEAST_DEVIATION**2 * np.eye(4)

@@ -49,9 +49,8 @@ class Recipe(NamedTuple):
     Attributes:
         stride: The side of a cell, in pixels.
         blur: The deviation of a Gaussian that smooths the picture first.
-        shrink: A divisor of `stride` by which the picture may be shrunk first, to save work.
-        whitening: Filters are whitened over neighbouring "cells", or across "channels" only; or
-            their channels get "fixed" weights, or "none".
+        whitening: Filters are whitened over neighbouring "cells"; or their channels get
+            "fixed" weights, or "none".
         orientations: The number of gradient directions, or None for the front end's own.
         channels: The most that learned features are projected on. Correlations cost in proportion.
         patches: How many a network cuts a picture into.
@@ -59,8 +58,7 @@ class Recipe(NamedTuple):
 
     stride: int
     blur: float = 0.0
-    shrink: int = 1
-    whitening: Literal["cells", "channels", "fixed", "none"] = "cells"
+    whitening: Literal["cells", "fixed", "none"] = "cells"
     orientations: int | None = None
     channels: int = 64
     patches: int = USUAL_PATCHES

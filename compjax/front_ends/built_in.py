@@ -147,28 +147,20 @@ class FrontEnd(AbstractFrontEnd):
         return read
 
     def sized(self, recipe: Recipe) -> Self:
-        """An identity filter stands in for one across channels, so the two share a program."""
+        """With the recipe's stride, blur and number of directions."""
         count = self.orientations and (recipe.orientations or self.orientations)
-        sizes: Any = {"stride": recipe.stride, "blur": recipe.blur, "shrink": recipe.shrink}
-        front = replace(self, orientations=count, **sizes)
-        if recipe.whitening == "cells":
-            return front
-        identity = jnp.asarray(np.eye(front.channels)[:, None, None])
-        mixes = recipe.whitening == "channels" and front.channels > 1
-        return replace(front, whitening=identity if mixes else None)
+        front = replace(self, orientations=count, stride=recipe.stride, blur=recipe.blur)
+        return front if recipe.whitening == "cells" else replace(front, whitening=None)
 
     def fitted(self, sample: Sample, recipe: Recipe) -> Self:
-        """Learn the whitening. Across channels, each direction is blended with its opposite too."""
+        """Learn the whitening. With fixed weights, each direction is blended with its opposite too."""
         count, (side, floor) = self.orientations, _WHITENING.get(self.name, (0, 0.0))
         if recipe.whitening == "cells" and side:
             cells = sample.cells(replace(self, whitening=None))
             return replace(self, whitening=zca_filter(cells, side, floor, count))
-        if recipe.whitening == "channels" and self.channels > 1:
-            mixing = np.asarray(zca_filter(sample.cells(self), 1, floor, count))[:, 0, 0]
-        elif recipe.whitening == "fixed" and count:
-            mixing = np.diag(np.where(np.arange(self.channels) < count, 1, _COLOR_GAIN))
-        else:
+        if recipe.whitening != "fixed" or not count:
             return self
+        mixing = np.diag(np.where(np.arange(self.channels) < count, 1, _COLOR_GAIN))
         opposite = np.r_[np.roll(np.arange(count), count // 2), count : self.channels]
         mixing = ((1 + _POLARITY) * mixing + (1 - _POLARITY) * mixing[:, opposite]) / 2
         return replace(self, whitening=jnp.asarray(mixing[:, None, None]))

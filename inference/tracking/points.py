@@ -97,7 +97,9 @@ class PointSearch:
             return sightings[index]
 
         def follow(index: int, boxes: Alignment) -> Figures:
-            return about(self.placer, sighting(index), boxes, len(boxes.center))
+            return about(
+                self.placer, sighting(index), boxes, len(boxes.center), self.placer.shape.turns
+            )
 
         for index, picture in enumerate(pictures):
             is_last, boxes = index == len(pictures) - 1, _unpacked(state.boxes)
@@ -165,9 +167,8 @@ class PointSearch:
         boxes, poses = take(
             figures[:2], self.placer.log_odds(figures) > margin - self.settings.benefit
         )
-        return Alignment(
-            poses.center, boxes.factor * np.abs(poses.factor / boxes.factor), boxes.mirrored
-        )
+        heading = poses.factor if self.placer.shape.turns else boxes.factor
+        return Alignment(poses.center, heading * np.abs(poses.factor / heading), boxes.mirrored)
 
     def _after(self, figures: Figures, zoom: float) -> _State:
         boxes = self._followed(figures)

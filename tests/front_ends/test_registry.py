@@ -93,7 +93,7 @@ def test_a_file_gives_it_back(front, tmp_path):
     np.testing.assert_array_equal(cj.load(tmp_path / "front.cjx")(picture), front(picture))
 
 
-@pytest.mark.parametrize("whitening", ["channels", "fixed", "none"])
+@pytest.mark.parametrize("whitening", ["fixed", "none"])
 def test_it_takes_every_learner_s_recipe_and_is_fitted_only_once(name, whitening):
     sample, recipe = Sample.of([COLORED]), Recipe(4, whitening=whitening, channels=8, patches=256)
     front = build(name, sample, recipe)

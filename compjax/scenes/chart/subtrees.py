@@ -191,13 +191,6 @@ def unfold(tables: Tables, root: Tree, carry: Any, pick: Callable[..., Any]) -> 
 
 
 @stage("glue")
-def log_usual_layout(tables: Tables, symbol: int) -> Float[Array, ""]:
-    """The log-probability of the tree in which each role in turn makes its likeliest choice."""
-    root = bare_root(tables, jnp.asarray(symbol), jnp.array(0), jnp.zeros(2, int))
-    return _grow(tables, None, root, lambda node, choices, log_probs: log_probs.argmax())[1]
-
-
-@stage("glue")
 def log_layouts(
     tables: Tables, symbol: int, choices: Int[Array, "layout part"]
 ) -> Float[Array, " layout"]:

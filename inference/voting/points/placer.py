@@ -35,6 +35,7 @@ SAME_OBJECT = 0.6  # The overlap from which two squares are one thing's.
 
 _LEAST_VOTE, _LEAST_ROUGH = 0.4, 0.5  # Shares of the usual, from which a further look is certain.
 _SPARE_BOXES, _SPARE_POSES = 4, 1  # So many more than there are objects get one in any case.
+_OTHER_HEADING = 0.6  # In radians.
 _SHARED = 0.12  # In units. A point so near to one of a better object is that one's.
 
 
@@ -212,11 +213,22 @@ def rough_poses(
     return take((boxes, poses, strength), distinct(poses.squares, strength, SAME_OBJECT)[0])
 
 
-def about(placer: Placer, sighting: Sighting, boxes: Alignment, count: int) -> Figures:
-    """The selected figures in some boxes, with `count` of them however faint."""
+def about(
+    placer: Placer, sighting: Sighting, boxes: Alignment, count: int, headed: bool = False
+) -> Figures:
+    """The selected figures in some boxes, with `count` of them however faint.
+
+    If the boxes are `headed` as their objects just were, that heading is tried too.
+    """
     found = rough_poses(placer.shape, placer.rough, sighting, boxes)
     n_strong = np.sum(found[2] > _LEAST_ROUGH * float(placer.chances.usual[0]))
     boxes, poses, strength = take(found, slice(max(n_strong, count)))
+    if headed:  # A rough look may take head for tail.
+        kept = poses._replace(factor=boxes.factor * np.abs(poses.factor / boxes.factor))
+        differs = (np.abs(np.angle(poses.factor / kept.factor)) > _OTHER_HEADING) & ~poses.mirrored
+        boxes, poses, strength = joined(
+            [(boxes, poses, strength), take((boxes, kept, strength), differs)]
+        )
     return figures_of(
         placer.layout, boxes, poses, strength, sighting.spots(placer.fine, poses)
     ).selected()

@@ -153,7 +153,7 @@ class FrontEnd(AbstractFrontEnd):
         return front if recipe.whitening == "cells" else replace(front, whitening=None)
 
     def fitted(self, sample: Sample, recipe: Recipe) -> Self:
-        """Learn the whitening. With fixed weights, each direction is blended with its opposite too."""
+        """Learn the whitening. Fixed weights also blend each direction with its opposite."""
         count, (side, floor) = self.orientations, _WHITENING.get(self.name, (0, 0.0))
         if recipe.whitening == "cells" and side:
             cells = sample.cells(replace(self, whitening=None))

@@ -84,7 +84,7 @@ def _with_chances(root: Node, chance: float, given: dict[str, float]) -> Node:
 
 def _as_drawn(root: Node, shown: dict[str, np.ndarray], draw: int) -> Node:
     parts = {role: replace(x, present=bool(shown[role][draw])) for role, x in root.parts.items()}
-    return replace(root, parts=parts)
+    return replace(root, parts=parts) if parts else root
 
 
 def _drawn(

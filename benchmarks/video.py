@@ -124,10 +124,6 @@ def bench_mouse(data: Path, out: Path) -> None:
     print(tracks, tracks.motion)
     watch("mouse", tracks, frames, out)
     report("mouse: frames a second", len(frames) / seconds)
-    sample = list(frames[:: len(frames) // 40])
-    model.parse(sample[0])
-    parsing = timed(lambda: [model.parse(x) for x in sample])[1] / len(sample)
-    report("mouse: times as fast", parsing * len(frames) / seconds)
 
     # The film has no labels. A mouse runs head first, and cannot turn round within a frame.
     nodes = [x for x in tracks[0].nodes if x]

@@ -285,6 +285,7 @@ def seeded_calls():
             cj.Constraint.from_examples, backbone, "pair", **examples
         ),
         "Detector.posterior": partial(models.Detector.posterior, None, 3, STAGE),
+        "Landmarks.posterior": partial(models.Landmarks.posterior, None, 3, STAGE),
         "DigitStrings.interpret": partial(strings.interpret, 3),
         "Grammar.sample": partial(load("grammar").sample, 3, (30, 30)),
         "Reader.constrained": partial(load("reader").constrained, 3, []),

@@ -75,8 +75,11 @@ def tracks_of(
 
 
 def _measurements(film: Sequence[Detections], path: Path) -> tuple[np.ndarray, ...]:
-    """A path as `learn_motion` takes it, up to the last frame in which it is probably visible."""
-    rows = path.detection[: 1 + np.flatnonzero(path.visible > 0.5).max(initial=0)]
+    """A path as `learn_motion` takes it, until just after it is last probably visible.
+
+    To leave, an object must first hide, so that step counts towards the chance of hiding.
+    """
+    rows = path.detection[: 2 + np.flatnonzero(path.visible > 0.5).max(initial=0)]
     poses = [
         film[path.first + i].pose[x] if x != HIDDEN else np.zeros(4) for i, x in enumerate(rows)
     ]

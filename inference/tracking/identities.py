@@ -19,7 +19,7 @@ from compjax.scenes.writing.motion import Motion, is_lasting
 _LONGEST_GAP = 60  # In frames.
 _TURNOVER = 4.0  # The nats against one object's leaving, and another's entering.
 _OWN_LINK = 1.0  # The nats in favour of the filter's links, since it has seen the frames between.
-_LEAST_WEIGHT = -15.0
+_RIVALS = 12  # The links that are kept for each piece.
 _SIZES = 0.3  # The deviation of log-size among objects.
 _MEMORY = 60.0  # The clear views after which an appearance is half forgotten.
 _MOST_LOG_RATIO, _LEAST_SPREAD = 7.0, 0.5  # Of appearance; and of the log of a squared distance.
@@ -83,7 +83,7 @@ def _by_motion(
         weight = _log_odds(
             take(pieces.last, [index]), take(pieces.first, after), times, motion, grid
         )
-        kept = is_own | (weight > _LEAST_WEIGHT)
+        kept = is_own | (np.argsort(np.argsort(-weight, kind="stable")) < _RIVALS)
         found.append((np.full(kept.sum(), index), after[kept], (weight + _OWN_LINK * is_own)[kept]))
     return _Links(*map(np.concatenate, zip(*found, strict=True)))
 

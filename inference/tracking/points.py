@@ -196,7 +196,10 @@ def _bodies(placer: Placer, poses: Alignment) -> Frames:
 
 
 def _together(first: Figures | None, second: Figures) -> Figures:
-    return joined([first, second]).selected() if first else second
+    if not first:
+        return second
+    both = joined([first, second])
+    return both.selected(followed=np.arange(len(both.strength)) < len(first.strength))
 
 
 def _packed(boxes: Alignment) -> Float[np.ndarray, "box 5"]:

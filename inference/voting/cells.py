@@ -80,7 +80,10 @@ def detail_on_axes(
         return sum(down[:, i : down.shape[1] - side + 1 + i] for i in range(side)) / side**2
 
     def correlated(values: Array, taps: Array) -> Array:
-        kernel, layout = taps.reshape(side, side, values.shape[-1], -1), ("NHWC", "HWIO", "NHWC")
+        kernel, layout = (
+            taps.reshape(side, side, values.shape[-1], -1).astype(values.dtype),
+            ("NHWC", "HWIO", "NHWC"),
+        )
         return jax.lax.conv_general_dilated(
             values[None], kernel, (1, 1), "VALID", None, None, layout, precision="highest"
         )[0]

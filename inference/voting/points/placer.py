@@ -35,6 +35,7 @@ SAME_OBJECT = 0.6  # The overlap from which two squares are one thing's.
 
 _LEAST_VOTE, _LEAST_ROUGH = 0.4, 0.5  # Shares of the usual, from which a further look is certain.
 _SPARE_BOXES, _SPARE_POSES = 4, 1  # So many more than there are objects get one in any case.
+_LOYALTY = 0.3  # Of the fine look's strength: about two nats.
 _OTHER_HEADING = 0.6  # In radians.
 _SHARED = 0.12  # In units. A point so near to one of a better object is that one's.
 
@@ -60,9 +61,13 @@ class Figures(NamedTuple):
         best = self.posterior.argmax(axis=-1)[..., None]
         return self.poses.in_picture(np.take_along_axis(self.spots.places, best, -1)[..., 0])
 
-    def selected(self) -> "Figures":
-        """The best of each group that is one thing, best first."""
-        return take(self, distinct(self.poses.squares, self.strength.sum(axis=1), SAME_OBJECT)[0])
+    def selected(self, followed: Any = False) -> "Figures":
+        """The best of each group that is one thing, best first.
+
+        One that has `followed` its object from the frame before must be clearly beaten.
+        """
+        rank = self.strength.sum(axis=1) + _LOYALTY * self.strength[:, 1] * followed
+        return take(self, distinct(self.poses.squares, rank, SAME_OBJECT)[0])
 
     def cues(self, usual: Any) -> Float[np.ndarray, "object 4"]:
         """What the log-odds of `selected` figures are linear in.
@@ -223,15 +228,14 @@ def about(
     found = rough_poses(placer.shape, placer.rough, sighting, boxes)
     n_strong = np.sum(found[2] > _LEAST_ROUGH * float(placer.chances.usual[0]))
     boxes, poses, strength = take(found, slice(max(n_strong, count)))
+    followed = np.full(len(strength), headed)
     if headed:  # A rough look may take head for tail.
         kept = poses._replace(factor=boxes.factor * np.abs(poses.factor / boxes.factor))
         differs = (np.abs(np.angle(poses.factor / kept.factor)) > _OTHER_HEADING) & ~poses.mirrored
-        boxes, poses, strength = joined(
-            [(boxes, poses, strength), take((boxes, kept, strength), differs)]
-        )
-    return figures_of(
-        placer.layout, boxes, poses, strength, sighting.spots(placer.fine, poses)
-    ).selected()
+        rivals = take((boxes, kept, strength, followed), differs)
+        boxes, poses, strength, followed = joined([(boxes, poses, strength, ~differs), rivals])
+    spots = sighting.spots(placer.fine, poses)
+    return figures_of(placer.layout, boxes, poses, strength, spots).selected(followed)
 
 
 def figures_of(

@@ -32,6 +32,7 @@ def tracks_of(
     guess: Motion,
     grid: Grid,
     slots: int,
+    smooths_parts: bool = True,
 ) -> Tracks:
     """The tracks through some detections.
 
@@ -44,6 +45,7 @@ def tracks_of(
         guess: The state equation, or the first guess at it.
         grid: The lattice of poses.
         slots: The most objects at once in the first pass.
+        smooths_parts: False to leave each part where its own frame put it.
 
     Returns:
         The tracks of objects that are probably visible in some frame, best first.
@@ -61,7 +63,9 @@ def tracks_of(
     for path in paths:
         seen = np.flatnonzero(path.detection != HIDDEN)
         own = nodes(path.first + seen, path.detection[seen], motion)
-        own, found = with_smooth_parts(seen, own, None if learns else motion.part_persistence)
+        found: list[float] = []
+        if smooths_parts:
+            own, found = with_smooth_parts(seen, own, None if learns else motion.part_persistence)
         track = _track(film, path, dict(zip(seen.tolist(), own, strict=True)))
         if likenesses is not None:
             track = with_stillness_discounted(track, settings)

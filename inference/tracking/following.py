@@ -22,11 +22,13 @@ from compjax.inference.tracking.settings import Settings
 from compjax.inference.tracking.single_object import FrameResult
 from compjax.inference.tracking.smoothing import HYPOTHESES
 from compjax.inference.tracking.state import Beliefs, Detections, Grid
-from compjax.io.schema import check_finite
+from compjax.io.schema import check_finite, check_range
 from compjax.io.storage import storable
 from compjax.scenes import Motion, Node, Track, Tracks
 from compjax.scenes.results.tracks import hidden_at
 from compjax.scenes.writing.tables import Tables
+
+_MAY_BE_0 = ("color_gain", "smooths_parts")
 
 
 @storable("following")
@@ -47,6 +49,7 @@ class Following:
             none.
         learns_every: While the object is sure, its pose and templates are refined in one of so many
             frames, which takes most of the time.
+        smooths_parts: Whether the quarters' places are smoothed over time.
     """
 
     acceleration: float = 0.06
@@ -63,6 +66,7 @@ class Following:
     memory_frames: float = 3.0
     color_gain: float = 0.0
     learns_every: int = 1
+    smooths_parts: bool = False
 
     def motion(self, size: float) -> Motion:
         """The first pass's motion, for an object with sides of about `size` pixels."""
@@ -73,7 +77,8 @@ class Following:
 
     def _check_stored(self) -> None:
         check_finite(self)
-        if self.color_gain < 0 or not min((vars(self) | {"color_gain": 1}).values()) > 0:
+        check_range("color_gain", self.color_gain, 0, 1e6)
+        if not all(x > 0 for name, x in vars(self).items() if name not in _MAY_BE_0):
             raise ValueError("its numbers must be above 0")
 
 
@@ -134,7 +139,8 @@ class MarkedSearch:
             return list(map(node_at, frames, rows))
 
         seen = [x.detections for x in film], None, elapsed
-        tracks = tracks_of(*seen, nodes, Settings(0.0, 1, None), self._motion, self._grid, 1)
+        settings, smooths = Settings(0.0, 1, None), self.following.smooths_parts
+        tracks = tracks_of(*seen, nodes, settings, self._motion, self._grid, 1, smooths)
         track = _with_drift_discounted(tracks[0], [x.memory for x in film], self)
         return replace(tracks, tracks=(track,))
 

@@ -26,7 +26,7 @@ _SHAPES = ((12, 12), (16, 8), (8, 16))  # A box is stretched to the nearest, so 
 # The surroundings whiten the templates, but s is normalised over the channels as they are weighted.
 _RECIPE = Recipe(stride=4, whitening="fixed", channels=24)
 # Where these differ from the defaults, the defaults are what older files were made with.
-_FOLLOWING = Following(drift=0.12, color_gain=90.0, learns_every=2)
+_FOLLOWING = Following(drift=0.12, color_gain=90.0, learns_every=2, smooths_parts=True)
 _ADAPTATION = Adaptation(step_gains=(0.9, 0.3, 0.9))
 
 

@@ -102,7 +102,7 @@ def test_track_follows_each_disc_and_resumes(run, monkeypatch):
     searched, advance = [], WholeSearch.advance
 
     def counting(self, state, pictures, elapsed):
-        searched.append(state)
+        searched.append(state.n_frames)
         if len(searched) == 5:
             raise KeyboardInterrupt
         return advance(self, state, pictures, elapsed)

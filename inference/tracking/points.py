@@ -1,5 +1,6 @@
 """The first pass with landmarks: a look where each object was, and now and then everywhere."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -65,69 +66,48 @@ class PointSearch:
     def blank(self) -> tuple[_State, _Frame]:
         """The state before the first frame, and a frame with no candidates."""
         none, points = np.zeros(0), np.zeros((0, len(self.names), MODES))
-        placed = Placed(
-            none,
-            np.zeros((0, 4)),
-            none > 0,
-            np.zeros((*points.shape, 2)),
-            points,
-            points,
-            points[..., 0],
-        )
+        pose, places = np.zeros((0, 4)), np.zeros((*points.shape, 2))
+        placed = Placed(none, pose, none > 0, places, points, points, points[..., 0])
         return _State(np.zeros((0, 5))), _Frame(placed, np.zeros((0, LENGTH), "f"))
 
     def begin(self, picture: np.ndarray) -> tuple[_State, _Frame]:
         """Search the first frame. Objects of a known number start there, whatever they score."""
         figures, zoom = search(self.placer, picture, self.views, self._count)
-        return self._after(figures, zoom), take(
-            self._frame(picture, figures), slice(self.settings.n_objects)
-        )
+        frame = take(self._frame(picture, figures), slice(self.settings.n_objects))
+        return self._after(figures, zoom), frame
 
     def advance(
         self, state: _State, pictures: list[np.ndarray], elapsed: list[float]
     ) -> tuple[_State, list[_Frame]]:
         """Follow the objects through a block, and any newcomer back from its last frame."""
-        sightings: list[Any] = [None] * len(pictures)
+        placer, views, last = self.placer, self.views, len(pictures) - 1
         found: list[Any] = [None] * len(pictures)
 
+        @functools.cache
         def sighting(index: int) -> Sighting:
-            sightings[index] = sightings[index] or sighting_of(
-                self.placer, pictures[index], state.zoom, self.views
-            )
-            return sightings[index]
+            return sighting_of(placer, pictures[index], state.zoom, views)
 
-        def follow(index: int, boxes: Alignment) -> Figures:
-            return about(
-                self.placer, sighting(index), boxes, len(boxes.center), self.placer.shape.turns
-            )
+        def follow(index: int, boxes: Alignment) -> None:
+            if count := len(boxes.center):
+                more = about(placer, sighting(index), boxes, count, headed=placer.shape.turns)
+                found[index] = _together(found[index], more)
 
-        for index, picture in enumerate(pictures):
-            is_last, boxes = index == len(pictures) - 1, _unpacked(state.boxes)
-            if not state.zoom:
-                if is_last:
-                    found[index], zoom = search(self.placer, picture, self.views, self._count)
-                    state = self._after(found[index], zoom)
-                continue
-            if len(boxes.center):
-                found[index] = follow(index, boxes)
-            # An object that has just been lost may only have outrun its box.
-            if is_last or self._n_sure(found[index]) < state.n_sure:
-                whole = everywhere(
-                    self.placer, sighting(index), state.zoom, self.views, self._count
-                )
-                found[index] = _together(found[index], whole)
-            if found[index]:
-                state = self._after(found[index], state.zoom)
-        for index in reversed(range(len(pictures) - 1)):
-            if not (state.zoom and found[index + 1]):
-                continue
-            later = self._followed(found[index + 1], 0.0)
-            known = self._followed(found[index]).squares if found[index] else np.zeros((0, 4))
-            if len((new := take(later, best_matches(later.squares, known)[1] < _SAME)).center):
-                found[index] = _together(found[index], follow(index, new))
-        return state, [
-            self._frame(*x) if x[1] else self.blank()[1] for x in zip(pictures, found, strict=True)
-        ]
+        if not state.zoom:
+            found[last], zoom = search(placer, pictures[last], views, self._count)
+            state = self._after(found[last], zoom)
+        else:
+            for index in range(len(pictures)):
+                follow(index, _unpacked(state.boxes))
+                # An object that has just been lost may only have outrun its box.
+                if index == last or self._n_sure(found[index]) < state.n_sure:
+                    whole = everywhere(placer, sighting(index), state.zoom, views, self._count)
+                    found[index] = _together(found[index], whole)
+                state = self._after(found[index], state.zoom) if found[index] else state
+        for index in reversed(range(last)):
+            if state.zoom and found[index + 1]:
+                follow(index, self._newcomers(found[index], found[index + 1]))
+        each = zip(pictures, found, strict=True)
+        return state, [self._frame(x, own) if own else self.blank()[1] for x, own in each]
 
     def tracks(
         self, state: _State, film: list[_Frame], elapsed: Float[np.ndarray, " frame"]
@@ -161,6 +141,12 @@ class PointSearch:
 
     def _n_sure(self, figures: Figures | None) -> int:
         return len(self._followed(figures, 0.0).center) if figures else 0
+
+    def _newcomers(self, earlier: Figures | None, later: Figures) -> Alignment:
+        """The frames about the sure figures of one picture that the one before lacks."""
+        boxes = self._followed(later, 0.0)
+        known = self._followed(earlier).squares if earlier else np.zeros((0, 4))
+        return take(boxes, best_matches(boxes.squares, known)[1] < _SAME)
 
     def _followed(self, figures: Figures, margin: float = _FOLLOWED) -> Alignment:
         """The rough look's frames about the figures whose scores pass a margin."""

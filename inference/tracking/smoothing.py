@@ -118,8 +118,8 @@ def smoothed_paths(
     for slot in range(slots):
         ends = [*np.flatnonzero(born[:, slot]).tolist(), len(film)]
         for first, last in itertools.pairwise(ends):
-            own: Any = (x[first:last, slot] for x in columns)
-            path = Path(first, *(*own, np.zeros(last - first)))
+            visible, exists, detection, center = (x[first:last, slot] for x in columns)
+            path = Path(first, visible, exists, detection, center, swap=np.zeros(last - first))
             if (path.detection == HIDDEN).all():  # It still needs a box, from where it began.
                 path.detection[0] = likeliest[first, slot]
             if is_lasting(motion) or path.visible.max() > 0.5:

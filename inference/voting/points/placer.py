@@ -40,11 +40,19 @@ _OTHER_HEADING = 0.6  # In radians.
 _SHARED = 0.12  # In units. A point so near to one of a better object is that one's.
 
 
+class Posed(NamedTuple):
+    """What a rough look makes of some boxes: each thing's pose, and its points' mean height."""
+
+    boxes: Alignment
+    poses: Alignment
+    strength: Float[np.ndarray, " object"]
+
+
 class Figures(NamedTuple):
     """Things that may be objects. Their points have the shape's own names.
 
     Attributes:
-        boxes: The frames of the rough look, upright in the view that proposed them.
+        boxes: The frames of the rough look.
         poses: Those of the fine look.
         strength: The mean height of the points under each look.
     """
@@ -206,16 +214,14 @@ def worth_a_look(proposals: Iterable[np.ndarray], count: int) -> Alignment:
     return Alignment(as_complex(centers(boxes)), sides(boxes) / 2 + 0j, np.zeros(len(boxes), bool))
 
 
-def rough_poses(
-    shape: Shape, rough: PointLook, sighting: Sighting, boxes: Alignment
-) -> tuple[Alignment, Alignment, np.ndarray]:
-    """For the distinct things in some boxes, best first: the box, the pose and the strength."""
+def rough_poses(shape: Shape, rough: PointLook, sighting: Sighting, boxes: Alignment) -> Posed:
+    """The distinct things in some boxes, best first."""
     units = np.abs(boxes.factor)
     poses, strength = posed(
         shape, sighting.spots(rough, boxes), units.clip(*sighting.units) / units
     )
     poses = poses.then(boxes)
-    return take((boxes, poses, strength), distinct(poses.squares, strength, SAME_OBJECT)[0])
+    return take(Posed(boxes, poses, strength), distinct(poses.squares, strength, SAME_OBJECT)[0])
 
 
 def about(
@@ -226,24 +232,24 @@ def about(
     If the boxes are `headed` as their objects just were, that heading is tried too.
     """
     found = rough_poses(placer.shape, placer.rough, sighting, boxes)
-    n_strong = np.sum(found[2] > _LEAST_ROUGH * float(placer.chances.usual[0]))
-    boxes, poses, strength = take(found, slice(max(n_strong, count)))
-    followed = np.full(len(strength), headed)
+    n_strong = np.sum(found.strength > _LEAST_ROUGH * float(placer.chances.usual[0]))
+    found = take(found, slice(max(n_strong, count)))
+    followed = np.full(len(found.strength), headed)
     if headed:  # A rough look may take head for tail.
-        kept = poses._replace(factor=boxes.factor * np.abs(poses.factor / boxes.factor))
-        differs = (np.abs(np.angle(poses.factor / kept.factor)) > _OTHER_HEADING) & ~poses.mirrored
-        rivals = take((boxes, kept, strength, followed), differs)
-        boxes, poses, strength, followed = joined([(boxes, poses, strength, ~differs), rivals])
-    spots = sighting.spots(placer.fine, poses)
-    return figures_of(placer.layout, boxes, poses, strength, spots).selected(followed)
+        poses, old = found.poses, found.boxes.factor
+        kept = poses._replace(factor=old * np.abs(poses.factor / old))
+        differs = (np.abs(np.angle(poses.factor / old)) > _OTHER_HEADING) & ~poses.mirrored
+        rivals = take((found._replace(poses=kept), followed), differs)
+        found, followed = joined([(found, ~differs), rivals])
+    spots = sighting.spots(placer.fine, found.poses)
+    return figures_of(placer.layout, found, spots).selected(followed)
 
 
-def figures_of(
-    layout: Layout, boxes: Alignment, poses: Alignment, rough: np.ndarray, spots: Spots
-) -> Figures:
+def figures_of(layout: Layout, found: Posed, spots: Spots) -> Figures:
     """Some objects' spots under the layout."""
     each = zip(as_pairs(spots.places).astype("f"), spots.heights.astype("f"), strict=True)
     states = jax.device_get([marginals(layout, *x) for x in each])
     posterior = np.reshape([x[:, :-1] for x in states], spots.heights.shape).astype(float)
     fine = np.average(spots.heights, -1, posterior + 1e-30).mean(axis=-1)
-    return Figures(boxes, poses, spots, posterior, np.column_stack([rough, fine]))
+    strength = np.column_stack([found.strength, fine])
+    return Figures(found.boxes, found.poses, spots, posterior, strength)

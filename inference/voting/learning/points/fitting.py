@@ -53,7 +53,7 @@ _LEAST_CELL = 1.5  # In pixels.
 # for each hundred pictures; under a hundred, it is a head start.
 _FOR_HUNDRED_PICTURES = 0.025
 _MISTAKES = 2  # The best false poses of a picture that the fine look learns from.
-_MOST_COPIES = 2000
+_MOST_COPIES, _LAYOUT_COPIES = 2000, 512
 
 
 class _Effort(NamedTuple):
@@ -100,53 +100,42 @@ def fit_placer(
         tolerance: The distance in pixels that probabilities speak of, or None to choose one.
         step: Called `STEPS` times.
     """
-    whole, kernel, losses = _choose(
-        rng, [Corpus(pictures, marks, x, color, in_runs=True) for x in fronts], marked
-    )
+    corpora = [Corpus(pictures, marks, x, color, in_runs=True) for x in fronts]
+    whole, kernel, losses = _choose(rng, corpora, marked)
     step()
-    each = marked.places.size / len(np.unique(marked.picture))
-    judged = whole.spread_over(int(np.clip(_JUDGED_POINTS / each, _FEWEST_JUDGED, _JUDGED)))
+    points_each = marked.places.size / len(np.unique(marked.picture))
+    judged = whole.spread_over(int(np.clip(_JUDGED_POINTS / points_each, _FEWEST_JUDGED, _JUDGED)))
     corpus, some = whole.subset(judged), marked.within(judged)
     zooms = np.array([x.zoom for x in whole.marks])
-    unit = np.median(np.abs(marked.aligned.poses.factor) / zooms[marked.picture])
-    shape, poses = replace(marked.aligned.shape, unit=float(unit)), _poses(marked.aligned)
+    unit = float(np.median(np.abs(marked.aligned.poses.factor) / zooms[marked.picture]))
+    shape, poses = replace(marked.aligned.shape, unit=unit), _poses(marked.aligned)
     votes = learn_votes(rng, corpus, corpus.marks, draw_words(rng, corpus, poses), [poses]).votes
     step()
-    rough = _rough_look(rng, corpus, some, kernel)
 
     def sighting(index: int) -> Sighting:
-        return Sighting(
-            corpus.scene(index), (unit * corpus.marks[index].zoom,) * 2, corpus.fold_at(index)
-        )
+        own = unit * corpus.marks[index].zoom
+        return Sighting(corpus.scene(index), (own, own), corpus.fold_at(index))
 
-    found = []
+    rough, found = _rough_look(rng, corpus, some, kernel), []
     for index, own in enumerate(corpus.marks):
         boxes = worth_a_look(held_out_proposals(corpus, votes, index), len(own.boxes))
-        found.append(
-            take(
-                rough_poses(shape, rough, sighting(index), boxes), slice(len(own.boxes) + _MISTAKES)
-            )
-        )
+        posed = rough_poses(shape, rough, sighting(index), boxes)
+        found.append(take(posed, slice(len(own.boxes) + _MISTAKES)))
     step()
-    where = np.repeat(judged, [len(x[2]) for x in found])
-    mistakes = marked.nothing_in(where, joined(found)[1])
-    fine, _ = _fine_look(
-        rng, whole, marked, kernel, _FINE_WITH_TOKENS if corpus.has_tokens else _FINE, mistakes
-    )
+    where = np.repeat(judged, [len(x.strength) for x in found])
+    mistakes = marked.nothing_in(where, joined(found).poses)
+    effort = _FINE_WITH_TOKENS if corpus.has_tokens else _FINE
+    fine, _ = _fine_look(rng, whole, marked, kernel, effort, mistakes)
     step()
 
-    spots = [sighting(index).spots(fine, own[1]) for index, own in enumerate(found)]
+    spots = [sighting(index).spots(fine, own.poses) for index, own in enumerate(found)]
     n_objects, cell, held_out = len(marked.picture), fine.window.cell, corpus.folds.count > 1
-    layout = learn_layout(
-        shape, marked.in_poses(rng, max(n_objects, 512), _LAYOUT_ERROR).points, n_objects
-    )
+    copies = marked.in_poses(rng, max(n_objects, _LAYOUT_COPIES), _LAYOUT_ERROR)
+    layout = learn_layout(shape, copies.points, n_objects)
 
     def matched() -> Matched:
-        each = (
-            figures_of(layout, a, b, c, y).selected()
-            for (a, b, c), y in zip(found, spots, strict=True)
-        )
-        return Matched.of(list(each), corpus.marks, some)
+        each = [figures_of(layout, *x).selected() for x in zip(found, spots, strict=True)]
+        return Matched.of(each, corpus.marks, some)
 
     if held_out:
         layout = weighed(layout, matched(), cell)
@@ -156,15 +145,9 @@ def fit_placer(
             "(row, column), and lie on the same things in every picture"
         )
     chances, verdict = calibrate(outcome, cell, tolerance, held_out)
-    learned = (
-        without_folds(votes),
-        shape,
-        without_folds(rough),
-        without_folds(fine),
-        layout,
-        chances,
-    )
-    placer = Placer(corpus.front, color, corpus.exposure, corpus.sizes, *learned)
+    votes, rough, fine = map(without_folds, (votes, rough, fine))
+    seen = corpus.front, color, corpus.exposure, corpus.sizes
+    placer = Placer(*seen, votes, shape, rough, fine, layout, chances)
     placer = jax.tree.map(lambda x: jax.device_put(x) if isinstance(x, np.ndarray) else x, placer)
     step()
     return Fitted(placer, losses, verdict, held_out)
@@ -211,15 +194,8 @@ def _rough_look(
         marked.in_boxes(rng, effort.copies, _BOX_ERROR),
         marked.anywhere(rng, corpus, effort.copies // 5),
     ]
-    return learn_look(
-        rng,
-        corpus,
-        window,
-        kernel._replace(bump=BY_DETAIL.bump),
-        joined(shown),
-        effort.words,
-        effort.cells,
-    )[0]
+    kernel = kernel._replace(bump=BY_DETAIL.bump)  # Its cells are coarse enough.
+    return learn_look(rng, corpus, window, kernel, joined(shown), effort.words, effort.cells)[0]
 
 
 def _fine_look(

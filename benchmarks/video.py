@@ -15,7 +15,8 @@ from scipy import stats
 
 import compjax as cj
 from compjax import io, models
-from compjax.cli.track_tables import Layout, table_text
+from compjax.cli.flags.applying import Layout
+from compjax.cli.track_tables import table_text
 from compjax.models.metrics import box_overlaps
 from compjax.plots.drawn_films import drawn_frames
 from compjax.scenes import Motion

@@ -1,17 +1,17 @@
 """Compositional vision in JAX: learn parts from unaligned images, compose them, parse scenes."""
 
 from importlib import import_module
-from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from compjax import andor, bricks, datasets, evidence, io, scenes, templates
-from compjax.bricks import Backbone, Brick, Constraint
-from compjax.evidence import Evidence
-from compjax.io import storage as _storage
-from compjax.io.atomic import PathLike as _PathLike
-from compjax.io.storage import save
-from compjax.scenes import Choice, Composition, Grammar, Part, Terminal
-from compjax.templates import TemplateMixture
+if TYPE_CHECKING:
+    from compjax import andor, bricks, datasets, evidence, io, scenes, templates
+    from compjax.bricks import Backbone, Brick, Constraint
+    from compjax.core.caching import cache_compilations
+    from compjax.evidence import Evidence
+    from compjax.io.atomic import PathLike
+    from compjax.io.storage import save
+    from compjax.scenes import Choice, Composition, Grammar, Part, Terminal
+    from compjax.templates import TemplateMixture
 
 __version__ = "0.2.0"
 
@@ -28,6 +28,7 @@ __all__ = [
     "Terminal",
     "andor",
     "bricks",
+    "cache_compilations",
     "datasets",
     "evidence",
     "io",
@@ -37,12 +38,21 @@ __all__ = [
     "templates",
 ]
 
-# These pull in NumPyro, optax, matplotlib or Hypothesis, so they wait until they are asked for.
-_ON_DEMAND = ("distributions", "inference", "models", "plots", "testing")
+# Nothing is imported until it is asked for, so that `compjax --help` need not wait for JAX.
+_STORING = ("andor", "bricks", "evidence", "inference", "models", "scenes", "templates")
+_MODULES = (*_STORING, "datasets", "distributions", "io", "plots", "testing")
+_HOMES = {
+    **dict.fromkeys(("Backbone", "Brick", "Constraint"), "bricks"),
+    **dict.fromkeys(("Choice", "Composition", "Grammar", "Part", "Terminal"), "scenes"),
+    "Evidence": "evidence",
+    "TemplateMixture": "templates",
+    "cache_compilations": "core.caching",
+    "save": "io.storage",
+}
 
 
 def load(
-    path: _PathLike, attributes: Any = None, *, front_end: Any = None, evidence: Any = None
+    path: "PathLike", attributes: Any = None, *, front_end: Any = None, evidence: Any = None
 ) -> Any:
     """Read a model that `save` wrote.
 
@@ -63,11 +73,18 @@ def load(
             disagree in shape or hold NaN; or a function is missing, or is not the one that the
             model was saved with.
     """
-    import_module("compjax.models")  # The zoo registers its types as it is imported.
-    return _storage.load(path, attributes, front_end, evidence)
+    for name in _STORING:  # Each registers its types as it is imported.
+        import_module(f"compjax.{name}")
+    return import_module("compjax.io.storage").load(path, attributes, front_end, evidence)
 
 
-def __getattr__(name: str) -> ModuleType:
-    if name in _ON_DEMAND:
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
         return import_module(f"compjax.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"compjax.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'compjax' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_MODULES, *_HOMES})

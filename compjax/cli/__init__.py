@@ -1,45 +1,47 @@
-"""The `compjax` command."""
+"""The `compjax` command. Until its arguments have parsed, it imports only their declarations."""
 
-import pkgutil
 import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
 from typing import Any
 
-from compjax import models
-from compjax.cli import apply, demo, evaluate, find, show, templates, track
-from compjax.cli.runtime import cache_compilations
-from compjax.commands.output import error_line, note, utf8_stdout
-from compjax.commands.registry import app
-
-app.command()(demo.demo)
-app.command()(templates.fit)
-app.command()(templates.align)
-app.command()(apply.classify)
-app.command()(apply.parse)
-app.command()(find.find)
-app.command()(track.track)
-# Only this imports the zoo's commands, so a program that uses a model does not wait for them.
-for _module in pkgutil.walk_packages(models.__path__, "compjax.models."):
-    if _module.name.endswith(".commands"):
-        import_module(_module.name)
-app.command()(evaluate.evaluate)
-app.command()(show.show)
+import compjax
+from compjax.commands.console import error_line, note, utf8_stdout
+from compjax.commands.flags import app
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line. Bad input ends it with one line on standard error."""
-    if arguments is None:  # A program that calls this keeps its own settings.
-        cache_compilations()
     with warnings.catch_warnings(), utf8_stdout():
         warnings.showwarning = _show_warning
-        try:
-            app(arguments, prog_name="compjax")
+        try:  # A program that passes arguments keeps its own settings.
+            app(arguments, prog_name="compjax", obj=_use_cache if arguments is None else None)
         except (OSError, ValueError) as error:
             note(error_line(error))
             sys.exit(1)
 
 
+def _use_cache() -> None:
+    compjax.cache_compilations()  # Even to look that name up imports JAX.
+
+
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     note(f"warning: {message}")
+
+
+def _declare_commands() -> None:
+    """Import the flags. A model's come without the packages above them, which import JAX."""
+    for name in ("templates", "applying"):
+        import_module(f"compjax.cli.flags.{name}")
+    for path in sorted(Path(compjax.__file__).parent.glob("models/*/flags.py")):
+        name = f"compjax.models.{path.parent.name}.flags"
+        if name not in sys.modules:
+            spec: Any = spec_from_file_location(name, path)
+            sys.modules[name] = module_from_spec(spec)
+            spec.loader.exec_module(sys.modules[name])
+
+
+_declare_commands()

@@ -1,16 +1,13 @@
 """`compjax demo`."""
 
 from functools import partial
-from pathlib import Path
-from typing import Annotated
 
 import jax
 import numpy as np
-import typer
 
 from compjax import datasets, inference, plots, save
+from compjax.cli.flags.templates import DemoFlags
 from compjax.cli.templates import pose_table
-from compjax.commands.arguments import Quiet, Seed
 from compjax.commands.destinations import check_destinations
 from compjax.commands.output import write_picture, write_table
 from compjax.io.stack_writer import write_stack
@@ -19,14 +16,11 @@ _IMAGES, _TEMPLATES = 500, 20  # Two templates a digit, each with 25 images.
 _FEW = 192  # Images for the second fit, which is only there to be drawn.
 
 
-def demo(
-    out: Annotated[Path, typer.Option(help="A folder for the results.")] = Path("compjax-demo"),
-    seed: Seed = 0,
-    quiet: Quiet = False,
-) -> None:
-    """Learn bending templates from built-in digits that are shifted, tilted, resized and noisy."""
+def demo(flags: DemoFlags) -> None:
+    """`compjax demo`."""
+    out = flags.out
     check_destinations(out / "model.cjx")
-    scatter_key, fit_key = jax.random.split(jax.random.key(seed))
+    scatter_key, fit_key = jax.random.split(jax.random.key(flags.seed))
     digits, labels = (x[:_IMAGES] for x in datasets.digits())
     images = datasets.scatter(scatter_key, digits)
     learn = partial(
@@ -38,7 +32,7 @@ def demo(
         rotations=(-12.0, 0.0, 12.0),
         deform=True,
         overhang=4,
-        progress=not quiet,
+        progress=not flags.quiet,
     )
     fit = learn(images)
     pose = fit.model.align(images)

@@ -1,44 +1,13 @@
-"""Setting JAX up for a command: its cache of compiled code, its devices and its other processes."""
+"""Setting JAX up for a command: its devices and its other processes."""
 
-import os
-import sys
-from contextlib import suppress
-from pathlib import Path
-from typing import Annotated, Literal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Literal
 
 import jax
-import typer
+from jax.experimental import multihost_utils
 
-Devices = Annotated[
-    str | None,
-    typer.Option(
-        metavar="N|all", help="Share the images among devices; without a GPU or TPU, among cores."
-    ),
-]
-Distributed = Annotated[
-    bool, typer.Option("--distributed", help="Join the other processes of a Slurm job or TPU pod.")
-]
-Coordinator = Annotated[
-    str | None,
-    typer.Option(metavar="ADDRESS:PORT", help="Join processes by hand: where the first listens."),
-]
-Processes = Annotated[int | None, typer.Option(min=1, help="With --coordinator: how many in all.")]
-ProcessId = Annotated[
-    int | None, typer.Option(min=0, help="With --coordinator: which this is, from 0.")
-]
-
-
-def cache_compilations() -> None:
-    """Keep compiled code in the user's cache folder, unless JAX has been told of another."""
-    settings = jax.config.values
-    if settings["jax_compilation_cache_dir"] or not settings["jax_enable_compilation_cache"]:
-        return
-    with suppress(OSError, RuntimeError):  # With no home to write in, commands are merely slower.
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "compjax"
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if os.access(folder, os.W_OK):
-            jax.config.update("jax_compilation_cache_dir", str(folder))
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+from compjax.io.lazy import n_cores
 
 
 def start_devices(
@@ -62,11 +31,20 @@ def start_devices(
     if devices is None:
         return None
     if jax.config.values["jax_num_cpu_devices"] < 0:
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-        count = cores if devices == "all" else int(devices)
+        count = n_cores() if devices == "all" else int(devices)
         with suppress(RuntimeError):  # JAX has started already, and its devices are fixed.
             jax.config.update("jax_num_cpu_devices", count)
     return "all" if devices == "all" else int(devices)
+
+
+@contextmanager
+def leaving_together() -> Iterator[None]:
+    """Hold every process until all are done. JAX ends one that lags minutes behind the rest."""
+    try:
+        yield
+    finally:
+        if jax.process_count() > 1:
+            multihost_utils.sync_global_devices("done")
 
 
 def _join(coordinator: str | None, processes: int | None, process_id: int | None) -> None:

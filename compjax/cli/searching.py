@@ -3,10 +3,9 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
-import typer
 
 from compjax.commands.arguments import load_model, parse_numbers, parse_rotations
 from compjax.commands.streaming import ImageStream
@@ -21,29 +20,6 @@ PICTURES_AT_ONCE = 16
 # A model that parses and tracks, and has `kinds`, `points` and `color`.
 ObjectModel: TypeAlias = Detector | Landmarks | SceneModel
 OBJECT_MODELS = (Detector, Landmarks, SceneModel)
-
-Scales = Annotated[
-    str | None, typer.Option(help="Sizes to look for, such as 1,1.2. [default: the model's]")
-]
-Angles = Annotated[
-    str | None,
-    typer.Option(
-        help="Degrees anticlockwise to look at: a list such as -10,0,10, a range as 0:360:10, or "
-        "any. [default: the model's]"
-    ),
-]
-Mirrored = Annotated[
-    bool | None,
-    typer.Option("--mirror/--no-mirror", help="Look for mirror images. [default: the model's]"),
-]
-Threshold = Annotated[float, typer.Option(help="The least score of an object.")]
-OverlayFolder = Annotated[
-    Path | None, typer.Option(help="A folder for each picture with what was found in it.")
-]
-MaskFolder = Annotated[
-    Path | None,
-    typer.Option(help="A folder for each picture's label image, in which k is its kth object."),
-]
 
 
 def search_flags(

@@ -1,19 +1,15 @@
 """`compjax show`, and what it says of the types that are not the zoo's."""
 
-from pathlib import Path
-from typing import Annotated
-
 import numpy as np
-import typer
 
 import compjax
 from compjax import plots
 from compjax.andor import AndOrGraph, BernoulliMixture
 from compjax.bricks import Backbone, PerturbedPrior
-from compjax.commands.arguments import ModelFile
+from compjax.cli.flags.applying import ShowFlags
 from compjax.commands.destinations import check_destinations, check_picture_name
 from compjax.commands.output import write_picture
-from compjax.commands.registry import describe, draw
+from compjax.commands.registry import describe, draw, register_the_zoo
 from compjax.io.resampling import voxel_text
 from compjax.io.validation import size_text
 from compjax.scenes import Grammar, Terminal
@@ -30,21 +26,17 @@ draw.register(Grammar, plots.terminals)
 draw.register(TemplateMixture, plots.templates)
 
 
-def show(
-    model_file: ModelFile,
-    plot: Annotated[
-        Path | None, typer.Option("--plot", "--out", help="Also draw the model to this file.")
-    ] = None,
-) -> None:
-    """Say what a model file holds."""
-    check_destinations(plot, inputs=[model_file])
-    check_picture_name(plot)
-    model = compjax.load(model_file, attributes=False)
+def show(flags: ShowFlags) -> None:
+    """`compjax show`."""
+    check_destinations(flags.plot, inputs=[flags.model_file])
+    check_picture_name(flags.plot)
+    register_the_zoo()
+    model = compjax.load(flags.model_file, attributes=False)
     print(describe(model))
-    if plot:
+    if flags.plot:
         if (ax := draw(model)) is None:
-            raise ValueError(f"{model_file}: a {type(model).__name__} has no picture")
-        write_picture(plot, ax)
+            raise ValueError(f"{flags.model_file}: a {type(model).__name__} has no picture")
+        write_picture(flags.plot, ax)
 
 
 @describe.register

@@ -4,34 +4,29 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import jax
 import numpy as np
-import typer
 
 from compjax import inference, io, plots, save
 from compjax.cli import runtime
+from compjax.cli.flags.templates import AlignFlags, FitFlags
 from compjax.cli.saved_stacks import AlignedStack, write_templates
 from compjax.commands.arguments import (
-    Mirror,
-    ModelFile,
-    Quiet,
-    Rotations,
-    Seed,
-    Sources,
     load_model,
     naming,
     parse_numbers,
     parse_rotations,
     parse_shape,
 )
+from compjax.commands.console import note
 from compjax.commands.destinations import check_destinations, check_picture_name
-from compjax.commands.output import name_from, note, write_picture
-from compjax.commands.resuming import Resume, resumable, scratch_run
+from compjax.commands.output import name_from, write_picture
+from compjax.commands.resuming import resumable, scratch_run
 from compjax.commands.streaming import ImageStream
 from compjax.front_ends.registry import resolve
-from compjax.inference.fit import steps_text
+from compjax.inference.fit import Fit, steps_text
 from compjax.io.geometry import geometry_of
 from compjax.io.progress import progress_bar
 from compjax.io.sources import spatial_axes
@@ -45,134 +40,79 @@ _IMAGES_PER_TEMPLATE = 8  # A mean of fewer is mostly noise.
 
 _DRAWN = 12  # Images in the plot of `align`.
 
-_FORMATS = "a .npy, .tif, .mrc, .mrcs, .nii or .nii.gz file"
-SavedTemplates = Annotated[
-    Path | None, typer.Option(help=f"Also write the templates to {_FORMATS}.")
-]
-SavedAligned = Annotated[
-    Path | None, typer.Option(help=f"Also write the aligned images to {_FORMATS}.")
-]
 
-
-def fit(
-    sources: Sources,
-    out: Annotated[Path, typer.Option(help="Where to save the model.")],
-    templates: Annotated[
-        int | None, typer.Option(help="How many to learn. [default: 16, fewer for few images]")
-    ] = None,
-    shape: Annotated[
-        str | None,
-        typer.Option(
-            help="A template's rows x columns, such as 15x18; one number for series, three for "
-            "volumes. [default: three quarters of the smallest image]"
-        ),
-    ] = None,
-    scales: Annotated[str, typer.Option(help="Such as 0.9,1,1.1.")] = "1",
-    rotations: Rotations = "0",
-    subpixel: Annotated[int, typer.Option(help="Places a pixel; 2 adds half-pixel shifts.")] = 1,
-    mask: Annotated[
-        Path | None,
-        typer.Option(
-            help="disc, or a picture of the template's shape that is white where it counts."
-        ),
-    ] = None,
-    learn_masks: Annotated[
-        bool, typer.Option("--learn-masks", help="Learn how much each pixel should count.")
-    ] = False,
-    front_end: Annotated[
-        Literal["whiten", "gradients"] | None, typer.Option(help="Match these, and not the pixels.")
-    ] = None,
-    natural: Annotated[
-        bool, typer.Option("--natural", help="Score against photographs, and not white noise.")
-    ] = False,
-    color: Annotated[bool, typer.Option("--color", help="Read pictures as RGB.")] = False,
-    restarts: Annotated[int, typer.Option(help="Starts to try; the best is kept.")] = 1,
-    max_steps: Annotated[int, typer.Option(help="The most EM steps from a start.")] = 100,
-    seed: Seed = 0,
-    plot: Annotated[Path | None, typer.Option(help="Also draw the templates to this file.")] = None,
-    quiet: Quiet = False,
-    batch_size: Annotated[
-        int | None, typer.Option(help="Use stepwise EM, with this many images a step.")
-    ] = None,
-    stream: Annotated[
-        bool | None, typer.Option(help="Read the images at each step. [default: if over 256 MiB]")
-    ] = None,
-    checkpoint: Annotated[
-        Path | None, typer.Option(help="Keep each step in this file, and carry on from it.")
-    ] = None,
-    devices: runtime.Devices = None,
-    distributed: runtime.Distributed = False,
-    coordinator: runtime.Coordinator = None,
-    processes: runtime.Processes = None,
-    process_id: runtime.ProcessId = None,
-    save_templates: SavedTemplates = None,
-    save_aligned: SavedAligned = None,
-    mirror: Mirror = False,
-    deform: Annotated[bool, typer.Option("--deform", help="Let the templates bend.")] = False,
-    stiffness: Annotated[
-        float | None, typer.Option(help="How hard they are to bend. [default: from the images]")
-    ] = None,
-) -> None:
-    """Learn templates from unaligned images."""
-    stacks = [save_templates, save_aligned]
-    check_destinations(out, plot, checkpoint, *stacks, inputs=[*sources, mask])
+def fit(flags: FitFlags) -> None:
+    """`compjax fit`."""
+    sources, out, plot, quiet = flags.sources, flags.out, flags.plot, flags.quiet
+    stacks = [flags.save_templates, flags.save_aligned]
+    check_destinations(out, plot, flags.checkpoint, *stacks, inputs=[*sources, flags.mask])
     check_picture_name(plot)
-    has_directions = front_end is not None and resolve(front_end).orientations
-    if has_directions and save_templates and stack_format(save_templates):
-        raise ValueError(f"{save_templates}: templates of gradients have many channels; use .npy")
-    if mask and learn_masks:
+    has_directions = flags.front_end is not None and resolve(flags.front_end).orientations
+    if has_directions and flags.save_templates and stack_format(flags.save_templates):
+        raise ValueError(
+            f"{flags.save_templates}: templates of gradients have many channels; use .npy"
+        )
+    if flags.mask and flags.learn_masks:
         raise ValueError("--mask does not go with --learn-masks")
-    sharing = runtime.start_devices(devices, distributed, coordinator, processes, process_id)
-    support = _read_mask(mask)
-    sides = parse_shape(shape) if shape else getattr(support, "shape", None)
+    sharing = runtime.start_devices(
+        flags.devices, flags.distributed, flags.coordinator, flags.processes, flags.process_id
+    )
+    support = _read_mask(flags.mask)
+    sides = parse_shape(flags.shape) if flags.shape else getattr(support, "shape", None)
     ndim = len(sides) if sides else spatial_axes(sources)
-    names, images = io.read_images(sources, ndim=ndim, color=color, lazy=True)
+    names, images = io.read_images(sources, ndim=ndim, color=flags.color, lazy=True)
     if any(stacks):
         _check_stacks(stacks, ndim, channels=int(np.prod(images[0].shape[ndim:])))
     with naming(names):
         sides = sides or _default_shape(in_one_frame(images, ndim), ndim, quiet)
-    if templates is None:
+    if (templates := flags.templates) is None:
         templates = int(np.clip(len(images) // _IMAGES_PER_TEMPLATE, 1, _DEFAULT_TEMPLATES))
 
-    with naming(names), _interruptible(checkpoint):
+    with naming(names), _interruptible(flags.checkpoint):
         result = inference.fit_templates(
-            jax.random.key(seed),
+            jax.random.key(flags.seed),
             images,
             templates,
             sides,
-            scales=parse_numbers("--scales", scales),
-            rotations=parse_rotations(rotations),
-            subpixel=subpixel,
-            mask="learn" if learn_masks else support,
-            front_end=front_end,
-            null="natural" if natural else "gaussian",
-            restarts=restarts,
-            max_steps=max_steps,
+            scales=parse_numbers("--scales", flags.scales),
+            rotations=parse_rotations(flags.rotations),
+            subpixel=flags.subpixel,
+            mask="learn" if flags.learn_masks else support,
+            front_end=flags.front_end,
+            null="natural" if flags.natural else "gaussian",
+            restarts=flags.restarts,
+            max_steps=flags.max_steps,
             progress=not quiet,
-            batch_size=batch_size,
-            stream=stream,
+            batch_size=flags.batch_size,
+            stream=flags.stream,
             devices=sharing,
-            checkpoint=checkpoint,
-            mirror=mirror,
-            deform=deform,
-            stiffness=stiffness,
+            checkpoint=flags.checkpoint,
+            mirror=flags.mirror,
+            deform=flags.deform,
+            stiffness=flags.stiffness,
         )
-    if jax.process_index() > 0:  # Every process has the same model, and the first one saves it.
-        return
+    with runtime.leaving_together():
+        if jax.process_index() == 0:  # Every process has the same model.
+            _write_fit(flags, result, images, ndim)
+
+
+def _write_fit(flags: FitFlags, result: Fit[TemplateMixture], images: Any, ndim: int) -> None:
+    sources, out, plot, quiet = flags.sources, flags.out, flags.plot, flags.quiet
     save(out, result.model)
-    if save_aligned:  # First, since this lists the folders that the others may be written to.
-        with scratch_run(save_aligned) as run:
-            aligned = AlignedStack(save_aligned, result.model, run)
-            for block in ImageStream(sources, ndim, color, quiet=quiet).results(result.model.align):
+    if flags.save_aligned:  # First, since this lists the folders that the others may be written to.
+        with scratch_run(flags.save_aligned) as run:
+            aligned = AlignedStack(flags.save_aligned, result.model, run)
+            stream = ImageStream(sources, ndim, flags.color, quiet=quiet)
+            for block in stream.results(result.model.align):
                 aligned.append(*block)
             aligned.write()
-    if save_templates:
-        write_templates(save_templates, result.model, images[0])
+    if flags.save_templates:
+        write_templates(flags.save_templates, result.model, images[0])
     if plot:
         write_picture(plot, plots.templates(result.model))
     ending = "converged after" if result.converged else "stopped unconverged after"
-    steps = steps_text(result.steps)
-    print(f"{out}: {templates} templates from {len(images)} images; {ending} {steps}")
+    count, steps = len(result.model.templates), steps_text(result.steps)
+    print(f"{out}: {count} templates from {len(images)} images; {ending} {steps}")
 
 
 def _read_mask(mask: Path | None) -> Any:
@@ -205,31 +145,20 @@ def _interruptible(checkpoint: Path | None) -> Iterator[None]:
         raise
 
 
-def align(
-    context: typer.Context,
-    model_file: ModelFile,
-    sources: Sources,
-    out: Annotated[Path | None, typer.Option(help="A CSV file. [default: standard output]")] = None,
-    plot: Annotated[
-        Path | None, typer.Option(help="Also draw the first images and their crops to this file.")
-    ] = None,
-    quiet: Quiet = False,
-    save_templates: SavedTemplates = None,
-    save_aligned: SavedAligned = None,
-    resume: Resume = False,
-) -> None:
-    """Find each image's template, pose and score."""
-    inputs = [model_file, *sources]
-    check_destinations(out, plot, save_templates, save_aligned, inputs=inputs)
+def align(flags: AlignFlags) -> None:
+    """`compjax align`."""
+    out, plot, save_templates = flags.out, flags.plot, flags.save_templates
+    inputs = [flags.model_file, *flags.sources]
+    check_destinations(out, plot, save_templates, flags.save_aligned, inputs=inputs)
     check_picture_name(plot)
-    model = load_model(model_file, TemplateMixture)
+    model = load_model(flags.model_file, TemplateMixture)
     ndim = model.poses.ndim
     _check_stacks([save_templates], ndim, model.channels)
-    _check_stacks([save_aligned], ndim, 1 if model.front_end else model.channels)
+    _check_stacks([flags.save_aligned], ndim, 1 if model.front_end else model.channels)
     color = model.image_channels in (3, "color")
-    with resumable(context, out, inputs, beside=save_aligned) as run:
-        stream = ImageStream(sources, ndim, color, quiet=quiet, run=run)
-        aligned = save_aligned and AlignedStack(save_aligned, model, run)
+    with resumable(flags.context, out, inputs, beside=flags.save_aligned) as run:
+        stream = ImageStream(flags.sources, ndim, color, quiet=flags.quiet, run=run)
+        aligned = flags.save_aligned and AlignedStack(flags.save_aligned, model, run)
         for names, images, pose in stream.results(model.align):
             if aligned:
                 aligned.append(names, images, pose)

@@ -4,29 +4,26 @@ import re
 import sys
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import jax
-import typer
 
 from compjax import io, models, plots
+from compjax.cli.flags.applying import TrackFlags
 from compjax.cli.searching import (
     OBJECT_MODELS,
-    Angles,
-    Mirrored,
-    Scales,
-    Threshold,
     load_ready,
     point_names,
     search_flags,
     sees_color,
 )
 from compjax.cli.track_store import TrackStore
-from compjax.cli.track_tables import Layout, table_text
-from compjax.commands.arguments import FrontEndName, Quiet, fit_options, parse_box
+from compjax.cli.track_tables import table_text
+from compjax.commands.arguments import fit_options, parse_box
+from compjax.commands.console import note
 from compjax.commands.destinations import check_destinations, check_picture_name
-from compjax.commands.output import counted, note, text_output, write_picture
-from compjax.commands.resuming import Resume, resumable
+from compjax.commands.output import counted, text_output, write_picture
+from compjax.commands.resuming import resumable
 from compjax.io.video.writer import check_video_name, write_video
 from compjax.plots.drawn_films import drawn_frames
 from compjax.scenes import Grammar
@@ -34,84 +31,42 @@ from compjax.scenes import Grammar
 _SHOWN_SWAPS = 5
 
 
-def track(
-    context: typer.Context,
-    files: Annotated[
-        list[Path],
-        typer.Argument(
-            metavar="[MODEL] VIDEO",
-            help="A model, unless there is --box; and a video, a stack or a folder.",
-        ),
-    ],
-    box: Annotated[
-        str | None,
-        typer.Option(
-            metavar="TOP,LEFT,HEIGHT,WIDTH", help="The object in the first frame that is tracked."
-        ),
-    ] = None,
-    span: Annotated[
-        str | None,
-        typer.Option(
-            "--frames",
-            metavar="FIRST:END",
-            help="Only these frames, from 0 and without END. Either may be left out.",
-        ),
-    ] = None,
-    out: Annotated[Path | None, typer.Option(help="The table. [default: standard output]")] = None,
-    layout: Annotated[
-        Layout,
-        typer.Option(
-            "--format", case_sensitive=False, help="Ours, MOTChallenge's or DeepLabCut's."
-        ),
-    ] = Layout.csv,
-    video: Annotated[
-        Path | None, typer.Option(help="Also write the film with its tracks drawn.")
-    ] = None,
-    plot: Annotated[
-        Path | None, typer.Option(help="Also draw the paths and probabilities.")
-    ] = None,
-    n_objects: Annotated[
-        int | None, typer.Option(min=1, help="How many there are, if known.")
-    ] = None,
-    front_end: FrontEndName = None,
-    scales: Scales = None,
-    rotations: Angles = None,
-    mirror: Mirrored = None,
-    threshold: Threshold = 0.0,
-    resume: Resume = False,
-    quiet: Quiet = False,
-) -> None:
-    """Follow a model's objects, or one marked box, through a video."""
-    if len(files) != (2 if box is None else 1):
+def track(flags: TrackFlags) -> None:
+    """`compjax track`."""
+    files, out, video, plot = flags.files, flags.out, flags.video, flags.plot
+    if len(files) != (2 if flags.box is None else 1):
         raise ValueError("track takes a model and a video, or else a video and --box")
     check_destinations(out, video, plot, inputs=files)
     check_picture_name(plot)
     if video:
         check_video_name(video)
-    search: Any = search_flags(scales, rotations, mirror, threshold) | {"n_objects": n_objects}
+    search: Any = search_flags(flags.scales, flags.rotations, flags.mirror, flags.threshold)
+    search["n_objects"] = flags.n_objects
     search = {name: value for name, value in search.items() if value or name == "mirror"}
-    if box is None and front_end:
+    if flags.box is None and flags.front_end:
         raise ValueError("--front-end goes with --box; a model has its own")
-    model = None if box else load_ready(files[0], *OBJECT_MODELS, models.Tracker, Grammar)
+    model = None if flags.box else load_ready(files[0], *OBJECT_MODELS, models.Tracker, Grammar)
     if search and not isinstance(model, (*OBJECT_MODELS, Grammar)):
         flag = next(iter(search)).replace("_", "-")
         raise ValueError(f"--{flag} is for a detector or landmarks, and not for one marked object")
 
     color = model is None or sees_color(model)
     film = io.read_frames(files[-1], color=color)
-    chosen = _parse_span(span or ":", files[-1], len(film))
+    chosen = _parse_span(flags.span or ":", files[-1], len(film))
     frames = film[chosen]
     if model is None:
-        marked = parse_box("--box", box or "", str(files[0]), frames[0].shape[:2])
+        marked = parse_box("--box", flags.box or "", str(files[0]), frames[0].shape[:2])
         model = models.fit_tracker(
-            jax.random.key(0), frames[0], marked, **fit_options(front_end, None, None)
+            jax.random.key(0), frames[0], marked, **fit_options(flags.front_end, None, None)
         )
-    follow: Any = partial(model.track, progress=not quiet, **search)
-    as_text = partial(table_text, layout=layout, first=chosen.start, points=point_names(model))
+    follow: Any = partial(model.track, progress=not flags.quiet, **search)
+    as_text = partial(
+        table_text, layout=flags.layout, first=chosen.start, points=point_names(model)
+    )
 
     store = None
     try:
-        with resumable(context, out, files, beside=video or plot) as run:
+        with resumable(flags.context, out, files, beside=video or plot) as run:
             store = TrackStore(run, len(frames))
             with store:
                 found = follow(frames, store=store if out or video or plot else None)

@@ -2,11 +2,11 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from enum import StrEnum
 from typing import Any
 
 import numpy as np
 
+from compjax.cli.flags.applying import Layout
 from compjax.cli.object_table import in_pixels, object_table
 from compjax.io.cells import csv_line
 from compjax.scenes import Node, Tracks
@@ -17,14 +17,6 @@ _LEAST_SWAP = 1e-4
 _CENTER = "center"  # The one body part of an object that has no parts.
 # With no number at all in its first row, pandas would take that row for part of the header.
 _ABSENT = [None, None, 0]
-
-
-class Layout(StrEnum):
-    """The kinds of table."""
-
-    csv = "csv"
-    mot = "mot"
-    deeplabcut = "deeplabcut"
 
 
 def table_text(

@@ -6,53 +6,12 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-import typer
+from typing import Any, Literal
 
 import compjax
 from compjax.front_ends.registry import FRONT_ENDS
 from compjax.templates import ImageError
 from compjax.templates.poses import MAX_POSES
-
-Sources = Annotated[
-    list[Path],
-    typer.Argument(
-        metavar="IMAGES...",
-        help="A folder, picture files, or stacks: TIFF, MRC, NIfTI, .npy or .npz. FILE.npz:NAME "
-        "picks one array.",
-    ),
-]
-ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
-Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="The same seed gives the same fit.")]
-Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress bar.")]
-Rotations = Annotated[
-    str,
-    typer.Option(
-        help="Degrees anticlockwise: a list such as -10,0,10, a range as 0:360:10, or any."
-    ),
-]
-Mirror = Annotated[bool, typer.Option("--mirror", help="Allow mirror images too.")]
-ChosenRotations = Annotated[
-    str | None,
-    typer.Option(
-        help="Degrees anticlockwise: a list such as -10,0,10, a range as 0:360:10, or any. "
-        "[default: chosen by held-out examples]"
-    ),
-]
-ChosenMirror = Annotated[
-    bool | None,
-    typer.Option(
-        "--mirror/--no-mirror",
-        help="Whether to allow mirror images. [default: chosen by held-out examples]",
-    ),
-]
-FrontEndName = Annotated[
-    str | None,
-    typer.Option(
-        "--front-end", help=f"One of {', '.join(FRONT_ENDS)}. [default: chosen from the pictures]"
-    ),
-]
 
 
 def parse_shape(text: str) -> tuple[int, ...]:

@@ -2,14 +2,13 @@
 
 from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import typer
 from jaxtyping import Bool, Float, Int
 
 from compjax import io
-from compjax.commands.output import note
+from compjax.commands.console import note
 from compjax.io.annotations.columns import LABEL_COLUMNS
 from compjax.io.annotations.queries import (
     crowds_in,
@@ -20,16 +19,6 @@ from compjax.io.annotations.queries import (
 )
 from compjax.io.annotations.rows import files_behind
 from compjax.io.cells import valid_text
-
-FORMATS = "a CSV file, or COCO, Pascal VOC, YOLO, LabelMe or DeepLabCut annotations"
-
-Folder = Annotated[
-    Path | None,
-    typer.Option("--images", help="Where the table's file names start. [default: its own folder]"),
-]
-Split = Annotated[
-    str | None, typer.Option(help="Use only the rows with this in their `split` column.")
-]
 
 
 def read_rows(path: Path, folder: Path | None, split: str | None) -> io.Annotations:

@@ -1,10 +1,9 @@
 """Writing tables and pictures."""
 
-import io
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -25,22 +24,6 @@ def write_picture(path: Path, ax: Axes) -> None:
             figure.savefig(scratch, dpi=130)
     finally:
         pyplot.close(figure)
-
-
-@contextmanager
-def utf8_stdout() -> Iterator[None]:
-    """Write standard output in UTF-8, whatever the locale."""
-    stream = sys.stdout
-    if not isinstance(stream, io.TextIOWrapper):
-        yield
-        return
-    encoding, errors = stream.encoding, stream.errors
-    stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    try:
-        yield
-    finally:
-        with suppress(OSError):  # The pipe's reader may have gone.
-            stream.reconfigure(encoding=encoding, errors=errors)
 
 
 @contextmanager
@@ -70,18 +53,6 @@ def write_rows(path: Path | None, rows: Iterable[Iterable[Any]]) -> None:
 def counted(count: int, noun: str) -> str:
     """1 picture, or 1,200 pictures."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def error_line(error: Exception) -> str:
-    """The file and the cause, on one line."""
-    if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}"
-    return " ".join(str(error).splitlines())
-
-
-def note(text: str) -> None:
-    """Write a line for the user on standard error, where it is apart from the results."""
-    print(f"compjax: {text}", file=sys.stderr)
 
 
 def name_from(table: Path | None, name: str) -> str:

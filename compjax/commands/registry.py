@@ -1,23 +1,13 @@
-"""Where a model's `commands.py` says how the command line trains, shows and judges it."""
+"""Where a model's `commands.py` says how the command line shows and judges it."""
 
+import pkgutil
 from functools import singledispatch
+from importlib import import_module
 from typing import Any
 
-import typer
 from matplotlib.axes import Axes
 
 from compjax.commands.evaluation import Evaluation, Report
-
-# `@app.command()` adds `compjax NAME`, and `@train.command()` adds `compjax train NAME`.
-app = typer.Typer(
-    help="Learn templates and objects from a few pictures, and find them in others.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-train = typer.Typer(help="Fit a model from the zoo.", no_args_is_help=True, rich_markup_mode=None)
-app.add_typer(train, name="train")
 
 
 @singledispatch
@@ -36,3 +26,11 @@ def draw(model: Any) -> Axes | None:
 def judge(model: Any, job: Evaluation) -> Report:
     """What `compjax evaluate` reports. It loads only the types that are registered here."""
     raise NotImplementedError
+
+
+def register_the_zoo() -> None:
+    """Import each `commands.py` under `models`. A program that only uses a model never does."""
+    zoo = import_module("compjax.models")
+    for module in pkgutil.walk_packages(zoo.__path__, "compjax.models."):
+        if module.name.endswith(".commands"):
+            import_module(module.name)

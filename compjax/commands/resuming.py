@@ -8,25 +8,18 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
 import compjax
+from compjax.commands.console import note
 from compjax.commands.destinations import InUse, Paths
 from compjax.commands.journal import SNAPSHOT, Journal
-from compjax.commands.output import note
 from compjax.io.atomic import replacing
 from compjax.io.cells import csv_line
 from compjax.io.progress import progress_bar
 from compjax.io.sources import source_files
-
-Resume = Annotated[
-    bool,
-    typer.Option(
-        "--resume", help="Carry on from a run that was stopped; refuse if it was another job."
-    ),
-]
 
 _TABLE = ""
 _MOVE_NO_RESULT = ("out", "quiet", "resume")

@@ -16,7 +16,7 @@ import typer
 from tqdm import tqdm
 
 from compjax import io
-from compjax.commands.output import error_line, note
+from compjax.commands.console import error_line, note
 from compjax.commands.resuming import Run
 from compjax.io.lazy import read_ahead
 from compjax.io.progress import progress_bar

@@ -2,20 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import jax
-import typer
 
 from compjax import io
 from compjax.commands.arguments import naming
 from compjax.core.images import as_grey
 from compjax.io.storage import save
-
-Out = Annotated[Path, typer.Option(help="Where to save the model.")]
-Photos = Annotated[
-    Path | None, typer.Option(help="Pictures without the object, to measure it against.")
-]
 
 
 def fit_and_save(

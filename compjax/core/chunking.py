@@ -9,10 +9,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh
 
-# The values that a chunk works on: about a CPU's cache, or enough to keep an accelerator busy.
-_CPU_VALUES, _ACCELERATOR_VALUES = 2**20, 2**26
+from compjax.core.hardware import chunk_values
+
+_CPU_VALUES = 2**20
 _MOST_ROWS = 1024  # A short job is padded to a whole chunk, and longer chunks are no faster.
 
 
@@ -21,15 +21,9 @@ def padded_length(length: int, least: int = 1) -> int:
     return 1 << (int(max(length, least)) - 1).bit_length()
 
 
-def on_cpu(mesh: Mesh | None = None) -> bool:
-    """Whether the work on `mesh`, or on the default device if there is none, falls to a CPU."""
-    return (jax.default_backend() if mesh is None else mesh.devices.flat[0].platform) == "cpu"
-
-
 def chunk_length(values_each: int) -> int:
     """How many rows to take at once, if the work on one holds so many values: a power of two."""
-    budget = _CPU_VALUES if on_cpu() else _ACCELERATOR_VALUES
-    return min(max(budget // padded_length(values_each), 1), _MOST_ROWS)
+    return min(max(chunk_values(_CPU_VALUES) // padded_length(values_each), 1), _MOST_ROWS)
 
 
 def padded_rows(rows: Any, length: int) -> Any:

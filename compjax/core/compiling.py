@@ -5,6 +5,7 @@ landmarks at five scales, on two cores with JAX 0.10: 6.4 s the first time, and 
 """
 
 import functools
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -13,6 +14,8 @@ from typing import Any, Literal, TypeVar
 
 import jax
 import jax.numpy as jnp
+
+from compjax.core.hardware import on_cpu
 
 _R = TypeVar("_R")
 
@@ -45,15 +48,18 @@ def stage(
 
     def decorate(function: Any) -> Any:
         nested = jax.jit(function, static_argnames=static)
+        tracing = threading.RLock()  # Or threads that meet a new shape would each compile it.
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
             submit = _SUBMIT.get()
-            if submit is None and not runs_at_once(args, kwargs):
+            if submit is None and not is_eager(args, kwargs):
                 return nested(*args, **kwargs)
-            alone = _program(function, work, static, _shapes((args, kwargs)))
-            if submit is None:
-                return alone(*args, **kwargs)
+            effort = work if on_cpu() else None
+            with tracing:
+                alone = _program(function, effort, static, _shapes((args, kwargs)))
+                if submit is None:
+                    return alone(*args, **kwargs)
             with _precompiling(None):  # Stages within this one are part of its program.
                 lowered = alone.lower(*args, **kwargs)
             submit(lowered.compile)
@@ -71,8 +77,8 @@ def side_by_side(pipeline: Callable[..., _R], *args: Any) -> _R:
     and returns only shapes, so that it compiles in a thread while the next is traced. Without
     that, a first parse takes 8.3 s.
     """
-    shapes = (pipeline, _shapes(args), *(x for x in args if isinstance(x, int)))
-    if shapes not in _PRECOMPILED and runs_at_once(args):
+    shapes = (pipeline, on_cpu(), _shapes(args), *(x for x in args if isinstance(x, int)))
+    if shapes not in _PRECOMPILED and is_eager(args):
         with ThreadPoolExecutor() as pool, _precompiling(pool.submit):
             pipeline(*args)
         _PRECOMPILED.add(shapes)
@@ -80,20 +86,24 @@ def side_by_side(pipeline: Callable[..., _R], *args: Any) -> _R:
 
 
 def runs_at_once(*inputs: Any) -> bool:
-    """Whether a call on these would run now, on one CPU. Only then may a jit have options."""
+    """Whether a call on these would run now, on one CPU."""
+    return on_cpu() and is_eager(*inputs)
+
+
+def is_eager(*inputs: Any) -> bool:
+    """Whether a call on these would run now, on one device. Only then may a jit have options."""
     # Under a jit, even a constant is traced.
     arrays = [
         x for x in jax.tree.leaves((inputs, jax.lax.iota(int, 1))) if isinstance(x, jax.Array)
     ]
-    shared_out = any(isinstance(x, jax.core.Tracer) or len(x.devices()) > 1 for x in arrays)
-    return jax.default_backend() == "cpu" and not shared_out
+    return not any(isinstance(x, jax.core.Tracer) or len(x.devices()) > 1 for x in arrays)
 
 
 @functools.lru_cache(maxsize=_MOST_PROGRAMS)
-def _program(function: Any, work: str, static: tuple[str, ...], shapes: Any) -> Any:
+def _program(function: Any, work: str | None, static: tuple[str, ...], shapes: Any) -> Any:
     """A jit of its own for each of `shapes`, whose code is freed when it falls out of use."""
     own = functools.wraps(function)(functools.partial(function))  # JAX caches by identity.
-    return jax.jit(own, static_argnames=static, compiler_options=_OPTIONS[work])
+    return jax.jit(own, static_argnames=static, compiler_options=_OPTIONS.get(work or ""))
 
 
 def _shapes(inputs: Any) -> Any:

@@ -62,7 +62,8 @@ class Frames(NamedTuple):
 
     def places(self, steps: Float[np.ndarray, "*#frame point 2"]) -> Any:
         """Where some steps from the middle of each frame lead."""
-        return self.center[:, None] + steps @ self.matrix.swapaxes(1, 2)
+        with jax.default_matmul_precision("highest"):
+            return self.center[:, None] + steps @ self.matrix.swapaxes(1, 2)
 
 
 def grid(side: int) -> Float[np.ndarray, "side*side 2"]:

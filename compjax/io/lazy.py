@@ -1,16 +1,21 @@
-"""Reading things only when they are wanted, or just before."""
+"""Reading things only when they are wanted, just before, or several at once."""
 
 import bisect
 import itertools
 import operator
+import os
+import sys
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import jax
 
 Item = TypeVar("Item")
+
+_MOST_THREADS = 16  # Each holds the working memory of its item.
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,14 +58,41 @@ def subset(items: Any, positions: Any) -> LazySequence:
 
 def read_ahead(items: Iterable[Item]) -> Iterator[Item]:
     """The same items, each made in another thread while the caller works on the one before."""
-    source, x64 = iter(items), jax.enable_x64.value
-
-    def following() -> list[Item]:
-        with jax.enable_x64(x64):  # The caller may have set it for its own thread alone.
-            return list(itertools.islice(source, 1))
-
+    source = iter(items)
+    following = _as_in_this_thread(lambda: list(itertools.islice(source, 1)))
     with ThreadPoolExecutor(1) as reader:
         coming = reader.submit(following)
         while ready := coming.result():
             coming = reader.submit(following)
             yield ready.pop()
+
+
+def in_threads(function: Callable[[Any], Item], items: Sequence[Any]) -> Iterator[Item]:
+    """`map`, with an item under way on each core."""
+    if len(items) == 1:
+        yield function(items[0])
+        return
+    work, cores = _as_in_this_thread(function), min(n_cores(), _MOST_THREADS)
+    with ThreadPoolExecutor(cores) as pool:
+        coming: deque[Future[Item]] = deque()
+        for item in items:
+            coming.append(pool.submit(work, item))
+            if len(coming) > cores:
+                yield coming.popleft().result()
+        yield from (each.result() for each in coming)
+
+
+def n_cores() -> int:
+    """How many this process may use."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def _as_in_this_thread(function: Callable[..., Item]) -> Callable[..., Item]:
+    """A function that takes along the settings which JAX's context managers make for one thread."""
+    x64, device = jax.enable_x64.value, jax.default_device.value
+
+    def call(*arguments: Any) -> Item:
+        with jax.enable_x64(x64), jax.default_device(device):
+            return function(*arguments)
+
+    return call

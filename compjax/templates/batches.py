@@ -13,8 +13,9 @@ from jaxtyping import Array, Bool, Float, Int, Real
 from compjax.core.chunking import spans
 from compjax.core.compiling import runs_at_once
 from compjax.core.pytrees import is_traced, take
+from compjax.io.lazy import in_threads
 
-# A batch has a multiple of this many chunks. Those with no image are skipped, and cost nothing.
+# On a CPU, a batch has a multiple of this many chunks. Those with no image are skipped.
 BLOCK = 8
 
 
@@ -93,15 +94,19 @@ def sum_chunks(function: Callable[[Batch], Any], batch: Batch) -> Any:
 def in_blocks(function: Callable[[Any, Batch], Any], model: Any, batch: Batch) -> tuple[Any, Any]:
     """A jitted `visit_chunks` on `BLOCK` chunks at a time, so that no count of images compiles.
 
-    Under a transformation, on several devices or on an accelerator, the batch goes whole.
+    Each core takes a block, which is faster than their sharing every small operation. Under a
+    transformation, on several devices or on an accelerator, the batch goes whole.
     """
     if not runs_at_once(model, batch):
         return function(model, batch)
     host = jax.device_get(batch)  # On a CPU this copies nothing.
     blocks = [take(host, span) for span in spans(len(host.indices), BLOCK)]
-    each, terms = zip(*jax.device_get([function(model, block) for block in blocks]), strict=True)
-    joined = jax.tree.map(lambda *x: np.concatenate(x), *each)
-    return joined, jax.tree.map(lambda *x: sum(x), *terms)
+    found = in_threads(lambda block: jax.device_get(function(model, block)), blocks)
+    each, total = [], None
+    for own, term in found:
+        each.append(own)
+        total = term if total is None else jax.tree.map(np.add, total, term)
+    return jax.tree.map(lambda *x: np.concatenate(x), *each), total
 
 
 def in_order(indices: Sequence[Any], results: Sequence[Any], count: int) -> Any:

@@ -10,8 +10,9 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Int
 
-from compjax.core.chunking import on_cpu, padded_length, spans
+from compjax.core.chunking import padded_length, spans
 from compjax.core.compiling import runs_at_once
+from compjax.core.hardware import chunk_values, on_cpu
 from compjax.core.images import CheckedImages, ImageError, image_sizes
 from compjax.io.validation import size_text
 from compjax.templates.batches import BLOCK, Batch
@@ -20,9 +21,9 @@ from compjax.templates.poses import PoseGrid
 
 MAX_WORKSPACE = 2**28  # Numbers for one image, which is 1 GiB of float32.
 
-# The most numbers, and the most images, in a chunk: a CPU's cache, or work for a whole GPU or TPU.
-_CPU_CHUNK = (2**22, 256)
-_ACCELERATOR_CHUNK = (2**27, 1024)
+_CPU_VALUES = 2**22  # The most in a chunk, which then stays in the cache.
+_CPU_IMAGES, _ACCELERATOR_IMAGES = 256, 2**14  # Longer chunks are no faster.
+_FEWEST_SLOTS = 16  # An accelerator takes no less time for a shorter chunk.
 # Images share a shape if none is padded more than this many times. Fewer shapes compile less, and
 # waste more arithmetic.
 _MAX_PADDING = 4
@@ -53,8 +54,7 @@ def pack(
         groups = [(np.arange(len(images)), tuple(sizes[0].tolist()))]
     else:
         groups = _group_by_size(sizes, grid)
-    channels, n_devices = images[0].shape[-1], 1 if mesh is None else mesh.size
-    batches = []
+    channels, batches = images[0].shape[-1], []
     for members, size in groups:
         workspace = pose_search(grid).workspace(size, channels, grid, n_templates)
         if workspace > MAX_WORKSPACE:
@@ -66,7 +66,7 @@ def pack(
                 f"templates and poses, over the limit of {MAX_WORKSPACE:,}; shrink or crop it",
             )
         sets = np.split(members, np.searchsorted(members, np.cumsum(counts or [])[:-1]))
-        indices = _slots(sets, chunk_length(size, channels, grid, n_templates, mesh), n_devices)
+        indices = _slots(sets, chunk_length(size, channels, grid, n_templates, mesh), mesh)
         indices = indices if counts else indices[0]
         batches.append(_batch(images, sizes, indices, size, grid.margins, mesh))
     return tuple(batches)
@@ -76,8 +76,9 @@ def chunk_length(
     size: tuple[int, ...], channels: int, grid: PoseGrid, n_templates: int, mesh: Mesh | None
 ) -> int:
     """How many images of `size` one device should score at once."""
-    budget, most = _CPU_CHUNK if on_cpu(mesh) else _ACCELERATOR_CHUNK
-    fitting = budget / pose_search(grid).workspace(size, channels, grid, n_templates)
+    most = _CPU_IMAGES if on_cpu(mesh) else _ACCELERATOR_IMAGES
+    each = pose_search(grid).workspace(size, channels, grid, n_templates)
+    fitting = chunk_values(_CPU_VALUES, mesh) / each
     return 2 ** int(math.log2(np.clip(fitting, 1, most)))
 
 
@@ -113,15 +114,17 @@ def _round_up(count: int, least_step: int) -> int:
 
 
 def _slots(
-    sets: Sequence[np.ndarray], chunk: int, n_devices: int
+    sets: Sequence[np.ndarray], chunk: int, mesh: Mesh | None
 ) -> Int[np.ndarray, "set chunk image"]:
     """The image in each slot, or -1. A device takes a run of slots from every chunk."""
-    most = max(map(len, sets))
-    if len(sets) * n_devices > 1:  # Short chunks leave no device idle, and no small set padded.
+    most, n_devices = max(map(len, sets)), 1 if mesh is None else mesh.size
+    if not on_cpu(mesh):  # Its chunks are too long to be padded.
+        chunk = min(chunk, padded_length(-(-most // n_devices), _FEWEST_SLOTS))
+    elif len(sets) * n_devices > 1:  # Short chunks leave no device idle, and no small set padded.
         chunk = min(chunk, padded_length(-(-most // n_devices)))
     chunk *= n_devices
-    # Where sets go side by side, spare chunks cannot be skipped.
-    n_chunks = _round_up(-(-most // chunk), BLOCK if len(sets) == 1 else 1)
+    # Only a CPU goes in blocks. Where sets go side by side, spare chunks cannot be skipped.
+    n_chunks = _round_up(-(-most // chunk), BLOCK if len(sets) == 1 and on_cpu(mesh) else 1)
     slots = np.full((len(sets), n_chunks * chunk), -1, np.int32)
     for row, members in zip(slots, sets, strict=True):
         row[: len(members)] = members

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 from PIL import Image
 
-from compjax.core.chunking import on_cpu
+from compjax.core.hardware import on_cpu
 from compjax.front_ends.base import CellReader, planes_of
 from compjax.io.validation import size_text
 from compjax.templates.parameters import MixtureParameters

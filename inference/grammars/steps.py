@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from compjax.core.chunking import on_cpu
+from compjax.core.hardware import on_cpu
 from compjax.core.images import ImageError
 from compjax.core.logs import possible
 from compjax.evidence import Evidence

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from compjax.core.hardware import chunk_values, device_bytes, on_cpu
 from compjax.core.images import Arrays, CheckedImages, ImageError, SetImageError, image_sizes
 from compjax.inference.fit import FitWarning
 from compjax.inference.templates.maximisation import log_prior
@@ -29,10 +30,10 @@ from compjax.templates.image_sizes import lost_poses
 from compjax.templates.mixture import TemplateMixture
 from compjax.templates.pose_search import pose_search
 
-# Past this, images stream by default. `fit_templates` documents the figure.
-MAX_RESIDENT_BYTES = 2**28
-# What one device gets of a stream at a time. Larger blocks take more memory, and smaller ones
-# more calls.
+# Past these, images stream by default: bytes on a CPU, and a share of the accelerators' memory,
+# which leaves room for their padding. `fit_templates` documents both.
+MAX_RESIDENT_BYTES, _RESIDENT_SHARE = 2**28, 1 / 8
+# What a CPU gets of a stream at a time. Larger blocks take more memory, and smaller more calls.
 BLOCK_VALUES = 2**23
 
 _SIZE_SAMPLE = 16  # Sizes are judged from so few images, since a lazy set must read each one.
@@ -66,8 +67,19 @@ class Corpus:
         """Whether each step reads the images afresh."""
         if self.stream is not None:
             return self.stream
+        return self._resident_share < 1
+
+    @property
+    def _resident_share(self) -> float:
+        """How much of the images may be held at once."""
         _, n_bytes = self._values_and_bytes
-        return n_bytes > MAX_RESIDENT_BYTES
+        if on_cpu(self.mesh):
+            return MAX_RESIDENT_BYTES / max(n_bytes, 1)
+        return _RESIDENT_SHARE * device_bytes(self.mesh) * self._n_devices / max(n_bytes, 1)
+
+    @property
+    def _n_devices(self) -> int:
+        return 1 if self.mesh is None else self.mesh.size
 
     @cached_property
     def _values_and_bytes(self) -> tuple[float, float]:
@@ -117,6 +129,18 @@ class Corpus:
         pairs = zip(rngs, map(len, self.sets), strict=True)
         return self.load([np.sort(rng.choice(n, min(n, count), replace=False)) for rng, n in pairs])
 
+    def pools(self, rngs: Sequence[np.random.Generator]) -> Sequence[CheckedImages]:
+        """Each set as templates see it; or if they stream, as many of its images as may be held."""
+        if not self.streams:
+            return self.whole.sets
+        pools = []
+        for owner, (rng, images) in enumerate(zip(rngs, self.sets, strict=True)):
+            picks = np.arange(len(images))
+            if (count := math.ceil(len(images) * self._resident_share)) < len(images):
+                picks = rng.choice(picks, count, replace=False)
+            pools.append(self._cells(owner, np.sort(picks)))
+        return pools
+
     def step(self, models: Models) -> Steps:
         """One step of EM from each model, over all its images."""
         if not self.streams:
@@ -137,7 +161,7 @@ class Corpus:
     def _blocks(self) -> Iterator[Picks]:
         """Even parts of every set, so that all blocks have one shape."""
         lengths = [len(images) for images in self.sets]
-        each = BLOCK_VALUES * (1 if self.mesh is None else self.mesh.size)
+        each = chunk_values(BLOCK_VALUES, self.mesh) * self._n_devices
         n_values, _ = self._values_and_bytes
         count = min(math.ceil(n_values / each), max(lengths))
         for part in range(count):

@@ -94,8 +94,9 @@ def fit_templates(
         background: Photographs without the object, for the front end and the natural null; by
             default, the built-in ones.
         start: "search" tries windows and averages of the images, each centred and at the middle
-            size and tilt of its images. "random" is white noise, as in Zhang's thesis. An array
-            gives the templates to start from.
+            size and tilt of its images; and from 8,192 images up, goes on by EM on mini-batches.
+            "random" is white noise, as in Zhang's thesis. An array gives the templates to start
+            from.
         restarts: The number of starts. The fit with the highest objective is returned.
         max_steps: The most EM steps to take from each start.
         tolerance: Stop when a step gains less than this share of the objective.
@@ -104,7 +105,8 @@ def fit_templates(
         batch_size: Use stepwise EM, in which a step looks at this many images, drawn at random.
             The objective is then a running estimate, which may fall.
         stream: Read the images afresh at each step, a block at a time, and never hold them all.
-            By default they stream if they come to more than 256 MiB, after any front end.
+            By default they stream if they come to more than 256 MiB after any front end; or on
+            accelerators, to more than an eighth of their memory.
         devices: Share the images among "all" of JAX's devices, that many, or a list of them.
             After `jax.distributed.initialize`, every process must make the same call.
         checkpoint: A file that holds the fit's state after each step. If it exists, the fit

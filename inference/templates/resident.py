@@ -12,7 +12,7 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Int
 
-from compjax.core.chunking import on_cpu
+from compjax.core.hardware import on_cpu
 from compjax.core.images import CheckedImages
 from compjax.core.pytrees import take
 from compjax.inference.templates.step import StepInfo, e_step, em_step, m_step

@@ -13,6 +13,7 @@ from compjax.inference.templates.corpus import Corpus
 from compjax.inference.templates.resident import Models, Resident
 from compjax.inference.templates.search import MAX_ROUNDS, Search, sample_size, search_poses
 from compjax.inference.templates.settings import Settings
+from compjax.inference.templates.warming import warmed
 from compjax.io.progress import progress_bar
 from compjax.templates.mixture import TemplateMixture
 
@@ -41,7 +42,9 @@ class Seeder:
 
         if settings.starts.method == "search":
             with progress_bar(desc="start", total=MAX_ROUNDS, show=progress) as bar:
-                return search().start(jax.device_get(models), bar.update)
+                models = search().start(jax.device_get(models), bar.update)
+            is_full = settings.em.batch_size is None
+            return warmed(models, self.corpus, self.seeds, progress) if is_full else models
         if settings.starts.method == "random":
             models = {fit: _from_noise(key, like) for fit, key in enumerate(fit_keys)}
         return search().stiffened(models) if stiffens else models

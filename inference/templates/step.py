@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -34,14 +33,14 @@ class StepInfo(NamedTuple):
     counts: Float[Array, " template"]
 
 
-@partial(jax.jit, static_argnames="exact")
 def em_step(
     model: TemplateMixture, batches: Sequence[Batch], *, exact: bool = True
 ) -> tuple[TemplateMixture, StepInfo]:
     """Take one step of EM for a `TemplateMixture`. It cannot lower the objective beyond rounding.
 
     The objective is the images' log-ratios plus the log-prior, over the number of images. The
-    counts are the expected number of images that each template explains.
+    counts are the expected number of images that each template explains. It is pure, and works
+    under `jax.jit`; without that it is faster on a CPU, and compiles for no new number of images.
 
     Args:
         model: The current model.
@@ -54,15 +53,23 @@ def em_step(
     proposal, info = m_step(model, e_step(model, batches, exact=exact))
     if model.law.convex and pose_search(model.poses).is_monotone:
         return proposal, info
+    return _line_search(model, proposal, info.objective, batches), info
+
+
+@jax.jit
+def _line_search(
+    model: TemplateMixture, proposal: TemplateMixture, objective: Array, batches: Sequence[Batch]
+) -> TemplateMixture:
+    """The longest part of the step that does not lose."""
 
     def loses(halvings: Array) -> Array:
         candidate = backtracked(model, proposal, halvings)
         total = log_prior(candidate) + total_log_ratio(candidate, batches)
         count = sum((batch.indices >= 0).sum() for batch in batches)
-        return (halvings < HALVINGS) & ~(total / count >= info.objective)
+        return (halvings < HALVINGS) & ~(total / count >= objective)
 
     halvings = jax.lax.while_loop(loses, lambda halvings: halvings + 1, jnp.zeros((), int))
-    return backtracked(model, proposal, halvings), info
+    return backtracked(model, proposal, halvings)
 
 
 def e_step(model: TemplateMixture, batches: Sequence[Batch], *, exact: bool = True) -> Any:

@@ -4,19 +4,12 @@ import re
 import sys
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-import typer
 
 from compjax import io, models
 from compjax.commands.arguments import (
-    Mirror,
-    ModelFile,
-    Quiet,
-    Rotations,
-    Seed,
-    Sources,
     load_model,
     parse_numbers,
     parse_rotations,
@@ -24,50 +17,38 @@ from compjax.commands.arguments import (
 from compjax.commands.destinations import InUse, check_destinations
 from compjax.commands.evaluation import Evaluation, Report, bare_name, for_each, worst_first
 from compjax.commands.output import counted
-from compjax.commands.registry import app, draw, judge, train
-from compjax.commands.resuming import Resume, resumable
+from compjax.commands.registry import draw, judge
+from compjax.commands.resuming import resumable
 from compjax.commands.streaming import ImageStream
-from compjax.commands.training import Out, fit_and_save
+from compjax.commands.training import fit_and_save
 from compjax.figures.mistakes import Marks, Mistake
 from compjax.io.folders import images_in
 from compjax.io.geometry import geometry_of
 from compjax.io.lazy import LazySequence
 from compjax.io.resampling import labels_on_grid
-from compjax.io.segmentations import ENDINGS, ending_of, read_segmented, segmentation_bytes
+from compjax.io.segmentations import ending_of, read_segmented, segmentation_bytes
 from compjax.io.sources import spatial_axes
 from compjax.io.stacks import stack_format
 from compjax.models import metrics
+from compjax.models.atlas.flags import AtlasFlags, SegmentFlags
 from compjax.models.atlas.plots import atlas as draw_atlas
 
 
-@train.command()
-def atlas(
-    sources: Sources,
-    labels: Annotated[
-        list[Path],
-        typer.Option(help="A folder or file of segmentations, named like the images. May repeat."),
-    ],
-    out: Out,
-    templates: Annotated[int, typer.Option(help="How many to learn.")] = 1,
-    scales: Annotated[str, typer.Option(help="Such as 0.9,1,1.1.")] = "1",
-    rotations: Rotations = "0",
-    mirror: Mirror = False,
-    volumes: Annotated[
-        bool, typer.Option("--volumes", help="Read arrays, or a lone file, as volumes.")
-    ] = False,
-    seed: Seed = 0,
-    quiet: Quiet = False,
-) -> None:
-    """Learn to label the pixels of volumes or pictures, from some that are labelled."""
-    check_destinations(out, inputs=[*sources, *labels])
-    ndim = 3 if volumes else spatial_axes(sources)
-    names, images, segmentations = read_segmented(sources, labels, ndim)
-    options: dict[str, Any] = {"n_templates": templates, "mirror": mirror, "progress": not quiet}
-    options |= {
-        "scales": parse_numbers("--scales", scales),
-        "rotations": parse_rotations(rotations),
+def atlas(flags: AtlasFlags) -> None:
+    """`compjax train atlas`."""
+    check_destinations(flags.out, inputs=[*flags.sources, *flags.labels])
+    ndim = 3 if flags.volumes else spatial_axes(flags.sources)
+    names, images, segmentations = read_segmented(flags.sources, flags.labels, ndim)
+    options: dict[str, Any] = {
+        "n_templates": flags.templates,
+        "mirror": flags.mirror,
+        "progress": not flags.quiet,
     }
-    fit_and_save(models.fit_atlas, out, seed, names, images, segmentations, **options)
+    options |= {
+        "scales": parse_numbers("--scales", flags.scales),
+        "rotations": parse_rotations(flags.rotations),
+    }
+    fit_and_save(models.fit_atlas, flags.out, flags.seed, names, images, segmentations, **options)
 
 
 draw.register(models.Atlas, draw_atlas)
@@ -109,30 +90,20 @@ def _judge(model: models.Atlas, job: Evaluation) -> Report:
     return Report(summary, header, table, worst, pictures, list(map(bare_name, names)))
 
 
-@app.command()
-def segment(
-    context: typer.Context,
-    model_file: ModelFile,
-    sources: Sources,
-    out: Annotated[
-        Path,
-        typer.Option(help=f"A folder; or for one image, a file that ends in {', '.join(ENDINGS)}."),
-    ],
-    resume: Resume = False,
-    quiet: Quiet = False,
-) -> None:
-    """Label each pixel of each image with an atlas. NIfTI in gives NIfTI out, in the same place."""
+def segment(flags: SegmentFlags) -> None:
+    """`compjax segment`."""
+    out = flags.out
     is_file = ending_of(out) is not None
-    sources = [x for source in sources for x in _without_own_labels(source, out)]
-    check_destinations(out if is_file else out / ".labels", inputs=[model_file, *sources])
-    model = load_model(model_file, models.Atlas)
+    sources = [x for source in flags.sources for x in _without_own_labels(source, out)]
+    check_destinations(out if is_file else out / ".labels", inputs=[flags.model_file, *sources])
+    model = load_model(flags.model_file, models.Atlas)
     ndim, color = model.mixture.poses.ndim, model.mixture.image_channels in (3, "color")
     if is_file and (count := len(io.read_images(sources, ndim=ndim, lazy=True).names)) > 1:
         raise ValueError(f"{out}: a file holds the labels of one image, not {count}; name a folder")
-    inputs = [model_file, *sources]
+    inputs = [flags.model_file, *sources]
     in_use, written = InUse(inputs), Counter[str]()
-    with resumable(context, None, inputs, beside=out if is_file else out / "labels") as run:
-        stream = ImageStream(sources, ndim, color, 1, quiet, run)
+    with resumable(flags.context, None, inputs, beside=out if is_file else out / "labels") as run:
+        stream = ImageStream(sources, ndim, color, 1, flags.quiet, run)
         outputs = [_name_for(name, model, written) for name in stream.names]
         for (name,), (image,), found in stream.results(lambda images: model.segment(images[0])):
             outputs.append(_name_for(name, model, written))

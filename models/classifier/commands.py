@@ -1,17 +1,11 @@
 """The classifier on the command line."""
 
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import numpy as np
-import typer
 
 from compjax import models
 from compjax.commands.arguments import (
-    FrontEndName,
-    Mirror,
-    Quiet,
-    Seed,
     fit_options,
     naming,
     parse_numbers,
@@ -19,62 +13,45 @@ from compjax.commands.arguments import (
 )
 from compjax.commands.destinations import check_destinations
 from compjax.commands.evaluation import Evaluation, Report, bare_name, worst_first
-from compjax.commands.labelled import Folder, Split, read_classes
+from compjax.commands.labelled import read_classes
 from compjax.commands.output import counted
-from compjax.commands.registry import draw, judge, train
-from compjax.commands.training import Out, fit_and_save
+from compjax.commands.registry import draw, judge
+from compjax.commands.training import fit_and_save
 from compjax.figures.canvas import as_picture
 from compjax.figures.mistakes import Mistake
 from compjax.io.lazy import LazySequence
+from compjax.models.classifier.flags import ClassifierFlags
 from compjax.models.classifier.model import image_form
 from compjax.models.classifier.plots import classes as draw_classes
 
 
-@train.command()
-def classifier(
-    classes: Annotated[
-        Path,
-        typer.Argument(
-            help="A folder with a subfolder for each class, or a table with `file` and `label`."
-        ),
-    ],
-    out: Out,
-    folder: Folder = None,
-    split: Split = None,
-    method: Annotated[
-        Literal["exemplars", "whole"],
-        typer.Option(help="Bend each example, or fit a mixture of whole templates to each class."),
-    ] = "exemplars",
-    front_end: FrontEndName = None,
-    rotations: Annotated[
-        str | None, typer.Option(help="The angles that an example may have: -10,0,10, or any.")
-    ] = None,
-    mirror: Mirror = False,
-    templates: Annotated[
-        int | None, typer.Option(help="For --method whole: how many templates a class has.")
-    ] = None,
-    shape: Annotated[str | None, typer.Option(help="Their size, such as 15x18.")] = None,
-    scales: Annotated[str | None, typer.Option(help="Their scales, such as 0.9,1,1.1.")] = None,
-    seed: Seed = 0,
-    quiet: Quiet = False,
-) -> None:
-    """Learn to tell classes apart. Each subfolder's name is a label."""
-    for flag, value in {"--templates": templates, "--shape": shape, "--scales": scales}.items():
-        if method != "whole" and value is not None:
+def classifier(flags: ClassifierFlags) -> None:
+    """`compjax train classifier`."""
+    for flag, value in {
+        "--templates": flags.templates,
+        "--shape": flags.shape,
+        "--scales": flags.scales,
+    }.items():
+        if flags.method != "whole" and value is not None:
             raise ValueError(f"{flag} is for whole templates; add --method whole, or leave it out")
-    options = fit_options(front_end, rotations, mirror) | {"method": method, "progress": not quiet}
-    options |= {"scales": parse_numbers("--scales", scales)} if scales else {}
+    options = fit_options(flags.front_end, flags.rotations, flags.mirror) | {
+        "method": flags.method,
+        "progress": not flags.quiet,
+    }
+    options |= {"scales": parse_numbers("--scales", flags.scales)} if flags.scales else {}
     # Whole templates with no front end would take red, green and blue for three channels.
-    color = bool(front_end) or method != "whole"
-    sides = parse_shape(shape) if shape else None
-    examples = read_classes(classes, folder, split, color, len(sides) if sides else 2)
+    color = bool(flags.front_end) or flags.method != "whole"
+    sides = parse_shape(flags.shape) if flags.shape else None
+    examples = read_classes(
+        flags.classes, flags.folder, flags.split, color, len(sides) if sides else 2
+    )
     if len(set(examples.labels)) < 2:
-        each = "a subfolder of pictures" if classes.is_dir() else "rows"
-        raise ValueError(f"{classes}: needs {each} for each of two or more classes")
-    check_destinations(out, inputs=examples.inputs)
-    options |= {"n_templates": templates, "shape": sides} if method == "whole" else {}
+        each = "a subfolder of pictures" if flags.classes.is_dir() else "rows"
+        raise ValueError(f"{flags.classes}: needs {each} for each of two or more classes")
+    check_destinations(flags.out, inputs=examples.inputs)
+    options |= {"n_templates": flags.templates, "shape": sides} if flags.method == "whole" else {}
     data = examples.images, examples.labels
-    fit_and_save(models.fit_classifier, out, seed, examples.names, *data, **options)
+    fit_and_save(models.fit_classifier, flags.out, flags.seed, examples.names, *data, **options)
 
 
 draw.register(models.Classifier, draw_classes)

@@ -2,7 +2,7 @@
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy import special, stats
+from scipy import special
 
 RIVALS = 10  # The spread of an image's scores is taken over so many of its best classes.
 # The best temperature is a steady share of that spread, and falls as a power of the number of
@@ -36,7 +36,8 @@ def fit_temperature(
     usual = max(share * spread * seen**-_LEARNING_EXPONENT, _LEAST_USUAL)
     log_factors = np.linspace(-5, 5, 141)
     losses = losses_at(usual * np.exp(log_factors), scores, truth).sum(axis=1)
-    posterior = special.softmax(stats.t.logpdf(log_factors, 4, scale=_PRIOR_SPREAD) - losses)
+    log_prior = -2.5 * np.log1p((log_factors / _PRIOR_SPREAD) ** 2 / 4)  # Student's, of 4 degrees.
+    posterior = special.softmax(log_prior - losses)
     return float(usual * np.exp(posterior @ log_factors) * np.sqrt(seen / total))
 
 

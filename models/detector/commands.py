@@ -1,99 +1,59 @@
 """`compjax train detector`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import jax
 import typer
 
 from compjax import io, models, save
 from compjax.commands.arguments import (
-    ChosenMirror,
-    ChosenRotations,
-    FrontEndName,
-    Quiet,
-    Seed,
     fit_options,
     naming,
 )
 from compjax.commands.destinations import check_destinations
 from compjax.commands.labelled import (
-    FORMATS,
     Boxed,
-    Folder,
-    Split,
     boxes_in,
     picture_names,
     read_rows,
 )
-from compjax.commands.registry import train
-from compjax.commands.training import Out, Photos, read_photos
+from compjax.commands.training import read_photos
 from compjax.io.annotations.rows import files_behind
+from compjax.models.detector.flags import DetectorFlags
 
 
-@train.command()
-def detector(
-    context: typer.Context,
-    out: Out,
-    sources: Annotated[
-        list[Path] | None,
-        typer.Argument(
-            metavar="[CROPS]...", help="Pictures that the object fills, or their folder."
-        ),
-    ] = None,
-    annotations: Annotated[
-        Path | None, typer.Option(help=f"Whole pictures with boxes or masks: {FORMATS}.")
-    ] = None,
-    folder: Folder = None,
-    split: Split = None,
-    labels: Annotated[
-        list[str] | None, typer.Option("--label", help="Learn only this class. May repeat.")
-    ] = None,
-    exhaustive: Annotated[
-        bool,
-        typer.Option("--exhaustive/--not-exhaustive", help="Whether every object has its box."),
-    ] = True,
-    front_end: FrontEndName = None,
-    rotations: ChosenRotations = None,
-    mirror: ChosenMirror = None,
-    background: Photos = None,
-    kind: Annotated[
-        str, typer.Option(help="What a parse calls the object, in place of any labels.")
-    ] = "object",
-    parts: Annotated[int, typer.Option(help="For crops: how many parts the object has.")] = 6,
-    seed: Seed = 0,
-    quiet: Quiet = False,
-) -> None:
-    """Learn to find objects, from whole pictures with boxes or masks, or from crops."""
-    options = fit_options(front_end, rotations, mirror)
-    options |= {"kind": kind, "progress": not quiet}
+def detector(flags: DetectorFlags) -> None:
+    """`compjax train detector`."""
+    options = fit_options(flags.front_end, flags.rotations, flags.mirror)
+    options |= {"kind": flags.kind, "progress": not flags.quiet}
     pictures: Any
-    if annotations and not sources:
-        rows = read_rows(annotations, folder, split)
-        check_destinations(out, inputs=[background, *files_behind(rows)])
-        marked = _of_classes(annotations, boxes_in(rows), labels)
+    if flags.annotations and not flags.sources:
+        rows = read_rows(flags.annotations, flags.folder, flags.split)
+        check_destinations(flags.out, inputs=[flags.background, *files_behind(rows)])
+        marked = _of_classes(flags.annotations, boxes_in(rows), flags.labels)
         found = rows.by_picture(color=True)
         names, pictures = picture_names(rows), list(found.pictures)
         options |= {"boxes": [x.boxes for x in marked], "ignore": [x.ignored for x in marked]}
-        options |= {"exhaustive": exhaustive}
+        options |= {"exhaustive": flags.exhaustive}
         masks = [own.own_masks(x) for own, x in zip(marked, found.masks, strict=True)]
         options |= {"masks": masks} if any(x is not None for x in masks) else {}
-        if not _was_given(context, "kind"):
+        if not _was_given(flags.context, "kind"):
             options |= {"labels": [x.labels.tolist() for x in marked]}
-    elif sources and not annotations:
-        if folder or split or labels or not exhaustive:
+    elif flags.sources and not flags.annotations:
+        if flags.folder or flags.split or flags.labels or not flags.exhaustive:
             raise ValueError("--images, --split, --label and --not-exhaustive need --annotations")
-        check_destinations(out, inputs=[*sources, background])
-        names, pictures = io.read_images(sources, color=True)  # type: ignore[assignment]
-        options |= {"n_parts": parts}
+        check_destinations(flags.out, inputs=[*flags.sources, flags.background])
+        names, pictures = io.read_images(flags.sources, color=True)  # type: ignore[assignment]
+        options |= {"n_parts": flags.parts}
     else:
         raise ValueError("give either crops, or --annotations with the boxes of whole pictures")
-    photos = read_photos(background, color=True)
+    photos = read_photos(flags.background, color=True)
     with naming(names):
-        model = models.fit_detector(jax.random.key(seed), pictures, photos, **options)
-    save(out, model)
-    if quiet or not isinstance(model, models.Detector):  # Or else the fit has just said it.
-        print(f"{out}: {model}")
+        model = models.fit_detector(jax.random.key(flags.seed), pictures, photos, **options)
+    save(flags.out, model)
+    if flags.quiet or not isinstance(model, models.Detector):  # Or else the fit has just said it.
+        print(f"{flags.out}: {model}")
 
 
 def _was_given(context: typer.Context, parameter: str) -> bool:

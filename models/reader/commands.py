@@ -1,67 +1,42 @@
 """The reader on the command line."""
 
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-import typer
 
 from compjax import io, models
-from compjax.commands.arguments import Quiet, Seed
 from compjax.commands.destinations import check_destinations
 from compjax.commands.evaluation import Evaluation, Report, for_each, worst_first
-from compjax.commands.labelled import Folder, Split, read_rows
+from compjax.commands.labelled import read_rows
 from compjax.commands.output import counted
-from compjax.commands.registry import draw, judge, train
-from compjax.commands.training import Out, Photos, fit_and_save, read_photos
+from compjax.commands.registry import draw, judge
+from compjax.commands.training import fit_and_save, read_photos
 from compjax.figures.mistakes import Marks, Mistake
 from compjax.io.annotations.rows import files_behind, picture_rows
+from compjax.models.reader.flags import ReaderFlags
 from compjax.models.reader.plots import glyphs as draw_glyphs
 
 
-@train.command()
-def reader(
-    out: Out,
-    table: Annotated[
-        Path | None, typer.Argument(metavar="[TABLE]", help="A CSV file; see above.")
-    ] = None,
-    folder: Folder = None,
-    split: Split = None,
-    formats: Annotated[
-        list[str] | None,
-        typer.Option("--format", help="Such as LLLDDDD: letter, digit, or ? for any. May repeat."),
-    ] = None,
-    alphabet: Annotated[
-        str | None, typer.Option(help="The characters. [default: the texts', or 0-9 and A-Z]")
-    ] = None,
-    fonts: Annotated[
-        list[Path] | None,
-        typer.Option("--font", help="A font to start from. May repeat. [default: matplotlib's]"),
-    ] = None,
-    examples: Annotated[
-        Path | None, typer.Option(help="A table like TABLE, of pictures of single characters.")
-    ] = None,
-    background: Photos = None,
-    seed: Seed = 0,
-    quiet: Quiet = False,
-) -> None:
-    """Learn to read plates. TABLE has `file` and `text` for each crop; without it, use fonts."""
-    singles = io.read_annotations(examples) if examples else None
-    rows = read_rows(table, folder, split) if table else None
+def reader(flags: ReaderFlags) -> None:
+    """`compjax train reader`."""
+    singles = io.read_annotations(flags.examples) if flags.examples else None
+    rows = read_rows(flags.table, flags.folder, flags.split) if flags.table else None
     named = [file for x in (singles, rows) if x for file in files_behind(x)]
-    check_destinations(out, inputs=[background, *named, *(fonts or ())])
+    check_destinations(flags.out, inputs=[flags.background, *named, *(flags.fonts or ())])
     glyphs: dict[str, list[Any]] = {}
     if singles:
         for character, picture in zip(singles.texts("text"), singles.pictures(), strict=True):
             glyphs.setdefault(character, []).append(picture)
     options: dict[str, Any] = {
-        "alphabet": alphabet,
-        "format": formats or None,
-        "fonts": fonts or None,
+        "alphabet": flags.alphabet,
+        "format": flags.formats or None,
+        "fonts": flags.fonts or None,
     }
-    options |= {"examples": glyphs, "background": read_photos(background)}
+    options |= {"examples": glyphs, "background": read_photos(flags.background)}
     names, *data = (rows.names, rows.pictures(), rows.texts("text")) if rows else ([], None, None)
-    fit_and_save(models.fit_reader, out, seed, names, *data, progress=not quiet, **options)
+    fit_and_save(
+        models.fit_reader, flags.out, flags.seed, names, *data, progress=not flags.quiet, **options
+    )
 
 
 draw.register(models.Reader, draw_glyphs)

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from compjax.cli.track_tables import Layout, table_text
+from compjax.cli.flags.applying import Layout
+from compjax.cli.track_tables import table_text
 from compjax.scenes import Motion, Node, Track, Tracks
 
 TIMES = 3600 + np.arange(6) / 120

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from compjax.core.compiling import stage
 from compjax.core.pytrees import take
 from compjax.templates.alignment import Alignment, Hypothesis, alignment_of
 from compjax.templates.batches import Batch, in_blocks, visit_chunks
@@ -20,7 +21,7 @@ def align(model: MixtureParameters, batch: Batch) -> Alignment:
     return in_blocks(_enumerate, model, batch)[0]
 
 
-@jax.jit
+@stage("loops")
 def _enumerate(model: MixtureParameters, batch: Batch) -> tuple[Alignment, tuple]:
     grid, posed = model.poses, pose_templates(model)
     prepared = targets(model) if grid.continuous else None

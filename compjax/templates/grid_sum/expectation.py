@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
-from compjax.core.chunking import on_cpu
+from compjax.core.compiling import stage
+from compjax.core.hardware import on_cpu
 from compjax.core.matching import einsum
-from compjax.templates.batches import Batch, sum_chunks
+from compjax.templates.batches import Batch, in_blocks, sum_chunks
 from compjax.templates.laws import ExponentialLaw
 from compjax.templates.parameters import MixtureParameters
 from compjax.templates.projection import Bank, banks
@@ -62,11 +64,20 @@ class Sums(NamedTuple):
     flat: Float[Array, " statistic"] | None
 
 
-@partial(jax.jit, static_argnames="scatter")
 def expect(model: MixtureParameters, batches: Sequence[Batch], scatter: bool) -> Sums:
     """Add up the sums of every chunk of every batch."""
-    of_chunk = partial(_chunk_sums, model, pose_templates(model), scatter)
-    return jax.tree.map(lambda *x: sum(x), *[sum_chunks(of_chunk, batch) for batch in batches])
+    of_block, both = partial(_block_sums, scatter=scatter), (model, _posed(model))
+    return jax.tree.map(lambda *x: sum(x), *[in_blocks(of_block, both, x)[1] for x in batches])
+
+
+_posed = stage("loops")(pose_templates)
+
+
+@stage("loops", static=("scatter",))
+def _block_sums(
+    model: tuple[MixtureParameters, list[Posed]], batch: Batch, scatter: bool
+) -> tuple[tuple, Sums]:
+    return (), sum_chunks(partial(_chunk_sums, *model, scatter), batch)
 
 
 def sum_shapes(model: MixtureParameters) -> list[tuple[int, ...]]:
@@ -127,7 +138,8 @@ def _bank_sums(
 ) -> BankSums:
     """Visit the wanted places a block at a time, so that the cost follows their number."""
     places = bank.places(images.shape[1:-1])
-    images = jnp.pad(images, [(0, 0), *((0, side) for side in bank.frame), (0, 0)])
+    spare = np.add(places, bank.frame) - 1 - images.shape[1:-1]
+    images = jnp.pad(images, [(0, 0), *((0, max(n, 0)) for n in spare.tolist()), (0, 0)])
     block = min(max(_WINDOWS_PER_IMAGE * len(images), 16), wanted.size)
     block = min(block, _SCATTER_BLOCK) if scatter and on_cpu(None) else block
     ranks = jnp.cumsum(wanted.ravel())
@@ -139,7 +151,7 @@ def _bank_sums(
         ).ravel()
 
     @jax.jit  # So that it is traced once, for its shapes and for the loop.
-    def block_sums(start: Array | int) -> BankSums:
+    def some_sums(start: Array | int) -> BankSums:
         # The wanted places of these ranks. Ranks past the last get no responsibility.
         rank = start + 1 + jnp.arange(block)
         row, column, image = jnp.unravel_index(jnp.searchsorted(ranks, rank), wanted.shape)
@@ -163,10 +175,10 @@ def _bank_sums(
             scatter=_scatter(bank, (weight * inverse_norm)[0], windows) if scatter else None,
         )
 
-    def add(index: Array, total: BankSums) -> BankSums:
-        return jax.tree.map(jnp.add, total, block_sums(index * block))
+    def add(index: Array, so_far: BankSums) -> BankSums:
+        return jax.tree.map(jnp.add, so_far, some_sums(index * block))
 
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(block_sums, 0))
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(some_sums, 0))
     return jax.lax.fori_loop(0, -(-ranks[-1] // block), add, zeros)
 
 

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from compjax.core.hardware import on_cpu
 from compjax.templates.grid_sum.expectation import Sums
 from compjax.templates.grid_sum.sphere import maximise_on_sphere
 from compjax.templates.laws import ExponentialLaw
@@ -122,7 +123,7 @@ def _exact_templates(model: MixtureParameters, sums: Sums) -> Float[Array, "temp
     assert totals.scatter is not None
     linear = model.law.rate[:, None] * bank.centred(totals.windows)[0]
     quadratic = bank.n_pixels[0] * model.channels / 2 * totals.scatter
-    if jax.default_backend() == "cpu" and jax.local_device_count() > 1:
+    if on_cpu() and jax.local_device_count() > 1:
         # A batched `eigh` waits for idle threads, and hangs when the devices hold them all.
         best = jax.lax.map(lambda terms: maximise_on_sphere(*terms), (linear, quadratic))
     else:

@@ -31,7 +31,8 @@ lint: $(VENV)/.dev
 docs: $(VENV)/.docs
 	$(BIN)/mkdocs build
 
-bench: $(VENV)/.bench
+# The accelerator's table needs no peer, and PyTorch would bring CUDA libraries of its own.
+bench: $(VENV)/.$(if $(filter-out accelerator,$(or $(ONLY),all)),bench,base)
 	$(BIN)/python benchmarks/run.py "$(DATA)" $(ONLY)
 
 $(VENV)/.base: pyproject.toml constraints.txt

@@ -1,14 +1,18 @@
 """One table for a GPU or TPU, from built-in data, with every answer checked against the CPU's."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import common
 import jax
 import numpy as np
+from common import race, report, timed
 from numbers_grammar import numbers, photographs, strips
 
 import compjax as cj
 from compjax import inference
+from compjax.core.hardware import on_cpu
 
 SCALES = (0.76, 0.87, 1, 1.15, 1.32)
 POSES = cj.templates.PoseGrid((20, 20), (0.9, 1.0, 1.1), (-10.0, 0.0, 10.0))
@@ -47,7 +51,7 @@ def restarts(count: int) -> Callable[[], Any]:
 
 
 def parses(grammar: cj.Grammar, pictures: Any, scales: tuple[float, ...]) -> np.ndarray:
-    found = [inference.parse(grammar, picture, scales).objects[0] for picture in pictures]
+    found = [inference.parse(grammar, x, scales, n_objects=1).objects[0] for x in pictures]
     return np.array([(*x.center, x.score) for x in found])
 
 
@@ -85,3 +89,28 @@ JOBS = {
     "posterior": Job(posterior, 500, 500, 0.05),
     "fit_grammar": Job(grammar_fit, 256, 16),
 }
+
+
+def difference(job: Job) -> float:
+    """That of the accelerator's answers from the CPU's, as a share of the largest."""
+    ours = np.asarray(job.prepare(job.checked)())
+    with jax.default_device(jax.devices("cpu")[0]):
+        right = np.asarray(job.prepare(job.checked)())
+    return np.abs(ours - right).max() / np.abs(right).max()
+
+
+def bench_table(data: Path, out: Path) -> None:
+    wrong = []
+    for name, job in JOBS.items():
+        size = job.checked if on_cpu() else job.size
+        run, label = job.prepare(size), f"{name}, {size}"
+        report(f"{label}: first call, s", timed(run)[1])
+        report(f"{label}: s", race({name: run}, repeats=3)[name], np.median)
+        if not on_cpu():
+            report(f"{name}: difference", gap := difference(job), target=f"{job.tolerance:g}")
+            wrong += [name] * (not gap <= job.tolerance)
+    if wrong:
+        raise AssertionError(f"these answers differ from the CPU's: {', '.join(wrong)}")
+    if on_cpu():
+        print("JAX sees no GPU or TPU, so the jobs were small, and these figures are not kept.")
+        common.ROWS.clear()

@@ -10,6 +10,7 @@ from compjax.cli.flags.templates import DemoFlags
 from compjax.cli.templates import pose_table
 from compjax.commands.destinations import check_destinations
 from compjax.commands.output import write_picture, write_table
+from compjax.core.pytrees import take
 from compjax.io.stack_writer import write_stack
 
 _IMAGES, _TEMPLATES = 500, 20  # Two templates a digit, each with 25 images.
@@ -38,7 +39,7 @@ def demo(flags: DemoFlags) -> None:
     pose = fit.model.align(images)
     # The default start leaves EM little to do, so its progress is shown from single digits.
     few = images[:_FEW]
-    singles = fit.model.crops(few)[:_TEMPLATES]
+    singles = fit.model.crops(few, take(pose, slice(_FEW)))[:_TEMPLATES]
     stiffness = float(fit.model.bending.stiffness) if fit.model.bending else None
     from_singles = learn(few, start=singles, stiffness=stiffness, max_steps=3, keep_history=True)
 

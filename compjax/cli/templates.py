@@ -9,7 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from compjax import inference, io, plots, save
+import compjax as cj
+from compjax import inference, io, save
 from compjax.cli import runtime
 from compjax.cli.flags.templates import AlignFlags, FitFlags
 from compjax.cli.saved_stacks import AlignedStack, write_templates
@@ -109,7 +110,7 @@ def _write_fit(flags: FitFlags, result: Fit[TemplateMixture], images: Any, ndim:
     if flags.save_templates:
         write_templates(flags.save_templates, result.model, images[0])
     if plot:
-        write_picture(plot, plots.templates(result.model))
+        write_picture(plot, cj.plots.templates(result.model))
     ending = "converged after" if result.converged else "stopped unconverged after"
     count, steps = len(result.model.templates), steps_text(result.steps)
     print(f"{out}: {count} templates from {len(images)} images; {ending} {steps}")
@@ -172,7 +173,7 @@ def align(flags: AlignFlags) -> None:
             write_templates(save_templates, model, first[0])
         if plot:
             with stream.drawing(plot):
-                write_picture(plot, plots.aligned(model, first, count=_DRAWN))
+                write_picture(plot, cj.plots.aligned(model, first, count=_DRAWN))
     if out:
         print(f"{out}: poses of {stream.done} images", file=sys.stderr)
     stream.finish()

@@ -4,8 +4,6 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from matplotlib.backend_bases import FigureCanvasBase
-
 from compjax.io.sources import source_files
 
 Paths = Iterable[Path | None]
@@ -45,7 +43,11 @@ def check_destinations(*outputs: Path | None, inputs: Paths = ()) -> None:
 
 def check_picture_name(path: Path | None) -> None:
     """Refuse a file whose ending names no kind of picture."""
-    if path and path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+    if path is None:
+        return
+    from matplotlib.backend_bases import FigureCanvasBase  # It is slow to import.
+
+    if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
         raise ValueError(f"{path}: a picture's name should end in .png, .pdf or .svg")
 
 

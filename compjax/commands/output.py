@@ -5,15 +5,16 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO
-
-from matplotlib.axes import Axes
+from typing import TYPE_CHECKING, Any, TextIO
 
 from compjax.io.atomic import replacing
 from compjax.io.cells import csv_line
 
+if TYPE_CHECKING:  # A command that draws nothing should not wait for matplotlib.
+    from matplotlib.axes import Axes
 
-def write_picture(path: Path, ax: Axes) -> None:
+
+def write_picture(path: Path, ax: "Axes") -> None:
     """Save the figure that holds `ax`, and close it."""
     from matplotlib import pyplot
 

@@ -5,6 +5,7 @@ landmarks at five scales, on two cores with JAX 0.10: 6.4 s the first time, and 
 """
 
 import functools
+import gc
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,18 +14,19 @@ from contextvars import ContextVar
 from typing import Any, Literal, TypeVar
 
 import jax
-import jax.numpy as jnp
 
 from compjax.core.hardware import on_cpu
+from compjax.io.lazy import n_cores
 
 _R = TypeVar("_R")
 
 # Up to JAX 0.10 there is an older code generator. Without it a first parse takes 9.7 s.
 _OLDER = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+_SPLIT = {"xla_cpu_parallel_codegen_split_count": n_cores()}  # More pieces only add overhead.
 _OPTIONS: dict[str, dict[str, Any]] = {
-    "arrays": {"xla_backend_optimization_level": 1},
-    "loops": {"xla_backend_optimization_level": 1, **_OLDER},
-    "glue": {"xla_backend_optimization_level": 0, **_OLDER},
+    "arrays": {"xla_backend_optimization_level": 1, **_SPLIT},
+    "loops": {"xla_backend_optimization_level": 1, **_SPLIT, **_OLDER},
+    "glue": {"xla_backend_optimization_level": 0, **_SPLIT, **_OLDER},
 }
 # A program takes about 200 of the 65,530 memory maps that Linux allows, and XLA crashes past those.
 # JAX's own cache frees none, so without this limit some 300 shapes would end the process.
@@ -71,18 +73,22 @@ def stage(
 
 
 def side_by_side(pipeline: Callable[..., _R], *args: Any) -> _R:
-    """Call a function that only passes arrays from stage to stage.
+    """Call a function that only passes arrays from stage to stage, after `compile_ahead`."""
+    compile_ahead(pipeline, *args)
+    return pipeline(*args)
 
-    The first time that it meets some shapes, it is compiled ahead of time: each stage is lowered
-    and returns only shapes, so that it compiles in a thread while the next is traced. Without
-    that, a first parse takes 8.3 s.
+
+def compile_ahead(pipeline: Callable[..., Any], *args: Any) -> None:
+    """Compile the stages that a function would call, unless it has met these shapes before.
+
+    Each is lowered and returns only shapes, so that it compiles in a thread while the next is
+    traced. Without that, a first parse takes half as long again.
     """
     shapes = (pipeline, on_cpu(), _shapes(args), *(x for x in args if isinstance(x, int)))
     if shapes not in _PRECOMPILED and is_eager(args):
-        with ThreadPoolExecutor() as pool, _precompiling(pool.submit):
+        with ThreadPoolExecutor() as pool, _precompiling(pool.submit), _without_collection():
             pipeline(*args)
         _PRECOMPILED.add(shapes)
-    return pipeline(*args)
 
 
 def runs_at_once(*inputs: Any) -> bool:
@@ -120,16 +126,35 @@ def _precompiling(submit: Any) -> Iterator[None]:
         _SUBMIT.reset(token)
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Tracing makes so many objects that Python's search for garbage takes a tenth of its time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 def computed_once(values: Any) -> Any:
     """The same arrays, which XLA must store, and may not work out again inside each consumer.
 
     Its CPU compiler would otherwise repeat them at every element of a gather or a broadcast, and
     give up vector instructions. It drops an optimisation barrier too early, but not a branch.
-    Without this, a later parse takes 80 ms.
+    Without this, a later parse takes twice as long.
     """
+    return _behind_a_branch(values) if on_cpu() else values
 
-    def behind_a_branch(values: Any) -> Any:
-        unknown = jax.lax.optimization_barrier(True)
-        return jax.lax.cond(unknown, lambda x: x, lambda x: jax.tree.map(jnp.zeros_like, x), values)
 
-    return jax.lax.platform_dependent(values, cpu=behind_a_branch, default=lambda x: x)
+@jax.custom_jvp
+def _behind_a_branch(values: Any) -> Any:
+    def zeros(values: Any) -> Any:
+        return jax.tree.map(lambda x: jax.lax.full_like(x, 0), values)
+
+    return jax.lax.cond(jax.lax.optimization_barrier(True), lambda x: x, zeros, values)
+
+
+# Slopes go straight through, since a branch of their own would triple the program.
+_behind_a_branch.defjvp(lambda values, slopes: (_behind_a_branch(*values), *slopes))

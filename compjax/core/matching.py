@@ -1,13 +1,13 @@
 """Normalised correlation: of one window with one template, and of all windows with many."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from compjax.io.validation import refuse_masks
 
@@ -91,21 +91,88 @@ def masked_correlations(
         For each template and window: s, which is 0 if either is flat; the visible share of the
         footprint; and whether that share holds enough of the template for s to say anything.
     """
-    channels, eps = windows.shape[-1], jnp.finfo(windows.dtype).eps
-    weighted = partial(einsum, "...rc,rcw->...w")
-    count = channels * weighted(footprints, visible)
+    total, energy = (_weighted(footprints, x.sum(axis=-1)) for x in (windows, windows**2))
+    product = einsum("...rck,rcwk->...w", filters, windows)
+    over_visible = partial(_weighted, windows=visible)
+    return _over_the_visible(
+        filters, footprints, over_visible, product, total, energy, energy, flat
+    )
+
+
+def _weighted(weights: Array, windows: Float[Array, "row column window"]) -> Array:
+    return einsum("...rc,rcw->...w", weights, windows)
+
+
+def cropped_correlation_maps(
+    filters: Float[Array, "*template row column channel"],
+    footprints: Float[Array, "*#template row column"],
+    images: Float[Array, "wide_row wide_column channel image"],
+    rows: Bool[Array, "wide_row image"],
+    columns: Bool[Array, "wide_column image"],
+    flat: float,
+) -> tuple[Float[Array, "place_row *template place_column*image"], Array]:
+    """The first two results of `masked_correlations`, for every window within some images.
+
+    Each image is visible in some of its `rows` and `columns`, and is 0 elsewhere.
+    """
+    *_, height, width, channels = filters.shape
+    places = len(rows) - height + 1, len(columns) - width + 1
+
+    def slid(values: Array, weights: Array) -> Array:
+        found = _slide(values, weights.reshape(-1, *weights.shape[-3:]), places)
+        return found.reshape(places[0], *weights.shape[:-3], -1)
+
+    down, across = (
+        flags.astype(images.dtype)[np.arange(side)[:, None] + np.arange(count)]
+        for flags, side, count in zip((rows, columns), (height, width), places, strict=True)
+    )
+
+    def over_visible(weights: Array) -> Array:
+        found = einsum("...rxi,ryi->y...xi", einsum("...rc,cxi->...rxi", weights, across), down)
+        return found.reshape(*found.shape[:-2], -1)
+
+    # The sums and the energies of the windows slide together, as twice as many images.
+    squares = images**2
+    both = jnp.concatenate([x.sum(axis=2, keepdims=True) for x in (images, squares)], axis=-1)
+    sums = slid(both, footprints[..., None]).reshape(
+        places[0], *footprints.shape[:-2], -1, 2, len(rows.T)
+    )
+    total, energy = (sums[..., x, :].reshape(*sums.shape[:-3], -1) for x in (0, 1))
+    # A transform spreads its rounding over the whole of each image.
+    typical = jnp.tile(squares.mean(axis=(0, 1, 2)), places[1]) * height * width * channels
+    sums = slid(images, filters), total, energy, energy + typical[*[None] * (energy.ndim - 1)]
+    return _over_the_visible(filters, footprints, over_visible, *sums, flat)[:2]
+
+
+def _over_the_visible(
+    filters: Array,
+    footprints: Array,
+    over_visible: Callable[[Array], Array],
+    product: Array,
+    total: Array,
+    energy: Array,
+    rounded: Array,
+    flat: float,
+) -> tuple[Array, Array, Array]:
+    """The results of `masked_correlations`, from each window's sums.
+
+    `over_visible` sums some weights over each window's visible pixels, and `rounded` is the size of
+    the numbers whose rounding is in `energy`.
+    """
+    channels, eps = filters.shape[-1], jnp.finfo(filters.dtype).eps
+    count = channels * over_visible(footprints)
     n = jnp.maximum(count, 1e-6)
-    total, energy = (weighted(footprints, x.sum(axis=-1)) for x in (windows, windows**2))
-    template_total = weighted(filters.sum(axis=-1), visible)
+    template_total = over_visible(filters.sum(axis=-1))
     squares = (filters**2).sum(axis=-1) / jnp.where(footprints > 0, footprints, 1)
     # A scatter is a sum of squared deviations from the mean.
-    template_scatter = weighted(squares, visible) - template_total**2 / n
+    template_scatter = over_visible(squares) - template_total**2 / n
     scatter = energy - total**2 / n
-    product = einsum("...rck,rcwk->...w", filters, windows) - template_total * total / n
     can_tell = (template_scatter > flat) & (count >= _FEWEST_VALUES)
-    varies = can_tell & (scatter > _FLAT_ROUNDINGS * eps * energy + flat**2 * n)
-    s = product * jax.lax.rsqrt(jnp.where(varies, scatter * template_scatter, 1))
-    share = count / jnp.maximum(channels * footprints.sum(axis=(-2, -1))[..., None], 1e-6)
+    varies = can_tell & (scatter > _FLAT_ROUNDINGS * eps * rounded + flat**2 * n)
+    s = product - template_total * total / n
+    s *= jax.lax.rsqrt(jnp.where(varies, scatter * template_scatter, 1))
+    whole = channels * footprints.sum(axis=(-2, -1))[..., None]
+    share = count / jnp.maximum(whole, 1e-6).reshape((1,) * (count.ndim - whole.ndim) + whole.shape)
     return jnp.where(varies, jnp.clip(s, -1, 1), 0), share, can_tell
 
 

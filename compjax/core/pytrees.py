@@ -1,17 +1,39 @@
 """Small operations on every array of a pytree."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import fields
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
+from jax import lax
 
 _T = TypeVar("_T", bound=type)
 
 
 def take(trees: Any, index: Any) -> Any:
     """Some rows of every array of a pytree."""
-    return jax.tree.map(lambda x: x[index], trees)
+    if not (isinstance(index, jax.core.Tracer) and index.dtype.kind == "i"):
+        return jax.tree.map(lambda x: x[index], trees)
+
+    # Indexing would check and wrap the index for each array, which takes most of a trace's time.
+    @functools.cache
+    def wrapped(length: int) -> Any:
+        return _wrapped(index, length)
+
+    return jax.tree.map(lambda x: _rows(x, wrapped(len(x))), trees)
+
+
+def _wrapped(index: Any, length: int) -> Any:
+    zero, whole = (np.array(x, index.dtype) for x in (0, length))
+    return lax.expand_dims(lax.select(lax.lt(index, zero), lax.add(index, whole), index), (-1,))
+
+
+def _rows(values: Any, index: Any) -> Any:
+    rest = tuple(range(index.ndim - 1, index.ndim + values.ndim - 2))
+    numbers = lax.GatherDimensionNumbers(rest, (0,), (0,))
+    return lax.gather(values, index, numbers, (1, *values.shape[1:]), mode="promise_in_bounds")
 
 
 def is_traced(*trees: Any) -> bool:

@@ -106,7 +106,8 @@ class Evidence(WindowEvidence):
                 f"{self!r} must give one log-ratio for a window of shape {window.shape}, "
                 f"but gives shape {found.shape}"
             )
-        return jnp.where(self.takes_mask | visible.all(), jnp.maximum(found.ravel(), IMPOSSIBLE), 0)
+        found = jnp.where(found < IMPOSSIBLE, IMPOSSIBLE, found).ravel()  # A maximum may drop a NaN.
+        return jnp.where(self.takes_mask | visible.all(), found, 0)
 
     def freed(self) -> Free:
         """See `BaseEvidence`. Its parameters that are floats are taken to be free already."""

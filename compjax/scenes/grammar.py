@@ -41,10 +41,13 @@ from compjax.scenes.results.translator import Translator
 from compjax.scenes.writing.conventions import USUAL, Conventions
 from compjax.scenes.writing.kinds import Composition, Kind, terminals_of
 from compjax.scenes.writing.motion import Motion, checked_motion
+from compjax.scenes.writing.room import with_room
 from compjax.scenes.writing.symbols import Symbol, reaches
 from compjax.scenes.writing.tables import Geometry, Tables, tabulate
 from compjax.scenes.writing.viewer import Viewer, viewer_of
 from compjax.scenes.writing.weights import Structure, structure_of
+
+_ROOMY_TILES = 256
 
 
 @storable("grammar")
@@ -175,7 +178,7 @@ class Grammar:
             lattice = self.lattice(batch.shape[1:3], poses, exact=True)
             seen = prepared(self.viewer, batch, exact=True)
             indices.append(own)
-            found.append(log_ratios(self.tables, seen, lattice, summation=summation))
+            found.append(log_ratios(self.tables_for(lattice), seen, lattice, summation))
         if len(found) > 1:
             order = np.argsort(np.concatenate(indices))
             found = [jax.tree.map(lambda *x: jnp.concatenate(x)[order], *found)]
@@ -272,7 +275,8 @@ class Grammar:
             The picture, and the parse that made it.
         """
         poses = self.poses(scales, rotations, mirror)
-        return sample_scene(key, self.tables, self.translator, size, objects or {}, poses, overhang)
+        engine = self.roomy_tables, self.translator
+        return sample_scene(key, *engine, size, objects or {}, poses, overhang)
 
     def sample_film(
         self,
@@ -356,6 +360,15 @@ class Grammar:
         return replace(
             tables, symbols=tables.symbols._replace(log_bound=bounds), factors=self.factors
         )
+
+    @cached_property
+    def roomy_tables(self) -> Tables:
+        """`tables`, padded if the grammar is small, so that it shares programs with its edits."""
+        return with_room(self.tables)
+
+    def tables_for(self, lattice: Lattice) -> Tables:
+        """`roomy_tables`, unless the lattice is so large that their spare maps would cost more."""
+        return self.roomy_tables if len(lattice.level) <= _ROOMY_TILES else self.tables
 
     @property
     def translator(self) -> Translator:

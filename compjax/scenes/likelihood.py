@@ -6,13 +6,18 @@ the same sum for a picture that says nothing.
 """
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Bool, Float
 
 from compjax.core.compiling import stage
 from compjax.core.logs import IMPOSSIBLE, possible
+from compjax.core.pytrees import take
 from compjax.scenes.chart.inside import Chart, inside_pass, weighted
 from compjax.scenes.chart.lattice import Lattice
 from compjax.scenes.chart.layouts import Summation
@@ -29,7 +34,7 @@ NO_DRAW_OBEYS = "no tree that was drawn obeys the constraints, which read too mu
 _BLANK_DRAWS = 16  # Times those of a picture, since all pictures of a size share the blank's error.
 
 
-@stage("arrays", static=("summation",))
+@partial(jax.custom_jvp, nondiff_argnums=(3,))
 def log_ratios(
     tables: Tables, pictures: Seen, lattice: Lattice, summation: Summation
 ) -> tuple[Float[Array, " picture"], Float[Array, " picture"]]:
@@ -37,22 +42,79 @@ def log_ratios(
 
     They are NaN and infinite where no draw obeyed the constraints.
     """
+    return _with_gradients(tables, pictures, lattice, summation=summation, wanted=())[:2]
 
-    def evidence(picture: Seen) -> Array:
-        seen = on_lattice(tables.front_end, picture, lattice)
-        return score_terminals(tables, seen, lattice).log_ratio
 
-    maps, roots = jax.vmap(evidence)(pictures), log_roots(tables, lattice, lattice.valid)
-    total = jax.vmap(lambda x: log_total(tables, lattice, x, roots, summation))
+@partial(log_ratios.defjvp, symbolic_zeros=True)
+def _log_ratios_jvp(summation: Summation, inputs: Any, tangents: Any) -> Any:
+    """Values and gradients come from one stage, where JAX would compile two at its full effort."""
+    leaves = jax.tree.leaves(tangents[:2])
+    moves = {index: x for index, x in enumerate(leaves) if not isinstance(x, SymbolicZero)}
+    values, errors, gradients = _with_gradients(*inputs, summation=summation, wanted=tuple(moves))
+    return (values, errors), (
+        _along(values, gradients, moves),
+        np.zeros(errors.shape, errors.dtype),
+    )
+
+
+@jax.jit
+def _along(values: Array, gradients: dict[int, Array], moves: dict[int, Array]) -> Array:
+    """How far each value moves. A move is either shared, or has an axis for the pictures."""
+    total = jnp.zeros_like(values)
+    for index, gradient in gradients.items():
+        moved = gradient * jnp.broadcast_to(moves[index], gradient.shape)
+        total += moved.reshape(len(values), -1).sum(axis=1)
+    return total
+
+
+@stage("loops", static=("summation", "wanted"))
+def _with_gradients(
+    tables: Tables, pictures: Seen, lattice: Lattice, summation: Summation, wanted: tuple[int, ...]
+) -> tuple[Array, Array, dict[int, Array]]:
+    """`log_ratios`, and each one's gradient in the `wanted` leaves of the tables and picture."""
+
+    def of_picture(picture: Seen, is_blank: Any, summation: Summation) -> Any:
+        leaves, structure = jax.tree.flatten((tables, picture))
+
+        def total(free: dict[int, Array]) -> tuple[Array, Array]:
+            own, seen = structure.unflatten([free.get(*pair) for pair in enumerate(leaves)])
+            maps = blank_maps(own, lattice)
+            if is_blank is not True:
+                found = score_terminals(own, on_lattice(own.front_end, seen, lattice), lattice)
+                maps = jnp.where(is_blank, maps, found.log_ratio)
+            return log_total(own, lattice, maps, log_roots(own, lattice, lattice.valid), summation)
+
+        if not wanted:
+            return total({}), {}
+        return jax.value_and_grad(total, has_aux=True)({x: leaves[x] for x in wanted})
+
+    each, count = (
+        jax.vmap(partial(of_picture, summation=summation)),
+        len(jax.tree.leaves(pictures)[0]),
+    )
     if summation.draws:
-        (totals, variances), (blank, variance) = total(maps), log_blank(tables, lattice, summation)
+        found = each(pictures, np.zeros(count, bool))
+        more = summation._replace(draws=_BLANK_DRAWS * summation.draws)
+        blank = jax.tree.map(lambda x: x[None], of_picture(take(pictures, 0), True, more))
     else:  # As one more picture, the blank has no program of its own to compile.
-        both, zeros = total(jnp.concatenate([maps, blank_maps(tables, lattice)[None]]))
-        totals, blank, variances, variance = both[:-1], both[-1], zeros[:-1], zeros[-1]
-    found = jnp.where(possible(totals), totals - blank, IMPOSSIBLE)
-    errors = jnp.sqrt(jax.lax.stop_gradient(variances + variance))
-    is_known = is_probability(tables.edges.probability).all() & ~jnp.isinf(errors)
-    return found * jnp.where(is_known, 1, jnp.nan), errors
+        both = jax.tree.map(lambda x: jnp.concatenate([x, x[:1]]), pictures)
+        found = each(both, np.arange(count + 1) == count)
+        found, blank = take(found, slice(count)), take(found, slice(count, None))
+    ((totals, variances), gradients), ((blank_total, blank_variance), blank_gradients) = (
+        found,
+        blank,
+    )
+    errors = jnp.sqrt(jax.lax.stop_gradient(variances + blank_variance))
+    known = jnp.where(
+        is_probability(tables.edges.probability).all() & ~jnp.isinf(errors), 1, jnp.nan
+    )
+
+    def less_blank(own: Array, of_blank: Array, otherwise: float = 0.0) -> Array:
+        fits, factor = (x.reshape(-1, *[1] * (own.ndim - 1)) for x in (possible(totals), known))
+        return jnp.where(fits, own - of_blank, otherwise) * factor
+
+    values = less_blank(totals, blank_total, IMPOSSIBLE)
+    return values, errors, jax.tree.map(less_blank, gradients, blank_gradients)
 
 
 def log_blank(tables: Tables, lattice: Lattice, summation: Summation) -> tuple[Array, Array]:
@@ -65,7 +127,7 @@ def log_blank(tables: Tables, lattice: Lattice, summation: Summation) -> tuple[A
 def blank_maps(tables: Tables, lattice: Lattice) -> Maps:
     """Each terminal's log-ratio in a picture that says nothing."""
     blank = jnp.where(lattice.valid, 0, IMPOSSIBLE)
-    return jnp.broadcast_to(blank, (tables.n_terminals, *blank.shape))
+    return jnp.broadcast_to(blank, (tables.n_terminal_maps, *blank.shape))
 
 
 def log_roots(tables: Tables, lattice: Lattice, cells: Bool[Array, "tile side side"]) -> Maps:
@@ -96,7 +158,7 @@ def log_total(
         return jax.nn.logsumexp(chart.inside + roots), jnp.zeros(())
 
     fixed = inside_pass(*jax.lax.stop_gradient((tables, lattice, maps)), best=False, p_on=False)
-    evidence = Chart(tables, lattice, weighted(tables, maps))
+    evidence = Chart.of(tables, lattice, weighted(tables, maps))
 
     def log_weight(key: Array, symbol: Array, level: Array, place: Array) -> Array:
         root = bare_root(tables, symbol, level, place)
@@ -111,7 +173,7 @@ def log_joint(evidence: Chart, tree: Tree, maps: Array) -> Float[Array, ""]:
     tables, there = evidence.tables, tree.symbol >= 0
     found = evidence.at(maps, tree.level, tree.place)
     total = log_prior_of(tables, tree) + log_factor(tables, tree)
-    total += jnp.sum(found, where=there & (tree.symbol < tables.n_terminals))
+    total += jnp.sum(found, where=tables.is_terminal(tree.symbol))
     return total + IMPOSSIBLE * (there & ~evidence.lattice.holds(tree.level, tree.place)).any()
 
 

@@ -38,7 +38,7 @@ def log_labelled_total(
     fixed = jax.lax.stop_gradient(tables)
     inside = _inside(fixed, example, query, jax.lax.stop_gradient(leaves))
     chart, evidence = (
-        Chart(*x) for x in ((fixed, example.lattice, inside), (tables, example.lattice, leaves))
+        Chart.of(*x) for x in ((fixed, example.lattice, inside), (tables, example.lattice, leaves))
     )
 
     def log_weight(key: Array, copy: Array, level: Array, place: Array) -> Array:

@@ -30,6 +30,7 @@ from compjax.scenes.constraints.limits import Blocks, weighed_subtrees, with_tab
 from compjax.scenes.constraints.updating import redrafted
 from compjax.scenes.likelihood import NO_DRAW_OBEYS
 from compjax.scenes.writing.kinds import terminals_of
+from compjax.scenes.writing.room import usual_reach
 from compjax.scenes.writing.tables import Tables
 
 # Backtracking: the share of their step that places and templates take, and that of probabilities.
@@ -204,7 +205,8 @@ class EM:
 
     def _tables(self, grammar: Grammar) -> Tables:
         """A grammar's tables, with room for its windows to grow, so that shapes seldom change."""
-        tables, capacity = grammar.tables, np.array(self.start.tables.reach) + 1
+        tables = grammar.tables
+        capacity = np.maximum(np.array(self.start.tables.reach) + 1, usual_reach(tables))
         while (capacity < tables.reach).any():
             capacity = capacity * 3 // 2 + 1
         choices = 1 + max(int(np.prod(2 * capacity + 1)), tables.choices - 1)

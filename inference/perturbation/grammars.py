@@ -6,7 +6,6 @@ in the rows of its own block, so one run of the loop fits every block.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -20,7 +19,7 @@ from compjax.bricks.prior import PROBES
 from compjax.bricks.tabulation import pack
 from compjax.scenes import Grammar
 from compjax.scenes.constraints.constraining import constrained, with_automata
-from compjax.scenes.constraints.factors import as_floats, block_cells, read_use
+from compjax.scenes.constraints.factors import as_floats
 from compjax.scenes.constraints.limits import with_tables
 from compjax.scenes.constraints.population import Subtrees, subtrees_of
 from compjax.scenes.writing.symbols import plain_symbols
@@ -59,11 +58,8 @@ class GrammarRows(NamedTuple):
         for block, subtrees in self.subtrees.items():
             uses = [x for x in tables.factors.uses if x.block == block and not x.path]
             rows = np.random.default_rng(0).integers(subtrees.size, size=PROBES)
-
-            def values(tree: Any, uses: list = uses) -> dict[int, Any]:
-                return {x.constraint: read_use(tables, tree, jnp.array(0), x)[1] for x in uses}
-
-            found |= subtrees.each(tables, values, rows)[0]
+            values, _ = subtrees.each(tables, uses, lambda reads: [own for _, own in reads], rows)
+            found |= {use.constraint: own for use, own in zip(uses, values, strict=True)}
         return as_floats(tuple(found[index] for index in sorted(found)))
 
 
@@ -76,9 +72,7 @@ def tabulate_grammar(
     subtrees, cells, log_weights = {}, [], []
     for block in dict.fromkeys(use.block for use in uses):
         subtrees[block] = subtrees_of(draft.kinds, draft.symbols, tables, block, key, draws)
-        own_cells, own_weights = subtrees[block].each(
-            tables, partial(block_cells, tables, block=block)
-        )
+        own_cells, own_weights = subtrees[block].cells(tables, block)
         cells.append(own_cells)
         log_weights.append(own_weights)
     found, own = np.concatenate(cells).T, tuple(constraints[use.constraint] for use in uses)

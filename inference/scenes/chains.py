@@ -9,19 +9,26 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from numpyro.infer import MCMC
 
-from compjax.core.compiling import stage
+from compjax.core.compiling import compile_ahead, stage
 from compjax.core.images import Picture
 from compjax.core.poses import Pose
 from compjax.core.pytrees import take
 from compjax.inference.scenes.moves import ParseMoves, ParseState, Target
 from compjax.inference.scenes.regions import Regions, make_regions, visit_law
-from compjax.inference.scenes.search import search_evidence, search_limits, with_enough_capacity
+from compjax.inference.scenes.search import (
+    FIRST_CAPACITY,
+    search_evidence,
+    search_limits,
+    with_enough_capacity,
+)
 from compjax.io.progress import progress_bar
 from compjax.scenes import Grammar
 from compjax.scenes.chart.inside import Chart, inside_pass
 from compjax.scenes.chart.lattice import Lattice
-from compjax.scenes.chart.pictures import Seen
-from compjax.scenes.survey import survey
+from compjax.scenes.chart.pictures import Seen, on_lattice
+from compjax.scenes.chart.subtrees import bare_root
+from compjax.scenes.chart.terminals import score_terminals
+from compjax.scenes.survey import laid_out, surveyed
 from compjax.scenes.writing.tables import Tables
 
 MAX_SLOTS = 8192
@@ -118,7 +125,9 @@ def run_chains(
     n_objects: int | None = None,
 ) -> Run:
     """Find a picture's best parse, and run `mcmc` from it. The rest is as in `sample_parses`."""
-    tables, (shape, lattice, seen, evidence) = grammar.tables, survey(grammar, image, poses)
+    lattice, tables, picture, shape = laid_out(grammar, image, poses)
+    compile_ahead(_rehearse, tables, lattice, picture, jax.random.split(key, mcmc.num_chains))
+    seen, evidence = surveyed(tables, lattice, picture)
 
     def search(max_objects: int, threshold: float, n_objects: int | None) -> _Best:
         least, count = take(search_limits(threshold, n_objects, 1), 0)
@@ -129,12 +138,28 @@ def run_chains(
     best = with_enough_capacity(search, threshold=threshold, n_objects=n_objects).roots
     target = make_target(tables, lattice, evidence.log_ratio, counted=n_objects is not None)
     mcmc.run(key, target, init_params=(best.posed.tree, best.on, best.gain))
-    return Run(shape, lattice, seen, target.chart, best)
+    return Run(shape, lattice, seen, target.chart._replace(tables=tables, lattice=lattice), best)
+
+
+def _rehearse(tables: Tables, lattice: Lattice, picture: Seen, keys: PRNGKeyArray) -> None:
+    """The stages of `run_chains` in their first sizes. The slowest to compile comes early."""
+    seen = on_lattice(tables.front_end, picture, lattice)
+    evidence = score_terminals(tables, seen, lattice)
+    target = make_target(tables, lattice, evidence.log_ratio, counted=False)
+    tree = jax.eval_shape(lambda: bare_root(tables, 0, 0, jnp.zeros(2, int)))
+    trees = jax.tree.map(lambda x: np.zeros((_LEAST_SLOTS, *x.shape), x.dtype), tree)
+    gains = np.zeros(_LEAST_SLOTS)
+    state = ParseMoves().init(keys, 0, (trees, gains > 0, gains), (target,), {})
+    _sample_block(target, state._replace(rng_key=keys[0]))  # A key's shape cannot stand for it.
+    limits = take(search_limits(0.0, None, 1), 0)
+    search_evidence(tables, lattice, evidence, *limits, FIRST_CAPACITY)
 
 
 def make_target(tables: Tables, lattice: Lattice, log_ratio: Array, counted: bool) -> Target:
     """The sampler's target for one picture's evidence. If `counted`, objects keep their number."""
-    chart, regions, zeros = _prepare(tables, lattice, log_ratio)
+    chart, regions, zeros = _prepare(
+        tables.without_evidence(), lattice.without_evidence(), log_ratio
+    )
     settings: Any = {"rounds": np.asarray(1), "counted": np.asarray(counted)}
     return Target(chart, regions, visit_law(regions, zeros, zeros), **settings)
 

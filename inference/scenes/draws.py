@@ -176,7 +176,7 @@ def posed_draws(
     draw, slot = np.nonzero(samples["on"])
     trees = take(samples["trees"], (draw, slot))
     state = np.zeros_like(trees.symbol)
-    tree, node = np.nonzero((trees.symbol >= 0) & (trees.symbol < chart.tables.n_terminals))
+    tree, node = np.nonzero(chart.tables.is_terminal(trees.symbol))
     groups = chart.tables.groups
     if len(tree) and any(x.n_templates > 1 or x.evidence.poses.projects for x in groups):
         every = np.column_stack(

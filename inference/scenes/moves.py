@@ -4,6 +4,7 @@ A move picks a region, and there proposes a birth, a death, or a swap of one tre
 more moves dissolve an object into its strong terminals as clutter, and assemble it from them again.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from numpyro.infer.mcmc import MCMCKernel
 
 from compjax.core.compiling import stage
+from compjax.core.hardware import on_cpu
 from compjax.core.logs import IMPOSSIBLE, possible
 from compjax.core.pytrees import take
 from compjax.inference.scenes.regions import Regions
@@ -160,9 +162,12 @@ def _round(target: Target, state: ParseState) -> ParseState:
     def run(own: tuple[Chain, _Move]) -> tuple[Chain, Array]:
         return jax.lax.scan(lambda chain, move: _step(target, chain, move), *own)
 
-    # Chains take turns, so that each can skip the geometry of a move that is sure to fail.
+    # On a CPU chains take turns, so that each can skip the geometry of a move that is sure to fail.
+    # An accelerator would run each such branch from the host, so there they go side by side.
     by_chain = jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[1:]), moves)
-    chains, accepted = jax.lax.map(run, (state.chains, by_chain))
+    chains, accepted = (partial(jax.lax.map, run) if on_cpu() else jax.vmap(run))(
+        (state.chains, by_chain)
+    )
     tries = state.tries.at[moves.grid, moves.region].add(1)
     successes = state.successes.at[moves.grid, moves.region].add(accepted.ravel())
     return ParseState(_draws(chains), chains, tries, successes, keys[0])
@@ -179,7 +184,7 @@ def _propose(key: PRNGKeyArray, target: Target) -> _Move:
     )
     level, place = chart.lattice.locate(regions.draw_cell(cell_key, grid, region))
     running = jnp.cumsum(jnp.exp(_symbol_law(chart, level, place)))
-    symbol = chart.tables.roots[jnp.sum(running <= which * running[-1])]
+    symbol = take(chart.tables.roots, jnp.sum(running <= which * running[-1]))
     drawn = draw_tree(tree_key, chart.tables, chart, bare_root(chart.tables, symbol, level, place))
     return _Move(
         grid=grid,
@@ -194,8 +199,7 @@ def _propose(key: PRNGKeyArray, target: Target) -> _Move:
 def _symbol_law(chart: Chart, level: Array, place: Array) -> Float[Array, " root"]:
     """The log-probability with which each symbol is proposed as the root at a cell."""
     roots = chart.tables.roots
-    log_root = jax.vmap(chart.log_root, (0, None))(roots, level)
-    return jax.nn.log_softmax(log_root + chart.at(roots, level, place))
+    return jax.nn.log_softmax(chart.log_root(roots, level) + chart.at(roots, level, place))
 
 
 def _member(chart: Chart, tree: Tree, log_subtree: Any) -> Member:
@@ -203,8 +207,8 @@ def _member(chart: Chart, tree: Tree, log_subtree: Any) -> Member:
     root = jnp.argmax(chart.tables.roots == tree.symbol[0])
     log_symbol = _symbol_law(chart, level, tree.place[0])[root]
     nodes, there = terminal_nodes(chart, tree)
-    symbol, place = tree.symbol[nodes], tree.place[nodes]
-    alone = jax.vmap(chart.log_root, (0, None))(symbol, level) + chart.at(symbol, level, place)
+    symbol, place = take((tree.symbol, tree.place), nodes)
+    alone = chart.log_root(symbol, level) + chart.at(symbol, level, place)
     return Member(
         tree=tree,
         candidates=candidates,
@@ -212,6 +216,30 @@ def _member(chart: Chart, tree: Tree, log_subtree: Any) -> Member:
         log_proposal=log_symbol + log_subtree,
         bricks=jnp.stack([symbol, chart.lattice.index(level, place)], axis=1),
         as_clutter=jnp.where(there & (nodes > 0), alone, IMPOSSIBLE),
+    )
+
+
+def _as_clutter(chart: Chart, whole: Member, terminal: Array) -> Member:
+    """What `_member` gives for one terminal of a tree, standing by itself."""
+    (symbol, cell), score = take((whole.bricks, whole.as_clutter), terminal)
+    level, place = chart.lattice.locate(cell)
+    first = np.arange(len(whole.bricks)) == 0
+    own = take(whole.candidates._replace(score=None, root=None), jnp.full(len(first), terminal))
+    candidates = own._replace(
+        score=score,
+        root=jnp.stack([symbol, cell]),
+        half=own.half * first[:, None],
+        evidence=first * jnp.maximum(score - chart.log_root(symbol, level), 0),
+    )
+    return Member(
+        tree=bare_root(chart.tables, symbol, level, place),
+        candidates=candidates,
+        box=bounds(candidates),
+        log_proposal=take(
+            _symbol_law(chart, level, place), jnp.argmax(chart.tables.roots == symbol)
+        ),
+        bricks=jnp.broadcast_to(candidates.root, whole.bricks.shape),
+        as_clutter=jnp.full_like(whole.as_clutter, IMPOSSIBLE),
     )
 
 
@@ -256,13 +284,15 @@ def _step(target: Target, chain: Chain, move: _Move) -> tuple[Chain, Bool[Array,
     may_accept = valid & (upper_bound > least_gain) & possible(upper_bound)
     fits = on.sum() - leaving.sum() + arriving.sum() <= len(on)
     chain = chain._replace(overflowed=chain.overflowed | (may_accept & ~fits))
+    is_tried = may_accept & fits
 
     def attempt() -> tuple[Chain, Array]:
-        changed = _exchange(target.chart, chain, leaving, arriving, new, old)
+        # Side by side, every chain comes here, and one with nothing to try must add no step.
+        changed = _exchange(target.chart, chain, leaving & is_tried, arriving & is_tried, new, old)
         accept = changed.state.allowed & (changed.state.log_posterior > least_gain)
         return jax.lax.cond(accept, lambda: changed, lambda: chain), accept
 
-    return jax.lax.cond(may_accept & fits, attempt, lambda: (chain, jnp.array(False)))
+    return jax.lax.cond(is_tried, attempt, lambda: (chain, jnp.array(False)))
 
 
 def _exchange(
@@ -274,17 +304,17 @@ def _exchange(
     of `old`, as clutter.
     """
 
-    def clutter(terminal: Array) -> Member:
-        symbol, cell = old.bricks[terminal]
-        return _member(chart, bare_root(chart.tables, symbol, *chart.lattice.locate(cell)), 0.0)
-
     def change(carry: Any) -> Any:
         members, state, waiting = carry
         turn = jnp.argmax(waiting)
         arrival = turn - len(leaving)
         slot = jnp.where(arrival < 0, turn, jnp.argmin(state.on))
         # `lax.switch` clamps its index: any departure takes the first, and any terminal the last.
-        choices = [lambda: take(members, slot), lambda: new, lambda: clutter(arrival - 1)]
+        choices = [
+            lambda: take(members, slot),
+            lambda: new,
+            lambda: _as_clutter(chart, old, arrival - 1),
+        ]
         member = jax.lax.switch(arrival + 1, choices)
         members = jax.tree.map(lambda x, y: x.at[slot].set(y), members, member)
         state = switch(state, members.candidates, members.box, slot, state.on, chunk=2)

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from compjax.core.chunking import padded_length
-from compjax.core.compiling import runs_at_once, side_by_side, stage
+from compjax.core.compiling import is_eager, runs_at_once, side_by_side, stage
 from compjax.core.images import Images, Picture, check_maskable_picture
 from compjax.core.poses import Pose
 from compjax.core.pytrees import take
@@ -24,7 +24,7 @@ from compjax.inference.scenes.search import (
 )
 from compjax.io.validation import whole_number
 from compjax.scenes import Grammar, Parse
-from compjax.scenes.chart.lattice import Lattice, Rotations
+from compjax.scenes.chart.lattice import Lattice, Rotations, tiles_at_once
 from compjax.scenes.chart.pictures import Seen, as_batches, on_lattice, prepared
 from compjax.scenes.chart.terminals import score_terminals
 from compjax.scenes.writing.tables import Tables
@@ -124,15 +124,18 @@ def best_parses(
     poses, shape = grammar.poses(scales, rotations, mirror), batch.shape[1:3]
     lattice, buffers = grammar.lattice(shape, poses), prepared(grammar.viewer, batch)
     limits = search_limits(threshold, n_objects, len(batch))
-    tables, inputs = grammar.tables, (buffers, *limits)
-    # On one CPU a batch runs no faster than its pictures in turn, and needs a program of its own.
-    if len(batch) == 1 or runs_at_once(tables, inputs):
+    tables, inputs = grammar.tables_for(lattice), (buffers, *limits)
+    # A batch needs a program of its own, and gains only where one picture leaves the device idle.
+    at_once = max(tiles_at_once() // len(lattice.level), 1)
+    if len(batch) == 1 or (at_once == 1 and is_eager(tables, inputs)):
         each = [(tables, lattice, *take(inputs, i), max_objects) for i in range(len(batch))]
         found = _stacked([side_by_side(_search_picture, *arguments) for arguments in each])
     else:
-        found = _search_batch(tables, lattice, *inputs, max_objects=max_objects)
+        width = at_once if is_eager(tables, inputs) else len(batch)  # Or sharding would be lost.
+        found = _search_batch(tables, lattice, inputs, max_objects=max_objects, width=width)
     names = tuple(grammar.kinds)
     kind_of = np.array([names.index(symbol.name) for symbol in grammar.symbols])
+    kind_of = np.resize(kind_of, len(tables.symbols.kind))
     summary = _summary(lattice, kind_of, *found, max_objects=max_objects)
     return Parses(**summary, _roots=found[0], kinds=names, _poses=poses, _shape=shape)
 
@@ -185,7 +188,7 @@ def parse_batch(
     parses: dict[int, Parse] = {}
     for indices, batch in as_batches(pictures, grammar.viewer):
         check_maskable_picture(batch[0], scales, batch.shape[-1])  # For the limits on size.
-        # An accelerator compiles for each length of batch, so few lengths are used.
+        # A whole batch compiles for each length, so few lengths are used.
         length = len(batch) if runs_at_once(batch) else padded_length(len(batch))
         filled = batch[np.arange(length) % len(batch)]
         found = with_enough_capacity(partial(best_parses, grammar, filled, scales), **options)
@@ -206,9 +209,17 @@ def _search_picture(
     return search_evidence(tables, lattice, evidence, threshold, n_objects, max_objects)
 
 
-@stage("loops", static=("max_objects",))
-def _search_batch(tables: Tables, lattice: Lattice, *batched: Any, max_objects: int) -> Any:
-    return jax.vmap(partial(_search_picture, tables, lattice, max_objects=max_objects))(*batched)
+@stage("loops", static=("max_objects", "width"))
+def _search_batch(
+    tables: Tables, lattice: Lattice, batch: Any, max_objects: int, width: int
+) -> Any:
+    """`width` pictures at a time."""
+
+    def search(own: Any) -> Any:
+        return _search_picture(tables, lattice, *own, max_objects)
+
+    is_whole = width >= len(batch[-1])
+    return jax.vmap(search)(batch) if is_whole else jax.lax.map(search, batch, batch_size=width)
 
 
 @stage("glue", static=("max_objects",))

@@ -42,7 +42,7 @@ class Peaks(NamedTuple):
 
 
 class Proposals(NamedTuple):
-    """Trees by the rank of their peaks, and whether all had room. Spare rows are impossible."""
+    """Trees by the rank of their peaks, wholes first; and if all fit. Spare rows are impossible."""
 
     trees: Tree
     candidates: Candidates
@@ -74,25 +74,25 @@ def find_peaks(
     """
     chart, symbols = inside_pass(tables, lattice, log_ratio, best=True), tables.symbols
 
-    def merge(so_far: Any, symbol: Array) -> Any:
+    def merge(number: Array, so_far: Any) -> Any:
         """Merge one symbol's peaks into the `capacity` highest so far, and count them."""
-        old_heights, old_roots = so_far
-        is_object, odds = symbols.is_object[symbol], chart.odds(symbol)
+        old_heights, old_roots, n_passing, n_wanted = so_far
+        symbol = take(tables.roots, number)
+        own, odds = take(symbols, symbol), chart.odds(symbol)
         # The chart takes correlated parts as independent, so a tree may score above it.
-        upper_bound = odds + symbols.correlation[symbol]
-        upper_bound += 0 if chart.is_guided else symbols.log_bound[symbol]
-        passes = upper_bound > jnp.where(is_object, threshold, 0)
-        wanted = is_peak(odds) & possible(odds) & (passes | (is_object & (n_objects > 0)))
+        upper_bound = odds + own.correlation + (0 if chart.is_guided else own.log_bound)
+        passes = upper_bound > jnp.where(own.is_object, threshold, 0)
+        wanted = is_peak(odds) & possible(odds) & (passes | (own.is_object & (n_objects > 0)))
         heights = jnp.where(wanted, upper_bound, IMPOSSIBLE).ravel()
         top, index = jax.lax.top_k(jnp.concatenate([old_heights, heights]), capacity)
         old_symbol, old_cell = take(old_roots, jnp.minimum(index, capacity - 1))
         is_new = index >= capacity
         roots = jnp.where(is_new, symbol, old_symbol), jnp.where(is_new, index - capacity, old_cell)
-        return (top, roots), (jnp.sum(wanted & passes), wanted.sum())
+        return top, roots, n_passing + jnp.sum(wanted & passes), n_wanted + wanted.sum()
 
-    nothing = jnp.full(capacity, IMPOSSIBLE, float), (jnp.zeros(capacity, int),) * 2
-    (_, roots), (passing, wanted) = jax.lax.scan(merge, nothing, tables.roots)
-    count = jnp.minimum(passing.sum() + _FORCED_PEAKS * jnp.maximum(n_objects, 0), wanted.sum())
+    nothing = jnp.full(capacity, IMPOSSIBLE, float), (jnp.zeros(capacity, int),) * 2, 0, 0
+    _, roots, n_passing, n_wanted = jax.lax.fori_loop(0, tables.n_roots, merge, nothing)
+    count = jnp.minimum(n_passing + _FORCED_PEAKS * jnp.maximum(n_objects, 0), n_wanted)
     return chart, Peaks(*roots, count)
 
 
@@ -107,8 +107,7 @@ def thinned(lattice: Lattice, peaks: Peaks, most: int, capacity: int) -> Peaks:
     return Peaks(*roots)
 
 
-@stage("loops", static=("keep", "beam"))
-def search_peaks(chart: Chart, peaks: Peaks, *, keep: int, beam: int | None = None) -> Proposals:
+def _search_peaks(chart: Chart, peaks: Peaks, *, keep: int, beam: int | None = None) -> Proposals:
     """The `keep` best trees below each peak, by beam search, each with its exact score.
 
     `beam` is the width of a search from the peak alone. By default it starts from the nine cells
@@ -117,34 +116,48 @@ def search_peaks(chart: Chart, peaks: Peaks, *, keep: int, beam: int | None = No
     capacity = len(peaks.cell)
     chunk = int(np.gcd(capacity, _PEAKS_PER_TILE * chart.lattice.chunk))
 
-    def search(rank: Array) -> tuple[Tree, Candidates]:
-        level, place = chart.lattice.locate(peaks.cell[rank])
-        starts = place[None] + _AROUND
-        if beam is not None:  # The others start off the lattice, and so give way at once.
-            starts = jnp.full((beam, 2), -1).at[0].set(place)
-        if chart.tables.factors is None or chart.is_guided:
-            trees = best_trees(chart, peaks.symbol[rank], level, starts)
-        else:  # Constraints that are too large for the chart get many trees to choose among.
-            wide = jnp.full((max(len(starts), _CONSTRAINED_BEAM), 2), -1)
-            root = chart, peaks.symbol[rank], level
-            moved = best_trees(*root, wide.at[: len(starts)].set(starts))
-            varied = best_trees(*root, wide.at[0].set(place), varied=True)
-            trees = jax.tree.map(lambda *x: jnp.concatenate(x), moved, varied)
-        candidates = jax.vmap(as_candidate, (None, 0))(chart, trees)
-        candidates = candidates._replace(
-            score=jnp.where(rank < peaks.number, candidates.score, IMPOSSIBLE)
-        )
-        return take((trees, candidates), jax.lax.top_k(candidates.score, keep)[1])
+    # A terminal has no tree to search, so its peaks go apart, and their chunks end at once.
+    is_whole = ~chart.tables.is_terminal(peaks.symbol)
+    order = jax.lax.top_k(
+        jnp.where(jnp.arange(capacity) < peaks.number, 1.0 + is_whole, 0), capacity
+    )[1]
 
-    search_chunk = jax.jit(jax.vmap(search))
+    @jax.jit
+    def search(rank: Int[Array, " peak"]) -> tuple[Tree, Candidates]:
+        symbol, cell = take(peaks[:2], rank)
+        level, place = jax.vmap(chart.lattice.locate)(cell)
+
+        def alone(width: int) -> Array:
+            """The others start off the lattice, and so give way at once."""
+            return jnp.where(np.arange(width)[None, :, None] == 0, place[:, None], -1)
+
+        starts = place[:, None] + _AROUND[None] if beam is None else alone(beam)
+        if chart.tables.factors is None or chart.is_guided:
+            trees = best_trees(chart, symbol, level, starts)
+        else:  # Constraints that are too large for the chart get many trees to choose among.
+            wide = alone(max(starts.shape[1], _CONSTRAINED_BEAM))
+            moved = best_trees(chart, symbol, level, wide.at[:, : starts.shape[1]].set(starts))
+            varied = best_trees(chart, symbol, level, wide, varied=True)
+            trees = jax.tree.map(
+                lambda *x: jnp.stack(x, 1).reshape(-1, *x[0].shape[1:]), moved, varied
+            )
+        candidates = jax.vmap(as_candidate, (None, 0))(chart, trees)
+        scores = candidates.score.reshape(chunk, -1)
+        best, which = jax.lax.top_k(
+            jnp.where(rank[:, None] < peaks.number, scores, IMPOSSIBLE), keep
+        )
+        trees, candidates = take(
+            (trees, candidates), which + scores.shape[1] * np.arange(chunk)[:, None]
+        )
+        return trees, candidates._replace(score=best)
 
     def store(index: Array, found: Any) -> Any:
-        more = search_chunk(index * chunk + jnp.arange(chunk))
+        more = search(take(order.reshape(-1, chunk), index))
         return jax.tree.map(
             lambda x, y: jax.lax.dynamic_update_index_in_dim(x, y, index, 0), found, more
         )
 
-    shapes = search_chunk.eval_shape(jnp.arange(chunk))
+    shapes = search.eval_shape(order[:chunk])
     trees, candidates = jax.tree.map(
         lambda x: jnp.zeros((capacity // chunk, *x.shape), x.dtype), shapes
     )
@@ -152,3 +165,8 @@ def search_peaks(chart: Chart, peaks: Peaks, *, keep: int, beam: int | None = No
     found = jax.lax.fori_loop(0, -(-jnp.minimum(peaks.number, capacity) // chunk), store, blank)
     trees, candidates = jax.tree.map(lambda x: x.reshape(-1, *x.shape[3:]), found)
     return Proposals(trees, candidates, peaks.number <= capacity)
+
+
+search_peaks = stage("loops", static=("keep", "beam"))(_search_peaks)
+# A third as fast, and compiled in a quarter of the time.
+search_few_peaks = stage("glue", static=("keep", "beam"))(_search_peaks)

@@ -15,6 +15,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from compjax.core.compiling import stage
 from compjax.core.logs import IMPOSSIBLE, possible
+from compjax.core.pytrees import take
 from compjax.scenes.chart.inside import Chart
 
 # The sides of the squares over that of the largest object, and shifts that keep their edges apart.
@@ -72,11 +73,11 @@ def make_regions(chart: Chart) -> Regions:
     """The regions of a sum-product chart."""
     lattice, symbols = chart.lattice, chart.tables.symbols
     nothing = jnp.full(chart.inside.shape[1:], IMPOSSIBLE)
-    odds, _ = jax.lax.scan(
-        lambda total, root: (jnp.logaddexp(total, chart.odds(root)), None),
-        nothing,
-        chart.tables.roots,
-    )
+
+    def add(number: Array, total: Array) -> Array:
+        return jnp.logaddexp(total, chart.odds(take(chart.tables.roots, number)))
+
+    odds = jax.lax.fori_loop(0, chart.tables.n_roots, add, nothing)
     log_odds, count = odds.ravel(), max(nothing.size // _CELLS_PER_REGION, 1)
     real = possible(log_odds)
     centers = jax.vmap(lambda x, y: lattice.in_picture(x, lattice.cells_of(y)))(
@@ -114,7 +115,7 @@ def make_regions(chart: Chart) -> Regions:
     return Regions(region, weight, order, running, first=before(sizes), priority=priority)
 
 
-@stage("loops")
+@stage("glue")
 def visit_law(regions: Regions, tries: Array, successes: Array) -> Float[Array, " grid_region"]:
     """The running sum of the chances of visiting each region, given how its moves have fared."""
     acceptance = (successes + 1) / (tries + 2)  # Laplace's rule of succession.

@@ -44,7 +44,7 @@ def log_posterior(grammar: Grammar, image: Picture, parse: Parse) -> float:
     _, lattice, _, evidence = survey(grammar, image, poses)
     if not roots:
         return 0.0
-    tables = grammar.tables
+    tables = grammar.tables_for(lattice).without_evidence()
     trees = [
         translator.tree(x, lattice, poses.index(y), tables.nodes)
         for x, y in zip(roots, own, strict=True)
@@ -59,7 +59,7 @@ def log_posterior(grammar: Grammar, image: Picture, parse: Parse) -> float:
 
 @stage("glue")
 def _score(tables: Tables, lattice: Lattice, log_ratio: Array, trees: Tree, on: Array) -> Array:
-    chart = Chart(tables, lattice, weighted(tables, log_ratio))
+    chart = Chart.of(tables, lattice, weighted(tables, log_ratio))
 
     def as_candidate(given: Tree) -> Candidates:
         tree, _ = retrace(tables, chart, given)

@@ -13,7 +13,7 @@ from compjax.core.compiling import stage
 from compjax.core.poses import Pose
 from compjax.core.pytrees import take
 from compjax.inference.fit import FitWarning
-from compjax.inference.scenes.proposals import Proposals, find_peaks, search_peaks
+from compjax.inference.scenes.proposals import Proposals, find_peaks, search_few_peaks, search_peaks
 from compjax.inference.scenes.selection import ANY_NUMBER, select
 from compjax.io.validation import whole_number
 from compjax.scenes import Grammar, Parse
@@ -27,9 +27,10 @@ from compjax.scenes.writing.tables import Tables
 MAX_OBJECTS = 2048
 
 # Arrays have a fixed room. More of it costs time and memory, and too little costs a second search.
-_FIRST_CAPACITY = 32  # Objects. It grows fourfold, since each size is compiled anew.
+FIRST_CAPACITY = 32  # Objects. It grows fourfold, since each size is compiled anew.
 _CLUTTER_PER_OBJECT = 4
 _PEAKS_PER_OBJECT, _LEAST_PEAKS = 64, 2048
+_FEW_CHOICES = 128
 _TREES_PER_PEAK = 2  # The second gives the selection another layout, if the best overlaps another.
 
 
@@ -53,14 +54,15 @@ def search_evidence(
 ) -> tuple[Roots, Array]:
     """The best roots for one picture's evidence, and whether all had room."""
     capacity = max(_PEAKS_PER_OBJECT * max_objects, _LEAST_PEAKS)
-    chart, peaks = find_peaks(
-        tables, lattice, evidence.log_ratio, threshold, n_objects, capacity=capacity
-    )
-    proposals = search_peaks(chart, peaks, keep=_TREES_PER_PEAK)
+    above = tables.without_evidence(), lattice.without_evidence()
+    chart, peaks = find_peaks(*above, evidence.log_ratio, threshold, n_objects, capacity=capacity)
+    is_small = tables.room and tables.choices <= _FEW_CHOICES and max_objects <= FIRST_CAPACITY
+    proposals = (search_few_peaks if is_small else search_peaks)(chart, peaks, keep=_TREES_PER_PEAK)
     is_object = tables.symbols.is_object
     limits = threshold, n_objects, max_objects
     trees, on, gains, complete = _choose(is_object, evidence.log_ratio, proposals, *limits)
-    return Roots(likeliest_poses(chart, evidence.state, trees), on, gains), complete
+    posed = likeliest_poses(chart._replace(tables=tables), evidence.state, trees, on)
+    return Roots(posed, on, gains), complete
 
 
 @stage("glue", static=("max_objects",))
@@ -106,7 +108,7 @@ def with_enough_capacity(
         raise ValueError(f"threshold must be a finite number, not {threshold}")
     if n_objects is not None and whole_number("n_objects", n_objects, 0) > MAX_OBJECTS:
         raise ValueError(f"{n_objects:,} objects are over the limit of {MAX_OBJECTS:,}")
-    capacity = _FIRST_CAPACITY
+    capacity = FIRST_CAPACITY
     while True:
         if capacity >= (n_objects or 0):
             found = search(

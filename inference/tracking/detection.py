@@ -148,7 +148,7 @@ def _as_detections(
     site = jnp.where(has_winner, jnp.argmax(kept[None] == roots[winner, None], axis=1), neighbour)
 
     pose = jnp.column_stack([centers[kept], jnp.log(levels.scale), levels.rotation])
-    log_root = jax.vmap(chart.log_root)(own.symbol[:, 0], own.level)
+    log_root = chart.log_root(own.symbol[:, 0], own.level)
     sums = inside_pass(tables, lattice, log_ratio, best=False)
     summed = candidates.score[kept] - log_root - penalty + _log_sum_over_max(chart, sums, own)
     real = possible(priority) & ~_duplicates(pose, levels.mirrored, own.symbol[:, 0], cells[kept])

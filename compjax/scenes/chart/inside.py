@@ -28,11 +28,26 @@ class Chart(NamedTuple):
         inside: For each symbol and cell, the best or the summed log-ratio of its subtrees. A
             terminal's is its own times its weight. If the chart `is_guided`, the states of the
             automata follow.
+        log_roots: The prior log-odds of a root of each symbol, at a cell of each level.
     """
 
     tables: Tables
     lattice: Lattice
     inside: Float[Array, "symbol tile side side"]
+    log_roots: Float[Array, "symbol level"]
+
+    @classmethod
+    def of(cls, tables: Tables, lattice: Lattice, inside: Array) -> "Chart":
+        """One with these scores. No root is looked for in a picture that is smaller than it."""
+        symbols, levels = tables.symbols, lattice.levels
+        fits = (symbols.extent[:, None] - 1 <= (levels.size // lattice.stride)[None]).all(axis=-1)
+        # A copy has its kind's `p_on`, but is no root.
+        is_root = (np.arange(len(fits))[:, None] == tables.roots[None]).any(axis=1, keepdims=True)
+        odds = log_scale_share(
+            symbols.scale_spread[:, None], levels.scale[None], tables.conventions
+        )
+        odds += tables.log_priors(lattice.turns)[0][:, None]
+        return cls(tables, lattice, inside, jnp.where(fits & is_root, odds, IMPOSSIBLE))
 
     @property
     def is_guided(self) -> bool:
@@ -42,27 +57,24 @@ class Chart(NamedTuple):
     def at(self, symbol: Array, level: Array, place: Int[Array, "*batch 2"]) -> Array:
         """`inside` at some cells of one level."""
         index = self.lattice.index(level, place)
-        flat = self.inside.reshape(len(self.inside), -1)
+        cells = jnp.asarray(self.inside).reshape(len(self.inside), -1).at[symbol, index]
         return jnp.where(
-            index >= 0, flat[jnp.maximum(symbol, 0), jnp.maximum(index, 0)], IMPOSSIBLE
+            index >= 0, cells.get(mode="clip", wrap_negative_indices=False), IMPOSSIBLE
         )
 
     def log_root(self, symbol: Array, level: Array) -> Array:
-        """The prior log-odds of a root. None is looked for in a picture that is smaller than it."""
-        size = self.lattice.levels.size[level] // self.lattice.stride
-        fits = (self.tables.symbols.extent[symbol] - 1 <= size).all()
-        fits &= jnp.isin(symbol, self.tables.roots)  # A copy has its kind's `p_on`, but is no root.
-        spread, scale = self.tables.symbols.scale_spread[symbol], self.lattice.levels.scale[level]
-        odds = self.tables.log_priors(self.lattice.turns)[0][symbol]
+        """`log_roots` for some symbols, which may be missing, at some levels."""
+        found = jnp.asarray(self.log_roots).at[symbol, level]
         return jnp.where(
-            fits, odds + log_scale_share(spread, scale, self.tables.conventions), IMPOSSIBLE
+            symbol >= 0, found.get(mode="clip", wrap_negative_indices=False), IMPOSSIBLE
         )
 
     def odds(self, symbol: Array) -> Float[Array, "tile side side"]:
         """The log-odds of a root of one symbol at every cell, if it were alone in the picture."""
-        log_root = jax.vmap(self.log_root, (None, 0))(symbol, self.lattice.level)
-        log_root = jnp.where(self.lattice.used, log_root, IMPOSSIBLE)
-        return jnp.maximum(self.inside[symbol] + log_root[:, None, None], IMPOSSIBLE)
+        log_root = jnp.where(
+            self.lattice.used, self.log_root(symbol, self.lattice.level), IMPOSSIBLE
+        )
+        return jnp.maximum(take(self.inside, symbol) + log_root[:, None, None], IMPOSSIBLE)
 
 
 def inside_pass(
@@ -94,15 +106,22 @@ def inside_pass(
     """
     inside = weighted(tables, log_ratio)
     if not tables.depth:
-        return Chart(tables, lattice, inside)
+        return Chart.of(tables, lattice, inside)
     rules, log_named = rules_of(tables), tables.log_priors(lattice.turns)[1] * p_on
     rules = rules._replace(log_present=rules.log_present + log_named[rules.child])
 
     def with_rules(inside: Array, edges: slice) -> Array:
         def step(inside: Array, rule: Rules) -> tuple[Array, None]:
-            return apply_rule(lattice, inside, rule, inside[rule.child], best), None
+            return apply_rule(lattice, inside, rule, take(inside, rule.child), best), None
+
+        def unless_spare(inside: Array, row: tuple[Rules, Array]) -> tuple[Array, None]:
+            rule, is_used = row
+            return jax.lax.cond(is_used, step, lambda x, _: (x, None), inside, rule)
 
         own = take(rules, edges)
+        if tables.room:
+            used = jnp.arange(len(rules.child))[edges] < tables.room.n_edges
+            return jax.lax.scan(unless_spare, inside, (own, used))[0] if len(used) else inside
         return jax.lax.scan(step, inside, own)[0] if len(own.child) else inside
 
     automata = tables.factors and tables.factors.automata
@@ -126,7 +145,9 @@ def inside_pass(
                 tails += later
         inside, done = inside.at[symbol].set(first_states[0]), first + count
     inside = with_rules(inside, slice(done, None))
-    return Chart(tables, lattice, jnp.concatenate([inside, *heads, *tails]) if guides else inside)
+    return Chart.of(
+        tables, lattice, jnp.concatenate([inside, *heads, *tails]) if guides else inside
+    )
 
 
 def _can_guide(automata: Automata, n_cells: int) -> bool:

@@ -9,16 +9,19 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from compjax.core.compiling import computed_once
+from compjax.core.hardware import chunk_values
 from compjax.core.poses import Pose, transform
+from compjax.core.pytrees import take
 from compjax.io.validation import size_text
 
 Rotations = Sequence[float] | Literal["any"]
@@ -27,7 +30,7 @@ MAX_CELLS = 2**28  # One map of so many takes 1 GB.
 MAX_LEVELS = 8192
 
 TILE = 32  # Larger tiles spend less on their margins, and more on empty cells at a level's edge.
-_CPU_CHUNK, _ACCELERATOR_CHUNK = 4, 64  # Tiles at once: a CPU's cache, or work for a whole device.
+_TILE_VALUES, _CPU_TILES = 2**20, 4  # About what the work on a tile holds; and what fits the cache.
 # With "any" rotation, a step moves the rim of the largest object by about this many cells. Finer
 # steps match better, and time grows with their number.
 _RIM_STEP, _FEWEST_ANGLES, _MOST_ANGLES = 2.4, 12, 72
@@ -72,6 +75,8 @@ class Lattice:
         chunk: The number of tiles that are worked on at once.
         zooms: Where templates are posed and not the picture, the largest scale of each octave.
         turned: Whether there is then a level that is not upright.
+        upright: Whether it is known that no level turns.
+        is_plain: Whether it is known that the only level is the picture itself.
     """
 
     levels: Levels
@@ -86,6 +91,12 @@ class Lattice:
     chunk: int = field(metadata={"static": True})
     zooms: tuple[float, ...] = field(metadata={"static": True})
     turned: bool = field(metadata={"static": True})
+    upright: bool = field(default=False, metadata={"static": True})
+    is_plain: bool = field(default=False, metadata={"static": True})
+
+    def without_evidence(self) -> "Lattice":
+        """Without what only the terminals' scores depend on, so that more share a program."""
+        return replace(self, zooms=(1.0,), turned=False, is_plain=False)
 
     def cells_of(self, corner: Int[Array, " 2"]) -> Int[Array, "side side 2"]:
         """The (row, column) of each cell of a tile."""
@@ -93,11 +104,14 @@ class Lattice:
 
     def in_picture(self, level: Array, place: Float[ArrayLike, "*batch 2"]) -> Array:
         """Where points of a level, in cells, lie in the picture. Both count from first centres."""
-        steps = transform(self.levels.matrix[level], (jnp.asarray(place) + 0.5) * self.stride)
-        return steps + jnp.broadcast_to(self.levels.origin[level] - 0.5, steps.shape)
+        matrix, origin = take((self.levels.matrix, self.levels.origin), level)
+        steps = transform(matrix, (jnp.asarray(place) + 0.5) * self.stride)
+        return steps + jnp.broadcast_to(origin - 0.5, steps.shape)
 
     def holds(self, level: Array, place: Int[Array, "*batch 2"]) -> Bool[Array, "*batch"]:
         """Whether cells belong to a level, and have their centres in the picture."""
+        if self.upright:  # Every cell of such a grid lies in the picture.
+            return self._on_grid(level, place[..., 0], place[..., 1])
         center = self.in_picture(level, place)
         inside = (center > -0.5) & (center < jnp.broadcast_to(self.picture - 0.5, center.shape))
         return inside.all(axis=-1) & self._on_grid(level, place[..., 0], place[..., 1])
@@ -108,8 +122,10 @@ class Lattice:
 
     def locate(self, index: Int[Array, ""]) -> tuple[Int[Array, ""], Int[Array, " 2"]]:
         """The level and the cell at a position in a flattened map."""
-        tile, row, column = jnp.unravel_index(index, (len(self.level), self.side, self.side))
-        return self.level[tile], self.corner[tile] + jnp.stack([row, column])
+        side = np.array(self.side, index.dtype)
+        rows, column = lax.div(index, side), lax.rem(index, side)
+        level, corner = take((self.level, self.corner), lax.div(rows, side))
+        return level, corner + jnp.stack([lax.rem(rows, side), column])
 
     def read(self, values: Array, level: Array, rows: Array, columns: Array, fill: float) -> Array:
         """The block of a map at some rows and columns of a level, with `fill` where it has none."""
@@ -121,6 +137,8 @@ class Lattice:
     def map(self, function: Callable[..., Any], *maps: Any) -> Any:
         """`function(level, corner, *maps)` for a chunk of tiles at a time; 0 for unused chunks."""
         tiles = (self.level, self.corner, *maps)
+        if len(self.level) == self.chunk:
+            return function(*tiles)
         chunks = jax.tree.map(lambda x: x.reshape(-1, self.chunk, *x.shape[1:]), tiles)
         traced_once = jax.jit(jax.checkpoint(function, prevent_cse=False))
         shapes = traced_once.eval_shape(*jax.tree.map(lambda x: x[0], chunks))
@@ -129,7 +147,7 @@ class Lattice:
             return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
 
         used = jnp.arange(0, len(self.level), self.chunk) < self.count
-        found = jax.lax.map(lambda x: jax.lax.cond(x[0], traced_once, zeros, *x[1]), (used, chunks))
+        found = lax.map(lambda x: lax.cond(x[0], traced_once, zeros, *x[1]), (used, chunks))
         return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), found)
 
     def held(self, levels: Array, corners: Array) -> Bool[Array, "tile side side"]:
@@ -146,18 +164,25 @@ class Lattice:
         """The map of the cells at which a brick can stand."""
         return self.held(self.level, self.corner) & self.used[:, None, None]
 
+    # Every stage asks these two many times, so they are written in `lax`, which traces fastest.
     def _on_grid(self, level: Array, rows: Array, columns: Array) -> Array:
-        height, width = self.levels.size[level] // self.stride
-        return (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+        size = take(self.levels.size, level)
+        height, width = lax.div(size, np.array(self.stride, size.dtype)).astype(np.uint32)
+        # Unsigned, a place before the first is past the last.
+        return lax.lt(rows.astype(np.uint32), height) & lax.lt(columns.astype(np.uint32), width)
 
     def _index(self, level: Array, rows: Array, columns: Array) -> Array:
-        side = self.side
-        row, column = jnp.maximum(rows, 0), jnp.maximum(columns, 0)
-        down, right = (jax.lax.div(x, jnp.array(side, x.dtype)) for x in (row, column))
-        position = self.levels.first[level] + down * self.levels.across[level] + right
-        tile = self.directory.take(position, mode="clip")
-        index = (tile * side + row - down * side) * side + column - right * side
-        return jnp.where(self._on_grid(level, rows, columns) & (tile >= 0), index, -1)
+        side = np.array(self.side, rows.dtype)
+        first, across = take((self.levels.first, self.levels.across), level)
+        position = lax.add(first, lax.mul(lax.div(rows, side), across)) + lax.div(columns, side)
+        tile = (
+            jnp.asarray(self.directory).at[position].get(mode="clip", wrap_negative_indices=False)
+        )
+        within = lax.mul(lax.rem(rows, side), side) + lax.rem(columns, side)
+        index = lax.add(lax.mul(tile, side * side), within)
+        return lax.max(
+            jnp.where(self._on_grid(level, rows, columns), index, -1), np.array(-1, rows.dtype)
+        )
 
 
 @jax.tree_util.register_dataclass
@@ -209,7 +234,11 @@ def count_turns(poses: Sequence[Pose]) -> int:
     return len({(pose.rotation, pose.mirrored) for pose in poses})
 
 
-@functools.lru_cache(maxsize=64)
+def tiles_at_once() -> int:
+    """How many tiles suit the default device."""
+    return max(chunk_values(_CPU_TILES * _TILE_VALUES) // _TILE_VALUES, 1)
+
+
 def lay_out(
     shape: tuple[int, ...],
     poses: tuple[Pose, ...],
@@ -228,6 +257,19 @@ def lay_out(
         exact: Fit the arrays to this picture. Otherwise they have one of a few sizes.
         least: A level with fewer rows or columns of cells could hold nothing, and gets none.
     """
+    return _laid_out(shape, poses, stride, poses_templates, exact, least, tiles_at_once())
+
+
+@functools.lru_cache(maxsize=64)
+def _laid_out(
+    shape: tuple[int, ...],
+    poses: tuple[Pose, ...],
+    stride: int,
+    poses_templates: bool,
+    exact: bool,
+    least: tuple[float, ...],
+    most: int,
+) -> Lattice:
     grids = [_grid(shape, pose) for pose in poses]
     grids = [(matrix, at, size * (size // stride >= least).all()) for matrix, at, size in grids]
     cells = np.array([size // stride for *_, size in grids])
@@ -249,7 +291,6 @@ def lay_out(
 
     # The directory is twice as long as the other arrays, and must list the dropped tiles too.
     needed = max(int(kept.sum()), -(-len(kept) // 2), len(poses))
-    most = _CPU_CHUNK if jax.default_backend() == "cpu" else _ACCELERATOR_CHUNK
     capacity = needed if exact else _bucket(needed)
     chunk = min(capacity, most)
     capacity = -(-capacity // chunk) * chunk
@@ -283,6 +324,8 @@ def lay_out(
         chunk=chunk,
         zooms=_octave_tops(scales) if poses_templates and scales else (1.0,),
         turned=poses_templates and any(pose.rotation % 180 for pose in poses),
+        upright=not any(pose.rotation for pose in poses),
+        is_plain=poses_templates and poses == (Pose(),),
     )
 
 

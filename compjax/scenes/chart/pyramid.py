@@ -37,7 +37,7 @@ def _padded(pictures: Any) -> Float[Array, "picture row column channel"]:
     return (np if isinstance(pictures, np.ndarray) else jnp).pad(pictures, extra, mode="edge")
 
 
-@stage("arrays")
+@stage("loops")
 def view(front_end: AbstractFrontEnd | None, picture: Any, lattice: Lattice) -> Array:
     """What the terminals look at: a map of cells, or else the picture itself.
 
@@ -123,10 +123,14 @@ def _mipmap(picture: Float[Array, "row column ..."]) -> tuple[Array, Int[Array, 
     halves: list[Any] = [picture]
     rest = picture.shape[2:]
     for _ in range(_OCTAVES - 1):
-        odd = [(0, side % 2) for side in halves[-1].shape[:2]] + [(0, 0)] * len(rest)
-        even = jnp.pad(halves[-1], odd, mode="edge")
-        squares = even.reshape(len(even) // 2, 2, -1, 2, *rest)
-        halves.append(sum(squares[:, i, :, j] for i, j in np.ndindex(2, 2)) / 4)
+        half = halves[-1]
+        for axis in (0, 1):
+            if half.shape[axis] % 2:
+                half = jnp.concatenate(
+                    [half, jax.lax.slice_in_dim(half, -1, None, axis=axis)], axis
+                )
+            half = jax.lax.add(*(jax.lax.slice_in_dim(half, x, None, 2, axis) for x in (0, 1)))
+        halves.append(half / 4)
     firsts = np.cumsum([0, *(len(x) * x.shape[1] for x in halves[:-1])])
     stored = jnp.array([(first, x.shape[1]) for first, x in zip(firsts, halves, strict=True)])
     return jnp.concatenate([x.reshape(-1, *rest) for x in halves]), stored

@@ -81,7 +81,7 @@ def apply_rule(
             for axis, most in enumerate(reach)
         )
         added = message(rule, lattice.read(child, level, rows, columns, IMPOSSIBLE), best)
-        joined = jnp.where(rule.is_or, _reduce([so_far, added], best), so_far + added)
+        joined = jnp.where(rule.is_or, _either(so_far, added, best), so_far + added)
         total = jnp.maximum(jnp.where(rule.rank == 0, added, joined), IMPOSSIBLE)
         return jnp.where(lattice.holds(level, lattice.cells_of(corner)), total, IMPOSSIBLE)
 
@@ -96,14 +96,26 @@ def message(
     `around` holds the child's scores, with a margin of the window's reach. The law of its place is
     separable, so rows and then columns are reduced. The role may also be left empty.
     """
-    for axis, log_probs in enumerate((rule.log_rows, rule.log_columns)):
-        count = around.shape[axis] - len(log_probs) + 1
-        shifted = [
-            jax.lax.slice_in_dim(around, step, step + count, axis=axis) + log_probs[step]
-            for step in range(len(log_probs))
-        ]
-        around = computed_once(_reduce(shifted, best))
-    return _reduce([around + rule.log_present, rule.log_absent], best)
+    for log_probs in (rule.log_rows, rule.log_columns):
+        around = computed_once((_best_of_rows if best else _sum_of_rows)(around, log_probs).T)
+    return _either(around + rule.log_present, rule.log_absent, best)
+
+
+def _best_of_rows(values: Float[Array, "row column"], log_probs: Array) -> Array:
+    count = len(values) - len(log_probs) + 1
+    lagged = (jax.lax.slice_in_dim(values, step, step + count) for step in range(len(log_probs)))
+    return functools.reduce(jax.lax.max, map(jax.lax.add, lagged, jnp.unstack(log_probs)))
+
+
+def _sum_of_rows(values: Float[Array, "row column"], log_probs: Array) -> Array:
+    """A log-sum-exp, whose gradient is a few operations however wide the window is."""
+    (rows, columns), steps = values.shape, len(log_probs)
+    # Copies of the array are read back in runs that are one longer, so each begins a row later.
+    copies = jnp.broadcast_to(values[None], (steps + 1, rows, columns)).reshape(-1, columns)
+    lagged = copies[: steps * (rows + 1)].reshape(steps, rows + 1, columns)[:, : rows - steps + 1]
+    terms = lagged + log_probs[:, None, None]
+    top = jax.lax.stop_gradient(terms).max(axis=0)  # Scores span hundreds of nats.
+    return top + jnp.log(jnp.exp(terms - top[None]).sum(axis=0))
 
 
 def axis_law(edge: Edges, axis: int, most: int) -> Float[Array, " step"]:
@@ -113,10 +125,5 @@ def axis_law(edge: Edges, axis: int, most: int) -> Float[Array, " step"]:
     return jax.nn.log_softmax(jnp.where(abs(steps) <= edge.reach[axis], log_density, IMPOSSIBLE))
 
 
-def _reduce(terms: list[Array], best: bool) -> Array:
-    """The maximum, or log-sum-exp. Scores span hundreds of nats, so each cell has its own shift."""
-    top = functools.reduce(jnp.maximum, terms)
-    if best or len(terms) == 1:
-        return top
-    top = jax.lax.stop_gradient(top)
-    return top + jnp.log(sum(jnp.exp(term - top) for term in terms))
+def _either(first: Array, second: Array, best: bool) -> Array:
+    return jnp.maximum(first, second) if best else jnp.logaddexp(first, second)

@@ -16,7 +16,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from compjax.core.compiling import computed_once
-from compjax.core.matching import einsum, masked_correlations
+from compjax.core.hardware import chunk_values
+from compjax.core.matching import cropped_correlation_maps, einsum, masked_correlations
 from compjax.core.poses import transform
 from compjax.evidence.interface import WindowEvidence
 from compjax.front_ends.orientations import turn_channels
@@ -29,6 +30,7 @@ from compjax.templates.scoring import Posed, correlate
 
 # A window is flat if its values deviate by less than this, in a picture whose range is 1.
 _FLAT = 2e-4
+_COPIES = 8
 
 LogJoints = Callable[..., Array]  # As `CorrelationEvidence.log_joints`.
 
@@ -65,32 +67,47 @@ def scorer(
     `log_joints` takes the place of that of the group's `CorrelationEvidence`.
     """
     front, evidence = tables.front_end, group.evidence
+    by_windows = partial(_tile_by_tile, side=side, window=_window_values(group, seen, lattice))
     if isinstance(evidence, WindowEvidence):
-        return _tile_by_tile(partial(_of_windows, group, front, seen, lattice), side)
+        return by_windows(partial(_of_windows, group, front, seen, lattice))
     posed, log_joints = jax.vmap(type(evidence).posed)(evidence), log_joints or evidence.log_joints
     if front is None:
-        picture = seen._replace(values=_standardised(seen.values))
-        return _tile_by_tile(partial(_on_pixels, group, log_joints, posed, picture, lattice), side)
+        seen = seen._replace(values=_standardised(seen.values))
+        if not lattice.is_plain or seen.visible is not None:
+            return by_windows(partial(_on_pixels, group, log_joints, posed, seen, lattice))
     center = centred_bank(evidence.poses).centers[0]
     start: Any = -np.floor(center).astype(int)
     if group.zoom is not None:
         phase, frame = jnp.asarray(center % 1), frame_of(group, 1.0, False)
-        each = jax.vmap(partial(repose, phase=phase, frame=frame, orientations=front.orientations))
+        turning = front.orientations if front else 0
+        each = jax.vmap(partial(repose, phase=phase, frame=frame, orientations=turning))
         posed, start = each(evidence, posed, group.matrices), first_pixel(phase, frame)
+    if front is None:
+        return partial(_on_plain_pixels, log_joints, posed, start, seen, lattice, side)
     if seen.visible is None:
         return partial(_on_cells, log_joints, posed, start, seen.values, lattice, side)
-    return _tile_by_tile(partial(_on_masked_cells, group, posed, start, seen, lattice), side)
+    return by_windows(partial(_on_masked_cells, group, posed, start, seen, lattice))
 
 
-def _tile_by_tile(score: Callable[[Array, Array], Array], side: int) -> Any:
-    """A scorer, from a function of a level and some of its cells to their log-joints."""
+def _window_values(group: Group, seen: Seen, lattice: Lattice) -> int:
+    """About how many values a group's largest window holds, with the copies that scoring makes."""
+    area = math.prod(group.evidence.poses.shape) * (lattice.zooms[-1] * (group.zoom or 1)) ** 2
+    return math.ceil(_COPIES * area * seen.values.shape[-1])
+
+
+def _tile_by_tile(score: Callable[[Array, Array], Array], side: int, window: int) -> Any:
+    """A scorer, from a function of a level and some of its cells to their log-joints.
+
+    A CPU takes one tile at a time, and an accelerator as many as it has room for the windows of.
+    """
+    at_once = chunk_values(0) // (window * side**2)
 
     def one(tile: tuple[Array, Array]) -> Array:
         level, corner = tile
         return score(level, corner[None] + jnp.indices((side, side)).reshape(2, -1).T)
 
     def scored(levels: Array, corners: Array) -> Joints:
-        table = jax.lax.map(one, (levels, corners))
+        table = jax.lax.map(one, (levels, corners), batch_size=at_once if at_once > 1 else None)
         return Joints(table, lambda x: x.reshape(len(levels), -1, side, side))
 
     return scored
@@ -132,12 +149,36 @@ def _on_cells(
     varies = inverse_norm * math.sqrt(math.prod(frame) * channels) < 1 / _FLAT
     s *= varies.reshape(side, members * poses, -1, side, len(levels))
     sizes = posed.sizes[None, ..., None] * _fineness(lattice, levels).reshape(1, 1, 1, 1, -1)
+    return _by_rows(log_joints(s.reshape(side, members, poses, templates, -1), sizes), side)
 
+
+def _by_rows(table: Float[Array, "row member pose template column*tile"], side: int) -> Joints:
     def as_tiles(values: Array) -> Array:
-        return values.reshape(side, -1, side, len(levels)).transpose(3, 1, 0, 2)
+        return values.reshape(side, values.shape[1], side, -1).transpose(3, 1, 0, 2)
 
-    table = log_joints(s.reshape(side, members, poses, templates, -1), sizes)
     return Joints(computed_once(table), as_tiles)
+
+
+def _on_plain_pixels(
+    log_joints: LogJoints,
+    posed: Posed,
+    start: Array,
+    picture: Seen,
+    lattice: Lattice,
+    side: int,
+    levels: Array,
+    corners: Array,
+) -> Joints:
+    """`_on_pixels` where the one level is the picture: templates slide, and no window is copied."""
+    frame = posed.filters.shape[3:5]
+    rows, columns = (
+        (jnp.arange(side + frame[x] - 1) + start[x])[:, None] + corners[None, :, x] for x in (0, 1)
+    )
+    squares = _pixels_at(picture, lattice, rows[:, None], columns[None])
+    inside = ((x >= 0) & (x < n) for x, n in zip((rows, columns), lattice.picture, strict=True))
+    values = jnp.moveaxis(squares.values * squares.inside[..., None], -1, 2)
+    s, share = cropped_correlation_maps(posed.filters, posed.footprints, values, *inside, _FLAT)
+    return _by_rows(log_joints(s, posed.sizes[None, ..., None], share), side)
 
 
 def _on_masked_cells(

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from compjax.core.compiling import stage
 from compjax.core.logs import IMPOSSIBLE, possible, safe_log
@@ -70,7 +71,7 @@ class Choices(NamedTuple):
     symbol: Int[Array, " choice"]
     place: Int[Array, "choice 2"]
     log_prior: Float[Array, " choice"]
-    log_marginal: Float[Array, " choice"]
+    log_marginal: Any
     inside: Any = None
     ahead: Any = None
     step: Any = None
@@ -82,15 +83,25 @@ def bare_root(tables: Tables, symbol: Any, level: Any, place: Array) -> Tree:
 
 
 def best_trees(
-    chart: Chart, symbol: Array, level: Array, places: Int[Array, "beam 2"], varied: bool = False
+    chart: Chart,
+    symbols: Array,
+    levels: Array,
+    places: Int[Array, "root beam 2"],
+    varied: bool = False,
 ) -> Tree:
-    """Beam search for the best trees of one symbol at any of some cells, best first.
+    """For each root, beam search for the best trees of its symbol at any of its cells, best first.
 
     The beam is as wide as there are cells. A partial tree is ranked by its score so far, plus the
     max-product chart's for the roles that are left, which is exact where parts are independent. If
     `varied`, each part takes only its best place, so that the trees differ in their symbols.
+
+    All the beams lie along one axis, in and out, since each `vmap` within another is traced again.
     """
     tables, log_named = chart.tables, chart.tables.log_priors(chart.lattice.turns)[1]
+    n_roots, width, _ = places.shape
+
+    def start(symbol: Array, level: Array, place: Array) -> tuple[_Growing, Array]:
+        return _start(tables, symbol, level, place, chart), chart.at(symbol, level, place)
 
     def expand(growing: _Growing, node: Array) -> tuple[_Growing, Choices, Array]:
         """The choices for a role, and by how much each would change the tree's estimate."""
@@ -105,22 +116,23 @@ def best_trees(
             best = jnp.argmax(gains[:-1])
             moved = (choices.symbol == choices.symbol[best]) & (jnp.arange(len(gains)) != best)
             gains = jnp.where(moved & (choices.symbol >= 0), IMPOSSIBLE, gains)
-        return growing, choices, gains
+        return growing, choices._replace(log_marginal=None, inside=None, ahead=None), gains
 
     def step(state: Any) -> Any:
-        node, beam, estimates = state
-        beam, choices, gains = jax.vmap(expand, (0, None))(beam, node)
-        estimates, picked = jax.lax.top_k((estimates[:, None] + gains).ravel(), len(places))
-        source, choice = jnp.divmod(picked, gains.shape[1])
-        beam = take(beam, source)
-        chosen = take(choices, (source, choice))
-        return node + 1, jax.vmap(lambda x, y: _fill(tables, x, node, y))(beam, chosen), estimates
+        node, beams, estimates = state
+        beams, choices, gains = jax.vmap(expand, (0, None))(beams, node)
+        estimates, picked = jax.lax.top_k((estimates[:, None] + gains).reshape(n_roots, -1), width)
+        picked = (picked + gains.size // n_roots * np.arange(n_roots)[:, None]).ravel()
+        chosen = take(jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), choices), picked)
+        beams = take(beams, picked // gains.shape[1])
+        filled = jax.vmap(lambda x, y: _fill(tables, x, node, y))(beams, chosen)
+        return node + 1, filled, estimates.ravel()
 
-    beam = jax.vmap(lambda place: _start(tables, symbol, level, place, chart))(places)
-    start = (1, beam, chart.at(symbol, level, places))
-    _, beam, estimates = jax.lax.while_loop(lambda x: x[0] < x[1].size.max(), step, start)
+    roots = symbols.repeat(width), levels.repeat(width), places.reshape(-1, 2)
+    first = (1, *jax.vmap(start)(*roots))
+    _, beams, estimates = jax.lax.while_loop(lambda x: x[0] < x[1].size.max(), step, first)
     dead = jnp.where(possible(estimates), 0, IMPOSSIBLE)
-    return beam.tree._replace(log_prior=beam.tree.log_prior.at[:, 0].set(dead))
+    return beams.tree._replace(log_prior=beams.tree.log_prior.at[:, 0].set(dead))
 
 
 def draw_tree(
@@ -232,7 +244,7 @@ def _grow(
 def _start(
     tables: Tables, symbol: Any, level: Any, place: Array, chart: Chart | None = None
 ) -> _Growing:
-    none, side = jnp.full(tables.nodes, MISSING), 0
+    none, side = jnp.full(tables.nodes, MISSING, int), 0
     if tables.covariances is not None:
         side = tables.covariances.shape[-1]
     tree = Tree(
@@ -262,7 +274,8 @@ def _put_node(
 ) -> _Growing:
     """Put a brick at `node`, and queue its roles."""
     tree, nodes = growing.tree, jnp.arange(tables.nodes)
-    roles = jnp.where(symbol >= 0, tables.symbols.roles[symbol], 0)
+    roles, first_edge = take((tables.symbols.roles, tables.symbols.first_edge), symbol)
+    roles = jnp.where(symbol >= 0, roles, 0)
     here, rank = nodes == node, nodes - growing.size
     queued = (rank >= 0) & (rank < roles)
     tree = tree._replace(
@@ -270,7 +283,7 @@ def _put_node(
         place=jnp.where(here[:, None], place[None], tree.place),
         log_prior=jnp.where(here, log_prior, tree.log_prior),
         parent=jnp.where(queued, node, tree.parent),
-        edge=jnp.where(queued, tables.symbols.first_edge[symbol] + rank, tree.edge),
+        edge=jnp.where(queued, first_edge + rank, tree.edge),
     )
     return growing._replace(tree=tree, size=growing.size + roles)
 
@@ -284,13 +297,17 @@ def _choices(
     on the joint Gaussian of that whole's parts.
     """
     edges, tree, index = tables.edges, growing.tree, jnp.arange(tables.choices)
-    edge = take(edges, tree.edge[node])
+    number, parent = take((tree.edge, tree.parent), node)
+    edge = take(edges, number)
     is_or, sides, waiting = edge.alternatives > 0, 2 * edge.reach + 1, node < growing.size
     placed = waiting & (index < jnp.where(is_or, edge.alternatives, sides.prod()))
-    taken = tree.edge[node] + jnp.where(is_or & placed, index, 0)
-    steps = jnp.stack(jnp.divmod(index, sides[1]), axis=1) + (edge.middle - edge.reach)[None]
+    taken = number + jnp.where(is_or & placed, index, 0)
+    row = ((index + 0.5) / sides[1]).astype(int)  # Whole numbers divide ten times as slowly.
+    steps = jnp.stack([row, index - row * sides[1]], axis=1) + (edge.middle - edge.reach)[None]
     offsets = jnp.where(is_or, 0, steps)
-    symbol = jnp.where(placed, edges.child[taken], MISSING)
+    log_taken = safe_log(edges.probability) + take(log_named, edges.child)
+    child, log_taken = take((edges.child, log_taken), taken)
+    symbol = jnp.where(placed, child, MISSING)
     absent = jnp.where(is_or, IMPOSSIBLE, safe_log(1 - edge.probability))
     empty = jnp.where(index == len(index) - 1, jnp.where(waiting, absent, 0), IMPOSSIBLE)
 
@@ -300,12 +317,11 @@ def _choices(
         down, right = (offsets - mean[None]).T
         mahalanobis = (d * down**2 - 2 * b * down * right + a * right**2) / (a * d - b * b)
         log_place = jax.nn.log_softmax(jnp.where(placed, -mahalanobis / 2, IMPOSSIBLE))
-        there = safe_log(edges.probability[taken]) + jnp.where(is_or, 0, log_place)
-        return jnp.where(placed, there + log_named[symbol], empty)
+        return jnp.where(placed, log_taken + jnp.where(is_or, 0, log_place), empty)
 
     log_prior = log_marginal = law(edge.mean, jnp.diag(edge.variance))
     if tables.covariances is not None:
-        own = tree.edge[node] + jnp.arange(len(growing.mean) // 2)
+        own = number + jnp.arange(len(growing.mean) // 2)
         mean, covariance = edges.mean.take(own, 0, mode="clip"), tables.covariances[edge.layout]
         growing = growing._replace(
             mean=jnp.where(edge.rank == 0, mean.ravel(), growing.mean),
@@ -317,7 +333,7 @@ def _choices(
         moved = sum(probes.of_steps(steps[:, x] - edge.middle[x], x) for x in (0, 1))
         there = edges.probes.present[taken] + jnp.where(is_or, 0, moved)
         log_prior += jnp.where(placed, there, probes.absent * waiting)
-    places = tree.place[tree.parent[node]][None] + offsets
+    places = take(tree.place, parent)[None] + offsets
     return growing, Choices(symbol, jnp.where(placed[:, None], places, 0), log_prior, log_marginal)
 
 
@@ -384,18 +400,23 @@ def _scored(chart: Chart, growing: _Growing, node: Array, choices: Choices) -> C
 
 def _crowding(tables: Tables, tree: Tree, node: Array, choices: Choices) -> Array:
     """About the share of its evidence that each choice would lose to the nodes before it."""
-    symbols = tables.symbols
+    symbols, above = tables.symbols, take(tree.symbol, tree.parent)
+    boxes = symbols.is_point, symbols.center_offset, symbols.upright_extent / 2, symbols.allowance
+    is_whole = ~take(symbols.is_point, above)
 
-    def has_box(symbol: Array, parent: Array) -> Bool[Array, "..."]:
-        return (symbol >= 0) & symbols.is_point[symbol] & ~symbols.is_point[tree.symbol[parent]]
+    def corners(symbol: Array, place: Array) -> tuple[Array, Array, Array, Array]:
+        is_point, offset, half, allowance = take(boxes, symbol)
+        return (symbol >= 0) & is_point, place + offset - half, place + offset + half, allowance
 
-    def box(symbol: Array, place: Array) -> tuple[Array, Array]:
-        center, half = place + symbols.center_offset[symbol], symbols.upright_extent[symbol] / 2
-        return (center - half).T, (center + half).T
+    has_box, low, high, allowance = corners(*choices[:2])
+    *others, _ = corners(tree.symbol, tree.place)
+    others[0] &= is_whole
 
-    (low, high), (other_low, other_high) = box(*choices[:2]), box(tree.symbol, tree.place)
-    sides = jnp.minimum(high[:, None], other_high[..., None])
-    sides = jnp.maximum(sides - jnp.maximum(low[:, None], other_low[..., None]), 0)
-    shared = jnp.sum(sides[0] * sides[1] * has_box(tree.symbol, tree.parent)[:, None], axis=0)
-    excess = shared / (high - low).prod(axis=0) - symbols.allowance[choices.symbol]
-    return jnp.clip(excess, 0, 1) * has_box(choices.symbol, tree.parent[node])
+    def add(other: Array, shared: Array) -> Array:
+        counts, other_low, other_high = take(others, other)
+        sides = jnp.minimum(high, other_high[None]) - jnp.maximum(low, other_low[None])
+        return shared + jnp.maximum(sides[:, 0], 0) * jnp.maximum(sides[:, 1], 0) * counts
+
+    shared = jax.lax.fori_loop(0, node, add, jnp.zeros_like(allowance))
+    excess = shared / (high - low).prod(axis=1) - allowance
+    return jnp.clip(excess, 0, 1) * (has_box & take(is_whole, node))

@@ -26,7 +26,7 @@ class TerminalMaps(NamedTuple):
     state: Int[Array, "terminal tile side side"]
 
 
-@stage("arrays")
+@stage("loops")
 def score_terminals(tables: Tables, seen: Seen, lattice: Lattice) -> TerminalMaps:
     """The log-ratio of every terminal at every cell, from the result of `on_lattice`."""
     scorers = [scorer(tables, group, seen, lattice, lattice.side) for group in tables.groups]
@@ -34,26 +34,30 @@ def score_terminals(tables: Tables, seen: Seen, lattice: Lattice) -> TerminalMap
     def score(levels: Array, corners: Array) -> TerminalMaps:
         found = [_marginalise(own(levels, corners)) for own in scorers]
         log_ratio, state = (jnp.concatenate(x, axis=1) for x in zip(*found, strict=True))
+        if tables.room:
+            log_ratio, state = (
+                x.take(tables.room.rows, axis=1, mode="clip") for x in (log_ratio, state)
+            )
         held = lattice.held(levels, corners)
         return TerminalMaps(jnp.where(held[:, None], log_ratio, IMPOSSIBLE), state)
 
     return jax.tree.map(lambda x: x.swapaxes(0, 1), lattice.map(score))
 
 
-@stage("loops")
+@stage("glue")
 def state_log_joints(
     tables: Tables, seen: Seen, lattice: Lattice, symbol: Array, level: Array, place: Array
 ) -> Float[Array, "brick state"]:
     """For some terminal bricks, the log-joint of each state, as in `TerminalMaps.state`."""
     rows = []
-    for group, first in zip(tables.groups, tables.group_starts, strict=True):
+    for group, (first, after) in zip(tables.groups, tables.group_spans, strict=True):
         members = len(group.matrices)
         log_joint = scorer(tables, group, seen, lattice, 1)(level, place).log_joint
         log_joint = log_joint.reshape(len(symbol), members, -1)
         member = (symbol - first)[:, None, None]
         own = jnp.take_along_axis(log_joint, member, axis=1, mode="clip")[:, 0]
-        in_group = (member[:, 0] >= 0) & (member[:, 0] < members)
-        rows.append(jnp.where(in_group, own, IMPOSSIBLE))
+        in_group = (symbol >= first) & (symbol < after)
+        rows.append(jnp.where(in_group[:, None], own, IMPOSSIBLE))
     width = max(row.shape[1] for row in rows)
     padded = [
         jnp.pad(x, [(0, 0), (0, width - x.shape[1])], constant_values=IMPOSSIBLE) for x in rows

@@ -15,14 +15,12 @@ from jaxtyping import Int, PRNGKeyArray, Shaped
 
 from compjax.bricks import Constraint
 from compjax.bricks.prior import match_attributes
-from compjax.scenes.chart.subtrees import Tree
 from compjax.scenes.constraints.attributes import read_node, reads_of
 from compjax.scenes.constraints.factors import (
     Factors,
     as_floats,
     evaluate,
     probe_cells,
-    read_use,
     split_terminals,
     uses_of,
 )
@@ -81,12 +79,9 @@ def possible_values(
     """A constraint's attribute on every subtree of its kind, or on draws."""
     draft = constrained(grammar, [constraint])
     tables, (use,), (reads,) = draft.tables, draft.factors.uses, draft.factors.reads
-
-    def attribute(tree: Tree) -> Any:
-        return evaluate(constraint, reads, read_use(tables, tree, jnp.array(0), use)[1])
-
+    attribute = jax.jit(jax.vmap(lambda found: evaluate(constraint, reads, found[0][1])))
     subtrees = subtrees_of(draft.kinds, draft.symbols, tables, use.block, key, draws)
-    (every, holds), _ = subtrees.each(tables, attribute)
+    (every, holds), _ = subtrees.each(tables, [use], attribute)
     return every[holds]
 
 

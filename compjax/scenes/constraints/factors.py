@@ -33,7 +33,7 @@ from compjax.scenes.constraints.attributes import (
     route,
 )
 from compjax.scenes.writing.symbols import Symbol
-from compjax.scenes.writing.tables import Tables
+from compjax.scenes.writing.tables import Symbols, Tables
 
 MAX_TABLES = 256  # `log_factor` is traced table by table, so compilation grows with their number.
 
@@ -142,9 +142,11 @@ def _paths(kinds: Mapping[str, Any], name: str, wanted: str) -> Iterator[Path]:
     return below(name)
 
 
-def read_use(tables: Tables, tree: Tree, node: Array, use: Use) -> tuple[Array, tuple[Array, ...]]:
+def read_use(
+    symbols: Symbols, stride: int, tree: Tree, node: Array, use: Use
+) -> tuple[Array, tuple[Array, ...]]:
     """Whether a use's brick is there below `node`, and the values of its reads."""
-    symbols, stride = jax.tree.map(jnp.asarray, tables.symbols), tables.factors.stride
+    symbols = jax.tree.map(jnp.asarray, symbols)
     brick = follow(symbols, tree, placed_node(symbols, tree, node), use.way.steps)
     values = (read_tree(symbols, tree, brick, way, read[1], stride) for read, way in use.reads)
     return brick.present, tuple(values)
@@ -169,8 +171,14 @@ def evaluate(
 
 def cell_at(tables: Tables, tree: Tree, node: Array, use: Use) -> Int[Array, ""]:
     """The cell of a use's target in which the subtree at `node` falls."""
-    constraint = tables.factors.constraints[use.constraint]
-    present, values = read_use(tables, tree, node, use)
+    reads = read_use(tables.symbols, tables.factors.stride, tree, node, use)
+    return cell_of_reads(tables.factors.constraints[use.constraint], use, *reads)
+
+
+def cell_of_reads(
+    constraint: Constraint, use: Use, present: Array, values: Sequence[Array]
+) -> Int[Array, ""]:
+    """The same, from the result of `read_use`."""
     value, in_state = evaluate(constraint, [read for read, _ in use.reads], values)
     return cell_of(constraint, value, present & in_state)
 

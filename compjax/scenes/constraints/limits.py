@@ -115,7 +115,7 @@ def _classes(tables: Tables, blocks: Blocks) -> list[tuple[Array, Array]]:
     roots, layouts = [x for _, x in blocks.roots], blocks.summation.layouts(tables)
 
     def total(log_classes: dict[int, Array]) -> Array:
-        blank = Unbounded.blank(), jnp.zeros((tables.n_terminals, 1, 1, 1))
+        blank = Unbounded.blank(), jnp.zeros((tables.n_terminal_maps, 1, 1, 1))
         chart = inside_pass(
             tables, *blank, best=False, p_on=False, layouts=layouts, log_classes=log_classes
         )

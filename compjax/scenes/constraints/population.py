@@ -6,44 +6,89 @@ and a role whose place is not read has two, so both are summed out.
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
+from compjax.bricks.constraint import OUTSIDE_EVENT, Constraint
 from compjax.bricks.population import DEFAULT_DRAWS
-from compjax.core.chunking import map_in_chunks
+from compjax.core.chunking import in_batches, map_in_chunks
+from compjax.core.compiling import stage
 from compjax.io.validation import check_key
 from compjax.scenes.chart.subtrees import Choices, Tree, bare_root, draw_tree, unfold
 from compjax.scenes.constraints.attributes import Path
-from compjax.scenes.constraints.factors import Use
+from compjax.scenes.constraints.factors import Use, cell_of_reads, read_use
 from compjax.scenes.writing.symbols import TEMPLATES, Symbol, plain_symbols
 from compjax.scenes.writing.tables import Tables
 
 MAX_SUBTREES = 12_000_000  # Six digits and a check digit. Listing them takes about a gigabyte.
+_FEW_ROWS, _MANY_ROWS = 128, 2**14  # Those of one call, if that holds them all and if not.
 
 
 class Subtrees(NamedTuple):
-    """A function from a row's number to its tree and log-weight, and the number of rows."""
+    """A `Partial` of tables, from a row's number to its tree and log-weight; and how many rows."""
 
     row: Callable[[Array], tuple[Tree, Array]]
     size: int
     exact: bool
 
-    def each(self, tables: Tables, function: Callable[[Tree], Any], rows: Any = None) -> Any:
-        """`function` of some rows' trees, or of all, and their log-weights; in NumPy."""
+    def each(
+        self, tables: Tables, uses: Sequence[Use], function: Callable[..., Any], rows: Any = None
+    ) -> Any:
+        """`function` of what `uses` read in some rows or all, and the rows' log-weights; in NumPy.
 
-        def one(number: Array) -> tuple[Any, Array]:
-            tree, log_weight = self.row(number)
-            return function(tree), log_weight
+        The reading is compiled once for any targets and attributes, since it sees neither.
+        `function` gets, for a batch of rows, the result of `read_use` for each use.
+        """
+        read = _read_few if self.size <= _FEW_ROWS else _read_many
+        how: Any = {"uses": tuple(uses), "stride": tables.factors.stride}
 
-        rows = np.arange(self.size) if rows is None else rows
-        each = partial(map_in_chunks, jax.vmap(one), values_each=tables.choices + 8 * tables.nodes)
-        return jax.device_get(jax.jit(each)(rows))
+        def of_batch(numbers: np.ndarray) -> tuple[Any, Array]:
+            found, log_weights = read(self.row, numbers, **how)
+            return function(found), log_weights
+
+        length = _FEW_ROWS if read is _read_few else _MANY_ROWS
+        return in_batches(of_batch, np.arange(self.size) if rows is None else rows, length)
+
+    def cells(self, tables: Tables, block: int) -> tuple[Int[np.ndarray, "row use"], np.ndarray]:
+        """The `block_cells` of every row, and their log-weights."""
+        uses, constraints = tables.factors.uses, tables.factors.constraints
+        own = [index for index, use in enumerate(uses) if use.block == block]
+
+        def of_reads(found: list[Any]) -> np.ndarray:
+            cells = np.full((len(found[0][0]), len(uses)), OUTSIDE_EVENT, np.int32)
+            for index, read in zip(own, found, strict=True):
+                cells[:, index] = _cells(constraints[uses[index].constraint], read, use=uses[index])
+            return cells
+
+        return self.each(tables, [uses[index] for index in own], of_reads)
+
+
+def _read(row: Any, numbers: Array, uses: tuple[Use, ...], stride: int) -> Any:
+    tables = row.args[0]
+
+    def one(number: Array) -> tuple[list[Any], Array]:
+        tree, log_weight = row(number)
+        return [
+            read_use(tables.symbols, stride, tree, jnp.array(0), use) for use in uses
+        ], log_weight
+
+    return map_in_chunks(jax.vmap(one), numbers, tables.choices + 8 * tables.nodes)
+
+
+_read_few = stage("glue", ("uses", "stride"))(_read)
+_read_many = stage("loops", ("uses", "stride"))(_read)
+
+
+@stage("glue", static=("use",))
+def _cells(constraint: Constraint, reads: Any, use: Use) -> Int[Array, " row"]:
+    return jax.vmap(lambda x: cell_of_reads(constraint, use, *x))(reads)
 
 
 def subtrees_of(
@@ -55,7 +100,7 @@ def subtrees_of(
     draws: int | None,
 ) -> Subtrees:
     """Enumerate the subtrees of a block's kind; or draw them, if asked or if they are too many."""
-    name, tables = list(kinds)[block], jax.tree.map(jnp.asarray, tables)
+    name = list(kinds)[block]
     root = plain_symbols(symbols)[name]
     if draws is None:
         if (listed := listed_subtrees(kinds, symbols, tables, block, root)[1]) is not None:
@@ -70,13 +115,19 @@ def subtrees_of(
     count, own_key = DEFAULT_DRAWS if draws is None else draws, check_key(key)
     if not isinstance(count, Integral) or not 1 <= count <= MAX_SUBTREES:
         raise ValueError(f"draws must be from 1 to {MAX_SUBTREES:,}, not {draws}")
-
-    def drawn(row: Array) -> tuple[Tree, Array]:
-        start = bare_root(tables, jnp.array(root), jnp.array(0), jnp.zeros(2, int))
-        tree, _ = draw_tree(jax.random.fold_in(own_key, row), tables, None, start)
-        return tree, jnp.array(-np.log(count), float)
-
+    drawn = Partial(_drawn, _of_backbone(tables), own_key, np.asarray(root), -np.log(count))
     return Subtrees(drawn, int(count), exact=False)
+
+
+def _drawn(
+    tables: Tables, key: PRNGKeyArray, root: Array, log_weight: Array, row: Array
+) -> tuple[Tree, Array]:
+    start = bare_root(tables, root, 0, jnp.zeros(2, int))
+    return draw_tree(jax.random.fold_in(key, row), tables, None, start)[0], log_weight
+
+
+def _of_backbone(tables: Tables) -> Tables:
+    return replace(tables.without_evidence(), factors=None)
 
 
 def listed_subtrees(
@@ -88,7 +139,7 @@ def listed_subtrees(
     state = lister.state(root, ())
     if (size := lister.sizes[state]) > MAX_SUBTREES:
         return lister, None
-    row = partial(_unrank, jax.tree.map(jnp.asarray, tables), lister.arrays(), root, state)
+    row = Partial(_unrank, _of_backbone(tables), lister.arrays(), *np.array([root, state]))
     return lister, Subtrees(row, size, exact=True)
 
 
@@ -197,17 +248,18 @@ class Lister:
             following[slot, list(options)] = list(options.values())
             counts[slot, list(options)] = [self.sizes[state] for state in options.values()]
         radix, _, pooled = zip(*self.slots, strict=True)
-        return _Listing(
-            first_slot=jnp.asarray(self.first_slots),
-            radix=jnp.asarray(radix),
-            counts=jnp.asarray(counts),
-            following=jnp.asarray(following),
-            pooled=jnp.asarray(pooled),
+        arrays: Any = (
+            np.array(self.first_slots),
+            np.array(radix),
+            counts,
+            following,
+            np.array(pooled),
         )
+        return _Listing(*arrays)
 
 
 def _unrank(
-    tables: Tables, listing: _Listing, root: int, state: int, row: Array
+    tables: Tables, listing: _Listing, root: Array, state: Array, row: Array
 ) -> tuple[Tree, Array]:
     """The subtree whose mixed-radix number is `row`, and the log-probability of all like it."""
 
@@ -229,6 +281,6 @@ def _unrank(
     zeros = jnp.zeros(tables.nodes, int)
     start = zeros.at[0].set(state), zeros.at[0].set(row), jnp.zeros(())
     tree, (*_, log_weight) = unfold(
-        tables, bare_root(tables, jnp.array(root), 0, jnp.zeros(2, int)), start, pick
+        tables, bare_root(tables, root, 0, jnp.zeros(2, int)), start, pick
     )
     return tree, log_weight

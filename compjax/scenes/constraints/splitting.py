@@ -5,7 +5,6 @@ form a table with an axis for each role. Equal slices of it are merged, as in a 
 """
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,6 @@ from jaxtyping import Int
 
 from compjax.scenes.chart.automata import ABSENT, EITHER, NONE, PRESENT, Automata, Layer, Split
 from compjax.scenes.constraints.attributes import Path
-from compjax.scenes.constraints.factors import block_cells
 from compjax.scenes.constraints.population import Lister, listed_subtrees
 from compjax.scenes.writing.symbols import Symbol
 from compjax.scenes.writing.tables import Tables
@@ -47,7 +45,7 @@ def compile_automata(
         if subtrees is None:
             return None
         if (every := listed.get(number)) is None:
-            every, _ = subtrees.each(tables, partial(block_cells, tables, block=block))
+            every, _ = subtrees.cells(tables, block)
         cells, labels = _distinct(every)
         try:
             splitter.split(lister, number, (), labels, cells)

@@ -200,8 +200,8 @@ class Canvas:
         tree, state = drawn
         tree = tree._replace(place=(tree.place + place) * (tree.symbol >= 0)[:, None])
         self._under(box)[:] = True
-        starts = self.tables.group_starts
-        for node in np.flatnonzero((tree.symbol >= 0) & (tree.symbol < self.tables.n_terminals)):
+        starts = [first for first, _ in self.tables.group_spans]
+        for node in np.flatnonzero(self.tables.is_terminal(tree.symbol)):
             group = int(np.searchsorted(starts, tree.symbol[node], "right")) - 1
             member = tree.symbol[node] - np.int64(starts[group])
             where = (member, state[node], tree.level, tree.place[node])

@@ -36,7 +36,7 @@ def draw_from_prior(seed: Array, tables: Tables, symbol: Array, level: Array) ->
     tree_key, state_key = jax.random.split(jax.random.key(seed))
     tree = _draw_constrained(tree_key, tables, bare_root(tables, symbol, level, jnp.zeros(2, int)))
     state = jnp.zeros_like(tree.symbol)
-    for group, first in zip(tables.groups, tables.group_starts, strict=True):
+    for group, (first, _) in zip(tables.groups, tables.group_spans, strict=True):
         log_priors = group.evidence.log_prior.reshape(len(group.matrices), -1)
         drawn = jax.random.categorical(
             state_key, log_priors.take(tree.symbol - first, 0, mode="clip")

@@ -95,7 +95,7 @@ def draw_picture(key: PRNGKeyArray, tables: Tables, lattice: Lattice, shape: tup
 
     picture = jax.random.normal(noise_key, shape)
     seeds = jax.random.bits(paint_key, (tables.nodes,))
-    for index, first in enumerate(tables.group_starts):
+    for index, (first, _) in enumerate(tables.group_spans):
         nodes = (seeds, tree.symbol - first, state, tree.place)
         picture, _ = jax.lax.scan(partial(paint, index), picture, nodes)
     return jnp.where(fits, picture, jnp.nan)

@@ -52,7 +52,7 @@ class Interpretation(NamedTuple):
 
 def terminal_nodes(chart: Chart, tree: Tree) -> tuple[Int[Array, " terminal"], Array]:
     """The nodes of a tree that are terminals, in order, and whether each of those exists."""
-    is_terminal = (tree.symbol >= 0) & (tree.symbol < chart.tables.n_terminals)
+    is_terminal = chart.tables.is_terminal(tree.symbol)
     ranks = jnp.arange(chart.tables.terminals)[:, None]
     nodes = jnp.sum(jnp.cumsum(is_terminal)[None] <= ranks, axis=1)
     return jnp.minimum(nodes, len(is_terminal) - 1), nodes < len(is_terminal)
@@ -64,24 +64,25 @@ def as_candidate(chart: Chart, tree: Tree) -> Candidates:
     Each terminal adds its log-ratio times its kind's weight, which allows for its usual overlap.
     One that lies on earlier terminals of its tree by more than that keeps less of what is positive.
     """
-    symbols, lattice, level = chart.tables.symbols, chart.lattice, tree.level
-    nodes, there = terminal_nodes(chart, tree)
-    symbol, place = tree.symbol[nodes], tree.place[nodes]
+    lattice, level, (nodes, there) = chart.lattice, tree.level, terminal_nodes(chart, tree)
+    symbol, place = take((tree.symbol, tree.place), nodes)
+    own, pose = take(chart.tables.symbols, symbol), take(lattice.levels, level)
     evidence = jnp.where(there, chart.at(symbol, level, place), 0)
-    size = lattice.stride * lattice.levels.scale[level] * symbols.scale[symbol] * there
-    own_angle = jnp.where(lattice.levels.mirrored[level], -1, 1) * symbols.rotation[symbol]
+    size, angle = lattice.stride * pose.scale * own.scale * there, None
+    if not (lattice.upright and chart.tables.upright):
+        angle = jnp.radians(pose.rotation + jnp.where(pose.mirrored, -1, 1) * own.rotation)
     candidates = Candidates(
         score=jnp.zeros(()),
         root=jnp.stack([tree.symbol[0], lattice.index(level, tree.place[0])]),
-        center=lattice.in_picture(level, place + symbols.center_offset[symbol]),
-        half=size[:, None] * symbols.extent[symbol] / 2,
-        angle=jnp.radians(lattice.levels.rotation[level] + own_angle),
-        weight=symbols.weight[symbol],
+        center=lattice.in_picture(level, place + own.center_offset),
+        half=size[:, None] * own.extent / 2,
+        angle=angle,
+        weight=own.weight,
         evidence=jnp.maximum(evidence, 0),
     )
     areas = 4 * jnp.where(there, candidates.half.prod(axis=1), 1)
     cover = jnp.tril(shared_areas(candidates, candidates), -1).sum(axis=1) / areas
-    lost = candidates.evidence * jnp.clip(cover - symbols.allowance[symbol] - 1e-5, 0, 1)
+    lost = candidates.evidence * jnp.clip(cover - own.allowance - 1e-5, 0, 1)
     # A node that is no terminal may not leave the lattice either.
     stray = (tree.symbol >= 0) & ~lattice.holds(level, tree.place)
     prior = chart.log_root(tree.symbol[0], level) + tree.log_prior.sum() + IMPOSSIBLE * stray.any()

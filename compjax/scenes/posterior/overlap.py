@@ -24,7 +24,7 @@ class Candidates(NamedTuple):
         root: Its root's symbol and cell, which no two trees may have in common.
         center: Each box's centre, in the picture's pixels.
         half: Half its height and width; 0 where there is no terminal.
-        angle: Its angle, in radians.
+        angle: Its angle, in radians; or None if all are upright.
         weight: Its terminal's weight.
         evidence: The positive evidence that `score` counts for it.
     """
@@ -33,7 +33,7 @@ class Candidates(NamedTuple):
     root: Int[Array, "*tree 2"]
     center: Float[Array, "*tree terminal 2"]
     half: Float[Array, "*tree terminal 2"]
-    angle: Float[Array, "*tree terminal"]
+    angle: Float[Array, "*tree terminal"] | None
     weight: Float[Array, "*tree terminal"]
     evidence: Float[Array, "*tree terminal"]
 
@@ -82,11 +82,10 @@ def overlap_penalty(first: Candidates, second: Candidates) -> tuple[Overlap, Ove
 
 def bounds(candidates: Candidates) -> Float[Array, "*tree 4"]:
     """The top, left, bottom and right of the upright box around all of a tree's terminals."""
-    cos, sin = (
-        jnp.abs(jnp.cos(candidates.angle))[..., None],
-        jnp.abs(jnp.sin(candidates.angle))[..., None],
-    )
-    half, there = cos * candidates.half + sin * candidates.half[..., ::-1], candidates.half > 0
+    half, there = candidates.half, candidates.half > 0
+    if candidates.angle is not None:
+        cos, sin = (jnp.abs(x(candidates.angle))[..., None] for x in (jnp.cos, jnp.sin))
+        half = cos * half + sin * half[..., ::-1]
     low = jnp.min(candidates.center - half, axis=-2, where=there, initial=jnp.inf)
     high = jnp.max(candidates.center + half, axis=-2, where=there, initial=-jnp.inf)
     return jnp.concatenate([low, high], axis=-1)
@@ -98,6 +97,14 @@ def shared_areas(first: Candidates, second: Candidates) -> Float[Array, "termina
     In the frame of the first box, the second's outline is clamped to it, and Green's theorem gives
     the area within. That has no special cases for edges that touch or are parallel.
     """
+    if first.angle is None or second.angle is None:
+        ends = [(x.center - x.half, x.center + x.half) for x in (first, second)]
+        (low, high), (other_low, other_high) = ends
+        sides = jnp.minimum(high[:, None], other_high[None]) - jnp.maximum(
+            low[:, None], other_low[None]
+        )
+        sides = jnp.maximum(sides, 0)
+        return sides[..., 0] * sides[..., 1]
     # The centre and the angle of each second box, in the frame of each first one.
     gap = second.center[None] - first.center[:, None]
     cos, sin = jnp.cos(first.angle)[:, None], jnp.sin(first.angle)[:, None]

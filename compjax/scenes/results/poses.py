@@ -1,5 +1,6 @@
 """From the cells of a tree to the pose of each of its nodes in the picture."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -7,17 +8,21 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from compjax.core.chunking import map_in_chunks
 from compjax.core.compiling import stage
 from compjax.core.peaks import parabola_peak
 from compjax.core.poses import Pose, transform
 from compjax.core.pytrees import take
 from compjax.scenes.chart.inside import Chart
 from compjax.scenes.chart.lattice import Lattice
-from compjax.scenes.chart.rules import axis_law
+from compjax.scenes.chart.rules import rules_of
 from compjax.scenes.chart.subtrees import Tree
 from compjax.scenes.writing.symbols import LATTICE_VARIANCE
 from compjax.scenes.writing.tables import Tables
 from compjax.templates.projection import centred_bank
+
+_WORK_PER_PLACE = 32  # About the values that the work on one place of a window holds.
+_CROSS = np.array([(0, 0), (-1, 0), (0, -1), (1, 0), (0, 1)])
 
 
 class PosedTree(NamedTuple):
@@ -46,34 +51,42 @@ class PosedTree(NamedTuple):
 
 @stage("glue")
 def likeliest_poses(
-    chart: Chart, state: Int[Array, "terminal tile side side"], trees: Tree
+    chart: Chart, state: Int[Array, "terminal tile side side"], trees: Tree, wanted: Any = True
 ) -> PosedTree:
-    """Several trees, with each terminal in its state from `TerminalMaps.state`."""
+    """Several trees, with each terminal in its state from `TerminalMaps.state`.
+
+    Only those that are `wanted` are sure to have their `spread`.
+    """
 
     def one(tree: Tree) -> PosedTree:
-        cells = chart.lattice.index(tree.level, tree.place)
-        own = state.reshape(len(state), -1).at[tree.symbol, cells].get(mode="clip")
-        return posed_in_chart(chart, tree, own)._replace(spread=_spreads(chart, tree))
+        cells = state.reshape(len(state), -1).at[
+            tree.symbol, chart.lattice.index(tree.level, tree.place)
+        ]
+        return posed_in_chart(chart, tree, cells.get(mode="clip", wrap_negative_indices=False))
 
-    return jax.vmap(one)(trees)
+    def spreads(some: tuple[Tree, Array]) -> Array:
+        trees, wanted = some
+        each = jax.vmap(partial(_spreads, chart))
+        has_parts = wanted & (trees.parent >= 0).any(axis=1)
+        return jax.lax.cond(has_parts.any(), each, lambda x: jnp.zeros_like(x.log_prior), trees)
+
+    rows = trees, jnp.broadcast_to(wanted, trees.level.shape)
+    values_each = _WORK_PER_PLACE * chart.tables.nodes * chart.tables.choices
+    return jax.vmap(one)(trees)._replace(spread=map_in_chunks(spreads, rows, values_each))
 
 
 def _spreads(chart: Chart, tree: Tree) -> Float[Array, " node"]:
     """How far from its cell each part lies, in root mean square, given its parent's cell."""
     tables, lattice = chart.tables, chart.lattice
     steps = np.moveaxis(np.indices(2 * np.array(tables.reach) + 1), 0, -1) - tables.reach
-
-    def one(symbol: Array, place: Array, parent: Array, number: Array) -> Array:
-        edge = take(tables.edges, number)
-        places = (tree.place[parent] + edge.middle)[None, None] + steps
-        rows, columns = (axis_law(edge, axis, most) for axis, most in enumerate(tables.reach))
-        odds = chart.at(symbol, tree.level, places) + rows[:, None] + columns[None]
-        squares = jnp.square(places - place[None, None]).sum(axis=-1)
-        variance = (jax.nn.softmax(odds, axis=(0, 1)) * squares).sum() + 2 * LATTICE_VARIANCE
-        return jnp.where((parent >= 0) & (edge.alternatives == 0), jnp.sqrt(variance), 0)
-
-    cell = lattice.stride * lattice.levels.scale[tree.level]
-    return cell * jax.vmap(one)(tree.symbol, tree.place, tree.parent, tree.edge)
+    edges, rules = take((tables.edges, rules_of(tables)), tree.edge)
+    places = (take(tree.place, tree.parent) + edges.middle)[:, None, None] + steps[None]
+    odds = chart.at(tree.symbol[:, None, None], tree.level, places)
+    odds += rules.log_rows[:, :, None] + rules.log_columns[:, None]
+    squares = jnp.square(places - tree.place[:, None, None]).sum(axis=-1)
+    variance = (jax.nn.softmax(odds, axis=(1, 2)) * squares).sum(axis=(1, 2)) + 2 * LATTICE_VARIANCE
+    cell = lattice.stride * take(lattice.levels.scale, tree.level)
+    return jnp.where((tree.parent >= 0) & (edges.alternatives == 0), cell * jnp.sqrt(variance), 0)
 
 
 def posed_in_chart(chart: Chart, tree: Tree, state: Int[Array, " node"]) -> PosedTree:
@@ -82,16 +95,13 @@ def posed_in_chart(chart: Chart, tree: Tree, state: Int[Array, " node"]) -> Pose
     Along each axis it moves to the peak of the parabola through three values of its evidence.
     """
     lattice, level = chart.lattice, tree.level
-    here = chart.at(tree.symbol, level, tree.place)
-    shifts = []
-    for step in np.eye(2, dtype=int)[:, None]:
-        before, after = (chart.at(tree.symbol, level, tree.place + x) for x in (-step, step))
-        shifts.append(
-            jnp.where(2 * here > before + after, parabola_peak(before, here, after, 0.5), 0)
-        )
-    coarse = lattice.stride * lattice.levels.scale[level] > 1
-    shift = jnp.stack(shifts, axis=1) * coarse
-    return posed(chart.tables, lattice, tree, state, shift, here)
+    around = chart.at(tree.symbol[None], level, tree.place[None] + _CROSS[:, None])
+    here, before, after = around[:1], around[1:3], around[3:]
+    is_coarse = lattice.stride * take(lattice.levels.scale, level) > 1
+    shift = jnp.where(
+        is_coarse & (2 * here > before + after), parabola_peak(before, here, after, 0.5), 0
+    )
+    return posed(chart.tables, lattice, tree, state, shift.T, here[0])
 
 
 def posed(
@@ -106,18 +116,16 @@ def posed(
 
     From the terminals up, a whole is centred at the mean of where its parts imply that it is.
     """
-    symbols, symbol, there = tables.symbols, tree.symbol, tree.symbol >= 0
-    is_terminal = there & (symbol < tables.n_terminals)
+    symbol, there = tree.symbol, tree.symbol >= 0
+    symbols, edges = take(tables.symbols, symbol), take(tables.edges, tree.edge)
+    is_terminal = tables.is_terminal(symbol)
     template, fine = _fine_poses(tables, symbol, state)
-    own = jax.vmap(transform)(
-        Pose(symbols.scale[symbol], symbols.rotation[symbol]).matrix, fine[:, 2:]
-    )
-    brick = tree.place + symbols.center_offset[symbol]
+    own = jax.vmap(transform)(Pose(symbols.scale, symbols.rotation).matrix, fine[:, 2:])
+    brick = tree.place + symbols.center_offset
     leaves = brick + jnp.where(is_terminal[:, None], own + shift, 0)
     evidence = jnp.where(is_terminal, evidence, 0)
 
-    usual = tables.edges.mean[tree.edge] + symbols.center_offset[symbol]
-    usual = jnp.where((tables.edges.alternatives[tree.edge] > 0)[:, None], 0, usual)
+    usual = jnp.where((edges.alternatives > 0)[:, None], 0, edges.mean + symbols.center_offset)
 
     def to_parents(values: Array) -> Array:
         return jax.ops.segment_sum(values, tree.parent, tables.nodes)  # The root's -1 is dropped.
@@ -130,14 +138,15 @@ def posed(
         return jnp.where(parts > 0, mean, leaves), evidence + to_parents(score + tree.log_prior)
 
     center, score = jax.lax.fori_loop(0, tables.depth, pass_up, (leaves, evidence))
+    center, brick = lattice.in_picture(tree.level, jnp.stack([center, brick]))
     return PosedTree(
         tree=tree,
-        center=lattice.in_picture(tree.level, center),
-        brick=lattice.in_picture(tree.level, brick),
+        center=center,
+        brick=brick,
         fine_scale=fine[:, 0],
         fine_rotation=fine[:, 1],
         template=template,
-        score=jnp.where(is_terminal, evidence / symbols.weight[symbol], score),
+        score=jnp.where(is_terminal, evidence / symbols.weight, score),
         spread=jnp.zeros_like(score),
     )
 
@@ -147,12 +156,12 @@ def _fine_poses(
 ) -> tuple[Array, Float[Array, "node 4"]]:
     """Each terminal's template, and its own scale, rotation, and offset in rows and columns."""
     template, fine = jnp.full_like(symbol, -1), jnp.tile(jnp.eye(4)[0], (len(symbol), 1))
-    for group, first in zip(tables.groups, tables.group_starts, strict=True):
-        grid, members, templates = group.evidence.poses, len(group.matrices), group.n_templates
+    for group, (first, after) in zip(tables.groups, tables.group_spans, strict=True):
+        grid, templates = group.evidence.poses, group.n_templates
         centers = centred_bank(grid).centers
         pairs = np.array([(s, r) for s in grid.scales for r in grid.rotations])
         table = np.hstack([pairs.repeat(len(grid.offsets), axis=0), centers - centers[0]])
-        inside = (symbol >= first) & (symbol < first + members)
+        inside = (symbol >= first) & (symbol < after)
         template = jnp.where(inside, state % templates, template)
         fine = jnp.where(inside[:, None], jnp.take(table, state // templates, 0, mode="clip"), fine)
     return template, fine

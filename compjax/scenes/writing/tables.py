@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from compjax.core.logs import safe_log
-from compjax.core.pytrees import is_traced
+from compjax.core.pytrees import is_traced, take
 from compjax.evidence.interface import BaseEvidence
 from compjax.front_ends.base import AbstractFrontEnd
 from compjax.scenes.writing.conventions import USUAL, Conventions
@@ -127,6 +127,20 @@ class Geometry(NamedTuple):
         return replace(tables, edges=edges, symbols=symbols, crowds=tables.terminals > 1)
 
 
+class Room(NamedTuple):
+    """How much of some padded tables is in use. Spare roots are -1, and spare symbols no objects.
+
+    Attributes:
+        group_edges: The first symbol of each group, and then the number of terminals.
+        rows: For each symbol that is a terminal, its place among all the groups' members; or -1.
+    """
+
+    n_edges: Int[np.ndarray, ""]
+    n_roots: Int[np.ndarray, ""]
+    group_edges: Int[np.ndarray, " group_edge"] | None
+    rows: Int[np.ndarray, " symbol"]
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Group:
@@ -162,7 +176,9 @@ class Tables:
         terminals: The most terminals in one.
         depth: The most generations below a root.
         crowds: Whether some terminal can lose evidence to a sibling.
+        upright: Whether no part turns against its root.
         factors: The `Factors` of the grammar's constraints, if it has any.
+        room: What `with_room` has padded, or None.
     """
 
     front_end: AbstractFrontEnd | None
@@ -177,18 +193,36 @@ class Tables:
     terminals: int = _static()
     depth: int = _static()
     crowds: bool = _static()
+    upright: bool = _static()
     conventions: Conventions = _static()  # noqa: RUF009
     factors: Any = None  # `factors.py` builds on this module, so its type is not imported.
+    room: Room | None = None
 
     @property
-    def n_terminals(self) -> int:
-        """The number of symbols that are terminals."""
-        return sum(len(group.matrices) for group in self.groups)
+    def n_terminal_maps(self) -> int:
+        """The number of symbols that are terminals; or with `room`, of those that might be."""
+        return len(self.room.rows) if self.room else self.group_spans[-1][1]
 
     @property
-    def group_starts(self) -> list[int]:
-        """The number of the first symbol in each group."""
-        return [0, *itertools.accumulate(len(group.matrices) for group in self.groups[:-1])]
+    def group_spans(self) -> list[tuple[Any, Any]]:
+        """The number of the first symbol in each group, and of the one after its last."""
+        counts = itertools.accumulate(len(group.matrices) for group in self.groups)
+        edges: Any = self.room.group_edges if self.room else [0, *counts]
+        return [(edges[index], edges[index + 1]) for index in range(len(self.groups))]
+
+    @property
+    def n_roots(self) -> Any:
+        """How many of `roots` are in use."""
+        return self.room.n_roots if self.room else len(self.roots)
+
+    def is_terminal(self, symbol: Any) -> Any:
+        """Whether each of some symbols, which may be missing, is a terminal."""
+        return (symbol >= 0) & (take(self.symbols.roles, symbol) == 0)
+
+    def without_evidence(self) -> "Tables":
+        """All that lies above the terminals' maps, so that other evidence shares its programs."""
+        room = self.room and self.room._replace(group_edges=None)
+        return replace(self, front_end=None, groups=(), room=room)
 
     def log_priors(self, turns: ArrayLike) -> tuple[Float[Array, " symbol"], Array]:
         """What a brick adds to log P0(x) / P0(off) as a root, and what it adds when it is named.
@@ -238,6 +272,7 @@ def tabulate(kinds: Mapping[str, Any], structure: Structure) -> Tables:
         terminals=terminals,
         depth=max(symbol.depth for symbol in symbols),
         crowds=terminals > 1 and bool((stacked.allowance[stacked.is_point] < 1).any()),
+        upright=not stacked.rotation.any(),
         conventions=conventions,
     )
 

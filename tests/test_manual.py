@@ -92,7 +92,7 @@ def test_the_readme_lists_every_page():
 
 def test_the_reference_has_every_public_package():
     listed = [x for x in REFERENCE if x.islower()]
-    exported = [x for x in (*cj.__all__, *cj._ON_DEMAND) if inspect.ismodule(getattr(cj, x))]
+    exported = [x for x in (*cj.__all__, *cj._MODULES) if inspect.ismodule(getattr(cj, x))]
     assert {f"compjax.{name}" for name in exported} <= set(listed) == set(interface.PACKAGES)
 
 

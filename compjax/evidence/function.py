@@ -106,7 +106,9 @@ class Evidence(WindowEvidence):
                 f"{self!r} must give one log-ratio for a window of shape {window.shape}, "
                 f"but gives shape {found.shape}"
             )
-        found = jnp.where(found < IMPOSSIBLE, IMPOSSIBLE, found).ravel()  # A maximum may drop a NaN.
+        found = jnp.where(
+            found < IMPOSSIBLE, IMPOSSIBLE, found
+        ).ravel()  # A maximum may drop a NaN.
         return jnp.where(self.takes_mask | visible.all(), found, 0)
 
     def freed(self) -> Free:

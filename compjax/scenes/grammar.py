@@ -1,6 +1,5 @@
 """A grammar: the prior over scenes."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,9 +17,10 @@ from compjax.core.pytrees import is_traced
 from compjax.front_ends.base import AbstractFrontEnd
 from compjax.io.storage import Supplied, storable
 from compjax.io.validation import whole_number
-from compjax.scenes.chart.lattice import Lattice, Rotations, lay_out, searched_poses
+from compjax.scenes.chart.lattice import Lattice, Rotations, searched_poses
 from compjax.scenes.chart.layouts import Summation
 from compjax.scenes.chart.pictures import as_batches, prepared
+from compjax.scenes.chart.tiling import lay_out
 from compjax.scenes.constraints.constraining import (
     observed_values,
     possible_values,
@@ -42,7 +42,7 @@ from compjax.scenes.writing.conventions import USUAL, Conventions
 from compjax.scenes.writing.kinds import Composition, Kind, terminals_of
 from compjax.scenes.writing.motion import Motion, checked_motion
 from compjax.scenes.writing.room import with_room
-from compjax.scenes.writing.symbols import Symbol, reaches
+from compjax.scenes.writing.symbols import Symbol, largest_radius, reaches
 from compjax.scenes.writing.tables import Geometry, Tables, tabulate
 from compjax.scenes.writing.viewer import Viewer, viewer_of
 from compjax.scenes.writing.weights import Structure, structure_of
@@ -379,8 +379,7 @@ class Grammar:
         self, scales: Sequence[float], rotations: Rotations, mirror: bool
     ) -> tuple[Pose, ...]:
         """The levels of a search."""
-        radius = max(math.hypot(*symbol.extent) / 2 for symbol in self.symbols if symbol.is_object)
-        return searched_poses(scales, rotations, mirror, radius)
+        return searched_poses(scales, rotations, mirror, largest_radius(self.symbols))
 
     def lattice(
         self, shape: Sequence[int], poses: tuple[Pose, ...], exact: bool = False

@@ -15,7 +15,9 @@ from compjax.core.compiling import is_eager, runs_at_once, side_by_side, stage
 from compjax.core.images import Images, Picture, check_maskable_picture
 from compjax.core.poses import Pose
 from compjax.core.pytrees import take
+from compjax.inference.scenes.coarse import CoarseToFine
 from compjax.inference.scenes.search import (
+    FIRST_CAPACITY,
     Roots,
     as_parse,
     search_evidence,
@@ -24,9 +26,10 @@ from compjax.inference.scenes.search import (
 )
 from compjax.io.validation import whole_number
 from compjax.scenes import Grammar, Parse
-from compjax.scenes.chart.lattice import Lattice, Rotations, tiles_at_once
+from compjax.scenes.chart.lattice import Lattice, Rotations
 from compjax.scenes.chart.pictures import Seen, as_batches, on_lattice, prepared
 from compjax.scenes.chart.terminals import score_terminals
+from compjax.scenes.chart.tiling import tiles_at_once
 from compjax.scenes.writing.tables import Tables
 
 
@@ -128,8 +131,15 @@ def best_parses(
     # A batch needs a program of its own, and gains only where one picture leaves the device idle.
     at_once = max(tiles_at_once() // len(lattice.level), 1)
     if len(batch) == 1 or (at_once == 1 and is_eager(tables, inputs)):
-        each = [(tables, lattice, *take(inputs, i), max_objects) for i in range(len(batch))]
-        found = _stacked([side_by_side(_search_picture, *arguments) for arguments in each])
+        has_few = n_objects is None and max_objects <= FIRST_CAPACITY
+        may_skip = has_few and runs_at_once(tables, inputs)
+        coarse = CoarseToFine.of(grammar, poses, lattice) if may_skip else None
+
+        def search(picture: Seen, least: Any, count: Any) -> tuple[Roots, Array]:
+            whole = partial(side_by_side, _search_picture, tables, lattice, picture, least, count)
+            return (coarse and coarse.search(picture, least, max_objects)) or whole(max_objects)
+
+        found = _stacked([search(*take(inputs, i)) for i in range(len(batch))])
     else:
         width = at_once if is_eager(tables, inputs) else len(batch)  # Or sharding would be lost.
         found = _search_batch(tables, lattice, inputs, max_objects=max_objects, width=width)

@@ -78,11 +78,9 @@ def find_peaks(
         """Merge one symbol's peaks into the `capacity` highest so far, and count them."""
         old_heights, old_roots, n_passing, n_wanted = so_far
         symbol = take(tables.roots, number)
-        own, odds = take(symbols, symbol), chart.odds(symbol)
-        # The chart takes correlated parts as independent, so a tree may score above it.
-        upper_bound = odds + own.correlation + (0 if chart.is_guided else own.log_bound)
-        passes = upper_bound > jnp.where(own.is_object, threshold, 0)
-        wanted = is_peak(odds) & possible(odds) & (passes | (own.is_object & (n_objects > 0)))
+        odds, upper_bound, least = upper_bounds(chart, symbol, threshold)
+        passes, is_forced = upper_bound > least, take(symbols.is_object, symbol) & (n_objects > 0)
+        wanted = is_peak(odds) & possible(odds) & (passes | is_forced)
         heights = jnp.where(wanted, upper_bound, IMPOSSIBLE).ravel()
         top, index = jax.lax.top_k(jnp.concatenate([old_heights, heights]), capacity)
         old_symbol, old_cell = take(old_roots, jnp.minimum(index, capacity - 1))
@@ -94,6 +92,14 @@ def find_peaks(
     _, roots, n_passing, n_wanted = jax.lax.fori_loop(0, tables.n_roots, merge, nothing)
     count = jnp.minimum(n_passing + _FORCED_PEAKS * jnp.maximum(n_objects, 0), n_wanted)
     return chart, Peaks(*roots, count)
+
+
+def upper_bounds(chart: Chart, symbol: Array, threshold: ArrayLike) -> tuple[Array, Array, Array]:
+    """The maps of a root's odds and of the most that it can score; and the least that it must."""
+    own, odds = take(chart.tables.symbols, symbol), chart.odds(symbol)
+    # The chart takes correlated parts as independent, so a tree may score above it.
+    bounds = odds + own.correlation + (0 if chart.is_guided else own.log_bound)
+    return odds, bounds, jnp.where(own.is_object, threshold, 0)
 
 
 def thinned(lattice: Lattice, peaks: Peaks, most: int, capacity: int) -> Peaks:

@@ -13,10 +13,17 @@ from compjax.core.compiling import stage
 from compjax.core.poses import Pose
 from compjax.core.pytrees import take
 from compjax.inference.fit import FitWarning
-from compjax.inference.scenes.proposals import Proposals, find_peaks, search_few_peaks, search_peaks
+from compjax.inference.scenes.proposals import (
+    Peaks,
+    Proposals,
+    find_peaks,
+    search_few_peaks,
+    search_peaks,
+)
 from compjax.inference.scenes.selection import ANY_NUMBER, select
 from compjax.io.validation import whole_number
 from compjax.scenes import Grammar, Parse
+from compjax.scenes.chart.inside import Chart
 from compjax.scenes.chart.lattice import Lattice, count_turns
 from compjax.scenes.chart.terminals import TerminalMaps
 from compjax.scenes.posterior.interpretation import interpret
@@ -53,9 +60,7 @@ def search_evidence(
     max_objects: int,
 ) -> tuple[Roots, Array]:
     """The best roots for one picture's evidence, and whether all had room."""
-    capacity = max(_PEAKS_PER_OBJECT * max_objects, _LEAST_PEAKS)
-    above = tables.without_evidence(), lattice.without_evidence()
-    chart, peaks = find_peaks(*above, evidence.log_ratio, threshold, n_objects, capacity=capacity)
+    chart, peaks = chart_and_peaks(tables, lattice, evidence, threshold, n_objects, max_objects)
     is_small = tables.room and tables.choices <= _FEW_CHOICES and max_objects <= FIRST_CAPACITY
     proposals = (search_few_peaks if is_small else search_peaks)(chart, peaks, keep=_TREES_PER_PEAK)
     is_object = tables.symbols.is_object
@@ -63,6 +68,20 @@ def search_evidence(
     trees, on, gains, complete = _choose(is_object, evidence.log_ratio, proposals, *limits)
     posed = likeliest_poses(chart._replace(tables=tables), evidence.state, trees, on)
     return Roots(posed, on, gains), complete
+
+
+def chart_and_peaks(
+    tables: Tables,
+    lattice: Lattice,
+    evidence: TerminalMaps,
+    threshold: Any,
+    n_objects: Any,
+    max_objects: int,
+) -> tuple[Chart, Peaks]:
+    """`find_peaks`, with room for the peaks of so many objects."""
+    capacity = max(_PEAKS_PER_OBJECT * max_objects, _LEAST_PEAKS)
+    above = tables.without_evidence(), lattice.without_evidence()
+    return find_peaks(*above, evidence.log_ratio, threshold, n_objects, capacity=capacity)
 
 
 @stage("glue", static=("max_objects",))

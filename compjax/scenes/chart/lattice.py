@@ -5,7 +5,6 @@ All levels are cut into tiles of one size, and a *map* is an array with a value 
 each tile. Which tiles there are is data, so pictures of many sizes share one compiled program.
 """
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -19,18 +18,13 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from compjax.core.compiling import computed_once
-from compjax.core.hardware import chunk_values
 from compjax.core.poses import Pose, transform
 from compjax.core.pytrees import take
-from compjax.io.validation import size_text
 
 Rotations = Sequence[float] | Literal["any"]
 
-MAX_CELLS = 2**28  # One map of so many takes 1 GB.
 MAX_LEVELS = 8192
 
-TILE = 32  # Larger tiles spend less on their margins, and more on empty cells at a level's edge.
-_TILE_VALUES, _CPU_TILES = 2**20, 4  # About what the work on a tile holds; and what fits the cache.
 # With "any" rotation, a step moves the rim of the largest object by about this many cells. Finer
 # steps match better, and time grows with their number.
 _RIM_STEP, _FEWEST_ANGLES, _MOST_ANGLES = 2.4, 12, 72
@@ -57,6 +51,14 @@ class Levels(NamedTuple):
     across: Int[Array, " level"]
 
 
+class Sample(NamedTuple):
+    """Cells that are spread over all levels, each of which stands for `weight` cells."""
+
+    level: Int[Array, " cell"]
+    place: Int[Array, "cell 2"]
+    weight: Float[Array, " cell"]
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Lattice:
@@ -77,6 +79,7 @@ class Lattice:
         turned: Whether there is then a level that is not upright.
         upright: Whether it is known that no level turns.
         is_plain: Whether it is known that the only level is the picture itself.
+        sample: Where tiles are left out, the cells from which each level's contrast is measured.
     """
 
     levels: Levels
@@ -93,10 +96,11 @@ class Lattice:
     turned: bool = field(metadata={"static": True})
     upright: bool = field(default=False, metadata={"static": True})
     is_plain: bool = field(default=False, metadata={"static": True})
+    sample: Sample | None = None
 
     def without_evidence(self) -> "Lattice":
         """Without what only the terminals' scores depend on, so that more share a program."""
-        return replace(self, zooms=(1.0,), turned=False, is_plain=False)
+        return replace(self, zooms=(1.0,), turned=False, is_plain=False, sample=None)
 
     def cells_of(self, corner: Int[Array, " 2"]) -> Int[Array, "side side 2"]:
         """The (row, column) of each cell of a tile."""
@@ -234,101 +238,6 @@ def count_turns(poses: Sequence[Pose]) -> int:
     return len({(pose.rotation, pose.mirrored) for pose in poses})
 
 
-def tiles_at_once() -> int:
-    """How many tiles suit the default device."""
-    return max(chunk_values(_CPU_TILES * _TILE_VALUES) // _TILE_VALUES, 1)
-
-
-def lay_out(
-    shape: tuple[int, ...],
-    poses: tuple[Pose, ...],
-    stride: int,
-    poses_templates: bool,
-    exact: bool = False,
-    least: tuple[float, ...] = (0, 0),
-) -> Lattice:
-    """The lattice over a picture, in NumPy.
-
-    Args:
-        shape: The picture's rows and columns.
-        poses: The levels.
-        stride: The side of a cell, in a level's pixels.
-        poses_templates: Whether templates are resampled for each level, and not the picture.
-        exact: Fit the arrays to this picture. Otherwise they have one of a few sizes.
-        least: A level with fewer rows or columns of cells could hold nothing, and gets none.
-    """
-    return _laid_out(shape, poses, stride, poses_templates, exact, least, tiles_at_once())
-
-
-@functools.lru_cache(maxsize=64)
-def _laid_out(
-    shape: tuple[int, ...],
-    poses: tuple[Pose, ...],
-    stride: int,
-    poses_templates: bool,
-    exact: bool,
-    least: tuple[float, ...],
-    most: int,
-) -> Lattice:
-    grids = [_grid(shape, pose) for pose in poses]
-    grids = [(matrix, at, size * (size // stride >= least).all()) for matrix, at, size in grids]
-    cells = np.array([size // stride for *_, size in grids])
-    if cells.prod(axis=1, dtype=float).sum() > MAX_CELLS:
-        raise ValueError(
-            f"a picture of {size_text(shape)} at {len(poses):,} scales and angles is over the "
-            f"limit of {MAX_CELLS:,} places; shrink it, or search fewer"
-        )
-    longest = max(int(cells.max()), 1)
-    side = math.ceil(longest / math.ceil(longest / TILE)) if exact else TILE
-    counts = -(-cells // side)
-    level = np.repeat(range(len(poses)), counts.prod(axis=1))
-    corner = side * np.concatenate([np.indices(count).reshape(2, -1).T for count in counts])
-    matrix, origin, size = map(np.array, zip(*grids, strict=True))
-    # A tile is kept if the upright box around it reaches into the picture.
-    middle = np.einsum("tij,tj->ti", matrix[level], (corner + side / 2) * stride) + origin[level]
-    half = np.abs(matrix[level]).sum(axis=2) * side * stride / 2
-    kept = ((middle + half > 0) & (middle - half < shape)).all(axis=1)
-
-    # The directory is twice as long as the other arrays, and must list the dropped tiles too.
-    needed = max(int(kept.sum()), -(-len(kept) // 2), len(poses))
-    capacity = needed if exact else _bucket(needed)
-    chunk = min(capacity, most)
-    capacity = -(-capacity // chunk) * chunk
-
-    def padded(values: Any, length: int = capacity) -> Any:
-        return np.resize(values, (length, *np.shape(values)[1:]))
-
-    first = np.cumsum(counts.prod(axis=1)) - counts.prod(axis=1)
-    scale, rotation, mirrored = zip(*poses, strict=True)
-    levels = Levels(
-        scale=padded(scale),
-        rotation=padded(rotation),
-        mirrored=padded(mirrored),
-        matrix=padded(matrix),
-        origin=padded(origin),
-        size=padded(size),
-        first=padded(first),
-        across=padded(counts[:, 1]),
-    )
-    scales = [pose.scale for pose, own in zip(poses, cells, strict=True) if own.all()]
-    return Lattice(
-        levels=levels,
-        directory=padded(np.where(kept, np.cumsum(kept) - 1, -1), 2 * capacity),
-        level=padded(level[kept]),
-        corner=padded(corner[kept]),
-        count=_on_host(kept.sum()),
-        picture=_on_host(shape),
-        turns=_on_host(count_turns(poses)),
-        stride=stride,
-        side=side,
-        chunk=chunk,
-        zooms=_octave_tops(scales) if poses_templates and scales else (1.0,),
-        turned=poses_templates and any(pose.rotation % 180 for pose in poses),
-        upright=not any(pose.rotation for pose in poses),
-        is_plain=poses_templates and poses == (Pose(),),
-    )
-
-
 def squares(
     levels: Levels,
     count: int,
@@ -358,18 +267,18 @@ def squares(
     tiles = np.arange(max(n_levels * each, capacity))
     corners = side * np.column_stack(np.divmod(tiles % each, across))
     tiled = levels._replace(
-        size=_on_host(np.full((n_levels, 2), across * side * stride)),
-        first=_on_host(each * np.arange(n_levels)),
-        across=_on_host(np.full(n_levels, across)),
+        size=on_host(np.full((n_levels, 2), across * side * stride)),
+        first=on_host(each * np.arange(n_levels)),
+        across=on_host(np.full(n_levels, across)),
     )
     return Lattice(
         levels=tiled,
-        directory=_on_host(tiles),
-        level=_on_host(tiles // each % n_levels),
-        corner=_on_host(corners),
-        count=_on_host(count * each),
-        picture=_on_host(picture),
-        turns=_on_host(1),
+        directory=on_host(tiles),
+        level=on_host(tiles // each % n_levels),
+        corner=on_host(corners),
+        count=on_host(count * each),
+        picture=on_host(picture),
+        turns=on_host(1),
         stride=stride,
         side=side,
         chunk=chunk,
@@ -384,7 +293,7 @@ def levels_about(
     """Levels for `squares`, from the middle of each and its step of one cell, which may stretch."""
     step: Any = matrix
     area = abs(step[:, 0, 0] * step[:, 1, 1] - step[:, 0, 1] * step[:, 1, 0])
-    unused = _on_host(np.zeros(len(area)))
+    unused = on_host(np.zeros(len(area)))
     return Levels(
         scale=area**0.5 / stride,
         rotation=unused,
@@ -397,31 +306,6 @@ def levels_about(
     )
 
 
-def _on_host(values: Any) -> Any:
+def on_host(values: Any) -> Any:
     """A NumPy array for a field that holds a JAX array under `jit`."""
     return np.asarray(values)
-
-
-def _grid(shape: tuple[int, ...], pose: Pose) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The matrix, origin and size of the box that holds the picture in a level's frame."""
-    corners = np.indices((2, 2)).reshape(2, -1).T * shape @ pose.turn / pose.scale
-    size = np.floor(np.ptp(corners, axis=0) + 1e-9).clip(max=MAX_CELLS).astype(int)
-    matrix = pose.scale * pose.turn
-    return matrix, matrix @ corners.min(axis=0), size
-
-
-def _octave_tops(scales: Sequence[float]) -> tuple[float, ...]:
-    """Some of the scales, rising, such that each of the others is within an octave below one."""
-    tops = [max(scales)]
-    for scale in sorted(scales, reverse=True):
-        if scale < tops[0] / 2:
-            tops.insert(0, scale)
-    return tuple(tops)
-
-
-def _bucket(tiles: int) -> int:
-    """`tiles`, rounded up: widely while compiling costs more than empty room, and then finely."""
-    capacity = 4
-    while capacity < tiles:
-        capacity = capacity * 8 if capacity < 2048 else capacity * 3 // 2
-    return capacity

@@ -15,6 +15,7 @@ from compjax.scenes.chart.lattice import Lattice
 # Padding costs little beside the search, so its steps are wide: few sizes then need a compilation.
 _SIDES = (256, 1024, *(2**power for power in range(11, 27)))
 _SQUARE_UP_TO = 1024  # Up to here, tall and wide pictures are padded to the same square.
+_SAMPLES_AT_ONCE = 16
 _OCTAVES = 7  # Down to 1/64 of each side. Coarser levels are sampled from the last.
 
 
@@ -67,7 +68,7 @@ class _Pyramid(NamedTuple):
         side, levels, samples = lattice.side, lattice.levels, self.stride // shrink
         octaves, stored = jax.vmap(_mipmap, -1, (0, None))(planes)
 
-        def pooled(level: Array, corner: Array) -> tuple[Array, Array]:
+        def pooled(level: Array, corner: Array, side: int = side) -> tuple[Array, Array]:
             octave = _nearest_octave(levels.scale[level] * shrink)
             factor, own_size = 1 << octave, levels.size[level] // shrink
             steps = jnp.arange(-pixel_margin, side * samples + pixel_margin)
@@ -85,7 +86,13 @@ class _Pyramid(NamedTuple):
             return pool(jnp.stack(pixels), corner * samples, own_size)
 
         raw, shares = lattice.map(jax.vmap(pooled))
-        contrast = jax.ops.segment_sum(shares * lattice.used, lattice.level, len(levels.scale))
+        shares, owners = shares * lattice.used, lattice.level
+        if (sample := lattice.sample) is not None:
+            of_cells = jax.lax.map(
+                lambda x: pooled(*x, 1)[1], sample[:2], batch_size=_SAMPLES_AT_ONCE
+            )
+            shares, owners = of_cells * sample.weight, sample.level
+        contrast = jax.ops.segment_sum(shares, owners, len(levels.scale))
 
         def normalised(level: Array, corner: Array) -> Array:
             size = levels.size[level] // self.stride

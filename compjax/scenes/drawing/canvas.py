@@ -13,8 +13,8 @@ from compjax.core.compiling import stage
 from compjax.core.images import MAX_SCAN_PIXELS
 from compjax.core.poses import Pose
 from compjax.io.validation import size_text, whole_number
-from compjax.scenes.chart.lattice import lay_out
 from compjax.scenes.chart.subtrees import Tree
+from compjax.scenes.chart.tiling import lay_out
 from compjax.scenes.drawing.painting import (
     check_can_be_sampled,
     draw_from_prior,

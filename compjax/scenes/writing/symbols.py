@@ -5,6 +5,7 @@ those names an OR over its kind's symbols, so the parser itself deals in shifts 
 """
 
 import itertools
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import ModuleType
@@ -336,3 +337,8 @@ def _with_totals(symbol: Symbol, children: list[Symbol], join: Any = sum) -> Sym
         depth=1 + max(child.depth for child in children),
         correlation=join(child.correlation for child in children),
     )
+
+
+def largest_radius(symbols: Sequence[Symbol]) -> float:
+    """Half the diagonal of the largest object, in cells."""
+    return max(math.hypot(*symbol.extent) / 2 for symbol in symbols if symbol.is_object)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real
 
-from compjax.core.chunking import padded_length, padded_sides
+from compjax.core.chunking import padded_sides
 from compjax.core.matching import einsum
 from compjax.front_ends.base import USUAL_PATCHES
 from compjax.front_ends.function import Network
@@ -27,6 +27,7 @@ _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 _CLOSE_DEPTH = 9
 _MOST_PATCHES = 64  # Along a side.
+_CANVAS_STEP = 16  # Each size of canvas has a program of its own.
 _LEAST_PADDED = 256  # Smaller pictures share one program, since resizing them costs so little.
 
 
@@ -93,7 +94,7 @@ class Dinov2(Network):
         grid = np.array(patch_grid(shape[0], shape[1], self.tokens), np.int32)
         padded = padded_sides(picture, _LEAST_PADDED).astype(np.float32)
         least = math.isqrt(self.tokens)
-        canvas = tuple(padded_length(n, least) for n in grid)
+        canvas = tuple(_CANVAS_STEP * math.ceil(max(n, least) / _CANVAS_STEP) for n in grid)
         patches = _patches(padded, size, grid, canvas, self.tokens)
         return _transformer(weights, patches, grid), grid
 
@@ -266,15 +267,20 @@ def _encoded(
 def _attention(
     projected: Float[Array, "token 3*channel"], visible: Bool[Array, " token"]
 ) -> Float[Array, "token channel"]:
-    def head(own: Array) -> Array:
+    def head(own: tuple[Array, ...]) -> Array:
         query, key, value = own
-        logits = einsum("qd,kd->qk", query / math.sqrt(query.shape[-1]), key)
-        logits = jnp.where(visible[None], logits, -jnp.inf)
+        logits = einsum("qd,dk->qk", query, key)
         odds = jnp.exp(logits - jax.lax.stop_gradient(logits.max(axis=1, keepdims=True)))
-        return einsum("qk,kd->qd", odds, value) / odds.sum(axis=1, keepdims=True)
+        sums = einsum("qk,kd->qd", odds, value)
+        return sums[:, :-1] / sums[:, -1:]
 
-    heads = projected.reshape(len(projected), 3, _HEADS, -1).transpose(2, 1, 0, 3)
-    return jax.lax.map(head, heads).swapaxes(0, 1).reshape(len(projected), -1)
+    # Masking and summing the logits would each cost a pass over them. So a hidden token takes the
+    # first one's key and a value of 0, and a last column of ones gives the sums.
+    query, key, value = projected.reshape(len(projected), 3, _HEADS, -1).transpose(1, 2, 0, 3)
+    key = jnp.where(visible[None, :, None], key, key[:, :1]).swapaxes(1, 2)
+    value = jnp.pad(value, [(0, 0), (0, 0), (0, 1)], constant_values=1) * visible[None, :, None]
+    mixed = jax.lax.map(head, (query / math.sqrt(query.shape[-1]), key, value))
+    return mixed.swapaxes(0, 1).reshape(len(projected), -1)
 
 
 def _affine(map: _Affine, x: Float[Array, "token input"]) -> Float[Array, "token output"]:

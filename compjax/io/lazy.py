@@ -67,9 +67,9 @@ def read_ahead(items: Iterable[Item]) -> Iterator[Item]:
             yield ready.pop()
 
 
-def in_threads(function: Callable[[Any], Item], items: Sequence[Any]) -> Iterator[Item]:
+def in_threads(function: Callable[[Any], Item], items: Iterable[Any]) -> Iterator[Item]:
     """`map`, with an item under way on each core."""
-    if len(items) == 1:
+    if isinstance(items, Sequence) and len(items) == 1:
         yield function(items[0])
         return
     work, cores = _as_in_this_thread(function), min(n_cores(), _MOST_THREADS)

@@ -1,5 +1,8 @@
 """EM for a grammar, from one state to the next."""
 
+import functools
+import itertools
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,11 +21,12 @@ from compjax.inference.fit import Status, stepwise_settled, stepwise_weight
 from compjax.inference.grammars.checkpoints import GrammarCheckpoint, with_front_end
 from compjax.inference.grammars.correlations import joint_kinds
 from compjax.inference.grammars.counts import Counts
-from compjax.inference.grammars.examples import Examples
+from compjax.inference.grammars.examples import Example, Examples
 from compjax.inference.grammars.expectation import blank_counts, e_step
 from compjax.inference.grammars.maximisation import log_prior, m_step
 from compjax.inference.perturbation.fitting import checked_run
 from compjax.inference.perturbation.loop import default_tolerance, perturbation_loop
+from compjax.io.lazy import in_threads
 from compjax.scenes import Grammar
 from compjax.scenes.chart.lattice import Unbounded
 from compjax.scenes.chart.layouts import Summation
@@ -173,13 +177,14 @@ class EM:
 
     def _e_step(self, grammar: Grammar, chosen: Sequence[int], step: int) -> Counts:
         """The counts of some examples, summed over their batches in float64."""
-        mesh, tables, total = self.mesh, self._tables(grammar), None
+        mesh, tables = self.mesh, self._tables(grammar)
         n_devices = 1 if mesh is None else mesh.size
         each = min(_EXAMPLES_A_DEVICE, -(-len(chosen) // n_devices))
         origins, summation = self.start.tables.edges.middle, Summation.of(grammar.symbols, tables)
         options: Any = {"learns_templates": "templates" in self.learn, "mesh": mesh}
         options |= {"width": None if on_cpu(mesh) else each, "summation": summation}
-        for batch in self.examples.batches(chosen, each * n_devices):
+
+        def of_batch(batch: Example) -> Counts:
             pictures = batch.picture
             if mesh is not None:
                 batch = _sharded(batch, NamedSharding(mesh, PartitionSpec(mesh.axis_names)))
@@ -189,19 +194,36 @@ class EM:
                 cause = "no object of the grammar fits in it, at these poses and with its marks"
                 cause += f"; or {NO_DRAW_OBEYS}" * bool(grammar.constraints and summation.draws)
                 raise ImageError(int(pictures[possible(log_ratios).argmin()]), cause)
-            total = counts if total is None else jax.tree.map(np.add, total, counts)
-        assert total is not None
+            return counts
 
-        # The picture's edge cuts the prior short. What a blank picture's counts lack of the whole
-        # prior's stands for the objects that were cut, which is EM for truncated data.
-        limited = 0
-        for lattice, count in self.examples.blanks(chosen) if tables.depth else ():
-            total = total.plus(blank_counts(tables, origins, lattice, summation=summation), -count)
-            limited += count
-        if limited:
-            whole = blank_counts(tables, origins, Unbounded.blank(), summation=summation)
-            total = total.plus(whole._replace(log_ratio=0 * whole.log_ratio), limited)
+        # On a CPU each core takes a job, so the first step also compiles two programs at once.
+        batches = self.examples.batches(chosen, each * n_devices)
+        jobs = itertools.chain(
+            [partial(self._cut_off, tables, summation, chosen)],
+            (partial(of_batch, batch) for batch in batches),
+        )
+        done = (in_threads if mesh is None and on_cpu() else map)(operator.call, jobs)
+        corrections = next(done)
+        total = functools.reduce(partial(jax.tree.map, np.add), done)
+        for counts, times in corrections:
+            total = total.plus(counts, times)
         return total
+
+    def _cut_off(
+        self, tables: Tables, summation: Summation, chosen: Sequence[int]
+    ) -> list[tuple[Counts, int]]:
+        """Counts to add, and how many times, for the objects that the pictures' edges cut off.
+
+        They are what a blank picture's counts lack of the whole prior's: EM for truncated data.
+        """
+        blank = partial(blank_counts, tables, self.start.tables.edges.middle, summation=summation)
+        sizes = self.examples.blanks(chosen) if tables.depth else ()
+        terms = [(blank(lattice), -count) for lattice, count in sizes]
+        if terms:
+            whole = jax.device_get(blank(Unbounded.blank()))
+            limited = -sum(count for _, count in terms)
+            terms.append((whole._replace(log_ratio=0 * whole.log_ratio), limited))
+        return terms
 
     def _tables(self, grammar: Grammar) -> Tables:
         """A grammar's tables, with room for its windows to grow, so that shapes seldom change."""

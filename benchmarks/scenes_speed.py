@@ -3,6 +3,7 @@
 import resource
 import statistics
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -12,6 +13,7 @@ from scipy import ndimage
 
 import compjax as cj
 from compjax import models
+from compjax.inference.scenes import coarse
 from compjax.templates.frames import crop
 
 SCALES = (0.76, 0.87, 1, 1.15, 1.32)
@@ -80,7 +82,41 @@ def twelve_megapixels(data: Path, path: Path) -> Figures:
     model, picture = cj.load(path), scene(data, (3000, 4000))
     seconds = timed(model.parse, picture, SCALES)[1]
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    return {"3000x4000: s": seconds, "3000x4000: GB": gigabytes}
+    later = statistics.median(timed(model.parse, picture, SCALES)[1] for _ in range(3))
+    return {"3000x4000: s": seconds, "3000x4000: GB": gigabytes, "3000x4000, later: s": later}
+
+
+def mosaic(data: Path, seed: int) -> np.ndarray:
+    """Eleven megapixels of photographs, with a dozen faces of any size, some of them in noise."""
+    rng, photos = np.random.default_rng(seed), cj.io.read_images(data / "bsds68").images
+    wide = np.array([(x if len(x) < x.shape[1] else x.T)[:320, :480] for x in photos])
+    picture = rng.choice(wide, (9, 8)).swapaxes(1, 2).reshape(2880, 3840)
+    for face in rng.choice(portraits(data), 12, replace=False):
+        face = ndimage.zoom(face, rng.uniform(0.75, 1.3), order=1)
+        row, column = rng.integers(np.subtract(picture.shape, face.shape))
+        noise = rng.normal(0, rng.uniform(0, 0.15), face.shape)
+        picture[row : row + len(face), column : column + len(face)] = face + noise
+    return picture
+
+
+def coarse_to_fine(data: Path, path: Path) -> Figures:
+    """What the two looks keep of the objects that a search of everything finds."""
+    model, pictures = cj.load(path), [mosaic(data, seed) for seed in range(6)]
+    quick, seconds = zip(*(timed(model.parse, x, SCALES) for x in pictures), strict=True)
+    with mock.patch.object(coarse, "LEAST_TILES", np.inf):
+        full, longer = zip(*(timed(model.parse, x, SCALES) for x in pictures), strict=True)
+    gaps = []
+    for ours, right in zip(quick, full, strict=True):
+        scores = {(x.center, x.scale): x.score for x in ours.objects}
+        gaps += [abs(scores.get((x.center, x.scale), np.inf) - x.score) for x in right.objects]
+    kept = [gap for gap in gaps if gap < np.inf]
+    return {
+        "mosaics: times as fast": np.median(np.divide(longer, seconds)[1:]),
+        "mosaics: objects": len(gaps),
+        "mosaics: kept": len(kept),
+        "mosaics: others": sum(len(x.objects) for x in quick) - len(kept),
+        "mosaics: largest change of score": max(kept),
+    }
 
 
 def crowds(data: Path, path: Path) -> Figures:
@@ -98,6 +134,6 @@ def crowds(data: Path, path: Path) -> Figures:
 
 
 def bench_parsing(data: Path, out: Path) -> None:
-    for step in (train, parses, posteriors, many_sizes, twelve_megapixels, crowds):
+    for step in (train, parses, posteriors, many_sizes, twelve_megapixels, coarse_to_fine, crowds):
         for figure, value in in_new_process(step, data, out / "faces.cjx").items():
             report(figure, value)

@@ -148,10 +148,11 @@ def bench_test_digits(data: Path, out: Path) -> None:
 
 
 def bench_demo(data: Path, out: Path) -> None:
-    """`compjax demo` from an empty cache."""
+    """`compjax demo` from an empty cache, and then from a full one."""
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "compjax", "demo", "--quiet", "--out", f"{folder}/demo"]
         cold = os.environ | {"XDG_CACHE_HOME": folder}
         printed, seconds = timed(subprocess.check_output, command, env=cold, text=True)
+        report("demo, warm: s", timed(subprocess.check_output, command, env=cold)[1])
     report("demo: s", seconds)
     report("demo: purity", int(re.findall(r"(\d+)%", printed)[0]) / 100)

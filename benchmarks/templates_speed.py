@@ -177,5 +177,5 @@ def bench_em_step(data: Path, out: Path) -> None:
     report("share of that rate", direct_flops(model, images) / ours / rate, np.median)
     report("ten times the images", seconds["ten times the images"] / ours, np.median, target="11")
     for name, packed in (("512", batches), ("5120", many)):
-        memory = inference.em_step.lower(model, packed).compile().memory_analysis()
+        memory = jax.jit(inference.em_step).lower(model, packed).compile().memory_analysis()
         report(f"working memory for {name}: MB", memory.temp_size_in_bytes / 1e6)

@@ -7,12 +7,17 @@ from contextlib import contextmanager
 
 LAUNCHER = """
 import functools, itertools, os, signal
+import jax
 import jaxlib._jax as jaxlib
 from compjax.cli import main
 
 # Left alone, the collectives would listen on the address of the machine's name.
 gloo = jaxlib.make_gloo_tcp_collectives
 jaxlib.make_gloo_tcp_collectives = functools.partial(gloo, hostname="127.0.0.1")
+
+if "SHUTDOWN_SECONDS" in os.environ:  # How long a process that leaves waits for the rest.
+    patience = {"shutdown_timeout_seconds": int(os.environ["SHUTDOWN_SECONDS"])}
+    jax.distributed.initialize = functools.partial(jax.distributed.initialize, **patience)
 
 if "STOP" in os.environ:
     name, when = os.environ["STOP"].split()

@@ -140,8 +140,10 @@ def cropped_correlation_maps(
     total, energy = (sums[..., x, :].reshape(*sums.shape[:-3], -1) for x in (0, 1))
     # A transform spreads its rounding over the whole of each image.
     typical = jnp.tile(squares.mean(axis=(0, 1, 2)), places[1]) * height * width * channels
-    sums = slid(images, filters), total, energy, energy + typical[*[None] * (energy.ndim - 1)]
-    return _over_the_visible(filters, footprints, over_visible, *sums, flat)[:2]
+    product, rounded = slid(images, filters), energy + typical[*[None] * (energy.ndim - 1)]
+    return _over_the_visible(
+        filters, footprints, over_visible, product, total, energy, rounded, flat
+    )[:2]
 
 
 def _over_the_visible(

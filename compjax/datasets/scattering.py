@@ -2,9 +2,10 @@
 
 import jax
 import numpy as np
-from jaxtyping import ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from scipy import ndimage
 
+from compjax.core.compiling import stage
 from compjax.core.poses import Pose
 from compjax.io.conversion import as_images
 from compjax.io.validation import check_key
@@ -43,9 +44,7 @@ def scatter(
         )
     size = np.array(images.shape[1:])
     frame = tuple(size + 2 * shift)
-    pose_key, noise_key = jax.random.split(key)
-    draws = np.asarray(jax.random.uniform(pose_key, (len(images), 6), minval=-1))
-    grain = np.asarray(jax.random.normal(noise_key, (len(images), *frame)))
+    draws, grain = jax.device_get(_random_numbers(key, shape=(len(images), *frame)))
 
     scattered = np.empty(grain.shape, np.float32)
     for index, (turn, growth, *move, gain, offset) in enumerate(draws):
@@ -55,3 +54,10 @@ def scatter(
         ink = ndimage.affine_transform(images[index], matrix, origin, frame, order=1)
         scattered[index] = (ink + noise * grain[index]) * (110 + 50 * gain) + 50 + 20 * offset
     return scattered
+
+
+@stage("loops", static=("shape",))
+def _random_numbers(key: PRNGKeyArray, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    pose_key, noise_key = jax.random.split(key)
+    draws = jax.random.uniform(pose_key, (shape[0], 6), minval=-1)
+    return draws, jax.random.normal(noise_key, shape)

@@ -77,7 +77,7 @@ def _with_gradients(
         leaves, structure = jax.tree.flatten((tables, picture))
 
         def total(free: dict[int, Array]) -> tuple[Array, Array]:
-            own, seen = structure.unflatten([free.get(*pair) for pair in enumerate(leaves)])
+            own, seen = jax.tree.unflatten(structure, [free.get(*x) for x in enumerate(leaves)])
             maps = blank_maps(own, lattice)
             if is_blank is not True:
                 found = score_terminals(own, on_lattice(own.front_end, seen, lattice), lattice)

@@ -202,7 +202,8 @@ class EM:
             [partial(self._cut_off, tables, summation, chosen)],
             (partial(of_batch, batch) for batch in batches),
         )
-        done = (in_threads if mesh is None and on_cpu() else map)(operator.call, jobs)
+        mapped: Any = in_threads if mesh is None and on_cpu() else map
+        done = mapped(operator.call, jobs)
         corrections = next(done)
         total = functools.reduce(partial(jax.tree.map, np.add), done)
         for counts, times in corrections:

@@ -151,8 +151,8 @@ def _rehearse(tables: Tables, lattice: Lattice, picture: Seen, keys: PRNGKeyArra
     gains = np.zeros(_LEAST_SLOTS)
     state = ParseMoves().init(keys, 0, (trees, gains > 0, gains), (target,), {})
     _sample_block(target, state._replace(rng_key=keys[0]))  # A key's shape cannot stand for it.
-    limits = take(search_limits(0.0, None, 1), 0)
-    search_evidence(tables, lattice, evidence, *limits, FIRST_CAPACITY)
+    least, count = take(search_limits(0.0, None, 1), 0)
+    search_evidence(tables, lattice, evidence, least, count, FIRST_CAPACITY)
 
 
 def make_target(tables: Tables, lattice: Lattice, log_ratio: Array, counted: bool) -> Target:

@@ -99,8 +99,8 @@ class CoarseToFine:
         in_picture = np.einsum("pij,pj->pi", own.matrix, steps) + own.origin
         place, other = np.nonzero(_are_nearby(self.grammar, self.poses, level))
         near = take(lattice.levels, other)
-        steps = np.linalg.solve(near.matrix, (in_picture[place] - near.origin)[..., None])[..., 0]
-        return np.column_stack([other * _APART, steps / lattice.stride]), place
+        there = np.linalg.solve(near.matrix, (in_picture[place] - near.origin)[..., None])[..., 0]
+        return np.column_stack([other * _APART, there / lattice.stride]), place
 
     def _around(
         self, roots: np.ndarray, rank: np.ndarray, least: int
@@ -167,7 +167,7 @@ def _reaches(grammar: Grammar) -> tuple[float, float]:
     """In cells: how far a place's terminals may stand from it, and how much further they see."""
     tables, front = grammar.tables, grammar.front_end
     windows = [max(x.extent) / 2 for x in grammar.symbols if x.form == "terminal"]
-    box = (abs(tables.symbols.center_offset) + tables.symbols.upright_extent / 2).max()
+    box = float((abs(tables.symbols.center_offset) + tables.symbols.upright_extent / 2).max())
     reach = box - min(windows) + tables.depth * max(tables.reach) + _NEARBY + 1.5 * _BLOCK
     if front is None:
         return reach, 0

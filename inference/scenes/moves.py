@@ -224,7 +224,8 @@ def _as_clutter(chart: Chart, whole: Member, terminal: Array) -> Member:
     (symbol, cell), score = take((whole.bricks, whole.as_clutter), terminal)
     level, place = chart.lattice.locate(cell)
     first = np.arange(len(whole.bricks)) == 0
-    own = take(whole.candidates._replace(score=None, root=None), jnp.full(len(first), terminal))
+    of_the_whole: Any = {"score": None, "root": None}
+    own = take(whole.candidates._replace(**of_the_whole), jnp.full(len(first), terminal))
     candidates = own._replace(
         score=score,
         root=jnp.stack([symbol, cell]),

@@ -226,7 +226,8 @@ def _search_batch(
     """`width` pictures at a time."""
 
     def search(own: Any) -> Any:
-        return _search_picture(tables, lattice, *own, max_objects)
+        picture, least, count = own
+        return _search_picture(tables, lattice, picture, least, count, max_objects)
 
     is_whole = width >= len(batch[-1])
     return jax.vmap(search)(batch) if is_whole else jax.lax.map(search, batch, batch_size=width)

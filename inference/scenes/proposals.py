@@ -91,7 +91,7 @@ def find_peaks(
     nothing = jnp.full(capacity, IMPOSSIBLE, float), (jnp.zeros(capacity, int),) * 2, 0, 0
     _, roots, n_passing, n_wanted = jax.lax.fori_loop(0, tables.n_roots, merge, nothing)
     count = jnp.minimum(n_passing + _FORCED_PEAKS * jnp.maximum(n_objects, 0), n_wanted)
-    return chart, Peaks(*roots, count)
+    return chart, Peaks(roots[0], roots[1], count)
 
 
 def upper_bounds(chart: Chart, symbol: Array, threshold: ArrayLike) -> tuple[Array, Array, Array]:

@@ -1,5 +1,6 @@
 """One fit, as real processes: on one device, on four, in two processes, and killed."""
 
+import os
 import signal
 import socket
 import time
@@ -44,7 +45,7 @@ def assert_matches_plain(path):
 
 @pytest.mark.slow
 def test_a_second_run_finds_its_step_compiled(folder, start):
-    assert "cache hit for 'jit_em_step'" in start
+    assert "cache hit for 'jit__block_sums'" in start
     assert any((folder / "cache" / "compjax").iterdir())
 
 
@@ -83,6 +84,25 @@ def test_two_processes_match_one_and_the_first_writes(folder):
     assert_matches_plain(folder / "first.cjx")
     assert not (folder / "second.cjx").exists()
     assert cj.load(folder / "both.cjx").steps == 6
+
+
+@pytest.mark.slow
+def test_the_other_processes_stay_while_the_first_writes(folder):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    line = f"{FIT} --coordinator 127.0.0.1:{port} --processes 2 --out late.cjx --process-id"
+    patience = {"SHUTDOWN_SECONDS": "1"}
+    with (
+        processes.started(folder, f"{line} 0", STOP="SIGSTOP 1", **patience) as first,
+        processes.started(folder, f"{line} 1", **patience) as second,
+    ):
+        os.waitpid(first.pid, os.WUNTRACED)
+        time.sleep(3)
+        assert second.poll() is None
+        first.send_signal(signal.SIGCONT)
+        endings = [processes.ending(first), processes.ending(second)]
+    assert [status for status, *_ in endings] == [0, 0], endings
+    assert_matches_plain(folder / "late.cjx")
 
 
 @pytest.mark.slow

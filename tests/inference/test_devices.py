@@ -9,6 +9,7 @@ from compjax import TemplateMixture
 from compjax.inference import em_step
 from compjax.inference.devices import device_mesh
 from compjax.inference.templates.resident import Resident, map_fits
+from compjax.io.lazy import in_threads, read_ahead
 from compjax.templates import Bending, BetaLaw, PoseGrid
 from compjax.templates.packing import pack
 from compjax.templates.pose_search import GRID_SUM
@@ -34,12 +35,12 @@ def sharded_step():
 def fits_side_by_side():
     batches = Resident.of(plain(), [IMAGES, IMAGES[:3]], [0, 1], None).batches
     models = jax.tree.map(lambda x: np.stack([x, x]), plain())
-    return jax.jit(partial(map_fits, em_step, width=2)), models, np.arange(2), batches
+    return partial(map_fits, em_step, width=2), models, np.arange(2), batches
 
 
 def volumes():
     model = TemplateMixture.from_templates(RNG.random((2, 3, 12, 12)))
-    return jax.jit(GRID_SUM.align_batch), model, *model.pack(RNG.random((2, 4, 13, 13)))
+    return GRID_SUM.align_batch, model, *model.pack(RNG.random((2, 4, 13, 13)))
 
 
 def bending_step():
@@ -54,17 +55,18 @@ def bending_step():
 def test_kernels_lower_for_cuda_and_tpu_in_exact_float32(kernel):
     function, *arguments = kernel()
     # Export refuses a call back to the host, and any operation that a platform lacks.
-    text = jax.export.export(function, platforms=["cuda", "tpu"])(*arguments).mlir_module()
+    text = jax.export.export(jax.jit(function), platforms=["cuda", "tpu"])(*arguments).mlir_module()
     assert not re.search(r"[x<]f64>", text)
     products = re.findall(r"stablehlo\.(?:dot_general|convolution).*", text)
     assert products or "stablehlo.fft" in text
     assert [line for line in products if "HIGHEST" not in line] == []
 
 
-def test_an_accelerator_gets_longer_chunks(monkeypatch):
-    on_cpu = plain().pack(IMAGES)[0].indices.shape[1]
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    assert plain().pack(IMAGES)[0].indices.shape[1] > on_cpu
+@pytest.mark.parametrize("threaded", [in_threads, lambda *x: read_ahead(map(*x))])
+def test_worker_threads_keep_the_default_device(threaded):
+    device = jax.devices("cpu")[-1]
+    with jax.default_device(device):
+        assert list(threaded(lambda _: jax.default_device.value, range(3))) == [device] * 3
 
 
 @pytest.mark.parametrize(

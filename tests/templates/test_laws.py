@@ -34,6 +34,13 @@ def test_density_mean_and_draws_agree(law, key):
     assert stats.kstest(law.sample(key, (4000,)), lambda s: np.interp(s, GRID, cdf)).pvalue > 0.01
 
 
+@pytest.mark.parametrize("n", [2.5, 3, 4, 9, 40, 1e3, 1e6])
+def test_the_sphere_null_is_a_stretched_beta_law(n, float64):
+    s = np.array([-0.5, 0, 0.01])
+    right = stats.beta(n / 2 - 1, n / 2 - 1, loc=-1, scale=2).logpdf(s)
+    np.testing.assert_allclose(sphere_null(s, n), right, rtol=1e-8)
+
+
 def test_the_sphere_null_is_the_law_of_white_noise():
     noise = np.random.default_rng(0).normal(size=(4000, 7))
     s = stats.pearsonr(noise, np.arange(7.0) ** 2, axis=1).statistic

@@ -89,7 +89,7 @@ class _Pyramid(NamedTuple):
         shares, owners = shares * lattice.used, lattice.level
         if (sample := lattice.sample) is not None:
             of_cells = jax.lax.map(
-                lambda x: pooled(*x, 1)[1], sample[:2], batch_size=_SAMPLES_AT_ONCE
+                lambda x: pooled(x[0], x[1], side=1)[1], sample[:2], batch_size=_SAMPLES_AT_ONCE
             )
             shares, owners = of_cells * sample.weight, sample.level
         contrast = jax.ops.segment_sum(shares, owners, len(levels.scale))

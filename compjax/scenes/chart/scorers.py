@@ -175,9 +175,13 @@ def _on_plain_pixels(
         (jnp.arange(side + frame[x] - 1) + start[x])[:, None] + corners[None, :, x] for x in (0, 1)
     )
     squares = _pixels_at(picture, lattice, rows[:, None], columns[None])
-    inside = ((x >= 0) & (x < n) for x, n in zip((rows, columns), lattice.picture, strict=True))
+    down, across = (
+        (x >= 0) & (x < n) for x, n in zip((rows, columns), lattice.picture, strict=True)
+    )
     values = jnp.moveaxis(squares.values * squares.inside[..., None], -1, 2)
-    s, share = cropped_correlation_maps(posed.filters, posed.footprints, values, *inside, _FLAT)
+    s, share = cropped_correlation_maps(
+        posed.filters, posed.footprints, values, down, across, _FLAT
+    )
     return _by_rows(log_joints(s, posed.sizes[None, ..., None], share), side)
 
 

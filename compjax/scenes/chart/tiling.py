@@ -136,7 +136,7 @@ def with_sample(lattice: Lattice) -> Lattice:
     tile, within = index // _SAMPLES_A_TILE, np.outer(index, _PLASTIC ** -np.arange(1, 3)) % 1
     place = lattice.corner[tile] + (lattice.side * within).astype(int)
     weight = (tile < lattice.count) * lattice.side**2 / _SAMPLES_A_TILE
-    return replace(lattice, sample=Sample(lattice.level[tile], place, weight))
+    return replace(lattice, sample=Sample(lattice.level[tile], place, on_host(weight)))
 
 
 def _grid(shape: tuple[int, ...], pose: Pose) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

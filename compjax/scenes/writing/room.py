@@ -45,6 +45,7 @@ def with_room(tables: Tables) -> Tables:
     symbols, edges, *groups = _extended(
         (tables.symbols, tables.edges, *tables.groups), (_SYMBOLS, _EDGES, *members)
     )
+    roots: Any = np.pad(tables.roots, (0, _SYMBOLS - len(tables.roots)), constant_values=-1)
     padded = replace(
         tables,
         groups=tuple(groups),
@@ -52,7 +53,7 @@ def with_room(tables: Tables) -> Tables:
             is_object=np.pad(tables.symbols.is_object, (0, _SYMBOLS - n_symbols))
         ),
         edges=edges,
-        roots=np.pad(tables.roots, (0, _SYMBOLS - len(tables.roots)), constant_values=-1),
+        roots=roots,
         room=room,
     )
     return _with_tall_trees(_with_wide_windows(padded)) if tables.depth else padded

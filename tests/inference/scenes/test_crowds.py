@@ -28,9 +28,12 @@ MOST_TREES = 8  # Of one root.
 
 def every_tree(picture):
     """The kind and the column of every root, and all of its trees."""
-    tables, (_, lattice, _, evidence) = GRAMMAR.tables, survey(GRAMMAR, picture, [Pose()])
+    _, lattice, _, evidence = survey(GRAMMAR, picture, [Pose()])
+    tables = GRAMMAR.tables_for(lattice)
     cells = np.flatnonzero(jax.device_put(lattice).valid)
-    symbol, cell = np.array(list(itertools.product(tables.roots, cells))).T
+    symbol, cell = np.array(list(itertools.product(GRAMMAR.tables.roots, cells))).T
+    order = np.argsort(tables.is_terminal(symbol), kind="stable")  # As the search lists them.
+    symbol, cell = symbol[order], cell[order]
     chart, _ = find_peaks(tables, lattice, evidence.log_ratio, 0.0, capacity=1)
     roots = Peaks(symbol, cell, np.array(len(cell)))
     found = search_peaks(chart, roots, keep=MOST_TREES, beam=MOST_TREES).candidates

@@ -97,10 +97,10 @@ def test_the_sphere_solver_finds_the_global_maximum(seed, top_share, size):
     assert loss(found) <= best + 1e-5 * abs(best)
 
 
-def test_new_data_compiles_nothing():
+def test_new_data_compiles_nothing(compilations):
     model, images = problem(0, "posed")
     em_step(model, model.pack(images))
-    before = em_step._cache_size()
     model, images = problem(1, "posed")
+    compilations.clear()
     em_step(em_step(model, model.pack(images))[0], model.pack(images[:7]))
-    assert em_step._cache_size() == before
+    assert compilations == []

@@ -51,8 +51,8 @@ def restarts(count: int) -> Callable[[], Any]:
 
 
 def parses(grammar: cj.Grammar, pictures: Any, scales: tuple[float, ...]) -> np.ndarray:
-    found = [inference.parse(grammar, x, scales, n_objects=1).objects[0] for x in pictures]
-    return np.array([(*x.center, x.score) for x in found])
+    found = inference.best_parses(grammar, np.asarray(pictures), scales)
+    return np.column_stack([found.center[:, 0], found.score[:, 0], found.n_objects])
 
 
 def of_cells(count: int) -> Callable[[], Any]:

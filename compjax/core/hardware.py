@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.sharding import Mesh
 
 # A chunk's count of values leaves out temporaries and gradients, so it gets this share of memory.
@@ -29,6 +30,11 @@ def device_bytes(mesh: Mesh | None = None) -> int:
 def chunk_values(for_a_cpu: int, mesh: Mesh | None = None) -> int:
     """How many values to work on at once: what suits a CPU's cache, or an accelerator's memory."""
     return for_a_cpu if on_cpu(mesh) else int(_CHUNK_SHARE * device_bytes(mesh)) // 4
+
+
+def first_reaching(running: Any, values: Any, side: str = "left") -> Any:
+    """`searchsorted`. On an accelerator its loop is unrolled, so that it is one kernel."""
+    return jnp.searchsorted(running, values, side, method="scan" if on_cpu() else "scan_unrolled")
 
 
 def _device(mesh: Mesh | None) -> Any:

@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from numpyro.infer.mcmc import MCMCKernel
 
 from compjax.core.compiling import stage
-from compjax.core.hardware import on_cpu
+from compjax.core.hardware import first_reaching, on_cpu
 from compjax.core.logs import IMPOSSIBLE, possible
 from compjax.core.pytrees import take
 from compjax.inference.scenes.regions import Regions
@@ -178,7 +178,7 @@ def _propose(key: PRNGKeyArray, target: Target) -> _Move:
     chart, regions = target.chart, target.regions
     uniform_key, cell_key, tree_key = jax.random.split(key, 3)
     visit, which, kind, pick, accept = jax.random.uniform(uniform_key, (5,))
-    visited = jnp.searchsorted(target.visits, visit * target.visits[-1], side="right")
+    visited = first_reaching(target.visits, visit * target.visits[-1], side="right")
     grid, region = jnp.divmod(
         jnp.minimum(visited, len(target.visits) - 1), regions.priority.shape[1]
     )

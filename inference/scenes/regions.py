@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from compjax.core.compiling import stage
+from compjax.core.hardware import on_cpu
 from compjax.core.logs import IMPOSSIBLE, possible
 from compjax.core.pytrees import take
 from compjax.scenes.chart.inside import Chart
@@ -57,7 +58,7 @@ class Regions(NamedTuple):
 
         ends = self.first[grid, region], self.first[grid, region + 1]
         steps = self.order.shape[1].bit_length()
-        return self.order[grid, jax.lax.fori_loop(0, steps, halve, ends)[0]]
+        return self.order[grid, jax.lax.fori_loop(0, steps, halve, ends, unroll=not on_cpu())[0]]
 
     def log_prob(self, grid: Array, region: Array, cell: Array) -> Float[Array, ""]:
         """That of `draw_cell` giving `cell`."""

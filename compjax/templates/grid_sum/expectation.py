@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from compjax.core.compiling import stage
-from compjax.core.hardware import on_cpu
+from compjax.core.hardware import chunk_values, first_reaching, on_cpu
 from compjax.core.matching import einsum
 from compjax.templates.batches import Batch, in_blocks, sum_chunks
 from compjax.templates.laws import ExponentialLaw
@@ -29,6 +29,7 @@ from compjax.templates.scoring import (
 # A block holds about as many windows as a chunk has with any responsibility. A longer one would be
 # mostly padding, and a shorter one would take more turns of the loop.
 _WINDOWS_PER_IMAGE = 4
+_ACCELERATOR_BLOCKS = 8  # There a turn costs more than padding, so it takes so many blocks.
 # Outer products are dear, so their blocks are short: they stay in the cache, and pad little.
 _SCATTER_BLOCK = 128
 
@@ -141,7 +142,11 @@ def _bank_sums(
     spare = np.add(places, bank.frame) - 1 - images.shape[1:-1]
     images = jnp.pad(images, [(0, 0), *((0, max(n, 0)) for n in spare.tolist()), (0, 0)])
     block = min(max(_WINDOWS_PER_IMAGE * len(images), 16), wanted.size)
-    block = min(block, _SCATTER_BLOCK) if scatter and on_cpu(None) else block
+    if on_cpu():
+        block = min(block, _SCATTER_BLOCK) if scatter else block
+    elif not scatter:
+        room = chunk_values(0) // (math.prod(bank.frame) * images.shape[-1])
+        block = min(max(min(_ACCELERATOR_BLOCKS * block, room), block), wanted.size)
     ranks = jnp.cumsum(wanted.ravel())
 
     def window(image: Array, place: Array) -> Array:
@@ -154,7 +159,7 @@ def _bank_sums(
     def some_sums(start: Array | int) -> BankSums:
         # The wanted places of these ranks. Ranks past the last get no responsibility.
         rank = start + 1 + jnp.arange(block)
-        row, column, image = jnp.unravel_index(jnp.searchsorted(ranks, rank), wanted.shape)
+        row, column, image = jnp.unravel_index(first_reaching(ranks, rank), wanted.shape)
         log_joint = scores.log_joint[row, :, :, column, image].transpose(1, 2, 0)
         s = scores.correlation[row, :, :, column, image].transpose(1, 2, 0)
         inverse_norm = scores.inverse_norm[row, :, column, image].T[:, None]

@@ -9,6 +9,7 @@ from scipy import ndimage
 import compjax as cj
 from compjax import inference
 
+NOISE = 0.1
 PITCH = 22  # Pixels from one digit to the next.
 
 
@@ -20,8 +21,10 @@ def terminal(digit: int, front_end: str | None = None) -> cj.Terminal:
     if front_end is None:
         means = np.stack([own[half::2, 4:24, 4:24].mean(axis=0) for half in (0, 1)])
         return cj.Terminal(cj.TemplateMixture.from_templates(means), texts=[str(digit)] * 2)
-    options = {"front_end": front_end, "null": "natural", "max_steps": 5, "progress": False}
-    large = ndimage.zoom(own[:64].astype(float), (1, 2, 2), order=1)
+    cells = inference.fit_front_end(front_end, stride=4)
+    options = {"front_end": cells, "null": "natural", "max_steps": 5, "progress": False}
+    noisy = own[:64] / digits.max() + np.random.default_rng(0).normal(0, NOISE, own[:64].shape)
+    large = ndimage.zoom(noisy, (1, 2, 2), order=1)
     fit = inference.fit_templates(jax.random.key(0), large, 2, (11, 11), **options)
     return cj.Terminal(fit.model, texts=[str(digit)] * 2)
 
@@ -47,7 +50,7 @@ def strips(count: int, shape: tuple[int, int] = (40, 84)) -> np.ndarray:
     """Noisy pictures, each with three zeros or sevens at its top left."""
     (digits, labels), rng = cj.datasets.digits(), np.random.default_rng(0)
     digits = digits[np.isin(labels, (0, 7))] / digits.max()
-    pictures = rng.normal(0, 0.1, (count, *shape)).astype(np.float32)
+    pictures = rng.normal(0, NOISE, (count, *shape)).astype(np.float32)
     for picture in pictures:
         for place in range(3):
             row, column = rng.integers(4, 9, 2) + np.array([0, PITCH * place])

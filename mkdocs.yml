@@ -49,7 +49,7 @@ plugins:
             filters:
               - "!^_"
               - "!^tree_(un)?flatten"
-              - "!^(fit|statistics|sign|event|reach|lattice|poses|tables|tables_for|roomy_tables|translator|viewer|evidence|posed|probe|log_joints|log_ratios|batch_shape|offsets)$"
+              - "!^(fit|statistics|sign|event|reach|lattice|poses|tables|roomy_tables|translator|viewer|evidence|posed|probe|log_joints|log_ratios|batch_shape|offsets)$"
               - "!^(reader|sized|fitted|assembled|with_factors|symbols|stored|restored|binned|freed)$"
               - "!^(projects|support|postprocess_fn|sample_field|log_laws|perturbed|features|image_channels)$"
               - "!^(turn|aspects|mirror_signs|mirrored_sense)$"

@@ -47,8 +47,6 @@ from compjax.scenes.writing.tables import Geometry, Tables, tabulate
 from compjax.scenes.writing.viewer import Viewer, viewer_of
 from compjax.scenes.writing.weights import Structure, structure_of
 
-_ROOMY_TILES = 256
-
 
 @storable("grammar")
 @jax.tree_util.register_pytree_with_keys_class
@@ -178,7 +176,7 @@ class Grammar:
             lattice = self.lattice(batch.shape[1:3], poses, exact=True)
             seen = prepared(self.viewer, batch, exact=True)
             indices.append(own)
-            found.append(log_ratios(self.tables_for(lattice), seen, lattice, summation))
+            found.append(log_ratios(self.tables, seen, lattice, summation))
         if len(found) > 1:
             order = np.argsort(np.concatenate(indices))
             found = [jax.tree.map(lambda *x: jnp.concatenate(x)[order], *found)]
@@ -365,10 +363,6 @@ class Grammar:
     def roomy_tables(self) -> Tables:
         """`tables`, padded if the grammar is small, so that it shares programs with its edits."""
         return with_room(self.tables)
-
-    def tables_for(self, lattice: Lattice) -> Tables:
-        """`roomy_tables`, unless the lattice is so large that their spare maps would cost more."""
-        return self.roomy_tables if len(lattice.level) <= _ROOMY_TILES else self.tables
 
     @property
     def translator(self) -> Translator:

@@ -16,6 +16,7 @@ from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Bool, Float
 
 from compjax.core.compiling import stage
+from compjax.core.hardware import on_cpu
 from compjax.core.logs import IMPOSSIBLE, possible
 from compjax.core.pytrees import take
 from compjax.scenes.chart.inside import Chart, inside_pass, weighted
@@ -88,10 +89,15 @@ def _with_gradients(
             return total({}), {}
         return jax.value_and_grad(total, has_aux=True)({x: leaves[x] for x in wanted})
 
-    each, count = (
-        jax.vmap(partial(of_picture, summation=summation)),
-        len(jax.tree.leaves(pictures)[0]),
-    )
+    def each(*batch: Any) -> Any:
+        one = partial(of_picture, summation=summation)
+        # Under a caller's `vmap`, slopes in the pixels would have more axes than XLA's CPU library
+        # can take, and crash it.
+        if on_cpu() and max(wanted, default=0) >= len(jax.tree.leaves(tables)):
+            return jax.lax.map(lambda x: one(*x), batch)
+        return jax.vmap(one)(*batch)
+
+    count = len(jax.tree.leaves(pictures)[0])
     if summation.draws:
         found = each(pictures, np.zeros(count, bool))
         more = summation._replace(draws=_BLANK_DRAWS * summation.draws)
@@ -100,10 +106,8 @@ def _with_gradients(
         both = jax.tree.map(lambda x: jnp.concatenate([x, x[:1]]), pictures)
         found = each(both, np.arange(count + 1) == count)
         found, blank = take(found, slice(count)), take(found, slice(count, None))
-    ((totals, variances), gradients), ((blank_total, blank_variance), blank_gradients) = (
-        found,
-        blank,
-    )
+    (totals, variances), gradients = found
+    (blank_total, blank_variance), blank_gradients = blank
     errors = jnp.sqrt(jax.lax.stop_gradient(variances + blank_variance))
     known = jnp.where(
         is_probability(tables.edges.probability).all() & ~jnp.isinf(errors), 1, jnp.nan

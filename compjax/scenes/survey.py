@@ -33,13 +33,13 @@ def survey(grammar: Grammar, image: Picture, poses: Sequence[Pose]) -> Survey:
 def laid_out(
     grammar: Grammar, image: Picture, poses: Sequence[Pose]
 ) -> tuple[Lattice, Tables, Seen, tuple[int, ...]]:
-    """The host's half of `survey`: the lattice, the tables for it, the padded picture, its size."""
+    """The host's half of `survey`: the lattice, the tables, the padded picture, its size."""
     scales = sorted({pose.scale for pose in poses})
     grammar.viewer.refuse_files(image)
     picture = check_maskable_picture(image, scales, grammar.viewer.image_channels)
     lattice = grammar.lattice(picture.shape[:2], tuple(poses))
     padded = take(prepared(grammar.viewer, picture[None]), 0)
-    return lattice, grammar.tables_for(lattice), padded, picture.shape[:2]
+    return lattice, grammar.tables, padded, picture.shape[:2]
 
 
 def surveyed(tables: Tables, lattice: Lattice, picture: Seen) -> tuple[Seen, TerminalMaps]:

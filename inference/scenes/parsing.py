@@ -32,6 +32,8 @@ from compjax.scenes.chart.terminals import score_terminals
 from compjax.scenes.chart.tiling import tiles_at_once
 from compjax.scenes.writing.tables import Tables
 
+_ROOMY_TILES = 256  # On more, the spare maps of a small grammar cost more than compiling does.
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
@@ -127,7 +129,8 @@ def best_parses(
     poses, shape = grammar.poses(scales, rotations, mirror), batch.shape[1:3]
     lattice, buffers = grammar.lattice(shape, poses), prepared(grammar.viewer, batch)
     limits = search_limits(threshold, n_objects, len(batch))
-    tables, inputs = grammar.tables_for(lattice), (buffers, *limits)
+    tables = grammar.roomy_tables if len(lattice.level) <= _ROOMY_TILES else grammar.tables
+    inputs = buffers, *limits
     # A batch needs a program of its own, and gains only where one picture leaves the device idle.
     at_once = max(tiles_at_once() // len(lattice.level), 1)
     if len(batch) == 1 or (at_once == 1 and is_eager(tables, inputs)):

@@ -44,7 +44,7 @@ def log_posterior(grammar: Grammar, image: Picture, parse: Parse) -> float:
     _, lattice, _, evidence = survey(grammar, image, poses)
     if not roots:
         return 0.0
-    tables = grammar.tables_for(lattice).without_evidence()
+    tables = grammar.tables.without_evidence()
     trees = [
         translator.tree(x, lattice, poses.index(y), tables.nodes)
         for x, y in zip(roots, own, strict=True)

@@ -112,7 +112,7 @@ def _best_strings(
     _, lattice, _, evidence = survey(grammar, picture, poses)
     listed, kept = (1, 1) if most * len(poses) == 1 else (_PEAKS, _STRINGS)
     chart, peaks = find_peaks(
-        grammar.tables_for(lattice), lattice, evidence.log_ratio, threshold, capacity=listed
+        grammar.tables, lattice, evidence.log_ratio, threshold, capacity=listed
     )
     trees, candidates, _ = search_peaks(chart, thinned(lattice, peaks, most, kept), keep=1, beam=1)
     posed: Any = jax.device_get(likeliest_poses(chart, evidence.state, trees))

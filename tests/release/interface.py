@@ -10,7 +10,7 @@ _SUBJECTS = (
 _EDGES = "distributions io datasets testing"
 PACKAGES = ["compjax", *(f"compjax.{x}" for x in f"{_SUBJECTS} {_EDGES}".split())]
 INTERNAL = (
-    r"_|tree_|(fit|statistics|sign|lattice|poses|tables_for|postprocess_fn|log_laws|perturbed|features|turn"
+    r"_|tree_|(fit|statistics|sign|lattice|poses|postprocess_fn|log_laws|perturbed|features|turn"
     r"|posed|reader|sized|fitted|probe|log_joints|log_ratios"
     r"|assembled|with_factors|stored|restored|binned|freed)$"
 )

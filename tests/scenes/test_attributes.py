@@ -46,7 +46,9 @@ def test_a_node_is_read_as_its_tree_is(views, side):
     @jax.jit
     def draw(seed, tables, lattice):
         tree, state = draw_from_prior(seed, tables, root, seed % len(POSES))
-        return posed(tables, lattice, tree, state), read_use(tables, tree, 0, use)[1]
+        return posed(tables, lattice, tree, state), read_use(
+            tables.symbols, tables.factors.stride, tree, 0, use
+        )[1]
 
     lattice, presences = grammar.lattice((40, 40), POSES), []
     for seed in range(60):

@@ -1,11 +1,9 @@
 """Padding a small grammar's tables to one size, so that an edit to it compiles nothing anew."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from compjax.core.chunking import padded_length
@@ -24,6 +22,8 @@ _MOST_FAN = 4  # Each of an automaton's transitions is tried at each place of a 
 
 def with_room(tables: Tables) -> Tables:
     """Tables that give the same results; if the grammar is small, in the shapes of any other."""
+    if is_traced(tables):  # It is compiled into its caller's program, which no other shares.
+        return tables
     n_symbols, n_edges = len(tables.symbols.weight), len(tables.edges.child)
     sizes = n_symbols, n_edges, tables.nodes, tables.terminals, tables.depth
     if np.greater(sizes, (_SYMBOLS, _EDGES, _NODES, _TERMINALS, _DEPTH)).any():
@@ -42,17 +42,15 @@ def with_room(tables: Tables) -> Tables:
         group_edges=np.append(_firsts(counts), counts.sum()),
         rows=np.pad(rows, (0, _SYMBOLS - len(rows)), constant_values=-1),
     )
-    symbols, edges, *groups = _extended(
-        (tables.symbols, tables.edges, *tables.groups), (_SYMBOLS, _EDGES, *members)
-    )
+    symbols = _extended(tables.symbols, _SYMBOLS)
     roots: Any = np.pad(tables.roots, (0, _SYMBOLS - len(tables.roots)), constant_values=-1)
     padded = replace(
         tables,
-        groups=tuple(groups),
+        groups=tuple(map(_extended, tables.groups, members)),
         symbols=symbols._replace(
             is_object=np.pad(tables.symbols.is_object, (0, _SYMBOLS - n_symbols))
         ),
-        edges=edges,
+        edges=_extended(tables.edges, _EDGES),
         roots=roots,
         room=room,
     )
@@ -76,8 +74,7 @@ def _with_tall_trees(tables: Tables) -> Tables:
     covariances: Any = tables.covariances
     if covariances is not None:
         spare = np.subtract((_LAYOUTS, _COORDINATES, _COORDINATES), covariances.shape).clip(0)
-        xp: Any = jnp if is_traced(covariances) else np
-        covariances = xp.pad(covariances, [(0, n) for n in spare.tolist()])
+        covariances = np.pad(covariances, [(0, n) for n in spare.tolist()])
     sizes: Any = {"nodes": _NODES, "terminals": _TERMINALS, "depth": _DEPTH}
     return replace(tables, covariances=covariances, **sizes)
 
@@ -93,18 +90,6 @@ def _firsts(counts: Any) -> np.ndarray:
     return np.cumsum(counts) - counts
 
 
-def _extended(rows: Any, lengths: tuple[int, ...]) -> Any:
-    """Each of some pytrees with its last row repeated, which unlike zeros is valid input."""
-    return (_extended_on_device if is_traced(rows) else partial(_extended_in, np))(rows, lengths)
-
-
-def _extended_in(xp: Any, rows: Any, lengths: tuple[int, ...]) -> Any:
-    def extended(length: int, x: Any) -> Any:
-        spare = xp.broadcast_to(xp.asarray(x)[-1:], (length - len(x), *x.shape[1:]))
-        return xp.concatenate([x, spare])
-
-    return [jax.tree.map(partial(extended, n), x) for n, x in zip(lengths, rows, strict=True)]
-
-
-# Under an eager `jax.grad`, each operation would otherwise be a program of its own.
-_extended_on_device = jax.jit(partial(_extended_in, jnp), static_argnums=1)
+def _extended(rows: Any, length: int) -> Any:
+    """A pytree with its last row repeated, which unlike zeros is valid input."""
+    return jax.tree.map(lambda x: np.asarray(x)[np.arange(length).clip(max=len(x) - 1)], rows)

@@ -29,9 +29,9 @@ MOST_TREES = 8  # Of one root.
 def every_tree(picture):
     """The kind and the column of every root, and all of its trees."""
     _, lattice, _, evidence = survey(GRAMMAR, picture, [Pose()])
-    tables = GRAMMAR.tables_for(lattice)
+    tables = GRAMMAR.tables
     cells = np.flatnonzero(jax.device_put(lattice).valid)
-    symbol, cell = np.array(list(itertools.product(GRAMMAR.tables.roots, cells))).T
+    symbol, cell = np.array(list(itertools.product(tables.roots, cells))).T
     order = np.argsort(tables.is_terminal(symbol), kind="stable")  # As the search lists them.
     symbol, cell = symbol[order], cell[order]
     chart, _ = find_peaks(tables, lattice, evidence.log_ratio, 0.0, capacity=1)

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import jax
 import numpy as np
 import pytest
 import small_words
@@ -11,6 +10,7 @@ import tiny_scenes
 import compjax as cj
 from compjax import inference
 from compjax.core.poses import Pose
+from compjax.inference.scenes import parsing
 from compjax.scenes.chart.terminals import score_terminals
 from compjax.scenes.survey import laid_out
 
@@ -67,14 +67,11 @@ def test_a_first_posterior_compiles_its_sampler_once(key, compilations):
 def test_room_changes_no_result(build, monkeypatch):
     def results(grammar):
         found = inference.best_parses(grammar, PICTURE[None, 15:45, 25:55], n_objects=1)
-        value, slopes = jax.value_and_grad(lambda x: x.log_ratio(PICTURE[None, :24, :30])[0])(
-            grammar
-        )
-        return jax.tree.leaves((found.score[0, 0], found.center[0, 0], value, slopes))
+        return found.score[0, 0], found.center[0, 0], found.log_posterior
 
     assert build().roomy_tables.room is not None
     roomy = results(build())
-    monkeypatch.setattr(cj.Grammar, "tables_for", lambda self, _: self.tables)
+    monkeypatch.setattr(parsing, "_ROOMY_TILES", 0)
     for ours, right in zip(roomy, results(build()), strict=True):
         np.testing.assert_allclose(ours, right, rtol=1e-3, atol=1e-3)
 

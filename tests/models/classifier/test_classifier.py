@@ -52,8 +52,7 @@ def test_stored_movable_parts_get_the_parsers_own_coarse_score():
     zero = cj.Grammar({name: kind for name, kind in grammar.kinds.items() if name[0] == "0"})
     _, lattice, _, evidence = survey(zero, picture, [Pose()])
     fill = jax.jit(inside_pass, static_argnames="best")
-    chart = fill(zero.tables_for(lattice), lattice, evidence.log_ratio, best=True)
-    dense = chart.inside[len(zero.symbols) - 1, 0]
+    dense = fill(zero.tables, lattice, evidence.log_ratio, best=True).inside[-1, 0]
     alone = score_crops(zero, zero.viewer.front_end(picture[None]))["0"]
     assert alone[0] == pytest.approx(float(dense[8, 8]), rel=1e-3)
 

@@ -75,7 +75,7 @@ def bench_streaming(data: Path, out: Path) -> None:
     fit = partial(
         inference.fit_templates, jax.random.key(0), n_templates=10, shape=(22, 22), **QUIET
     )
-    model = fit(images[:100_000], max_steps=0, stream=True).model
+    model = fit(images[:4096], max_steps=0, stream=True).model
     for count in (100_000, 1_000_000):
         refine = partial(inference.refine_templates, model, images[:count], stream=True, **QUIET)
         seconds, memory = peak_memory(partial(refine, max_steps=1))
@@ -92,8 +92,11 @@ def bench_streaming(data: Path, out: Path) -> None:
 def bench_stepwise(data: Path, out: Path) -> None:
     """The time that each kind of EM takes to reach the likelihood of some steps of full EM."""
     images = digits(data, 100_000)
-    fit = partial(inference.fit_templates, jax.random.key(0), images, 10, (22, 22), **QUIET)
-    fit = partial(fit, start=fit(max_steps=0).model.templates, tolerance=0)
+    fit = partial(
+        inference.fit_templates, jax.random.key(0), n_templates=10, shape=(22, 22), **QUIET
+    )
+    start = fit(images[:4096], max_steps=0).model.templates  # Too few for mini-batches.
+    fit = partial(fit, images, start=start, tolerance=0)
     judge = images[::7]
     full = fit(max_steps=10, keep_history=True).history
     mini = fit(max_steps=400, batch_size=1024, keep_history=True).history

@@ -54,8 +54,7 @@ def measure(name: str, data: Path, out: Path) -> list[table.Row]:
     file, _, function = name.partition(".")
     measured, start = commit(), time.perf_counter()
     getattr(import_module(file), f"bench_{function}")(data, out)
-    if common.ROWS:
-        common.report(f"{function}: minutes to run", (time.perf_counter() - start) / 60)
+    common.report(f"{function}: minutes to run", (time.perf_counter() - start) / 60)
     return [{"benchmark": name, **x, "commit": measured, "machine": machine()} for x in common.ROWS]
 
 
@@ -80,8 +79,8 @@ def main() -> None:
     for name in dict.fromkeys(x for x in chosen if not fnmatchcase(x, options.skip)):
         print(f"\n{name}", flush=True)
         try:
-            if rows := common.in_new_process(measure, name, options.data, options.out):
-                table.update(rows, known=benchmarks())
+            rows = common.in_new_process(measure, name, options.data, options.out)
+            table.update(rows, known=benchmarks())
         except Exception:  # Hours of other benchmarks should not be lost to one missing peer.
             traceback.print_exc()
             failed.append(name)

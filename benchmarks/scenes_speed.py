@@ -1,7 +1,9 @@
 """The time and memory of parsing with a grammar of faces over five scales."""
 
+import math
 import resource
 import statistics
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -99,24 +101,33 @@ def mosaic(data: Path, seed: int) -> np.ndarray:
     return picture
 
 
-def coarse_to_fine(data: Path, path: Path) -> Figures:
-    """What the two looks keep of the objects that a search of everything finds."""
-    model, pictures = cj.load(path), [mosaic(data, seed) for seed in range(6)]
-    quick, seconds = zip(*(timed(model.parse, x, SCALES) for x in pictures), strict=True)
-    with mock.patch.object(coarse, "LEAST_TILES", np.inf):
-        full, longer = zip(*(timed(model.parse, x, SCALES) for x in pictures), strict=True)
-    gaps = []
-    for ours, right in zip(quick, full, strict=True):
-        scores = {(x.center, x.scale): x.score for x in ours.objects}
-        gaps += [abs(scores.get((x.center, x.scale), np.inf) - x.score) for x in right.objects]
-    kept = [gap for gap in gaps if gap < np.inf]
-    return {
-        "mosaics: times as fast": np.median(np.divide(longer, seconds)[1:]),
-        "mosaics: objects": len(gaps),
-        "mosaics: kept": len(kept),
-        "mosaics: others": sum(len(x.objects) for x in quick) - len(kept),
-        "mosaics: largest change of score": max(kept),
-    }
+def on_noise(data: Path, seed: int) -> np.ndarray:
+    """Twelve megapixels of faint noise, with three faces."""
+    rng = np.random.default_rng(seed)
+    picture = rng.normal(0.5, 0.02, (3000, 4000)).astype(np.float32)
+    for index, face in enumerate(rng.choice(portraits(data), 3, replace=False)):
+        face, corner = ndimage.zoom(face, rng.uniform(0.8, 1.3), order=1), 900 * index + 100
+        picture[corner : corner + len(face), corner : corner + len(face)] = face
+    return picture
+
+
+def bench_coarse(data: Path, out: Path) -> None:
+    """The default search of large pictures, beside a search of everything."""
+    train(data, out / "faces.cjx")
+    parse = partial(cj.load(out / "faces.cjx").parse, scales=SCALES)
+    for name, draw in (("noise", on_noise), ("mosaics", mosaic)):
+        pictures = [draw(data, seed) for seed in range(3)]
+        quick, seconds = zip(*(timed(parse, x) for x in pictures), strict=True)
+        with mock.patch.object(coarse, "LEAST_TILES", np.inf):
+            full, longer = zip(*(timed(parse, x) for x in pictures), strict=True)
+        kept = [
+            any(math.dist(x.center, node.center) < 1 for x in ours.objects)
+            for ours, right in zip(quick, full, strict=True)
+            for node in right.objects
+        ]
+        report(f"{name}: times as fast", np.divide(longer, seconds)[1:])  # The first compiles.
+        report(f"{name}: objects", len(kept))
+        report(f"{name}: kept", sum(kept))
 
 
 def crowds(data: Path, path: Path) -> Figures:
@@ -134,6 +145,6 @@ def crowds(data: Path, path: Path) -> Figures:
 
 
 def bench_parsing(data: Path, out: Path) -> None:
-    for step in (train, parses, posteriors, many_sizes, twelve_megapixels, coarse_to_fine, crowds):
+    for step in (train, parses, posteriors, many_sizes, twelve_megapixels, crowds):
         for figure, value in in_new_process(step, data, out / "faces.cjx").items():
             report(figure, value)

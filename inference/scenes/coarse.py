@@ -37,6 +37,8 @@ _BLOCK = 4  # It ranks squares of so many cells a side.
 # All that come within so many nats of the threshold are followed up; and then the next best, until
 # the second look has this share of the tiles.
 _SLACK, _SECOND_SHARE = 3.0, 0.18
+# Where it sees an object that passes by fewer nats, others may show at no coarse level at all.
+_CLEAR = 8.0
 _MOST_PLACES = 4096  # If more must be followed up, the picture is crowded, and is searched in full.
 _APART = 2.0**30  # The distance between levels, when their cells are points of one space.
 
@@ -64,7 +66,7 @@ class CoarseToFine:
         return cls(grammar, poses, lattice, coarse) if is_worth else None
 
     def search(self, picture: Seen, threshold: Any, max_objects: int) -> tuple[Roots, Array] | None:
-        """As `search_evidence` for the picture; or None if too much of it needs a second look."""
+        """As `search_evidence` for the picture; or None if it is crowded, or has a faint object."""
         tables, sampled = self.grammar.tables, with_sample(self.lattice)
         limits, capacity = (
             (threshold, np.asarray(ANY_NUMBER), max_objects),
@@ -79,8 +81,12 @@ class CoarseToFine:
         best = np.argpartition(-margins.ravel(), count - 1)[:count]
         best = best[np.argsort(-margins.ravel()[best], kind="stable")]
         tile, *block = np.unravel_index(best, margins.shape)
-        roots, rank = self._nearby_roots(self.coarse[tile], _BLOCK * (np.transpose(block) + 0.5))
+        level = self.lattice.level[self.coarse[tile]]
+        places = self._in_picture(self.coarse[tile], _BLOCK * (np.transpose(block) + 0.5))
+        if self._has_faint_object(places, margins.ravel()[best]):
+            return None
 
+        roots, rank = self._nearby_roots(level, places)
         tiles, trusted = self._around(roots, rank, max(n_sure, 1))
         if len(tiles) > capacity:
             return None
@@ -89,14 +95,24 @@ class CoarseToFine:
         trusted = np.pad(trusted, [(0, capacity - len(tiles)), (0, 0), (0, 0)])
         return side_by_side(_second_look, tables, *lattices, trusted, picture, *limits)
 
-    def _nearby_roots(
+    def _in_picture(
         self, tiles: Int[np.ndarray, " place"], within: Float[np.ndarray, "place 2"]
+    ) -> Float[np.ndarray, "place 2"]:
+        own = take(self.lattice.levels, self.lattice.level[tiles])
+        steps = (self.lattice.corner[tiles] + within) * self.lattice.stride
+        return np.einsum("pij,pj->pi", own.matrix, steps) + own.origin
+
+    def _has_faint_object(self, places: np.ndarray, margins: np.ndarray) -> bool:
+        """Whether any place passes that is neither clear nor overlaps an object that is."""
+        gaps, _ = KDTree(places[margins > _CLEAR]).query(places[margins > 0])
+        cell = self.lattice.stride * max(pose.scale for pose in self.poses)
+        return bool((gaps > 2 * cell * largest_radius(self.grammar.symbols)).any())
+
+    def _nearby_roots(
+        self, level: Int[np.ndarray, " place"], in_picture: Float[np.ndarray, "place 2"]
     ) -> tuple[Float[np.ndarray, "root 3"], Int[np.ndarray, " root"]]:
         """Some places, as points in each level near their own; and which place each one is."""
-        lattice, level = self.lattice, self.lattice.level[tiles]
-        own = take(lattice.levels, level)
-        steps = (lattice.corner[tiles] + within) * lattice.stride
-        in_picture = np.einsum("pij,pj->pi", own.matrix, steps) + own.origin
+        lattice = self.lattice
         place, other = np.nonzero(_are_nearby(self.grammar, self.poses, level))
         near = take(lattice.levels, other)
         there = np.linalg.solve(near.matrix, (in_picture[place] - near.origin)[..., None])[..., 0]

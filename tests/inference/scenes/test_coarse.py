@@ -83,6 +83,19 @@ def test_where_anything_passes_all_is_searched(looks):
     np.testing.assert_allclose(eager.score, full.score, rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.slow
+def test_where_an_object_is_faint_all_is_searched(looks):
+    grammar, pattern = pairs(None)
+    picture = scene(pattern, 500, 2)
+    weakest = inference.parse(grammar, picture, SCALES).objects[-1]
+    assert len(looks) == 3
+    near = inference.parse(grammar, picture, SCALES[1:2], n_objects=2).objects[-1]
+    looks.clear()
+    found = inference.parse(grammar, picture, SCALES, threshold=near.score - 2).objects
+    assert len(looks) == 1
+    assert weakest.center in [x.center for x in found]
+
+
 @pytest.mark.parametrize(
     ("scales", "rotations", "mirror", "is_worth"),
     [

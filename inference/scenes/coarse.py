@@ -81,7 +81,7 @@ class CoarseToFine:
         best = np.argpartition(-margins.ravel(), count - 1)[:count]
         best = best[np.argsort(-margins.ravel()[best], kind="stable")]
         tile, *block = np.unravel_index(best, margins.shape)
-        level = self.lattice.level[self.coarse[tile]]
+        level = np.asarray(self.lattice.level)[self.coarse[tile]]
         places = self._in_picture(self.coarse[tile], _BLOCK * (np.transpose(block) + 0.5))
         if self._has_faint_object(places, margins.ravel()[best]):
             return None

@@ -30,7 +30,7 @@ def pairs(front):
     models = [mixture(x, front) for x in halves]
     gap = stride * halves[0].shape[1] / 2
     parts = [cj.Part("left", (0, -gap), reach=2), cj.Part("right", (0, gap), reach=2)]
-    kinds = dict(zip(("left", "right"), map(cj.Terminal, models), strict=True))
+    kinds = dict(zip(("left", "right"), (cj.Terminal(x, p_on=1e-10) for x in models), strict=True))
     return cj.Grammar(kinds | {"pair": cj.Composition(parts, p_on=1e-10)}), shrunk
 
 

@@ -1,8 +1,4 @@
-"""Ways of steering XLA's compiler for the CPU. None changes a result.
-
-Each says what it costs to take it out. The measure is a parse of 480x640 by a small model of
-landmarks at five scales, on two cores with JAX 0.10: 6.4 s the first time, and 48 ms after that.
-"""
+"""Ways of steering XLA's compiler for the CPU. Each says about what it costs to take it out."""
 
 import functools
 import gc
@@ -20,7 +16,8 @@ from compjax.io.lazy import n_cores
 
 _R = TypeVar("_R")
 
-# Up to JAX 0.10 there is an older code generator. Without it a first parse takes 9.7 s.
+# Up to JAX 0.10 there is an older code generator, without which a first parse takes half as long
+# again. Its maximum may drop a NaN.
 _OLDER = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 _SPLIT = {"xla_cpu_parallel_codegen_split_count": n_cores()}  # More pieces only add overhead.
 _OPTIONS: dict[str, dict[str, Any]] = {
@@ -41,7 +38,7 @@ def stage(
 ) -> Callable[[Callable[..., _R]], Callable[..., _R]]:
     """`jax.jit`, with no more of the CPU compiler's effort than the function repays.
 
-    At full effort a first parse takes 11 s, and a later one 39 ms.
+    At full effort a first parse takes nearly twice as long, and a later one a fifth less.
 
     Args:
         work: Where its time goes: on large arrays, on many small steps, or hardly anywhere.

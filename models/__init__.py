@@ -5,6 +5,7 @@ from compjax.models.atlas import Atlas, fit_atlas
 from compjax.models.background import Background, fit_background
 from compjax.models.classifier import Classifier, fit_classifier, half_splits
 from compjax.models.detector import Detector, fit_detector
+from compjax.models.inspector import Finding, Inspection, Inspector, fit_inspector
 from compjax.models.landmarks import Landmarks, fit_landmarks
 from compjax.models.reader import Reader, fit_reader
 from compjax.models.scene_model import SceneModel
@@ -17,6 +18,9 @@ __all__ = [
     "Classifier",
     "Detector",
     "DigitStrings",
+    "Finding",
+    "Inspection",
+    "Inspector",
     "Landmarks",
     "Reader",
     "SceneModel",
@@ -27,6 +31,7 @@ __all__ = [
     "fit_background",
     "fit_classifier",
     "fit_detector",
+    "fit_inspector",
     "fit_landmarks",
     "fit_reader",
     "fit_tracker",

@@ -25,7 +25,7 @@ _SOURCE = Pretrained("dinov2", "facebook/dinov2-small", "ed25f3a31f01632728cabb0
 _PATCH, _CHANNELS, _HEADS, _EPSILON = 14, 384, 6, 1e-6
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
-_CLOSE_DEPTH = 9
+_FINE_DEPTH, _CLOSE_DEPTH = 3, 9
 _MOST_PATCHES = 64  # Along a side.
 _CANVAS_STEP = 16  # Each size of canvas has a program of its own.
 _LEAST_PADDED = 256  # Smaller pictures share one program, since resizing them costs so little.
@@ -87,16 +87,14 @@ class Dinov2(Network):
             column repeated to fill it; and the rows and columns of their grid, which covers the
             whole picture.
         """
-        shape = np.shape(picture)
-        if len(shape) != 3 or shape[2] != 3 or 0 in shape:
-            raise ValueError(f"dinov2 takes one picture of shape (row, column, 3), not {shape}")
-        weights, size = _weights(self.checksum), np.array(shape[:2], np.int32)
-        grid = np.array(patch_grid(shape[0], shape[1], self.tokens), np.int32)
-        padded = padded_sides(picture, _LEAST_PADDED).astype(np.float32)
-        least = math.isqrt(self.tokens)
-        canvas = tuple(_CANVAS_STEP * math.ceil(max(n, least) / _CANVAS_STEP) for n in grid)
-        patches = _patches(padded, size, grid, canvas, self.tokens)
-        return _transformer(weights, patches, grid), grid
+        patches, grid = self._cut(picture)
+        return _transformer(_weights(self.checksum), patches, grid), grid
+
+    def layers(self, picture: Real[ArrayLike, "row column 3"]) -> Float[np.ndarray, "_ _ 3 384"]:
+        """The tokens of the third, the ninth and the last layer, on the grid of `planes`."""
+        patches, grid = self._cut(picture)
+        found = np.asarray(_at_depths(_weights(self.checksum), patches, grid))
+        return found[: grid.prod()].reshape(*grid, *found.shape[1:])
 
     def with_patches(self, tokens: int) -> "Dinov2":
         """The same network, cutting a picture into at most so many patches."""
@@ -107,6 +105,17 @@ class Dinov2(Network):
     ) -> Float[Array, "crop row column 384"]:
         """The ninth layer's tokens of small squares in 0..1. They show shape better."""
         return _close_up(_weights(self.checksum), crops)
+
+    def _cut(self, picture: Any) -> tuple[Float[Array, "token pixel"], Int[np.ndarray, " 2"]]:
+        shape = np.shape(picture)
+        if len(shape) != 3 or shape[2] != 3 or 0 in shape:
+            raise ValueError(f"dinov2 takes one picture of shape (row, column, 3), not {shape}")
+        size = np.array(shape[:2], np.int32)
+        grid = np.array(patch_grid(shape[0], shape[1], self.tokens), np.int32)
+        padded = padded_sides(picture, _LEAST_PADDED).astype(np.float32)
+        least = math.isqrt(self.tokens)
+        canvas = tuple(_CANVAS_STEP * math.ceil(max(n, least) / _CANVAS_STEP) for n in grid)
+        return _patches(padded, size, grid, canvas, self.tokens), grid
 
     def _check_stored(self) -> None:
         if not re.fullmatch("[0-9a-f]{64}", self.checksum):
@@ -241,10 +250,25 @@ def _transformer(
     return _encoded(weights, patches, grid)[rows[:, None] * grid[1] + columns[None]]
 
 
-def _encoded(
+@jax.jit
+def _at_depths(weights: _Weights, patches: Array, grid: Array) -> Float[Array, "token 3 channel"]:
+    each = _states(weights, patches, grid)[1]
+    depths = np.minimum([_FINE_DEPTH, _CLOSE_DEPTH, len(each)], len(each))
+    return jnp.stack([_tokens(weights, each[depth - 1]) for depth in depths], axis=1)
+
+
+def _encoded(weights: _Weights, patches: Array, grid: Array) -> Float[Array, "token channel"]:
+    return _tokens(weights, _states(weights, patches, grid)[0])
+
+
+def _tokens(weights: _Weights, state: Array) -> Float[Array, "token channel"]:
+    return _standardised(state[1:]) * weights.gain[None] + weights.offset[None]
+
+
+def _states(
     weights: _Weights, patches: Float[Array, "token pixel"], grid: Int[Array, " 2"]
-) -> Float[Array, "token channel"]:
-    """The forward pass. Tokens past the end of the grid are hidden from attention."""
+) -> tuple[Array, Array]:
+    """The forward pass: the last state, and every layer's. Tokens past the grid are hidden."""
     index = jnp.arange(len(patches))
     down, across = (_bicubic(len(weights.positions), n) for n in grid)
     positions = einsum("jw,iwc->ijc", across, einsum("ih,hwc->iwc", down, weights.positions))
@@ -253,15 +277,15 @@ def _encoded(
     visible = jnp.arange(len(x)) <= grid.prod()
 
     @jax.checkpoint  # Or a gradient would keep every layer's attention matrices.
-    def block(x: Array, layer: _Layer) -> tuple[Array, None]:
+    def block(x: Array, layer: _Layer) -> tuple[Array, Array]:
         mixed = _attention(_affine(layer.query_key_value, _standardised(x)), visible)
         x += _affine(layer.attended, mixed)
         hidden = _affine(layer.expand, _standardised(x))
         hidden *= (1 + jax.lax.erf(hidden / math.sqrt(2))) / 2  # GELU
-        return x + _affine(layer.contract, hidden), None
+        x += _affine(layer.contract, hidden)
+        return x, x
 
-    x, _ = jax.lax.scan(block, x, weights.layers)
-    return _standardised(x[1:]) * weights.gain[None] + weights.offset[None]
+    return jax.lax.scan(block, x, weights.layers)
 
 
 def _attention(

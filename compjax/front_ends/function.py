@@ -39,6 +39,10 @@ class Network(ABC):
         """A grid of features for each of some small squares in 0..1, of 14 pixels to a patch."""
 
     @abstractmethod
+    def layers(self, picture: Real[ArrayLike, "row column 3"]) -> np.ndarray:
+        """For a picture in 0..1, (row, column, layer, feature): from fine detail to meaning."""
+
+    @abstractmethod
     def read_weights(self) -> None:
         """Read its weights now, and raise if they are missing or wrong."""
 

@@ -3,6 +3,7 @@
 from compjax.models.animals.plots import learning_curves
 from compjax.models.atlas.plots import atlas
 from compjax.models.classifier.plots import classes
+from compjax.models.inspector.plots import inspection
 from compjax.models.reader.plots import glyphs
 from compjax.models.roc.plots import roc_curves, roc_figure
 from compjax.models.strokes.plots import digit_strings
@@ -29,6 +30,7 @@ __all__ = [
     "evolution",
     "glyphs",
     "grammar",
+    "inspection",
     "interpretation",
     "kl_trace",
     "learning_curves",

@@ -1,0 +1,114 @@
+"""From a picture's distances and amounts to how unusual it is, and what is usual."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from compjax.core.warp import smooth
+from compjax.io.schema import check_finite, check_range, check_shapes
+from compjax.io.storage import storable
+from compjax.models.inspector.amounts import N_WORDS
+from compjax.models.inspector.distances import IN_PLACE
+
+# The weight of the nearest layout alone, beside a patchwork of all. It makes parts go together.
+_ONE_LAYOUT = 0.5
+_BLUR, _USUAL_BLUR = 0.85, 1.0  # In cells.
+_WORST_CELLS = 5
+_TRUST = 4
+_PRIOR_PICTURES = 2
+_LEAST_DISTANCE, _LEAST_SURPLUS = 0.002, 0.15  # So that pictures which are all alike allow rounding.
+
+
+class Comparison(NamedTuple):
+    """A picture beside every layout: its `distances`, its `surpluses`, and the cells that it saw."""
+
+    distances: Float[Array, "layout 3 row column"]
+    surpluses: Float[Array, "layout word"]
+    seen: Float[Array, "row column"]
+
+
+class Departure(NamedTuple):
+    """A picture beside the layouts that suit it best.
+
+    Attributes:
+        costs: Each cell's distances, in the three ways.
+        weights: How much each cell counts. It is less where some good pictures ended.
+        surplus: That of each word.
+        nearest: The layout that is most like the picture.
+    """
+
+    costs: Float[Array, "3 row column"]
+    weights: Float[Array, "row column"]
+    surplus: Float[Array, " word"]
+    nearest: Int[Array, ""]
+
+
+@storable("inspection_usual")
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Usual:
+    """How far a good picture departs from the others: at each place, and in each word."""
+
+    costs: Float[Array, "3 row column"]
+    surplus: Float[Array, " word"]
+
+    def _check_stored(self) -> None:
+        check_finite(self)
+        check_shapes(self, surplus=(N_WORDS,))
+        check_range("what is usual", (self.costs, self.surplus), 1e-6, 1e6)
+
+
+class Surprise(NamedTuple):
+    """A departure over the usual one: at each cell, at the worst few, and in each word."""
+
+    cells: Float[Array, "row column"]
+    worst: Float[Array, ""]
+    words: Float[Array, " word"]
+
+
+@jax.jit
+def departure(
+    compared: Comparison, seen: Float[Array, "layout row column"], used: Bool[Array, " layout"]
+) -> Departure:
+    """That from the layouts in use, which saw the cells `seen`."""
+    saw = used[:, None, None] * seen
+    weights = compared.seen * (saw.sum(axis=0) / used.sum()) ** 2
+    patchwork = jnp.where(saw[:, None] > 0, compared.distances, 2).min(axis=0)
+    each = jnp.where(saw[:, None] > 0, compared.distances, patchwork[None])
+    overall = jnp.sum(each[:, IN_PLACE:] * weights[None, None], axis=(1, 2, 3))
+    nearest = jnp.where(used, overall, jnp.inf).argmin()
+    costs = patchwork + _ONE_LAYOUT * (each[nearest] - patchwork)
+    most_alike = jnp.where(used, jnp.sum(compared.surpluses**2, axis=1), jnp.inf).argmin()
+    return Departure(costs, weights, compared.surpluses[most_alike], nearest)
+
+
+@jax.jit
+def usual(departures: Departure, used: Bool[Array, " picture"], by_place: bool) -> Usual:
+    """The mean of some departures, drawn towards that of all places and of all words."""
+    weights = (used[:, None, None] * departures.weights)[:, None]
+    total, count = jnp.sum(weights * departures.costs, axis=0), weights.sum(axis=0)
+    level = total.sum(axis=(1, 2), keepdims=True) / (count.sum() + 1e-6) + _LEAST_DISTANCE
+    total, count = (smooth(x, _USUAL_BLUR, (1, 2)) for x in (total, count))
+    local = (total + 0.1 * level) / (count + 0.1)
+    squares = jnp.sum(used[:, None] * departures.surplus**2, axis=0) / used.sum()
+    trust = by_place * used.sum() / (used.sum() + _PRIOR_PICTURES)
+    return Usual(
+        costs=(jnp.where(by_place, local, level) + level) / 2,
+        surplus=jnp.sqrt(trust * squares + (1 - trust) * squares.mean() + _LEAST_SURPLUS**2),
+    )
+
+
+@jax.jit
+def surprise(found: Departure, expected: Usual) -> Surprise:
+    """A picture that departs a little everywhere, as under another light, is partly excused."""
+    # Where parts have no fixed places, only the comparison with cells anywhere says much.
+    precisions = (expected.costs[:1] / expected.costs) ** _TRUST
+    ratios = jnp.sum(precisions * found.costs / expected.costs, axis=0) / precisions.sum(axis=0)
+    level = jnp.sum(ratios * found.weights) / (found.weights.sum() + 1e-6)
+    blurred, whole = (smooth(x, _BLUR, (0, 1)) for x in (ratios * found.weights, 0 * ratios + 1))
+    cells = blurred / whole * jax.lax.rsqrt(jnp.maximum(level, 0.25))
+    worst = jax.lax.top_k(cells.ravel(), _WORST_CELLS)[0].mean()
+    return Surprise(cells, worst, found.surplus / expected.surplus)

@@ -15,13 +15,13 @@ from compjax.cli.searching import (
     OBJECT_MODELS,
     ObjectModel,
     kind_names,
-    load_ready,
     parse_all,
     parse_stream,
     point_names,
     search_flags,
     sees_color,
 )
+from compjax.commands.arguments import load_ready
 from compjax.commands.destinations import check_destinations
 from compjax.commands.output import name_from
 from compjax.commands.picture_outputs import PictureOutputs, outputs_in, without_results

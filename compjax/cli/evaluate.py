@@ -4,9 +4,9 @@ from pathlib import Path
 
 from compjax.cli.flags.applying import EvaluateFlags
 from compjax.cli.searching import (
-    load_ready,
     search_flags,
 )
+from compjax.commands.arguments import load_ready
 from compjax.commands.console import note
 from compjax.commands.destinations import check_picture_name
 from compjax.commands.evaluation import SEARCH_FLAGS, Evaluation

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from compjax.commands.arguments import load_model, parse_numbers, parse_rotations
+from compjax.commands.arguments import parse_numbers, parse_rotations
 from compjax.commands.streaming import ImageStream
 from compjax.inference.scenes.parsing import parse_batch
 from compjax.models import Detector, Landmarks, Reader, SceneModel, Tracker, scene_model
@@ -34,14 +33,6 @@ def search_flags(
     options: dict[str, Any] = {"scales": sizes, "threshold": threshold}
     options |= {} if rotations is None else {"rotations": parse_rotations(rotations)}
     return options | ({} if mirror is None else {"mirror": mirror})
-
-
-def load_ready(path: Path, *kinds: type) -> Any:
-    """`load_model`, with the weights of a pretrained front end."""
-    model = load_model(path, *kinds)
-    if front_end := getattr(model, "front_end", None):
-        front_end.read_weights()
-    return model
 
 
 def sees_color(model: ObjectModel | Reader | Tracker | Grammar) -> bool:

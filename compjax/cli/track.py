@@ -12,14 +12,13 @@ from compjax import io, models, plots
 from compjax.cli.flags.applying import TrackFlags
 from compjax.cli.searching import (
     OBJECT_MODELS,
-    load_ready,
     point_names,
     search_flags,
     sees_color,
 )
 from compjax.cli.track_store import TrackStore
 from compjax.cli.track_tables import table_text
-from compjax.commands.arguments import fit_options, parse_box
+from compjax.commands.arguments import fit_options, load_ready, parse_box
 from compjax.commands.console import note
 from compjax.commands.destinations import check_destinations, check_picture_name
 from compjax.commands.output import counted, text_output, write_picture

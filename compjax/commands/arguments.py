@@ -88,6 +88,14 @@ def load_model(path: Path, *kinds: type) -> Any:
     return model
 
 
+def load_ready(path: Path, *kinds: type) -> Any:
+    """`load_model`, with the weights of a pretrained front end."""
+    model = load_model(path, *kinds)
+    if front_end := getattr(model, "front_end", None):
+        front_end.read_weights()
+    return model
+
+
 @contextmanager
 def naming(names: Sequence[str]) -> Iterator[None]:
     """Call a faulty image by its file's name, where the library knows only its index."""

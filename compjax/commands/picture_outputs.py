@@ -21,28 +21,38 @@ class PictureOutputs:
     """Writes files for each image of a stream, in those of the two folders that are not None."""
 
     def __init__(
-        self, overlays: Path | None, masks: Path | None, stream: ImageStream, in_use: Paths
+        self,
+        overlays: Path | None,
+        masks: Path | None,
+        stream: ImageStream,
+        in_use: Paths,
+        ending: str = OVERLAY,
     ) -> None:
         self._overlays, self._masks, self._stream = overlays, masks, stream
+        self._ending = ending
         self._in_use = InUse(in_use if overlays or masks else [])
         self._seen = Counter(_stem(name).casefold() for name in stream.names)
         self._files = PictureFiles()
 
     def write(
-        self, name: str, picture: np.ndarray, found: Parse, draw: Callable[[np.ndarray], Axes]
+        self,
+        name: str,
+        picture: np.ndarray,
+        found: Parse | None,
+        draw: Callable[[np.ndarray], Axes],
     ) -> None:
         """Save `found.masks` and `draw(picture)` for the image of this name, or report why not."""
         # Pictures of one name in different folders must not write over each other.
         stem = _stem(name)
         self._seen[stem.casefold()] += 1
         repeat = count if (count := self._seen[stem.casefold()]) > 1 else ""
-        if self._masks:
+        if self._masks and found is not None:
             path = self._masks / f"{stem}.{MASKS}{repeat}{label_image_ending(found.masks)}"
             with self._stream.drawing(path):
                 self._in_use.check(path)
                 write_label_image(path, found.masks)
         if self._overlays:
-            path = self._overlays / f"{stem}.{OVERLAY}{repeat}.png"
+            path = self._overlays / f"{stem}.{self._ending}{repeat}.png"
             with self._stream.drawing(path):
                 self._in_use.check(path)
                 shown = picture if self._stream.color else self._files.read(Path(name), color=True)

@@ -10,10 +10,11 @@ from compjax.io.label_images import SOFTWARE
 from compjax.io.pictures import PICTURE_SUFFIXES
 from compjax.io.stacks import stack_format
 
-OVERLAY, MASKS = "parse", "masks"  # What follows a picture's name in those of its results.
+# What follows a picture's name in those of its results.
+OVERLAY, INSPECTION, MASKS = "parse", "inspect", "masks"
 
-_RESULT_NAME = re.compile(rf"(.+)\.({OVERLAY}|{MASKS})\d*\.(?:png|tif)")
-_WRITERS = {OVERLAY: "Matplotlib", MASKS: SOFTWARE}
+_RESULT_NAME = re.compile(rf"(.+)\.({OVERLAY}|{INSPECTION}|{MASKS})\d*\.(?:png|tif)")
+_WRITERS = {OVERLAY: "Matplotlib", INSPECTION: "Matplotlib", MASKS: SOFTWARE}
 # Other programs use these endings too, so such a file is read only where it is named.
 _AMBIGUOUS_SUFFIXES = (".map", ".rec", ".st")
 
@@ -68,7 +69,7 @@ def is_picture(path: Path) -> bool:
 
 
 def stem_of_result(path: Path) -> str | None:
-    """If `parse` or `find` wrote this overlay or label image, what it calls its picture.
+    """If a command wrote this overlay or label image, what it calls its picture.
 
     A user's own picture may have such a name too, so the file must also say what made it.
     """

@@ -8,13 +8,13 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from compjax.core.matching import einsum
+from compjax.models.inspector.settings import Settings
 
 # The three ways to compare with a layout: each cell with its cells anywhere, and with those near
 # the same place; and each of its cells with the picture's near the same place.
 ANYWHERE, IN_PLACE, EXPECTED = range(3)
 
-_FAINT = 1.5  # In usual lengths. A shorter cell is mostly blank, so its direction counts for little.
-_SHRINKAGE = 0.1  # Added to the variance along each axis, as a share of the mean one.
+_SHRINKAGE = 0.3  # Added to the variance along each axis, as a share of the mean one.
 
 
 @jax.jit
@@ -23,10 +23,11 @@ def distances(
     layouts: Float[Array, "layout row column channel"],
     metric: Float[Array, "channel channel"],
     is_own: Bool[Array, " layout"],
+    settings: Settings,
 ) -> Float[Array, "layout 3 row column"]:
-    """One less the best cosine, in each of the three ways. In its own layout no cell meets itself."""
+    """One less the best cosine, in the three ways. In its own layout no cell meets itself."""
     near, place = _neighbours(cells.shape[:2]), np.arange(cells[..., 0].size)[:, None]
-    faint = _faint(einsum("rci,ij->rcj", layouts[0], metric))
+    faint = _faint(einsum("rci,ij->rcj", layouts[0], metric), settings)
     picture = _directions(einsum("rci,ij->rcj", cells, metric), faint)
 
     def against(layout: tuple[Array, Array]) -> Array:
@@ -41,13 +42,13 @@ def distances(
 
 @jax.jit
 def matches(
-    layouts: Float[Array, "layout row column channel"],
+    layouts: Float[Array, "layout row column channel"], settings: Settings
 ) -> tuple[Float[Array, "layout other cell"], Int[Array, "layout other cell"]]:
     """For each cell, the cosine and the place of the most like it in each layout.
 
     In its own layout that is another cell, and it ranks below those of all the others.
     """
-    directions = jax.vmap(_directions, (0, None))(layouts, _faint(layouts[0]))
+    directions = jax.vmap(_directions, (0, None))(layouts, _faint(layouts[0], settings))
 
     def best(pair: Array) -> tuple[Array, Array]:
         cosines = einsum("pc,qc->pq", *directions[pair])
@@ -63,13 +64,14 @@ def learn_metric(
     layouts: Float[Array, "layout row column channel"],
     matched: tuple[Array, Array],
     used: Bool[Array, " layout"],
+    settings: Settings,
 ) -> Float[Array, "channel channel"]:
     """Whiten the differences between good cells and their `matches`, among the layouts in use.
 
     So what varies from one good picture to the next counts for little.
     """
     cosines, places = matched
-    directions = jax.vmap(_directions, (0, None))(layouts, _faint(layouts[0]))[..., :-1]
+    directions = jax.vmap(_directions, (0, None))(layouts, _faint(layouts[0], settings))[..., :-1]
     other = jnp.where(used[None, :, None], cosines, -jnp.inf).argmax(axis=1)
     place = jnp.take_along_axis(places, other[:, None], axis=1)[:, 0]
     differences = used[:, None, None] * (directions - directions[other, place])
@@ -77,8 +79,8 @@ def learn_metric(
     return axes * jax.lax.rsqrt(variances.clip(0) / (variances.mean() + 1e-12) + _SHRINKAGE)[None]
 
 
-def _faint(cells: Array) -> Array:
-    return _FAINT * jnp.sqrt(jnp.mean(jnp.sum(cells**2, axis=-1))) + 1e-6
+def _faint(cells: Array, settings: Settings) -> Array:
+    return settings.faint * jnp.sqrt(jnp.mean(jnp.sum(cells**2, axis=-1))) + 1e-6
 
 
 def _directions(cells: Array, faint: Array) -> Float[Array, "cell channel+1"]:

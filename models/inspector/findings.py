@@ -1,7 +1,7 @@
 """The report on a picture: its map, and the regions that are at fault."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -9,12 +9,10 @@ from scipy import ndimage
 
 from compjax.core.boxes import clipped
 from compjax.core.mipmap import Frames
-from compjax.models.inspector.distances import ANYWHERE, IN_PLACE
+from compjax.models.inspector.distances import ANYWHERE, EXPECTED, IN_PLACE
+from compjax.models.inspector.settings import Settings
 
 Kind = Literal["unlike", "misplaced", "missing"]
-
-_BARE = 0.6  # A place with less than this share of the expected detail has lost a part.
-_KNOWN = 0.8  # A part is known if it is so much nearer to one elsewhere than to those in its place.
 
 
 @dataclass(frozen=True)
@@ -71,6 +69,7 @@ class Clues(NamedTuple):
         placed: How unusual it is in its place.
         counted: How unusual the amount of it is; under 0 where the picture has too little.
         costs: Its distances, in the three ways.
+        usual: A good cell's distance from those anywhere.
         detail: The picture's.
         expected_detail: That of the nearest layout.
     """
@@ -78,34 +77,47 @@ class Clues(NamedTuple):
     placed: Float[np.ndarray, "row column"]
     counted: Float[np.ndarray, "row column"]
     costs: Float[np.ndarray, "3 row column"]
+    usual: Float[np.ndarray, "row column"]
     detail: Float[np.ndarray, "row column"]
     expected_detail: Float[np.ndarray, "row column"]
 
 
 def report(
-    clues: Clues, score: float, threshold: float, at: Frames, shape: tuple[int, ...]
+    clues: Clues,
+    score: float,
+    threshold: float,
+    at: Frames,
+    shape: tuple[int, ...],
+    settings: Settings,
 ) -> Inspection:
     """The report on a picture of `shape`, in which `at` has a step to each cell."""
     cells = np.maximum(clues.placed, np.abs(clues.counted))
     labels, count = ndimage.label((cells > threshold) & (score > threshold), np.ones((3, 3)))
     regions = [labels == number for number in range(1, count + 1)]
     regions.sort(key=lambda x: -np.sum(cells[x] - threshold))
-    findings = (Finding(_kind(clues, x), _box(x, at, shape), float(cells[x].max())) for x in regions)
+    findings = (
+        Finding(_kind(clues, x, settings), _box(x, at, shape), float(cells[x].max()))
+        for x in regions
+    )
     return Inspection(score, threshold, _on_pixels(cells, at, shape), tuple(findings))
 
 
-def _kind(clues: Clues, region: np.ndarray) -> Kind:
+def _kind(clues: Clues, region: np.ndarray, settings: Settings) -> Kind:
     placed, counted = clues.placed[region], clues.counted[region]
     if np.abs(counted).max() > placed.max():
         return "missing" if counted.sum() < 0 else "misplaced"
     weights = (placed - 0.9 * placed.min()) ** 2
-    if clues.detail[region] @ weights < _BARE * clues.expected_detail[region] @ weights:
+    costs, usual = clues.costs[:, region] @ weights, clues.usual[region] @ weights
+    is_bare = (
+        clues.detail[region] @ weights < settings.bare * clues.expected_detail[region] @ weights
+    )
+    if is_bare and costs[EXPECTED] > settings.elsewhere * costs[IN_PLACE]:
         return "missing"
-    costs = clues.costs[:, region] @ weights
-    return "misplaced" if costs[ANYWHERE] < _KNOWN * costs[IN_PLACE] else "unlike"
+    is_known = costs[ANYWHERE] < min(settings.elsewhere * costs[IN_PLACE], settings.known * usual)
+    return "misplaced" if is_known else "unlike"
 
 
-def _box(region: np.ndarray, at: Frames, shape: tuple[int, ...]) -> tuple[float, ...]:
+def _box(region: np.ndarray, at: Frames, shape: tuple[int, ...]) -> Any:
     corners = np.argwhere(region)[:, None] + [(0, 0), (0, 1), (1, 0), (1, 1)]
     places = at.places(corners.reshape(-1, 2) - np.divide(region.shape, 2))[0]
     box = np.hstack([places.min(axis=0), np.ptp(places, axis=0)])

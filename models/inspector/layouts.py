@@ -14,15 +14,24 @@ from compjax.core.warp import smooth
 from compjax.io.schema import check_finite, check_range, check_shapes
 from compjax.io.storage import storable
 from compjax.models.inspector import scoring
-from compjax.models.inspector.amounts import N_WORDS, learn_words, memberships, surpluses
-from compjax.models.inspector.distances import EXPECTED, IN_PLACE, distances, learn_metric, matches
+from compjax.models.inspector.amounts import learn_words, memberships, surpluses
+from compjax.models.inspector.distances import (
+    ANYWHERE,
+    EXPECTED,
+    IN_PLACE,
+    distances,
+    learn_metric,
+    matches,
+)
 from compjax.models.inspector.findings import Clues
 from compjax.models.inspector.parts import Parts
 from compjax.models.inspector.scoring import Comparison, Departure, Surprise, Usual
+from compjax.models.inspector.settings import Settings
 
-# Good pictures' amounts vary far more than their worst cells do. This power evens the two out.
-_AMOUNT_POWER = 0.4
-_LEAST_UNITS = (0.5, 1.5)  # Pictures that are all alike have no surprise to measure others by.
+_LEAST_UNITS = (0.5, 2.2)  # Pictures that are all alike have no surprise to measure others by.
+# A new picture is more surprising than a lone good one is to itself. And nothing then says how
+# much amounts may vary.
+_LONE_UNITS = (1.1, 1e4)
 
 
 @storable("inspection_layouts")
@@ -37,6 +46,7 @@ class Layouts:
         words: Clusters of cells, whose amounts are counted.
         usual: How far a good picture departs from the others.
         units: The surprise of a usual good picture: at its worst cells, and in its worst word.
+        settings: The numbers by which it judges.
     """
 
     cells: Float[Array, "layout row column channel"]
@@ -46,6 +56,7 @@ class Layouts:
     words: Float[Array, "word short"]
     usual: Usual
     units: Float[Array, " 2"]
+    settings: Settings
 
     def judge(self, parts: Parts) -> tuple[float, Clues]:
         """A picture's score, and what is known of each of its cells."""
@@ -56,9 +67,10 @@ class Layouts:
         check_finite(self)
         *grids, channels = np.shape(self.cells)
         check_shapes(self, seen=tuple(grids), detail=tuple(grids), metric=(channels, channels))
-        check_shapes(self, words=(N_WORDS, min(np.shape(self.words)[-1], channels)), units=(2,))
-        check_shapes(self.usual, costs=(3, *grids[1:]))
-        check_range("units", self.units, 1e-6, 1e6)
+        n_words = sum(self.settings.clusterings)
+        check_shapes(self, words=(n_words, min(np.shape(self.words)[-1], channels)), units=(2,))
+        check_shapes(self.usual, costs=(3, *grids[1:]), surplus=(n_words,))
+        check_range("units", self.units, 1e-6, 1e9)
 
 
 def fit_layouts(
@@ -68,58 +80,76 @@ def fit_layouts(
 
     A lone picture has no others, so each of its cells is compared with the rest of its own.
     """
-    good, count = _stacked(pictures), len(pictures)
-    words, matched = learn_words(rng, good), matches(good.cells)
-    own = np.eye(count, dtype=bool)
+    good, count, settings = _stacked(pictures), len(pictures), Settings()
+    words, matched = learn_words(rng, good, settings), matches(good.cells, settings)
+    own, every = np.eye(count, dtype=bool), np.ones(count, bool)
     others = ~own | (count == 1)
+
+    def metric(used: np.ndarray) -> Array:
+        return learn_metric(good.cells, matched, used, settings)
+
     compared = [
-        _compared(parts, good, learn_metric(good.cells, matched, rest), words, is_own)
+        _compared(parts, good, metric(rest), words, is_own, settings)
         for parts, rest, is_own in zip(pictures, others, own, strict=True)
     ]
 
     def departures(used: np.ndarray) -> Departure:
-        return _stacked([scoring.departure(x, good.seen, y) for x, y in zip(compared, used)])
+        each = zip(compared, used, strict=True)
+        return _stacked([scoring.departure(x, good.seen, y, settings) for x, y in each])
 
-    held_out, surprises = departures(others), []
-    for index, rest in enumerate(others):
-        without = departures(others & rest) if count > 2 else held_out
-        usual = scoring.usual(without, rest, count > 2)
-        surprises.append(scoring.surprise(take(held_out, index), usual))
-    sizes = np.array([_sizes(x) for x in surprises])
+    def sizes_held_out(index: int) -> tuple[Any, Any]:
+        """What is usual comes from the others, and from how they differ among themselves."""
+        rest = others[index]
+        usual = scoring.usual(departures(others & rest) if count > 2 else held_out, rest, count > 2)
+        return _sizes(scoring.surprise(take(held_out, index), usual, settings))
+
+    held_out = departures(others)
+    sizes = np.array(list(map(sizes_held_out, range(count))))
     units = np.maximum([np.median(sizes[:, 0]), np.sqrt(np.mean(sizes[:, 1] ** 2))], _LEAST_UNITS)
-    if count == 1:
-        units[1] = np.finfo(np.float16).max  # Nothing says how much amounts may vary.
-    every = np.ones(count, bool)
-    metric, usual = learn_metric(good.cells, matched, every), scoring.usual(held_out, every, count > 1)
-    layouts = Layouts(*jax.device_put(good), metric, words, usual, jnp.asarray(units, "float32"))
-    return layouts, np.array([max(_levels(x, units)) for x in sizes])
+    units = (units * (_LONE_UNITS if count == 1 else 1)).astype(np.float32)
+    usual = scoring.usual(held_out, every, count > 1)
+    layouts = Layouts(
+        good.cells,
+        good.seen,
+        good.detail,
+        metric(every),
+        words,
+        usual,
+        jnp.asarray(units),
+        settings,
+    )
+    return jax.device_put(layouts), np.maximum(*_levels(sizes.T, units, settings))
 
 
 def _stacked(items: Sequence[Any]) -> Any:
     return jax.tree.map(lambda *x: np.stack(x), *items)
 
 
-def _compared(parts: Parts, good: Parts, metric: Array, words: Array, is_own: Any) -> Comparison:
-    apart = distances(parts.cells, good.cells, metric, is_own)
-    return Comparison(apart, surpluses(parts, good, words), parts.seen)
+def _compared(
+    parts: Parts, good: Parts, metric: Array, words: Array, is_own: Any, settings: Settings
+) -> Comparison:
+    apart = distances(parts.cells, good.cells, metric, is_own, settings)
+    return Comparison(apart, surpluses(parts, good, words, settings), parts.seen)
 
 
 def _sizes(found: Surprise) -> tuple[Any, Any]:
     return found.worst, abs(found.words).max()
 
 
-def _levels(sizes: Any, units: Any) -> tuple[Any, Any]:
+def _levels(sizes: Any, units: Any, settings: Settings) -> tuple[Any, Any]:
     """The scores for the places of parts and for their amounts. A picture has the greater."""
-    return sizes[0] / units[0], (sizes[1] / units[1]) ** _AMOUNT_POWER
+    of_amounts = settings.amount_share * (sizes[1] / units[1]) ** settings.amount_power
+    return sizes[0] / units[0], of_amounts
 
 
 @jax.jit
 def _judged(layouts: Layouts, parts: Parts) -> tuple[Array, Clues]:
-    good, every = Parts(layouts.cells, layouts.seen, layouts.detail), np.ones(len(layouts.cells), bool)
-    compared = _compared(parts, good, layouts.metric, layouts.words, ~every)
-    found = scoring.departure(compared, good.seen, every)
-    surprise = scoring.surprise(found, layouts.usual)
-    of_places, of_amounts = _levels(_sizes(surprise), layouts.units)
+    good, settings = Parts(layouts.cells, layouts.seen, layouts.detail), layouts.settings
+    every = np.ones(len(good.cells), bool)
+    compared = _compared(parts, good, layouts.metric, layouts.words, ~every, settings)
+    found = scoring.departure(compared, good.seen, every, settings)
+    surprise = scoring.surprise(found, layouts.usual, settings)
+    of_places, of_amounts = _levels(_sizes(surprise), layouts.units, settings)
 
     # Too much of a word is blamed on its cells that are most out of place; too little, on the
     # nearest layout's cells of it that the picture lacks most.
@@ -127,9 +157,11 @@ def _judged(layouts: Layouts, parts: Parts) -> tuple[Array, Clues]:
     is_excess = surprise.words[word] > 0
     cells = jnp.where(is_excess, parts.cells, good.cells[found.nearest])
     costs = compared.distances[found.nearest, jnp.where(is_excess, IN_PLACE, EXPECTED)]
-    blame = memberships(cells, layouts.words)[..., word] * costs * found.weights
-    blame = smooth(blame, 1.0, (0, 1)) + 1e-12
-    counted = jnp.where(is_excess, 1, -1) * of_amounts * blame / blame.max()
+    blame = memberships(cells, layouts.words, settings)[..., word] * costs * found.weights
+    blame = smooth(blame, settings.blur, (0, 1)) + 1e-12
+    counted = jnp.where(is_excess, 1, -1) * of_amounts * (blame / blame.max())
     placed, expected_detail = surprise.cells / layouts.units[0], good.detail[found.nearest]
-    clues = Clues(placed, counted, found.costs, parts.detail, expected_detail)
+    clues = Clues(
+        placed, counted, found.costs, layouts.usual.costs[ANYWHERE], parts.detail, expected_detail
+    )
     return jnp.maximum(of_places, of_amounts), clues

@@ -36,6 +36,7 @@ class Inspector:
         layouts: Their parts in their places.
         good_scores: The score of each, from a model that had not seen it.
         false_alarms: The share of good pictures that the threshold aims to call faulty.
+        threshold: The score above which a picture is faulty.
     """
 
     front_end: Any
@@ -46,11 +47,7 @@ class Inspector:
     layouts: Layouts
     good_scores: Float[Array, " picture"]
     false_alarms: float = field(metadata={"static": True})
-
-    @property
-    def threshold(self) -> float:
-        """The score above which a picture is faulty."""
-        return threshold_for(np.asarray(self.good_scores, float).clip(1), self.false_alarms)
+    threshold: float = field(metadata={"static": True})
 
     @property
     def promised_false_alarms(self) -> float:
@@ -66,7 +63,8 @@ class Inspector:
         Returns:
             The model with that threshold. See its `promised_false_alarms`.
         """
-        return replace(self, false_alarms=checked_rate(rate))
+        rate = checked_rate(rate)
+        return replace(self, false_alarms=rate, threshold=threshold_for(self.good_scores, rate))
 
     def inspect(self, picture: Picture) -> Inspection:
         """Say whether a picture is faulty, and where.
@@ -86,7 +84,9 @@ class Inspector:
         parts = self.basis.shortened(described(self.front_end, *self.frame.pixels(view, at)))
         score, clues = self.layouts.judge(parts)
         by_cell = Frames(at.center, at.matrix * np.divide(self.frame.shape, parts.seen.shape))
-        return report(clues, score, self.threshold, by_cell, pixels.shape[:2])
+        return report(
+            clues, score, self.threshold, by_cell, pixels.shape[:2], self.layouts.settings
+        )
 
     def _check_stored(self) -> None:
         check_finite(self)
@@ -96,7 +96,7 @@ class Inspector:
         check_shapes(self.basis, axes=(len(self.basis.mean), len(self.layouts.metric)))
 
     def __str__(self) -> str:
-        aim = f"{self!r}: its threshold of {self.threshold:.2f} aims at {100 * self.false_alarms:.2g}%"
+        aim = f"{self!r}: a threshold of {self.threshold:.2f} aims at {100 * self.false_alarms:g}%"
         if len(self.good_scores) == 1:
             return f"{aim} of false alarms, but one picture can promise nothing"
         promised = self.promised_false_alarms

@@ -1,7 +1,7 @@
 """The parts of a framed picture: a short description of each of about a thousand cells."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -21,10 +21,8 @@ from compjax.io.storage import storable
 
 CELLS = 1024
 
-_CHANNELS = 256
+_CHANNELS = 384
 _WINDOW = 4  # Without a network, a cell is so many of the front end's each way, at every second.
-# A network's tokens all shift with the picture as a whole, so this much of their mean is removed.
-_OWN_MEAN = 0.5
 _PLACE_AXES, _NOISES = 24, (0.1, 1.0)
 
 
@@ -55,7 +53,7 @@ def described(front: Any, pixels: np.ndarray, seen: Bool[np.ndarray, "row column
         cells = around.reshape(rows, columns, 1, -1)
     covered = _resized(seen, cells.shape[:2])
     clear = (covered > 0.95) & (ndimage.minimum_filter(covered, 3) > 0.5)
-    detail = ndimage.gaussian_gradient_magnitude(pixels.mean(axis=-1), 1.5)
+    detail = ndimage.gaussian_gradient_magnitude(pixels, 1.5, axes=(0, 1)).mean(axis=-1)
     return Parts(cells, clear.astype(np.float32), _resized(detail, cells.shape[:2]))
 
 
@@ -69,7 +67,8 @@ def without_places(
     """
     if not front.is_pretrained:
         return np.eye(front.channels * _WINDOW**2)
-    tokens = sum(front.function.layers(0.5 + x * (rng.random((*shape, 3)) - 0.5)) for x in _NOISES)
+    noises = (0.5 + x * (rng.random((*shape, 3)) - 0.5) for x in _NOISES)
+    tokens = np.sum([front.function.layers(x) for x in noises], axis=0)
     slow = ndimage.gaussian_filter(tokens - tokens.mean(axis=(0, 1)), 1.0, axes=(0, 1))
     layers = slow.reshape(-1, *slow.shape[2:]).swapaxes(0, 1)
     others = (np.linalg.eigh(x.T @ x)[1][:, :-_PLACE_AXES] for x in layers)
@@ -80,10 +79,15 @@ def without_places(
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Basis:
-    """The principal axes of the good cells, in which each layer counts alike."""
+    """The principal axes of the good cells, in which each layer counts alike.
+
+    A network's tokens all shift with the picture as a whole, so the share `own_mean` of each
+    picture's mean cell is removed too.
+    """
 
     mean: Float[Array, " feature"]
     axes: Float[Array, "feature channel"]
+    own_mean: float = field(default=0.5, metadata={"static": True})
 
     @classmethod
     def of(cls, parts: Sequence[Parts], placeless: Float[np.ndarray, "feature feature"]) -> Self:
@@ -111,7 +115,7 @@ class Basis:
 def _projected(basis: Basis, cells: Array) -> Float[Array, "row column channel"]:
     centred = cells.reshape(*cells.shape[:2], -1) - basis.mean[None, None]
     short = einsum("rcf,fk->rck", centred, basis.axes)
-    return short - _OWN_MEAN * short.mean(axis=(0, 1), keepdims=True)
+    return short - basis.own_mean * short.mean(axis=(0, 1), keepdims=True)
 
 
 def _resized(plane: np.ndarray, shape: Sequence[int]) -> np.ndarray:

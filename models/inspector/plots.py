@@ -42,7 +42,7 @@ def inspection(report: Inspection, picture: Picture, *, ax: Axes | None = None) 
     ax.set_autoscale_on(False)
     for number, finding in enumerate(report.findings, start=1):
         (color, dashes), (top, left, _, across) = _STYLES[finding.kind], finding.box
-        box_outlines(ax, finding.box, color, 1.8, dashes)
+        box_outlines(ax, np.array(finding.box), color, 1.8, dashes)
         on_right, at_top = left > 0.7 * columns, top < 0.06 * max(rows, columns)
         text = ax.text(left + on_right * across, top, f"{number} {finding.kind}", color=color)
         text.set(size=9, path_effects=HALO, in_layout=False)

@@ -76,7 +76,7 @@ class Frame:
         """What it shows, mirrored past the picture's edges; and which pixels lie within those."""
         margins = (max(self.shape) - np.array(self.shape)) / 2
         corner = margins.astype(int)
-        centred = Frames(at.places(np.float32(margins - corner)[None])[:, 0], at.matrix)
+        centred = Frames(at.places((margins - corner)[None].astype("f"))[:, 0], at.matrix)
         square = np.asarray(windows(view.mipmap, centred, max(self.shape)))[0]
         values = square[*map(slice, corner, corner + self.shape)]
         seen = values[..., -1] > 0.5
@@ -97,7 +97,7 @@ class Frame:
         return Frames(at.center, at.matrix * np.float32(_SIDE / max(self.shape))), float(match)
 
     def _stretched(self, view: View) -> Frames:
-        return Frames(view.size[None] / 2, np.diag(view.size / np.float32(self.shape))[None])
+        return Frames(view.size[None] / 2, np.diag(view.size / np.array(self.shape, "f"))[None])
 
     def _edges_at(self, view: View, at: Frames) -> np.ndarray:
         matrix = at.matrix * np.float32(max(self.shape) / _SIDE)
@@ -199,7 +199,9 @@ def _best_pose(view: View, edges: Array, extent: Array, step: Array, angles: Arr
     """Every whole shift at every angle, and then a parabola through smaller and smaller nudges."""
     zeros = jnp.zeros_like(angles)
     whole = jnp.full(2, _SIDE, extent.dtype)
-    turned = _edges(view.mipmap, _frames(view, step, _Placement(zeros, zeros, angles, zeros)), whole)
+    turned = _edges(
+        view.mipmap, _frames(view, step, _Placement(zeros, zeros, angles, zeros)), whole
+    )
     spectrum = partial(jnp.fft.rfft2, s=(_SIDE + _MOST_SHIFT,) * 2, axes=(1, 2))
     products = (spectrum(turned) * spectrum(edges[None]).conj()).sum(axis=-1)
     shifts = np.arange(-_MOST_SHIFT, _MOST_SHIFT + 1)

@@ -8,22 +8,18 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from compjax.core.warp import smooth
-from compjax.io.schema import check_finite, check_range, check_shapes
+from compjax.io.schema import check_finite, check_range
 from compjax.io.storage import storable
-from compjax.models.inspector.amounts import N_WORDS
 from compjax.models.inspector.distances import IN_PLACE
+from compjax.models.inspector.settings import Settings
 
-# The weight of the nearest layout alone, beside a patchwork of all. It makes parts go together.
-_ONE_LAYOUT = 0.5
-_BLUR, _USUAL_BLUR = 0.85, 1.0  # In cells.
-_WORST_CELLS = 5
-_TRUST = 4
-_PRIOR_PICTURES = 2
-_LEAST_DISTANCE, _LEAST_SURPLUS = 0.002, 0.15  # So that pictures which are all alike allow rounding.
+_USUAL_BLUR = 1.0  # In cells.
+_PRIOR_PICTURES = 2  # What the mean over all words is worth, beside each word's own.
+_LEAST_DISTANCE, _LEAST_SURPLUS = 0.002, 0.15  # So that pictures which are all alike allow noise.
 
 
 class Comparison(NamedTuple):
-    """A picture beside every layout: its `distances`, its `surpluses`, and the cells that it saw."""
+    """A picture beside every layout: its `distances` and `surpluses`, and the cells it saw."""
 
     distances: Float[Array, "layout 3 row column"]
     surpluses: Float[Array, "layout word"]
@@ -57,7 +53,6 @@ class Usual:
 
     def _check_stored(self) -> None:
         check_finite(self)
-        check_shapes(self, surplus=(N_WORDS,))
         check_range("what is usual", (self.costs, self.surplus), 1e-6, 1e6)
 
 
@@ -71,7 +66,10 @@ class Surprise(NamedTuple):
 
 @jax.jit
 def departure(
-    compared: Comparison, seen: Float[Array, "layout row column"], used: Bool[Array, " layout"]
+    compared: Comparison,
+    seen: Float[Array, "layout row column"],
+    used: Bool[Array, " layout"],
+    settings: Settings,
 ) -> Departure:
     """That from the layouts in use, which saw the cells `seen`."""
     saw = used[:, None, None] * seen
@@ -80,7 +78,7 @@ def departure(
     each = jnp.where(saw[:, None] > 0, compared.distances, patchwork[None])
     overall = jnp.sum(each[:, IN_PLACE:] * weights[None, None], axis=(1, 2, 3))
     nearest = jnp.where(used, overall, jnp.inf).argmin()
-    costs = patchwork + _ONE_LAYOUT * (each[nearest] - patchwork)
+    costs = patchwork + settings.one_layout * (each[nearest] - patchwork)
     most_alike = jnp.where(used, jnp.sum(compared.surpluses**2, axis=1), jnp.inf).argmin()
     return Departure(costs, weights, compared.surpluses[most_alike], nearest)
 
@@ -102,13 +100,14 @@ def usual(departures: Departure, used: Bool[Array, " picture"], by_place: bool) 
 
 
 @jax.jit
-def surprise(found: Departure, expected: Usual) -> Surprise:
+def surprise(found: Departure, expected: Usual, settings: Settings) -> Surprise:
     """A picture that departs a little everywhere, as under another light, is partly excused."""
     # Where parts have no fixed places, only the comparison with cells anywhere says much.
-    precisions = (expected.costs[:1] / expected.costs) ** _TRUST
+    precisions = (expected.costs[:1] / expected.costs) ** settings.trust
     ratios = jnp.sum(precisions * found.costs / expected.costs, axis=0) / precisions.sum(axis=0)
     level = jnp.sum(ratios * found.weights) / (found.weights.sum() + 1e-6)
-    blurred, whole = (smooth(x, _BLUR, (0, 1)) for x in (ratios * found.weights, 0 * ratios + 1))
-    cells = blurred / whole * jax.lax.rsqrt(jnp.maximum(level, 0.25))
-    worst = jax.lax.top_k(cells.ravel(), _WORST_CELLS)[0].mean()
+    pooled = smooth(ratios * found.weights, settings.blur, (0, 1))
+    pooled /= smooth(jnp.ones_like(ratios), settings.blur, (0, 1))
+    cells = pooled / jnp.maximum(level, 0.25) ** settings.excused
+    worst = jax.lax.top_k(cells.ravel(), settings.worst_cells)[0].mean()
     return Surprise(cells, worst, found.surplus / expected.surplus)

@@ -5,7 +5,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import ArrayLike, Float
 from scipy import stats
 
 FALSE_ALARMS = 0.05
@@ -20,8 +20,9 @@ def checked_rate(rate: Any) -> float:
     return float(rate)
 
 
-def threshold_for(scores: Float[np.ndarray, " picture"], rate: float) -> float:
+def threshold_for(scores: Float[ArrayLike, " picture"], rate: float) -> float:
     """A conformal quantile; or with too few scores for that, the tail of a log-normal law."""
+    scores = np.asarray(scores, float).clip(1)  # Under the usual score, none is odd.
     if above := _allowed_above(len(scores), rate):
         return float(np.sort(scores)[-above])
     logs, freedom = np.log(scores), len(scores) - 1 + _PRIOR_PICTURES
@@ -31,7 +32,7 @@ def threshold_for(scores: Float[np.ndarray, " picture"], rate: float) -> float:
 
 
 def promised_rate(count: int, rate: float) -> float:
-    """The most false alarms that `threshold_for` gives on average, whatever the law of the scores."""
+    """The most false alarms that `threshold_for` gives on average, whatever the scores' law."""
     return max(_allowed_above(count, rate), 1) / (count + 1) if count > 1 else 1.0
 
 

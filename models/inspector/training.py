@@ -88,13 +88,13 @@ def fit_inspector(
         basis = Basis.of(parts, without_places(rng, front, frame.shape))
         layouts, held_out = fit_layouts(rng, list(map(basis.shortened, parts)))
         bar.update()
-        model = Inspector(front, color, exposure, frame, basis, layouts, jnp.asarray(held_out), rate)
+        model = Inspector(front, color, exposure, frame, basis, layouts, jnp.ones(1), rate, np.inf)
         scores = np.zeros(len(checked), np.float32)
         scores[kept] = held_out
         for index in rest:
             scores[index] = model.inspect(checked[index]).score
             bar.update()
-    model = replace(model, good_scores=jnp.asarray(scores))
+    model = replace(model, good_scores=jnp.asarray(scores)).with_false_alarms(rate)
     if false_alarms is not None:
         warn_if_unpromised(model)
     if (odd := np.flatnonzero(scores > _ODD)).size:

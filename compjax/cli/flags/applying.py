@@ -193,8 +193,8 @@ class EvaluateFlags(Flags):
         Path,
         typer.Argument(
             metavar="ANNOTATIONS",
-            help=f"The truth: {FORMATS}. For a classifier, also a folder of class folders. For an "
-            "atlas, the segmentations of --images.",
+            help=f"The truth: {FORMATS}. For a classifier or an inspector, also a folder of class "
+            "folders. For an atlas, the segmentations of --images.",
         ),
     ]
     folder: Annotated[

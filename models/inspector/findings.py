@@ -7,7 +7,6 @@ import numpy as np
 from jaxtyping import Float
 from scipy import ndimage
 
-from compjax.core.boxes import clipped
 from compjax.core.mipmap import Frames
 from compjax.models.inspector.distances import ANYWHERE, EXPECTED, IN_PLACE
 from compjax.models.inspector.settings import Settings
@@ -69,17 +68,17 @@ class Clues(NamedTuple):
         placed: How unusual it is in its place.
         counted: How unusual the amount of it is; under 0 where the picture has too little.
         costs: Its distances, in the three ways.
-        usual: A good cell's distance from those anywhere.
+        usual: Those of a good cell.
         detail: The picture's.
         expected_detail: That of the nearest layout.
     """
 
-    placed: Float[np.ndarray, "row column"]
-    counted: Float[np.ndarray, "row column"]
-    costs: Float[np.ndarray, "3 row column"]
-    usual: Float[np.ndarray, "row column"]
-    detail: Float[np.ndarray, "row column"]
-    expected_detail: Float[np.ndarray, "row column"]
+    placed: Float[Any, "row column"]
+    counted: Float[Any, "row column"]
+    costs: Float[Any, "3 row column"]
+    usual: Float[Any, "3 row column"]
+    detail: Float[Any, "row column"]
+    expected_detail: Float[Any, "row column"]
 
 
 def report(
@@ -91,9 +90,10 @@ def report(
     settings: Settings,
 ) -> Inspection:
     """The report on a picture of `shape`, in which `at` has a step to each cell."""
-    cells = np.maximum(clues.placed, np.abs(clues.counted))
-    labels, count = ndimage.label((cells > threshold) & (score > threshold), np.ones((3, 3)))
-    regions = [labels == number for number in range(1, count + 1)]
+    cells = np.maximum(clues.placed, np.abs(clues.counted), dtype=float)
+    is_odd, around = (cells > threshold) & (score > threshold), np.ones((3, 3))
+    labels, count = ndimage.label(ndimage.binary_dilation(is_odd, around), around)
+    regions = [is_odd & (labels == number) for number in range(1, count + 1)]
     regions.sort(key=lambda x: -np.sum(cells[x] - threshold))
     findings = (
         Finding(_kind(clues, x, settings), _box(x, at, shape), float(cells[x].max()))
@@ -104,24 +104,29 @@ def report(
 
 def _kind(clues: Clues, region: np.ndarray, settings: Settings) -> Kind:
     placed, counted = clues.placed[region], clues.counted[region]
-    if np.abs(counted).max() > placed.max():
-        return "missing" if counted.sum() < 0 else "misplaced"
-    weights = (placed - 0.9 * placed.min()) ** 2
-    costs, usual = clues.costs[:, region] @ weights, clues.usual[region] @ weights
-    is_bare = (
-        clues.detail[region] @ weights < settings.bare * clues.expected_detail[region] @ weights
-    )
-    if is_bare and costs[EXPECTED] > settings.elsewhere * costs[IN_PLACE]:
+    if -counted.min() > placed.max():
         return "missing"
-    is_known = costs[ANYWHERE] < min(settings.elsewhere * costs[IN_PLACE], settings.known * usual)
-    return "misplaced" if is_known else "unlike"
+    is_excess, odd = counted.max() > placed.max(), np.maximum(placed, counted)
+    weights = (odd - 0.9 * odd.min()) ** 2
+    costs, usual = clues.costs[:, region] @ weights, clues.usual[:, region] @ weights
+    detail, expected = (x[region] @ weights for x in (clues.detail, clues.expected_detail))
+    is_bare = detail < settings.bare * expected
+    # A part that should be there is further from what is there than that is from good cells.
+    if settings.elsewhere * costs[EXPECTED] > costs[ANYWHERE if is_bare else IN_PLACE]:
+        return "missing"
+    ratios = costs / usual
+    belongs_elsewhere = is_excess or ratios[ANYWHERE] < settings.elsewhere * ratios[IN_PLACE]
+    is_known = ratios[ANYWHERE] < settings.known
+    return "misplaced" if is_known and belongs_elsewhere else "unlike"
 
 
 def _box(region: np.ndarray, at: Frames, shape: tuple[int, ...]) -> Any:
     corners = np.argwhere(region)[:, None] + [(0, 0), (0, 1), (1, 0), (1, 1)]
     places = at.places(corners.reshape(-1, 2) - np.divide(region.shape, 2))[0]
-    box = np.hstack([places.min(axis=0), np.ptp(places, axis=0)])
-    return tuple(clipped(box, shape).tolist())
+    # Even a part that lies beyond the edge gets a pixel.
+    first = places.min(axis=0).clip(0, np.subtract(shape, 1))
+    last = places.max(axis=0).clip(first + 1, shape)
+    return tuple(np.hstack([first, last - first]).tolist())
 
 
 def _on_pixels(cells: np.ndarray, at: Frames, shape: tuple[int, ...]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The good pictures' layouts, learned by holding each out, and what they say of another."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,23 +16,16 @@ from compjax.io.schema import check_finite, check_range, check_shapes
 from compjax.io.storage import storable
 from compjax.models.inspector import scoring
 from compjax.models.inspector.amounts import learn_words, memberships, surpluses
-from compjax.models.inspector.distances import (
-    ANYWHERE,
-    EXPECTED,
-    IN_PLACE,
-    distances,
-    learn_metric,
-    matches,
-)
+from compjax.models.inspector.distances import EXPECTED, IN_PLACE, distances, learn_metric, matches
 from compjax.models.inspector.findings import Clues
 from compjax.models.inspector.parts import Parts
 from compjax.models.inspector.scoring import Comparison, Departure, Surprise, Usual
 from compjax.models.inspector.settings import Settings
 
-_LEAST_UNITS = (0.5, 2.2)  # Pictures that are all alike have no surprise to measure others by.
-# A new picture is more surprising than a lone good one is to itself. And nothing then says how
-# much amounts may vary.
-_LONE_UNITS = (1.1, 1e4)
+_LEAST_UNITS = (1.2, 2.2)  # Pictures that are all alike have no surprise to measure others by.
+# A new picture is more surprising than a lone good one is to itself. And its amounts get the
+# leeway of a usual product.
+_LONE_UNITS = (1.7, 2.8)
 
 
 @storable("inspection_layouts")
@@ -70,17 +64,17 @@ class Layouts:
         n_words = sum(self.settings.clusterings)
         check_shapes(self, words=(n_words, min(np.shape(self.words)[-1], channels)), units=(2,))
         check_shapes(self.usual, costs=(3, *grids[1:]), surplus=(n_words,))
-        check_range("units", self.units, 1e-6, 1e9)
+        check_range("units", self.units, 1.1, 1e9)
 
 
 def fit_layouts(
-    rng: np.random.Generator, pictures: Sequence[Parts]
+    rng: np.random.Generator, pictures: Sequence[Parts], settings: Settings
 ) -> tuple[Layouts, Float[np.ndarray, " picture"]]:
     """The layouts of some good pictures, and the score that each gets from the others alone.
 
     A lone picture has no others, so each of its cells is compared with the rest of its own.
     """
-    good, count, settings = _stacked(pictures), len(pictures), Settings()
+    good, count = jax.device_put(_stacked(pictures)), len(pictures)
     words, matched = learn_words(rng, good, settings), matches(good.cells, settings)
     own, every = np.eye(count, dtype=bool), np.ones(count, bool)
     others = ~own | (count == 1)
@@ -95,9 +89,9 @@ def fit_layouts(
 
     def departures(used: np.ndarray) -> Departure:
         each = zip(compared, used, strict=True)
-        return _stacked([scoring.departure(x, good.seen, y, settings) for x, y in each])
+        return _stacked([scoring.departure(x, good, y, settings) for x, y in each])
 
-    def sizes_held_out(index: int) -> tuple[Any, Any]:
+    def sizes_held_out(index: int) -> tuple[Any, ...]:
         """What is usual comes from the others, and from how they differ among themselves."""
         rest = others[index]
         usual = scoring.usual(departures(others & rest) if count > 2 else held_out, rest, count > 2)
@@ -118,7 +112,7 @@ def fit_layouts(
         jnp.asarray(units),
         settings,
     )
-    return jax.device_put(layouts), np.maximum(*_levels(sizes.T, units, settings))
+    return jax.device_put(layouts), np.max(_levels(sizes.T, units, settings), axis=0)
 
 
 def _stacked(items: Sequence[Any]) -> Any:
@@ -132,14 +126,20 @@ def _compared(
     return Comparison(apart, surpluses(parts, good, words, settings), parts.seen)
 
 
-def _sizes(found: Surprise) -> tuple[Any, Any]:
-    return found.worst, abs(found.words).max()
+def _sizes(found: Surprise) -> tuple[Any, ...]:
+    return found.worst, abs(found.words).max(), found.unseen
 
 
-def _levels(sizes: Any, units: Any, settings: Settings) -> tuple[Any, Any]:
-    """The scores for the places of parts and for their amounts. A picture has the greater."""
+def _levels(sizes: Any, units: Any, settings: Settings) -> tuple[Any, ...]:
+    """The scores for the places of parts, their amounts, and being cut off. The greatest counts."""
     of_amounts = settings.amount_share * (sizes[1] / units[1]) ** settings.amount_power
-    return sizes[0] / units[0], of_amounts
+    return _of_cells(sizes[0], units, settings), of_amounts, (sizes[2] / settings.may_be_cut) ** 2
+
+
+def _of_cells(surprise: Any, units: Any, settings: Settings) -> Any:
+    """On a rough surface every cell costs much, so the worst stand out little, and faults too."""
+    power = jnp.maximum(math.log(settings.contrast) / jnp.log(units[0]), 1)
+    return (surprise / units[0]) ** power
 
 
 @jax.jit
@@ -147,9 +147,9 @@ def _judged(layouts: Layouts, parts: Parts) -> tuple[Array, Clues]:
     good, settings = Parts(layouts.cells, layouts.seen, layouts.detail), layouts.settings
     every = np.ones(len(good.cells), bool)
     compared = _compared(parts, good, layouts.metric, layouts.words, ~every, settings)
-    found = scoring.departure(compared, good.seen, every, settings)
+    found = scoring.departure(compared, good, every, settings)
     surprise = scoring.surprise(found, layouts.usual, settings)
-    of_places, of_amounts = _levels(_sizes(surprise), layouts.units, settings)
+    of_places, of_amounts, of_cut = _levels(_sizes(surprise), layouts.units, settings)
 
     # Too much of a word is blamed on its cells that are most out of place; too little, on the
     # nearest layout's cells of it that the picture lacks most.
@@ -160,8 +160,14 @@ def _judged(layouts: Layouts, parts: Parts) -> tuple[Array, Clues]:
     blame = memberships(cells, layouts.words, settings)[..., word] * costs * found.weights
     blame = smooth(blame, settings.blur, (0, 1)) + 1e-12
     counted = jnp.where(is_excess, 1, -1) * of_amounts * (blame / blame.max())
-    placed, expected_detail = surprise.cells / layouts.units[0], good.detail[found.nearest]
+    cut = smooth(found.unseen, settings.cut_blur, (0, 1)) + 1e-12
+    counted = jnp.where(of_cut > of_amounts, -of_cut * (cut / cut.max()), counted)
     clues = Clues(
-        placed, counted, found.costs, layouts.usual.costs[ANYWHERE], parts.detail, expected_detail
+        placed=_of_cells(surprise.cells, layouts.units, settings),
+        counted=counted,
+        costs=found.costs,
+        usual=layouts.usual.costs,
+        detail=parts.detail,
+        expected_detail=good.detail[found.nearest],
     )
-    return jnp.maximum(of_places, of_amounts), clues
+    return jnp.max(jnp.array([of_places, of_amounts, of_cut])), clues

@@ -9,11 +9,11 @@ from jaxtyping import Array, Float
 
 from compjax.core.images import Picture, check_picture
 from compjax.core.mipmap import Frames
-from compjax.inference.voting.exposure import Exposure
 from compjax.io.schema import check_finite, check_range, check_shapes
 from compjax.io.storage import storable
 from compjax.models.inspector.findings import Inspection, report
 from compjax.models.inspector.layouts import Layouts
+from compjax.models.inspector.levels import Levels
 from compjax.models.inspector.parts import Basis, described
 from compjax.models.inspector.posing import Frame, View
 from compjax.models.inspector.threshold import checked_rate, promised_rate, threshold_for
@@ -30,7 +30,7 @@ class Inspector:
     Attributes:
         front_end: What describes a cell.
         color: Whether it sees colour.
-        exposure: The good pictures' ranges of brightness.
+        levels: The brightness and contrast that a picture is brought to.
         frame: The window in which they look alike.
         basis: The axes on which their cells are kept.
         layouts: Their parts in their places.
@@ -41,7 +41,7 @@ class Inspector:
 
     front_end: Any
     color: bool = field(metadata={"static": True})
-    exposure: Exposure
+    levels: Levels
     frame: Frame
     basis: Basis
     layouts: Layouts
@@ -79,14 +79,13 @@ class Inspector:
             ValueError: The picture is unusable.
         """
         pixels, _ = check_picture(picture, (1.0,), channels="color")
-        view = View.of(self.exposure.levelled(pixels, self.color))
+        view = View.of(pixels, self.color)
         at = self.frame.find(view)
-        parts = self.basis.shortened(described(self.front_end, *self.frame.pixels(view, at)))
-        score, clues = self.layouts.judge(parts)
+        (framed, seen), settings = self.frame.pixels(view, at), self.layouts.settings
+        parts = described(self.front_end, self.levels.applied(framed), seen, settings)
+        score, clues = self.layouts.judge(self.basis.shortened(parts))
         by_cell = Frames(at.center, at.matrix * np.divide(self.frame.shape, parts.seen.shape))
-        return report(
-            clues, score, self.threshold, by_cell, pixels.shape[:2], self.layouts.settings
-        )
+        return report(clues, score, self.threshold, by_cell, pixels.shape[:2], settings)
 
     def _check_stored(self) -> None:
         check_finite(self)

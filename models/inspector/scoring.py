@@ -11,11 +11,12 @@ from compjax.core.warp import smooth
 from compjax.io.schema import check_finite, check_range
 from compjax.io.storage import storable
 from compjax.models.inspector.distances import IN_PLACE
+from compjax.models.inspector.parts import Parts
 from compjax.models.inspector.settings import Settings
 
 _USUAL_BLUR = 1.0  # In cells.
 _PRIOR_PICTURES = 2  # What the mean over all words is worth, beside each word's own.
-_LEAST_DISTANCE, _LEAST_SURPLUS = 0.002, 0.15  # So that pictures which are all alike allow noise.
+_LEAST_DISTANCE, _LEAST_SURPLUS = 0.004, 0.15  # So that pictures which are all alike allow noise.
 
 
 class Comparison(NamedTuple):
@@ -34,12 +35,14 @@ class Departure(NamedTuple):
         weights: How much each cell counts. It is less where some good pictures ended.
         surplus: That of each word.
         nearest: The layout that is most like the picture.
+        unseen: The share of that layout's detail at each cell that lies outside the picture.
     """
 
     costs: Float[Array, "3 row column"]
     weights: Float[Array, "row column"]
     surplus: Float[Array, " word"]
     nearest: Int[Array, ""]
+    unseen: Float[Array, "row column"]
 
 
 @storable("inspection_usual")
@@ -57,30 +60,34 @@ class Usual:
 
 
 class Surprise(NamedTuple):
-    """A departure over the usual one: at each cell, at the worst few, and in each word."""
+    """A departure over the usual one: at each cell, the worst few and each word; and `unseen`."""
 
     cells: Float[Array, "row column"]
     worst: Float[Array, ""]
     words: Float[Array, " word"]
+    unseen: Float[Array, ""]
 
 
 @jax.jit
 def departure(
     compared: Comparison,
-    seen: Float[Array, "layout row column"],
+    good: Parts,
     used: Bool[Array, " layout"],
     settings: Settings,
 ) -> Departure:
-    """That from the layouts in use, which saw the cells `seen`."""
-    saw = used[:, None, None] * seen
-    weights = compared.seen * (saw.sum(axis=0) / used.sum()) ** 2
+    """That from those of the `good` layouts that are in use."""
+    saw = used[:, None, None] * good.seen
+    in_view = (saw.sum(axis=0) / used.sum()) ** 2
+    weights = compared.seen * in_view
     patchwork = jnp.where(saw[:, None] > 0, compared.distances, 2).min(axis=0)
     each = jnp.where(saw[:, None] > 0, compared.distances, patchwork[None])
     overall = jnp.sum(each[:, IN_PLACE:] * weights[None, None], axis=(1, 2, 3))
     nearest = jnp.where(used, overall, jnp.inf).argmin()
     costs = patchwork + settings.one_layout * (each[nearest] - patchwork)
     most_alike = jnp.where(used, jnp.sum(compared.surpluses**2, axis=1), jnp.inf).argmin()
-    return Departure(costs, weights, compared.surpluses[most_alike], nearest)
+    detail = in_view * good.detail[nearest] ** 2
+    unseen = (1 - compared.seen) * detail / (detail.sum() + 1e-12)
+    return Departure(costs, weights, compared.surpluses[most_alike], nearest, unseen)
 
 
 @jax.jit
@@ -108,6 +115,6 @@ def surprise(found: Departure, expected: Usual, settings: Settings) -> Surprise:
     level = jnp.sum(ratios * found.weights) / (found.weights.sum() + 1e-6)
     pooled = smooth(ratios * found.weights, settings.blur, (0, 1))
     pooled /= smooth(jnp.ones_like(ratios), settings.blur, (0, 1))
-    cells = pooled / jnp.maximum(level, 0.25) ** settings.excused
+    cells = pooled / jnp.maximum(level, settings.least_level) ** settings.excused
     worst = jax.lax.top_k(cells.ravel(), settings.worst_cells)[0].mean()
-    return Surprise(cells, worst, found.surplus / expected.surplus)
+    return Surprise(cells, worst, found.surplus / expected.surplus, found.unseen.sum())

@@ -10,7 +10,11 @@ from scipy import stats
 
 FALSE_ALARMS = 0.05
 
-_USUAL_SPREAD, _PRIOR_PICTURES = 0.15, 3  # Of the logarithm of good scores, and what that is worth.
+# Pictures that were taken together vary less than later ones will. So the deviation of the good
+# scores' logarithms is at least that of a usual product, which counts as so many pictures.
+_LEAST_SPREAD, _PRIOR_PICTURES = 0.15, 3
+_CONFIDENCE = 0.8
+_LEAST_SCORE = 0.75  # Two pictures that are nearly the same say nothing of how odd others may be.
 
 
 def checked_rate(rate: Any) -> float:
@@ -21,19 +25,21 @@ def checked_rate(rate: Any) -> float:
 
 
 def threshold_for(scores: Float[ArrayLike, " picture"], rate: float) -> float:
-    """A conformal quantile; or with too few scores for that, the tail of a log-normal law."""
-    scores = np.asarray(scores, float).clip(1)  # Under the usual score, none is odd.
-    if above := _allowed_above(len(scores), rate):
-        return float(np.sort(scores)[-above])
-    logs, freedom = np.log(scores), len(scores) - 1 + _PRIOR_PICTURES
-    variance = (len(logs) * logs.var() + _PRIOR_PICTURES * _USUAL_SPREAD**2) / freedom
-    reach = stats.t.isf(rate, freedom) * math.sqrt(variance * (1 + 1 / len(logs)))
-    return float(np.exp(np.clip(logs.mean() + reach, logs.max(), 50)))
+    """The greater of a conformal quantile, and a tolerance bound for a log-normal law.
+
+    The first keeps the promise under any law. The second reaches rates that so few scores cannot.
+    """
+    logs = np.sort(np.log(np.asarray(scores, float).clip(_LEAST_SCORE)))
+    count, freedom = len(logs), len(logs) - 1 + _PRIOR_PICTURES
+    variance = (count * logs.var() + _PRIOR_PICTURES * _LEAST_SPREAD**2) / freedom
+    reach = stats.nct.ppf(_CONFIDENCE, freedom, stats.norm.isf(rate) * count**0.5) / count**0.5
+    bound = max(logs.mean(), 0) + reach * max(math.sqrt(variance), _LEAST_SPREAD)
+    return math.exp(max(bound, logs[-_ranks_above(count, rate)]))
 
 
 def promised_rate(count: int, rate: float) -> float:
     """The most false alarms that `threshold_for` gives on average, whatever the scores' law."""
-    return max(_allowed_above(count, rate), 1) / (count + 1) if count > 1 else 1.0
+    return _ranks_above(count, rate) / (count + 1) if count > 1 else 1.0
 
 
 def pictures_needed(rate: float) -> int:
@@ -41,6 +47,6 @@ def pictures_needed(rate: float) -> int:
     return max(math.ceil(1 / rate - 1 - 1e-9), 2)
 
 
-def _allowed_above(count: int, rate: float) -> int:
-    """Of the `count` + 1 ranks that a new good picture may take, how many are called faulty."""
-    return min(math.floor(rate * (count + 1) + 1e-9), count) if count > 1 else 0
+def _ranks_above(count: int, rate: float) -> int:
+    """Of the `count` + 1 ranks that a new good picture may take, how many may be faulty."""
+    return min(max(math.floor(rate * (count + 1) + 1e-9), 1), count)

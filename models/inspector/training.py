@@ -1,5 +1,6 @@
 """Learning an inspector from good pictures."""
 
+import hashlib
 import sys
 import warnings
 from dataclasses import replace
@@ -13,19 +14,21 @@ from compjax.core.randomness import host_generator
 from compjax.front_ends.base import AbstractFrontEnd, Recipe, Sample, has_color
 from compjax.front_ends.registry import FrontEndOption, is_fitted
 from compjax.inference.fit import FitWarning
-from compjax.inference.voting.exposure import Exposure
 from compjax.io.progress import progress_bar
 from compjax.io.validation import size_text
 from compjax.models.inspector.layouts import fit_layouts
+from compjax.models.inspector.levels import Levels
 from compjax.models.inspector.model import Inspector
 from compjax.models.inspector.parts import CELLS, Basis, described, without_places
 from compjax.models.inspector.posing import View, fit_frame
+from compjax.models.inspector.settings import Settings
 from compjax.models.inspector.threshold import FALSE_ALARMS, checked_rate, pictures_needed
 from compjax.models.marked_pictures import checked_pictures, front_ends_for
 
 _MOST_LAYOUTS = 24  # Each pair of them is compared. Further pictures only set the threshold.
-_LEAST_SIDE, _SPECK = 8, 8.0  # In pixels.
+_LEAST_SIDE = 8  # In pixels.
 _RECIPE = Recipe(stride=8, whitening="fixed", patches=CELLS)
+_WITHOUT_LAYOUT = Settings(amount_share=0.9)  # Only amounts can then show that a part is gone.
 _ODD = 2.5  # A good picture that scores so many times the usual one is reported.
 
 
@@ -42,7 +45,8 @@ def fit_inspector(
 
     Args:
         key: The source of randomness.
-        pictures: From one to a few dozen, with every kind of good one among them.
+        pictures: From one to a few dozen, with every kind of good one among them. Each should show
+            another item. Copies count once.
         false_alarms: The share of good pictures that may be called faulty; by default 0.05. It
             warns if you ask for less than so few pictures can promise.
         any_angle: Whether the object may be turned by more than 20 degrees. By default it may, if
@@ -58,43 +62,44 @@ def fit_inspector(
         ValueError: A picture is unusable. The message says which.
 
     Examples:
-        >>> gravel = cj.datasets.photos()[6]
-        >>> good = [gravel[top : top + 96, :96] for top in range(0, 128, 32)]
+        >>> rng = np.random.default_rng(0)
+        >>> *good, scratched = rng.random((5, 1, 128)) + 0.2 * rng.random((5, 128, 128))  # Brushed.
         >>> inspector = models.fit_inspector(jax.random.key(0), good, front_end="gradients")
-        >>> scratched = gravel[:96, -96:].copy()
-        >>> scratched[40:56, 20:70] = scratched.max()
+        >>> scratched[60:62, 40:90] = 0
         >>> inspector.inspect(scratched).faulty
         True
     """
     rng = host_generator(key)
     rate = checked_rate(FALSE_ALARMS if false_alarms is None else false_alarms)
     checked = _checked(pictures, front_end)
-    order = np.arange(len(checked))
-    order = rng.permutation(order) if len(checked) > _MOST_LAYOUTS else order
+    distinct = _distinct(checked)
+    order = rng.permutation(distinct) if len(distinct) > _MOST_LAYOUTS else distinct
     kept, rest = np.split(order, [_MOST_LAYOUTS])
-    color, exposure = has_color(checked), Exposure.of([checked[i] for i in kept], _SPECK)
+    color = has_color(checked)
     front = front_ends_for(front_end, color)[0]
     color &= front.color
 
-    with progress_bar(desc="good pictures", total=len(checked) + 1, show=progress) as bar:
-        views = [View.of(exposure.levelled(checked[i], color)) for i in kept]
+    with progress_bar(desc="good pictures", total=len(order) + 1, show=progress) as bar:
+        views = [View.of(checked[i], color) for i in kept]
         frame, places = fit_frame(views, any_angle)
+        settings = Settings() if frame.edges.any() else _WITHOUT_LAYOUT
         framed = list(map(frame.pixels, views, places))
-        front = _fitted(front, is_fitted(front_end), [pixels for pixels, _ in framed])
+        frames = [pixels for pixels, _ in framed]
+        front, levels = _fitted(front, is_fitted(front_end), frames), Levels.of(frames)
         parts = []
         for pixels, seen in framed:
-            parts.append(described(front, pixels, seen))
+            parts.append(described(front, levels.applied(pixels), seen, settings))
             bar.update()
-        basis = Basis.of(parts, without_places(rng, front, frame.shape))
-        layouts, held_out = fit_layouts(rng, list(map(basis.shortened, parts)))
+        basis = Basis.of(rng, parts, without_places(rng, front, frame.shape))
+        layouts, held_out = fit_layouts(rng, list(map(basis.shortened, parts)), settings)
         bar.update()
-        model = Inspector(front, color, exposure, frame, basis, layouts, jnp.ones(1), rate, np.inf)
+        model = Inspector(front, color, levels, frame, basis, layouts, jnp.ones(1), rate, np.inf)
         scores = np.zeros(len(checked), np.float32)
         scores[kept] = held_out
         for index in rest:
             scores[index] = model.inspect(checked[index]).score
             bar.update()
-    model = replace(model, good_scores=jnp.asarray(scores)).with_false_alarms(rate)
+    model = replace(model, good_scores=jnp.asarray(scores[distinct])).with_false_alarms(rate)
     if false_alarms is not None:
         warn_if_unpromised(model)
     if (odd := np.flatnonzero(scores > _ODD)).size:
@@ -121,6 +126,12 @@ def _checked(pictures: Images, front_end: FrontEndOption) -> list[np.ndarray]:
         if (picture == picture[0, 0]).all():
             raise ImageError(index, "it is blank, so it is no good example")
     return checked
+
+
+def _distinct(pictures: list[np.ndarray]) -> np.ndarray:
+    """The first of each set of copies, which would otherwise vouch for one another."""
+    digests = [hashlib.sha256(x.tobytes()).hexdigest() for x in pictures]
+    return np.sort(np.unique(digests, return_index=True)[1])
 
 
 def _fitted(front: AbstractFrontEnd, is_ready: bool, frames: list[np.ndarray]) -> AbstractFrontEnd:

@@ -112,6 +112,12 @@ def test_tokens_are_the_twins_and_one_program_serves_every_size(folder, compilat
     assert sum("_transformer" in name for name in compilations) == 1
 
 
+def test_the_last_of_the_layers_is_the_twins(folder):
+    found = Dinov2.pretrained(TOKENS).layers(noise(23, 9))
+    assert found.shape == (5, 2, 3, 384)
+    np.testing.assert_allclose(found[:, :, -1], twin(noise(23, 9), 5, 2), atol=3e-4)
+
+
 @pytest.mark.slow
 def test_a_first_call_under_jit_vmap_and_grad_is_right_and_leaks_nothing(folder):
     network, picture = Dinov2.pretrained(TOKENS), noise(30, 40)

@@ -17,7 +17,7 @@ nav:
   - Which model?: index.md
   - Learning appearance: [templates.md, front-ends.md, backgrounds.md]
   - Composing: [bricks.md, scenes.md, likelihood.md, evidence.md, learning.md, video.md, numpyro.md]
-  - Ready models: [zoo.md, detector.md, landmarks.md, classifier.md, reader.md]
+  - Ready models: [zoo.md, detector.md, landmarks.md, classifier.md, inspector.md, reader.md]
   - Theory: [mathematics.md, papers.md, roc.md, andor.md]
   - In practice: [command-line.md, files.md, annotations.md, speed.md, scaling.md, transformations.md]
   - Reference: [api.md, glossary.md, file-format.md, limits.md, benchmarks.md]

@@ -23,9 +23,9 @@ from compjax.models.inspector.scoring import Comparison, Departure, Surprise, Us
 from compjax.models.inspector.settings import Settings
 
 _LEAST_UNITS = (1.2, 2.2)  # Pictures that are all alike have no surprise to measure others by.
-# A new picture is more surprising than a lone good one is to itself. And its amounts get the
-# leeway of a usual product.
-_LONE_UNITS = (1.7, 2.8)
+# A new picture is more surprising than a lone good one is to itself. And nothing says how much
+# amounts may vary, so they get the leeway that still tells another object.
+_LONE_UNITS = (1.7, 7.5)
 
 
 @storable("inspection_layouts")

@@ -29,6 +29,7 @@ _MOST_LAYOUTS = 24  # Each pair of them is compared. Further pictures only set t
 _LEAST_SIDE = 8  # In pixels.
 _RECIPE = Recipe(stride=8, whitening="fixed", patches=CELLS)
 _WITHOUT_LAYOUT = Settings(amount_share=0.9)  # Only amounts can then show that a part is gone.
+_LONE = Settings(amount_power=1.2)  # Only amounts that are far off then count.
 _ODD = 2.5  # A good picture that scores so many times the usual one is reported.
 
 
@@ -82,7 +83,7 @@ def fit_inspector(
     with progress_bar(desc="good pictures", total=len(order) + 1, show=progress) as bar:
         views = [View.of(checked[i], color) for i in kept]
         frame, places = fit_frame(views, any_angle)
-        settings = Settings() if frame.edges.any() else _WITHOUT_LAYOUT
+        settings = _LONE if len(kept) == 1 else Settings() if frame.edges.any() else _WITHOUT_LAYOUT
         framed = list(map(frame.pixels, views, places))
         frames = [pixels for pixels, _ in framed]
         front, levels = _fitted(front, is_fitted(front_end), frames), Levels.of(frames)

@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4
 
-.PHONY: demo test test-slow test-long examples lint docs bench
+.PHONY: demo test test-slow test-long test-browser examples lint docs bench
 
 demo: $(VENV)/.base
 	$(BIN)/compjax demo --out out/demo
@@ -18,6 +18,9 @@ test-slow: $(VENV)/.dev
 
 test-long: $(VENV)/.dev
 	$(PYTEST) --dist loadgroup -m long
+
+test-browser: $(VENV)/.browser
+	$(BIN)/pytest -m browser tests/widgets
 
 examples: $(VENV)/.dev
 	$(PYTEST) -m examples $(ONLY)
@@ -40,6 +43,6 @@ $(VENV)/.base: pyproject.toml constraints.txt
 	$(INSTALL) .
 	touch $@
 
-$(VENV)/.dev $(VENV)/.docs $(VENV)/.bench: $(VENV)/.%: $(VENV)/.base
+$(VENV)/.dev $(VENV)/.browser $(VENV)/.docs $(VENV)/.bench: $(VENV)/.%: $(VENV)/.base
 	$(INSTALL) ".[$*]"
 	touch $@

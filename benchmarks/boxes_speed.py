@@ -1,4 +1,4 @@
-"""The time and memory of a detector: one picture, a first command, one more mark, and crowds."""
+"""The time and memory of a detector: one picture, a first command, and crowds."""
 
 import os
 import resource
@@ -8,13 +8,12 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from common import in_new_process, pooled, report, timed
-from marked import LOW_THRESHOLD, Marked, by_area, fit, fit_few, inside, read, read_masks, splits
+from common import in_new_process, report, timed
+from marked import Marked, by_area, fit, inside, read, splits
 from PIL import Image
 from scipy import ndimage
 
 import compjax as cj
-from compjax.inference.voting import scene
 from compjax.models.metrics import match_boxes
 
 SIDE = 512
@@ -56,18 +55,6 @@ def bench_find(data: Path, out: Path) -> None:
         report("find: warm, s", timed(subprocess.run, command, **options)[1])
 
 
-def bench_refit(data: Path, out: Path) -> None:
-    """After a fit and a parse from three marks, five more come one at a time."""
-    picture, boxes = micrograph(data)
-    marks, seconds = by_area(boxes, (0.25, 0.5, 0.75, 0.4, 0.6, 0.15, 0.85, 0.33)), []
-    for count in range(3, len(marks) + 1):
-        model, fitting = timed(fit_few, picture, marks[:count])
-        seconds.append((fitting, timed(model.parse, picture, like=marks[:count])[1]))
-    later = np.array(seconds[1:])
-    report("one more mark: fit, s", later[:, 0], np.median, target="1")
-    report("one more mark: fit and parse, s", later.sum(axis=1), np.median)
-
-
 def spots(grid: tuple[int, int], seed: int) -> tuple[np.ndarray, np.ndarray]:
     """A picture of bright discs, each near a point of a grid, in faint noise; and their boxes."""
     rng, shape = np.random.default_rng(seed), np.multiply(grid, _PITCH)
@@ -107,20 +94,3 @@ def bench_crowds(data: Path, out: Path) -> None:
             report(f"{np.prod(grid)} spots: {figure}", value)
     for figure, unit in (("time", "s"), ("memory", "GB")):
         report(f"16 times the spots: {figure}", results[-1][unit] / results[0][unit], target="16")
-
-
-def bench_threshold(data: Path, out: Path) -> None:
-    """Twenty small micrographs. The thresholds take turns, and a first round is for compilation."""
-    train, test = splits(data, "nuclei")
-    model = fit(train, masks=read_masks(data / "nuclei", train))
-    small = [x for x in test.pictures if max(x.shape) <= 256][:20]
-
-    def seconds(picture: np.ndarray, threshold: float) -> float:
-        scene._remembered.clear()  # Or the second parse would not pay for the network.
-        return timed(model.parse, picture, threshold=threshold)[1]
-
-    for _ in range(2):
-        times = np.array([(seconds(x, LOW_THRESHOLD), seconds(x, 0)) for x in small])
-    report("small micrographs: default threshold, s", times[:, 1], np.sum)
-    report("small micrographs: low threshold, s", times[:, 0], np.sum)
-    report("small micrographs: low over default", times, pooled, target="2")

@@ -40,7 +40,7 @@ __all__ = [
 
 # Nothing is imported until it is asked for, so that `compjax --help` need not wait for JAX.
 _STORING = ("andor", "bricks", "evidence", "inference", "models", "scenes", "templates")
-_MODULES = (*_STORING, "datasets", "distributions", "io", "plots", "testing")
+_MODULES = (*_STORING, "datasets", "distributions", "io", "plots", "testing", "widgets")
 _HOMES = {
     **dict.fromkeys(("Backbone", "Brick", "Constraint"), "bricks"),
     **dict.fromkeys(("Choice", "Composition", "Grammar", "Part", "Terminal"), "scenes"),

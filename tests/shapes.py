@@ -45,3 +45,15 @@ def letters(seed, poses):
         boxes.append((*(center - (sides - 1) / 2), *sides))
         points.append(center + np.array(list(ENDS.values())) @ matrix.T)
     return picture, np.array(boxes), np.array(points)
+
+
+def plates_of_cells(seed):
+    """Thirty round things in grey, of which a third are rings; their boxes; and which are rings."""
+    rng = np.random.default_rng(seed)
+    centers = 30 * np.indices((5, 6)).reshape(2, -1).T + rng.uniform(13, 17, (30, 2))
+    radii, is_ring = rng.uniform(8, 9.5, 30), rng.permutation(30) < 10
+    pixels = np.indices((150, 180)).transpose(1, 2, 0)[:, :, None] + 0.5
+    shares = np.linalg.norm(pixels - centers, axis=-1) / radii
+    ink = ((shares < 1) & ((shares > 0.3) | ~is_ring)).any(axis=-1)
+    picture = ndimage.gaussian_filter(0.2 + 0.6 * ink, 0.6) + rng.normal(0, 0.02, ink.shape)
+    return picture, np.column_stack([centers - radii[:, None], 2 * radii, 2 * radii]), is_ring

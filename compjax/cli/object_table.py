@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from compjax.cli.measures import region_measures
+from compjax.core.measures import region_measures
 from compjax.io.annotations.columns import BOX_COLUMNS
 from compjax.models.scene_model import parts_by_role
 from compjax.scenes import Node, Parse

@@ -10,6 +10,15 @@ from compjax.io import read_image
 _HERE = Path(__file__).parent
 
 
+def coins() -> Float[np.ndarray, "303 384"]:
+    """Load the grey photograph of 24 coins that ships with compjax.
+
+    Returns:
+        Its pixels, in 0..1.
+    """
+    return read_image(_HERE / "coins.png")
+
+
 def digits() -> tuple[Float[np.ndarray, "2000 28 28"], Int[np.ndarray, " 2000"]]:
     """Load the 2,000 MNIST digits that ship with compjax.
 

@@ -6,17 +6,18 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import expit
 
-from compjax.core.boxes import best_matches, centers, sides
+from compjax.core.boxes import best_matches, centers, overlapping, sides
 from compjax.core.pytrees import take
 from compjax.inference.scenes.ownership import owners
 from compjax.inference.voting import hiding
-from compjax.inference.voting.finding import Candidates, joined, second_look
+from compjax.inference.voting.finding import SAME_OBJECT, Candidates, joined, second_look
 from compjax.inference.voting.looks import STEPS
 from compjax.inference.voting.outlines import claims
 from compjax.inference.voting.voter import Search, Voter
 from compjax.scenes import Count, Node, Parse
 
 _LOOSELY_SAME = 0.3  # The overlap of a box that was drawn by hand with the model's own.
+_ITS_OWN = 0.9  # That of a box that was copied from a parse.
 _LEAST_RUNNER_UP = 0.02  # As a share of the probability of the likeliest class.
 _SURE = 20.0  # The score of an object that the user has marked.
 
@@ -43,10 +44,7 @@ def as_parse(
         unlike: Boxes that are known not to be.
         runners_up: Whether a thing whose class is in doubt comes once for each class that passes.
     """
-    scene, candidates, log_odds = found.scene, found.candidates, found.log_odds
-    unknown = best_matches(candidates.boxes, like)[1] < _LOOSELY_SAME
-    unknown &= best_matches(candidates.boxes, unlike)[1] < _LOOSELY_SAME
-    candidates, log_odds = take((candidates, log_odds), unknown)
+    scene, (candidates, log_odds) = found.scene, _unmarked(found, like, unlike)
     which, classes, scores = _readings(
         voter.odds.of_classes(candidates, log_odds), runners_up and n_objects is None
     )
@@ -87,6 +85,43 @@ def as_parse(
     return Parse(
         objects, (), shape, float(scores[len(like) :].sum()), owners=labels, expected=count
     )
+
+
+def most_doubtful(
+    voter: Voter,
+    found: Search,
+    kinds: Sequence[str],
+    like: Float[np.ndarray, "box 4"],
+    unlike: Float[np.ndarray, "other 4"],
+    count: int,
+) -> list[Node]:
+    """The unmarked candidates that are nearest to even odds, less other boxes for found objects."""
+    candidates, log_odds = _unmarked(found, like, unlike)
+    which, classes, scores = _readings(voter.odds.of_classes(candidates, log_odds), False)
+    boxes = candidates.boxes[which]
+    is_apart = (scores > 0) | (best_matches(boxes, boxes[scores > 0])[1] < _LOOSELY_SAME)
+    order = np.argsort(np.abs(scores))
+    chosen = order[is_apart[order]][:count]
+    return [_node(kinds[classes[x]], float(scores[x]), boxes[x], 1.0, 1.0) for x in chosen]
+
+
+def rejected(
+    unlike: Float[np.ndarray, "other 4"], boxes: Float[np.ndarray, "candidate 4"]
+) -> tuple[Int[np.ndarray, " pair"], Int[np.ndarray, " pair"]]:
+    """The pairs of an unlike box and a candidate that it rules out.
+
+    A box that is a candidate's own, as after a click, spares that candidate's neighbours.
+    """
+    other, own, overlap = overlapping(unlike, boxes, _LOOSELY_SAME)
+    is_exact = np.isin(other, other[overlap > _ITS_OWN])
+    return take((other, own), ~is_exact | (overlap > SAME_OBJECT))
+
+
+def _unmarked(found: Search, like: np.ndarray, unlike: np.ndarray) -> tuple[Candidates, np.ndarray]:
+    """The candidates of which the user has said nothing, and their log-odds."""
+    unknown = best_matches(found.candidates.boxes, like)[1] < _LOOSELY_SAME
+    unknown[rejected(unlike, found.candidates.boxes)[1]] = False
+    return take((found.candidates, found.log_odds), unknown)
 
 
 def _readings(

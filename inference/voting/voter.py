@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 
 from compjax.core.boxes import centered, centers, turned_sizes
 from compjax.core.poses import Pose, rotation_matrix
+from compjax.inference.voting.corrections import Corrections, Looks, looks_of
 from compjax.inference.voting.exposure import Exposure
 from compjax.inference.voting.finding import (
     CLOSE_LOOKS,
@@ -45,6 +46,7 @@ class Voter:
         look: The second.
         close: The look for which the network sees each proposal by itself, if it helps.
         cells: For each of an object's cells, a linear log-ratio against the background.
+        corrections: What rejected and missed objects have taught it since.
     """
 
     front_end: Any
@@ -58,16 +60,20 @@ class Voter:
     cells: Float[Array, "1 cell channel"]
     odds: Odds
     outlines: Outlines
+    corrections: Corrections | None = None
 
     def _check_stored(self) -> None:
         check_shapes(self, cells=(1, INNER**2, np.shape(self.cells)[-1]))
         check_length("shapes", self.outlines.shapes, len(self.sizes.usual))
         for look in filter(None, (self.look, self.close)):
             check_length("a look's outputs", look.readouts[0, 0], 5 + len(self.sizes.usual))
+        if own := self.corrections:
+            check_shapes(own, readouts=(len(own.words), 1 + len(self.sizes.usual)))
+            check_length("the corrections' gains", own.gains, len(self.look.mean) + 3)
 
 
 class Search(NamedTuple):
-    """A picture's selected candidates, best first, with the log-odds that each is an object."""
+    """A picture's selected candidates, with the log-odds that each is an object."""
 
     scene: Scene
     zoom: float
@@ -87,7 +93,21 @@ def search(voter: Voter, picture: np.ndarray, poses: Sequence[Pose]) -> Search:
     least = voter.sizes.searched[0] * min(zooms) * min(x.scale for x in poses)
     pixels = voter.exposure.levelled(picture, voter.color, least)
     found = [_at_zoom(voter, pixels, zoom, poses) for zoom in zooms]
-    return found[best_reading([x.log_odds for x in found])]
+    best = found[best_reading([x.log_odds for x in found])]
+    return corrected(voter, best, looks_in(voter, best)) if voter.corrections else best
+
+
+def looks_in(voter: Voter, found: Search) -> Looks:
+    """How each candidate of a search looks, as corrections compare them."""
+    return looks_of(voter.look, found.scene, found.candidates.boxes, found.zoom, voter.votes.edges)
+
+
+def corrected(voter: Voter, found: Search, looks: Looks) -> Search:
+    """A search after any corrections that the voter has."""
+    if voter.corrections is None:
+        return found
+    candidates, log_odds = voter.corrections.applied(looks, found.candidates, found.log_odds)
+    return found._replace(candidates=candidates, log_odds=log_odds)
 
 
 def _at_zoom(voter: Voter, pixels: np.ndarray, zoom: float, poses: Sequence[Pose]) -> Search:

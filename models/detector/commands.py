@@ -19,7 +19,8 @@ from compjax.commands.labelled import (
     read_rows,
 )
 from compjax.commands.training import read_photos
-from compjax.io.annotations.rows import files_behind
+from compjax.io.annotations.queries import is_exhaustive, some_rows
+from compjax.io.annotations.rows import files_behind, picture_rows
 from compjax.models.detector.flags import DetectorFlags
 
 
@@ -31,17 +32,21 @@ def detector(flags: DetectorFlags) -> None:
     if flags.annotations and not flags.sources:
         rows = read_rows(flags.annotations, flags.folder, flags.split)
         check_destinations(flags.out, inputs=[flags.background, *files_behind(rows)])
+        options["exhaustive"] = (
+            is_exhaustive(rows) if flags.exhaustive is None else flags.exhaustive
+        )
+        rows = rows if is_exhaustive(rows) or flags.exhaustive else _with_marks(rows)
         marked = _of_classes(flags.annotations, boxes_in(rows), flags.labels)
         found = rows.by_picture(color=True)
         names, pictures = picture_names(rows), list(found.pictures)
         options |= {"boxes": [x.boxes for x in marked], "ignore": [x.ignored for x in marked]}
-        options |= {"exhaustive": flags.exhaustive}
+        options |= {"unlike": found.unlike} if any(map(len, found.unlike)) else {}
         masks = [own.own_masks(x) for own, x in zip(marked, found.masks, strict=True)]
         options |= {"masks": masks} if any(x is not None for x in masks) else {}
         if not _was_given(flags.context, "kind"):
             options |= {"labels": [x.labels.tolist() for x in marked]}
     elif flags.sources and not flags.annotations:
-        if flags.folder or flags.split or flags.labels or not flags.exhaustive:
+        if flags.folder or flags.split or flags.labels or flags.exhaustive is False:
             raise ValueError("--images, --split, --label and --not-exhaustive need --annotations")
         check_destinations(flags.out, inputs=[*flags.sources, flags.background])
         names, pictures = io.read_images(flags.sources, color=True)  # type: ignore[assignment]
@@ -54,6 +59,14 @@ def detector(flags: DetectorFlags) -> None:
     save(flags.out, model)
     if flags.quiet or not isinstance(model, models.Detector):  # Or else the fit has just said it.
         print(f"{flags.out}: {model}")
+
+
+def _with_marks(rows: io.Annotations) -> io.Annotations:
+    """Less the pictures that have none, which a finder lists though they teach nothing."""
+    found = rows.by_picture()
+    each = zip(picture_rows(rows), found.boxes, found.unlike, strict=True)
+    kept = [row for own, boxes, unlike in each if len(boxes) + len(unlike) for row in own]
+    return some_rows(rows, kept) if kept else rows
 
 
 def _was_given(context: typer.Context, parameter: str) -> bool:

@@ -12,7 +12,7 @@ from compjax.commands.evaluation import Report, for_each, share, worst_first
 from compjax.commands.labelled import Boxed, boxes_in, picture_names
 from compjax.commands.output import counted
 from compjax.figures.mistakes import Marks, Mistake
-from compjax.io.annotations.queries import is_from_coco
+from compjax.io.annotations.queries import is_exhaustive, is_from_coco
 from compjax.models import metrics
 from compjax.models.detector.model import Detector
 from compjax.models.detector.tallies import MaskTally, count_line, mask_figures, tally_masks
@@ -47,6 +47,11 @@ def evaluate_boxes(
     quiet: bool,
 ) -> Report:
     """Average precision; and the precision, recall, count and masks of what `parse` reports."""
+    if not is_exhaustive(rows):
+        cause = (
+            "its column exhaustive says that some objects have no box, so right ones would count"
+        )
+        raise ValueError(f"{rows.path}: {cause} as wrong; mark them all, and delete that column")
     truth, unknown = _known_classes(rows, model.kinds)
     marked, threshold = rows.by_picture(color=model.color), options["threshold"]
     pictures, as_coco = marked.pictures, is_from_coco(rows)

@@ -42,9 +42,12 @@ class DetectorFlags(Flags):
         list[str] | None, typer.Option("--label", help="Learn only this class. May repeat.")
     ] = None
     exhaustive: Annotated[
-        bool,
-        typer.Option("--exhaustive/--not-exhaustive", help="Whether every object has its box."),
-    ] = True
+        bool | None,
+        typer.Option(
+            "--exhaustive/--not-exhaustive",
+            help="Whether every object has its box. By default it has, unless the table denies it.",
+        ),
+    ] = None
     front_end: FrontEndName = None
     rotations: ChosenRotations = None
     mirror: ChosenMirror = None

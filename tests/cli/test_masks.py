@@ -12,9 +12,9 @@ from PIL import Image
 from pycocotools import mask as coco
 
 import compjax as cj
-from compjax.cli.measures import region_measures
 from compjax.commands import picture_outputs, streaming
 from compjax.commands.labelled import boxes_in
+from compjax.core.measures import region_measures
 from compjax.io.label_images import label_image_ending, read_label_image, write_label_image
 from compjax.io.run_lengths import run_lengths
 

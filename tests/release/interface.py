@@ -7,7 +7,7 @@ from importlib import import_module
 _SUBJECTS = (
     "evidence inference models models.roc models.animals plots templates bricks scenes andor"
 )
-_EDGES = "distributions io datasets testing"
+_EDGES = "distributions io datasets testing widgets"
 PACKAGES = ["compjax", *(f"compjax.{x}" for x in f"{_SUBJECTS} {_EDGES}".split())]
 INTERNAL = (
     r"_|tree_|(fit|statistics|sign|lattice|poses|postprocess_fn|log_laws|perturbed|features|turn"

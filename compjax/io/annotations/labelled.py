@@ -30,10 +30,12 @@ class LabelledPictures(_Marks):
         masks: An image of whole numbers in which k marks the kth box and 0 none; or None if no
             object has a mask. It is drawn each time it is asked for.
         ignored: (m, 4), the boxes of its crowds and its difficult objects, for a fit's `ignore`.
+        unlike: (m, 4), the boxes of things that are marked as no objects, for a fit's `unlike`.
     """
 
     masks: Sequence[Int[np.ndarray, "row column"] | None]
     ignored: list[Float[np.ndarray, "region 4"]]
+    unlike: list[Float[np.ndarray, "other 4"]]
 
     def __new__(
         cls,
@@ -45,10 +47,12 @@ class LabelledPictures(_Marks):
         *,
         masks: Sequence[Int[np.ndarray, "row column"] | None] | None = None,
         ignored: list[Float[np.ndarray, "region 4"]] | None = None,
+        unlike: list[Float[np.ndarray, "other 4"]] | None = None,
     ) -> Self:
         self = super().__new__(cls, files, pictures, boxes, labels, points)
         self.masks = [None] * len(self.files) if masks is None else masks
         self.ignored = [np.zeros((0, 4))] * len(self.files) if ignored is None else ignored
+        self.unlike = [np.zeros((0, 4))] * len(self.files) if unlike is None else unlike
         return self
 
     def _replace(self, /, **changes: Any) -> Self:

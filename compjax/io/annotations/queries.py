@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Bool, Float
 
+from compjax.io.annotations.columns import is_no
 from compjax.io.annotations.rows import Annotations, Crowd, files_behind, picture_rows
 
 
@@ -16,7 +17,7 @@ def object_rows(annotations: Annotations) -> list[list[int]]:
 
 def difficult_objects(annotations: Annotations) -> list[Bool[np.ndarray, " object"]]:
     """For each picture of `by_picture`, which of its objects are marked as difficult."""
-    difficult = annotations._difficult()
+    difficult = annotations._flags("difficult")
     return [difficult[rows] for rows in object_rows(annotations)]
 
 
@@ -28,6 +29,11 @@ def crowds_in(annotations: Annotations) -> list[list[Crowd]]:
         boxes = map(tuple, annotations._crowd_boxes(first))
         found.append([x._replace(box=box) for x, box in zip(marked, boxes, strict=True)])
     return found
+
+
+def is_exhaustive(annotations: Annotations) -> bool:
+    """Whether every object has its row. A table denies it with a 0 in the column `exhaustive`."""
+    return not any(is_no(row.get("exhaustive", "")) for row in annotations.rows)
 
 
 def is_from_coco(annotations: Annotations) -> bool:

@@ -121,15 +121,15 @@ class Annotations:
 
         Returns:
             Each picture once, in the order of its first row, with its boxes, labels, points, masks
-            and the regions to ignore.
+            and the regions to ignore or that are unlike its objects.
 
         Raises:
             ValueError: A cell is faulty, or a picture was marked at another aspect.
         """
         boxes, points, labels = self._boxes(), self._points(), self._labels()
-        objects, difficult = self._object_rows(boxes, points), self._difficult()
+        objects, difficult = self._object_rows(boxes, points), self._flags("difficult")
         first_rows = [rows[0] for rows in self._rows_by_file().values()]
-        indices = range(len(first_rows))
+        indices, unlike = range(len(first_rows)), self._flags("unlike") & ~np.isnan(boxes[:, 0])
         return LabelledPictures(
             [self._file(index) for index in first_rows],
             LazySequence(lambda index: self._read(first_rows[index], color), indices),
@@ -141,6 +141,7 @@ class Annotations:
                 np.vstack([self._crowd_boxes(first), boxes[rows][difficult[rows]]])
                 for first, rows in zip(first_rows, objects, strict=True)
             ],
+            unlike=[boxes[rows][unlike[rows]] for rows in self._rows_by_file().values()],
         )
 
     def __repr__(self) -> str:
@@ -157,8 +158,8 @@ class Annotations:
         column = next((x for x in named.LABEL_COLUMNS if x in self.columns), "")
         return [row[column] if column else "" for row in self.rows]
 
-    def _difficult(self) -> Bool[np.ndarray, " row"]:
-        return np.array([named.is_yes(row.get("difficult", "")) for row in self.rows], bool)
+    def _flags(self, column: str) -> Bool[np.ndarray, " row"]:
+        return np.array([named.is_yes(row.get(column, "")) for row in self.rows], bool)
 
     def _rows_by_file(self) -> dict[Path, list[int]]:
         names = self.texts("file")
@@ -174,6 +175,7 @@ class Annotations:
         else:
             is_object = np.array(self._labels()) != ""
             is_object[[index for index, mask in enumerate(self._masks) if mask]] = True
+        is_object &= ~self._flags("unlike")
         return [[i for i in rows if is_object[i]] for rows in self._rows_by_file().values()]
 
     def _read(self, index: int, color: bool) -> np.ndarray:

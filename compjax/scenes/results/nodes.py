@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int32, UInt8
 
+from compjax.core.images import Picture, one_picture
+from compjax.core.measures import region_measures
 from compjax.core.poses import rotation_matrix
 from compjax.scenes.results.counts import Count
 
@@ -186,6 +188,32 @@ class Parse:
         `probability` has the sigmoid of its score.
         """
         return self.expected or Count.of([probability_of(node) for node in self.objects])
+
+    def measures(self, image: Picture) -> dict[str, np.ndarray]:
+        """Measure each object's pixels in `masks`.
+
+        Args:
+            image: The picture that was parsed.
+
+        Returns:
+            Columns with a row for each object, as `pandas.DataFrame` takes them: its `number`,
+            `label`, `probability`, centre `x` and `y`, `area`, `major_axis`, `minor_axis`, `angle`
+            and `mean_intensity`.
+        """
+        pixels, objects = one_picture(image, "color"), self.objects
+        if pixels.shape[:2] != tuple(self.shape):
+            raise ValueError(
+                f"the picture has shape {pixels.shape[:2]}, and the parse {self.shape}"
+            )
+        y, x = np.reshape([node.center for node in objects], (-1, 2)).T
+        return {
+            "number": np.arange(1, len(objects) + 1),
+            "label": np.array([node.kind for node in objects], str),
+            "probability": np.array([probability_of(node) for node in objects]),
+            "x": x,
+            "y": y,
+            **region_measures(self.masks, len(objects), pixels),
+        }
 
     def labels(self) -> UInt8[np.ndarray, "row column"]:
         """Label each pixel as object, clutter or background.

@@ -13,6 +13,7 @@ from compjax.inference.voting.finding import CLOSE_LOOKS, Candidates
 from compjax.inference.voting.learning import adopting
 from compjax.inference.voting.learning.calibration import Outcome, calibrate, class_sharpness
 from compjax.inference.voting.learning.corpus import Corpus
+from compjax.inference.voting.learning.correcting import with_corrections
 from compjax.inference.voting.learning.first_look import FirstLook, draw_words, learn_votes
 from compjax.inference.voting.learning.outlines import learn_outlines, with_pull
 from compjax.inference.voting.learning.second_look import learn_close_look, learn_second_look
@@ -106,6 +107,8 @@ def fit_voter(
         outlines=ending.outlines,
     )
     voter = jax.tree.map(lambda x: jax.device_put(x) if isinstance(x, np.ndarray) else x, voter)
+    if not exhaustive and any(len(x.unlike) for x in marks):
+        voter = with_corrections(voter, pictures, marks)  # Their like may have been adopted.
     step()
     # What was adopted resembles the marks that chose it, and would vouch for them.
     judged = ending._replace(odds=odds) if as_marked else _ending(corpus, outlines, unaided, False)

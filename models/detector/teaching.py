@@ -1,0 +1,157 @@
+"""Teaching a detector a mark at a time. Most marks correct the last fit, and few need a new one."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, PRNGKeyArray
+
+from compjax.core.boxes import best_matches
+from compjax.core.images import ImageError
+from compjax.inference.voting.corrections import Corrections, Looks
+from compjax.inference.voting.learning.correcting import (
+    Marked,
+    Verdicts,
+    fit_corrections,
+    verdicts_on,
+)
+from compjax.inference.voting.parsing import as_parse, most_doubtful
+from compjax.inference.voting.voter import Search, corrected, looks_in
+from compjax.models.detector.model import Detector
+from compjax.models.detector.training import fit_detector
+from compjax.scenes import Node, Parse
+
+Box = tuple[float, float, float, float]
+
+_FIRST_MARKS = 3  # So many of each class go into a fit, since they settle its sizes and poses.
+_UNPROPOSED, _TOO_MANY_UNPROPOSED = 0.3, 2  # An overlap, and a number of boxes.
+_FITS_KEPT, _SEARCHES_KEPT = 4, 8
+
+
+class Mark(NamedTuple):
+    """A box in the picture of that index. It holds an object of a class, or with None, none."""
+
+    picture: int
+    box: Box
+    label: str | None
+
+
+Marks = tuple[Mark, ...]
+
+
+def objects_in(marks: Marks, picture: int) -> list[Mark]:
+    """The marks of a picture's objects, in the order in which they were made."""
+    return [x for x in marks if x.picture == picture and x.label is not None]
+
+
+def others_in(marks: Marks, picture: int) -> list[Mark]:
+    """Likewise, those of the things that are no objects."""
+    return [x for x in marks if x.picture == picture and x.label is None]
+
+
+def boxes_of(marks: Sequence[Mark]) -> Float[np.ndarray, "mark 4"]:
+    """Some marks as an array."""
+    return np.reshape([x.box for x in marks], (-1, 4))
+
+
+class Fit:
+    """A detector that was fitted to some marks, and what it makes of those and further ones."""
+
+    def __init__(self, pictures: Sequence[np.ndarray], marks: Marks, detector: Detector) -> None:
+        self.marks = frozenset(marks)
+        self._detector = replace(detector, voter=replace(detector.voter, corrections=None))
+
+        @lru_cache(_SEARCHES_KEPT)
+        def searched(index: int) -> tuple[Search, Looks]:
+            found = self._detector._search(pictures[index], None, None, None)
+            return found, looks_in(detector.voter, found)
+
+        self._searched: Callable[[int], tuple[Search, Looks]] = searched
+        # By picture: its marks, their verdicts, and how many new boxes have no candidate.
+        self._judged: dict[int, tuple[Marks, Verdicts, int]] = {}
+
+    def is_outgrown(self, marks: Marks) -> bool:
+        """Whether corrections cannot take in some marks: they move no box, and make no class."""
+        fitted, wanted = (
+            Counter(x.label for x in own if x.label is not None) for own in (self.marks, marks)
+        )
+        if any(fitted[label] < min(count, _FIRST_MARKS) for label, count in wanted.items()):
+            return True
+        return sum(count for _, count in self._judge(marks)) >= _TOO_MANY_UNPROPOSED
+
+    def model(self, marks: Marks) -> Detector:
+        """The detector, corrected by some marks."""
+        voter = replace(self._detector.voter, corrections=self._corrections(marks))
+        return replace(self._detector, voter=voter)
+
+    def parse(self, marks: Marks, index: int, n_doubtful: int = 0) -> tuple[Parse, list[Node]]:
+        """A picture's objects, with the marked ones first; and the most doubtful candidates."""
+        voter, own = self.model(marks).voter, objects_in(marks, index)
+        found, kinds = corrected(voter, *self._searched(index)), self._detector.kinds
+        like, unlike = boxes_of(own), boxes_of(others_in(marks, index))
+        parse = as_parse(voter, found, kinds, 0.0, None, like, unlike)
+        named = (replace(x, kind=str(y.label)) for x, y in zip(parse.objects, own, strict=False))
+        parse = replace(parse, objects=(*named, *parse.objects[len(own) :]))
+        return parse, most_doubtful(voter, found, kinds, like, unlike, n_doubtful)
+
+    def _corrections(self, marks: Marks) -> Corrections | None:
+        return fit_corrections(self._detector.voter.look, [x for x, _ in self._judge(marks)])
+
+    def _judge(self, marks: Marks) -> list[tuple[Verdicts, int]]:
+        indices = sorted({x.picture for x in marks})
+        for index in indices:
+            own = tuple(x for x in marks if x.picture == index)
+            if index not in self._judged or self._judged[index][0] != own:
+                self._judged[index] = own, *self._judge_picture(own, index)
+        return [self._judged[index][1:] for index in indices]
+
+    def _judge_picture(self, marks: Marks, index: int) -> tuple[Verdicts, int]:
+        (found, looks), own = self._searched(index), objects_in(marks, index)
+        numbers = {kind: number for number, kind in enumerate(self._detector.kinds)}
+        classes = np.array([numbers.get(str(x.label), -1) for x in own], int)
+        boxes, is_new = boxes_of(own), np.array([x not in self.marks for x in own], bool)
+        marked = Marked(found, looks, boxes, classes, is_new, boxes_of(others_in(marks, index)))
+        overlap = best_matches(boxes[is_new], found.candidates.boxes)[1]
+        return verdicts_on(marked), int(np.sum(overlap < _UNPROPOSED))
+
+
+class Teacher:
+    """The last few fits to some pictures, so that taking a mark back brings its result back."""
+
+    def __init__(self, key: PRNGKeyArray, pictures: Sequence[np.ndarray], **options: Any) -> None:
+        self._key, self._pictures, self._options = key, pictures, options
+        self._fits: list[Fit] = []
+
+    def latest(self, marks: Marks) -> Fit | None:
+        """The newest fit that has learned from no other marks than these."""
+        return next((x for x in reversed(self._fits) if x.marks.issubset(marks)), None)
+
+    def must_fit(self, marks: Marks, afresh: bool = False) -> bool:
+        """Whether some marks need a new fit. With `afresh`, none may be left to corrections."""
+        if all(x.label is None for x in marks):
+            return False
+        fit = self.latest(marks)
+        return fit is None or (afresh and len(fit.marks) < len(marks)) or fit.is_outgrown(marks)
+
+    def fit(self, marks: Marks) -> Fit:
+        """Learn afresh, from the pictures that have marks."""
+        indices = sorted({x.picture for x in marks})
+        objects = [objects_in(marks, index) for index in indices]
+        try:
+            detector: Any = fit_detector(
+                self._key,
+                [self._pictures[index] for index in indices],
+                boxes=list(map(boxes_of, objects)),
+                labels=[[str(x.label) for x in own] for own in objects],
+                unlike=[boxes_of(others_in(marks, index)) for index in indices],
+                exhaustive=False,
+                progress=False,
+                **self._options,
+            )
+        except ImageError as error:
+            raise ImageError(indices[error.index], error.cause) from None
+        self._fits = [*self._fits[1 - _FITS_KEPT :], Fit(self._pictures, marks, detector)]
+        return self._fits[-1]

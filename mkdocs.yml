@@ -14,13 +14,11 @@ validation:
   omitted_files: warn
 
 nav:
-  - Which model?: index.md
-  - Learning appearance: [templates.md, front-ends.md, backgrounds.md]
-  - Composing: [bricks.md, scenes.md, likelihood.md, evidence.md, learning.md, video.md, numpyro.md]
-  - Ready models: [zoo.md, detector.md, landmarks.md, classifier.md, inspector.md, reader.md]
-  - Theory: [mathematics.md, papers.md, roc.md, andor.md]
-  - In practice: [command-line.md, files.md, annotations.md, speed.md, scaling.md, transformations.md]
-  - Reference: [api.md, glossary.md, file-format.md, limits.md, benchmarks.md]
+  - Which job?: index.md
+  - On your pictures: [count.md, detector.md, landmarks.md, video.md, inspector.md, classifier.md, reader.md, templates.md]
+  - Your own models: [scenes.md, learning.md, bricks.md, numpyro.md, theory.md, scaling.md]
+  - Reference: [api.md, command-line.md, files.md, front-ends.md, file-format.md, limits.md, benchmarks.md]
+  - The mathematics: [mathematics.md, papers.md]
   - The project: [architecture.md, contributing.md]
 
 markdown_extensions:

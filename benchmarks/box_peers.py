@@ -6,7 +6,7 @@ from functools import partial
 
 import cv2
 import numpy as np
-from box_windows import Features, Found, WindowSvm, hog_features, template_matcher
+from box_windows import Features, Found, WindowSvm, template_matcher
 from common import report
 from judging import Detections, judged, mean_precision
 from marked import Marked
@@ -76,11 +76,6 @@ def svm(name: str, train: Marked, test: Marked, forms: list, given: str, **optio
     (label,) = np.unique(np.concatenate(train.labels))
     peers = (WindowSvm.fit(x, train.pictures, train.boxes, cost=y, **options) for x, y in forms)
     report_best(f"{name}: SVM", (partial(by_class, {label: x.find}) for x in peers), test, given)
-
-
-def on_hog(name: str, train: Marked, test: Marked) -> None:
-    given = "HOG, mirrored examples, hard negatives; the better of two costs on the test set"
-    svm(name, train, test, [(hog_features, x) for x in (0.001, 0.01)], given, cells=84, aspects=1)
 
 
 def on_dinov2(name: str, train: Marked, test: Marked, with_svm: bool = False) -> None:

@@ -16,29 +16,6 @@ Features = Callable[[np.ndarray], Callable[[int, int], np.ndarray]]
 Found = tuple[np.ndarray, np.ndarray]
 
 
-def hog_features(picture: np.ndarray) -> Callable[[int, int], np.ndarray]:
-    """Dalal and Triggs: the strongest colour's gradient, 9 directions, and blocks of 2x2 cells."""
-
-    def cells(rows: int, columns: int) -> np.ndarray:
-        resized = cv2.resize(
-            np.sqrt(picture), (8 * columns, 8 * rows), interpolation=cv2.INTER_AREA
-        )
-        padded = np.pad(resized, [(4, 4), (4, 4), (0, 0)], mode="edge")
-        steps = (cv2.Sobel(padded, -1, *axis, ksize=1) for axis in ((1, 0), (0, 1)))
-        length, angle = cv2.cartToPolar(*steps)
-        strongest = length.argmax(axis=-1)[..., None]
-        length, turn = (np.take_along_axis(x, strongest, -1) for x in (length, angle * (9 / np.pi)))
-        votes = np.zeros((*length.shape[:2], 9), np.float32)
-        for step, share in enumerate((1 - turn % 1, turn % 1)):
-            np.put_along_axis(votes, (turn.astype(int) + step) % 9, length * share, -1)
-        pooled = cv2.blur(votes, (7, 7)).reshape(rows + 1, 8, columns + 1, 8, 9).sum(1).sum(2)
-        blocks = sliding_window_view(pooled, (2, 2), axis=(0, 1)).reshape(rows, columns, -1)
-        clipped = np.minimum(blocks / (np.linalg.norm(blocks, axis=-1, keepdims=True) + 0.05), 0.2)
-        return clipped / (np.linalg.norm(clipped, axis=-1, keepdims=True) + 0.05)
-
-    return cells
-
-
 def suppress(boxes: np.ndarray, scores: np.ndarray, overlap: float = 0.35) -> Found:
     """Greedy non-maximum suppression, which also drops a box that mostly lies in a better one."""
     order = np.argsort(-scores)[:4000]

@@ -1,4 +1,4 @@
-"""Detectors from the boxes of a few pictures, on ten sets; and their peers, which run apart."""
+"""Detectors from the boxes of a few pictures, on six sets; and their peers, which run apart."""
 
 from pathlib import Path
 from typing import Any
@@ -46,20 +46,8 @@ def bench_aquarium(data: Path, out: Path) -> None:
     ours("aquarium", *splits(data, "aquarium"), out, "0.45")
 
 
-def bench_aerial(data: Path, out: Path) -> None:
-    ours("aerial", *splits(data, "aerial"), out, "0.5")
-
-
 def bench_cards(data: Path, out: Path) -> None:
     ours("cards", *splits(data, "cards"), out, "0.7")
-
-
-def bench_potholes(data: Path, out: Path) -> None:
-    ours("potholes", *splits(data, "potholes"), out, "0.35")
-
-
-def bench_kangaroos(data: Path, out: Path) -> None:
-    ours("kangaroos", *splits(data, "kangaroos"), out, "0.75")
 
 
 def bench_pedestrians(data: Path, out: Path) -> None:
@@ -68,10 +56,6 @@ def bench_pedestrians(data: Path, out: Path) -> None:
 
 def bench_raccoons(data: Path, out: Path) -> None:
     ours("raccoons", *splits(data, "raccoons"), out, "0.93")
-
-
-def bench_blood(data: Path, out: Path) -> None:
-    ours("blood", *splits(data, "blood"), out, "0.82", exhaustive=False)
 
 
 def bench_particles(data: Path, out: Path) -> None:
@@ -86,20 +70,8 @@ def bench_peers_aquarium(data: Path, out: Path) -> None:
     box_peers.on_dinov2("aquarium", *splits(data, "aquarium"))
 
 
-def bench_peers_aerial(data: Path, out: Path) -> None:
-    box_peers.on_dinov2("aerial", *splits(data, "aerial"))
-
-
 def bench_peers_cards(data: Path, out: Path) -> None:
     box_peers.on_dinov2("cards", *splits(data, "cards"))
-
-
-def bench_peers_potholes(data: Path, out: Path) -> None:
-    box_peers.on_dinov2("potholes", *splits(data, "potholes"))
-
-
-def bench_peers_kangaroos(data: Path, out: Path) -> None:
-    box_peers.on_dinov2("kangaroos", *splits(data, "kangaroos"))
 
 
 def bench_peers_pedestrians(data: Path, out: Path) -> None:
@@ -108,14 +80,6 @@ def bench_peers_pedestrians(data: Path, out: Path) -> None:
 
 def bench_peers_raccoons(data: Path, out: Path) -> None:
     box_peers.on_dinov2("raccoons", *splits(data, "raccoons"), with_svm=True)
-
-
-def bench_peers_hog(data: Path, out: Path) -> None:
-    box_peers.on_hog("pedestrians", *splits(data, "pedestrians"))
-
-
-def bench_peers_blood(data: Path, out: Path) -> None:
-    box_peers.matcher("blood", *splits(data, "blood"))
 
 
 def bench_peers_particles(data: Path, out: Path) -> None:

@@ -1,4 +1,4 @@
-"""The default classifier beside its peers on four data sets, and the thesis's 50 half splits."""
+"""The default classifier beside its peers, on four data sets."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import numpy as np
 from common import report, timed
-from crops import face_parts
 from scipy import ndimage
 from skimage.feature import hog
 from sklearn.svm import SVC
@@ -134,18 +133,3 @@ def bench_plankton(data: Path, out: Path) -> None:
     svm = SVC(C=10).fit(described(np.concatenate(turned)), np.tile(y, len(turned)))
     given = "HOG of the examples at 12 angles, and of their mirror images"
     report("plankton, 10: HOG", svm.predict(described(test)) == truth, given=given)
-
-
-def bench_halves(data: Path, out: Path) -> None:
-    x, y, _, _ = split(data, "mnist")
-    eyes = [face_parts(data, "train", part, (15, 23), 24)[:300] for part in ("eye_l", "eye_r")]
-    for name, images, labels, shape in (
-        ("eyes", np.concatenate(eyes), ["left"] * 300 + ["right"] * 300, (13, 20)),
-        ("digits", x[:1000], y[:1000], (22, 22)),
-    ):
-        options = {"method": "whole", "n_templates": 8, "shape": shape, "progress": False}
-        accuracies, seconds = timed(models.half_splits, KEY, images, labels, **options)
-        # The splits share their images, so their spread is given in place of a standard error.
-        report(f"halves, {name}", accuracies.mean())
-        report(f"halves, {name}: standard deviation", accuracies.std())
-        report(f"halves, {name}: s", seconds)

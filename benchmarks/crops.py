@@ -50,29 +50,3 @@ def face_parts(
         angle = tilt * turn - np.degrees(np.arctan2(down, right))
         found.append(crop(image[..., None], tuple(shape), center, scale, angle)[..., 0])
     return [x.astype(np.float32) for x in found]
-
-
-def dense_points(
-    pictures: list[np.ndarray], points: dict[str, np.ndarray]
-) -> dict[str, np.ndarray]:
-    """68 points on each face: a drawing of one, moved by the affine map that fits its four."""
-
-    def arc(row: float, column: float, radii: tuple[float, float], degrees: np.ndarray) -> list:
-        angles = np.radians(degrees)
-        return [*np.column_stack([np.sin(angles), np.cos(angles)]) * radii + (row, column)]
-
-    # In eye distances, from between the eyes.
-    drawing = np.array(
-        arc(0.1, 0, (1.6, 1.1), np.linspace(0, 180, 17))  # The jaw.
-        + [x for side in (-0.5, 0.5) for x in arc(-0.15, side, (0.2, 0.35), np.r_[210:331:30])]
-        + [(row, 0) for row in (0, 0.2, 0.4, 0.6)]
-        + arc(0.65, 0, (0.12, 0.22), np.r_[10:171:40])  # The nostrils.
-        + [x for side in (-0.5, 0.5) for x in arc(0, side, (0.07, 0.2), np.r_[0:360:60])]
-        + arc(1.1, 0, (0.2, 0.45), np.r_[0:360:30])
-        + arc(1.1, 0, (0.06, 0.32), np.r_[0:360:45])
-    )
-    anchors = np.array([(0, -0.5, 1), (0, 0.5, 1), (0.62, 0, 1), (1.1, 0, 1)])
-    weights = np.column_stack([drawing, np.ones(68)]) @ np.linalg.pinv(anchors)
-    places = np.einsum("pa,aix->pix", weights, [points[name] for name in PARTS])
-    last = np.array([picture.shape for picture in pictures]) - 1
-    return {f"point {i}": np.clip(own, 0, last) for i, own in enumerate(places)}

@@ -1,6 +1,5 @@
-"""Many objects in a film: people beside ByteTrack, and two flies with their points."""
+"""Many people in a film, beside ByteTrack."""
 
-import csv
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +7,11 @@ import numpy as np
 from byte_track import byte_track
 from common import report, timed
 from marked import fit, splits
-from points import KEY, watch
+from points import watch
 from scipy.optimize import linear_sum_assignment
 from scipy.special import expit
 
-from compjax import io, models
+from compjax import io
 from compjax.core.boxes import centered
 from compjax.models.metrics import box_overlaps
 from compjax.scenes import Tracks
@@ -66,34 +65,3 @@ def bench_people(data: Path, out: Path) -> None:
         )
         report(f"{name}: a frame, s", seconds / len(frames))
         watch(name, tracks, frames, out)
-
-
-def bench_flies(data: Path, out: Path) -> None:
-    frames = io.read_frames(data / "crowds/flies.mp4", color=True)
-    with (data / "crowds/flies.csv").open() as file:
-        rows = sorted(csv.DictReader(file), key=lambda x: (int(x["frame"]), x["track"]))
-    names = [column[:-2] for column in rows[0] if column.endswith("_x")]
-    cells = [[[row[f"{name}_{axis}"] or "nan" for axis in "yx"] for name in names] for row in rows]
-    truth = np.array(cells, float).reshape(len(frames), 2, len(names), 2)
-    points = {name: truth[::16, :, index] for index, name in enumerate(names)}
-    model, seconds = timed(models.fit_landmarks, KEY, frames[::16], points, progress=False)
-    report("flies: training, s", seconds, target="90")
-    tracks, seconds = timed(model.track, frames, progress=False)
-    print(model, tracks)
-    report("flies: frames a second", len(frames) / seconds)
-    report("flies: tracks", len(tracks), target="2")
-
-    judged, absent = np.arange(len(frames)) % 16 > 0, np.full((len(names), 2), np.nan)
-    found = np.array(
-        [
-            [[y.center for y in x.parts.values()] if x else absent for x in own.nodes]
-            for own in tracks
-        ]
-    )
-    errors = np.linalg.norm(found[:, judged, None] - truth[judged], axis=-1)
-    right = (errors <= 5).sum(axis=(1, 3))
-    labelled = np.isfinite(truth[judged, ..., 0]).sum()
-    report(
-        "flies", right[linear_sum_assignment(right, maximize=True)].sum() / labelled, target="0.9"
-    )
-    watch("flies", tracks, frames, out)

@@ -1,4 +1,4 @@
-"""Learning grammars: their numbers and their structure on planted scenes, and parts of digits."""
+"""Learning grammars: their numbers and their structure, on planted scenes."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ import numpy as np
 from common import report, timed
 
 import compjax as cj
-from compjax import inference, plots
+from compjax import inference
 from compjax.templates import ExponentialLaw
 
 SHARING = ((0, 1, 2), (2, 3, 4), (0, 1, 3))
@@ -92,11 +92,3 @@ def bench_numbers(data: Path, out: Path) -> None:
     errors = np.subtract((parts[1].presence, weights[0]), chances)
     report("probability error", abs(errors).max(), target="0.05")
     report("numbers: s", seconds)
-
-
-def bench_digits(data: Path, out: Path) -> None:
-    fit, seconds = timed(
-        inference.grow_grammar, jax.random.key(0), cj.datasets.digits()[0], (10, 10)
-    )
-    report("digits: s", seconds)
-    plots.grammar(fit.model).figure.savefig(out / "digit-grammar.png", dpi=90)

@@ -13,8 +13,8 @@ from compjax import io, models
 KEY = jax.random.key(0)
 LOW_THRESHOLD = -6
 
-_FOLDERS = {"faces": "occluded_faces", "kangaroos": "second/kangaroos"}
-_TRAINING_PICTURES = {"blood": 10}  # Every other set gives its first 20, if it has so many.
+_FOLDERS = {"faces": "occluded_faces"}
+_TRAINING_PICTURES = 20
 
 
 class Marked(NamedTuple):
@@ -56,7 +56,7 @@ def splits(data: Path, name: str) -> tuple[Marked, Marked]:
     if name == "particles":
         return particles(data / "micrographs")
     folder = data / _FOLDERS.get(name, name)
-    return read(folder, "train", _TRAINING_PICTURES.get(name, 20)), read(folder, "test")
+    return read(folder, "train", _TRAINING_PICTURES), read(folder, "test")
 
 
 def particles(folder: Path) -> tuple[Marked, Marked]:

@@ -101,10 +101,6 @@ def bench_horses_1(data: Path, out: Path) -> None:
     horses(data, out, 1, "mask", "0.82")
 
 
-def bench_horses_5(data: Path, out: Path) -> None:
-    horses(data, out, 5, "masks", "0.9")
-
-
 def bench_horses_boxes(data: Path, out: Path) -> None:
     horses(data, out, 10, "boxes", "0.75")
 

@@ -1,4 +1,4 @@
-"""The plate reader on US crops and Brazilian scenes, beside OpenALPR and Tesseract."""
+"""The plate reader on US crops, beside OpenALPR and Tesseract."""
 
 import csv
 import io
@@ -14,7 +14,7 @@ from PIL import Image
 
 import compjax as cj
 from compjax import models
-from compjax.scenes import Node, Parse
+from compjax.scenes import Parse
 
 Row = dict[str, str]
 CHARACTERS = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ"
@@ -31,10 +31,6 @@ def plain(text: str | None) -> str:
     return (text or "").replace("O", "0")
 
 
-def box(row: Row) -> np.ndarray:
-    return np.array([float(row[name]) for name in "yxhw"])
-
-
 def fitted(name: str, data: Path, crops: list, texts: list[str], **options: str) -> models.Reader:
     with np.load(data / "plate_chars.npz") as archive:
         images, labels = archive["images"], archive["label"]
@@ -49,17 +45,6 @@ def us_reader(data: Path) -> models.Reader:
     rows, crops = split(data / "plates_us", "train")
     texts, alphabet = [plain(row["text"]) for row in rows], plain(CHARACTERS)
     return fitted("US", data, crops, texts, alphabet=alphabet)
-
-
-def brazilian_reader(data: Path) -> models.Reader:
-    rows, scenes = split(data / "plates_br", "train")
-    crops = []
-    for row, scene in zip(rows, scenes, strict=True):
-        corner, size = np.split(box(row), 2)
-        edges = np.maximum([corner - size[0] / 10, corner + size + size[0] / 10], 0).astype(int)
-        crops.append(scene[*map(slice, *edges)])
-    texts = [row["text"] for row in rows]
-    return fitted("Brazil", data, crops, texts, format="LLLDDDD")
 
 
 def parse_all(reader: models.Reader, pictures: Sequence[np.ndarray], what: str) -> list[Parse]:
@@ -130,20 +115,3 @@ def bench_peers(data: Path, out: Path) -> None:
     report_texts("OpenALPR", (row["openalpr_text"] for row in rows), rows, given)
     given = "The band that holds the number, and the alphabet; no training"
     report_texts("Tesseract", map(tesseract, crops), rows, given)
-
-
-def on_label(plate: Node, row: Row) -> bool:
-    corner, size = np.split(box(row), 2)
-    return bool(((corner <= plate.center) & (plate.center <= corner + size)).all())
-
-
-def bench_brazil(data: Path, out: Path) -> None:
-    reader, (rows, scenes) = brazilian_reader(data), split(data / "plates_br", "test")
-    pairs = list(zip(parse_all(reader, scenes, "Brazil"), rows, strict=True))
-    found = [next((x.text for x in one.objects if on_label(x, row)), None) for one, row in pairs]
-    report("Brazil: found", [text is not None for text in found])
-    report_texts("Brazil", found, rows)
-    others = sum(not on_label(x, row) for one, row in pairs for x in one.objects)
-    report("Brazil: false plates", others)
-    parses = parse_all(reader, cj.io.read_images(data / "bsds68").images, "BSDS68")
-    report("BSDS68: false plates", sum(len(x.objects) for x in parses), target="2 at most")

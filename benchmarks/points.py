@@ -1,4 +1,4 @@
-"""Landmarks with the defaults: a mouse in a rig, birds beside the nearest feature, mice, faces."""
+"""Landmarks with the defaults: a mouse in a rig, birds beside the nearest feature, and mice."""
 
 import csv
 import itertools
@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from common import pooled, remembering_features, report, timed
-from crops import dense_points, faces
 from PIL import Image
 from scipy import ndimage, stats
 
@@ -172,24 +171,3 @@ def bench_rig(data: Path, out: Path) -> None:
             target="2",
         )
         watch(name, tracks, frames, out)
-
-
-def bench_faces(data: Path, out: Path) -> None:
-    test, names = read(data / "lfpw", "test")
-    photos = io.read_images(data / "bsds68").images[:20]
-    for count, target in ((50, "0.92"), (805, "0.97")):
-        name = f"faces from {count}"
-        model = fit(name, read(data / "lfpw", "train", count)[0], names)
-        judge(name, model, test, out, target)
-        report(f"{name}: false faces", sum(len(model.parse(x).objects) for x in photos))
-
-
-def bench_dense(data: Path, out: Path) -> None:
-    """The time for 4 points and for 68, with the built-in cells."""
-    pictures, known = faces(data, "train")
-    photos = io.read_images(data / "bsds68").images[:20]
-    for points in (known, dense_points(pictures, known)):
-        own, name = {x: places[:50] for x, places in points.items()}, f"{len(points)} points"
-        model, seconds = timed(models.fit_landmarks, KEY, pictures[:50], own, front_end="gradients")
-        report(f"{name}: training, s", seconds)
-        report(f"{name}: a photograph, s", [timed(model.parse, x)[1] for x in photos], np.median)

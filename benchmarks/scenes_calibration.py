@@ -69,20 +69,6 @@ def reliability(name: str, found: np.ndarray) -> np.ndarray:
     return points
 
 
-def bench_sizes(data: Path, out: Path) -> None:
-    """Whether strong objects are found once and at their own size, and none in white noise."""
-    grammar, right = faces(STRONG, 1e-6), []
-    for key in jax.random.split(jax.random.key(1), SCENES):
-        picture, truth = grammar.sample(key, SIZE, {"face": 1}, scales=SCALES, overhang=False)
-        found, (true,) = inference.parse(grammar, picture, SCALES).objects, truth.objects
-        right.append(len(found) == 1 and same(found[0], true) and found[0].scale == true.scale)
-    report("true sizes", right, target="0.9")
-    noise, grammar = np.random.default_rng(0).normal(size=(20, *SIZE)), faces(STRONG, 1e-6)
-    for scale in (0.5, 1, 2):
-        count = sum(len(inference.parse(grammar, picture, scale).objects) for picture in noise)
-        report(f"objects in white noise at scale {scale}", count, target="0")
-
-
 def bench_reliability(data: Path, out: Path) -> None:
     warnings.simplefilter("ignore", inference.FitWarning)  # Chains this short sometimes disagree.
     figure = Figure(figsize=(4.5, 4.5), layout="constrained")

@@ -15,7 +15,6 @@ from skimage.feature import hog
 from sklearn.svm import LinearSVC
 
 from compjax import io, models
-from compjax.core.poses import rotation_matrix
 
 KEY = jax.random.key(0)
 
@@ -27,33 +26,6 @@ Finder = Callable[[np.ndarray, float], Found]
 
 def parser(model: models.SceneModel, picture: np.ndarray, threshold: float) -> Found:
     return [(x.score, *x.box[:2]) for x in model.parse(picture, threshold=threshold).objects]
-
-
-def enlarged(model: models.SceneModel, picture: np.ndarray, threshold: float) -> Found:
-    """Each picture is 1.5 times its size, and the model is not told which scale that is."""
-    larger = ndimage.zoom(picture.astype(float), 1.5, grid_mode=True, mode="nearest")
-    found = model.parse(larger, scales=1.15 ** np.arange(6), threshold=threshold).objects
-    return [(x.score, *(np.divide(x.center, 1.5) - (19.5, 49.5))) for x in found]
-
-
-def turned_cars(model: models.SceneModel, pictures: list[np.ndarray], boxes: np.ndarray) -> list:
-    """Pictures at random angles, in which a car's angle must be right to 15 degrees too."""
-    angles, errors = np.random.default_rng(0).uniform(0, 360, len(pictures)), {}
-
-    def find(index: int, threshold: float) -> Found:
-        picture, angle, found = pictures[index].astype(float), angles[index], []
-        turned = ndimage.rotate(picture, angle, order=1, mode="nearest")
-        for car in model.parse(turned, threshold=threshold, rotations="any").objects:
-            offset = np.subtract(car.center, (np.array(turned.shape) - 1) / 2)
-            center = offset @ rotation_matrix(angle, 2) + (np.array(picture.shape) - 1) / 2
-            errors[car.score] = abs((car.rotation - angle + 180) % 360 - 180)
-            found.append((car.score, *(center - (19.5, 49.5))))
-        return found
-
-    return [
-        Judged([(score, hit and errors[score] <= 15) for score, hit in detections], count)
-        for detections, count in judge(find, range(len(pictures)), boxes)
-    ]
 
 
 def hog_svm(positives: np.ndarray, negatives: np.ndarray, cost: float, rounds: int) -> Finder:
@@ -129,10 +101,3 @@ def bench_parts(data: Path, out: Path) -> None:
             results[title][name] = best
     draw_curves(results, out / "cars_roc.png")
     model.parse(tests["whole"][1]).draw(tests["whole"][1]).figure.savefig(out / "cars_parse.png")
-
-
-def bench_poses(data: Path, out: Path) -> None:
-    cars, others, tests, boxes = read(data)
-    model = models.fit_detector(KEY, cars, others, kind="car", progress=False)
-    report("enlarged", judge(partial(enlarged, model), tests["whole"], boxes), equal_error)
-    report("turned", turned_cars(model, tests["whole"], boxes), equal_error, target="0.9")

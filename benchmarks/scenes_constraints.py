@@ -4,7 +4,6 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from common import report, timed
 
 import compjax as cj
@@ -33,20 +32,6 @@ def codes(rate: float) -> cj.Grammar:
 def checks(x: object) -> jax.Array:
     """As in a bar code, the digits count once and three times in turn."""
     return sum((1 + 2 * (i % 2)) * x[f"place {i}"].choice for i in range(LENGTH)) % 10 == 0
-
-
-def bench_log_ratio(data: Path, out: Path) -> None:
-    plain, rule = codes(4.0), cj.Constraint("code", attribute=checks, target=[0, 1])
-    grammars = plain, inference.perturb(plain, [rule]).model
-    pictures = np.stack(
-        [plain.sample(x, (24, 80), {"code": 1})[0] for x in jax.random.split(KEY, 64)]
-    )
-
-    def seconds(grammar: cj.Grammar) -> float:
-        return timed(lambda: np.asarray(grammar.log_ratio(pictures)))[1]
-
-    rounds = np.array([list(map(seconds, grammars)) for _ in range(11)])[1:]
-    report("log_ratio, times as long", rounds[:, 1] / rounds[:, 0], np.median, target="3")
 
 
 def bench_check_digit(data: Path, out: Path) -> None:

@@ -1,24 +1,17 @@
-"""Tracking: sampled films, a mouse, and the Object Tracking Benchmark beside OpenCV's CSRT."""
+"""Tracking: sampled films, and the Object Tracking Benchmark beside OpenCV's CSRT."""
 
-import itertools
-import tracemalloc
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from common import pooled, report, timed
-from points import fit, read, watch
 from scipy import stats
 
 import compjax as cj
 from compjax import io, models
-from compjax.cli.flags.applying import Layout
-from compjax.cli.track_tables import table_text
 from compjax.models.metrics import box_overlaps
-from compjax.plots.drawn_films import drawn_frames
 from compjax.scenes import Motion
 from compjax.templates import ExponentialLaw
 
@@ -33,23 +26,6 @@ def dumbbells(rate: float) -> cj.Grammar:
     a, b = (cj.Terminal(cj.TemplateMixture.from_templates(x, law=law), p_on=0) for x in patterns)
     parts = [cj.Part("a", (0, -5), spread=0.5), cj.Part("b", (0, 5), spread=0.5)]
     return cj.Grammar({"a": a, "b": b, "dumbbell": cj.Composition(parts)})
-
-
-def bench_crossings(data: Path, out: Path) -> None:
-    """Two like objects meet in the middle of the film, from directions 60 to 180 degrees apart."""
-    grammar, rng, kept = dumbbells(10.0), np.random.default_rng(0), []
-    for key in jax.random.split(KEY, FILMS):
-        angles = rng.uniform(0, 2 * np.pi) + np.array([0, rng.uniform(np.pi / 3, np.pi)])
-        velocities = rng.uniform(1.2, 1.8, (2, 1)) * np.column_stack(
-            [np.sin(angles), np.cos(angles)]
-        )
-        starts = np.hstack([48 - 20 * velocities, velocities])
-        options = {"motion": Motion(acceleration=0.02, p_hide=0), "starts": starts}
-        film, truth = grammar.sample_film(key, (96, 96), 40, {"dumbbell": 2}, **options)
-        tracks = grammar.track(film)
-        ends = [[np.abs(x.centers - y.centers)[[2, -3]].max() < 5 for x in tracks] for y in truth]
-        kept.append(np.any(ends, axis=1).all())
-    report("crossings", kept, target="0.9")
 
 
 def bench_calibration(data: Path, out: Path) -> None:
@@ -73,75 +49,6 @@ def bench_calibration(data: Path, out: Path) -> None:
         report(f"bin {index}: stated", np.mean(stated, where=own))
         report(f"bin {index}: true", np.mean(right, where=own))
         report(f"bin {index}: frames", own.sum())
-
-
-def passing_frame(grammar: cj.Grammar, index: int) -> np.ndarray:
-    """Every ten frames a dumbbell enters, in one of two lanes, and it stays for fifteen."""
-    frame = np.random.default_rng(index).normal(0, 0.3, (48, 64))
-    pattern = np.zeros((7, 17))
-    for name, left in (("a", 0), ("b", 10)):
-        template = np.reshape(grammar.kinds[name].templates.templates, (7, 7))
-        pattern[:, left : left + 7] = template / template.std()
-    for number in (index // 10 - 1, index // 10):
-        if number >= 0 and (age := index - 10 * number) < 15:
-            top, left = 8 + 24 * (number % 2), 2 + 3 * age
-            frame[top : top + 7, left : left + 17] += pattern
-    return frame
-
-
-def bench_length(data: Path, out: Path) -> None:
-    """A film in which objects come and go, and one ten times as long: tracks, table and drawing."""
-    grammar = dumbbells(10.0)
-
-    def run(length: int) -> int:
-        frames = io.Frames(partial(passing_frame, grammar), range(length))
-        tracks = grammar.track(frames, progress=False)
-        for _ in itertools.chain(table_text(tracks, Layout.csv), drawn_frames(tracks, frames)):
-            pass
-        return len(tracks)
-
-    run(100)  # For compilation.
-    seconds, peaks = [], []
-    for length in (100, 1000):
-        tracemalloc.start()  # It counts NumPy's arrays and Python's objects.
-        n_tracks, elapsed = timed(run, length)
-        peaks.append(tracemalloc.get_traced_memory()[1] / 1e6)
-        tracemalloc.stop()
-        seconds.append(elapsed)
-        report(f"{length} frames: tracks", n_tracks, target=str(length // 10))
-        report(f"{length} frames: seconds", elapsed)
-        report(f"{length} frames: peak MB", peaks[-1])
-    report("ten times the film: time", seconds[1] / seconds[0], target="12")
-    report("ten times the film: memory", peaks[1] / peaks[0], target="12")
-
-
-def bench_mouse(data: Path, out: Path) -> None:
-    train, names = read(data / "mice", "train")
-    model, frames = (
-        fit("mouse", train, names),
-        io.read_frames(data / "mice/video.mp4"),
-    )
-    tracks, seconds = timed(model.track, frames)
-    print(tracks, tracks.motion)
-    watch("mouse", tracks, frames, out)
-    report("mouse: frames a second", len(frames) / seconds)
-
-    # The film has no labels. A mouse runs head first, and cannot turn round within a frame.
-    nodes = [x for x in tracks[0].nodes if x]
-    snout, tail = (
-        np.array([x.parts[name].center for x in nodes]) for name in ("snout", "tailbase")
-    )
-    np.savez(out / "mouse.npz", snout=snout, tail=tail)
-    body, middle = snout - tail, (snout + tail) / 2
-    run = middle[10:] - middle[:-10]
-    running = np.hypot(*run.T) > np.median(np.hypot(*body.T)) / 3
-    report("mouse: tracks", len(tracks), target="1")
-    report("mouse: visible", np.mean(tracks[0].probability > 0.5))
-    report("mouse: half turns", np.sum((body[1:] * body[:-1]).sum(axis=1) < 0))
-    backward = (run * body[5:-5]).sum(axis=1)[running] < 0
-    report("mouse: tail first", backward.mean())
-    headings = np.degrees(np.arctan2(*body.T)) // 30
-    report("mouse: headings", len(np.unique(headings)))
 
 
 def overlaps(found: np.ndarray, truth: np.ndarray) -> np.ndarray:

@@ -1,17 +1,11 @@
-"""What users wait for: the command line, first calls, edits to a grammar, and large fits."""
+"""What users wait for: the first calls on a grammar, and edits to it."""
 
-import os
-import subprocess
-import sys
-import tempfile
 from functools import partial
 from pathlib import Path
 
 import jax
-import numpy as np
-from common import in_new_process, race, report, timed
+from common import in_new_process, report, timed
 from numbers_grammar import PITCH, numbers, strips
-from scaling import digits
 
 import compjax as cj
 from compjax import inference
@@ -23,19 +17,6 @@ EDITS = {
     "one more alternative": {"digits": (0, 7, 4)},
 }
 Figures = dict[str, float]
-
-
-def bench_starting(data: Path, out: Path) -> None:
-    lines = {
-        "import jax": ["-c", "import jax"],
-        "help": ["-m", "compjax", "--help"],
-        "a mistyped flag": ["-m", "compjax", "fit", "a.npy", "--out", "m.cjx", "--template", "3"],
-    }
-    run = partial(subprocess.run, capture_output=True)
-    seconds = race({name: partial(run, [sys.executable, *x]) for name, x in lines.items()})
-    for name in list(lines)[1:]:
-        ratios = seconds[name] / seconds["import jax"]
-        report(f"{name}: over import jax", ratios, np.median, target="0.4")
 
 
 def edits() -> Figures:
@@ -72,18 +53,3 @@ def bench_grammars(data: Path, out: Path) -> None:
     for step in (edits, targets, gradients, fits):
         for figure, seconds in in_new_process(step).items():
             report(f"{figure}: s", seconds)
-
-
-def bench_large_fits(data: Path, out: Path) -> None:
-    command = [sys.executable, "-m", "compjax", "fit", "digits.npy", "--out", "m.cjx", "--quiet"]
-    command += ["--templates", "8", "--shape", "24x24"]
-    for count in (20_000, 200_000):
-        images = digits(data, count)
-        with tempfile.TemporaryDirectory() as scratch:
-            np.save(Path(scratch, "digits.npy"), images)
-            options = {"cwd": scratch, "env": os.environ | {"XDG_CACHE_HOME": scratch}}
-            printed, seconds = timed(subprocess.check_output, command, text=True, **options)
-            model = cj.load(Path(scratch, "m.cjx"))
-        report(f"{count} digits: s", seconds)
-        report(f"{count} digits: converged", float("unconverged" not in printed), target="1")
-        report(f"{count} digits: log-ratio", model.log_ratio(images[:: count // 20_000]).mean())

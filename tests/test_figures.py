@@ -30,6 +30,16 @@ def test_each_benchmark_has_rows_and_each_quote_its_row():
     assert {x["name"] for x in table.QUOTE.finditer(pages)} <= set(table.values(rows))
 
 
+def test_a_page_needs_each_benchmark_and_all_run_in_three_hours():
+    rows, pages = table.read(), "".join(page.read_text() for page in table.PAGES)
+    quotes = {x["name"] for x in table.QUOTE.finditer(pages)}
+    needed = {x["benchmark"] for x in rows if quotes & table.values([x]).keys()}
+    assert set(run.benchmarks()) - needed == {"accelerator.table"}  # It is for users to run.
+    minutes = [float(x["value"]) for x in rows if x["figure"].endswith("minutes to run")]
+    assert len(minutes) == len(run.benchmarks())
+    assert sum(minutes) < 180
+
+
 def test_each_row_has_a_name_of_its_own():
     rows = table.read()
     assert len({(x["benchmark"].partition(".")[0], x["figure"]) for x in rows}) == len(rows)

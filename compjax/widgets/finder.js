@@ -184,7 +184,8 @@ function render({ model, el }) {
   }
 
   function drawStatus() {
-    const { text = "", isError = false } = model.get("_notice");
+    const advice = current("_found").isUnsure ? "No example is found from the others: check well" : "";
+    const { text = advice, isError = false } = model.get("_notice");
     $(".working").textContent = model.get("_working");
     $(".notice").textContent = text;
     $(".notice").classList.toggle("error", isError);
@@ -297,7 +298,7 @@ function render({ model, el }) {
 
   model.on("change:_picture", drawPicture);
   model.on("change:_marked", drawMarks);
-  model.on("change:_found", drawFound);
+  model.on("change:_found", () => (drawFound(), drawStatus()));
   model.on("change:_working", drawStatus);
   model.on("change:_notice", () => (drawStatus(), model.get("_notice").isError && drawMarks()));
   model.on("msg:custom", ({ picture: index, box }, [png]) => {

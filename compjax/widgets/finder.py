@@ -296,7 +296,9 @@ class Finder(anywidget.AnyWidget):
             self._found = {}
         else:
             found = overlay(*fit.parse(marks, index, _DOUBTFUL), len(objects_in(marks, index)))
-            self._found = found | {"picture": index, "model": str(fit.model(marks))}
+            model = fit.model(marks)
+            is_unsure = model.quality.held_out and not model.quality.recall
+            self._found = found | {"picture": index, "model": str(model), "isUnsure": is_unsure}
 
     @contextmanager
     def _errors_in_place(self) -> Iterator[None]:

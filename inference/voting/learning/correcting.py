@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.optimize import nnls
 
-from compjax.core.boxes import overlapping
+from compjax.core.boxes import best_matches, overlapping
 from compjax.core.poses import Pose
 from compjax.core.pytrees import take
 from compjax.inference.voting.corrections import Corrections, Looks, compressed, kernel
@@ -18,11 +18,11 @@ from compjax.inference.voting.marks import Marks
 from compjax.inference.voting.parsing import rejected
 from compjax.inference.voting.voter import Search, Voter, looks_in, search
 
-_SAME = 0.5  # The overlap from which a candidate is what was boxed.
+_SAME, _APART = 0.5, 0.15  # The overlaps of a box with its own candidate, and with other things.
 # In compressed log-odds: what a missed object must reach, and what a rejected one must fall to.
 _MISSED, _REJECTED = 2.0, -3.0
 _MAY_LOSE, _KEPT = 1.0, 1.0  # One that was found and marked may lose so much, if it keeps so much.
-_SLACK = 0.03  # On the kernel's diagonal, for marks that contradict each other.
+_SLACK = 0.15  # On the kernel's diagonal, since one mistake may be like no other.
 _WIDTH = 4.0  # Of the kernel: a squared distance, over the variance among the likely candidates.
 _LIKELY, _FEWEST_LIKELY = -1.0, 12
 _LEAST_VARIANCE, _LEAST_COLOR_VARIANCE = 0.01, 0.001
@@ -83,7 +83,9 @@ def verdicts_on(marked: Marked) -> Verdicts:
     other = np.setdiff1d(other, own)
 
     now = compressed(log_odds)
-    was_missed = marked.is_new[box] & (now[own] < 0)
+    # What was found with a wrong box says nothing of whether its look is wanted.
+    is_apart = best_matches(marked.boxes, candidates.boxes[log_odds > 0])[1] < _APART
+    was_missed = (marked.is_new & is_apart)[box]
     rises = np.where(was_missed, _MISSED - now[own], (_KEPT - now[own]).clip(-_MAY_LOSE, 0))
     said, wanted = candidates.classes[own], marked.classes[box]
     renamings = (np.eye(said.shape[1])[wanted] - said) * (said.argmax(axis=1) != wanted)[:, None]

@@ -53,10 +53,15 @@ def test_marks_that_agree_with_the_model_change_nothing():
     assert corrected(np.where(IS_OTHER, -9.0, 5), [0, 2], [0, 1], [1]) is None
 
 
-def test_a_missed_object_raises_its_like_and_another_class_renames_its_like():
-    before = np.where(IS_OTHER, -1.0, 5)
-    candidates, after, *_ = corrected(before, [0, 2, 1], [0, 0, 1], [], [0, 0, 1])
-    assert (after > 0).all()
+def test_a_missed_object_raises_its_like():
+    after = corrected(np.where(IS_OTHER, -1.0, 5), [0, 2, 1], [0, 0, 1], [])[1]
+    assert (after[IS_OTHER] > 0).all()
+    np.testing.assert_allclose(after[~IS_OTHER], 5, atol=0.01)
+
+
+def test_a_found_object_that_is_given_another_class_renames_its_like():
+    candidates, after, *_ = corrected(np.full(COUNT, 5.0), [0, 2, 1], [0, 0, 1], [], [0, 0, 1])
+    np.testing.assert_allclose(after, 5)
     assert (candidates.classes.argmax(axis=1) == IS_OTHER).all()
 
 

@@ -1,4 +1,4 @@
-"""Rows of docs/transformations.md that no subject's own tests hold: each equals a plain loop."""
+"""Pure calls of docs/numpyro.md that no subject's own tests hold: each equals a plain loop."""
 
 import jax
 import jax.numpy as jnp

@@ -122,4 +122,5 @@ def _text(value: Any) -> str:
 
 def bare_name(name: str) -> str:
     """A file's name without its folders, or the table and line that list it."""
-    return Path(name.rpartition(" (")[2].removesuffix(")") if ", line " in name else name).name
+    is_listed = name.endswith(")") and " (" in name
+    return Path(name.rpartition(" (")[2].removesuffix(")") if is_listed else name).name

@@ -166,6 +166,11 @@ def one_picture(picture: Picture, channels: Channels = None) -> np.ndarray:
     )
 
 
+def is_one_picture(shape: tuple[int, ...]) -> bool:
+    """Whether an array of this shape is one picture, and no stack of them."""
+    return len(shape) == 2 or (len(shape) == 3 and _ends_in_channels(shape, None))
+
+
 def as_grey(images: Images) -> Any:
     """2-D images with the mean of their channels in place of them, as an array or a list."""
 

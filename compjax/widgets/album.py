@@ -3,21 +3,24 @@
 import io
 import os
 import threading
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
+from scipy import ndimage
 
-from compjax.core.images import ImageError, check_picture, indexable
-from compjax.inference.voting.exposure import Exposure
+from compjax.core.images import ImageError, as_rgb, check_picture, indexable, is_one_picture
 from compjax.io import NamedImages, read_images
 from compjax.io.cells import valid_text
 from compjax.models.searching import filled
 
 MOST_SHOWN = 1280  # Pixels each way. A larger picture is shrunk, and zooming fetches its detail.
+
+_SAMPLED, _ABOVE_NOISE = 768, 8
 
 
 class Album(Sequence[np.ndarray]):
@@ -28,18 +31,14 @@ class Album(Sequence[np.ndarray]):
     """
 
     def __init__(self, pictures: Any) -> None:
-        if _is_one_array(pictures):
-            pictures = [pictures]
-        paths = [pictures] if isinstance(pictures, str | os.PathLike) else pictures
-        if isinstance(paths, list | tuple) and all(isinstance(x, str | os.PathLike) for x in paths):
-            pictures = paths and read_images(_absolute(paths), color=True, lazy=True)
-        elif isinstance(pictures, list | tuple) and not isinstance(pictures, NamedImages):
-            pictures = list(map(filled, pictures))
+        pictures = _gathered(pictures)
         self.files = _absolute(pictures.names) if isinstance(pictures, NamedImages) else None
+        if twice := [name for name, count in Counter(self.files or ()).items() if count > 1]:
+            raise ValueError(f"{twice[0]}: comes twice, so its marks could not be told apart")
         self._images = indexable(pictures, 2, "color")
         self._reading = threading.Lock()  # The images of a stack share one open file.
         self._shapes: dict[int, tuple[int, int]] = {}
-        self._levelled = lru_cache(1)(self._level)
+        self._shown = lru_cache(1)(lambda index: _with_range(self[index]))
 
     def __len__(self) -> int:
         return len(self._images)
@@ -64,27 +63,49 @@ class Album(Sequence[np.ndarray]):
 
     def view(self, index: int, region: Sequence[float] | None = None) -> dict[str, Any]:
         """A picture, or what a box holds of it, as a PNG with the box that it fills."""
-        picture = self._levelled(index)
-        size = np.array(picture.size[::-1])
+        picture, low, high = self._shown(index)
+        size = np.array(picture.shape[:2])
         box = np.array(region or (0, 0, *size))
         first = np.floor(box[:2]).clip(0, size - 1).astype(int)
         last = np.ceil(box[:2] + box[2:]).clip(first + 1, size).astype(int)
-        piece, png = picture.crop((*first[::-1], *last[::-1])), io.BytesIO()
-        piece.thumbnail((MOST_SHOWN, MOST_SHOWN))
-        piece.save(png, "png", compress_level=1)
+        piece = picture[*map(slice, first, last)]
+        planes = [Image.fromarray(piece[..., x].astype("f")) for x in range(piece.shape[2])]
+        for plane in planes:
+            plane.thumbnail((MOST_SHOWN, MOST_SHOWN))
+        shares, png = (
+            as_rgb((np.dstack([np.asarray(x) for x in planes]) - low) / (high - low or 1)),
+            io.BytesIO(),
+        )
+        levels = np.rint(255 * shares.clip(0, 1)).astype(np.uint8)
+        Image.fromarray(levels).save(png, "png", compress_level=1)
         return {"box": [*first.tolist(), *(last - first).tolist()], "png": png.getvalue()}
 
-    def _level(self, index: int) -> Image.Image:
-        """Stretched as a detector stretches it, so that a dim picture shows despite hot pixels."""
-        levelled = Exposure().levelled(self[index], color=True).clip(0, 1)
-        return Image.fromarray(np.rint(255 * levelled).astype(np.uint8))
+
+def _with_range(picture: np.ndarray) -> tuple[np.ndarray, float, float]:
+    """A picture, and what to show as black and as white. Hot and dead pixels do not count."""
+    step = max(picture.shape) // _SAMPLED + 1
+    sample = as_rgb(picture[::step, ::step].astype("f"))
+    middling = ndimage.median_filter(sample, (3, 3, 1), mode="mirror")
+    noise = np.median(np.abs(sample - middling))
+    # Where no wider thing stands out from the noise, the specks are what there is to see.
+    ends = middling if np.ptp(middling) > _ABOVE_NOISE * noise else picture
+    return picture, float(ends.min()), float(ends.max())
 
 
-def _is_one_array(pictures: Any) -> bool:
-    shape: Any = getattr(pictures, "shape", ())
-    return len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4)
+def _gathered(pictures: Any) -> Any:
+    """Named images if they come from files, and otherwise a batch, though it be of one."""
+    if isinstance(pictures, str | os.PathLike):
+        pictures = [pictures]
+    elif isinstance(pictures, Iterator) or getattr(pictures, "ndim", 0) == 1:
+        pictures = list(pictures)  # Such as a folder's glob, or a table's column of paths.
+    if isinstance(pictures, list | tuple) and not isinstance(pictures, NamedImages):
+        if not (pictures and all(isinstance(x, str | os.PathLike) for x in pictures)):
+            return list(map(filled, pictures))
+        pictures = read_images(_absolute(pictures), color=True, lazy=True)
+    pixels = pictures.images if isinstance(pictures, NamedImages) else pictures
+    return [filled(pixels)] if is_one_picture(getattr(pixels, "shape", ())) else pictures
 
 
 def _absolute(names: Sequence[Any]) -> list[str]:
     """So that a notebook may change its folder."""
-    return [str(Path(x).absolute()) for x in names]
+    return [str(Path(x).expanduser().absolute()) for x in names]

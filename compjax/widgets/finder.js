@@ -2,7 +2,7 @@
 // A box is [top, left, height, width], in pixels from the picture's corner.
 
 const COLORS = ["#ff7a3d", "#2ee66b", "#ffd400", "#4d9bff", "#d65cff", "#00dcd0", "#ff9ec4"];
-const LEAST_DRAG = 4; // In pixels of the screen. A shorter drag is a click.
+const LEAST_DRAG = 6; // In pixels of the screen, each way. A drag that is less is a click.
 const MOST_ZOOM = 64;
 
 const LAYOUT = `
@@ -29,7 +29,10 @@ const LAYOUT = `
       <button name="yes">Yes (Y)</button><button name="no">No (N)</button>
     </span>
   </div>
-  <div class="bar"><b class="count" role="status"></b><span class="notice" role="alert"></span></div>
+  <div class="bar">
+    <b class="count" role="status"></b>
+    <span class="notice" role="alert"></span><button name="replace">Replace it</button>
+  </div>
   <div class="bar">
     <label>Class <input name="label" size="9" placeholder="object"></label>
     <span class="classes"></span>
@@ -185,9 +188,10 @@ function render({ model, el }) {
 
   function drawStatus() {
     const advice = current("_found").isUnsure ? "No example is found from the others: check well" : "";
-    const { text = advice, isError = false } = model.get("_notice");
+    const { text = advice, isError = false, replaceable } = model.get("_notice");
     $(".working").textContent = model.get("_working");
     $(".notice").textContent = text;
+    named("replace").hidden = !replaceable;
     $(".notice").classList.toggle("error", isError);
   }
 
@@ -238,7 +242,8 @@ function render({ model, el }) {
     out: () => camera.zoomBy(1 / 1.5),
     whole: () => camera.move([0, 0], 1),
     refit: () => send("refit"),
-    save: () => send("save", { path: named("path").value.trim() }),
+    save: () => send("save", { path: named("path").value.trim(), overwrite: false }),
+    replace: () => send("save", { path: model.get("_notice").replaceable, overwrite: true }),
   };
   const keys = {
     ",": actions.previous, ".": actions.next, z: actions.undo,
@@ -256,9 +261,10 @@ function render({ model, el }) {
 
   root.onkeydown = (event) => {
     const key = event.key.toLowerCase();
+    const isPlain = key === "z" ? !event.shiftKey : !(event.ctrlKey || event.metaKey);
     if (event.target.matches("input")) {
       if (key === "enter") event.target.name === "path" ? actions.save() : svg.focus();
-    } else if (Object.hasOwn(keys, key) && (key === "z" || !(event.ctrlKey || event.metaKey))) {
+    } else if (Object.hasOwn(keys, key) && isPlain) {
       keys[key]();
       event.preventDefault();
     } else return;
@@ -267,7 +273,7 @@ function render({ model, el }) {
 
   svg.onpointerdown = (event) => {
     const pans = event.shiftKey || event.button > 0;
-    drag = { event, start: camera.at(event), pans, box: null };
+    drag = { event, start: camera.at(event), pans, box: null, isClick: !pans };
     svg.setPointerCapture(event.pointerId);
     svg.focus({ preventScroll: true });
     event.preventDefault(); // The notebook would take the focus, or select cells.
@@ -276,15 +282,16 @@ function render({ model, el }) {
     if (!drag) return;
     const { start, pans, event: first } = drag, now = camera.at(event);
     if (pans) return camera.move(camera.center.map((x, i) => x + start[i] - now[i]));
-    const distance = Math.hypot(event.clientX - first.clientX, event.clientY - first.clientY);
+    const moves = [event.clientX - first.clientX, event.clientY - first.clientY].map(Math.abs);
+    drag.isClick = Math.max(...moves) < LEAST_DRAG;
     const edges = (pick) => start.map((x, i) => clamp(pick(x, now[i]), 0, camera.size[i]));
     const [near, far] = [edges(Math.min), edges(Math.max)];
     const box = [...near, far[0] - near[0], far[1] - near[1]].map((x) => +x.toFixed(1));
-    drawPointer((drag.box = distance < LEAST_DRAG ? null : box), "like");
+    drawPointer((drag.box = Math.min(...moves) < LEAST_DRAG ? null : box), "like");
   };
   svg.onpointerup = () => {
     if (drag?.box) mark(drag.box, named("label").value.trim());
-    else if (drag && !drag.pans) drag.event.target.act?.();
+    else if (drag?.isClick) drag.event.target.act?.();
     drag = null;
   };
   svg.onpointercancel = () => drawPointer((drag = null));

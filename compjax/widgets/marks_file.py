@@ -3,11 +3,13 @@
 import hashlib
 import io
 import os
+import warnings
 from pathlib import Path
 
 import numpy as np
 import tifffile
 
+from compjax.commands.arguments import naming
 from compjax.core.images import as_rgb
 from compjax.io import Annotations, NamedImages
 from compjax.io.annotations.columns import BOX_COLUMNS
@@ -15,7 +17,7 @@ from compjax.io.atomic import replacing
 from compjax.io.cells import csv_line
 from compjax.models.detector.teaching import Mark, Marks
 from compjax.widgets.album import Album
-from compjax.widgets.marking import checked_marks, joined
+from compjax.widgets.marking import are_too_small, checked_marks, joined
 
 COLUMNS = ["file", "label", *BOX_COLUMNS, "unlike", "exhaustive"]
 
@@ -29,11 +31,16 @@ def write_marks(path: Path, album: Album, marks: Marks) -> None:
         by_picture[mark.picture].append(mark)
     rows: list[list] = [COLUMNS]
     for file, own in zip(map(Path, files), by_picture, strict=True):
-        name = Path(os.path.relpath(file.parent.resolve() / file.name, folder)).as_posix()
+        name = named_from(folder, file.parent.resolve() / file.name)
         cells = [[x.label, *x.box, int(x.label is None)] for x in own]
         rows += [[name, *x, 0] for x in cells or [[None] * 6]]
     with replacing(path) as scratch:
         scratch.write_text("".join(map(csv_line, rows)), encoding="utf-8", newline="")
+
+
+def named_from(folder: Path, file: Path) -> str:
+    """A file's name from a folder, so that the two can be moved together."""
+    return (Path(os.path.relpath(file, folder)) if file.drive == folder.drive else file).as_posix()
 
 
 def pictures_of(table: Annotations) -> NamedImages:
@@ -45,11 +52,13 @@ def pictures_of(table: Annotations) -> NamedImages:
 def marks_of(table: Annotations, album: Album) -> Marks:
     """The boxes of some annotations. An object that has only points is left out."""
     found, marks = table.by_picture(), []
-    for index, (boxes, labels) in enumerate(zip(found.boxes, found.labels, strict=True)):
-        for box, label in zip(boxes, labels, strict=True):
-            if np.isfinite(box).all():
-                marks += checked_marks(album, index, [box], label)
-        marks += checked_marks(album, index, found.unlike[index], None)
+    with naming([f"{table.path} ({x})" for x in found.files]):
+        for index, (boxes, labels) in enumerate(zip(found.boxes, found.labels, strict=True)):
+            for row in np.flatnonzero(np.isfinite(boxes).all(axis=1) & ~are_too_small(boxes)):
+                marks += checked_marks(album, index, boxes[[row]], labels[row])
+            marks += checked_marks(album, index, found.unlike[index], None)
+    if count := sum(are_too_small(x).sum() for x in found.boxes):
+        warnings.warn(f"{table.path}: skipped {count} boxes that are too small", stacklevel=3)
     return joined((), marks)
 
 

@@ -173,7 +173,8 @@ def parse(
         threshold: What an object must gain over the background, and over its own parts as clutter.
             Below 0 it finds more, as if they were commoner.
         rotations: The angles to look for, in degrees anticlockwise, or "any" for the whole circle.
-        mirror: Whether to look for mirror images too.
+        mirror: Whether to look for mirror images too. The angles and mirror images share each
+            `p_on`, so a wider search asks for more evidence.
         n_objects: The number of objects, if it is known. So many are found, whatever they score.
 
     Returns:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
+from scipy import ndimage
 
 from compjax.core.boxes import centers
 from compjax.core.chunking import in_batches, spans
@@ -37,6 +38,7 @@ _GAINS = np.array([(1.0, 1.5, 1.5, 2.3, 40), (0.1, 6.0, 2.0, 1.8, 10)], np.float
 _SPANS = 2.0, 12.0
 _AT_ONCE = 1024
 _PLAUSIBLE = 0.15
+_SPECK = 0.1  # An island or a hole with less than this share of its outline's area.
 
 
 @storable("outlines")
@@ -140,8 +142,24 @@ def claims(
                 maps = beliefs(
                     outlines, scene, frames_of(own[chosen]), classes[span][chosen], density
                 )
-                found |= dict(zip(np.flatnonzero(chosen).tolist(), maps, strict=True))
+                found |= dict(
+                    zip(np.flatnonzero(chosen).tolist(), without_specks(maps), strict=True)
+                )
         yield from (_on_pixels(found[index], box, scene.size) for index, box in enumerate(own))
+
+
+def without_specks(log_odds: Float[np.ndarray, "frame row column"]) -> np.ndarray:
+    """Beliefs in which small islands are outside, and small holes, such as highlights, inside."""
+    in_plane = np.pad(ndimage.generate_binary_structure(2, 1)[None], [(1, 1), (0, 0), (0, 0)])
+    for sign in (1, -1):
+        pieces = ndimage.label(sign * log_odds > 0, in_plane)[0]
+        areas = np.bincount(pieces.ravel())[pieces] * (pieces > 0)
+        if sign > 0:
+            least = _SPECK * areas.max(axis=(1, 2), keepdims=True)
+        else:  # What reaches the frame's edge is no hole.
+            areas[np.isin(pieces, [pieces[:, [0, -1]], pieces[:, :, [0, -1]].swapaxes(1, 2)])] = 0
+        log_odds = np.where((areas > 0) & (areas < least), -log_odds, log_odds)
+    return log_odds
 
 
 def _on_pixels(log_odds: np.ndarray, box: np.ndarray, size: np.ndarray) -> Claim:

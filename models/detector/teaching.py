@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,10 +25,11 @@ from compjax.models.detector.training import fit_detector
 from compjax.scenes import Node, Parse
 
 Box = tuple[float, float, float, float]
+Searcher = Callable[[Detector, int], tuple[Search, Looks]]
 
 _FIRST_MARKS = 3  # So many of each class go into a fit, since they settle its sizes and poses.
 _UNPROPOSED, _TOO_MANY_UNPROPOSED = 0.3, 2  # An overlap, and a number of boxes.
-_FITS_KEPT, _SEARCHES_KEPT = 4, 8
+_FITS_KEPT, _SEARCHES_KEPT = 8, 16  # A search of a usual picture holds about 15 MB.
 
 
 class Mark(NamedTuple):
@@ -60,16 +61,10 @@ def boxes_of(marks: Sequence[Mark]) -> Float[np.ndarray, "mark 4"]:
 class Fit:
     """A detector that was fitted to some marks, and what it makes of those and further ones."""
 
-    def __init__(self, pictures: Sequence[np.ndarray], marks: Marks, detector: Detector) -> None:
-        self.marks = frozenset(marks)
+    def __init__(self, marks: Marks, detector: Detector, search: Searcher) -> None:
+        self.marks, self.n_objects = frozenset(marks), sum(x.label is not None for x in marks)
         self._detector = replace(detector, voter=replace(detector.voter, corrections=None))
-
-        @lru_cache(_SEARCHES_KEPT)
-        def searched(index: int) -> tuple[Search, Looks]:
-            found = self._detector._search(pictures[index], None, None, None)
-            return found, looks_in(detector.voter, found)
-
-        self._searched: Callable[[int], tuple[Search, Looks]] = searched
+        self._searched = partial(search, self._detector)
         # By picture: its marks, their verdicts, and how many new boxes have no candidate.
         self._judged: dict[int, tuple[Marks, Verdicts, int]] = {}
 
@@ -80,7 +75,10 @@ class Fit:
         )
         if any(fitted[label] < min(count, _FIRST_MARKS) for label, count in wanted.items()):
             return True
-        return sum(count for _, count in self._judge(marks)) >= _TOO_MANY_UNPROPOSED
+        try:
+            return sum(count for _, count in self._judge(marks)) >= _TOO_MANY_UNPROPOSED
+        except ImageError:  # Such as a grey picture, for a fit that has seen only colour.
+            return True
 
     def model(self, marks: Marks) -> Detector:
         """The detector, corrected by some marks."""
@@ -124,19 +122,21 @@ class Teacher:
     def __init__(self, key: PRNGKeyArray, pictures: Sequence[np.ndarray], **options: Any) -> None:
         self._key, self._pictures, self._options = key, pictures, options
         self._fits: list[Fit] = []
+        self._search = lru_cache(_SEARCHES_KEPT)(partial(_searched, pictures))
 
-    def latest(self, marks: Marks) -> Fit | None:
-        """The newest fit that has learned from no other marks than these."""
-        return next((x for x in reversed(self._fits) if x.marks.issubset(marks)), None)
+    def best(self, marks: Marks) -> Fit | None:
+        """Of the fits that have learned from no other marks than these, that with the most."""
+        usable = (x for x in self._fits if x.marks.issubset(marks))
+        return max(usable, key=lambda x: (x.n_objects, len(x.marks)), default=None)
 
     def must_fit(self, marks: Marks, afresh: bool = False) -> bool:
         """Whether some marks need a new fit. With `afresh`, none may be left to corrections."""
         if all(x.label is None for x in marks):
             return False
-        fit = self.latest(marks)
-        return fit is None or (afresh and len(fit.marks) < len(marks)) or fit.is_outgrown(marks)
+        fit = self.best(marks)
+        return fit is None or (len(fit.marks) < len(marks) and (afresh or fit.is_outgrown(marks)))
 
-    def fit(self, marks: Marks) -> Fit:
+    def fit(self, marks: Marks) -> None:
         """Learn afresh, from the pictures that have marks."""
         indices = sorted({x.picture for x in marks})
         objects = [objects_in(marks, index) for index in indices]
@@ -153,5 +153,13 @@ class Teacher:
             )
         except ImageError as error:
             raise ImageError(indices[error.index], error.cause) from None
-        self._fits = [*self._fits[1 - _FITS_KEPT :], Fit(self._pictures, marks, detector)]
-        return self._fits[-1]
+        self._fits = [*self._fits[1 - _FITS_KEPT :], Fit(marks, detector, self._search)]
+
+
+def _searched(pictures: Sequence[np.ndarray], model: Detector, index: int) -> tuple[Search, Looks]:
+    picture = pictures[index]
+    try:
+        found = model._search(picture, None, None, None)
+    except ValueError as error:
+        raise ImageError(index, str(error)) from None
+    return found, looks_in(model.voter, found)

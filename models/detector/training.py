@@ -78,7 +78,7 @@ def fit_detector(
         progress: Show a progress bar, and at the end the held-out quality, on standard error.
 
     Returns:
-        A `Detector`; or from crops, a `SceneModel` that looks at their size.
+        A `Detector`; or from crops without DINOv2, a `SceneModel` that looks at their size.
 
     Raises:
         ValueError: The marks are unusable, or the model cannot find them again. It says why.

@@ -15,6 +15,7 @@ from compjax.models.inspector.model import Inspector
 from compjax.models.inspector.truth import read_truth
 
 _BINS, _OCTAVES = 4096, (-6, 10)  # Pixels are counted by their value, so that no map need be kept.
+_RATES, _CLEAR_GAIN = (0.001, 0.01, 0.05, 0.1, 0.2, 0.3, 0.5), 0.1
 _HEADER = [
     "label",
     "pictures",
@@ -102,6 +103,7 @@ def evaluate_inspector(model: Inspector, job: Evaluation) -> Report:
         f"At the threshold of {model.threshold:.2f} it calls {caught:.0%} of the faulty pictures "
         f"faulty, and {_called(good):.0%} of the good ones",
     ]
+    summary += better_rate(model, [x.score for x in good], [x.score for x, y in pairs if y])
     wrong = [(i, x, fault) for i, (x, fault) in enumerate(pairs) if x.faulty != bool(fault)]
     worst = worst_first(
         (
@@ -113,6 +115,22 @@ def evaluate_inspector(model: Inspector, job: Evaluation) -> Report:
     )
     worst = [x if not truth.faults[x.image] else _with_mask(x, truth.masks[x.image]) for x in worst]
     return Report(summary, _HEADER, table, worst, truth.pictures, list(map(bare_name, truth.names)))
+
+
+def better_rate(model: Inspector, good: list[float], faulty: list[float]) -> list[str]:
+    """A line on the rate of false alarms that would part these pictures clearly better, if any."""
+    if not (good and faulty):
+        return []
+
+    def called(threshold: float) -> list[float]:
+        return [float(np.mean(np.greater(x, threshold))) for x in (faulty, good)]
+
+    each = {rate: called(model.with_false_alarms(rate).threshold) for rate in _RATES}
+    rate, (caught, alarms) = max(each.items(), key=lambda x: x[1][0] - x[1][1])
+    caught_now, alarms_now = called(model.threshold)
+    if caught - alarms < caught_now - alarms_now + _CLEAR_GAIN:
+        return []
+    return [f"With --false-alarms {rate:g}, those would be {caught:.0%} and {alarms:.0%}"]
 
 
 def _called(outcomes: list[Outcome]) -> float:

@@ -15,6 +15,7 @@ FALSE_ALARMS = 0.05
 _LEAST_SPREAD, _PRIOR_PICTURES = 0.15, 3
 _CONFIDENCE = 0.8
 _LEAST_SCORE = 0.75  # Two pictures that are nearly the same say nothing of how odd others may be.
+_ODD, _ODD_MARGIN = 2.5, 1.15
 
 
 def checked_rate(rate: Any) -> float:
@@ -35,6 +36,15 @@ def threshold_for(scores: Float[ArrayLike, " picture"], rate: float) -> float:
     reach = stats.nct.ppf(_CONFIDENCE, freedom, stats.norm.isf(rate) * count**0.5) / count**0.5
     bound = max(logs.mean(), 0) + reach * max(math.sqrt(variance), _LEAST_SPREAD)
     return math.exp(max(bound, logs[-_ranks_above(count, rate)]))
+
+
+def odd_ones(scores: Float[np.ndarray, " picture"]) -> np.ndarray:
+    """The good pictures that score far above the usual, or above what the rest would allow."""
+    is_odd, worst = scores > _ODD, int(scores.argmax())
+    if len(scores) > 2:
+        allowed = threshold_for(np.delete(scores, worst), FALSE_ALARMS)
+        is_odd[worst] |= scores[worst] > _ODD_MARGIN * allowed
+    return np.flatnonzero(is_odd)
 
 
 def promised_rate(count: int, rate: float) -> float:

@@ -22,7 +22,7 @@ from compjax.models.inspector.model import Inspector
 from compjax.models.inspector.parts import CELLS, Basis, described, without_places
 from compjax.models.inspector.posing import View, fit_frame
 from compjax.models.inspector.settings import Settings
-from compjax.models.inspector.threshold import FALSE_ALARMS, checked_rate, pictures_needed
+from compjax.models.inspector.threshold import FALSE_ALARMS, checked_rate, odd_ones, pictures_needed
 from compjax.models.marked_pictures import checked_pictures, front_ends_for
 
 _MOST_LAYOUTS = 24  # Each pair of them is compared. Further pictures only set the threshold.
@@ -30,7 +30,6 @@ _LEAST_SIDE = 8  # In pixels.
 _RECIPE = Recipe(stride=8, whitening="fixed", patches=CELLS)
 _WITHOUT_LAYOUT = Settings(amount_share=0.9)  # Only amounts can then show that a part is gone.
 _LONE = Settings(amount_power=1.2)  # Only amounts that are far off then count.
-_ODD = 2.5  # A good picture that scores so many times the usual one is reported.
 
 
 def fit_inspector(
@@ -103,7 +102,7 @@ def fit_inspector(
     model = replace(model, good_scores=jnp.asarray(scores[distinct])).with_false_alarms(rate)
     if false_alarms is not None:
         warn_if_unpromised(model)
-    if (odd := np.flatnonzero(scores > _ODD)).size:
+    if (odd := np.array(distinct)[odd_ones(scores[distinct])]).size:
         cause = f"{len(odd)} of the good pictures are unlike the rest, which raises the threshold"
         warnings.warn(f"{cause}; check them, the first in image {odd[0]}", FitWarning, stacklevel=2)
     if progress:

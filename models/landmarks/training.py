@@ -76,7 +76,8 @@ def fit_landmarks(
         part_size: The side in pixels of the thing that a point marks. It matters only where the
             points span less, as one point does. For that, the default is a third of the picture.
         tolerance: A point's probability is that of being visible and within so many pixels. By
-            default it is three times the median error on held-out pictures.
+            default it is three times the median error on held-out pictures; but at least 2, and
+            otherwise at most 0.15 of the object's size.
         background: More pictures, without the object.
         ignore: For each picture, the top, left, height and width of regions that are no background,
             such as crowds.

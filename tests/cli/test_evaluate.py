@@ -11,6 +11,7 @@ from PIL import Image
 
 import compjax as cj
 from compjax.cli import evaluate as evaluation
+from compjax.commands.evaluation import bare_name
 from compjax.figures.mistakes import Marks, Mistake, mistake_sheet
 from compjax.models import Atlas, Classifier, Reader
 
@@ -55,6 +56,11 @@ def figures(command):
         return output, {name: [round(float(x), 3) for x in rest] for name, *rest in rows}
 
     return run
+
+
+@pytest.mark.parametrize("name", ["a/7.png", "t.csv, line 3 (a/7.png)", "test (a/7.png)"])
+def test_a_caption_has_the_bare_name_of_its_picture(name):
+    assert bare_name(name) == "7.png"
 
 
 def test_a_detector(figures, captions, monkeypatch):

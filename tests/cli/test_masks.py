@@ -48,6 +48,18 @@ def test_measures_are_those_of_each_regions_own_pixels():
     np.testing.assert_array_equal([x[-1] for x in found.values()], [0, *[np.nan] * 4])
 
 
+def test_a_parse_measures_its_own_objects():
+    owners = np.zeros((6, 8), int)
+    owners[1:3, 2:7] = 1
+    node = cj.scenes.Node("bar", 0.0, (1, 2, 2, 5), (1.5, 4), 1.0, {})
+    parse = cj.scenes.Parse((node,), (), owners.shape, owners=owners)
+    found = {name: x.item() for name, x in parse.measures(3.0 * owners).items()}
+    expected = {"label": "bar", "probability": 0.5, "x": 4, "y": 1.5, "area": 10, "minor_axis": 2}
+    assert found.items() >= (expected | {"mean_intensity": 3}).items()
+    with pytest.raises(ValueError, match="shape"):
+        parse.measures(owners.T)
+
+
 def test_an_angle_is_anticlockwise_from_level():
     shapes = np.ones((1, 5)), np.eye(5)[::-1], np.ones((7, 3)), np.eye(5), np.ones((3, 3))
     angles = [region_measures(x.astype(int), 1, x)["angle"][0] for x in shapes]

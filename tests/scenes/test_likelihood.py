@@ -173,7 +173,7 @@ def test_a_constrained_grammar_has_a_gradient_of_its_own():
 
 
 def test_the_manual_reproduces_the_log_ratio():
-    page, names = Path(__file__).parents[2] / "docs" / "likelihood.md", {}
+    page, names = Path(__file__).parents[2] / "docs" / "mathematics.md", {}
     exec(shown.blocks(page, "python")[0], names)
     assert names["grammar"].log_ratio([names["picture"]])[0] == pytest.approx(
         names["by_hand"], abs=1e-3

@@ -152,7 +152,7 @@ def test_mark_reject_undo_turn_save_and_reopen(lab, page, tmp_path):
     assert hand.settled(4) == fewer
     shot("light")
 
-    hand.drag(np.array([2.0, 2.0, 2.0, 3.0]))
+    hand.drag(np.array([2.0, 2.0, 3.0, 3.0]))
     expect(notice).to_have_text("a.tif: a box under 4 pixels a side shows too little")
     expect(root.locator(".marks rect")).to_have_count(4)
 
@@ -187,7 +187,10 @@ def test_mark_reject_undo_turn_save_and_reopen(lab, page, tmp_path):
     in_other = hand.settled(0)
     assert np.sum(~OTHER_IS_RING) <= in_other < len(OTHER_IS_RING)
 
+    (tmp_path / "marks.csv").write_text("someone else's")
     root.locator("[name=save]").click()
+    expect(notice).to_have_text("marks.csv holds other work")
+    root.locator("[name=replace]").click()
     expect(notice).to_have_text("Saved in marks.csv")
     saved = cj.io.read_annotations(tmp_path / "marks.csv").by_picture()
     np.testing.assert_allclose(saved.boxes[0], DISCS[[0, 5, 9]], atol=0.6)

@@ -1,7 +1,9 @@
 """The finder from Python, and under the messages that its front end sends."""
 
+import gc
 import io
 import threading
+import weakref
 
 import jax
 import numpy as np
@@ -126,7 +128,7 @@ def test_boxes_that_nothing_proposes_call_for_a_fit(fits):
     assert (found, fits) == (["object"] * 4, [3, 5])
 
 
-def test_saved_marks_open_again_and_train_the_same_model(tmp_path, monkeypatch):
+def test_saved_marks_open_again_and_train_the_same_model(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     finder, label = (
         Finder([np.uint16(4000 * x.clip(0)) for x in (OTHER, PICTURE)], **QUICK),
@@ -146,6 +148,9 @@ def test_saved_marks_open_again_and_train_the_same_model(tmp_path, monkeypatch):
     trained = cj.load("cells.cjx").parse(OTHER)
     assert which(trained, OTHER_BOXES) == [None if x else label for x in OTHER_IS_RING]
     np.testing.assert_allclose(scores(trained), scores(again.parses[0]), atol=1e-3)
+    with pytest.raises(SystemExit, match="1"):
+        main(["evaluate", "cells.cjx", "moved/marks.csv"])
+    assert "some objects have no box" in capsys.readouterr().err
 
 
 def test_saving_replaces_only_its_own_file(tmp_path):
@@ -166,6 +171,11 @@ def test_saving_replaces_only_its_own_file(tmp_path):
         "stack.npy[0],,,,,,,0",
         "stack.npy[1],object,1,2,30,40,0,0",
     ]
+    newer = Finder.load(table)
+    newer.unlike = [[(1, 2, 30, 40)], []]
+    newer.save(table)
+    do(finder, "save", path=str(table), overwrite=False)
+    assert (finder._notice["replaceable"], Finder.load(table).unlike) == (str(table), newer.unlike)
 
 
 @pytest.mark.parametrize(
@@ -174,6 +184,7 @@ def test_saving_replaces_only_its_own_file(tmp_path):
         ("boxes", [(5, 5, 20, 20)], "a list for each picture, and there are 2"),
         ("boxes", [[], [(500, 5, 20, 20)]], "image 1: .* is outside the picture"),
         ("boxes", [[(5, 5, 2, 2)], []], "under 4 pixels"),
+        ("boxes", [[(5, 5, 0, 40)], []], "under 4 pixels"),
         ("unlike", [[(5, 5, np.nan, 2)], []], "must be finite"),
         ("labels", [["a", "b"], []], "needs a list of 1 labels"),
     ],
@@ -237,6 +248,77 @@ def test_a_dim_large_picture_is_stretched_shrunk_and_shown_in_detail(tmp_path):
     assert (shrunk.shape, shrunk[75, 525], shrunk[75, 100]) == ((150, MOST_SHOWN), 255, 0)
     assert detail["box"] == [90, 990, 21, 40]
     np.testing.assert_array_equal(sharp == 255, counts[90:111, 990:1030] == 900)
+
+
+def test_boxing_an_object_again_replaces_its_mark_and_undo_goes_to_its_picture():
+    finder = Finder([PICTURE, OTHER])
+    finder._worker.submit = lambda *_: None  # Only the marks matter here.
+    do(finder, "step", False, by=0)
+    do(finder, "mark", False, picture=0, box=[10, 10, 18, 18], label="a")
+    do(finder, "mark", False, picture=0, box=[8, 8, 22, 22], label="b")
+    assert (finder.boxes[0], finder.labels[0]) == ([(8, 8, 22, 22)], ["b"])
+    do(finder, "step", False, by=1)
+    do(finder, "undo", False)
+    assert (finder._picture["index"], finder._marked["marks"]) == (0, [[[10, 10, 18, 18], "a"]])
+
+
+def test_boxes_that_are_moved_keep_their_classes():
+    finder = Finder(PICTURE)
+    finder.boxes, finder.labels, finder.unlike = [THREE], [np.array([7, 8, 9])], [RINGS[:1]]
+    finder.boxes = finder.boxes
+    finder.boxes = [np.round(THREE[::-1]) + 2]
+    assert finder.labels == [["9", "8", "7"]]
+    for _ in range(2):
+        finder.undo()
+    assert finder.unlike == [[]]
+
+
+def test_undoing_the_removal_of_a_fitted_box_needs_no_fit(fits):
+    finder = taught()
+    finder.unlike = [RINGS[:2], []]
+    before = finder.parses[0]
+    finder.boxes = [THREE[1:], []]
+    assert finder.model.quality.n_marks == 2
+    finder.undo()
+    assert (scores(finder.parses[0]), fits) == (scores(before), [3, 2])
+
+
+def test_a_grey_picture_is_named_and_marking_it_fits_again():
+    (colored, boxes), (other, others) = (shapes.discs(x, ["red"] * 6) for x in (0, 1))
+    finder = Finder([colored, other[..., 0]], **QUICK | {"front_end": "color gradients"})
+    finder.boxes = [boxes[:3], []]
+    with pytest.raises(ValueError, match="image 1: the picture is grey"):
+        finder.parses  # noqa: B018
+    finder.boxes = [boxes[:3], others[:3]]
+    assert which(finder.parses[1], others) == ["object"] * 6
+
+
+def test_pictures_come_in_many_forms(tmp_path):
+    np.save(tmp_path / "color.npy", np.dstack([PICTURE] * 3))
+    for single in (tmp_path / "color.npy", np.dstack([PICTURE] * 6), Image.new("P", (180, 150))):
+        album = Album(single)
+        assert (len(album), album.shape(0), album.view(0)["box"]) == (
+            1,
+            (150, 180),
+            [0, 0, 150, 180],
+        )
+    Image.new("L", (9, 9)).save(path := tmp_path / "a.png")
+    for listed in (tmp_path.glob("*.png"), np.array([str(path)])):
+        assert Album(listed).files == [str(path)]
+    with pytest.raises(ValueError, match="comes twice"):
+        Album([path, path])
+    with pytest.raises(ValueError, match="gradeints"):
+        Finder(PICTURE, front_end="gradeints")
+
+
+def test_a_closed_finder_is_freed():
+    finder = Finder(PICTURE)
+    do(finder, "step", by=0)
+    alive = weakref.ref(finder)
+    finder.close()
+    del finder
+    gc.collect()
+    assert alive() is None
 
 
 def test_an_outline_encloses_its_own_pixels():

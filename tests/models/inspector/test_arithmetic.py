@@ -1,6 +1,7 @@
 """The inspector's distances, thresholds and areas, beside plain loops and simulation."""
 
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,9 +9,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compjax.models.inspector.distances import distances, learn_metric, matches
-from compjax.models.inspector.evaluation import area_under_roc, picture_area, pixel_counts
+from compjax.models.inspector.evaluation import (
+    area_under_roc,
+    better_rate,
+    picture_area,
+    pixel_counts,
+)
 from compjax.models.inspector.settings import Settings
-from compjax.models.inspector.threshold import pictures_needed, promised_rate, threshold_for
+from compjax.models.inspector.threshold import (
+    odd_ones,
+    pictures_needed,
+    promised_rate,
+    threshold_for,
+)
 
 RNG = np.random.default_rng(0)
 LAYOUTS = RNG.normal(size=(3, 4, 5, 6)).astype(np.float32)
@@ -82,3 +93,20 @@ def test_an_area_is_the_share_of_pairs_in_the_right_order(good, faulty):
     expected = np.mean(np.sign(np.subtract.outer(faulty, good)) + 1) / 2
     counts = pixel_counts(np.array(good + faulty), np.arange(len(good + faulty)) >= len(good))
     assert [picture_area(good, faulty), area_under_roc(*counts)] == pytest.approx([expected] * 2)
+
+
+def test_a_good_picture_that_sets_the_threshold_by_itself_is_odd():
+    usual = np.exp(np.random.default_rng(0).normal(0, 0.15, 19))
+    assert odd_ones(usual).tolist() == []
+    assert odd_ones(np.insert(usual, 4, 1.9)).tolist() == [4]
+
+
+def test_evaluating_names_a_rate_that_would_catch_the_faults():
+    scores = np.array([0.9, 1.0, 1.1] * 6 + [1.2, 2.4])
+
+    def at(rate):
+        return SimpleNamespace(threshold=threshold_for(scores, rate), with_false_alarms=at)
+
+    said = better_rate(at(0.05), [1.0, 0.9], [2.0, 2.1, 1.0, 2.2])
+    assert said == ["With --false-alarms 0.1, those would be 75% and 0%"]
+    assert better_rate(at(0.05), [1.0, 0.9], [3.0, 4.0]) == []

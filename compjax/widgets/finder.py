@@ -155,7 +155,7 @@ class Finder(Screen):
         self._session.undo()
 
     def refit(self) -> None:
-        """Learn afresh from all the marks, of which the later ones have only corrected a fit."""
+        """Learn afresh from all the boxes, of which the later ones have only corrected a fit."""
         self._session.refit()
 
     def __repr__(self) -> str:

@@ -13,6 +13,7 @@ from compjax.core.boxes import best_matches
 from compjax.core.images import ImageError
 from compjax.inference.voting.corrections import Corrections, Looks
 from compjax.inference.voting.learning.correcting import (
+    PROPOSED,
     Marked,
     Verdicts,
     fit_corrections,
@@ -28,7 +29,7 @@ Box = tuple[float, float, float, float]
 Searcher = Callable[[Detector, int], tuple[Search, Looks]]
 
 _FIRST_MARKS = 3  # So many of each class go into a fit, since they settle its sizes and poses.
-_UNPROPOSED, _TOO_MANY_UNPROPOSED = 0.3, 2  # An overlap, and a number of boxes.
+_TOO_MANY_UNPROPOSED = 2
 _FITS_KEPT, _SEARCHES_KEPT = 8, 16  # A search of a usual picture holds about 15 MB.
 
 
@@ -59,11 +60,10 @@ def boxes_of(marks: Sequence[Mark]) -> Float[np.ndarray, "mark 4"]:
 
 
 class Fit:
-    """A detector that was fitted to some marks, and what it makes of those and further ones."""
+    """A detector that was fitted to some objects, and what it makes of further marks."""
 
     def __init__(self, marks: Marks, detector: Detector, search: Searcher) -> None:
-        self.marks, self.n_objects = frozenset(marks), sum(x.label is not None for x in marks)
-        self._detector = replace(detector, voter=replace(detector.voter, corrections=None))
+        self.marks, self._detector = frozenset(marks), detector
         self._searched = partial(search, self._detector)
         # By picture: its marks, their verdicts, and how many new boxes have no candidate.
         self._judged: dict[int, tuple[Marks, Verdicts, int]] = {}
@@ -113,7 +113,7 @@ class Fit:
         boxes, is_new = boxes_of(own), np.array([x not in self.marks for x in own], bool)
         marked = Marked(found, looks, boxes, classes, is_new, boxes_of(others_in(marks, index)))
         overlap = best_matches(boxes[is_new], found.candidates.boxes)[1]
-        return verdicts_on(marked), int(np.sum(overlap < _UNPROPOSED))
+        return verdicts_on(marked), int(np.sum(overlap <= PROPOSED))
 
 
 class Teacher:
@@ -127,17 +127,18 @@ class Teacher:
     def best(self, marks: Marks) -> Fit | None:
         """Of the fits that have learned from no other marks than these, that with the most."""
         usable = (x for x in self._fits if x.marks.issubset(marks))
-        return max(usable, key=lambda x: (x.n_objects, len(x.marks)), default=None)
+        return max(usable, key=lambda x: len(x.marks), default=None)
 
     def must_fit(self, marks: Marks, afresh: bool = False) -> bool:
-        """Whether some marks need a new fit. With `afresh`, none may be left to corrections."""
-        if all(x.label is None for x in marks):
+        """Whether some marks need a new fit. With `afresh`, no object may be left out of it."""
+        if not (n_objects := sum(x.label is not None for x in marks)):
             return False
         fit = self.best(marks)
-        return fit is None or (len(fit.marks) < len(marks) and (afresh or fit.is_outgrown(marks)))
+        return fit is None or (len(fit.marks) < n_objects and (afresh or fit.is_outgrown(marks)))
 
     def fit(self, marks: Marks) -> None:
-        """Learn afresh, from the pictures that have marks."""
+        """Learn afresh from the marked objects. What was rejected only ever corrects a fit."""
+        marks = tuple(x for x in marks if x.label is not None)
         indices = sorted({x.picture for x in marks})
         objects = [objects_in(marks, index) for index in indices]
         try:
@@ -146,7 +147,6 @@ class Teacher:
                 [self._pictures[index] for index in indices],
                 boxes=list(map(boxes_of, objects)),
                 labels=[[str(x.label) for x in own] for own in objects],
-                unlike=[boxes_of(others_in(marks, index)) for index in indices],
                 exhaustive=False,
                 progress=False,
                 **self._options,

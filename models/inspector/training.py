@@ -103,7 +103,7 @@ def fit_inspector(
     if false_alarms is not None:
         warn_if_unpromised(model)
     if (odd := np.array(distinct)[odd_ones(scores[distinct])]).size:
-        cause = f"{len(odd)} of the good pictures are unlike the rest, which raises the threshold"
+        cause = f"good pictures that are unlike the rest raise the threshold, here {len(odd)}"
         warnings.warn(f"{cause}; check them, the first in image {odd[0]}", FitWarning, stacklevel=2)
     if progress:
         print(model, file=sys.stderr)

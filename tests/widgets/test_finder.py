@@ -94,12 +94,12 @@ def test_a_missed_object_brings_its_like(fits):
     for top, left, height, width in RINGS.astype(int):
         picture[top - 1 : top + height + 2, left - 1 : left + width + 2] *= 0.4
     finder = Finder(picture, **QUICK)
-    finder.boxes, finder.unlike = [THREE], [RINGS[:3]]
+    finder.boxes, finder.unlike = [THREE], [RINGS[:1]]
     assert which(finder.parses[0], RINGS) == [None] * len(RINGS)
     finder.boxes = [[*THREE, *RINGS[:2]]]
-    assert finder.unlike == [[tuple(RINGS[2])]]  # The later mark on a thing stands.
-    finder.unlike = [[]]
+    assert finder.unlike == [[]]  # The later mark on a thing stands.
     assert which(finder.parses[0], BOXES) == ["object"] * len(BOXES)
+    assert (len(finder.parses[0].objects), fits) == (len(BOXES), [3])
 
 
 def test_a_new_class_is_fitted_and_labels_stay_text(fits):

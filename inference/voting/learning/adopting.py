@@ -53,7 +53,7 @@ def adopted(marks: Sequence[Marks], candidates: Sequence[Candidates]) -> list[Ma
     found, odds = [], odds_from_marks(marks, candidates)
     for own, other in zip(marks, candidates, strict=True):
         log_odds = odds.of_objects(other)
-        free = best_matches(other.boxes, np.vstack([own.boxes, own.unlike]))[1] < _SAME
+        free = best_matches(other.boxes, own.boxes)[1] < _SAME
         sure, doubtful = (
             free & (log_odds > _ADOPTED),
             free & (log_odds <= _ADOPTED) & (log_odds > _DOUBTFUL),

@@ -18,8 +18,9 @@ from compjax.inference.voting.marks import Marks
 from compjax.inference.voting.parsing import rejected
 from compjax.inference.voting.voter import Search, Voter, looks_in, search
 
+PROPOSED = 0.3  # The overlap from which a missed object has a candidate.
 _SAME, _APART = 0.5, 0.15  # The overlaps of a box with its own candidate, and with other things.
-# In compressed log-odds: what a missed object must reach, and what a rejected one must fall to.
+# In compressed log-odds: the least that a missed object must reach, and where a rejected one goes.
 _MISSED, _REJECTED = 2.0, -3.0
 _MAY_LOSE, _KEPT = 1.0, 1.0  # One that was found and marked may lose so much, if it keeps so much.
 _SLACK = 0.15  # On the kernel's diagonal, since one mistake may be like no other.
@@ -77,25 +78,29 @@ def with_corrections(voter: Voter, pictures: Sequence[np.ndarray], marks: Sequen
 def verdicts_on(marked: Marked) -> Verdicts:
     """Those of one picture. A mark at which there is no candidate has nothing to correct."""
     candidates, log_odds = marked.found.candidates, marked.found.log_odds
-    box, own, _ = overlapping(marked.boxes, candidates.boxes, _SAME)
-    box, own = _likeliest(box[marked.classes[box] >= 0], own[marked.classes[box] >= 0], log_odds)
+    # What was found with a wrong box says nothing of whether its look is wanted.
+    is_apart = best_matches(marked.boxes, candidates.boxes[log_odds > 0])[1] < _APART
+    is_missed = marked.is_new & is_apart
+    box, own, overlap = overlapping(marked.boxes, candidates.boxes, PROPOSED)
+    is_pair = ((overlap > _SAME) | is_missed[box]) & (marked.classes[box] >= 0)
+    box, own = _likeliest(box[is_pair], own[is_pair], log_odds)
     other = _likeliest(*rejected(marked.unlike, candidates.boxes), log_odds)[1]
     other = np.setdiff1d(other, own)
 
     now = compressed(log_odds)
-    # What was found with a wrong box says nothing of whether its look is wanted.
-    is_apart = best_matches(marked.boxes, candidates.boxes[log_odds > 0])[1] < _APART
-    was_missed = (marked.is_new & is_apart)[box]
-    rises = np.where(was_missed, _MISSED - now[own], (_KEPT - now[own]).clip(-_MAY_LOSE, 0))
+    to_find = np.maximum(_MISSED, (_MISSED - now[own]) / 2) - now[own]
+    rises = np.where(is_missed[box], to_find, (_KEPT - now[own]).clip(-_MAY_LOSE, 0))
     said, wanted = candidates.classes[own], marked.classes[box]
     renamings = (np.eye(said.shape[1])[wanted] - said) * (said.argmax(axis=1) != wanted)[:, None]
-    n_likely = max(np.sum(log_odds > _LIKELY), _FEWEST_LIKELY)
+    likely = np.argsort(-log_odds)[: max(np.sum(log_odds > _LIKELY), _FEWEST_LIKELY)]
+    if len(missed := own[is_missed[box]]):  # Or the kernel would be too narrow to reach their like.
+        likely = np.append(likely, np.resize(missed, len(likely) // 4))
     return Verdicts(
         looks=take(marked.looks, np.append(own, other)),
         signs=np.repeat([1.0, -1.0], [len(own), len(other)]),
         gaps=np.append(rises, now[other] - _REJECTED),
         renamings=np.pad(renamings, [(0, len(other)), (0, 0)]),
-        likely=take(marked.looks, np.argsort(-log_odds)[:n_likely]),
+        likely=take(marked.looks, likely),
     )
 
 

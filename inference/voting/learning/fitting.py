@@ -66,6 +66,13 @@ def fit_voter(
         exhaustive: Whether every object is marked.
         step: Called `STEPS` times.
     """
+    if not exhaustive and any(len(x.unlike) for x in marks):
+        # As background they would be learned by heart, while their like was adopted.
+        kept = [i for i, x in enumerate(marks) if len(x.boxes) or not len(x.unlike)]
+        plain = [marks[i]._replace(unlike=np.zeros((0, 4))) for i in kept]
+        shown = [pictures[i] for i in kept]
+        fitted = fit_voter(rng, shown, plain, fronts, choices, color, exhaustive, step)
+        return fitted._replace(voter=with_corrections(fitted.voter, pictures, marks))
     corpus, first, losses = _choose(
         rng, [Corpus(pictures, marks, x, color) for x in fronts], choices
     )
@@ -107,8 +114,6 @@ def fit_voter(
         outlines=ending.outlines,
     )
     voter = jax.tree.map(lambda x: jax.device_put(x) if isinstance(x, np.ndarray) else x, voter)
-    if not exhaustive and any(len(x.unlike) for x in marks):
-        voter = with_corrections(voter, pictures, marks)  # Their like may have been adopted.
     step()
     # What was adopted resembles the marks that chose it, and would vouch for them.
     judged = ending._replace(odds=odds) if as_marked else _ending(corpus, outlines, unaided, False)

@@ -24,7 +24,10 @@ def corrected(log_odds, like, is_new, unlike, classes=None, seed=0):
     looks = rng.normal(IS_OTHER[:, None], 0.15, (COUNT, 6)), np.zeros((COUNT, 3))
     candidates = Candidates(BOXES, blank, blank, blank, np.eye(2)[[0] * COUNT], blank)
     classes = np.zeros(len(like), int) if classes is None else np.array(classes)
-    found, marks = Search(None, 1, candidates, log_odds), (classes, np.array(is_new), BOXES[unlike])
+    found, marks = (
+        Search(None, 1, candidates, log_odds),
+        (classes, np.array(is_new, bool), BOXES[unlike]),
+    )
     verdicts = correcting.verdicts_on(correcting.Marked(found, looks, BOXES[like], *marks))
     own = correcting.fit_corrections(LOOK, [verdicts])
     return own and (*own.applied(looks, candidates, log_odds), own, verdicts)

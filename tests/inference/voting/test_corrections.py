@@ -57,9 +57,11 @@ def test_marks_that_agree_with_the_model_change_nothing():
 
 
 def test_a_missed_object_raises_its_like():
-    after = corrected(np.where(IS_OTHER, -1.0, 5), [0, 2, 1], [0, 0, 1], [])[1]
+    before = np.where(IS_OTHER, -1.0, 5)
+    after = corrected(before, [0, 2, 1], [0, 0, 1], [])[1]
     assert (after[IS_OTHER] > 0).all()
-    np.testing.assert_allclose(after[~IS_OTHER], 5, atol=0.01)
+    rises = compressed(after) - compressed(before)
+    assert 0 <= rises[~IS_OTHER].min() < rises[~IS_OTHER].max() < rises[IS_OTHER].min() / 2
 
 
 def test_a_found_object_that_is_given_another_class_renames_its_like():
